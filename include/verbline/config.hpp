@@ -1,0 +1,39 @@
+#pragma once
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace verbline {
+
+using Duration = std::chrono::nanoseconds;
+inline constexpr Duration forever = Duration::max();
+
+enum class LogLevel { debug, info, warning, error };
+
+// Checked by Runtime's constructor, which throws bad_config naming the member and its limits.
+struct Config {
+  std::string name{};        // shown to peers, at most 255 bytes; empty: the host name
+  unsigned threads = 1;      // progress threads, at most 256; 0: the caller drives Runtime::poll()
+  std::vector<int> cores{};  // one pinned progress thread each; overrides threads
+  Duration spin = std::chrono::microseconds(50);  // idle polling before sleeping; forever: never sleep
+  std::size_t max_pool_bytes = 1 << 30;           // at least 1 MiB; Buffers may take half
+  std::size_t max_message_bytes = 256 << 20;
+  unsigned max_endpoints = 16384;
+  unsigned max_channels = 4096;                          // outboxes and callers on one endpoint, each way
+  Duration connect_timeout = std::chrono::seconds(10);   // an absent listener is retried this long
+  Duration link_timeout = std::chrono::seconds(2);       // wait for an answer before a link is replaced
+  Duration heartbeat = std::chrono::seconds(5);          // an idle link is probed this often
+  Duration recovery_timeout = std::chrono::seconds(30);  // outage after which the peer is lost
+  bool remote_read = true;           // false: large messages travel in frames, and no memory is exposed
+  std::string secret{};              // both ends must hold the same one; empty: none
+  std::vector<std::string> allow{};  // CIDR blocks that may connect; empty: anyone
+  // Called from any thread, one call at a time. Empty: spdlog's logger "verbline" if the host has
+  // registered one, else warnings to stderr.
+  std::function<void(LogLevel, std::string_view)> log{};
+  bool shm_any_user = false;  // true: shared-memory peers may belong to other users
+};
+
+}  // namespace verbline

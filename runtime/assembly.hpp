@@ -1,0 +1,17 @@
+#pragma once
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "transport/transport.hpp"
+#include "verbline/runtime.hpp"
+
+namespace verbline::detail {
+
+// At most one transport for each scheme.
+using MakeTransports = std::function<std::vector<std::unique_ptr<Transport>>(const TransportContext&)>;
+
+// A runtime on the given platform and transports. Runtime's own constructor passes the real ones.
+Runtime assemble_runtime(Config, std::shared_ptr<Platform>, const MakeTransports&);
+
+}  // namespace verbline::detail

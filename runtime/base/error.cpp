@@ -1,0 +1,41 @@
+#include "verbline/error.hpp"
+
+#include <array>
+
+namespace verbline {
+namespace {
+
+constexpr std::array<std::string_view, 21> kNames{
+    "bad_address",    "bad_config",    "no_device",        "out_of_memory",   "address_in_use",
+    "unreachable",    "refused",       "version_mismatch", "no_such_mailbox", "mailbox_exists",
+    "mailbox_closed", "type_mismatch", "too_large",        "malformed",       "timed_out",
+    "closed",         "peer_closed",   "peer_lost",        "peer_restarted",  "would_deadlock",
+    "remote_error"};
+static_assert(kNames.size() == static_cast<std::size_t>(Errc::remote_error));
+
+class Category final : public std::error_category {
+ public:
+  const char* name() const noexcept override { return "verbline"; }
+  std::string message(int value) const override { return std::string(to_string(static_cast<Errc>(value))); }
+};
+
+}  // namespace
+
+const std::error_category& error_category() noexcept {
+  static const Category category;
+  return category;
+}
+
+std::error_code make_error_code(Errc errc) noexcept { return {static_cast<int>(errc), error_category()}; }
+
+std::string_view to_string(Errc errc) noexcept {
+  const auto index = static_cast<std::size_t>(errc) - 1;
+  return index < kNames.size() ? kNames[index] : "unknown";
+}
+
+Error::Error(Errc errc, const std::string& sentence, bool may_have_run)
+    : std::system_error(make_error_code(errc)), sentence_(sentence), may_have_run_(may_have_run) {}
+
+const char* Error::what() const noexcept { return sentence_.what(); }
+
+}  // namespace verbline

@@ -1,0 +1,20 @@
+#pragma once
+#include <chrono>
+
+#include "verbline/config.hpp"
+
+namespace verbline::detail {
+
+using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace): internal namespace only
+
+using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
+inline constexpr TimePoint kNever = TimePoint::max();
+inline constexpr TimePoint kAtOnce{};  // before any reading of the clock
+
+// start + wait, where `forever` gives kNever and a negative wait counts as none.
+constexpr TimePoint after(TimePoint start, Duration wait) {
+  if (wait <= Duration::zero()) return start;
+  return wait >= kNever - start ? kNever : start + wait;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,211 @@
+// What the runtime asks of verbs, shared memory, TCP and the simulator.
+//
+// A transport moves frames over links, reliably and in order until a link breaks. Credits, replay, deadlines
+// and close belong to the runtime. A Port and its Links are used by one progress thread and never block it.
+// Their calls do not throw for a runtime failure, and never call LinkEvents: events come only from
+// Port::poll(), and the runtime may call any Port or Link function from inside one.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/base/address.hpp"
+#include "runtime/base/bytes.hpp"
+#include "runtime/base/log.hpp"
+#include "runtime/base/platform.hpp"
+#include "verbline/error.hpp"
+
+namespace verbline::detail {
+
+// rdma_cm's limits on private data. Received private data may be padded with zeros, beyond these limits too.
+inline constexpr std::size_t kMaxHelloBytes = 56;
+inline constexpr std::size_t kMaxAnswerBytes = 196;
+inline constexpr std::size_t kMaxRejectionBytes = 148;
+
+// The most that the runtime has outstanding on one link.
+inline constexpr unsigned kMaxPostedReceives = 128;
+inline constexpr unsigned kMaxUnreleasedFrames = 128;
+inline constexpr unsigned kMaxReads = 8;
+inline constexpr std::size_t kMaxReadBytes = 256 << 10;  // of one READ
+
+// Why a link ended, or never came up.
+enum class Cause : std::uint8_t {
+  disconnected,    // the peer or its kernel ended the link
+  transfer_error,  // an error completion, an asynchronous QP error or a failed post
+  device_removed,
+  silence,           // no answer in time
+  replaced,          // replace_link(), or the peer's newer link
+  nobody_listening,  // the host answered, but not the port
+  no_route,          // the peer cannot be reached from here now
+  unusable,          // this transport cannot serve this target at all, so a first dial need not be retried
+  foreign_peer,      // what answered is not verbline
+  no_resources,      // memory, descriptors or queue pairs ran out
+};
+
+struct Fault {
+  Cause cause;
+  Errc errc;         // what a first connect reports if this is its last fault
+  std::string text;  // the cause and, where known, the fix; the runtime adds the operation and the peer
+};
+
+enum class Access : std::uint8_t {
+  frames,       // sent from and received into; never remotely accessible
+  read_source,  // peers READ it; it may be mapped read-only
+  read_target,  // our READs land in it
+};
+
+// One registration. Destroying it deregisters, from any thread and at any time, even after its Transport.
+class Pin : public Interface {
+ public:
+  std::uint32_t local_key = 0;
+  std::uint32_t remote_key = 0;
+};
+
+// The protection domain of one device. Safe from any thread. When the device goes away (once its links are
+// retired) or the Transport is destroyed, the domain revokes its Pins and stays dead; a device that returns
+// is a new Domain.
+class Domain : public Interface {
+ public:
+  // Blocks. Throws Error: out_of_memory gives the limit, the bytes needed and how to raise it.
+  virtual std::unique_ptr<Pin> pin(std::span<std::byte>, Access) = 0;
+  virtual bool alive() const = 0;
+  // What this process may pin on all devices together; SIZE_MAX for no limit.
+  virtual std::size_t pin_limit() const = 0;
+};
+
+struct Slice {
+  std::byte* data = nullptr;
+  std::uint32_t size = 0;  // never 0
+  std::uint32_t key = 0;   // a local key of the link's Domain, if it has one
+};
+
+// Arrives as one frame: `head`, then `tail`. Only a transport that pins nothing is given a tail.
+struct OutFrame {
+  Slice head;
+  Bytes tail;
+};
+
+struct Read {
+  Slice into;
+  std::uint64_t remote_address = 0;
+  std::uint32_t remote_key = 0;
+};
+
+// After on_rejected or on_broken, and from Link::retire() on, the only further event is on_retired.
+class LinkEvents : public Interface {
+ public:
+  virtual void on_connected(Bytes answer) = 0;  // dialled links only
+  virtual void on_rejected(Bytes rejection) = 0;
+  // The bytes are lent for this call, and a peer may still be changing them. With a Domain they lie in the
+  // oldest posted receive, which is the runtime's again.
+  virtual void on_frame(Bytes frame) = 0;
+  virtual void on_released() = 0;            // Link::released() grew outside post()
+  virtual void on_read(unsigned count) = 0;  // the oldest `count` READs have landed
+  virtual void on_broken(Fault) = 0;
+  // Nothing touches the link's memory any more, here or from the peer. The Link may be destroyed inside.
+  virtual void on_retired() = 0;
+};
+
+// The dialler posts nothing before on_connected, and the acceptor sends nothing before its first on_frame.
+// A link is always retired before it is destroyed.
+class Link : public Interface {
+ public:
+  // Null for a transport that pins nothing. On a dialled link, valid from on_connected.
+  virtual std::shared_ptr<Domain> domain() const = 0;
+  // Only with a Domain. Each holds Traits::frame_bytes. They are in place before any later post() leaves.
+  virtual void post_receives(std::span<const Slice>) = 0;
+  // Takes all the frames, with one doorbell, queueing what it has no room for. The span is not kept.
+  virtual void post(std::span<const OutFrame>) = 0;
+  // How many of the frames posted so far, oldest first, are no longer read from. Every frame gets there
+  // without further posts.
+  std::uint64_t released() const { return released_; }
+
+  virtual bool can_read() const { return false; }  // valid from the first frame
+  virtual void read(std::span<const Read> /*reads*/) {}
+
+  // Ends the link in any state, without waiting for the peer. Frames already handed to the wire should still
+  // arrive where that costs nothing. on_retired follows promptly.
+  virtual void retire() = 0;
+
+ protected:
+  void set_released(std::uint64_t frames) { released_ = frames; }
+
+ private:
+  std::uint64_t released_ = 0;
+};
+
+// What to dial or listen on. Shared memory has a name or, standing in for a plain HOST:PORT, a socket
+// address.
+struct Target {
+  SocketAddress socket{};
+  std::string name{};
+};
+
+// A peer that asks to connect. It may move between threads, and is destroyed before its Transport.
+// Destroying it unanswered drops the peer.
+class ConnectRequest : public Interface {
+ public:
+  virtual Bytes hello() const = 0;
+  virtual SocketAddress peer() const = 0;     // for the allow list; 127.0.0.1 for shared memory
+  virtual std::string peer_text() const = 0;  // with the scheme
+  virtual std::shared_ptr<Domain> domain() const = 0;
+  virtual void reject(Bytes rejection) = 0;  // never blocks
+};
+
+// A transport's share of one progress thread. Destroyed after its Links and before its Transport.
+class Port : public Interface {
+ public:
+  // Failures arrive as on_broken. The runtime sets the deadline, and retires the link when it passes.
+  virtual std::unique_ptr<Link> dial(const Target&, Bytes hello, LinkEvents&) = 0;
+  // `receives` are posted before the peer learns that it was accepted.
+  virtual std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest>, Bytes answer,
+                                       std::span<const Slice> receives, LinkEvents&) = 0;
+  // Delivers a bounded batch of events, fairly among links, and returns how many. Called on every pass.
+  virtual std::size_t poll() = 0;
+  // Called before sleeping. True: the Poller will wake for the next event, whatever is posted meanwhile.
+  // False: poll again first. The next poll() ends the armed state.
+  virtual bool arm() = 0;
+};
+
+// Destroying it, from any thread but the transport's own, frees the address and waits for a running callback.
+class Acceptor : public Interface {
+ public:
+  virtual std::uint16_t port() const = 0;
+  // Where peers can reach it, with the port: for a wildcard, each usable address (loopback only when there
+  // is no other). Empty for shared memory.
+  virtual std::vector<SocketAddress> addresses() const = 0;
+};
+
+struct Traits {
+  Scheme scheme;
+  std::uint32_t frame_bytes;       // the largest head: a multiple of 1 KiB, from 4 to 32 KiB
+  std::uint32_t wire_frame_bytes;  // the largest head plus tail, a multiple of 1 KiB
+  bool pins_memory;                // its links have a Domain
+};
+
+// One for each runtime. Making it is cheap and cannot fail: threads and devices wait for first use.
+class Transport : public Interface {
+ public:
+  using OnRequest = Function<void(std::unique_ptr<ConnectRequest>)>;
+
+  virtual Traits traits() const = 0;
+  // From any thread; may block briefly. Throws Error. `on_request` runs on the transport's own thread.
+  virtual std::unique_ptr<Acceptor> listen(const Target&, OnRequest on_request) = 0;
+  // True if listening here takes the TCP port of the same number, as iWARP does.
+  virtual bool takes_tcp_port(const Target& /*target*/) { return false; }
+  // On the progress thread. A Watcher should only note what is ready, for Port::poll() to act on. The runtime
+  // calls Poller::wait() to sleep and every few milliseconds; Port::poll() may call wait(kAtOnce) itself.
+  virtual std::unique_ptr<Port> open_port(Poller&) = 0;
+};
+
+// All of it outlives the Transport.
+struct TransportContext {
+  const Config& config;
+  Platform& platform;
+  Log& log;
+};
+
+}  // namespace verbline::detail
