@@ -1,14 +1,47 @@
 cmake_minimum_required(VERSION 3.22)
-project(verbline VERSION 0.1.0 LANGUAGES CXX)
 
-find_package(Threads REQUIRED)
-find_package(Boost 1.74 REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+# Set before project(), which would otherwise fill them in. A parent project keeps its own choices.
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo or Debug")
+  set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Compiler flags of a Release build")
+endif()
 
-file(GLOB_RECURSE verbline_sources CONFIGURE_DEPENDS runtime/*.cpp transport/*.cpp)
-add_library(verbline ${verbline_sources})
-add_library(verbline::verbline ALIAS verbline)
-target_compile_features(verbline PUBLIC cxx_std_20)
-target_include_directories(verbline PUBLIC include PRIVATE .)
-target_link_libraries(verbline PRIVATE Threads::Threads Boost::headers spdlog::spdlog OpenSSL::Crypto rdmacm ibverbs)
+project(verbline
+  VERSION 0.1.0
+  DESCRIPTION "Typed messages over RDMA, shared memory and TCP that survive broken links"
+  LANGUAGES CXX)
+
+option(VERBLINE_BUILD_PROGRAMS "Build the doctor, the benchmark and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(VERBLINE_BUILD_TESTS "Build the tests (needs VERBLINE_BUILD_PROGRAMS)" ${VERBLINE_BUILD_PROGRAMS})
+option(VERBLINE_INSTALL "Generate install and package rules" ${PROJECT_IS_TOP_LEVEL})
+option(VERBLINE_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+option(VERBLINE_FUZZ "Instrument for libFuzzer and build the fuzzers (needs clang)" OFF)
+set(VERBLINE_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined or thread")
+
+if(VERBLINE_BUILD_TESTS AND NOT VERBLINE_BUILD_PROGRAMS)
+  message(FATAL_ERROR "The tests run the programs: turn VERBLINE_BUILD_PROGRAMS on or VERBLINE_BUILD_TESTS off")
+endif()
+
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/library.cmake)
+
+function(verbline_add_directories)
+  foreach(directory IN LISTS ARGN)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${directory}/CMakeLists.txt)
+      add_subdirectory(${directory})
+    endif()
+  endforeach()
+endfunction()
+
+verbline_add_directories(transport/socket transport/shm transport/tcp transport/verbs)
+
+if(VERBLINE_BUILD_TESTS)
+  enable_testing()
+endif()
+if(VERBLINE_BUILD_PROGRAMS)
+  verbline_add_directories(tools/doctor bench examples)
+endif()
+if(VERBLINE_BUILD_TESTS)
+  verbline_add_directories(tools/lab tests)
+endif()

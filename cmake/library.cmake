@@ -1,0 +1,32 @@
+# The sources are compiled once, as verbline_objects; each transport's directory adds its own.
+include(GNUInstallDirs)
+
+file(GLOB_RECURSE verbline_runtime_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
+
+# Lets `target`, and what links it, include our internal headers.
+function(verbline_use_internals target)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PUBLIC Boost::headers ${verbline_link_libraries})
+endfunction()
+
+add_library(verbline_objects OBJECT ${verbline_runtime_sources})
+set_target_properties(verbline_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(verbline_objects PRIVATE -fno-semantic-interposition)
+verbline_use_internals(verbline_objects)
+
+# What users link: static, or shared with BUILD_SHARED_LIBS.
+add_library(verbline $<TARGET_OBJECTS:verbline_objects>)
+add_library(verbline::verbline ALIAS verbline)
+target_compile_features(verbline PUBLIC cxx_std_20)
+target_include_directories(verbline PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(verbline PRIVATE ${verbline_link_libraries})
+# Before 1.0, a minor release may change the ABI.
+set_target_properties(verbline PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# The same code with its hidden symbols in reach, for the doctor and the tests.
+add_library(verbline_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:verbline_objects>)
+verbline_use_internals(verbline_internal)
