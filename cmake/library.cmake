@@ -26,6 +26,12 @@ target_link_libraries(verbline PRIVATE ${verbline_link_libraries})
 set_target_properties(verbline PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Hidden visibility does not cover what we instantiate of the standard library.
+if(BUILD_SHARED_LIBS)
+  set(verbline_exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+  target_link_options(verbline PRIVATE "-Wl,--version-script=${verbline_exports}")
+  set_target_properties(verbline PROPERTIES LINK_DEPENDS ${verbline_exports})
+endif()
 
 # The same code with its hidden symbols in reach, for the doctor and the tests.
 add_library(verbline_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:verbline_objects>)

@@ -12,5 +12,17 @@ add_library(verbline_checked STATIC EXCLUDE_FROM_ALL ${verbline_runtime_sources}
 target_compile_definitions(verbline_checked PUBLIC VERBLINE_CHECKED)
 verbline_use_internals(verbline_checked)
 
+# What must exist before clang-tidy can read every file.
+add_custom_target(verbline_generated_headers)
+
+# verbline_add_script_test(NAME SCRIPT LABELS TIMEOUT [ARG...]): a script that sources tests/product/script.sh.
+function(verbline_add_script_test name script labels timeout)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(${name} PROPERTIES
+    LABELS "${labels}"
+    TIMEOUT ${timeout}
+    ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER};LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}")
+endfunction()
+
 verbline_add_directories(
   support unit sockets conformance sim fuzz verbs guest product examples packaging docs)

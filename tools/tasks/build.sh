@@ -1,0 +1,130 @@
+# shellcheck shell=bash
+# The commands of tools/dev that build and run tests.
+
+# configure DIRECTORY [CMAKE_ARG...]
+configure() {
+  local directory=$1 first_time=()
+  shift
+  if [[ ! -f $directory/CMakeCache.txt ]]; then
+    first_time=(-G Ninja)
+    if command -v ccache >/dev/null; then first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  fi
+  cmake -S . -B "$directory" --log-level=WARNING "${first_time[@]}" "$@" >/dev/null
+}
+
+# compile DIRECTORY [TARGET...]
+compile() {
+  local directory=$1
+  shift
+  cmake --build "$directory" -j "$JOBS" ${1:+--target "$@"}
+}
+
+# Leaves the tests, and the packages that they need, out of a new build/.
+set_up_programs() {
+  install_packages packages.txt
+  if [[ -f build/CMakeCache.txt ]]; then configure build; else configure build -DVERBLINE_BUILD_TESTS=OFF; fi
+}
+
+install_test_packages() {
+  local lists
+  mapfile -t lists < <(find packages.txt bench tests tools transport -name packages.txt)
+  install_packages "${lists[@]}" "$@"
+}
+
+# Debian ships promtool only with the Prometheus server, which installing would start.
+provide_promtool() {
+  command -v promtool >/dev/null && return
+  unpack_package prometheus build/unpacked/prometheus
+  PATH=$PATH:$PWD/build/unpacked/prometheus/usr/bin
+}
+
+# The images are made here, so that no test spends its time limit on a download.
+prepare_guests() {
+  local driver
+  for driver in rxe siw; do
+    DRIVER=$driver tools/lab/rxe-vm --prepare 2>&1 ||
+      { refresh_package_lists && DRIVER=$driver tools/lab/rxe-vm --prepare; } ||
+      say "no $driver guest can be set up, so the tests that need one will fail"
+  done
+}
+
+set_up_tests() {
+  install_test_packages
+  provide_promtool
+  configure build -DVERBLINE_BUILD_TESTS=ON
+}
+
+# run_tests DIRECTORY [CTEST_ARG...]: a test that was skipped or disabled fails the run.
+run_tests() {
+  local directory=$1 report=$PWD/$1/tests.xml
+  shift
+  ctest --test-dir "$directory" -j "$JOBS" --output-on-failure --no-tests=error --output-junit "$report" "$@"
+  if grep -E 'status="(notrun|disabled)"' "$report" >&2; then die "these tests did not run, which is no pass"; fi
+}
+
+# Prints the programs and libraries that the tests with a label run. targets_of_tests DIRECTORY LABEL_REGEX
+targets_of_tests() {
+  ctest --test-dir "$1" -N -V -L "$2" 2>&1 | grep -oE '/(bin|lib)/[[:alnum:]_.-]+' | cut -c 2- | sort -u |
+    comm -12 - <(ninja -C "$1" -t targets all | sed 's/: .*//' | sort -u)
+}
+
+# run_sanitized DIRECTORY LABEL_REGEX [CTEST_ARG...]
+run_sanitized() {
+  local directory=$1 labels=$2 targets
+  shift 2
+  mapfile -t targets < <(targets_of_tests "$directory" "$labels")
+  step "build in $directory" compile "$directory" "${targets[@]}"
+  step "tests in $directory" run_tests "$directory" -L "$labels" "$@"
+}
+
+# configure_clang DIRECTORY [CMAKE_ARG...]
+configure_clang() {
+  configure "$@" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE='-O1 -gline-tables-only' \
+    -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld
+}
+
+configure_asan() {
+  install_test_packages .ci/packages.txt
+  configure_clang build/asan -DVERBLINE_SANITIZE=address,undefined -DVERBLINE_FUZZ=ON
+}
+
+task_build() {
+  step "set-up" set_up_programs
+  step "build" compile build
+}
+
+# build_and_test [CTEST_ARG...]
+build_and_test() {
+  step "set-up" set_up_tests
+  step "guest images" prepare_guests
+  step "build" compile build
+  step "tests" run_tests build "$@"
+}
+
+task_test() { build_and_test -LE soak "$@"; }
+task_soak() { build_and_test -L soak "$@"; }
+
+task_bench() {
+  install_packages bench/*packages.txt tools/lab/packages.txt packages.txt
+  set_up_programs
+  step "build" compile build bench/all tools/lab/all
+  exec bench/compare "$@"
+}
+
+task_asan() {
+  step "set-up" configure_asan
+  UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1} run_sanitized build/asan 'sanitize|fuzz' "$@"
+}
+
+configure_tsan() {
+  local boost=$PWD/build/unpacked/boost-1.81
+  install_test_packages .ci/packages.txt
+  unpack_package libboost1.81-dev "$boost"
+  configure_clang build/tsan -DVERBLINE_SANITIZE=thread -DBUILD_SHARED_LIBS=ON -DBoost_NO_BOOST_CMAKE=ON \
+    -DBoost_INCLUDE_DIR="$boost/usr/include"
+}
+
+task_tsan() {
+  step "set-up" configure_tsan
+  run_sanitized build/tsan sanitize "$@"
+}
