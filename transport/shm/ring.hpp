@@ -1,0 +1,214 @@
+// One direction of a shared-memory link: a ring of slots, each an 8-byte header and one whole frame.
+//
+// Slots start on cache lines and the reader polls the next header itself, so a frame of up to 56 bytes
+// crosses between cores as one line. A header says whether the next slot follows or starts the ring again.
+// The writer starts again as soon as the reader keeps up, so a quiet link stays within its first page.
+//
+// The peer can write any of this memory at any time. Each value is read once, and none can lead outside it.
+#pragma once
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "transport/socket/frame_queue.hpp"
+
+namespace verbline::detail {
+
+inline constexpr std::size_t kLineBytes = 64;
+inline constexpr std::size_t kRingBytes = 512 << 10;
+
+struct SlotHeader {
+  static constexpr std::uint32_t kRewind = 1U << 31;  // in `size`
+  static constexpr std::uint32_t kLast = 1U << 30;    // in `size`: no frame, and the link has ended
+
+  // Never 0, which fresh memory holds.
+  static constexpr std::uint32_t tag_for(std::uint32_t slot_number) { return slot_number | 1U << 31; }
+
+  std::uint32_t tag;
+  std::uint32_t size;
+};
+
+// The space that a frame takes.
+constexpr std::size_t slot_bytes(std::size_t frame_bytes) {
+  return (sizeof(SlotHeader) + frame_bytes + kLineBytes - 1) & ~(kLineBytes - 1);
+}
+
+// No slot starts beyond this, so that the largest fits.
+inline constexpr std::size_t kLastSlotOffset = kRingBytes - slot_bytes(kSocketWireFrameBytes);
+
+// A position is the bytes since the link began, counting every lap as kRingBytes.
+struct Ring {
+  // Processors fetch lines in pairs, so these have a pair to themselves.
+  alignas(2 * kLineBytes) std::atomic<std::uint64_t> read_position;
+  std::atomic<std::uint32_t>
+      reader_asleep;  // whoever clears one of these owes the sleeper a ring of the bell
+  std::atomic<std::uint32_t> writer_asleep;
+  alignas(2 * kLineBytes) std::array<std::byte, kRingBytes> slots;
+
+  std::atomic_ref<std::uint64_t> header_at(std::uint64_t position) {
+    return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(&slots[position % kRingBytes]));
+  }
+  std::byte* frame_at(std::uint64_t position) { return &slots[position % kRingBytes + sizeof(SlotHeader)]; }
+};
+
+constexpr std::uint64_t next_lap(std::uint64_t position) { return (position / kRingBytes + 1) * kRingBytes; }
+
+// Orders a store before a later load, so that of a sleeper and its waker at least one sees the other.
+inline void store_load_fence() {
+#ifdef __SANITIZE_THREAD__
+  __sync_synchronize();  // g++ refuses the standard fence under ThreadSanitizer
+#else
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
+inline bool take_sleeper(std::atomic<std::uint32_t>& asleep) {
+  store_load_fence();
+  return asleep.load(std::memory_order_relaxed) != 0 && asleep.exchange(0, std::memory_order_relaxed) != 0;
+}
+
+class RingWriter {
+ public:
+  RingWriter() = default;
+  explicit RingWriter(Ring& ring) : ring_(&ring) {}
+
+  bool has_room(const OutFrame& frame) { return has_room(slot_bytes(size_of(frame))); }
+
+  bool try_write(const OutFrame& frame) {
+    const std::size_t size = size_of(frame);
+    if (!has_room(slot_bytes(size))) return false;
+    const bool rewind = should_rewind(slot_bytes(size));
+    const std::uint64_t next = rewind ? next_lap(position_) : position_ + slot_bytes(size);
+    const std::uint32_t flags = rewind ? SlotHeader::kRewind : 0;
+    hide_stale_bytes(next);
+    copy_in(frame);
+    publish(static_cast<std::uint32_t>(size) | flags);
+    position_ = next;
+    return true;
+  }
+
+  // Tells a spinning reader at once what it would learn from the socket later.
+  void write_last() {
+    if (has_room(kLineBytes)) publish(SlotHeader::kLast);
+  }
+
+  // Call after a batch of writes. True if the reader must be woken.
+  bool finish_batch() {
+    const bool wake = take_sleeper(ring_->reader_asleep);
+    read_position_ = ring_->read_position.load(std::memory_order_acquire);  // the same line, so it is free
+    return wake;
+  }
+
+  // Asks to be woken for room; look for it once more afterwards.
+  void sleep() {
+    ring_->writer_asleep.store(1, std::memory_order_relaxed);
+    store_load_fence();
+  }
+
+ private:
+  static constexpr std::size_t kFirstLineBytes = kLineBytes - sizeof(SlotHeader);
+  static constexpr std::size_t kShortestLap = 3 << 10;
+  static constexpr std::size_t kSlotsInShortLap = 16;
+
+  // The line after a slot must be free too, for hide_stale_bytes().
+  bool has_room(std::size_t bytes) {
+    const std::uint64_t end = position_ + bytes + kLineBytes;
+    if (end <= read_position_ + kRingBytes) return true;
+    read_position_ = ring_->read_position.load(std::memory_order_acquire);
+    return end <= read_position_ + kRingBytes;
+  }
+
+  bool should_rewind(std::size_t bytes) const {
+    const std::size_t end = position_ % kRingBytes + bytes;
+    if (end < kShortestLap) return false;
+    const bool half_read = position_ + bytes - read_position_ <= end / 2;
+    return end > kLastSlotOffset || (half_read && end >= kSlotsInShortLap * bytes);
+  }
+
+  // An old frame's bytes may lie where the next header will. Clearing them only if they could pass for it
+  // leaves that line in the reader's cache.
+  void hide_stale_bytes(std::uint64_t next) {
+    const auto stale = std::bit_cast<SlotHeader>(ring_->header_at(next).load(std::memory_order_relaxed));
+    if (stale.tag == SlotHeader::tag_for(slot_number_ + 1)) {
+      ring_->header_at(next).store(0, std::memory_order_relaxed);
+    }
+  }
+
+  // The reader's polling takes the first line away after each write to it, so that line is written last.
+  void copy_in(const OutFrame& frame) {
+    std::byte* to = ring_->frame_at(position_);
+    const Slice& head = frame.head;
+    if (!frame.tail.empty()) std::memcpy(to + head.size, frame.tail.data(), frame.tail.size());
+    if (head.size < kFirstLineBytes) {
+      std::memcpy(to, head.data, head.size);
+      return;
+    }
+    if (head.size > kFirstLineBytes) {
+      std::memcpy(to + kFirstLineBytes, head.data + kFirstLineBytes, head.size - kFirstLineBytes);
+    }
+    std::memcpy(to, head.data, kFirstLineBytes);
+  }
+
+  void publish(std::uint32_t size) {
+    const SlotHeader header{SlotHeader::tag_for(slot_number_++), size};
+    ring_->header_at(position_).store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
+  }
+
+  Ring* ring_ = nullptr;
+  std::uint64_t position_ = 0;
+  std::uint64_t read_position_ = 0;  // as last seen
+  std::uint32_t slot_number_ = 0;
+};
+
+class RingReader {
+ public:
+  enum class Found : std::uint8_t { nothing, frame, last, malformed };
+
+  RingReader() = default;
+  explicit RingReader(Ring& ring) : ring_(&ring) {}
+
+  bool has_slot() const { return peek().tag == SlotHeader::tag_for(slot_number_); }
+
+  // The frame stays in place until the next publish().
+  Found next(Bytes& frame) {
+    const SlotHeader header = peek();
+    if (header.tag != SlotHeader::tag_for(slot_number_)) return Found::nothing;
+    if (header.size == SlotHeader::kLast) return Found::last;
+    const std::size_t size = header.size & ~SlotHeader::kRewind;
+    const bool rewind = size != header.size;
+    if (size == 0 || size > kSocketWireFrameBytes) return Found::malformed;
+    if (!rewind && position_ % kRingBytes + slot_bytes(size) > kLastSlotOffset) return Found::malformed;
+    frame = {ring_->frame_at(position_), size};
+    position_ = rewind ? next_lap(position_) : position_ + slot_bytes(size);
+    ++slot_number_;
+    return Found::frame;
+  }
+
+  std::uint64_t unpublished() const { return position_ - published_; }
+
+  // Frees what has been read. True if the writer must be woken.
+  bool publish() {
+    published_ = position_;
+    ring_->read_position.store(position_, std::memory_order_release);
+    return take_sleeper(ring_->writer_asleep);
+  }
+
+  // Asks to be woken for the next slot; look for one once more afterwards.
+  void sleep() {
+    ring_->reader_asleep.store(1, std::memory_order_relaxed);
+    store_load_fence();
+  }
+  void stay_awake() { ring_->reader_asleep.store(0, std::memory_order_relaxed); }
+
+ private:
+  SlotHeader peek() const {
+    return std::bit_cast<SlotHeader>(ring_->header_at(position_).load(std::memory_order_acquire));
+  }
+
+  Ring* ring_ = nullptr;
+  std::uint64_t position_ = 0;
+  std::uint64_t published_ = 0;
+  std::uint32_t slot_number_ = 0;
+};
+
+}  // namespace verbline::detail

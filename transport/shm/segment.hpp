@@ -1,0 +1,29 @@
+// The memory of one link: a sealed memfd that the acceptor makes and passes to the dialler.
+#pragma once
+#include <memory>
+#include <variant>
+
+#include "runtime/base/descriptor.hpp"
+#include "transport/shm/ring.hpp"
+
+namespace verbline::detail {
+
+struct Segment {
+  static constexpr std::uint64_t kLayout = 1;  // changes whenever this struct or the slot format does
+
+  std::atomic<std::uint64_t> layout;
+  Ring to_acceptor;
+  Ring to_dialler;
+};
+
+struct Unmap {
+  void operator()(Segment*) const;
+};
+using MappedSegment = std::unique_ptr<Segment, Unmap>;
+
+// Leaves the descriptor to pass to the peer in `file`.
+std::variant<MappedSegment, Fault> create_segment(Descriptor& file);
+// Refuses anything that the peer could use to make an access fault.
+std::variant<MappedSegment, Fault> adopt_segment(int file);
+
+}  // namespace verbline::detail

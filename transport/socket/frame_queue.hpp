@@ -1,0 +1,32 @@
+#pragma once
+#include <span>
+#include <vector>
+
+#include "transport/transport.hpp"
+
+namespace verbline::detail {
+
+inline constexpr std::uint32_t kSocketFrameBytes = 16 << 10;
+inline constexpr std::uint32_t kSocketWireFrameBytes = 64 << 10;
+
+inline std::size_t size_of(const OutFrame& frame) { return frame.head.size + frame.tail.size(); }
+
+// Frames that wait for room, by pointer. It allocates only while it grows, to twice the longest backlog.
+class FrameQueue {
+ public:
+  bool empty() const { return frames_.empty(); }
+  std::span<const OutFrame> waiting() const { return std::span(frames_).subspan(first_); }
+  void push(std::span<const OutFrame> frames) { frames_.insert(frames_.end(), frames.begin(), frames.end()); }
+  void pop(std::size_t count) {
+    first_ += count;
+    if (2 * first_ < frames_.size()) return;
+    frames_.erase(frames_.begin(), frames_.begin() + static_cast<std::ptrdiff_t>(first_));
+    first_ = 0;
+  }
+
+ private:
+  std::vector<OutFrame> frames_;
+  std::size_t first_ = 0;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,199 @@
+#include "transport/socket/socket_link.hpp"
+
+#include <sys/epoll.h>
+
+#include <cerrno>
+
+#include "runtime/base/text.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kQuotedBytes = 32;
+
+Fault unanswered_fault(int error) {
+  if (error != 0 && error != ECONNRESET) return socket_fault(error);
+  return {Cause::disconnected, Errc::unreachable,
+          "the peer closed the connection without answering; check that it is verbline, and its log"};
+}
+
+}  // namespace
+
+bool is_exhaustion(int error) {
+  return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS || error == ENOSPC ||
+         error == ETOOMANYREFS;
+}
+
+Fault socket_fault(int error) {
+  if (error == 0) return {Cause::disconnected, Errc::unreachable, "the peer closed the connection"};
+  const auto fault = [&](Cause cause, Errc errc, std::string_view advice) {
+    return Fault{cause, errc, text(errno_text(error), advice)};
+  };
+  if (is_exhaustion(error)) {
+    return fault(Cause::no_resources, Errc::out_of_memory, "; check ulimit -n and free memory");
+  }
+  switch (error) {
+    case ECONNREFUSED:
+      return {Cause::nobody_listening, Errc::unreachable,
+              "nobody is listening there; check the address, and that the peer has started"};
+    case ECONNRESET:
+    case EPIPE: return fault(Cause::disconnected, Errc::unreachable, "");
+    case ETIMEDOUT: return fault(Cause::silence, Errc::unreachable, "; check the network and firewalls");
+    case ENETUNREACH:
+    case ENETDOWN:
+    case EHOSTUNREACH:
+    case EHOSTDOWN: return fault(Cause::no_route, Errc::unreachable, "; check the path with ip route get");
+    case EACCES:
+    case EPERM: return fault(Cause::no_route, Errc::unreachable, "; a firewall or policy here forbids it");
+    case EADDRNOTAVAIL:
+      return fault(Cause::no_route, Errc::unreachable,
+                   "; this host has no address or free port to dial from");
+    case EAFNOSUPPORT: return fault(Cause::unusable, Errc::bad_address, "");
+    case EINVAL:
+      return fault(Cause::unusable, Errc::bad_address, "; a link-local address needs its %interface");
+    default: return fault(Cause::transfer_error, Errc::unreachable, "");
+  }
+}
+
+SocketLink::SocketLink(SocketPort& port, LinkEvents& events) : port_(port), events_(events) {
+  ++port_.link_count_;
+}
+
+SocketLink::~SocketLink() {
+  if (watched_ != 0) port_.poller_.unwatch(socket(), *this);
+  --port_.link_count_;
+}
+
+void SocketLink::send_hello(Descriptor socket, Bytes hello) {
+  socket_ = std::move(socket);
+  dial_ = std::make_unique<Dial>();
+  dial_->hello.assign(hello.begin(), hello.end());
+  try_hello();
+}
+
+void SocketLink::send_answer(Descriptor socket, Bytes answer, int attached) {
+  socket_ = std::move(socket);
+  phase_ = Phase::open;
+  watch(EPOLLIN);
+  if (!is_open()) return;
+  if (const int error = send_greeting(socket_.get(), GreetingKind::answer, answer, attached)) {
+    fail(socket_fault(error));
+  }
+}
+
+void SocketLink::fail(Fault fault) {
+  if (phase_ > Phase::open) return;
+  fault_ = std::move(fault);
+  end(Phase::failing);
+}
+
+void SocketLink::retire() {
+  if (phase_ < Phase::retiring) end(Phase::retiring);
+}
+
+void SocketLink::end(Phase next) {
+  if (std::exchange(phase_, next) == Phase::open) on_closing();
+  if (std::exchange(watched_, 0) != 0) port_.poller_.unwatch(socket(), *this);
+  socket_.reset();
+  port_.make_due(*this);
+  port_.wake_if_armed();
+}
+
+void SocketLink::watch(std::uint32_t epoll_events) {
+  if (epoll_events == watched_ || !socket_) return;
+  if (epoll_events == 0) {
+    port_.poller_.unwatch(socket(), *this);
+  } else if (!port_.poller_.watch(socket(), epoll_events, *this)) {
+    return fail(socket_fault(errno));
+  }
+  watched_ = epoll_events;
+}
+
+void SocketLink::on_ready(std::uint32_t epoll_events) {
+  ready_ |= epoll_events;
+  port_.make_due(*this);
+}
+
+std::size_t SocketLink::serve() {
+  const std::uint32_t ready = std::exchange(ready_, 0);
+  switch (phase_) {
+    case Phase::connecting: try_hello(); return 0;
+    case Phase::awaiting_answer: return read_answer();
+    case Phase::open: return on_socket_ready(ready);
+    case Phase::failing:
+      phase_ = Phase::ended;
+      if (fault_) events_.on_broken(std::move(*fault_));
+      return 1;
+    case Phase::retiring:
+      phase_ = Phase::retired;
+      events_.on_retired();
+      return 1;
+    default: return 0;
+  }
+}
+
+void SocketLink::try_hello() {
+  const int error = send_greeting(socket(), GreetingKind::hello, dial_->hello);
+  if (error == EAGAIN) return watch(EPOLLOUT);
+  if (error != 0) return fail(unanswered_fault(error));
+  phase_ = Phase::awaiting_answer;
+  watch(EPOLLIN);
+}
+
+std::size_t SocketLink::read_answer() {
+  GreetingReader& reader = dial_->reader;
+  switch (reader.read(socket())) {
+    case GreetingReader::Status::incomplete: break;
+    case GreetingReader::Status::ended: fail(unanswered_fault(reader.error())); break;
+    case GreetingReader::Status::foreign:
+      fail({Cause::foreign_peer, Errc::version_mismatch,
+            text("the peer is not verbline: it answered ",
+                 quote(chars_of(reader.received()).substr(0, kQuotedBytes)), "; check the port")});
+      break;
+    case GreetingReader::Status::complete: {
+      const std::unique_ptr<Dial> dial = std::move(dial_);
+      return take_answer(dial->reader);
+    }
+  }
+  return 0;
+}
+
+std::size_t SocketLink::take_answer(GreetingReader& reader) {
+  if (reader.kind() == GreetingKind::other_user) {
+    fail({Cause::unusable, Errc::refused,
+          "the listener admits only its own user to shared memory; set Config::shm_any_user on both sides"});
+    return 0;
+  }
+  if (reader.kind() == GreetingKind::rejection) {
+    end(Phase::ended);
+    events_.on_rejected(reader.body());
+    return 1;
+  }
+  on_answer(reader);
+  if (phase_ != Phase::awaiting_answer) return 0;
+  phase_ = Phase::open;
+  events_.on_connected(reader.body());
+  return 1;
+}
+
+void SocketPort::make_due(SocketLink& link) {
+  if (!link.is_linked()) due_.push_back(link);
+}
+
+void SocketPort::wake_if_armed() {
+  if (armed_) poller_.wake();
+}
+
+std::size_t SocketPort::serve_each_due() {
+  DueList batch;
+  batch.swap(due_);
+  std::size_t events = 0;
+  while (!batch.empty()) {
+    SocketLink& link = batch.front();
+    batch.pop_front();
+    events += link.serve();
+  }
+  return events;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,10 @@
+#pragma once
+#include <memory>
+
+#include "transport/transport.hpp"
+
+namespace verbline::detail {
+
+std::unique_ptr<Transport> make_tcp_transport(const TransportContext&);
+
+}  // namespace verbline::detail
