@@ -1,0 +1,51 @@
+#pragma once
+#include <memory>
+#include <utility>
+
+#include "verbline/error.hpp"
+
+namespace verbline::detail {
+
+// The error of an empty handle.
+VERBLINE_API const Error& empty_handle_error();
+
+// The runtime's side of a handle.
+class VERBLINE_API Core {
+ public:
+  Core() = default;
+  Core(const Core&) = delete;
+  Core(Core&&) = delete;
+  Core& operator=(const Core&) = delete;
+  Core& operator=(Core&&) = delete;
+  virtual ~Core() = default;
+
+  virtual void release() noexcept = 0;  // the handle is gone
+};
+
+// What makes a handle move-only and tells its Core when it is gone.
+template <class SomeCore>
+class Owner {
+ public:
+  Owner() = default;
+  explicit Owner(std::shared_ptr<SomeCore> core) : core_(std::move(core)) {}
+  Owner(Owner&&) noexcept = default;
+  Owner& operator=(Owner&& other) noexcept {
+    Owner previous(std::move(other));
+    core_.swap(previous.core_);
+    return *this;
+  }
+  Owner(const Owner&) = delete;
+  Owner& operator=(const Owner&) = delete;
+  ~Owner() {
+    if (core_) core_->release();
+  }
+
+  explicit operator bool() const { return core_ != nullptr; }
+  SomeCore* operator->() const { return core_.get(); }
+  SomeCore* get() const { return core_.get(); }
+
+ private:
+  std::shared_ptr<SomeCore> core_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,74 @@
+#pragma once
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "verbline/outbox.hpp"
+
+namespace verbline {
+namespace detail {
+class CallerCore;
+class EndpointCore;
+}  // namespace detail
+
+template <class T, class Reply>
+class Caller;  // in <verbline/caller.hpp>
+
+enum class State { connecting, connected, recovering, closing, closed, failed };
+VERBLINE_API std::string_view to_string(State) noexcept;
+
+struct EndpointStats {
+  std::uint64_t messages_sent = 0;      // put on the wire; a replay does not count again
+  std::uint64_t messages_received = 0;  // accepted by a mailbox
+  std::uint64_t recoveries = 0;
+  std::uint64_t frames_replayed = 0;
+  std::uint64_t credit_stalls = 0;  // times that data had to wait for link or channel credit
+};
+
+// One peer. A copyable, thread-safe handle; only wait_connected waits. The endpoint lives until it is closed
+// or fails; both are final, so connect again and make new outboxes. What had arrived is still delivered
+// afterwards.
+class VERBLINE_API Endpoint {
+ public:
+  Endpoint() = default;
+  explicit Endpoint(std::shared_ptr<detail::EndpointCore> core)
+      : core_(std::move(core)) {}  // for the runtime
+
+  // A name is 1 to 255 bytes. Past Config::max_channels these throw out_of_memory. The peer's verdict
+  // (no_such_mailbox, type_mismatch) comes later, as the handle's error().
+  template <class T>
+  Outbox<T> outbox(std::string_view mailbox, OutboxOptions options = {}) const {
+    return Outbox<T>(open_outbox(mailbox, detail::message_channel<T>(), options));
+  }
+  template <class T, class Reply>
+  Caller<T, Reply> caller(std::string_view service) const {
+    return Caller<T, Reply>(open_caller(service, detail::call_channel<T, Reply>()));
+  }
+
+  // Waits through connecting and recovering. Throws timed_out, or the reason why the endpoint ended.
+  void wait_connected(Duration timeout = forever) const;
+  // Refuses new sends, and closes once both sides' messages are confirmed; fails with timed_out after
+  // `linger`.
+  void close(Duration linger = std::chrono::seconds(5)) const;
+  void replace_link() const;  // breaks the link as a fault would, for drills
+
+  std::uint64_t id() const;             // never reused in a runtime; 0 for an empty handle
+  std::string peer_name() const;        // its Config::name, once connected
+  std::uint64_t peer_instance() const;  // changes when the peer restarts
+  State state() const;
+  std::optional<Error> error() const;  // why it failed
+  std::string peer_address() const;    // with the scheme of the transport in use
+  EndpointStats stats() const;
+
+  bool operator==(const Endpoint&) const = default;
+
+ private:
+  std::shared_ptr<detail::OutboxCore> open_outbox(std::string_view, detail::ChannelType, OutboxOptions) const;
+  std::shared_ptr<detail::CallerCore> open_caller(std::string_view, detail::ChannelType) const;
+
+  std::shared_ptr<detail::EndpointCore> core_;
+};
+
+}  // namespace verbline

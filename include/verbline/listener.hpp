@@ -1,0 +1,32 @@
+#pragma once
+#include <string>
+
+#include "verbline/detail/owner.hpp"
+
+namespace verbline {
+namespace detail {
+
+class VERBLINE_API ListenerCore : public Core {
+ public:
+  virtual std::string address() const = 0;
+};
+
+}  // namespace detail
+
+// Move-only and thread-safe. Once it is destroyed no new peer is taken, but its endpoints live on and can
+// resume, so the address stays bound until the last of them ends. This runtime may listen there again at
+// once.
+class [[nodiscard]] Listener {
+ public:
+  Listener() = default;
+  explicit Listener(std::shared_ptr<detail::ListenerCore> core)
+      : core_(std::move(core)) {}  // for the runtime
+
+  // As connect() takes it: the real port, and for a wildcard all usable addresses. Never waits.
+  std::string address() const { return core_ ? core_->address() : std::string(); }
+
+ private:
+  detail::Owner<detail::ListenerCore> core_;
+};
+
+}  // namespace verbline

@@ -1,0 +1,96 @@
+#pragma once
+#include <functional>
+
+#include "verbline/detail/run.hpp"
+
+namespace verbline {
+
+struct MailboxOptions {
+  std::size_t window_bytes = 256 << 10;  // for each sender; 1 byte to 1 GiB
+  std::size_t max_bytes = 64 << 20;      // for all senders together
+  bool concurrent = false;               // a handler may run on several progress threads at once
+  // Where a Buffer above 32 KiB lands: at least that many bytes. None, or an empty Buffer: the pool.
+  // It runs on a progress thread.
+  std::function<Buffer(std::size_t)> allocate{};
+};
+
+namespace detail {
+
+enum class Take : std::uint8_t { one, all };
+
+class VERBLINE_API MailboxCore : public Core {
+ public:
+  virtual std::size_t take(Take, Duration timeout, Consumer) = 0;
+  virtual SharedError why_empty() const = 0;
+  virtual void close() = 0;
+};
+
+class VERBLINE_API RegistrationCore : public Core {
+ public:
+  virtual void set_paused(bool) = 0;
+};
+
+}  // namespace detail
+
+// A named, typed queue with many senders. Move-only and thread-safe; destroying it closes it.
+template <class T>
+class Mailbox {
+ public:
+  Mailbox() = default;
+  explicit Mailbox(std::shared_ptr<detail::MailboxCore> core) : core_(std::move(core)) {}  // for the runtime
+
+  // Waits for a message. Without one, error() is timed_out, or closed once the mailbox is closed and empty.
+  Message<T> receive(Duration timeout = forever) {
+    Message<T> received;
+    if (!core_) return received;
+    const auto keep = [&received](Message<T>& message) { received = std::move(message); };
+    if (take(detail::Take::one, timeout, keep) == 0) received = Message<T>(core_->why_empty());
+    return received;
+  }
+  Message<T> try_receive() { return receive(Duration::zero()); }
+
+  // Hands everything that waits to visit(Message<T>&) on this thread, waiting up to `timeout` for the first,
+  // and returns how many. The fast way. If visit throws, the messages after that one stay in the mailbox.
+  template <class Visit>
+  std::size_t drain(Visit&& visit, Duration timeout = {}) {
+    return core_ ? take(detail::Take::all, timeout, visit) : 0;
+  }
+
+  // Frees the name and fails its senders with mailbox_closed. What it had accepted can still be received.
+  // Never waits.
+  void close() {
+    if (core_) core_->close();
+  }
+
+ private:
+  template <class Visit>
+  std::size_t take(detail::Take how_many, Duration timeout, Visit& visit) {
+    return core_->take(how_many, timeout,
+                       [&visit](detail::Run& run) { detail::visit_messages<T>(run, visit); });
+  }
+
+  detail::Owner<detail::MailboxCore> core_;
+};
+
+// Keeps a callback in place. Move-only and thread-safe. Destroying it ends the callbacks and waits for a
+// running one, except from inside it; messages that still wait for a handler are dropped.
+class [[nodiscard]] Registration {
+ public:
+  Registration() = default;
+  explicit Registration(std::shared_ptr<detail::RegistrationCore> core)  // for the runtime
+      : core_(std::move(core)) {}
+
+  // Messages wait, and senders feel back-pressure. Neither call waits, so a handler may still be running.
+  // They do not apply to on_state_change.
+  void pause() {
+    if (core_) core_->set_paused(true);
+  }
+  void resume() {
+    if (core_) core_->set_paused(false);
+  }
+
+ private:
+  detail::Owner<detail::RegistrationCore> core_;
+};
+
+}  // namespace verbline

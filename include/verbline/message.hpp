@@ -1,0 +1,82 @@
+#pragma once
+#include <memory>
+#include <optional>
+
+#include "verbline/endpoint.hpp"
+
+namespace verbline {
+namespace detail {
+
+using SharedError = std::shared_ptr<const Error>;
+
+// Where a channel's messages come from.
+struct Origin {
+  Endpoint sender;
+  std::string mailbox;
+};
+
+VERBLINE_API SharedError undecodable_error(const Origin&);
+
+}  // namespace detail
+
+// A value, or the reason why there is none. It may be moved away and kept, also past the Runtime.
+// Used by one thread at a time; nothing blocks.
+template <class T>
+class Message {
+ public:
+  Message() = default;
+  // These two are for the runtime.
+  [[gnu::always_inline]] Message(const detail::Origin& origin, detail::Decoder bytes)
+      : lent_sender_(&origin.sender) {
+    if (!detail::decode_message(bytes, value_)) [[unlikely]]
+      error_ = detail::undecodable_error(origin);
+  }
+  explicit Message(detail::SharedError error, Endpoint sender = {})
+      : error_(std::move(error)), sender_(std::move(sender)) {}
+
+  Message(Message&& other) noexcept(std::is_nothrow_move_constructible_v<T>)
+      : value_(std::move(other.value_)), error_(std::move(other.error_)), sender_(other.sender()) {}
+  Message& operator=(Message&& other) noexcept(std::is_nothrow_move_constructible_v<T>) {
+    if (this == &other) return *this;
+    value_.reset();
+    if (other.value_) value_.emplace(std::move(*other.value_));
+    error_ = std::move(other.error_);
+    sender_ = other.sender();
+    lent_sender_ = nullptr;
+    return *this;
+  }
+  Message(const Message& other) requires std::is_copy_constructible_v<T>
+      : value_(other.value_), error_(other.error_), sender_(other.sender()) {}
+  Message& operator=(const Message& other) requires std::is_copy_constructible_v<T> {
+    if (this != &other) *this = Message(other);
+    return *this;
+  }
+  [[gnu::always_inline]] ~Message() = default;
+
+  explicit operator bool() const { return value_.has_value(); }
+  // These throw error() when there is no value.
+  T& operator*() { return checked(*this); }
+  const T& operator*() const { return checked(*this); }
+  T* operator->() { return &checked(*this); }
+  const T* operator->() const { return &checked(*this); }
+
+  // When there is no value: timed_out, closed, malformed, or a failed call's cause.
+  const Error& error() const { return error_ ? *error_ : detail::empty_handle_error(); }
+  Endpoint sender() const { return lent_sender_ != nullptr ? *lent_sender_ : sender_; }
+
+ private:
+  template <class Self>
+  static auto& checked(Self& self) {
+    if (!self.value_) [[unlikely]]
+      throw Error(self.error());
+    return *self.value_;
+  }
+
+  std::optional<T> value_;
+  detail::SharedError error_;
+  // Lent while a callback runs, so that a message costs no reference count unless it is kept.
+  const Endpoint* lent_sender_ = nullptr;
+  Endpoint sender_;
+};
+
+}  // namespace verbline

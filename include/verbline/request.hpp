@@ -1,0 +1,118 @@
+#pragma once
+#include <string_view>
+
+#include "verbline/detail/run.hpp"
+
+namespace verbline {
+namespace detail {
+
+// A request that is owed an answer.
+struct Ticket {
+  std::uint64_t call = 0;
+  Duration deadline{};     // on the runtime's clock
+  std::uint32_t cost = 0;  // the channel credit it holds
+  bool large = false;
+};
+
+// The serving end of one Caller's channel.
+class VERBLINE_API Responder : public Core {
+ public:
+  // Takes the head off a request. False if its call had ended before it was sent.
+  virtual bool begin(Decoder& request, const Run&, Ticket&) = 0;
+  virtual void reply(const Ticket&, const Draft&) = 0;
+  virtual void fail(const Ticket&, Errc, std::string_view reason) noexcept = 0;
+  virtual Duration remaining(const Ticket&) const = 0;
+  virtual Endpoint sender() const = 0;
+  virtual std::shared_ptr<Responder> share() = 0;
+};
+
+}  // namespace detail
+
+// Move-only; any thread may use it, one at a time. Move it away to answer later: it holds its channel credit
+// until then. Dropped unanswered, the call fails with remote_error. reply and fail never wait, and do nothing
+// once the call is answered or the caller is gone.
+template <class T, class Reply>
+class Request {
+ public:
+  Request() = default;
+  Request(detail::Responder& responder, const detail::Ticket& ticket,
+          detail::Decoder bytes)  // for the runtime
+      : responder_(&responder), ticket_(ticket), unanswered_(true) {
+    if (!detail::decode_message(bytes, value_)) refuse(Errc::malformed, "the request does not decode");
+  }
+
+  Request(Request&& other) noexcept(std::is_nothrow_move_constructible_v<T>) { take(other); }
+  Request& operator=(Request&& other) noexcept(std::is_nothrow_move_constructible_v<T>) {
+    if (this != &other) {
+      drop();
+      take(other);
+    }
+    return *this;
+  }
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  ~Request() { drop(); }
+
+  explicit operator bool() const { return value_.has_value(); }
+  // These throw closed on an empty Request.
+  T& operator*() { return checked(*this); }
+  const T& operator*() const { return checked(*this); }
+  T* operator->() { return &checked(*this); }
+  const T* operator->() const { return &checked(*this); }
+
+  // A reply over either side's max_message_bytes fails the call with too_large.
+  void reply(const Reply& answer) {
+    if (!unanswered_) return;
+    responder_->reply(ticket_, detail::draft_of(answer, detail::measure(answer)));
+    unanswered_ = false;
+  }
+  // The caller gets remote_error, with the first 1,024 bytes of the reason.
+  void fail(std::string_view reason) { refuse(Errc::remote_error, reason); }
+  // Until the caller gives up, at most: time on the wire is not counted.
+  Duration remaining() const {
+    return responder_ != nullptr ? responder_->remaining(ticket_) : Duration::zero();
+  }
+  Endpoint sender() const { return responder_ != nullptr ? responder_->sender() : Endpoint(); }
+
+ private:
+  template <class Self>
+  static auto& checked(Self& self) {
+    if (!self.value_) [[unlikely]]
+      throw Error(detail::empty_handle_error());
+    return *self.value_;
+  }
+  void refuse(Errc errc, std::string_view reason) {
+    if (std::exchange(unanswered_, false)) responder_->fail(ticket_, errc, reason);
+  }
+  void drop() { refuse(Errc::remote_error, "the handler threw or dropped the request without answering"); }
+  void take(Request& other) {
+    value_.reset();
+    if (other.value_) value_.emplace(std::move(*other.value_));
+    responder_ = other.responder_;
+    kept_ = responder_ != nullptr ? responder_->share() : nullptr;
+    ticket_ = other.ticket_;
+    unanswered_ = std::exchange(other.unanswered_, false);
+  }
+
+  std::optional<T> value_;
+  detail::Responder* responder_ = nullptr;
+  std::shared_ptr<detail::Responder> kept_;  // only once moved: the handler's own Request borrows
+  detail::Ticket ticket_;
+  bool unanswered_ = false;
+};
+
+namespace detail {
+
+template <class T, class Reply, class Handler>
+void visit_requests(Run& run, Handler& handler) {
+  do {
+    Decoder bytes = run.next(request_stride_of<T>);
+    if (Ticket ticket; run.responder->begin(bytes, run, ticket)) {
+      Request<T, Reply> request(*run.responder, ticket, bytes);
+      if (request) handler(request);
+    }
+  } while (run.goes_on());
+}
+
+}  // namespace detail
+}  // namespace verbline

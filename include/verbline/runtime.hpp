@@ -1,0 +1,91 @@
+#pragma once
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "verbline/caller.hpp"
+#include "verbline/listener.hpp"
+#include "verbline/mailbox.hpp"
+#include "verbline/request.hpp"
+
+namespace verbline {
+namespace detail {
+class RuntimeCore;
+}
+
+// Owns the threads and the pool. Move-only. Every call is safe from any thread, except that with threads = 0
+// one thread at a time uses the runtime and all its handles. No call waits unless it says so.
+//
+// Addresses: rdma://HOST:PORT, tcp://HOST:PORT, shm://NAME, or HOST:PORT for the best that works. HOST is a
+// name, IPv4 or [IPv6]. Several addresses of one peer are joined by commas.
+class VERBLINE_API Runtime {
+ public:
+  explicit Runtime(Config = {});
+  Runtime(Runtime&&) noexcept;
+  Runtime& operator=(Runtime&&) noexcept;
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();  // shutdown()
+
+  // Waits for the name look-up and the bind. Port 0 picks a free one.
+  Listener listen(std::string_view address);
+  // Sends wait in their outboxes until the endpoint is connected. Throws bad_address for what cannot be
+  // parsed; any other failure becomes the endpoint's error().
+  Endpoint connect(std::string_view address);
+
+  // The three share one space of names, each 1 to 255 bytes; a name in use throws mailbox_exists. Every
+  // callable taken as a template argument may be move-only. Handlers run on a progress thread.
+  template <class T>
+  Mailbox<T> mailbox(std::string_view name, MailboxOptions options = {}) {
+    return Mailbox<T>(open_mailbox(name, detail::message_channel<T>(), std::move(options)));
+  }
+  // Handler(Message<T>&)
+  template <class T, class Handler>
+  Registration on(std::string_view name, Handler handler, MailboxOptions options = {}) {
+    return open_handler(name, detail::message_channel<T>(), std::move(options),
+                        [handler = std::move(handler)](detail::Run& run) mutable {
+                          detail::visit_messages<T>(run, handler);
+                        });
+  }
+  // Handler(Request<T, Reply>&)
+  template <class T, class Reply, class Handler>
+  Registration serve(std::string_view name, Handler handler, MailboxOptions options = {}) {
+    return open_handler(name, detail::call_channel<T, Reply>(), std::move(options),
+                        [handler = std::move(handler)](detail::Run& run) mutable {
+                          detail::visit_requests<T, Reply>(run, handler);
+                        });
+  }
+
+  // Dialled and accepted endpoints, in order: `connected` before any of their messages, and one final state.
+  Registration on_state_change(std::function<void(const Endpoint&, State)>);
+
+  // Uninitialised, and aligned to 64 bytes. Throws out_of_memory past half of Config::max_pool_bytes.
+  Buffer allocate(std::size_t bytes);
+  // Lends the application's memory, outside max_pool_bytes. `released` runs once, on any thread, when the
+  // last Buffer over it is gone and no device can touch it.
+  Buffer register_memory(std::span<std::byte>, std::function<void()> released);
+
+  // With threads = 0 only, else bad_config. Does the work that is due, waiting up to `wait` for some, and
+  // returns a count that is 0 when there was none. Calls that wait drive the loop themselves.
+  std::size_t poll(Duration wait = {});
+  // With threads = 0 only. Readable whenever poll() has work; the runtime owns it, so never read or close it.
+  int fd() const;
+
+  std::string metrics() const;  // Prometheus text
+
+  // Closes every endpoint, waits up to `linger` for them, then closes the mailboxes and ends the threads.
+  void shutdown(Duration linger = std::chrono::seconds(5));
+
+ private:
+  friend class detail::RuntimeCore;
+  Runtime(std::in_place_t, std::shared_ptr<detail::RuntimeCore>);
+
+  detail::RuntimeCore& core() const;
+  std::shared_ptr<detail::MailboxCore> open_mailbox(std::string_view, detail::ChannelType, MailboxOptions);
+  Registration open_handler(std::string_view, detail::ChannelType, MailboxOptions, detail::Consumer);
+
+  std::shared_ptr<detail::RuntimeCore> core_;
+};
+
+}  // namespace verbline
