@@ -1,0 +1,53 @@
+#include "transport/verbs/cm_channel.hpp"
+
+#include <sys/epoll.h>
+
+#include <cerrno>
+
+#include "runtime/base/text.hpp"
+#include "transport/verbs/faults.hpp"
+
+namespace verbline::detail::verbs {
+
+bool CmChannel::open() {
+  EventChannelHandle channel(rdma_create_event_channel());
+  if (!channel || !make_nonblocking(channel->fd) || !thread_.poller().watch(channel->fd, EPOLLIN, *this)) {
+    return false;
+  }
+  channel_ = std::move(channel);
+  return true;
+}
+
+IdHandle CmChannel::make_id(CmHandler& handler) {
+  rdma_cm_id* id = nullptr;
+  if (rdma_create_id(channel_.get(), &id, &handler, RDMA_PS_TCP) != 0) {
+    throw Failure(setup_fault("create an rdma_cm id", errno));
+  }
+  return IdHandle(id);
+}
+
+void CmChannel::on_ready(std::uint32_t /*epoll_events*/) {
+  constexpr int kBatch = 16;
+  rdma_cm_event* event = nullptr;
+  for (int taken = 0; taken < kBatch && rdma_get_cm_event(channel_.get(), &event) == 0; ++taken) {
+    try {
+      std::unique_ptr<rdma_cm_event, DestroyWith<rdma_ack_cm_event>> unacknowledged(event);
+      const rdma_conn_param& offer = event->param.conn;
+      const auto* data = static_cast<const std::byte*>(offer.private_data);
+      CmEvent copy{event->event,
+                   event->status,
+                   event->id,
+                   data == nullptr ? ByteVector() : ByteVector(data, data + offer.private_data_len),
+                   offer.responder_resources,
+                   offer.initiator_depth};
+      // A new id starts with its listener's context.
+      auto* handler = static_cast<CmHandler*>(event->id->context);
+      unacknowledged.reset();
+      handler->on_cm_event(copy);
+    } catch (const std::exception& error) {
+      log_.write(LogLevel::error, text("RDMA connection event: ", error.what()));
+    }
+  }
+}
+
+}  // namespace verbline::detail::verbs

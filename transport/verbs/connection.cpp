@@ -1,0 +1,322 @@
+#include "transport/verbs/connection.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "runtime/base/text.hpp"
+#include "transport/verbs/receive_queue.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+constexpr std::uint8_t kRetries = 6;  // Soft-RoCE takes 7 for "forever"
+// Begins a rejection that is the transport's own, so that it is not mistaken for a foreign program's silence.
+constexpr std::string_view kTurnedAway = "\xffvl-busy";
+
+// An attempt lasts 4.096 us << exponent, and all attempts together fit in link_timeout. Past about a second,
+// a longer wait would only make each lost packet dearer.
+std::uint8_t ack_timeout_exponent(Duration link_timeout) {
+  constexpr std::uint8_t kLeast = 10;
+  std::uint8_t exponent = 18;
+  while (exponent > kLeast && Duration(4096LL << exponent) * (kRetries + 1) > link_timeout) --exponent;
+  return exponent;
+}
+
+int resolve_timeout_ms(Duration link_timeout) {
+  return static_cast<int>(std::clamp<Duration>(link_timeout, 100ms, 60s) / 1ms);
+}
+
+unsigned packet_bytes_of(const rdma_cm_id& id) {
+  constexpr unsigned kMtuUnit = 128;
+  return id.route.num_paths > 0 && id.route.path_rec != nullptr ? kMtuUnit << id.route.path_rec->mtu : 0;
+}
+
+}  // namespace
+
+std::string Connection::explain_silence() const {
+  const Step step = step_.load(std::memory_order_acquire);
+  if (step == Step::resolving_address || step == Step::reaching_host) return host_silent(peer_).sentence();
+  if (step == Step::resolving_path) return path_unresolved(peer_).sentence();
+  if (step == Step::requesting) return request_unanswered(peer_).sentence();
+  const DataPath* path = data_path();
+  return path == nullptr ? "" : packets_lost(path->facts.device, path->facts.packet_bytes).sentence();
+}
+
+void Connection::dial(Owner owner, ByteVector hello) try {
+  owner_ = std::move(owner);
+  hello_ = std::move(hello);
+  dialled_ = true;
+  fabric_.open();
+  if (peer_.is_loopback() || peer_.is_wildcard()) return fail(resolution_fault(ENODEV));
+  id_ = fabric_.channel.make_id(*this);
+  self_ = shared_from_this();
+  // With no source given, the route picks the device and the GID, for a peer on this host too.
+  const int timeout = resolve_timeout_ms(fabric_.context.config.link_timeout);
+  if (rdma_resolve_addr(id_.get(), nullptr, raw(peer_), timeout) != 0) fail(resolution_fault(errno));
+} catch (const Failure& failure) {
+  fail(failure.fault());
+}
+
+std::shared_ptr<Domain> Connection::take_request(const CmEvent& request) try {
+  id_.reset(request.id);
+  self_ = shared_from_this();
+  CmChannel::hand_over(id_.get(), *this);
+  step_ = Step::requested;
+  join_device();
+  agree_on_reads(request.reads_served, request.reads_issued);
+  return device_->domain();
+} catch (const Failure& failure) {
+  fabric_.context.log.write(LogLevel::warning, text("cannot take an RDMA connection: ", failure.what()));
+  turn_away(failure.what());
+  return nullptr;
+}
+
+void Connection::accept(Owner owner, const ByteVector& answer, std::span<const Slice> receives) try {
+  owner_ = std::move(owner);
+  set_ack_timeout();
+  create_queue_pair();
+  if (const int error = post_receives(id_->qp, owner_.key, receives))
+    throw Failure(post_fault(error, path_.facts));
+  published_.store(true,
+                   std::memory_order_release);  // the first frame can overtake the rest of the handshake
+  rdma_conn_param terms = parameters(answer);
+  if (rdma_accept(id_.get(), &terms) != 0) fail(setup_fault("accept the connection", errno));
+} catch (const Failure& failure) {
+  const std::string reason = text(kTurnedAway, failure.what()).substr(0, kMaxRejectionBytes);
+  (void)rdma_reject(id_.get(), reason.data(), static_cast<std::uint8_t>(reason.size()));
+  fail(failure.fault());
+}
+
+void Connection::reject(Bytes rejection) {
+  // If this fails, the peer has already gone.
+  const auto size = static_cast<std::uint8_t>(std::min(rejection.size(), kMaxRejectionBytes));
+  (void)rdma_reject(id_.get(), rejection.data(), size);
+  close();
+}
+
+void Connection::turn_away(std::string_view reason) { reject(bytes_of(text(kTurnedAway, reason))); }
+
+void Connection::retire() {
+  retiring_ = true;
+  probe_.reset();
+  if (!in_connect_) return close();
+  // The id is busy. Until it is established, though, the link has lent it no memory and need not wait.
+  if (step_ == Step::established) return;
+  tell(Retired{});
+  owner_ = {};
+}
+
+void Connection::on_cm_event(CmEvent& event) {
+  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    fail(removal_fault(ibv_get_device_name(id_->verbs->device)), Evidence::cause);
+    return fabric_.devices.remove(id_->verbs);
+  }
+  if (failed_ || retiring_) return;
+  try {
+    advance(event);
+  } catch (const Failure& failure) {
+    fail(failure.fault());
+  }
+}
+
+void Connection::advance(CmEvent& event) {
+  switch (event.type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED: return on_address_resolved();
+    case RDMA_CM_EVENT_ROUTE_RESOLVED: return on_path_resolved();
+    case RDMA_CM_EVENT_ESTABLISHED: return on_established(event);
+    case RDMA_CM_EVENT_REJECTED: return on_rejected(event);
+    case RDMA_CM_EVENT_DISCONNECTED: return fail(disconnect_fault());
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR: return fail(resolution_fault(-event.status));
+    case RDMA_CM_EVENT_UNREACHABLE:
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+      return fail(dialled_ ? request_fault(-event.status) : disconnect_fault());
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+      return fail(
+          {Cause::transfer_error, Errc::unreachable, "the bonded interface failed over to another port"});
+    default: return;
+  }
+}
+
+void Connection::on_async_event(const AsyncEvent& event) {
+  const ibv_qp* qp = id_->qp;
+  if (qp == nullptr) return;
+  const bool ours = (event.qp == qp && event.qp_number == qp->qp_num) || event.cq == qp->send_cq ||
+                    (event.port != 0 && event.port == id_->port_num);
+  if (!ours) return;
+  if (event.type != IBV_EVENT_COMM_EST)
+    return fail(async_fault(event.type, path_.facts.device), Evidence::cause);
+  // Data overtook the last message of the handshake. This fails if that has arrived since.
+  if (!in_connect_) (void)rdma_notify(id_.get(), IBV_EVENT_COMM_EST);
+}
+
+void Connection::on_device_removed() { fail(removal_fault(device_->traits().name), Evidence::cause); }
+
+void Connection::on_address_resolved() {
+  join_device();
+  set_ack_timeout();
+  step_ = Step::resolving_path;
+  const int timeout = resolve_timeout_ms(fabric_.context.config.link_timeout);
+  if (rdma_resolve_route(id_.get(), timeout) != 0) fail(resolution_fault(errno));
+}
+
+void Connection::on_path_resolved() {
+  if (device_->traits().soft_iwarp) {
+    step_ = Step::reaching_host;
+    probe_.emplace(fabric_.thread.poller(), [this](int error) { on_reach_known(error); });
+    probe_->start(peer_);
+    if (!failed_) create_queue_pair();  // while the probe is on its way
+  } else {
+    create_queue_pair();
+    send_request();
+  }
+}
+
+void Connection::on_reach_known(int error) {
+  if (error != 0) return fail(request_fault(error));
+  if (!failed_) send_request();
+}
+
+void Connection::send_request() {
+  step_ = Step::requesting;
+  auto connect = [id = id_.get(), terms = parameters(hello_)]() mutable {
+    return rdma_connect(id, &terms) == 0 ? 0 : errno;
+  };
+  if (!device_->traits().iwarp) return on_request_sent(connect());
+  fabric_.thread.offload(connect, [self = shared_from_this()](int error) { self->on_request_sent(error); });
+  in_connect_ = true;
+}
+
+void Connection::on_request_sent(int error) {
+  in_connect_ = false;
+  if (retiring_) return close();
+  if (error != 0) fail(request_fault(error));
+}
+
+void Connection::on_established(CmEvent& event) {
+  if (dialled_) {
+    agree_on_reads(event.reads_served, event.reads_issued);
+    published_.store(true, std::memory_order_release);
+    tell(Connected{std::move(event.private_data)});
+  }
+  step_ = Step::established;
+}
+
+void Connection::on_rejected(CmEvent& event) {
+  if (!dialled_ || step_ == Step::established) return fail(disconnect_fault());
+  const std::string_view data = chars_of(event.private_data);
+  if (data.starts_with(kTurnedAway)) {
+    const std::string_view reason = data.substr(kTurnedAway.size(), data.find('\0') - kTurnedAway.size());
+    return fail(
+        {Cause::disconnected, Errc::unreachable, text("the peer took no connection: ", printable(reason))});
+  }
+  Fault fault = rejection_fault(event.status, peer_);
+  // InfiniBand and RoCE pad private data, so none at all arrives as zeros.
+  const bool has_reason = data.find_first_not_of('\0') != std::string_view::npos;
+  if (fault.cause != Cause::foreign_peer || !has_reason) return fail(std::move(fault));
+  failed_ = true;
+  tell(Rejected{std::move(event.private_data)});
+}
+
+Fault Connection::resolution_fault(int error) {
+  const HostReport& host = fabric_.host();
+  const Route route = this_host().route_to(peer_);
+  auto problem = stack_problem(host);
+  if (!problem) problem = route_problem(host, peer_, route);
+  if (!problem) problem = path_problem(host, peer_, route);
+  if (problem) return problem->fault();
+  if (error == ENOMEM || error == ENODEV) return setup_fault(text("find a device for ", peer_.host()), error);
+  return (step_ == Step::resolving_path ? path_unresolved(peer_) : host_silent(peer_)).fault();
+}
+
+Fault Connection::request_fault(int error) {
+  const bool iwarp = device_->traits().iwarp;
+  if (error == ECONNREFUSED) return nobody_listening(peer_).fault();
+  if (error == EHOSTUNREACH || error == ENETUNREACH || error == ENETDOWN) return resolution_fault(error);
+  if (error == ETIMEDOUT) return request_unanswered(peer_).fault();
+  // TCP connected, but the answer was not iWARP's.
+  if (iwarp && error == EINVAL && !device_->removed()) return foreign_listener(peer_).fault();
+  return setup_fault("connect", error);
+}
+
+void Connection::join_device() {
+  device_ = &fabric_.devices.of(id_.get());
+  device_->attach(*this);
+  reads_served_ = device_->traits().reads_served;
+  reads_issued_ = device_->traits().reads_issued;
+  if (!fabric_.context.config.remote_read) agree_on_reads(0, 0);
+}
+
+// Where the option is unknown, the runtime's own deadline still holds.
+void Connection::set_ack_timeout() {
+  if (device_->traits().iwarp) return;
+  (void)set_option(id_.get(), RDMA_OPTION_ID_ACK_TIMEOUT,
+                   ack_timeout_exponent(fabric_.context.config.link_timeout));
+}
+
+void Connection::create_queue_pair() {
+  const Device::QueuePair made = device_->create_queue_pair(id_.get(), owner_.board);
+  const DeviceTraits& traits = device_->traits();
+  path_.qp = id_->qp;
+  path_.queue = made.queue;
+  path_.inline_bytes = made.inline_bytes;
+  path_.domain = device_->domain();
+  path_.facts = {traits.name, traits.iwarp ? 0 : packet_bytes_of(*id_), traits.iwarp};
+  // Soft-iWARP lends an unsignalled frame's pages to TCP, which may still send them after a later completion.
+  path_.signal_all_pinned = traits.soft_iwarp;
+}
+
+rdma_conn_param Connection::parameters(Bytes private_data) const {
+  rdma_conn_param terms{};
+  terms.private_data = private_data.data();
+  terms.private_data_len = static_cast<std::uint8_t>(private_data.size());
+  terms.responder_resources = reads_served_;
+  terms.initiator_depth = reads_issued_;
+  terms.retry_count = kRetries;
+  terms.rnr_retry_count = 0;  // credits rule a missing receive out, and retries would hide a mistake in them
+  return terms;
+}
+
+// READs go both ways or neither, so that the two ends of a link agree on can_read().
+void Connection::agree_on_reads(std::uint8_t served, std::uint8_t issued) {
+  reads_served_ = std::min(reads_served_, served);
+  reads_issued_ = std::min(reads_issued_, issued);
+  path_.can_read = reads_served_ > 0 && reads_issued_ > 0;
+  if (!path_.can_read) reads_served_ = reads_issued_ = 0;
+}
+
+void Connection::fail(Fault fault, Evidence evidence) {
+  failed_ = true;
+  if (!retiring_) tell(Broken{std::move(fault), evidence});
+}
+
+void Connection::tell(decltype(LinkNotice::news) news) {
+  if (owner_.board) owner_.board->post(LinkNotice{owner_.key, std::move(news)});
+}
+
+void Connection::destroy_queue_pair() {
+  if (!id_ || id_->qp == nullptr) return;
+  if (device_->traits().iwarp) {
+    // Here rdma_disconnect would use the SQD state, and wait for the peer.
+    ibv_qp_attr attributes{};
+    attributes.qp_state = IBV_QPS_ERR;
+    (void)ibv_modify_qp(id_->qp, &attributes, IBV_QP_STATE);
+  } else {
+    (void)rdma_disconnect(id_.get());  // moves it to the error state even if it never connected
+  }
+  const int error = ibv_destroy_qp(std::exchange(id_->qp, nullptr));  // rdma_destroy_qp would hide the result
+  path_.queue->abandon(kCompletionsPerLink);
+  if (error != 0 && !device_->removed()) {
+    fabric_.context.log.write(LogLevel::error, setup_fault("destroy a queue pair", error).text);
+  }
+}
+
+void Connection::close() {
+  const std::shared_ptr<Connection> alive = std::move(self_);
+  destroy_queue_pair();
+  tell(Retired{});
+  id_.reset();
+  if (device_ != nullptr) std::exchange(device_, nullptr)->detach(*this);
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,106 @@
+#pragma once
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "transport/verbs/fabric.hpp"
+#include "transport/verbs/faults.hpp"
+#include "transport/verbs/reach_probe.hpp"
+
+namespace verbline::detail::verbs {
+
+// What a link needs of its connection to move data. It never changes, and is valid until the link is retired.
+struct DataPath {
+  ibv_qp* qp = nullptr;
+  CompletionQueue* queue = nullptr;
+  std::shared_ptr<Domain> domain;
+  PathFacts facts;
+  unsigned inline_bytes = 0;
+  bool signal_all_pinned = false;
+  bool can_read = false;
+};
+
+// The control thread's half of a link: an rdma_cm id and its queue pair, from the first step to destruction.
+// It keeps itself alive for as long as it has an id.
+class Connection final : public CmHandler,
+                         public DeviceUser,
+                         public std::enable_shared_from_this<Connection> {
+ public:
+  struct Owner {
+    std::shared_ptr<NoticeBoard> board;
+    LinkKey key;
+  };
+
+  Connection(Fabric& fabric, const SocketAddress& peer) : fabric_(fabric), peer_(peer) {}
+
+  // From any thread.
+  const SocketAddress& peer() const { return peer_; }
+  const DataPath* data_path() const { return published_.load(std::memory_order_acquire) ? &path_ : nullptr; }
+  std::string explain_silence() const;
+
+  // The rest is for the control thread. A connection begins with dial() or take_request().
+  void dial(Owner, ByteVector hello);
+  // Null if it had to be turned away.
+  std::shared_ptr<Domain> take_request(const CmEvent&);
+  void accept(Owner, const ByteVector& answer, std::span<const Slice> receives);
+  // These end it. turn_away() rejects for a reason of the transport's own.
+  void reject(Bytes rejection);
+  void turn_away(std::string_view reason);
+  void retire();
+
+ private:
+  enum class Step : std::uint8_t {
+    resolving_address,
+    resolving_path,
+    reaching_host,
+    requesting,
+    requested,
+    established
+  };
+
+  void on_cm_event(CmEvent&) override;
+  void on_async_event(const AsyncEvent&) override;
+  void on_device_removed() override;
+
+  void advance(CmEvent&);
+  void on_address_resolved();
+  void on_path_resolved();
+  void on_reach_known(int error);
+  void send_request();
+  void on_request_sent(int error);
+  void on_established(CmEvent&);
+  void on_rejected(CmEvent&);
+  Fault resolution_fault(int error);
+  Fault request_fault(int error);
+
+  void join_device();
+  void set_ack_timeout();
+  void create_queue_pair();
+  rdma_conn_param parameters(Bytes private_data) const;
+  void agree_on_reads(std::uint8_t served, std::uint8_t issued);
+  void fail(Fault, Evidence = Evidence::report);
+  void tell(decltype(LinkNotice::news));
+  void destroy_queue_pair();
+  void close();
+
+  Fabric& fabric_;
+  const SocketAddress peer_;
+  std::atomic<Step> step_{Step::resolving_address};
+  std::atomic<bool> published_{false};
+  DataPath path_;
+
+  std::shared_ptr<Connection> self_;
+  Owner owner_;
+  Device* device_ = nullptr;
+  IdHandle id_;
+  std::optional<ReachProbe> probe_;
+  ByteVector hello_;
+  std::uint8_t reads_served_ = 0;
+  std::uint8_t reads_issued_ = 0;
+  bool dialled_ = false;
+  bool failed_ = false;
+  bool in_connect_ = false;  // a helper thread is inside rdma_connect
+  bool retiring_ = false;
+};
+
+}  // namespace verbline::detail::verbs

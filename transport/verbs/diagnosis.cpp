@@ -1,0 +1,226 @@
+#include "transport/verbs/diagnosis.hpp"
+
+#include <cerrno>
+
+#include "runtime/base/text.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+Problem unusable(std::string what, std::string fix) {
+  return {Cause::unusable, Errc::no_device, std::move(what), std::move(fix)};
+}
+
+Problem node_problem(const std::string& what, const std::string& node, int error) {
+  const bool denied = error == EACCES;
+  if (error == EMFILE || error == ENFILE) {
+    return {Cause::no_resources, Errc::out_of_memory, text(what, ": ", errno_text(error)),
+            "raise the limit with `ulimit -n`"};
+  }
+  return unusable(
+      text(what, ": ", node, ": ", errno_text(error)),
+      denied ? text("give this user access with `chmod 666 ", node, "`, as rdma-core's udev rules do")
+             : text("give a container the node with `--device ", node,
+                    "`, or on a host recreate it with `udevadm trigger`"));
+}
+
+std::string port_text(const DeviceReport& device, const PortReport& port) {
+  const std::string interface = port.interfaces.empty() ? "" : text(" (", port.interfaces.front().name, ")");
+  return text("port ", port.number, " of ", device.name, interface);
+}
+
+std::string interface_name(const PortReport& port) {
+  return port.interfaces.empty() ? "INTERFACE" : port.interfaces.front().name;
+}
+
+std::string working_addresses(const HostReport& host) {
+  const std::vector<SocketAddress> addresses = host.rdma_addresses();
+  if (!addresses.empty()) return text("this host's RDMA addresses are ", hosts_text(addresses));
+  const auto problem = host_problem(host);
+  return text("no other address would work, because ", problem ? problem->sentence() : "none has RDMA");
+}
+
+Problem loopback_problem(const HostReport& host, const SocketAddress& address) {
+  return unusable(text(address.host(), address.is_wildcard() ? " names no host" : " belongs to interface lo",
+                       ", and RDMA needs the address of an RDMA interface even within one host"),
+                  working_addresses(host));
+}
+
+// `subject` leads up to the name of the interface.
+std::optional<Problem> placement_problem(const HostReport& host, const Placement& at,
+                                         const std::string& subject) {
+  if (at.device == nullptr) {
+    return unusable(text(subject, " interface ", at.holder->interface, ", which has no RDMA device"),
+                    working_addresses(host));
+  }
+  if (auto problem = device_problem(*at.device)) return problem;
+  return port_problem(*at.device, *at.port);
+}
+
+}  // namespace
+
+std::optional<Problem> kernel_problem(const HostReport& host) {
+  if (host.devices.empty()) {
+    return unusable("this host has no RDMA device",
+                    "load the NIC's RDMA driver (such as `modprobe mlx5_ib`), or add a software device with "
+                    "`rdma link add rxe0 type rxe netdev INTERFACE`");
+  }
+  if (host.cm_error == 0) return std::nullopt;
+  if (!host.cm_module) return unusable("the kernel module rdma_ucm is not loaded", "run `modprobe rdma_ucm`");
+  return node_problem("the RDMA connection manager cannot be opened", kCmNode, host.cm_error);
+}
+
+std::optional<Problem> device_problem(const DeviceReport& device) {
+  if (device.opens()) return std::nullopt;
+  if (device.node.empty()) {
+    return unusable(text("the kernel module ib_uverbs is not loaded, so programs cannot use ", device.name),
+                    "run `modprobe ib_uverbs`");
+  }
+  if (device.node_error != 0) {
+    return node_problem(text("device ", device.name, " cannot be opened"), device.node, device.node_error);
+  }
+  return unusable(text("device ", device.name, " is present, but its provider library is missing"),
+                  "run `apt install ibverbs-providers`, or install the vendor's, inside a container too");
+}
+
+std::optional<Problem> port_problem(const DeviceReport& device, const PortReport& port) {
+  if (port.active()) return std::nullopt;
+  Problem problem{
+      Cause::no_route, Errc::no_device, port_text(device, port) + " is down",
+      text("check the cable and the switch port, and run `ip link set ", interface_name(port), " up`")};
+  if (port.kind == FabricKind::infiniband && port.state != "DOWN") {
+    problem.what = text(port_text(device, port),
+                        " has a link, but no subnet manager has activated it (state ", port.state, ")");
+    problem.fix = "start one on the switch or on any host of the fabric with `systemctl start opensm`";
+  }
+  return problem;
+}
+
+std::optional<Problem> addressing_problem(const DeviceReport& device, const PortReport& port) {
+  if (!port.addresses().empty()) return std::nullopt;
+  if (port.kind == FabricKind::infiniband && port.interfaces.empty()) {
+    return unusable(text(port_text(device, port), " has no IPoIB interface, so no IP address leads to it"),
+                    "run `modprobe ib_ipoib` and give the new interface an address");
+  }
+  return unusable(text(port_text(device, port), " has no IP address, or only a link-local one"),
+                  text("run `ip address add ADDRESS/PREFIX dev ", interface_name(port), "`"));
+}
+
+std::optional<Problem> stack_problem(const HostReport& host) {
+  if (auto problem = kernel_problem(host)) return problem;
+  for (const DeviceReport& device : host.devices) {
+    if (device.opens()) return std::nullopt;
+  }
+  return device_problem(host.devices.front());
+}
+
+std::optional<Problem> host_problem(const HostReport& host) {
+  if (auto problem = stack_problem(host)) return problem;
+  if (!host.rdma_addresses().empty()) return std::nullopt;
+  // A port that has been given an address is the one that is meant to work.
+  std::optional<Problem> found;
+  for (const DeviceReport& device : host.devices) {
+    for (const PortReport& port : device.ports) {
+      if (!port.addresses().empty())
+        return device.opens() ? port_problem(device, port) : device_problem(device);
+      if (!found) found = port.active() ? addressing_problem(device, port) : port_problem(device, port);
+    }
+  }
+  return found ? found : unusable("no RDMA device has a port", "see `rdma link`");
+}
+
+std::optional<Problem> listen_problem(const HostReport& host, const SocketAddress& local) {
+  if (auto problem = stack_problem(host)) return problem;
+  if (local.is_wildcard()) return host.rdma_addresses(false).empty() ? host_problem(host) : std::nullopt;
+  if (local.is_loopback()) return loopback_problem(host, local);
+  const Placement at = place(host, local);
+  if (at.holder == nullptr) {
+    return Problem{Cause::unusable, Errc::bad_address, text(local.host(), " is not an address of this host"),
+                   working_addresses(host)};
+  }
+  return placement_problem(host, at, text(local.host(), " belongs to"));
+}
+
+std::optional<Problem> route_problem(const HostReport& host, const SocketAddress& peer, const Route& route) {
+  if (peer.is_loopback() || peer.is_wildcard()) return loopback_problem(host, peer);
+  if (route.error == 0) return std::nullopt;
+  Problem problem{Cause::no_route, Errc::unreachable,
+                  text("there is no route to ", peer.host(), " (", errno_text(route.error), ")"),
+                  text("check the address and `ip route get ", peer.host(), "`; ", working_addresses(host))};
+  // A port that goes down takes its routes with it.
+  for (const DeviceReport& device : host.devices) {
+    for (const PortReport& port : device.ports) {
+      const auto down = port.addresses().empty() ? std::nullopt : port_problem(device, port);
+      if (!down) continue;
+      problem.what += ", and " + down->what;
+      problem.fix = down->fix;
+      return problem;
+    }
+  }
+  return problem;
+}
+
+std::optional<Problem> path_problem(const HostReport& host, const SocketAddress& peer, const Route& route) {
+  const Placement at = place(host, route.source);
+  if (at.holder == nullptr) return std::nullopt;
+  const bool local = route.source.ip() == peer.ip();
+  return placement_problem(
+      host, at, local ? text(peer.host(), " belongs to") : text("the route to ", peer.host(), " uses"));
+}
+
+Problem memlock_problem(std::size_t limit, std::size_t needed) {
+  return {Cause::no_resources, Errc::out_of_memory,
+          text("this process may lock ", size_text(limit), " of memory (RLIMIT_MEMLOCK), and RDMA needs ",
+               size_text(needed)),
+          "raise it with `ulimit -l unlimited`, LimitMEMLOCK=infinity in a systemd unit, or "
+          "`--ulimit memlock=-1` for a container"};
+}
+
+Problem host_silent(const SocketAddress& peer) {
+  return {Cause::silence, Errc::unreachable, text("the host ", peer.host(), " is silent"),
+          text("check that it is up and on this network with `ping ", peer.host(), "`")};
+}
+
+Problem path_unresolved(const SocketAddress& peer) {
+  return {Cause::no_route, Errc::unreachable, text("the subnet manager gave no path to ", peer.host()),
+          "check with `sminfo` that one is running, and that both hosts are in one partition"};
+}
+
+Problem request_unanswered(const SocketAddress& peer) {
+  return {Cause::silence, Errc::unreachable,
+          text("the host ", peer.host(), " does not answer RDMA connection requests"),
+          text("if `ping ", peer.host(),
+               "` works, its RDMA module or device is missing (run `verbline-doctor` there), its program is "
+               "stopped, or the network drops RDMA traffic (RoCE uses UDP port 4791)")};
+}
+
+Problem nobody_listening(const SocketAddress& peer) {
+  return {Cause::nobody_listening, Errc::unreachable,
+          text("nobody is listening for RDMA at ", peer.to_string()),
+          "start the listener, or check the port with `rdma resource show cm_id` on that host"};
+}
+
+Problem foreign_listener(const SocketAddress& peer) {
+  return {Cause::foreign_peer, Errc::version_mismatch,
+          text("what listens at ", peer.to_string(),
+               " is not verbline over RDMA: it gave no reason for refusing"),
+          "check the port, and that the listener is bound to this very address, with "
+          "`rdma resource show cm_id` on that host"};
+}
+
+Problem packets_lost(std::string_view device, unsigned packet_bytes) {
+  const std::string size = packet_bytes == 0 ? "" : text(", in packets of up to ", packet_bytes, " bytes");
+  return {
+      Cause::transfer_error, Errc::unreachable,
+      text("the peer stopped acknowledging what ", device, " sends", size),
+      "check that the peer and the path are up and, if only large messages fail, that both ends and every "
+      "switch have the same MTU (`ip link show`, `ip link set INTERFACE mtu BYTES`)"};
+}
+
+std::string hosts_text(const std::vector<SocketAddress>& addresses) {
+  std::string list;
+  for (const SocketAddress& address : addresses) list += text(list.empty() ? "" : ", ", address.host());
+  return list;
+}
+
+}  // namespace verbline::detail::verbs

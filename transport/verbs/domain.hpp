@@ -1,0 +1,47 @@
+#pragma once
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "transport/transport.hpp"
+#include "transport/verbs/handles.hpp"
+
+namespace verbline::detail::verbs {
+
+struct DeviceTraits {
+  std::string name;
+  bool iwarp = false;
+  bool soft_iwarp = false;
+  unsigned max_completions = 0;   // in one queue
+  std::uint8_t reads_served = 0;  // READs that a peer may have in flight here
+  std::uint8_t reads_issued = 0;
+};
+
+class VerbsDomain final : public Domain, public std::enable_shared_from_this<VerbsDomain> {
+ public:
+  // Throws Failure.
+  VerbsDomain(ibv_context*, DeviceTraits);
+
+  std::unique_ptr<Pin> pin(std::span<std::byte>, Access) override;
+  bool alive() const override { return alive_.load(std::memory_order_acquire); }
+  std::size_t pin_limit() const override;
+
+  // These two belong to the control thread. revoke() follows the last queue pair.
+  ibv_pd* pd() const { return pd_.get(); }
+  void revoke();
+
+ private:
+  class Registration;
+
+  [[noreturn]] void refuse(std::size_t bytes, int error) const;
+
+  const DeviceTraits traits_;
+  std::atomic<bool> alive_{true};
+  std::mutex mutex_;
+  PdHandle pd_;
+  std::unordered_map<const Pin*, MrHandle> regions_;
+};
+
+}  // namespace verbline::detail::verbs

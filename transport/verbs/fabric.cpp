@@ -1,0 +1,45 @@
+#include "transport/verbs/fabric.hpp"
+
+#include <cerrno>
+
+#include "transport/verbs/faults.hpp"
+
+namespace verbline::detail::verbs {
+
+void Fabric::wake() {
+  if (awake_.load(std::memory_order_acquire)) return;
+  if (!has_rdma_device(this_host())) throw Failure(kernel_problem({})->fault());
+  try {
+    thread.start();
+  } catch (const Error& error) {
+    throw Failure({Cause::no_resources, error.errc(), error.what()});
+  }
+  awake_.store(true, std::memory_order_release);
+}
+
+void Fabric::open() {
+  if (channel.is_open()) return;
+  if (const auto problem = stack_problem(host())) throw Failure(problem->fault());
+  if (!channel.open()) throw Failure(setup_fault("open the RDMA connection manager", errno));
+  for (const DeviceReport& device : host().devices) {
+    if (const auto problem = device_problem(device)) {
+      context.log.write(LogLevel::warning, "skipping an RDMA device: " + problem->sentence());
+    }
+  }
+  // Calling ibv_fork_init() would change the whole process, so that is left to the host.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
+    context.log.write(
+        LogLevel::warning,
+        "on this kernel fork() can corrupt RDMA buffers; if the program forks, set RDMAV_FORK_SAFE=1");
+  }
+}
+
+const HostReport& Fabric::host() { return context.platform.now() < report_expiry_ ? report_ : fresh_host(); }
+
+const HostReport& Fabric::fresh_host() {
+  report_ = inspect(this_host());
+  report_expiry_ = context.platform.now() + kReportLife;
+  return report_;
+}
+
+}  // namespace verbline::detail::verbs

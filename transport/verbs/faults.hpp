@@ -1,0 +1,44 @@
+// Puts the codes that verbs and rdma_cm report into words.
+#pragma once
+#include <rdma/rdma_cma.h>
+
+#include <string>
+#include <string_view>
+
+#include "transport/transport.hpp"
+
+namespace verbline::detail::verbs {
+
+// What a link sends through, as far as explanations need it.
+struct PathFacts {
+  std::string device;
+  unsigned packet_bytes = 0;
+  bool iwarp = false;
+};
+
+// Of an error completion other than a flush.
+Fault completion_fault(const ibv_wc&, const PathFacts&);
+// Of a queue pair that stopped, when nothing said why.
+Fault stopped_fault(const PathFacts&);
+Fault post_fault(int error, const PathFacts&);
+Fault async_fault(ibv_event_type, std::string_view device);
+Fault removal_fault(std::string_view device);
+Fault disconnect_fault();
+// Of RDMA_CM_EVENT_REJECTED without a reason of ours.
+Fault rejection_fault(int status, const SocketAddress& peer);
+// Of a call that sets a connection up.
+Fault setup_fault(std::string_view action, int error);
+
+// Thrown on the control thread, and caught before it leaves the transport.
+class Failure : public std::runtime_error {
+ public:
+  explicit Failure(const Fault& fault)
+      : std::runtime_error(fault.text), cause_(fault.cause), errc_(fault.errc) {}
+  Fault fault() const { return {cause_, errc_, what()}; }
+
+ private:
+  Cause cause_;
+  Errc errc_;
+};
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,134 @@
+#include "transport/verbs/link.hpp"
+
+namespace verbline::detail::verbs {
+
+VerbsLink::VerbsLink(Fabric& fabric, LinkHost& host, std::shared_ptr<NoticeBoard> board, LinkEvents& events)
+    : fabric_(fabric), host_(host), board_(std::move(board)), events_(events), key_(host.enrol(*this)) {}
+
+void VerbsLink::dial(const SocketAddress& peer, Bytes hello) try {
+  fabric_.wake();
+  connection_ = std::make_shared<Connection>(fabric_, peer);
+  fabric_.thread.post([connection = connection_, owner = Connection::Owner{board_, key_},
+                       copy = ByteVector(hello.begin(), hello.end())]() mutable {
+    connection->dial(std::move(owner), std::move(copy));
+  });
+} catch (const Failure& failure) {
+  fail(State::stopped, {failure.fault(), Evidence::cause});
+}
+
+void VerbsLink::accept(std::shared_ptr<Connection> connection, std::shared_ptr<Domain> domain, Bytes answer,
+                       std::span<const Slice> receives) {
+  connection_ = std::move(connection);
+  domain_ = std::move(domain);
+  receives_.add(receives);
+  fabric_.thread.post([connection = connection_, owner = Connection::Owner{board_, key_},
+                       copy = ByteVector(answer.begin(), answer.end()),
+                       buffers = std::vector(receives.begin(), receives.end())]() mutable {
+    connection->accept(std::move(owner), copy, buffers);
+  });
+}
+
+void VerbsLink::post_receives(std::span<const Slice> receives) {
+  if (state_ != State::working) return;
+  receives_.add(receives);
+  if (path_ == nullptr) [[unlikely]] {
+    early_receives_.insert(early_receives_.end(), receives.begin(), receives.end());
+  } else if (const int error = verbs::post_receives(path_->qp, key_, receives)) {
+    fail(State::ending, {post_fault(error, path_->facts), Evidence::symptom});
+  }
+}
+
+void VerbsLink::post(std::span<const OutFrame> frames) {
+  for (const OutFrame& frame : frames) sends_.add(frame.head);
+  flush_sends();
+}
+
+void VerbsLink::read(std::span<const Read> reads) {
+  for (const Read& read : reads) sends_.add(read);
+  flush_sends();
+}
+
+std::string VerbsLink::explain_silence() const { return connection_ ? connection_->explain_silence() : ""; }
+
+void VerbsLink::retire() {
+  if (std::exchange(state_, State::retiring) == State::retiring) return;
+  if (!connection_) return board_->post(LinkNotice{key_, Retired{}});
+  fabric_.thread.post([connection = connection_] { connection->retire(); });
+}
+
+void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
+  if (state_ >= State::ended) return;
+  if (path_ == nullptr) [[unlikely]] {
+    take_data_path();
+    if (path_ == nullptr) return;  // the accept failed half-way, as a notice will say
+  }
+  if (completion.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]] {
+    if (state_ != State::stopped) fail(State::stopped, {stopped_fault(path_->facts), Evidence::symptom});
+    return;
+  }
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    return fail(State::stopped, {completion_fault(completion, path_->facts), Evidence::cause});
+  }
+  if (state_ == State::stopped) return;
+  if (work.kind == WorkKind::receive) return events_.on_frame({receives_.take(), completion.byte_len});
+
+  const std::uint64_t released_before = released();
+  sends_.complete(work.ticket);
+  flush_sends();
+  if (released() != released_before) events_.on_released();
+  if (work.kind == WorkKind::read && state_ < State::ended) events_.on_read(1);
+}
+
+void VerbsLink::on_news(Connected& connected) {
+  if (state_ >= State::ended) return;
+  if (path_ == nullptr) take_data_path();
+  events_.on_connected(connected.answer);
+}
+
+void VerbsLink::on_news(Rejected& rejected) {
+  if (state_ >= State::ended) return;
+  state_ = State::ended;
+  events_.on_rejected(rejected.rejection);
+}
+
+void VerbsLink::on_news(Broken& broken) { fail(State::ending, std::move(broken)); }
+
+// A failure is reported only after the completions that were queued when it came to light. They may hold the
+// peer's last frames, or the error of which a flush or a disconnect is only the consequence.
+bool VerbsLink::settle() {
+  if (state_ >= State::ended) return true;
+  if (path_ != nullptr && !path_->queue->passed(failure_mark_)) return false;
+  state_ = State::ended;
+  events_.on_broken(std::move(failure_->fault));
+  return true;
+}
+
+void VerbsLink::take_data_path() {
+  path_ = connection_ ? connection_->data_path() : nullptr;
+  if (path_ == nullptr) return;
+  domain_ = path_->domain;
+  failure_mark_ = path_->queue->mark();
+  const int error = verbs::post_receives(path_->qp, key_, std::exchange(early_receives_, {}));
+  if (error != 0) fail(State::ending, {post_fault(error, path_->facts), Evidence::symptom});
+}
+
+void VerbsLink::flush_sends() {
+  if (state_ != State::working || path_ == nullptr) return;
+  const int error = sends_.flush(path_->qp, {path_->inline_bytes, path_->signal_all_pinned});
+  if (error != 0) [[unlikely]] {
+    return fail(State::ending, {post_fault(error, path_->facts), Evidence::symptom});
+  }
+  set_released(sends_.released());
+}
+
+void VerbsLink::fail(State state, Broken failure) {
+  if (state_ >= State::ended) return;
+  state_ = std::max(state_, state);
+  if (!failure_) {
+    if (path_ != nullptr) failure_mark_ = path_->queue->mark();
+    host_.watch_failing(key_);
+  }
+  if (!failure_ || failure.evidence > failure_->evidence) failure_ = std::move(failure);
+}
+
+}  // namespace verbline::detail::verbs

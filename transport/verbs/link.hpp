@@ -1,0 +1,78 @@
+#pragma once
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "transport/verbs/connection.hpp"
+#include "transport/verbs/receive_queue.hpp"
+#include "transport/verbs/send_queue.hpp"
+
+namespace verbline::detail::verbs {
+
+class VerbsLink;
+
+// The Port, as its links see it.
+class LinkHost : public Interface {
+ public:
+  virtual LinkKey enrol(VerbsLink&) = 0;
+  virtual void forget(LinkKey) = 0;
+  // Has settle() called after each of the following polls, until it returns true.
+  virtual void watch_failing(LinkKey) = 0;
+};
+
+// The progress thread's half of a link: it posts work and turns completions and notices into events.
+class VerbsLink final : public Link {
+ public:
+  VerbsLink(Fabric&, LinkHost&, std::shared_ptr<NoticeBoard>, LinkEvents&);
+  ~VerbsLink() override { host_.forget(key_); }
+
+  void dial(const SocketAddress& peer, Bytes hello);
+  void accept(std::shared_ptr<Connection>, std::shared_ptr<Domain>, Bytes answer,
+              std::span<const Slice> receives);
+
+  std::shared_ptr<Domain> domain() const override { return domain_; }
+  void post_receives(std::span<const Slice>) override;
+  void post(std::span<const OutFrame>) override;
+  bool can_read() const override { return path_ != nullptr && path_->can_read; }
+  void read(std::span<const Read>) override;
+  std::string explain_silence() const;
+  void retire() override;
+
+  // From Port::poll(). Each may destroy the link.
+  void on_completion(WorkId, const ibv_wc&);
+  void on_news(Connected&);
+  void on_news(Rejected&);
+  void on_news(Broken&);
+  void on_news(Retired&) { events_.on_retired(); }
+  bool settle();
+
+ private:
+  enum class State : std::uint8_t {
+    working,
+    ending,   // the connection is over, but frames that arrived before are still delivered
+    stopped,  // the queue pair has failed
+    ended,    // the runtime knows
+    retiring,
+  };
+
+  void take_data_path();
+  void flush_sends();
+  void fail(State, Broken);
+
+  Fabric& fabric_;
+  LinkHost& host_;
+  std::shared_ptr<NoticeBoard> board_;
+  LinkEvents& events_;
+  const LinkKey key_;
+  State state_ = State::working;
+  const DataPath* path_ = nullptr;
+  SendQueue sends_{key_};
+  ReceiveLedger receives_;
+  std::vector<Slice> early_receives_;  // given before the queue pair was known here
+  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Domain> domain_;
+  std::optional<Broken> failure_;
+  std::uint64_t failure_mark_ = 0;
+};
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,166 @@
+#include "transport/verbs/listener.hpp"
+
+#include <cerrno>
+
+#include "runtime/base/text.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+constexpr int kBacklog = 1024;  // the kernel's default cap
+constexpr Duration kRelistenPeriod = 200ms;
+// On iWARP, the port that rdma_cm picks may be taken in TCP.
+constexpr int kPortPicks = 8;
+
+// The listening id. It belongs to the control thread.
+class Listening final : public CmHandler, public std::enable_shared_from_this<Listening> {
+ public:
+  Listening(Fabric& fabric, const SocketAddress& address, Transport::OnRequest on_request)
+      : fabric_(fabric), address_(address), on_request_(std::move(on_request)) {}
+
+  // Returns where peers can reach it. Throws Failure.
+  std::vector<SocketAddress> start() {
+    fabric_.open();
+    // The kernel treats loopback as a wildcard, which would admit the whole fabric.
+    if (address_.is_loopback() || address_.is_wildcard()) {
+      if (const auto problem = listen_problem(fabric_.fresh_host(), address_))
+        throw Failure(problem->fault());
+    }
+    int error = try_listen();
+    for (int pick = 1; error == EADDRINUSE && address_.port() == 0 && pick < kPortPicks; ++pick)
+      error = try_listen();
+    if (error != 0) throw Failure(listen_fault(error));
+    address_ = address_.with_port(ntohs(rdma_get_src_port(id_.get())));
+    return address_.is_wildcard() ? wildcard_addresses() : std::vector{address_};
+  }
+
+  std::uint16_t port() const { return address_.port(); }
+
+ private:
+  int try_listen() {
+    IdHandle id = fabric_.channel.make_id(*this);
+    (void)set_option(id.get(), RDMA_OPTION_ID_REUSEADDR, 1);
+    if (address_.family() == AF_INET6) (void)set_option(id.get(), RDMA_OPTION_ID_AFONLY, 0);
+    if (rdma_bind_addr(id.get(), raw(address_)) != 0 || rdma_listen(id.get(), kBacklog) != 0) return errno;
+    id_ = std::move(id);
+    return 0;
+  }
+
+  Fault listen_fault(int error) {
+    const auto problem = listen_problem(fabric_.fresh_host(), address_);
+    if (problem && error != EADDRINUSE) return problem->fault();
+    // A clash with a wildcard is reported as an address that is not available.
+    if (error == EADDRINUSE || error == EADDRNOTAVAIL) {
+      return {Cause::unusable, Errc::address_in_use,
+              text("RDMA port ", address_.port(),
+                   " is in use; `rdma resource show cm_id`, or for iWARP `ss -ltnp`, shows by whom")};
+    }
+    if (error == EACCES) {
+      return {Cause::unusable, Errc::bad_address,
+              text("port ", address_.port(), " needs CAP_NET_BIND_SERVICE; choose one from 1024 up")};
+    }
+    Fault fault = setup_fault("listen for RDMA", error);
+    if (fault.errc == Errc::unreachable) fault.errc = Errc::no_device;
+    return fault;
+  }
+
+  std::vector<SocketAddress> wildcard_addresses() {
+    std::vector<SocketAddress> found;
+    for (const bool active_only : {true, false}) {
+      for (const SocketAddress& address : fabric_.host().rdma_addresses(active_only)) {
+        if (address_.family() == AF_INET6 || address.family() == AF_INET)
+          found.push_back(address.with_port(port()));
+      }
+      if (!found.empty()) return found;
+    }
+    throw Failure(
+        {Cause::unusable, Errc::no_device, "no RDMA interface has an IPv4 address; listen on [::]"});
+  }
+
+  void on_cm_event(CmEvent& event) override {
+    const auto alive = shared_from_this();
+    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return on_request(event);
+    // The kernel itself moves a wildcard from device to device.
+    if (event.type != RDMA_CM_EVENT_DEVICE_REMOVAL && event.type != RDMA_CM_EVENT_ADDR_CHANGE) return;
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) fabric_.devices.remove(id_->verbs);
+    id_.reset();
+    listen_again_soon();
+    fabric_.context.log.write(LogLevel::warning, text("the listener at rdma://", address_.to_string(),
+                                                      " lost its device, and waits for it to return"));
+  }
+
+  void on_request(CmEvent& event) {
+    auto connection = std::make_shared<Connection>(fabric_, SocketAddress(rdma_get_peer_addr(event.id)));
+    if (auto domain = connection->take_request(event)) {
+      on_request_(std::make_unique<VerbsRequest>(fabric_, std::move(connection), std::move(domain),
+                                                 std::move(event.private_data)));
+    }
+  }
+
+  void listen_again_soon() {
+    fabric_.thread.post_after(kRelistenPeriod, [weak = weak_from_this()] {
+      if (const auto listening = weak.lock()) listening->listen_again();
+    });
+  }
+
+  void listen_again() try {
+    if (try_listen() != 0) return listen_again_soon();
+    fabric_.context.log.write(LogLevel::info, text("listening at rdma://", address_.to_string(), " again"));
+  } catch (const Failure&) {
+    listen_again_soon();
+  }
+
+  Fabric& fabric_;
+  SocketAddress address_;
+  Transport::OnRequest on_request_;
+  IdHandle id_;
+};
+
+class VerbsAcceptor final : public Acceptor {
+ public:
+  VerbsAcceptor(Fabric& fabric, const SocketAddress& address, Transport::OnRequest on_request)
+      : fabric_(fabric) {
+    fabric.thread.run([&] {
+      auto listening = std::make_shared<Listening>(fabric, address, std::move(on_request));
+      addresses_ = listening->start();
+      port_ = listening->port();
+      listening_ = std::move(listening);
+    });
+  }
+  ~VerbsAcceptor() override {
+    fabric_.thread.run([this] { listening_.reset(); });
+  }
+
+  std::uint16_t port() const override { return port_; }
+  std::vector<SocketAddress> addresses() const override { return addresses_; }
+
+ private:
+  Fabric& fabric_;
+  std::shared_ptr<Listening> listening_;
+  std::vector<SocketAddress> addresses_;
+  std::uint16_t port_ = 0;
+};
+
+}  // namespace
+
+VerbsRequest::~VerbsRequest() {
+  if (!connection_) return;
+  fabric_.thread.post(
+      [connection = take_connection()] { connection->turn_away("it is busy or shutting down"); });
+}
+
+void VerbsRequest::reject(Bytes rejection) {
+  if (!connection_) return;
+  fabric_.thread.post([connection = take_connection(),
+                       copy = ByteVector(rejection.begin(), rejection.end())] { connection->reject(copy); });
+}
+
+std::unique_ptr<Acceptor> start_listening(Fabric& fabric, const SocketAddress& address,
+                                          Transport::OnRequest on_request) try {
+  fabric.wake();
+  return std::make_unique<VerbsAcceptor>(fabric, address, std::move(on_request));
+} catch (const Failure& failure) {
+  throw Error(failure.fault().errc, failure.what());
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,39 @@
+#pragma once
+#include <memory>
+
+#include "transport/verbs/connection.hpp"
+
+namespace verbline::detail::verbs {
+
+class VerbsRequest final : public ConnectRequest {
+ public:
+  VerbsRequest(Fabric& fabric, std::shared_ptr<Connection> connection, std::shared_ptr<Domain> domain,
+               ByteVector hello)
+      : fabric_(fabric),
+        peer_(connection->peer()),
+        connection_(std::move(connection)),
+        domain_(std::move(domain)),
+        hello_(std::move(hello)) {}
+  ~VerbsRequest() override;
+
+  Bytes hello() const override { return hello_; }
+  SocketAddress peer() const override { return peer_; }
+  std::string peer_text() const override { return "rdma://" + peer_.to_string(); }
+  std::shared_ptr<Domain> domain() const override { return domain_; }
+  void reject(Bytes rejection) override;
+
+  // Whoever takes it must answer.
+  std::shared_ptr<Connection> take_connection() { return std::move(connection_); }
+
+ private:
+  Fabric& fabric_;
+  SocketAddress peer_;
+  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Domain> domain_;
+  ByteVector hello_;
+};
+
+// Throws Error.
+std::unique_ptr<Acceptor> start_listening(Fabric&, const SocketAddress&, Transport::OnRequest);
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,76 @@
+// How the control thread speaks to a Port.
+#pragma once
+#include <atomic>
+#include <mutex>
+#include <variant>
+#include <vector>
+
+#include "transport/transport.hpp"
+#include "transport/verbs/completion_queue.hpp"
+#include "transport/verbs/work.hpp"
+
+namespace verbline::detail::verbs {
+
+// One failure shows in several ways. The link reports the one that says most.
+enum class Evidence : std::uint8_t {
+  symptom,  // a flush or a refused post
+  report,   // the connection ended
+  cause,    // an error completion or an event of the device
+};
+
+struct Connected {
+  ByteVector answer;
+};
+struct Rejected {
+  ByteVector rejection;
+};
+struct Broken {
+  Fault fault;
+  Evidence evidence;
+};
+struct Retired {};
+
+struct LinkNotice {
+  LinkKey link;
+  std::variant<Connected, Rejected, Broken, Retired> news;
+};
+struct QueueLent {
+  CompletionQueue* queue;
+};
+struct QueueRecalled {
+  CompletionQueue* queue;
+};
+using Notice = std::variant<LinkNotice, QueueLent, QueueRecalled>;
+
+// Outlives its Port, after which notices go nowhere.
+class NoticeBoard : Immovable {
+ public:
+  explicit NoticeBoard(Poller& poller) : poller_(&poller) {}
+
+  // From any thread.
+  void post(Notice notice) {
+    const std::lock_guard lock(mutex_);
+    if (poller_ == nullptr) return;
+    notices_.push_back(std::move(notice));
+    if (!waiting_.exchange(true, std::memory_order_release)) poller_->wake();
+  }
+
+  bool waiting() const { return waiting_.load(std::memory_order_acquire); }
+  std::vector<Notice> take() {
+    const std::lock_guard lock(mutex_);
+    waiting_.store(false, std::memory_order_relaxed);
+    return std::exchange(notices_, {});
+  }
+  void close() {
+    const std::lock_guard lock(mutex_);
+    poller_ = nullptr;
+  }
+
+ private:
+  std::atomic<bool> waiting_{false};
+  std::mutex mutex_;
+  Poller* poller_;
+  std::vector<Notice> notices_;
+};
+
+}  // namespace verbline::detail::verbs

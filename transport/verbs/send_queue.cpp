@@ -1,0 +1,58 @@
+#include "transport/verbs/send_queue.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace verbline::detail::verbs {
+namespace {
+
+// So that a full queue always has a completion coming, and half of it is free again before the rest has left.
+constexpr unsigned kLongestUnsignalledRun = kSendDepth / 2;
+
+}  // namespace
+
+int SendQueue::flush(ibv_qp* qp, Options options) {
+  const std::size_t count = std::min<std::size_t>(waiting_.size(), kSendDepth - (posted_ - completed_));
+  if (count == 0) return 0;
+  std::array<ibv_sge, kSendDepth> pieces;
+  std::array<ibv_send_wr, kSendDepth> requests;
+  for (std::size_t at = 0; at < count; ++at) {
+    const Work& work = waiting_.front();
+    const bool last = at + 1 == count;
+    const bool is_read = work.kind == WorkKind::read;
+    pieces[at] = {reinterpret_cast<std::uintptr_t>(work.memory.data), work.memory.size, work.memory.key};
+    ibv_send_wr& request = requests[at] = {};
+    request.wr_id = WorkId{link_, work.kind, static_cast<std::uint8_t>(posted_)}.pack();
+    request.next = last ? nullptr : &requests[at + 1];
+    request.sg_list = &pieces[at];
+    request.num_sge = 1;
+    request.opcode = is_read ? IBV_WR_RDMA_READ : IBV_WR_SEND;
+    request.wr.rdma = {work.remote_address, work.remote_key};
+    if (!is_read) ++frames_posted_;
+    frames_through_[posted_++ % kSendDepth] = frames_posted_;
+    request.send_flags = flags_for(work, options, last);
+    waiting_.pop_front();
+  }
+  ibv_send_wr* refused = nullptr;
+  return std::abs(ibv_post_send(qp, requests.data(), &refused));  // siw negates its errors
+}
+
+// For the request just counted. A batch of inline frames asks for no completion, which spares a sleeping
+// thread a wake-up for each round trip.
+unsigned SendQueue::flags_for(const Work& work, Options options, bool last) {
+  const bool is_read = work.kind == WorkKind::read;
+  const bool is_inline = !is_read && work.memory.size <= options.inline_bytes;
+  if (!is_read && !is_inline) pinned_until_ = posted_;
+  const bool memory_waits = pinned_until_ > signalled_until_;
+  const bool signalled = is_read || (memory_waits && (last || options.signal_all_pinned)) ||
+                         posted_ - signalled_until_ >= kLongestUnsignalledRun;
+  if (signalled) signalled_until_ = posted_;
+  return (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) | (signalled ? unsigned{IBV_SEND_SIGNALED} : 0U);
+}
+
+void SendQueue::complete(std::uint8_t ticket) {
+  completed_ += static_cast<std::uint8_t>(ticket - completed_);
+  frames_completed_ = frames_through_[completed_++ % kSendDepth];
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,44 @@
+#include "transport/verbs/verbs_transport.hpp"
+
+#include "transport/verbs/listener.hpp"
+#include "transport/verbs/port.hpp"
+
+namespace verbline::detail {
+namespace verbs {
+namespace {
+
+class VerbsTransport final : public Transport {
+ public:
+  explicit VerbsTransport(const TransportContext& context) : fabric_(context) {}
+
+  Traits traits() const override { return {Scheme::rdma, kFrameBytes, kFrameBytes, true}; }
+
+  std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {
+    return start_listening(fabric_, target.socket, std::move(on_request));
+  }
+
+  bool takes_tcp_port(const Target& target) override {
+    const HostReport host = inspect(this_host());
+    const PortReport* holder = place(host, target.socket).port;
+    for (const DeviceReport& device : host.devices) {
+      for (const PortReport& port : device.ports) {
+        if (port.kind == FabricKind::iwarp && (target.socket.is_wildcard() || &port == holder)) return true;
+      }
+    }
+    return false;
+  }
+
+  std::unique_ptr<Port> open_port(Poller& poller) override { return make_port(fabric_, poller); }
+
+ private:
+  Fabric fabric_;
+};
+
+}  // namespace
+}  // namespace verbs
+
+std::unique_ptr<Transport> make_verbs_transport(const TransportContext& context) {
+  return std::make_unique<verbs::VerbsTransport>(context);
+}
+
+}  // namespace verbline::detail
