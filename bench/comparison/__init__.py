@@ -1,0 +1,1 @@
+"""The comparison of verbline with its peers; bench/compare is its command."""

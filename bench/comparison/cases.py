@@ -1,0 +1,118 @@
+"""The work of the comparison, place by place."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .contenders import RATE, ROUND_TRIP, Contenders, json_figures
+from .model import Case, Figures, Mode, Place
+from .programs import Programs
+
+SIZES = (32, 512, 4 << 10, 64 << 10, 1 << 20)
+EMULATED_SIZES = (32, 4 << 10, 64 << 10, 1 << 20)
+HEARTBEAT_SECONDS = 5  # a run must be this long to include what idle endpoints cost
+
+
+def cases_of(place: Place, programs: Programs) -> list[Case]:
+    contenders = Contenders(place, programs)
+    cases = [
+        make(contenders, size)
+        for size in (EMULATED_SIZES if place.emulated else SIZES)
+        for make in (rate, latency)
+    ]
+    cases += rdma_cases(contenders) if place.transport == "rdma" else socket_cases(contenders)
+    if not place.emulated:
+        cases += sweeps(contenders)
+    return cases
+
+
+def first_count(place: Place, size: int, round_trips: bool) -> int:
+    """Roughly a third of a second's work; the runner corrects it."""
+    if place.emulated:
+        seconds_each = (1e-3 if round_trips else 1e-4) + size / 5e7
+    elif place.transport == "tcp":
+        seconds_each = 5e-6 + size / 2e9
+    else:
+        seconds_each = 2e-7 + size / 1e10
+    return round(0.3 / seconds_each / (2 if round_trips else 1))
+
+
+def rate(contenders: Contenders, size: int) -> Case:
+    place = contenders.place
+    entries = {"verbline": contenders.verbline_rate(size)}
+    if place.transport == "rdma":
+        entries["ib_send_bw"] = contenders.perftest("ib_send_bw", size)
+        if size > 32:
+            entries["ib_read_bw"] = contenders.perftest("ib_read_bw", size)
+    if size == 32 or not place.emulated:
+        entries["UCX"] = contenders.ucx("ucp_am_bw", size)
+    if place.transport == "tcp":
+        entries["ZeroMQ"] = contenders.zeromq(size)
+    return Case(place, "rate", size, "per_second", entries, first_count=first_count(place, size, False))
+
+
+def latency(contenders: Contenders, size: int) -> Case:
+    place = contenders.place
+    entries = {"verbline": contenders.verbline_modes(f"latency --size {size}", ROUND_TRIP)}
+    if place.transport == "rdma":
+        entries["ib_send_lat"] = contenders.perftest("ib_send_lat", size)
+    if not place.emulated:
+        entries["UCX"] = contenders.ucx("ucp_am_lat", size)
+    if size == 32 or not place.emulated:
+        entries["libfabric"] = contenders.libfabric(size)
+    return Case(place, "latency", size, "us", entries, first_count=first_count(place, size, True))
+
+
+def rdma_cases(contenders: Contenders) -> Iterator[Case]:
+    place = contenders.place
+    yield Case(
+        place, "work-requests", 32, "count", {"verbline": contenders.verbline_work_requests()}, most_repeats=1
+    )
+    read = json_figures(
+        value="gap_p50_us", p99="gap_p99_us", bare="bare_reconnect_p50_us", bare_p99="bare_reconnect_p99_us"
+    )
+    drill = contenders.verbline_modes("recovery --breaks 30", read)[:1]
+    yield Case(place, "recovery", 32, "us", {"verbline": drill}, most_repeats=3)
+
+
+def socket_cases(contenders: Contenders) -> Iterator[Case]:
+    place = contenders.place
+    if place.one_host:
+        yield Case(place, "counts", 32, "count", {"verbline": contenders.verbline_counts()}, most_repeats=1)
+    if place.transport == "shm":
+        one_way = rate(contenders, 32)
+        threaded = replace(contenders.verbline("default Config", "--threads 1", "rate", RATE), busy=(1, 2))
+        calls = contenders.verbline_modes("call --in-flight 64", json_figures(value="calls_per_second"))
+        for kind, modes in (("default-config", [threaded, contenders.unpinned(threaded)]), ("calls", calls)):
+            yield replace(one_way, kind=kind, contenders={**one_way.contenders, "verbline": modes})
+    else:
+        crowd = {
+            "verbline": contenders.verbline_modes("rate --idle-endpoints 9999", RATE),
+            "verbline alone": contenders.verbline_modes("rate", RATE),
+        }
+        yield Case(place, "crowd", 10_000, "per_second", crowd, HEARTBEAT_SECONDS, most_repeats=3)
+
+    def busier_side(client: str, server: str) -> Figures:
+        sides = json_figures(client="client_cpu_percent", server="server_cpu_percent")(client, server)
+        return {"value": max(sides.values()), **sides}
+
+    idle = contenders.verbline("default spin", "", "idle --endpoints 1000", busier_side)
+    yield Case(place, "idle", 1000, "percent", {"verbline": [idle]}, 2 * HEARTBEAT_SECONDS, most_repeats=1)
+
+
+def sweeps(contenders: Contenders) -> Iterator[Case]:
+    def alone(kind: str, amount: int, modes: list[Mode]) -> Case:
+        return Case(
+            contenders.place, kind, amount, "us" if kind == "load" else "per_second", {"verbline": modes}
+        )
+
+    for kind, amounts in (("mailboxes", (1, 16, 256)), ("endpoints", (1, 10, 100, 1000))):
+        for amount in amounts:
+            yield alone(kind, amount, contenders.verbline_modes(f"rate --{kind} {amount}", RATE))
+    for threads in (1, 2, 4):
+        command = f"rate --endpoints {4 * threads} --senders {threads}"
+        mode = replace(
+            contenders.verbline("default spin", f"--threads {threads}", command, RATE), pinned=False
+        )
+        yield alone("threads", threads, [replace(mode, busy=(threads, 2 * threads))])
+    for load in (10_000, 100_000, 1_000_000):
+        yield alone("load", load, contenders.verbline_modes(f"latency --load {load}", ROUND_TRIP))

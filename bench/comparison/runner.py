@@ -1,0 +1,177 @@
+"""Runs a case: every mode once, then the best of each contender in turn."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .hosts import Host, Job, RunError, wait_for
+from .model import Case, CaseResult, Figures, Mode, Outcome
+
+PATIENCE_SECONDS = 40  # beyond the length of a run
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The two ends of a place. `cores` holds each side's; on one host they share them when not pinned."""
+
+    server: Host
+    client: Host
+    cores: tuple[list[int], list[int]]
+    missing: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Effort:
+    seconds: float
+    repeats: int
+    peer_finalists: int  # how many of a peer's modes are repeated; verbline gets one
+    modes: int = 100  # how many are tried
+
+
+@dataclass
+class Entry:
+    contender: str
+    mode: Mode
+    count: int
+    runs: list[Figures] = field(default_factory=list)
+    failure: str = ""
+
+    def over_runs(self, summary: Callable[[list[float]], float]) -> Figures:
+        return {name: summary([run[name] for run in self.runs]) for name in self.runs[0] if name != "pace"}
+
+    def median(self) -> float:
+        return self.over_runs(statistics.median)["value"]
+
+
+def last_words(job: Job) -> str:
+    if job.status() == 124:
+        return "it did not finish in time"
+    lines = [line.strip() for line in job.output().splitlines() if line.strip("-+* \t")]
+    return " / ".join(lines[-2:])[-300:] or f"exit status {job.status()}"
+
+
+class Runner:
+    def __init__(self, stage: Stage, case: Case, effort: Effort) -> None:
+        self._stage = stage
+        self._case = case
+        self._effort = effort
+        self._seconds = max(effort.seconds, case.least_seconds)
+
+    def measure(self) -> CaseResult:
+        case = self._case
+        absent = {name: why for name, why in self._stage.missing.items() if name in case.contenders}
+        fields = {
+            name: [Entry(name, mode, case.first_count) for mode in modes[: self._effort.modes]]
+            for name, modes in case.contenders.items()
+            if name not in absent
+        }
+        finalists = []
+        for name, entries in fields.items():
+            for entry in entries:
+                self._sample(entry)
+            finalists += self._ranked(entries)[: 1 if name == "verbline" else self._effort.peer_finalists]
+        for _ in range(min(self._effort.repeats, case.most_repeats) - 1):
+            for entry in finalists:
+                self._sample(entry)
+
+        outcomes = {}
+        for name, entries in fields.items():
+            if ranked := self._ranked([entry for entry in finalists if entry.contender == name]):
+                outcomes[name] = self._outcome(ranked[0], entries)
+            else:
+                absent[name] = "failed: " + next(entry.failure for entry in entries if entry.failure)
+        medians = {name: outcome["median"]["value"] for name, outcome in outcomes.items()}
+        ours = medians.pop("verbline", None)
+        ratios = {} if ours is None else {name: ours / median for name, median in medians.items()}
+        return CaseResult(
+            place=case.place.name,
+            kind=case.kind,
+            amount=case.amount,
+            unit=case.unit,
+            outcomes=outcomes,
+            absent=absent,
+            ratios=ratios,
+        )
+
+    def _ranked(self, entries: list[Entry]) -> list[Entry]:
+        """A peer's failed run is only left out. One of verbline's may be a lost message: no figure then."""
+        if any(entry.failure and entry.contender.startswith("verbline") for entry in entries):
+            return []
+        measured = [entry for entry in entries if entry.runs]
+        return sorted(measured, key=Entry.median, reverse=self._case.unit == "per_second")
+
+    def _outcome(self, best: Entry, entries: list[Entry]) -> Outcome:
+        busy, cores = best.mode.busy, [len(side) for side in self._stage.cores]
+        if self._case.place.one_host and not best.mode.pinned:
+            oversubscribed = sum(busy) > len({*self._stage.cores[0], *self._stage.cores[1]})
+        else:
+            oversubscribed = busy[0] > cores[0] or busy[1] > cores[1]
+        return Outcome(
+            mode=best.mode.label,
+            commands=[best.mode.server, best.mode.client],
+            oversubscribed=oversubscribed,
+            runs=best.runs,
+            median=best.over_runs(statistics.median),
+            least=best.over_runs(min),
+            most=best.over_runs(max),
+            tried={entry.mode.label: entry.median() if entry.runs else entry.failure for entry in entries},
+        )
+
+    def _sample(self, entry: Entry) -> None:
+        """Adds a run. A program that runs for a count is paced to last as long as the others."""
+        try:
+            for _ in range(3):
+                figures = self._run(entry)
+                if "pace" not in figures:
+                    break
+                used, entry.count = entry.count, round(figures["pace"] * self._seconds)
+                if entry.count <= 5 * max(used, 16):
+                    break
+            entry.runs.append(figures)
+        except RunError as error:
+            entry.failure = str(error)
+
+    def _start(self, side: int, entry: Entry, port: int) -> Job:
+        stage, mode = self._stage, entry.mode
+        shared = self._case.place.one_host and not mode.pinned
+        cores = stage.cores[0] + stage.cores[1] if shared else stage.cores[side]
+        pin = "" if self._case.place.emulated else f"taskset -c {','.join(map(str, cores))} "
+        count = max(5, entry.count) if entry.count < 16 else entry.count // 16 * 16
+        variables = f"PORT={port} COUNT={count} SECS={self._seconds} WARMUP={min(self._seconds / 4, 0.5)}"
+        host, command = ((stage.server, mode.server), (stage.client, mode.client))[side]
+        return host.start(pin + command, self._seconds + PATIENCE_SECONDS, variables)
+
+    def _run(self, entry: Entry) -> Figures:
+        port = self._stage.server.unused_port()
+        server = self._start(0, entry, port) if entry.mode.server else None
+        try:
+            client = self._run_client(entry, port, server)
+            if server:
+                wait_for(server.ended, 10)
+            try:
+                return entry.mode.read(client.output(), server.output() if server else "")
+            except (LookupError, ValueError, ZeroDivisionError) as error:
+                raise RunError(f"no figure in its output: {last_words(client)}") from error
+        finally:
+            if server:
+                server.stop()
+
+    def _run_client(self, entry: Entry, port: int, server: Job | None) -> Job:
+        if server:
+            wait_for(lambda: entry.mode.ready in server.output() or server.ended(), PATIENCE_SECONDS)
+        # Some peers say nothing when they listen, or say it too early, and their clients do not wait.
+        for pause in (0.05, 0.3, 1, 2) if "$COUNT" in entry.mode.client else (0,):
+            time.sleep(pause)
+            if server and server.ended():
+                raise RunError(f"server: {last_words(server)}")
+            client = self._start(1, entry, port)
+            try:
+                wait_for(client.ended, self._seconds + PATIENCE_SECONDS + 5)
+            finally:
+                client.stop()
+            if client.status() == 0:
+                return client
+            if client.status() == 124:
+                break
+        raise RunError(last_words(client))

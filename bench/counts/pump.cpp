@@ -1,0 +1,108 @@
+// A steady load of 32-byte messages between two runtimes that one thread drives in turn. Neither side ever
+// spins waiting for the other, so what a message costs here does not depend on the machine's speed or load.
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+
+#include "bench/program/lanes.hpp"
+#include "bench/program/messages.hpp"
+
+namespace {
+
+using Tick = bench::Fixed<32>;
+
+constexpr std::uint64_t kWarmUpMessages = 100'000;
+
+// Nothing here may time out because a tool slows the process down.
+verbline::Config patient_config() {
+  constexpr auto kLong = std::chrono::minutes(2);
+  return {.threads = 0,
+          .spin = {},
+          .connect_timeout = kLong,
+          .link_timeout = kLong,
+          .heartbeat = kLong,
+          .recovery_timeout = kLong};
+}
+
+std::uint64_t frames_sent(const verbline::Runtime& runtime) {
+  constexpr std::string_view kName = "\nverbline_frames_sent_total ";
+  const std::string metrics = runtime.metrics();
+  const std::size_t at = metrics.find(kName);
+  if (at == std::string::npos) throw std::runtime_error("metrics() has no verbline_frames_sent_total");
+  return std::stoull(metrics.substr(at + kName.size()));
+}
+
+class Pump {
+ public:
+  explicit Pump(const std::string& address)
+      : listener_(receiver_.listen(address)),
+        registration_(receiver_.on<Tick>(
+            "ticks",
+            [this](verbline::Message<Tick>& tick) { lanes_.check(bench::stamp_of(tick, sizeof(Tick))); })),
+        endpoint_(sender_.connect(listener_.address())),
+        outbox_(endpoint_.outbox<Tick>("ticks")) {}
+
+  // Returns when `count` more messages have been checked.
+  void move(std::uint64_t count) {
+    const bench::Stamp end = next_ + count * bench::kStampStep;
+    while (lanes_.received() < bench::number_of(end)) {
+      bench::Stamp next = next_;
+      while (next != end && outbox_.try_send(source_.stamped(next)) == verbline::SendResult::sent) {
+        next += bench::kStampStep;
+      }
+      next_ = next;
+      poll_both();
+      if (const auto error = outbox_.error()) throw verbline::Error(*error);
+      if (lanes_.wrong() > 0) throw std::runtime_error("a message was damaged or out of order");
+    }
+  }
+
+  void close() {
+    endpoint_.close();
+    while (endpoint_.state() == verbline::State::closing) poll_both();
+    poll_both();
+  }
+
+  std::uint64_t frames() const { return frames_sent(sender_) + frames_sent(receiver_); }
+
+ private:
+  void poll_both() {
+    sender_.poll();
+    while (receiver_.poll() > 0) continue;
+    sender_.poll();
+  }
+
+  bench::Lanes lanes_{1};
+  verbline::Runtime receiver_{patient_config()};
+  verbline::Runtime sender_{patient_config()};
+  verbline::Listener listener_;
+  verbline::Registration registration_;
+  verbline::Endpoint endpoint_;
+  verbline::Outbox<Tick> outbox_;
+  bench::Source<Tick> source_{sender_, sizeof(Tick)};
+  bench::Stamp next_ = 0;
+};
+
+}  // namespace
+
+// bench/counts/guard has callgrind count inside this function alone.
+[[gnu::noinline]] static void steady_state(Pump& pump, std::uint64_t count) { pump.move(count); }
+
+int main(int argc, char** argv) try {
+  if (argc != 3) throw std::invalid_argument("usage: message-pump LISTEN_ADDRESS COUNT");
+  const std::uint64_t count = std::stoull(argv[2]);
+  Pump pump(argv[1]);
+  pump.move(kWarmUpMessages);
+  const std::uint64_t frames_before = pump.frames();
+  steady_state(pump, count);
+  fmt::print("{{\"warmup_messages\":{},\"messages\":{},\"frames\":{}}}\n", kWarmUpMessages, count,
+             pump.frames() - frames_before);
+  pump.close();
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "message-pump: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,109 @@
+// Request/reply with a fixed number of calls in flight.
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "bench/program/client.hpp"
+#include "bench/program/lanes.hpp"
+
+namespace bench {
+namespace {
+
+// What the main thread sees of the calls. Their callbacks share it, so that it outlives a failed run.
+struct Calls {
+  Lanes replies{1};
+  std::atomic<bool> stopping{false};
+  std::atomic<bool> stopped{false};
+  std::optional<verbline::Error> error;  // read once `stopped`
+};
+
+// After the first call, each is made by the callback of an earlier one.
+template <class T>
+class Pipeline {
+ public:
+  Pipeline(Client& client, const Options& options, std::uint64_t run, Calls& calls)
+      : calls_(calls),
+        size_(options.size),
+        depth_(options.in_flight),
+        first_(client.runtime(), options.size),
+        source_(client.runtime(), options.size),
+        caller_(client.endpoint().caller<T, T>(mailbox_name(run, 0))) {
+    caller_.on_writable([this] { top_up(); });
+    in_flight_ = 1;
+    next_ = kStampStep;
+    if (call(first_.stamped(0)) != verbline::SendResult::sent) fail(caller_.error());
+  }
+
+ private:
+  verbline::SendResult call(const T& request) {
+    return caller_.try_call(request, kPatience, [this](verbline::Message<T>& reply) {
+      --in_flight_;
+      if (!reply) return fail(reply.error());
+      calls_.replies.check(Source<T>::stamp_of(*reply, size_));
+      top_up();
+    });
+  }
+
+  void top_up() {
+    if (calls_.stopping.load(std::memory_order_relaxed)) {
+      if (in_flight_ == 0) calls_.stopped = true;
+      return;
+    }
+    for (; in_flight_ < depth_ && call(source_.stamped(next_)) == verbline::SendResult::sent; ++in_flight_) {
+      next_ += kStampStep;
+    }
+  }
+
+  void fail(const std::optional<verbline::Error>& error) {
+    if (calls_.stopped) return;
+    calls_.error = error;
+    calls_.stopping = true;
+    calls_.stopped = true;
+  }
+
+  Calls& calls_;
+  std::size_t size_;
+  unsigned depth_;
+  unsigned in_flight_ = 0;
+  Stamp next_ = 0;
+  Source<T> first_;  // the main thread's
+  Source<T> source_;
+  verbline::Caller<T, T> caller_;
+};
+
+}  // namespace
+
+Report measure_calls(const Options& options) {
+  // Calls in flight end with the client's runtime, so what their callbacks touch must outlive it.
+  Calls calls;
+  std::shared_ptr<void> pipeline;
+  Client client(options);
+  const std::uint64_t run = client.open(Work::answer).run;
+  pipeline = with_message_type(options.size, [&]<class T>(std::type_identity<T>) -> std::shared_ptr<void> {
+    return std::make_shared<Pipeline<T>>(client, options, run, calls);
+  });
+  const auto answered = [&] { return calls.replies.received(); };
+
+  client.work_for(options.warmup_seconds, "calls", answered);
+  const std::uint64_t before = answered();
+  const auto start = Clock::now();
+  client.work_for(options.seconds, "calls", answered);
+  const std::uint64_t count = answered() - before;
+  const Seconds elapsed = Clock::now() - start;
+
+  calls.stopping = true;
+  client.work_until([&] { return calls.stopped.load(); });
+  if (calls.error) throw verbline::Error(*calls.error);
+  require_none_wrong(calls.replies.wrong());
+  client.tally(answered());
+
+  Report report = client.report("call");
+  report.add_count("in_flight", "calls in flight", options.in_flight);
+  report.add_count("calls", "calls answered", count);
+  report.add_number("seconds", "time", elapsed.count(), " s");
+  report.add_rate("calls_per_second", "call rate", static_cast<double>(count) / elapsed.count(), "");
+  return report;
+}
+
+}  // namespace bench

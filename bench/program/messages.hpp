@@ -1,0 +1,162 @@
+// The messages of the benchmark. Each carries a stamp, its lane and its number in that lane, for the receiver
+// to check. A lane is one outbox.
+#pragma once
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <vector>
+
+#include "verbline/verbline.hpp"
+
+namespace bench {
+
+using Stamp = std::uint64_t;
+inline constexpr std::size_t kMaxLanes = 0xffff;
+inline constexpr Stamp kStampStep = kMaxLanes + 1;  // from one message of a lane to the next
+inline constexpr Stamp kDamaged = ~Stamp{0};        // of no lane
+
+constexpr std::size_t lane_of(Stamp stamp) { return stamp % kStampStep; }
+constexpr std::uint64_t number_of(Stamp stamp) { return stamp / kStampStep; }
+
+inline constexpr std::size_t kMinBytes = sizeof(Stamp);
+inline constexpr std::size_t kMaxPushedBytes = 32 << 10;
+inline constexpr std::size_t kMaxBytes = 128 << 20;
+
+template <std::size_t Bytes>
+struct Fixed {
+  static constexpr std::string_view message_name = "bench.Fixed";
+  static constexpr bool kStampsEveryWord = Bytes <= 64;  // else the first and the last
+  std::array<Stamp, Bytes / sizeof(Stamp)> words;
+};
+
+struct Large {
+  static constexpr std::string_view message_name = "bench.Large";
+  Stamp stamp = 0;
+  verbline::Buffer body;
+  static constexpr auto message_fields = std::tuple{&Large::stamp, &Large::body};
+};
+
+// Makes the messages of one type: `stamped` is valid until its next call, and `stamp_of` is its inverse, or
+// kDamaged.
+template <class T>
+class Source;
+
+template <std::size_t Bytes>
+class Source<Fixed<Bytes>> {
+ public:
+  Source(verbline::Runtime& /*runtime*/, std::size_t /*size*/) {}
+
+  const Fixed<Bytes>& stamped(Stamp stamp) {
+    if constexpr (Fixed<Bytes>::kStampsEveryWord) {
+      message_.words.fill(stamp);
+    } else {
+      message_.words.front() = message_.words.back() = stamp;
+    }
+    return message_;
+  }
+
+  static Stamp stamp_of(const Fixed<Bytes>& message, std::size_t /*size*/) {
+    const Stamp stamp = message.words.front();
+    Stamp difference = stamp ^ message.words.back();
+    if constexpr (Fixed<Bytes>::kStampsEveryWord) {
+#pragma GCC unroll 8
+      for (const Stamp word : message.words) difference |= stamp ^ word;
+    }
+    return difference == 0 ? stamp : kDamaged;
+  }
+
+ private:
+  Fixed<Bytes> message_{};
+};
+
+template <>
+class Source<std::string> {
+ public:
+  Source(verbline::Runtime& /*runtime*/, std::size_t size) : message_(size, '\0') {}
+
+  const std::string& stamped(Stamp stamp) {
+    std::memcpy(message_.data(), &stamp, sizeof stamp);
+    if (message_.size() > sizeof stamp) message_.back() = last_byte(stamp);
+    return message_;
+  }
+
+  static Stamp stamp_of(const std::string& message, std::size_t size) {
+    if (message.size() != size) return kDamaged;
+    Stamp stamp = 0;
+    std::memcpy(&stamp, message.data(), sizeof stamp);
+    return size == sizeof stamp || message.back() == last_byte(stamp) ? stamp : kDamaged;
+  }
+
+ private:
+  static char last_byte(Stamp stamp) { return static_cast<char>(number_of(stamp)); }
+
+  std::string message_;
+};
+
+// A Buffer must not change while it is in flight. So that neighbours differ all the same, bodies are
+// overlapping slices of one constant pattern.
+template <>
+class Source<Large> {
+ public:
+  Source(verbline::Runtime& runtime, std::size_t size) {
+    const verbline::Buffer whole = runtime.allocate(size + kBodies * kShift);
+    for (std::size_t at = 0; at < whole.size(); ++at) whole.data()[at] = pattern(at);
+    for (std::size_t body = 0; body < kBodies; ++body) {
+      messages_.push_back({0, whole.slice(body * kShift, size)});
+    }
+  }
+
+  const Large& stamped(Stamp stamp) {
+    Large& message = messages_[number_of(stamp) % kBodies];
+    message.stamp = stamp;
+    return message;
+  }
+
+  static Stamp stamp_of(const Large& message, std::size_t size) {
+    if (message.body.size() != size) return kDamaged;
+    const std::size_t start = number_of(message.stamp) % kBodies * kShift;
+    for (const std::size_t at : {std::size_t{0}, size / 2, size - 1}) {
+      if (message.body.data()[at] != pattern(start + at)) return kDamaged;
+    }
+    return message.stamp;
+  }
+
+ private:
+  static constexpr std::size_t kBodies = 13;
+  static constexpr std::size_t kShift = 64;
+
+  static std::byte pattern(std::size_t at) { return static_cast<std::byte>(at / kShift); }
+
+  std::vector<Large> messages_;
+};
+
+// A message that could not be decoded counts as damaged.
+template <class T>
+Stamp stamp_of(const verbline::Message<T>& message, std::size_t size) {
+  return message ? Source<T>::stamp_of(*message, size) : kDamaged;
+}
+
+constexpr std::string_view type_name(std::size_t size) {
+  if (size > kMaxPushedBytes) return "Buffer";
+  return std::has_single_bit(size) ? "struct" : "std::string";
+}
+
+// Calls visit(std::type_identity<T>) with the type that type_name(size) names.
+template <std::size_t Bytes = kMinBytes, class Visit>
+auto with_message_type(std::size_t size, const Visit& visit) {
+  if constexpr (Bytes <= kMaxPushedBytes) {
+    if (size == Bytes) return visit(std::type_identity<Fixed<Bytes>>{});
+    return with_message_type<2 * Bytes>(size, visit);
+  } else {
+    if (size > kMaxPushedBytes) return visit(std::type_identity<Large>{});
+    return visit(std::type_identity<std::string>{});
+  }
+}
+
+}  // namespace bench
