@@ -15,14 +15,35 @@ lint_shell() {
   ((${#scripts[@]} == 0)) || shellcheck "${scripts[@]}"
 }
 
-# Headers are checked through the files that include them. The flags are those of the ASan build, which has
-# every file; one that is compiled for two targets is checked once, with its invariants.
+# A unit is a source file, or a generated file that includes those of one folder.
+sources_in_unit() {
+  if [[ $1 == */Unity/* ]]; then sed -nE 's/^#include "(.*)"$/\1/p' "$1"; else echo "$1"; fi
+}
+
+# Prints the fewest units of the ASan build, which compiles every file, that hold the given sources.
+units_holding() {
+  local unit source needed
+  local -A unchecked=()
+  for source; do
+    if [[ $source == *.cpp ]]; then unchecked[$(realpath "$source")]=yes; fi
+  done
+  while read -r unit; do
+    needed=
+    while read -r source; do
+      needed+=${unchecked[$source]:-}
+      unset 'unchecked[$source]'
+    done < <(sources_in_unit "$unit")
+    if [[ $needed ]]; then echo "$unit"; fi
+  done < <(jq -r 'reverse[].file' build/asan/compile_commands.json)
+  ((${#unchecked[@]} == 0)) || die "no target compiles ${!unchecked[*]}"
+}
+
+# Headers are checked through the files that include them.
 lint_tidy() {
-  mkdir -p build/tidy
-  jq 'group_by(.file) | map(last)' build/asan/compile_commands.json >build/tidy/compile_commands.json
   compile build/asan verbline_generated_headers >/dev/null
-  printf '%s\n' "$@" | { grep -E '\.cpp$' || true; } |
-    xargs -r -d '\n' -n 1 -P "$JOBS" clang-tidy -p build/tidy --quiet --extra-arg=-fno-caret-diagnostics
+  units_holding "$@" >build/asan/tidy-units.txt
+  xargs -r -a build/asan/tidy-units.txt -d '\n' -n 1 -P "$JOBS" \
+    clang-tidy -p build/asan --config-file=.clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 }
 
 task_lint() {
