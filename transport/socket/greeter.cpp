@@ -15,7 +15,6 @@ namespace {
 
 constexpr int kAcceptBatch = 64;
 constexpr Duration kAcceptPause = 100ms;
-constexpr std::size_t kQuotedBytes = 32;
 
 // Connections that have yet to say hello may take an eighth of the host's descriptors.
 std::size_t visitor_limit() {
@@ -231,11 +230,10 @@ bool Greeter::hear(Visitor& visitor) {
   const Status status = visitor.reader.read(visitor.socket.get());
   if (status == Status::incomplete) return false;
   visitor.readiness.stop();
-  const std::string_view received = chars_of(visitor.reader.received());
   if (status == Status::complete) {
     visitor.door.entrance.on_hello(std::move(visitor.socket), visitor.reader.body(), visitor.peer);
-  } else if (!received.empty()) {  // a health check connects and leaves, which is not worth a line
-    report(visitor, text("it is not verbline: it sent ", quote(received.substr(0, kQuotedBytes))));
+  } else if (!visitor.reader.received().empty()) {  // a health check connects and leaves, which is not worth a line
+    report(visitor, text("it is not verbline: it sent ", visitor.reader.quoted()));
   }
   return true;
 }

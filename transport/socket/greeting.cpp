@@ -4,6 +4,8 @@
 
 #include <cerrno>
 
+#include "runtime/base/text.hpp"
+
 namespace verbline::detail {
 namespace {
 
@@ -75,6 +77,8 @@ GreetingReader::Status GreetingReader::read(int socket) {
   size_ += static_cast<std::size_t>(got);
   return judge();
 }
+
+std::string GreetingReader::quoted() const { return quote(chars_of(received()).substr(0, 32)); }
 
 GreetingReader::Status GreetingReader::judge() const {
   if (!kGreetingMagic.starts_with(chars_of(received()).substr(0, kKindAt))) return Status::foreign;

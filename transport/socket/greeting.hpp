@@ -29,7 +29,8 @@ class GreetingReader {
   Status read(int socket);
   int error() const { return error_; }  // after `ended`: an errno, or 0 for a plain close
   Bytes received() const { return std::span(bytes_).first(size_); }
-  // These three are for a complete greeting.
+  std::string quoted() const;  // the start of that, for a log line
+  // The rest are for a complete greeting.
   GreetingKind kind() const { return static_cast<GreetingKind>(bytes_[kKindAt]); }
   Bytes body() const { return received().subspan(kHeaderBytes); }
   Descriptor take_attached() { return std::move(attached_); }

@@ -9,8 +9,6 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::size_t kQuotedBytes = 32;
-
 Fault unanswered_fault(int error) {
   if (error != 0 && error != ECONNRESET) return socket_fault(error);
   return {Cause::disconnected, Errc::unreachable,
@@ -148,7 +146,7 @@ std::size_t SocketLink::read_answer() {
     case GreetingReader::Status::foreign:
       fail({Cause::foreign_peer, Errc::version_mismatch,
             text("the peer is not verbline: it answered ",
-                 quote(chars_of(reader.received()).substr(0, kQuotedBytes)), "; check the port")});
+                 reader.quoted(), "; check the port")});
       break;
     case GreetingReader::Status::complete: {
       const std::unique_ptr<Dial> dial = std::move(dial_);

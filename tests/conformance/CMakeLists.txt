@@ -1,0 +1,40 @@
+# Unoptimised, since compiling these takes longer than running them. None links a runtime: the program does.
+function(verbline_conformance_part target)
+  add_library(${target} OBJECT ${ARGN})
+  verbline_use_internals(${target})
+  target_link_libraries(${target} PUBLIC verbline_test_main)
+  target_compile_options(${target} PRIVATE -O0)
+endfunction()
+
+verbline_conformance_part(verbline_test_world ordeals.cpp tampering.cpp world.cpp)
+verbline_conformance_part(verbline_host_fixture host_fixture.cpp)
+verbline_conformance_part(verbline_conformance
+  buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp)
+target_sources(verbline_conformance INTERFACE $<TARGET_OBJECTS:verbline_test_world>)
+
+add_executable(conformance_test soak_test.cpp)
+target_link_libraries(conformance_test PRIVATE verbline_conformance verbline_host_fixture verbline_internal)
+target_compile_options(conformance_test PRIVATE -O0)
+
+foreach(scheme shm tcp)
+  add_test(NAME conformance.${scheme} COMMAND conformance_test --test-suite-exclude=soak)
+  set_tests_properties(conformance.${scheme} PROPERTIES LABELS "host;sanitize")
+  add_test(NAME soak.conformance.${scheme} COMMAND conformance_test --test-suite=soak)
+  set_tests_properties(soak.conformance.${scheme} PROPERTIES LABELS soak)
+  set_tests_properties(conformance.${scheme} soak.conformance.${scheme} PROPERTIES
+    TIMEOUT 600 ENVIRONMENT VERBLINE_TEST_SCHEME=${scheme})
+endforeach()
+
+function(verbline_conformance_in_guest name label driver filter)
+  add_test(NAME ${name}
+    COMMAND ${PROJECT_SOURCE_DIR}/tools/lab/rxe-vm env LD_PRELOAD=$<TARGET_FILE:strict_verbs>
+            VERBLINE_TEST_SCHEME=rdma VERBLINE_TEST_HOST=192.0.2.1 $<TARGET_FILE:conformance_test> ${filter})
+  set_tests_properties(${name} PROPERTIES
+    LABELS ${label} TIMEOUT 900 RESOURCE_LOCK guest PROCESSORS 2 ENVIRONMENT "DRIVER=${driver};LIMIT=600"
+    FAIL_REGULAR_EXPRESSION "rnr=[1-9];leaked_qps=[1-9]")
+endfunction()
+
+foreach(driver rxe siw)
+  verbline_conformance_in_guest(conformance.${driver} guest ${driver} --test-suite-exclude=soak)
+  verbline_conformance_in_guest(soak.conformance.${driver} soak ${driver} --test-case=100?000?calls*)
+endforeach()

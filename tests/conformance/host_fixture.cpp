@@ -1,0 +1,85 @@
+#include "tests/conformance/host_fixture.hpp"
+
+#include <cstdlib>
+#include <stdexcept>
+#include <thread>
+
+#include "runtime/assembly.hpp"
+#include "runtime/base/descriptor.hpp"
+#include "runtime/base/text.hpp"
+#include "transport/shm/shm_transport.hpp"
+#include "transport/tcp/tcp_transport.hpp"
+#include "transport/verbs/verbs_transport.hpp"
+
+namespace verbline::test {
+namespace {
+
+using namespace detail;
+
+std::string setting(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr) throw std::runtime_error(text("set ", name, ", or run this through ctest"));
+  return value;
+}
+
+// Below the ephemeral range, so that no dialler takes it before the test does.
+std::string fresh_port_on(const std::string& host) {
+  static std::uint16_t next_port = 21'000;
+  while (next_port < 32'000) {
+    const SocketAddress address = SocketAddress::numeric(host, next_port++).value();
+    const Descriptor probe(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (bind(probe.get(), address.get(), address.size()) == 0) return address.to_string();
+  }
+  throw std::runtime_error(text("no port is free on ", host));
+}
+
+class HostFixture final : public Fixture {
+ public:
+  explicit HostFixture(std::string scheme) : scheme_(std::move(scheme)) {}
+
+  Properties properties() const override {
+    if (scheme_ == "rdma") return {.scheme = scheme_, .reads = true, .slowness = 3, .thinning = 10};
+    return {.scheme = scheme_};
+  }
+
+  Runtime make_runtime(Config config, const WrapTransport& wrap) override {
+    // A software device needs the processor that spinning would take.
+    if (scheme_ == "rdma") config.spin = Duration::zero();
+    return assemble_runtime(std::move(config), make_system_platform(), [&](const TransportContext& context) {
+      const auto make = scheme_ == "shm"   ? make_shm_transport
+                        : scheme_ == "tcp" ? make_tcp_transport
+                                           : make_verbs_transport;
+      std::vector<std::unique_ptr<Transport>> transports;
+      transports.push_back(wrap(make(context)));
+      return transports;
+    });
+  }
+
+  std::string fresh_address() override {
+    static unsigned names = 0;
+    if (scheme_ == "shm") return text("shm://test-", getpid(), "-", ++names);
+    if (scheme_ == "tcp") return text("tcp://", fresh_loopback_address());
+    return text(scheme_, "://", fresh_port_on(setting("VERBLINE_TEST_HOST")));
+  }
+
+  Duration now() override { return std::chrono::steady_clock::now().time_since_epoch(); }
+  void sleep(Duration duration) override { std::this_thread::sleep_for(duration); }
+
+ private:
+  std::string scheme_;
+};
+
+}  // namespace
+
+std::unique_ptr<Fixture> make_host_fixture(const std::string& scheme) {
+  return std::make_unique<HostFixture>(scheme);
+}
+
+std::unique_ptr<Fixture> make_fixture() { return make_host_fixture(setting("VERBLINE_TEST_SCHEME")); }
+
+std::string fresh_loopback_address() {
+  const pid_t process = getpid();
+  return fresh_port_on(text("127.", 64 + (process >> 16), ".", (process >> 8) & 255, ".", process & 255));
+}
+
+}  // namespace verbline::test

@@ -1,0 +1,101 @@
+#include "tests/conformance/ordeals.hpp"
+
+#include <algorithm>
+
+namespace verbline::test {
+namespace {
+
+std::size_t parcel_bytes(Number number) {
+  if (number % 2003 == 100) return 100 * KiB + number % 1000;  // pulled
+  if (number % 499 == 50) return 20 * KiB + number % 1000;     // pushed, across frames
+  return number % 67;
+}
+
+// Runs traffic(share) until `total` is spent, and breaks the link `breaks` times on the way.
+void with_breaks(Pair& pair, Number total, Number breaks, const std::function<void(Number)>& traffic) {
+  const std::array<Endpoint, 2> ends{pair.endpoint, pair.accepted()};
+  const Number share = total / (2 * breaks + 1);
+  for (Number done = 0; done < breaks; ++done) {
+    const std::array before{ends[0].stats().recoveries, ends[1].stats().recoveries};
+    traffic(share);
+    ends[done % 2].replace_link();
+    traffic(share);
+    REQUIRE(pair.eventually([&] {
+      return ends[0].stats().recoveries > before[0] && ends[1].stats().recoveries > before[1] &&
+             ends[0].state() == State::connected && ends[1].state() == State::connected;
+    }));
+  }
+  traffic(total - 2 * breaks * share);
+}
+
+}  // namespace
+
+Stream::Stream(const Endpoint& from, Runtime& to, const std::string& name)
+    : handler_(to.on<Parcel>(name,
+                             [this](Message<Parcel>& parcel) {
+                               const Number number = parcel->number;
+                               sequence_.note(number, has_pattern(parcel->bytes, parcel_bytes(number), number));
+                             })),
+      outbox_(from.outbox<Parcel>(name)) {}
+
+void Stream::send(Number count) {
+  for (Number number = outbox_.sent(), end = number + count; number < end; ++number) {
+    outbox_.send({number, pattern(parcel_bytes(number), number)});
+  }
+}
+
+void Stream::check_all_arrive(World& world) {
+  outbox_.flush(world.patience());
+  CHECK(outbox_.confirmed() == outbox_.sent());
+  CHECK(world.eventually([&] { return arrived() >= outbox_.sent(); }));
+  CHECK(arrived() == outbox_.sent());
+  CHECK(sequence_.faults() == 0);
+}
+
+void stream_through_breaks(Pair& pair, Number messages, Number breaks) {
+  Stream out(pair.endpoint, pair.server, "out");
+  Stream back(pair.accepted(), pair.client, "back");
+  with_breaks(pair, messages / 2, breaks, [&](Number count) {
+    out.send(count);
+    back.send(count);
+  });
+  out.check_all_arrive(pair);
+  back.check_all_arrive(pair);
+  const EndpointStats near = pair.endpoint.stats();
+  const EndpointStats far = pair.accepted().stats();
+  CHECK(near.messages_sent + far.messages_sent == messages);
+  CHECK(near.messages_received + far.messages_received == messages);
+  MESSAGE(pair.properties().scheme, ": ", out.arrived() + back.arrived(), " messages, ", near.recoveries,
+          " recoveries, ", near.frames_replayed + far.frames_replayed, " frames replayed");
+}
+
+void call_through_breaks(Pair& pair, Number calls, Number breaks) {
+  Sequence runs;
+  const auto service = pair.server.serve<Number, Number>("triple", [&](Request<Number, Number>& request) {
+    runs.note(*request);
+    request.reply(3 * *request);
+  });
+  const auto caller = pair.endpoint.caller<Number, Number>("triple");
+  const auto answers = std::make_shared<Sequence>();  // a failed test leaves calls in flight
+  Number started = 0;
+  const auto try_one = [&] {
+    const auto done = [answers, number = started](Message<Number>& reply) {
+      answers->note(number, reply && *reply == 3 * number);
+    };
+    return caller.try_call(started, 2 * pair.patience(), done) == SendResult::sent;
+  };
+  with_breaks(pair, calls, breaks, [&](Number count) {
+    for (const Number end = started + count; started < end; ++started) {
+      if (!try_one()) REQUIRE(pair.eventually(try_one));
+    }
+  });
+  CHECK(pair.eventually([&] { return answers->count() >= calls; }));
+  CHECK(answers->count() == calls);
+  CHECK(answers->faults() == 0);
+  CHECK(runs.count() == calls);
+  CHECK(runs.faults() == 0);
+  MESSAGE(pair.properties().scheme, ": ", runs.count(), " calls, ", pair.endpoint.stats().recoveries,
+          " recoveries");
+}
+
+}  // namespace verbline::test

@@ -1,0 +1,21 @@
+add_executable(sockets_peer peer/main.cpp)
+target_link_libraries(sockets_peer PRIVATE verbline::verbline)
+
+add_executable(sockets_test
+  addresses_test.cpp event_loop_test.cpp foreign_test.cpp hosts.cpp links_test.cpp namespaces_test.cpp
+  processes_test.cpp ring_test.cpp stream_test.cpp threads_test.cpp)
+target_link_libraries(sockets_test PRIVATE
+  verbline_test_world verbline_host_fixture verbline_test_support verbline_internal)
+target_compile_definitions(sockets_test PRIVATE VERBLINE_TEST_PEER="$<TARGET_FILE:sockets_peer>")
+add_dependencies(sockets_test sockets_peer)
+target_compile_options(sockets_peer PRIVATE -O0)
+target_compile_options(sockets_test PRIVATE -O0)
+
+# A user namespace lets an ordinary user make network namespaces.
+set(as_namespace_owner unshare --user --map-root-user)
+add_test(NAME sockets COMMAND sockets_test --test-suite-exclude=soak,namespaces)
+add_test(NAME sockets.namespaces COMMAND ${as_namespace_owner} $<TARGET_FILE:sockets_test> --test-suite=namespaces)
+add_test(NAME soak.sockets COMMAND ${as_namespace_owner} $<TARGET_FILE:sockets_test> --test-suite=soak)
+set_tests_properties(sockets PROPERTIES LABELS "host;sanitize" TIMEOUT 600)
+set_tests_properties(sockets.namespaces PROPERTIES LABELS host TIMEOUT 300)
+set_tests_properties(soak.sockets PROPERTIES LABELS soak TIMEOUT 900)

@@ -1,0 +1,157 @@
+// The two transports against the contract of transport.hpp, without a runtime.
+#include <deque>
+
+#include "tests/sockets/hosts.hpp"
+#include "transport/shm/shm_transport.hpp"
+#include "transport/tcp/tcp_transport.hpp"
+
+namespace verbline::test {
+namespace {
+
+// One end of a link, and what has happened to it.
+struct LinkEnd final : detail::LinkEvents {
+  ~LinkEnd() override { link->retire(); }
+  void on_connected(detail::Bytes /*answer*/) override { connected = true; }
+  void on_rejected(detail::Bytes /*rejection*/) override {}
+  void on_frame(detail::Bytes frame) override {
+    frames.note(frames.count(), has_pattern(detail::chars_of(frame), frame.size()));
+    if (frames.count() == retire_at) link->retire();
+  }
+  void on_released() override { last_released = link->released(); }
+  void on_read(unsigned /*count*/) override {}
+  void on_broken(detail::Fault cause) override { fault = std::move(cause); }
+  void on_retired() override { retired = true; }
+
+  void post(std::size_t count, std::size_t size) {
+    static std::string bytes = pattern(64 * KiB);
+    const auto all = std::as_writable_bytes(std::span(bytes)).first(size);
+    link->post(std::vector(count, detail::OutFrame{{all.data(), 1}, all.subspan(1)}));
+  }
+
+  std::unique_ptr<detail::Link> link;
+  Sequence frames;
+  Number retire_at = 0;
+  Number last_released = 0;
+  std::optional<detail::Fault> fault;
+  bool connected = false;
+  bool retired = false;
+};
+
+// A Port, run by the test as a progress thread would run it.
+struct PortDriver {
+  PortDriver(detail::Platform& platform, detail::Transport& transport)
+      : poller(platform.make_poller()), port(transport.open_port(*poller)) {}
+
+  void sleep() {
+    do port->poll();
+    while (!port->arm());
+  }
+  // Does nothing unless the Poller would have woken it.
+  void run_if_woken() {
+    if (!becomes_readable(poller->descriptor(), 0ms)) return;
+    poller->wait(detail::kAtOnce);
+    sleep();
+  }
+
+  std::unique_ptr<detail::Poller> poller;
+  std::unique_ptr<detail::Port> port;
+  std::deque<LinkEnd> ends;
+};
+
+class LinkBench : public World {
+ public:
+  explicit LinkBench(std::size_t links) : World(each_transport()) {
+    const detail::Address address = detail::parse_addresses(fresh_address()).front();
+    detail::Target target{{}, address.host};
+    if (address.port != 0) target = {detail::SocketAddress::numeric(address.host, address.port).value()};
+    Collected<std::unique_ptr<detail::ConnectRequest>> requests;
+    const auto acceptor = transport_->listen(target, [&](auto request) { requests.add(std::move(request)); });
+    while (near.ends.size() < links) {
+      LinkEnd& dialled = near.ends.emplace_back();
+      dialled.link = near.port->dial(target, detail::bytes_of("hello"), dialled);
+      REQUIRE(sleepers_reach([&] { return requests.size() == 1; }));
+      LinkEnd& accepted = far.ends.emplace_back();
+      accepted.link = far.port->accept(std::move(requests.take().front()), {}, {}, accepted);
+      REQUIRE(sleepers_reach([&] { return dialled.connected; }));
+    }
+    near.sleep();
+    far.sleep();
+  }
+
+  bool sleepers_reach(const std::function<bool()>& goal) {
+    return eventually([&] {
+      near.run_if_woken();
+      far.run_if_woken();
+      return goal();
+    });
+  }
+
+ private:
+  std::shared_ptr<detail::Platform> platform_ = detail::make_system_platform();
+  Config config_;
+  detail::Log log_{*platform_, {}};
+  std::unique_ptr<detail::Transport> transport_ =
+      (properties().scheme == "shm" ? detail::make_shm_transport
+                                    : detail::make_tcp_transport)({config_, *platform_, log_});
+
+ public:
+  PortDriver near{*platform_, *transport_};
+  PortDriver far{*platform_, *transport_};
+};
+
+TEST_CASE("frames that do not fit are queued, and sleeping ends wake each other until all are released") {
+  LinkBench bench(12);
+  LinkEnd& sender = bench.near.ends[3];
+  sender.post(detail::kMaxUnreleasedFrames, 64 * KiB);
+  CHECK(sender.link->released() < detail::kMaxUnreleasedFrames);
+  CHECK(bench.sleepers_reach([&] { return bench.far.ends[3].frames.count() == detail::kMaxUnreleasedFrames; }));
+  CHECK(bench.far.ends[3].frames.faults() == 0);
+  CHECK(sender.last_released == detail::kMaxUnreleasedFrames);
+  CHECK(bench.sleepers_reach([&] {
+    return !becomes_readable(bench.near.poller->descriptor(), 0ms) &&
+           !becomes_readable(bench.far.poller->descriptor(), 0ms);
+  }));
+}
+
+TEST_CASE("a Port that only spins still hears an idle link beside a busy one") {
+  LinkBench bench(12);
+  for (Number round = 1; round <= 2; ++round) {
+    for (int pass = 0; pass < 20'000; ++pass) {  // long enough for the others to count as idle
+      if (pass % 100 == 0) bench.near.ends[0].post(1, 56);
+      bench.far.port->poll();
+    }
+    bench.near.ends[7].post(1, 56);
+    CHECK(bench.eventually([&] {
+      bench.near.ends[0].post(1, 56);
+      for (int pass = 0; pass < 100; ++pass) bench.far.port->poll();
+      return bench.far.ends[7].frames.count() == round;
+    }));
+  }
+}
+
+TEST_CASE("frames posted before a link is retired arrive before its end does") {
+  LinkBench bench(1);
+  LinkEnd& leaver = bench.near.ends[0];
+  LinkEnd& stayer = bench.far.ends[0];
+  stayer.post(1, 100);  // never read
+  leaver.post(100, 100);
+  leaver.link->retire();
+  for (int attempt = 0; attempt < 3; ++attempt) stayer.post(1, 100);  // into a closed socket
+  REQUIRE(bench.sleepers_reach([&] { return leaver.retired && stayer.fault; }));
+  CHECK(stayer.frames.count() == 100);
+  CHECK(stayer.fault->cause == detail::Cause::disconnected);
+  CHECK(leaver.frames.count() == 0);
+}
+
+TEST_CASE("a link that is retired inside on_frame delivers no further frame") {
+  LinkBench bench(1);
+  LinkEnd& receiver = bench.far.ends[0];
+  receiver.retire_at = 3;
+  bench.near.ends[0].post(10, 100);
+  REQUIRE(bench.sleepers_reach([&] { return receiver.retired && bench.near.ends[0].fault; }));
+  CHECK(receiver.frames.count() == 3);
+  CHECK(!receiver.fault);
+}
+
+}  // namespace
+}  // namespace verbline::test

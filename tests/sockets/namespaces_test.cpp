@@ -1,0 +1,162 @@
+// Two hosts, made of network namespaces that are joined to each other and to nothing else.
+#include <fcntl.h>
+#include <sched.h>
+
+#include <future>
+
+#include "tests/conformance/ordeals.hpp"
+#include "tests/sockets/hosts.hpp"
+
+namespace verbline::test {
+namespace {
+
+class Host {
+ public:
+  Host() {
+    std::async(std::launch::async, [this] {
+      REQUIRE_MESSAGE(unshare(CLONE_NEWNET) == 0, "run this under unshare --user --map-root-user");
+      handle_.reset(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
+    }).get();
+    shell("ip link set lo up");
+  }
+
+  // Sockets, threads and processes that `work` makes belong to this host.
+  template <class Work>
+  auto run(Work work) const {
+    return std::async(std::launch::async, [&] {
+             REQUIRE(setns(handle_.get(), CLONE_NEWNET) == 0);
+             return work();
+           }).get();
+  }
+  void shell(const std::string& script) const {
+    const auto status = [&] { return Process({"sh", "-ec", "PATH=$PATH:/usr/sbin:/sbin; " + script}).wait(); };
+    REQUIRE_MESSAGE(run(status) == 0, script);
+  }
+  std::string path() const { return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(handle_.get()); }
+
+ private:
+  detail::Descriptor handle_;
+};
+
+struct TwoHosts {
+  explicit TwoHosts(const Tweak& tweak = {})
+      : server(far.run([&] { return std::make_unique<FullRuntime>(tweak); })),
+        client(near.run([&] { return std::make_unique<FullRuntime>(tweak); })) {
+    near.shell("ip link add wire type veth peer name wire netns " + far.path());
+    near.shell("ip address add 198.51.100.1/24 dev wire; ip link set wire up");
+    far.shell("ip address add 198.51.100.2/24 dev wire; ip link set wire up");
+    near.shell("ip address add 2001:db8::1/64 dev wire nodad");
+    far.shell("ip address add 2001:db8::2/64 dev wire nodad");
+  }
+  Listener listen(const std::string& address) {
+    return far.run([&] { return (*server)->listen(address); });
+  }
+  // Packets go to a station that is not there, so neither side is told.
+  void blackhole() const {
+    near.shell("ip neighbour replace 198.51.100.2 lladdr 02:00:00:00:00:99 dev wire");
+    far.shell("ip neighbour replace 198.51.100.1 lladdr 02:00:00:00:00:99 dev wire");
+  }
+  void mend() const {
+    near.shell("ip neighbour delete 198.51.100.2 dev wire");
+    far.shell("ip neighbour delete 198.51.100.1 dev wire");
+  }
+
+  World world{make_host_fixture("tcp")};
+  Host near;
+  Host far;
+  std::unique_ptr<FullRuntime> server;
+  std::unique_ptr<FullRuntime> client;
+};
+
+std::string address_reached(Runtime& runtime, const std::string& dialled) {
+  const Endpoint endpoint = runtime.connect(dialled);
+  endpoint.wait_connected(30s);
+  return endpoint.peer_address();
+}
+
+void stream_through_blackholes(Number messages, Number blackholes) {
+  TwoHosts hosts([](Config& config) {
+    config.link_timeout = 300ms;
+    config.heartbeat = 100ms;
+  });
+  const StateLog states(**hosts.server);
+  const auto listener = hosts.listen("tcp://198.51.100.2:7000");
+  const Endpoint endpoint = (*hosts.client)->connect(listener.address());
+  REQUIRE(hosts.world.eventually([&] { return !states.endpoints().empty(); }));
+  Stream out(endpoint, **hosts.server, "out");
+  Stream back(states.endpoints().front(), **hosts.client, "back");
+  const Number share = messages / 2 / blackholes;
+  for (Number round = 0; round < blackholes; ++round) {
+    std::promise<void> cut;
+    const auto send = [&, was_cut = cut.get_future().share()](Stream* stream) {
+      stream->send(share - 10);
+      was_cut.wait_for(30s);  // so that some are always sent into the hole
+      stream->send(10);
+    };
+    const Number recoveries = endpoint.stats().recoveries;
+    std::array senders{std::async(std::launch::async, send, &out), std::async(std::launch::async, send, &back)};
+    CHECK(hosts.world.eventually([&] { return out.arrived() > round * share; }));
+    hosts.blackhole();
+    cut.set_value();
+    CHECK(hosts.world.reaches(endpoint, State::recovering));
+    hosts.world.sleep(400ms);  // a redial goes unanswered too
+    CHECK(out.arrived() < (round + 1) * share);
+    hosts.mend();
+    for (auto& sender : senders) sender.get();
+    out.check_all_arrive(hosts.world);
+    back.check_all_arrive(hosts.world);
+    CHECK(endpoint.stats().recoveries > recoveries);
+  }
+  CHECK(out.arrived() + back.arrived() == messages);
+}
+
+TEST_SUITE("namespaces") {
+  TEST_CASE("TCP loses nothing in a blackhole") { stream_through_blackholes(100'000, 2); }
+
+  TEST_CASE("a wildcard is reached by shared memory from its own host, and by TCP from another") {
+    TwoHosts hosts;
+    const auto dual = hosts.listen("[::]:7000");
+    const auto ipv4 = hosts.listen("0.0.0.0:7001");
+    CHECK(dual.address() == "198.51.100.2:7000,[2001:db8::2]:7000");
+    CHECK(ipv4.address() == "198.51.100.2:7001");
+    for (const std::string address : {"198.51.100.2:7000", "[2001:db8::2]:7000", "198.51.100.2:7001"}) {
+      CHECK(address_reached(**hosts.client, address) == "tcp://" + address);
+      CHECK(address_reached(**hosts.server, address).starts_with("shm://"));
+    }
+    CHECK(address_reached(**hosts.server, "[::1]:7000").starts_with("shm://"));
+
+    // The dialler's own wildcard on that port is not the peer.
+    const auto own = hosts.near.run([&] { return (*hosts.client)->listen("0.0.0.0:7001"); });
+    CHECK(address_reached(**hosts.client, "198.51.100.2:7001") == "tcp://198.51.100.2:7001");
+    CHECK(!hosts.client->lines_with("another host").empty());
+  }
+
+  TEST_CASE("no route and a silent host are unreachable") {
+    TwoHosts hosts([](Config& config) { config.connect_timeout = 300ms; });
+    const Failure no_route = hosts.world.failure_of((*hosts.client)->connect("tcp://203.0.113.1:7000"));
+    CHECK(no_route == Errc::unreachable);
+    CHECK(no_route.mentions("ip route"));
+    hosts.blackhole();
+    CHECK(hosts.world.failure_of((*hosts.client)->connect("tcp://198.51.100.2:7000")) == Errc::unreachable);
+  }
+
+  TEST_CASE("a dialler that meets itself on an ephemeral port leaves that port to the listener") {
+    TwoHosts hosts;
+    const auto dial_from = [&](const std::string& ports) {
+      hosts.near.shell("echo " + ports + " > /proc/sys/net/ipv4/ip_local_port_range");
+    };
+    dial_from("40000 40000");
+    const Endpoint endpoint = (*hosts.client)->connect("tcp://127.0.0.1:40000");
+    CHECK_FAILS(Errc::timed_out, endpoint.wait_connected(100ms));
+    dial_from("41000 42000");
+    const auto listener = hosts.near.run([&] { return (*hosts.client)->listen("tcp://127.0.0.1:40000"); });
+    CHECK_NOTHROW(endpoint.wait_connected(30s));
+  }
+}
+
+TEST_CASE("10,000,000 messages on TCP survive 10 blackholes" * doctest::test_suite("soak")) {
+  stream_through_blackholes(10'000'000, 10);
+}
+
+}  // namespace
+}  // namespace verbline::test

@@ -1,0 +1,3 @@
+add_library(verbline_test_support STATIC process.cpp raw_socket.cpp)
+verbline_use_internals(verbline_test_support)
+target_compile_options(verbline_test_support PRIVATE -O0)

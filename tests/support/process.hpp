@@ -1,0 +1,34 @@
+// Child processes, and what the kernel counts about a process. Failures throw std::system_error.
+#pragma once
+#include <sys/types.h>
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "runtime/base/descriptor.hpp"
+#include "runtime/base/interface.hpp"
+
+namespace verbline::test {
+
+// Killed when destroyed. Its standard input ends when this process does, however that happens.
+class Process : detail::Immovable {
+ public:
+  explicit Process(std::vector<std::string> command);
+  ~Process() { kill(); }
+
+  std::string read_line();  // of its standard output; empty at the end
+  int wait();               // its status, 0 for success
+  void kill();
+  std::chrono::nanoseconds processor_time() const;
+
+ private:
+  pid_t pid_ = 0;
+  detail::Descriptor pipe_;
+};
+
+// Of this process.
+std::size_t thread_count();
+std::vector<int> open_descriptors();
+
+}  // namespace verbline::test
