@@ -18,7 +18,8 @@ class Desk {
         caller(pair.endpoint.caller<Number, Number>("desk")) {}
 
   SendResult ask(Number number, Duration timeout) {
-    return caller.try_call(number, timeout, [this](Message<Number>& reply) { outcomes.add(std::move(reply)); });
+    return caller.try_call(number, timeout,
+                           [this](Message<Number>& reply) { outcomes.add(std::move(reply)); });
   }
   std::vector<Question> take_questions(std::size_t count) {
     REQUIRE(pair.eventually([&] { return waiting.size() >= count; }));
@@ -40,10 +41,13 @@ class Desk {
 
 TEST_CASE("a call returns its reply, whatever the size of either") {
   Pair pair;
-  const auto service = pair.server.serve<std::string, Buffer>("make", [&](Request<std::string, Buffer>& request) {
-    const bool intact = has_pattern(*request, request->size()) && request.sender().peer_name() == "client";
-    intact ? request.reply(patterned_buffer(pair.server, 2 * request->size(), 1)) : request.fail("damaged");
-  });
+  const auto service =
+      pair.server.serve<std::string, Buffer>("make", [&](Request<std::string, Buffer>& request) {
+        const bool intact =
+            has_pattern(*request, request->size()) && request.sender().peer_name() == "client";
+        intact ? request.reply(patterned_buffer(pair.server, 2 * request->size(), 1))
+               : request.fail("damaged");
+      });
   const auto caller = pair.endpoint.caller<std::string, Buffer>("make");
   for (const std::size_t size : {0 * KiB, 1 * KiB, 16 * KiB, 20 * KiB, 32 * KiB, 150 * KiB}) {
     CHECK(has_pattern(chars(caller.call(pattern(size), pair.patience())), 2 * size, 1));
@@ -130,9 +134,11 @@ TEST_CASE("a call to the wrong kind of name fails without having run") {
   const Duration timeout = World().a_while();
   Pair pair({}, {[&](Config& config) { config.connect_timeout = timeout; }});
   const auto mailbox = pair.server.mailbox<Number>("mailbox");
-  const auto service = pair.server.serve<Number, double>("other reply", [](auto& request) { request.reply(0); });
-  const std::vector<std::pair<std::string, Errc>> cases{
-      {"mailbox", Errc::type_mismatch}, {"other reply", Errc::type_mismatch}, {"none", Errc::no_such_mailbox}};
+  const auto service =
+      pair.server.serve<Number, double>("other reply", [](auto& request) { request.reply(0); });
+  const std::vector<std::pair<std::string, Errc>> cases{{"mailbox", Errc::type_mismatch},
+                                                        {"other reply", Errc::type_mismatch},
+                                                        {"none", Errc::no_such_mailbox}};
   for (const auto& entry : cases) {
     const auto caller = pair.endpoint.caller<Number, Number>(entry.first);
     const Failure failure = thrown([&] { caller.call(1, pair.patience()); });

@@ -79,7 +79,8 @@ TEST_CASE("a listener that is not there yet is retried, and sends wait for it") 
 
 TEST_CASE("nobody listening ends in unreachable, for the endpoint and all that waits on it") {
   World world;
-  Runtime client = world.runtime("client", {[&](Config& config) { config.connect_timeout = world.moment(); }});
+  Runtime client =
+      world.runtime("client", {[&](Config& config) { config.connect_timeout = world.moment(); }});
   const StateLog states(client);
   const std::string address = world.fresh_address();
   const Endpoint endpoint = client.connect(address);
@@ -146,7 +147,8 @@ TEST_CASE("a destroyed listener takes no new peer, but still resumes its own") {
   pair.listener = {};
   pair.endpoint.replace_link();
   pair.check_alive();
-  Runtime other = pair.runtime("other", {[&](Config& config) { config.connect_timeout = 3 * pair.moment(); }});
+  Runtime other =
+      pair.runtime("other", {[&](Config& config) { config.connect_timeout = 3 * pair.moment(); }});
   CHECK(pair.failure_of(other.connect(pair.address)) == Errc::unreachable);
   pair.listener = pair.server.listen(pair.address);
   pair.check_alive(pair.client.connect(pair.address));

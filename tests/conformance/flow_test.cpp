@@ -158,8 +158,8 @@ TEST_CASE("a mailbox's max_bytes bounds all its senders together") {
   constexpr std::size_t kSenders = 4;
   Number total = 0;
   std::atomic<Number> handled = 0;
-  auto handler = pair.server.on<std::string>(
-      "texts", [&](Message<std::string>&) { ++handled; }, {.max_bytes = kMaxBytes});
+  auto handler = pair.server.on<std::string>("texts", [&](Message<std::string>&) { ++handled; },
+                                             {.max_bytes = kMaxBytes});
   std::array<Outbox<std::string>, kSenders> outboxes;
   for (auto& outbox : outboxes) {  // flowing traffic is what makes windows grow
     outbox = pair.endpoint.outbox<std::string>("texts");
@@ -182,7 +182,9 @@ TEST_CASE("back-pressure travels up a chain of handlers, and stops only the send
   auto mailbox = sink.mailbox<std::string>("texts", {.window_bytes = kWindow});
   auto onward = pair.server.connect(listener.address()).outbox<std::string>("texts");
   std::atomic<Number> local = 0;
-  const auto forward = [&](Message<std::string>& text) { text->empty() ? void(++local) : onward.send(*text); };
+  const auto forward = [&](Message<std::string>& text) {
+    text->empty() ? void(++local) : onward.send(*text);
+  };
   const auto relay = pair.server.on<std::string>("relay", forward, {.window_bytes = kWindow});
 
   auto outbox = pair.endpoint.outbox<std::string>("relay");

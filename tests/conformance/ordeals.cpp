@@ -34,7 +34,8 @@ Stream::Stream(const Endpoint& from, Runtime& to, const std::string& name)
     : handler_(to.on<Parcel>(name,
                              [this](Message<Parcel>& parcel) {
                                const Number number = parcel->number;
-                               sequence_.note(number, has_pattern(parcel->bytes, parcel_bytes(number), number));
+                               sequence_.note(number,
+                                              has_pattern(parcel->bytes, parcel_bytes(number), number));
                              })),
       outbox_(from.outbox<Parcel>(name)) {}
 

@@ -42,7 +42,8 @@ class TamperedPort final : public Port {
 
   std::unique_ptr<Link> dial(const Target& target, Bytes hello, LinkEvents& events) override {
     tampering_.hellos.add({hello.begin(), hello.end()});
-    return real_->dial(target, edited(hello, tampering_.edit_hello), events_.emplace_back(events, tampering_));
+    return real_->dial(target, edited(hello, tampering_.edit_hello),
+                       events_.emplace_back(events, tampering_));
   }
   std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest> request, Bytes answer,
                                std::span<const Slice> receives, LinkEvents& events) override {
@@ -64,10 +65,10 @@ class TamperedTransport final : public Transport {
 
   Traits traits() const override { return real_->traits(); }
   std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {
-    return real_->listen(target,
-                         [this, on_request = std::move(on_request)](std::unique_ptr<ConnectRequest> request) mutable {
-                           if (!tampering_->drop_requests) on_request(std::move(request));
-                         });
+    return real_->listen(
+        target, [this, on_request = std::move(on_request)](std::unique_ptr<ConnectRequest> request) mutable {
+          if (!tampering_->drop_requests) on_request(std::move(request));
+        });
   }
   bool takes_tcp_port(const Target& target) override { return real_->takes_tcp_port(target); }
   std::unique_ptr<Port> open_port(Poller& poller) override {
@@ -81,7 +82,8 @@ class TamperedTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> tamper_with(std::unique_ptr<Transport> real, std::shared_ptr<Tampering> tampering) {
+std::unique_ptr<Transport> tamper_with(std::unique_ptr<Transport> real,
+                                       std::shared_ptr<Tampering> tampering) {
   return std::make_unique<TamperedTransport>(std::move(real), std::move(tampering));
 }
 

@@ -16,6 +16,7 @@ struct Tampering {
   Collected<detail::ByteVector> hellos{};
 };
 
-std::unique_ptr<detail::Transport> tamper_with(std::unique_ptr<detail::Transport>, std::shared_ptr<Tampering>);
+std::unique_ptr<detail::Transport> tamper_with(std::unique_ptr<detail::Transport>,
+                                               std::shared_ptr<Tampering>);
 
 }  // namespace verbline::test

@@ -25,7 +25,8 @@ struct Order {
   std::vector<Tick> ticks;
   std::optional<Colour> colour;
   std::vector<Order> parts;
-  static constexpr auto message_fields = std::tuple{&Order::key, &Order::ticks, &Order::colour, &Order::parts};
+  static constexpr auto message_fields =
+      std::tuple{&Order::key, &Order::ticks, &Order::colour, &Order::parts};
   bool operator==(const Order&) const = default;
 };
 
@@ -114,7 +115,8 @@ TEST_CASE("structs travel as their bytes, by their fields or through a Codec") {
   Pair pair;
   check_round_trip<Tick>(pair, "bytes", {{1, 2.5}, {~Number{0}, -1}});
   const Order leaf{"leaf", {{1, 1.5}, {2, 2.5}}, Colour::blue, {}};
-  check_round_trip<Order>(pair, "fields", {{}, leaf, {pattern(40 * KiB), {}, std::nullopt, {leaf, {}, leaf}}});
+  check_round_trip<Order>(pair, "fields",
+                          {{}, leaf, {pattern(40 * KiB), {}, std::nullopt, {leaf, {}, leaf}}});
   check_round_trip<Word>(pair, "codec", {Word(""), Word("hello"), Word(std::string(50 * KiB, 'w'))});
 }
 
@@ -157,7 +159,8 @@ TEST_CASE("every size around a frame, the push limit and a READ arrives intact a
   Pair pair;
   // Headers move each edge down by some bytes.
   for (const std::size_t edge : {8 * KiB, 16 * KiB, 32 * KiB, 64 * KiB}) {
-    for (std::size_t under = 2; under < 50; under += pair.properties().thinning) sizes.push_back(edge - under);
+    for (std::size_t under = 2; under < 50; under += pair.properties().thinning)
+      sizes.push_back(edge - under);
     sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
   }
   sizes.insert(sizes.end(), {256 * KiB - 1, 256 * KiB, 256 * KiB + 1, 0, 2 * MiB + 1, 1});

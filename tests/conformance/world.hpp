@@ -105,7 +105,7 @@ Number fill(Outbox<T>& outbox, Value value) {
 class StateLog {
  public:
   explicit StateLog(Runtime&);
-  std::vector<Endpoint> endpoints() const;  // in order of first appearance
+  std::vector<Endpoint> endpoints() const;     // in order of first appearance
   std::string history(const Endpoint&) const;  // "connected recovering connected"
 
  private:

@@ -25,7 +25,8 @@ void check_goes_quiet(Runtime& runtime) {
   CHECK(polls < 50);
 }
 
-TEST_CASE("fd() wakes a server for connects, requests, large messages and recoveries, and is otherwise quiet") {
+TEST_CASE(
+    "fd() wakes a server for connects, requests, large messages and recoveries, and is otherwise quiet") {
   Pair pair(no_threads(), {}, each_transport());
   constexpr Number kCalls = 2'000;
   Number served = 0;
@@ -59,7 +60,8 @@ TEST_CASE("fd() wakes the host for what it did between polls, and for timers") {
 
   std::optional<Error> failure;
   const auto note = [&](Message<Number>& reply) { failure = reply.error(); };
-  REQUIRE(pair.endpoint.caller<Number, Number>("absent").try_call(1, pair.moment(), note) == SendResult::sent);
+  REQUIRE(pair.endpoint.caller<Number, Number>("absent").try_call(1, pair.moment(), note) ==
+          SendResult::sent);
   REQUIRE(host_loop_reaches(pair.client, [&] { return failure.has_value(); }));
   CHECK(Failure(failure) == Errc::timed_out);
 

@@ -29,7 +29,8 @@ detail::ByteVector genuine_hello(World& world) {
 detail::Descriptor pass_handshake(World& world, const RawSocket& socket) {
   REQUIRE(detail::send_greeting(socket.fd(), detail::GreetingKind::hello, genuine_hello(world)) == 0);
   detail::GreetingReader reader(detail::GreetingReader::Side::dialler);
-  REQUIRE(world.eventually([&] { return reader.read(socket.fd()) == detail::GreetingReader::Status::complete; }));
+  REQUIRE(
+      world.eventually([&] { return reader.read(socket.fd()) == detail::GreetingReader::Status::complete; }));
   REQUIRE(reader.kind() == detail::GreetingKind::answer);
   return reader.take_attached();
 }
@@ -102,7 +103,8 @@ TEST_CASE("dialling something that is not verbline says so") {
 
 TEST_CASE("a TCP peer that sends rubbish after its hello is cut off") {
   Pair pair({}, {}, make_host_fixture("tcp"));
-  for (const std::string& rubbish : {std::string(4, '\0'), std::string(kHttpRequest), std::string("\1\0\0\0?", 5)}) {
+  for (const std::string& rubbish :
+       {std::string(4, '\0'), std::string(kHttpRequest), std::string("\1\0\0\0?", 5)}) {
     const RawSocket impostor = RawSocket::dial(pair.address);
     pass_handshake(pair, impostor);
     impostor.send(rubbish);
@@ -125,8 +127,8 @@ TEST_CASE("a whole recorded conversation, played again to a listener with a secr
   CHECK(*mailbox.receive(pair.patience()) == 1);
 
   const RawSocket replayer = RawSocket::dial(pair.address);
-  const std::size_t hello_bytes =
-      detail::GreetingReader::kHeaderBytes + static_cast<std::uint8_t>(recorded[detail::GreetingReader::kSizeAt]);
+  const std::size_t hello_bytes = detail::GreetingReader::kHeaderBytes +
+                                  static_cast<std::uint8_t>(recorded[detail::GreetingReader::kSizeAt]);
   replayer.send(recorded.substr(0, hello_bytes));
   CHECK(replayer.receive().starts_with(detail::kGreetingMagic));
   replayer.send(recorded.substr(hello_bytes));
@@ -148,9 +150,10 @@ TEST_CASE("shared memory that its owner could pull away is refused") {
     off_t size;
     int seals;
   };
-  for (const Offer& offer : {Offer{"is missing", 0, 0}, Offer{"not sealed", kWhole, F_SEAL_GROW | F_SEAL_SEAL},
-                             Offer{"has 4096 bytes", 4096, kSealed},
-                             Offer{"read-only", kWhole, kSealed | F_SEAL_WRITE}, Offer{"layout 0", kWhole, kSealed}}) {
+  for (const Offer& offer :
+       {Offer{"is missing", 0, 0}, Offer{"not sealed", kWhole, F_SEAL_GROW | F_SEAL_SEAL},
+        Offer{"has 4096 bytes", 4096, kSealed}, Offer{"read-only", kWhole, kSealed | F_SEAL_WRITE},
+        Offer{"layout 0", kWhole, kSealed}}) {
     const detail::Descriptor file(memfd_create("offer", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     REQUIRE(ftruncate(file.get(), offer.size) == 0);
     REQUIRE(fcntl(file.get(), F_ADD_SEALS, offer.seals) == 0);

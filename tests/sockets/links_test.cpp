@@ -104,7 +104,8 @@ TEST_CASE("frames that do not fit are queued, and sleeping ends wake each other 
   LinkEnd& sender = bench.near.ends[3];
   sender.post(detail::kMaxUnreleasedFrames, 64 * KiB);
   CHECK(sender.link->released() < detail::kMaxUnreleasedFrames);
-  CHECK(bench.sleepers_reach([&] { return bench.far.ends[3].frames.count() == detail::kMaxUnreleasedFrames; }));
+  CHECK(
+      bench.sleepers_reach([&] { return bench.far.ends[3].frames.count() == detail::kMaxUnreleasedFrames; }));
   CHECK(bench.far.ends[3].frames.faults() == 0);
   CHECK(sender.last_released == detail::kMaxUnreleasedFrames);
   CHECK(bench.sleepers_reach([&] {

@@ -23,16 +23,22 @@ class Host {
   // Sockets, threads and processes that `work` makes belong to this host.
   template <class Work>
   auto run(Work work) const {
-    return std::async(std::launch::async, [&] {
-             REQUIRE(setns(handle_.get(), CLONE_NEWNET) == 0);
-             return work();
-           }).get();
+    return std::async(std::launch::async,
+                      [&] {
+                        REQUIRE(setns(handle_.get(), CLONE_NEWNET) == 0);
+                        return work();
+                      })
+        .get();
   }
   void shell(const std::string& script) const {
-    const auto status = [&] { return Process({"sh", "-ec", "PATH=$PATH:/usr/sbin:/sbin; " + script}).wait(); };
+    const auto status = [&] {
+      return Process({"sh", "-ec", "PATH=$PATH:/usr/sbin:/sbin; " + script}).wait();
+    };
     REQUIRE_MESSAGE(run(status) == 0, script);
   }
-  std::string path() const { return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(handle_.get()); }
+  std::string path() const {
+    return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(handle_.get());
+  }
 
  private:
   detail::Descriptor handle_;
@@ -94,7 +100,8 @@ void stream_through_blackholes(Number messages, Number blackholes) {
       stream->send(10);
     };
     const Number recoveries = endpoint.stats().recoveries;
-    std::array senders{std::async(std::launch::async, send, &out), std::async(std::launch::async, send, &back)};
+    std::array senders{std::async(std::launch::async, send, &out),
+                       std::async(std::launch::async, send, &back)};
     CHECK(hosts.world.eventually([&] { return out.arrived() > round * share; }));
     hosts.blackhole();
     cut.set_value();

@@ -95,9 +95,8 @@ TEST_CASE("a listener that is out of descriptors does not spin, serves its peers
   const auto connected = [](const Endpoint& endpoint) { return endpoint.state() == State::connected; };
   CHECK(!std::all_of(endpoints.begin(), endpoints.end(), connected));
   CHECK(world.eventually([&] {
-    std::erase_if(endpoints, [&](const Endpoint& endpoint) {
-      return connected(endpoint) && (endpoint.close(), true);
-    });
+    std::erase_if(endpoints,
+                  [&](const Endpoint& endpoint) { return connected(endpoint) && (endpoint.close(), true); });
     return endpoints.empty();
   }));
 }
@@ -109,7 +108,8 @@ TEST_CASE("shared memory crosses users only if both sides allow it" * doctest::s
     const std::string address = world.fresh_address();
     const Peer peer(address, {"user=65534", listener_allows ? "any_user=1" : "any_user=0"});
     for (const bool dialler_allows : {false, true}) {
-      Runtime client = world.runtime("client", {[&](Config& config) { config.shm_any_user = dialler_allows; }});
+      Runtime client =
+          world.runtime("client", {[&](Config& config) { config.shm_any_user = dialler_allows; }});
       const Failure failure = thrown([&] { echo(world, client.connect(address), 1); });
       if (listener_allows && dialler_allows) {
         CHECK_MESSAGE(!failure.error, failure);

@@ -36,7 +36,8 @@ std::string length_bytes(std::size_t size) {
 
 TEST_CASE("links that share receive memory get their own frames, wherever the streams are cut") {
   const std::array<std::vector<std::string>, 2> frames{
-      {{pattern(1), pattern(9, 1), pattern(3, 2), pattern(20, 3)}, {pattern(14, 4), pattern(2, 5), pattern(21, 6)}}};
+      {{pattern(1), pattern(9, 1), pattern(3, 2), pattern(20, 3)},
+       {pattern(14, 4), pattern(2, 5), pattern(21, 6)}}};
   std::array<std::string, 2> streams;
   for (std::size_t link = 0; link < 2; ++link) {
     for (const std::string& frame : frames[link]) streams[link] += length_bytes(frame.size()) + frame;

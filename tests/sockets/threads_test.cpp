@@ -64,7 +64,8 @@ TEST_CASE("a concurrent handler runs on several progress threads at once") {
   };
   const auto handler = pair.server.on<Number>("numbers", wait_for_company, {.concurrent = true});
   std::vector<Outbox<Number>> outboxes;
-  while (outboxes.size() < 24) outboxes.push_back(pair.client.connect(pair.address).outbox<Number>("numbers"));
+  while (outboxes.size() < 24)
+    outboxes.push_back(pair.client.connect(pair.address).outbox<Number>("numbers"));
   CHECK(pair.eventually([&] {
     for (auto& outbox : outboxes) outbox.send(1);
     for (auto& outbox : outboxes) outbox.flush(pair.patience());
@@ -123,9 +124,9 @@ TEST_CASE("handles come and go on many threads while others watch") {
   });
   in_parallel([&](Number index) {
     for (int round = 0; round < 10; ++round) {
-      const auto listener = pair.server.listen(pair.properties().scheme == "tcp"
-                                                   ? "tcp://127.0.0.1:0"
-                                                   : pair.address + "-" + std::to_string(index));
+      const auto listener =
+          pair.server.listen(pair.properties().scheme == "tcp" ? "tcp://127.0.0.1:0"
+                                                               : pair.address + "-" + std::to_string(index));
       const Endpoint endpoint = pair.client.connect(listener.address());
       Stream stream(endpoint, pair.server, std::to_string(index));
       stream.send(120);

@@ -20,7 +20,8 @@ struct NativeAddress {
     const detail::Address address = detail::parse_addresses(text).front();
     if (address.scheme == detail::Scheme::shm) {
       sockaddr_un local{AF_UNIX, {}};
-      const std::size_t length = ("verbline/" + address.host).copy(&local.sun_path[1], sizeof local.sun_path - 1);
+      const std::size_t length =
+          ("verbline/" + address.host).copy(&local.sun_path[1], sizeof local.sun_path - 1);
       assign(&local, offsetof(sockaddr_un, sun_path) + 1 + length);
     } else {
       const auto numeric = detail::SocketAddress::numeric(address.host, address.port).value();
@@ -62,7 +63,9 @@ RawSocket RawSocket::listen(const std::string& address) {
   return listening;
 }
 
-void RawSocket::send(std::string_view bytes) const { (void)::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL); }
+void RawSocket::send(std::string_view bytes) const {
+  (void)::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+}
 
 RawSocket RawSocket::accept() const {
   await_input();

@@ -232,7 +232,8 @@ bool Greeter::hear(Visitor& visitor) {
   visitor.readiness.stop();
   if (status == Status::complete) {
     visitor.door.entrance.on_hello(std::move(visitor.socket), visitor.reader.body(), visitor.peer);
-  } else if (!visitor.reader.received().empty()) {  // a health check connects and leaves, which is not worth a line
+  } else if (!visitor.reader.received()
+                  .empty()) {  // a health check connects and leaves, which is not worth a line
     report(visitor, text("it is not verbline: it sent ", visitor.reader.quoted()));
   }
   return true;

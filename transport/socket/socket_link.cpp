@@ -145,8 +145,7 @@ std::size_t SocketLink::read_answer() {
     case GreetingReader::Status::ended: fail(unanswered_fault(reader.error())); break;
     case GreetingReader::Status::foreign:
       fail({Cause::foreign_peer, Errc::version_mismatch,
-            text("the peer is not verbline: it answered ",
-                 reader.quoted(), "; check the port")});
+            text("the peer is not verbline: it answered ", reader.quoted(), "; check the port")});
       break;
     case GreetingReader::Status::complete: {
       const std::unique_ptr<Dial> dial = std::move(dial_);

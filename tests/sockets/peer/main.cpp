@@ -14,10 +14,13 @@ int main(int argc, char** argv) try {
     const std::size_t equals = words[at].find('=');
     settings[words[at].substr(0, equals)] = static_cast<unsigned>(std::stoul(words[at].substr(equals + 1)));
   }
-  if (settings.contains("user") && setuid(settings["user"]) != 0) throw std::runtime_error("cannot change user");
+  if (settings.contains("user") && setuid(settings["user"]) != 0)
+    throw std::runtime_error("cannot change user");
 
-  verbline::Runtime runtime({.name = "peer", .log = [](auto, auto) {}, .shm_any_user = settings["any_user"] != 0});
-  const auto echo = runtime.serve<std::uint64_t, std::uint64_t>("echo", [](auto& call) { call.reply(*call); });
+  verbline::Runtime runtime(
+      {.name = "peer", .log = [](auto, auto) {}, .shm_any_user = settings["any_user"] != 0});
+  const auto echo =
+      runtime.serve<std::uint64_t, std::uint64_t>("echo", [](auto& call) { call.reply(*call); });
   const auto listener = runtime.listen(words.at(1));
   if (settings.contains("files")) {
     const rlimit files{settings["files"], settings["files"]};
