@@ -144,7 +144,7 @@ TEST_CASE("shared memory that its owner could pull away is refused") {
   const RawSocket listening = RawSocket::listen(address);
   Runtime client = world.runtime("client");
   constexpr int kSealed = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
-  constexpr off_t kWhole = sizeof(detail::Segment);
+  constexpr off_t kWhole = sizeof(detail::ShmSegment);
   struct Offer {
     std::string complaint;
     off_t size;

@@ -27,24 +27,25 @@ Fault foreign_fault(std::string_view why) {
 }
 
 MappedSegment map(int file) {
-  void* memory = mmap(nullptr, sizeof(Segment), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  void* memory = mmap(nullptr, sizeof(ShmSegment), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (memory == MAP_FAILED) return nullptr;
-  (void)madvise(memory, sizeof(Segment), MADV_DONTFORK);
-  return MappedSegment(static_cast<Segment*>(memory));
+  (void)madvise(memory, sizeof(ShmSegment), MADV_DONTFORK);
+  return MappedSegment(static_cast<ShmSegment*>(memory));
 }
 
 }  // namespace
 
-void Unmap::operator()(Segment* segment) const { munmap(segment, sizeof(Segment)); }
+void Unmap::operator()(ShmSegment* segment) const { munmap(segment, sizeof(ShmSegment)); }
 
 std::variant<MappedSegment, Fault> create_segment(Descriptor& file) {
   file.reset(memfd_create("verbline", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!file || ftruncate(file.get(), sizeof(Segment)) != 0 || fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) {
+  if (!file || ftruncate(file.get(), sizeof(ShmSegment)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) {
     return memory_fault(errno);
   }
   MappedSegment segment = map(file.get());
   if (!segment) return memory_fault(errno);
-  segment->layout = Segment::kLayout;
+  segment->layout = ShmSegment::kLayout;
   // Each side rings the bell until the other has begun to poll.
   segment->to_acceptor.reader_asleep = 1;
   segment->to_dialler.reader_asleep = 1;
@@ -62,14 +63,14 @@ std::variant<MappedSegment, Fault> adopt_segment(int file) {
     return foreign_fault("is not ordinary memory");
   }
   struct stat status {};
-  if (fstat(file, &status) != 0 || status.st_size != sizeof(Segment)) {
-    return foreign_fault(text("has ", status.st_size, " bytes where ours has ", sizeof(Segment)));
+  if (fstat(file, &status) != 0 || status.st_size != sizeof(ShmSegment)) {
+    return foreign_fault(text("has ", status.st_size, " bytes where ours has ", sizeof(ShmSegment)));
   }
   MappedSegment segment = map(file);
   if (!segment)
     return errno == EPERM || errno == EACCES ? foreign_fault("is read-only") : memory_fault(errno);
-  if (const std::uint64_t layout = segment->layout; layout != Segment::kLayout) {
-    return foreign_fault(text("has layout ", layout, " where ours has ", Segment::kLayout));
+  if (const std::uint64_t layout = segment->layout; layout != ShmSegment::kLayout) {
+    return foreign_fault(text("has layout ", layout, " where ours has ", ShmSegment::kLayout));
   }
   return segment;
 }

@@ -8,7 +8,7 @@
 
 namespace verbline::detail {
 
-struct Segment {
+struct ShmSegment {
   static constexpr std::uint64_t kLayout = 1;  // changes whenever this struct or the slot format does
 
   std::atomic<std::uint64_t> layout;
@@ -17,9 +17,9 @@ struct Segment {
 };
 
 struct Unmap {
-  void operator()(Segment*) const;
+  void operator()(ShmSegment*) const;
 };
-using MappedSegment = std::unique_ptr<Segment, Unmap>;
+using MappedSegment = std::unique_ptr<ShmSegment, Unmap>;
 
 // Leaves the descriptor to pass to the peer in `file`.
 std::variant<MappedSegment, Fault> create_segment(Descriptor& file);

@@ -54,7 +54,7 @@ class ShmLink final : public SocketLink {
   ~ShmLink() override { port_.polled_.remove(*this); }
 
   // False if it failed the link.
-  bool attach(std::variant<MappedSegment, Fault> mapped, Ring Segment::*in, Ring Segment::*out) {
+  bool attach(std::variant<MappedSegment, Fault> mapped, Ring ShmSegment::*in, Ring ShmSegment::*out) {
     if (auto* fault = std::get_if<Fault>(&mapped)) {
       fail(std::move(*fault));
       return false;
@@ -115,7 +115,7 @@ class ShmLink final : public SocketLink {
  private:
   void on_answer(GreetingReader& answer) override {
     if (answer.attachment_dropped()) return fail(socket_fault(EMFILE));
-    attach(adopt_segment(answer.take_attached().get()), &Segment::to_dialler, &Segment::to_acceptor);
+    attach(adopt_segment(answer.take_attached().get()), &ShmSegment::to_dialler, &ShmSegment::to_acceptor);
   }
 
   // What the peer wrote before it hung up is still delivered.
@@ -216,7 +216,7 @@ std::unique_ptr<Link> ShmPort::accept(std::unique_ptr<ConnectRequest> request, B
                                       std::span<const Slice> /*receives*/, LinkEvents& events) {
   auto link = std::make_unique<ShmLink>(*this, events);
   Descriptor file;
-  if (link->attach(create_segment(file), &Segment::to_acceptor, &Segment::to_dialler)) {
+  if (link->attach(create_segment(file), &ShmSegment::to_acceptor, &ShmSegment::to_dialler)) {
     link->send_answer(SocketRequest::socket_of(std::move(request)), answer, file.get());
   }
   return link;

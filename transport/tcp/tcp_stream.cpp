@@ -56,7 +56,7 @@ class Gather {
   std::size_t copied_ = 0;
   bool last_is_copy_ = false;
   std::array<iovec, 3 * kFramesPerCall> parts_;
-  std::array<std::byte, (kLengthBytes + kCopiedHeadBytes) * kFramesPerCall> copies_;
+  std::array<std::byte, (kFrameLengthBytes + kCopiedHeadBytes) * kFramesPerCall> copies_;
 };
 
 }  // namespace
@@ -71,8 +71,8 @@ StreamWriter::Result StreamWriter::write(int socket, std::span<const OutFrame> f
     if (sent < 0) return {result.frames, errno == EAGAIN || errno == EINTR ? 0 : errno};
     written_ += static_cast<std::size_t>(sent);
     for (const OutFrame& frame : batch) {
-      if (written_ < kLengthBytes + size_of(frame)) return result;
-      written_ -= kLengthBytes + size_of(frame);
+      if (written_ < kFrameLengthBytes + size_of(frame)) return result;
+      written_ -= kFrameLengthBytes + size_of(frame);
       ++result.frames;
     }
   }
@@ -126,7 +126,7 @@ Bytes StreamReader::next() {
     if (partial_size_ != 0) return {partial_->data(), std::exchange(partial_size_, 0)};
     space_.give_back(std::move(partial_));
   }
-  if (unread_.size() < kLengthBytes) {
+  if (unread_.size() < kFrameLengthBytes) {
     std::copy(unread_.begin(), unread_.end(), length_.begin());
     length_filled_ = static_cast<std::uint8_t>(unread_.size());
     return {};
@@ -136,7 +136,7 @@ Bytes StreamReader::next() {
     bad_length_ = size;
     return {};
   }
-  unread_ = unread_.subspan(kLengthBytes);
+  unread_ = unread_.subspan(kFrameLengthBytes);
   if (unread_.size() < size) {
     keep_partial(size);
     return {};

@@ -11,7 +11,7 @@
 
 namespace verbline::detail {
 
-inline constexpr std::size_t kLengthBytes = sizeof(std::uint32_t);
+inline constexpr std::size_t kFrameLengthBytes = sizeof(std::uint32_t);
 
 // Writes frames to a non-blocking socket, remembering how much of the first has gone.
 class StreamWriter {
@@ -32,7 +32,7 @@ class StreamWriter {
 class ReceiveSpace {
  public:
   // A whole number of the largest frames, so that a stream of them is seldom cut in the middle of one.
-  static constexpr std::size_t kSharedBytes = 4 * (kLengthBytes + kSocketWireFrameBytes);
+  static constexpr std::size_t kSharedBytes = 4 * (kFrameLengthBytes + kSocketWireFrameBytes);
   using Block = std::array<std::byte, kSocketWireFrameBytes>;
 
   std::byte* shared();
@@ -64,7 +64,7 @@ class StreamReader {
   std::unique_ptr<ReceiveSpace::Block> partial_;
   std::size_t partial_size_ = 0;  // of the whole frame; 0 once it has been handed out
   std::size_t partial_filled_ = 0;
-  std::array<std::byte, kLengthBytes> length_{};  // the start of a length that was cut
+  std::array<std::byte, kFrameLengthBytes> length_{};  // the start of a length that was cut
   std::uint8_t length_filled_ = 0;
   bool filled_up_ = false;
   std::optional<std::uint32_t> bad_length_;
