@@ -14,7 +14,6 @@ target_sources(verbline_objects PRIVATE
   link.cpp
   listener.cpp
   port.cpp
-  reach_probe.cpp
   receive_queue.cpp
   send_queue.cpp
   verbs_transport.cpp)

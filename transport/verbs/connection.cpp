@@ -35,7 +35,7 @@ unsigned packet_bytes_of(const rdma_cm_id& id) {
 
 std::string Connection::explain_silence() const {
   const Step step = step_.load(std::memory_order_acquire);
-  if (step == Step::resolving_address || step == Step::reaching_host) return host_silent(peer_).sentence();
+  if (step == Step::resolving_address) return host_silent(peer_).sentence();
   if (step == Step::resolving_path) return path_unresolved(peer_).sentence();
   if (step == Step::requesting) return request_unanswered(peer_).sentence();
   const DataPath* path = data_path();
@@ -98,22 +98,24 @@ void Connection::turn_away(std::string_view reason) { reject(bytes_of(text(kTurn
 
 void Connection::retire() {
   retiring_ = true;
-  probe_.reset();
-  if (!in_connect_) return close();
-  // The id is busy. Until it is established, though, the link has lent it no memory and need not wait.
+  if (!in_connect_ && !answer_due_) return close();
+  lingering_ = true;
+  fabric_.linger(peer_);
+  // Until it is established, the link has lent it no memory and need not wait.
   if (step_ == Step::established) return;
   tell(Retired{});
   owner_ = {};
 }
 
 void Connection::on_cm_event(CmEvent& event) {
+  if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) answer_due_ = false;
   if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
     fail(removal_fault(ibv_get_device_name(id_->verbs->device)), Evidence::cause);
-    return fabric_.devices.remove(id_->verbs);
+    fabric_.devices.remove(id_->verbs);
   }
-  if (failed_ || retiring_) return;
+  if (retiring_) return close_if_idle();
   try {
-    advance(event);
+    if (!failed_) advance(event);
   } catch (const Failure& failure) {
     fail(failure.fault());
   }
@@ -161,35 +163,22 @@ void Connection::on_address_resolved() {
 }
 
 void Connection::on_path_resolved() {
-  if (device_->traits().soft_iwarp) {
-    step_ = Step::reaching_host;
-    probe_.emplace(fabric_.thread.poller(), [this](int error) { on_reach_known(error); });
-    probe_->start(peer_);
-    if (!failed_) create_queue_pair();  // while the probe is on its way
-  } else {
-    create_queue_pair();
-    send_request();
-  }
-}
-
-void Connection::on_reach_known(int error) {
-  if (error != 0) return fail(request_fault(error));
-  if (!failed_) send_request();
-}
-
-void Connection::send_request() {
   step_ = Step::requesting;
+  if (fabric_.too_many_linger_for(peer_)) return fail(request_unanswered(peer_).fault());
+  create_queue_pair();
   auto connect = [id = id_.get(), terms = parameters(hello_)]() mutable {
     return rdma_connect(id, &terms) == 0 ? 0 : errno;
   };
   if (!device_->traits().iwarp) return on_request_sent(connect());
+  // Soft-iWARP blocks through TCP's handshake, for minutes if the host is silent.
   fabric_.thread.offload(connect, [self = shared_from_this()](int error) { self->on_request_sent(error); });
-  in_connect_ = true;
+  in_connect_ = answer_due_ = true;
 }
 
 void Connection::on_request_sent(int error) {
   in_connect_ = false;
-  if (retiring_) return close();
+  if (error != 0) answer_due_ = false;
+  if (retiring_) return close_if_idle();
   if (error != 0) fail(request_fault(error));
 }
 
@@ -219,11 +208,11 @@ void Connection::on_rejected(CmEvent& event) {
 }
 
 Fault Connection::resolution_fault(int error) {
-  const HostReport& host = fabric_.host();
   const Route route = this_host().route_to(peer_);
-  auto problem = stack_problem(host);
-  if (!problem) problem = route_problem(host, peer_, route);
-  if (!problem) problem = path_problem(host, peer_, route);
+  auto problem = dial_problem(fabric_.host(), peer_, route);
+  // These errors have a cause on this host, which a report from before it arose does not show.
+  const bool local = error == ENODEV || error == ENETDOWN;
+  if (local && !problem) problem = dial_problem(fabric_.fresh_host(), peer_, route);
   if (problem) return problem->fault();
   if (error == ENOMEM || error == ENODEV) return setup_fault(text("find a device for ", peer_.host()), error);
   return (step_ == Step::resolving_path ? path_unresolved(peer_) : host_silent(peer_)).fault();
@@ -311,11 +300,16 @@ void Connection::destroy_queue_pair() {
   }
 }
 
+void Connection::close_if_idle() {
+  if (!in_connect_ && !answer_due_) close();
+}
+
 void Connection::close() {
   const std::shared_ptr<Connection> alive = std::move(self_);
   destroy_queue_pair();
   tell(Retired{});
   id_.reset();
+  if (lingering_) fabric_.stop_lingering(peer_);
   if (device_ != nullptr) std::exchange(device_, nullptr)->detach(*this);
 }
 

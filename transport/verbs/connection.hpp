@@ -1,11 +1,9 @@
 #pragma once
 #include <atomic>
 #include <memory>
-#include <optional>
 
 #include "transport/verbs/fabric.hpp"
 #include "transport/verbs/faults.hpp"
-#include "transport/verbs/reach_probe.hpp"
 
 namespace verbline::detail::verbs {
 
@@ -52,7 +50,7 @@ class Connection final : public CmHandler,
   enum class Step : std::uint8_t {
     resolving_address,
     resolving_path,
-    reaching_host,
+
     requesting,
     requested,
     established
@@ -65,8 +63,7 @@ class Connection final : public CmHandler,
   void advance(CmEvent&);
   void on_address_resolved();
   void on_path_resolved();
-  void on_reach_known(int error);
-  void send_request();
+
   void on_request_sent(int error);
   void on_established(CmEvent&);
   void on_rejected(CmEvent&);
@@ -81,6 +78,7 @@ class Connection final : public CmHandler,
   void fail(Fault, Evidence = Evidence::report);
   void tell(decltype(LinkNotice::news));
   void destroy_queue_pair();
+  void close_if_idle();
   void close();
 
   Fabric& fabric_;
@@ -93,14 +91,17 @@ class Connection final : public CmHandler,
   Owner owner_;
   Device* device_ = nullptr;
   IdHandle id_;
-  std::optional<ReachProbe> probe_;
+
   ByteVector hello_;
   std::uint8_t reads_served_ = 0;
   std::uint8_t reads_issued_ = 0;
   bool dialled_ = false;
   bool failed_ = false;
+  // On iWARP, destroying the queue pair or the id would block while either of these two holds.
   bool in_connect_ = false;  // a helper thread is inside rdma_connect
+  bool answer_due_ = false;  // the kernel waits for the peer's answer
   bool retiring_ = false;
+  bool lingering_ = false;  // retired, but not yet destroyed
 };
 
 }  // namespace verbline::detail::verbs

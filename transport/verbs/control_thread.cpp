@@ -47,11 +47,11 @@ void ControlThread::post_after(Duration delay, Task task) {
 void ControlThread::offload(Function<int()> blocking, Function<void(int)> done) {
   platform_.offload([this, blocking = std::move(blocking), done = std::move(done)]() mutable {
     post([this, result = blocking(), done = std::move(done)]() mutable {
-      --offloaded_;
+      release();
       done(result);
     });
   });
-  ++offloaded_;
+  hold();
 }
 
 std::optional<TimePoint> ControlThread::step() {
@@ -71,7 +71,7 @@ std::optional<TimePoint> ControlThread::step() {
     poller_->wait(kAtOnce);  // a stream of tasks must not starve events
     return kAtOnce;
   }
-  if (stopping_ && offloaded_ == 0) return std::nullopt;
+  if (stopping_ && holds_ == 0) return std::nullopt;
   return timers_.empty() ? kNever : timers_.begin()->first;
 }
 

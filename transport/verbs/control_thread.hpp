@@ -27,6 +27,9 @@ class ControlThread : Immovable {
   // On the thread itself.
   Poller& poller() { return *poller_; }
   void post_after(Duration, Task);
+  // stop() waits until every hold is released.
+  void hold() { ++holds_; }
+  void release() { --holds_; }
   // Runs `blocking` on a helper, and then `done` here with its result.
   void offload(Function<int()> blocking, Function<void(int)> done);
 
@@ -38,7 +41,7 @@ class ControlThread : Immovable {
   Log& log_;
   std::unique_ptr<Poller> poller_;
   std::multimap<TimePoint, Task> timers_;
-  unsigned offloaded_ = 0;
+  unsigned holds_ = 0;
 
   std::mutex mutex_;
   std::vector<Task> tasks_;

@@ -21,6 +21,14 @@ constexpr unsigned kFirstQueueEntries = 2047;
 constexpr unsigned kLargestQueueEntries = 32767;
 constexpr Duration kSweepPeriod = 1s;
 
+// Soft-iWARP's provider (rdma-core 44) takes the mapping offset 0x90000 for an error, so once a context's
+// queues fill the space below it no further one can be made. This unused CQ is large enough to lie across
+// that offset.
+CqHandle cover_bad_offset(ibv_context* context) {
+  constexpr int kEntries = 32768;  // of 32 bytes
+  return CqHandle(ibv_create_cq(context, kEntries, nullptr, nullptr, 0));
+}
+
 DeviceTraits traits_of(ibv_context* context) {
   ibv_device_attr limits{};
   if (const int error = ibv_query_device(context, &limits))
@@ -39,6 +47,7 @@ DeviceTraits traits_of(ibv_context* context) {
 Device::Device(Devices& owner, rdma_cm_id* id)
     : owner_(owner), context_(id->verbs), traits_(traits_of(context_)) {
   hold_context(id);
+  if (traits_.soft_iwarp) offset_cover_ = cover_bad_offset(context_);
   domain_ = std::make_shared<VerbsDomain>(context_, traits_);
   if (!make_nonblocking(context_->async_fd) ||
       !owner_.thread.poller().watch(context_->async_fd, EPOLLIN, *this)) {

@@ -64,6 +64,7 @@ class Device final : public CmHandler, public Poller::Watcher {
   DeviceTraits traits_;
   IdHandle anchor_;
   ContextListHandle all_contexts_;  // only where there is no anchor
+  CqHandle offset_cover_;
   std::shared_ptr<VerbsDomain> domain_;
   std::vector<LentQueue> queues_;
   std::unordered_set<DeviceUser*> users_;

@@ -168,6 +168,12 @@ std::optional<Problem> path_problem(const HostReport& host, const SocketAddress&
       host, at, local ? text(peer.host(), " belongs to") : text("the route to ", peer.host(), " uses"));
 }
 
+std::optional<Problem> dial_problem(const HostReport& host, const SocketAddress& peer, const Route& route) {
+  if (auto problem = stack_problem(host)) return problem;
+  if (auto problem = route_problem(host, peer, route)) return problem;
+  return path_problem(host, peer, route);
+}
+
 Problem memlock_problem(std::size_t limit, std::size_t needed) {
   return {Cause::no_resources, Errc::out_of_memory,
           text("this process may lock ", size_text(limit), " of memory (RLIMIT_MEMLOCK), and RDMA needs ",

@@ -34,6 +34,8 @@ std::optional<Problem> listen_problem(const HostReport&, const SocketAddress& lo
 std::optional<Problem> route_problem(const HostReport&, const SocketAddress& peer, const Route&);
 // Of the device that a route leads through.
 std::optional<Problem> path_problem(const HostReport&, const SocketAddress& peer, const Route&);
+std::optional<Problem> dial_problem(const HostReport&, const SocketAddress& peer,
+                                    const Route&);  // any of these
 
 Problem memlock_problem(std::size_t limit, std::size_t needed);
 Problem host_silent(const SocketAddress& peer);

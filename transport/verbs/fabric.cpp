@@ -1,5 +1,6 @@
 #include "transport/verbs/fabric.hpp"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "transport/verbs/faults.hpp"
@@ -40,6 +41,21 @@ const HostReport& Fabric::fresh_host() {
   report_ = inspect(this_host());
   report_expiry_ = context.platform.now() + kReportLife;
   return report_;
+}
+
+void Fabric::linger(const SocketAddress& peer) {
+  lingering_.push_back(peer);
+  thread.hold();
+}
+
+void Fabric::stop_lingering(const SocketAddress& peer) {
+  lingering_.erase(std::find(lingering_.begin(), lingering_.end(), peer));
+  thread.release();
+}
+
+bool Fabric::too_many_linger_for(const SocketAddress& peer) const {
+  return lingering_.size() >= kMaxLingering &&
+         std::find(lingering_.begin(), lingering_.end(), peer) != lingering_.end();
 }
 
 }  // namespace verbline::detail::verbs

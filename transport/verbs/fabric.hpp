@@ -1,5 +1,6 @@
 #pragma once
-#include <optional>
+#include <atomic>
+#include <vector>
 
 #include "transport/transport.hpp"
 #include "transport/verbs/device.hpp"
@@ -22,6 +23,12 @@ class Fabric : Immovable {
   const HostReport& host();
   const HostReport& fresh_host();
 
+  // Keeps count of the connections that outlive their links, waiting for a silent iWARP peer.
+  void linger(const SocketAddress& peer);
+  void stop_lingering(const SocketAddress& peer);
+  // Each may hold a helper thread, and other peers need those too.
+  bool too_many_linger_for(const SocketAddress& peer) const;
+
   const TransportContext context;
   ControlThread thread{context.platform, context.log};
   CmChannel channel{thread, context.log};
@@ -29,10 +36,12 @@ class Fabric : Immovable {
 
  private:
   static constexpr Duration kReportLife = 500ms;
+  static constexpr std::size_t kMaxLingering = 32;
 
   std::atomic<bool> awake_{false};
   HostReport report_;
   TimePoint report_expiry_ = kAtOnce;
+  std::vector<SocketAddress> lingering_;
 };
 
 }  // namespace verbline::detail::verbs

@@ -12,7 +12,7 @@ constexpr Duration kRelistenPeriod = 200ms;
 // On iWARP, the port that rdma_cm picks may be taken in TCP.
 constexpr int kPortPicks = 8;
 
-// The listening id. It belongs to the control thread.
+// The listening ids of one address. It belongs to the control thread.
 class Listening final : public CmHandler, public std::enable_shared_from_this<Listening> {
  public:
   Listening(Fabric& fabric, const SocketAddress& address, Transport::OnRequest on_request)
@@ -23,26 +23,36 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
     fabric_.open();
     // The kernel treats loopback as a wildcard, which would admit the whole fabric.
     if (address_.is_loopback() || address_.is_wildcard()) {
-      if (const auto problem = listen_problem(fabric_.fresh_host(), address_))
-        throw Failure(problem->fault());
+      if (const auto problem = listen_problem(fabric_.host(), address_)) throw Failure(problem->fault());
     }
     int error = try_listen();
-    for (int pick = 1; error == EADDRINUSE && address_.port() == 0 && pick < kPortPicks; ++pick)
-      error = try_listen();
+    for (int pick = 1; error == EADDRINUSE && port() == 0 && pick < kPortPicks; ++pick) error = try_listen();
     if (error != 0) throw Failure(listen_fault(error));
-    address_ = address_.with_port(ntohs(rdma_get_src_port(id_.get())));
     return address_.is_wildcard() ? wildcard_addresses() : std::vector{address_};
   }
 
   std::uint16_t port() const { return address_.port(); }
 
  private:
+  // [::] takes IPv4 too, through an id of its own: iWARP turns away IPv4 peers of an IPv6 id.
+  std::vector<SocketAddress> bound_addresses() const {
+    if (address_.family() == AF_INET || !address_.is_wildcard()) return {address_};
+    return {address_, *SocketAddress::numeric("0.0.0.0", port())};
+  }
+
   int try_listen() {
-    IdHandle id = fabric_.channel.make_id(*this);
-    (void)set_option(id.get(), RDMA_OPTION_ID_REUSEADDR, 1);
-    if (address_.family() == AF_INET6) (void)set_option(id.get(), RDMA_OPTION_ID_AFONLY, 0);
-    if (rdma_bind_addr(id.get(), raw(address_)) != 0 || rdma_listen(id.get(), kBacklog) != 0) return errno;
-    id_ = std::move(id);
+    std::vector<IdHandle> ids;
+    std::uint16_t number = port();
+    for (const SocketAddress& address : bound_addresses()) {
+      rdma_cm_id* id = ids.emplace_back(fabric_.channel.make_id(*this)).get();
+      (void)set_option(id, RDMA_OPTION_ID_REUSEADDR, 1);
+      (void)set_option(id, RDMA_OPTION_ID_AFONLY, 1);
+      if (rdma_bind_addr(id, raw(address.with_port(number))) != 0 || rdma_listen(id, kBacklog) != 0)
+        return errno;
+      number = ntohs(rdma_get_src_port(id));
+    }
+    address_ = address_.with_port(number);
+    ids_ = std::move(ids);
     return 0;
   }
 
@@ -82,8 +92,8 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return on_request(event);
     // The kernel itself moves a wildcard from device to device.
     if (event.type != RDMA_CM_EVENT_DEVICE_REMOVAL && event.type != RDMA_CM_EVENT_ADDR_CHANGE) return;
-    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) fabric_.devices.remove(id_->verbs);
-    id_.reset();
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) fabric_.devices.remove(event.id->verbs);
+    ids_.clear();
     listen_again_soon();
     fabric_.context.log.write(LogLevel::warning, text("the listener at rdma://", address_.to_string(),
                                                       " lost its device, and waits for it to return"));
@@ -113,7 +123,7 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
   Fabric& fabric_;
   SocketAddress address_;
   Transport::OnRequest on_request_;
-  IdHandle id_;
+  std::vector<IdHandle> ids_;
 };
 
 class VerbsAcceptor final : public Acceptor {

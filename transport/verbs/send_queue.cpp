@@ -43,6 +43,7 @@ unsigned SendQueue::flags_for(const Work& work, Options options, bool last) {
   const bool is_read = work.kind == WorkKind::read;
   const bool is_inline = !is_read && work.memory.size <= options.inline_bytes;
   if (!is_read && !is_inline) pinned_until_ = posted_;
+  if (completed_ >= pinned_until_) frames_released_ = frames_posted_;
   const bool memory_waits = pinned_until_ > signalled_until_;
   const bool signalled = is_read || (memory_waits && (last || options.signal_all_pinned)) ||
                          posted_ - signalled_until_ >= kLongestUnsignalledRun;
@@ -52,7 +53,8 @@ unsigned SendQueue::flags_for(const Work& work, Options options, bool last) {
 
 void SendQueue::complete(std::uint8_t ticket) {
   completed_ += static_cast<std::uint8_t>(ticket - completed_);
-  frames_completed_ = frames_through_[completed_++ % kSendDepth];
+  const std::uint64_t frames_done = frames_through_[completed_++ % kSendDepth];
+  frames_released_ = completed_ >= pinned_until_ ? frames_posted_ : std::max(frames_released_, frames_done);
 }
 
 }  // namespace verbline::detail::verbs

@@ -28,7 +28,7 @@ class SendQueue {
   void complete(std::uint8_t ticket);
 
   // How many frames, oldest first, the device no longer reads from.
-  std::uint64_t released() const { return completed_ >= pinned_until_ ? frames_posted_ : frames_completed_; }
+  std::uint64_t released() const { return frames_released_; }
 
  private:
   struct Work {
@@ -55,7 +55,7 @@ class SendQueue {
   std::uint64_t pinned_until_ = 0;  // through the newest frame that was not inline
   // These count frames.
   std::uint64_t frames_posted_ = 0;
-  std::uint64_t frames_completed_ = 0;
+  std::uint64_t frames_released_ = 0;
   std::array<std::uint64_t, kSendDepth> frames_through_{};  // by slot
 };
 

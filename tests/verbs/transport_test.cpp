@@ -1,0 +1,279 @@
+// The verbs transport by itself, in one guest, under tools/lab/strict_verbs.
+#include <filesystem>
+#include <future>
+#include <numeric>
+
+#include "tests/verbs/guest.hpp"
+#include "tests/verbs/link_rig.hpp"
+#include "tests/verbs/mentions.hpp"
+
+namespace verbline::test {
+namespace {
+
+const std::string kRail0 = "192.0.2.1";
+const std::string kRail1 = "198.51.100.1";
+
+std::vector<std::string> numbered_frames(unsigned count, const std::vector<std::size_t>& sizes) {
+  std::vector<std::string> frames;
+  for (unsigned number = 0; number < count; ++number) {
+    frames.push_back(std::to_string(number));
+    frames.back().resize(sizes[number % sizes.size()], static_cast<char>('a' + number % 26));
+  }
+  return frames;
+}
+
+// Each CQ has a channel of its own, and each device context one more descriptor of the same kind.
+long event_descriptors() {
+  long count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code ignored;
+    count +=
+        std::filesystem::read_symlink(entry, ignored).string().find("infinibandevent") != std::string::npos;
+  }
+  return count;
+}
+
+Error listen_error(LinkRig& rig, const SocketAddress& address) {
+  try {
+    rig.client.transport->listen({address}, [](std::unique_ptr<ConnectRequest>) {});
+  } catch (const Error& error) {
+    return error;
+  }
+  return {Errc::closed, "it listened"};
+}
+
+// The command ends only once this process has let go of the device.
+void remove_device(LinkRig& rig, int rail, const std::function<void()>& meanwhile) {
+  std::atomic<bool> removed = false;
+  auto command = std::async(std::launch::async, [&] {
+    shell("rdma link delete " + device(rail));
+    removed = true;
+    rig.poller->wake();
+  });
+  meanwhile();
+  rig.until([&] { return removed.load(); });
+  command.get();
+}
+
+Pair connect_once_listening(LinkRig& rig, const SocketAddress& address) {
+  const TimePoint deadline = rig.platform->now() + 30s;
+  while (true) {
+    End& dialler = rig.dial(address);
+    auto request = rig.request_of(dialler);
+    if (request || rig.platform->now() > deadline) return rig.accept(dialler, std::move(request));
+    rig.retire(dialler);
+    std::this_thread::sleep_for(100ms);
+  }
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("transport");
+
+TEST_CASE_FIXTURE(LinkRig, "the hello and the answer travel with the handshake") {
+  End& dialler = dial(listen(at(kRail0)));
+  auto request = request_of(dialler);
+  REQUIRE(request);
+  CHECK(chars_of(request->hello()).starts_with("hello"));
+  CHECK(request->peer().host() == kRail0);
+  const Pair pair = accept(dialler, std::move(request));
+  CHECK(dialler.answer->starts_with("answer"));
+  exchange(pair);
+  CHECK(server.transport->takes_tcp_port({at(kRail0)}) == on_iwarp());
+}
+
+TEST_CASE_FIXTURE(LinkRig, "a wildcard listener serves every device, over IPv4 and IPv6") {
+  const std::uint16_t port = listen(at("::")).port();
+  CHECK(listener->addresses().size() == 4);
+  for (const SocketAddress& address : listener->addresses()) {
+    CAPTURE(address.to_string());
+    CHECK(address.port() == port);
+    exchange(connect(address));
+  }
+  listen(at("0.0.0.0"));
+  CHECK(listener->addresses() == std::vector{at(kRail0, listener->port()), at(kRail1, listener->port())});
+}
+
+TEST_CASE_FIXTURE(LinkRig, "more frames than the send queue holds arrive in order and are all released") {
+  const SocketAddress address = listen(at(kRail0));
+  for (const std::vector<std::size_t>& sizes :
+       {std::vector<std::size_t>{8}, {kFrame}, {kFrame, 48, 49, 4, kFrame - 1, 4096, 8, 8}}) {
+    const auto [dialler, acceptor] = connect(address, kMaxPostedReceives);
+    const auto frames = numbered_frames(kMaxUnreleasedFrames, sizes);
+    End& from = dialler;
+    End& to = acceptor;
+    from.send(frames);
+    until([&] { return to.frames.size() == frames.size() && from.link->released() == 1 + frames.size(); });
+    CHECK(to.frames == frames);
+  }
+}
+
+TEST_CASE_FIXTURE(LinkRig, "an inline frame is released at once, but never ahead of an earlier frame") {
+  End& end = connect(listen(at(kRail0)), 4).dialler;
+  end.send({"small"});
+  CHECK(end.link->released() == 2);
+  end.send({std::string(kFrame, 'x')});
+  end.send({"small"});
+  CHECK(end.link->released() == 2);
+  until([&] { return end.releases > 0; });
+  CHECK(end.link->released() == 4);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "pipelined READs land in order, in both directions") {
+  const Pair pair = connect(listen(at(kRail0)));
+  for (const auto& ends : {std::pair{&pair.dialler, &pair.acceptor}, {&pair.acceptor, &pair.dialler}}) {
+    End& reader = *ends.first;
+    REQUIRE(reader.link->can_read());
+    constexpr std::size_t kTotal = kMaxReads * kMaxReadBytes;
+    Region& source =
+        ends.second->regions.emplace_back(*ends.second->link->domain(), kTotal, Access::read_source);
+    Region& target = reader.regions.emplace_back(*reader.link->domain(), kTotal, Access::read_target);
+    platform->fill_random(source.bytes);
+    std::vector<Read> reads;
+    for (std::size_t offset = 0; offset < kTotal; offset += kMaxReadBytes) {
+      reads.push_back({target.slice(offset, kMaxReadBytes),
+                       reinterpret_cast<std::uintptr_t>(&source.bytes[offset]), source.pin->remote_key});
+    }
+    reader.link->read(reads);
+    until([&] { return reader.reads == kMaxReads; });
+    CHECK((target.bytes == source.bytes));
+  }
+  exchange(pair);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "frame memory cannot be read by the peer") {
+  const Pair pair = connect(listen(at(kRail0)));
+  Region& frames = pair.acceptor.regions.front();
+  Region& target =
+      pair.dialler.regions.emplace_back(*pair.dialler.link->domain(), kFrame, Access::read_target);
+  const Read read{target.slice(0, 8), reinterpret_cast<std::uintptr_t>(frames.bytes.data()),
+                  frames.pin->remote_key};
+  pair.dialler.link->read({&read, 1});
+  fault_of(pair.dialler);
+  CHECK(pair.dialler.reads == 0);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "neither end reads when either has remote_read off") {
+  SUBCASE("the dialler") { client.config.remote_read = false; }
+  SUBCASE("the acceptor") { server.config.remote_read = false; }
+  const Pair pair = connect(listen(at(kRail0)));
+  CHECK_FALSE(pair.dialler.link->can_read());
+  CHECK_FALSE(pair.acceptor.link->can_read());
+  exchange(pair);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "a rejection, a dropped request, a foreign listener and no listener all differ") {
+  const SocketAddress address = listen(at(kRail0));
+  End& rejected = dial(address);
+  request_of(rejected)->reject(bytes_of("because"));
+  until([&] { return rejected.rejection.has_value(); });
+  CHECK(rejected.rejection->starts_with("because"));
+
+  End& dropped = dial(address);
+  request_of(dropped).reset();
+  CHECK(fault_of(dropped).cause == Cause::disconnected);
+
+  End& puzzled = dial(address);
+  request_of(puzzled)->reject({});
+  CHECK(fault_of(puzzled).cause == Cause::foreign_peer);
+
+  listener.reset();
+  CHECK(fault_of(dial(address)).cause == Cause::nobody_listening);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "frames that arrived before a disconnect are delivered before it is reported") {
+  const Pair pair = connect(listen(at(kRail0)), 100);
+  pair.dialler.send(numbered_frames(100, {100}));
+  while (pair.dialler.link->released() < 101) client.port->poll();
+  pair.dialler.link->retire();
+  while (pair.dialler.link) client.port->poll();
+  CHECK(fault_of(pair.acceptor).cause == Cause::disconnected);
+  CHECK(pair.acceptor.frames.size() == 100);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "the first error is reported, not the flushes behind it") {
+  End& end = connect(listen(at(kRail0)), 0).dialler;
+  end.send(numbered_frames(10, {100}));
+  const Fault fault = fault_of(end);
+  CHECK(fault.text.find("lush") == std::string::npos);
+  if (!on_iwarp()) check_mentions(fault.text, {"status 13", "no receive posted"});
+}
+
+TEST_CASE_FIXTURE(LinkRig, "a link retires at every step of its handshake") {
+  const SocketAddress address = listen(at(kRail0));
+  for (int turn = 0; turn < 12; ++turn) {
+    End& end = dial(address.with_port(1));
+    std::this_thread::sleep_for(turn * 1ms);
+    retire(end);
+  }
+  End& waiting = dial(address);
+  auto late = request_of(waiting);
+  retire(waiting);
+  exchange(connect(address));  // the unanswered request holds nothing up
+  late->reject(bytes_of("too late"));
+}
+
+TEST_CASE_FIXTURE(LinkRig, "more links than a completion queue holds get another, and none overruns") {
+  const SocketAddress address = listen(at(kRail0));
+  std::vector<Pair> pairs{connect(address)};
+  const long before = event_descriptors();
+  while (pairs.size() < 24) pairs.push_back(connect(address, kMaxPostedReceives / 4));
+  CHECK(event_descriptors() == before + 2);
+  for (const Pair& pair : pairs) exchange(pair);
+
+  // Room comes back, and what old links left in a queue reaches none of the new ones.
+  for (const Pair& pair : pairs) pair.dialler.link->retire();
+  for (const Pair& pair : pairs) fault_of(pair.acceptor);
+  for (const Pair& pair : pairs) retire(pair.acceptor);
+  for (int link = 0; link < 32; ++link) exchange(connect(address));
+  CHECK(event_descriptors() == before + 2);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "a port in use and an address that is not ours each have their own error") {
+  const SocketAddress address = listen(at(kRail0));
+  CHECK(listen_error(*this, address).errc() == Errc::address_in_use);
+  CHECK(listen_error(*this, at("0.0.0.0", address.port())).errc() == Errc::address_in_use);
+  CHECK(listen_error(*this, at("192.0.2.99")).errc() == Errc::bad_address);
+  const Error loopback = listen_error(*this, at("127.0.0.1"));
+  CHECK(loopback.errc() == Errc::no_device);
+  check_mentions(loopback.what(), {kRail0, kRail1});
+  const Fault fault = fault_of(dial(at("127.0.0.1", address.port())));
+  CHECK(fault.cause == Cause::unusable);
+  check_mentions(fault.text, {kRail0, kRail1});
+}
+
+TEST_CASE_FIXTURE(LinkRig, "links end with their device, and the listener returns with it") {
+  SocketAddress address;
+  SUBCASE("on its address") { address = listen(at(kRail0)); }
+  SUBCASE("on the wildcard") { address = at(kRail0, listen(at("0.0.0.0")).port()); }
+  const Pair pair = connect(address);
+  const std::shared_ptr<Domain> domain = pair.dialler.link->domain();
+  remove_device(*this, 0, [&] {
+    CHECK(fault_of(pair.dialler).cause != Cause::transfer_error);
+    fault_of(pair.acceptor);
+    retire(pair.dialler);
+    retire(pair.acceptor);
+  });
+  CHECK_FALSE(domain->alive());
+  CHECK_THROWS_AS(domain->pin(pair.dialler.regions.front().bytes, Access::frames), Error);
+  check_mentions(fault_of(dial(address)).text, {"rail0, which has no RDMA device", kRail1});
+
+  shell(add_device_command(0));
+  const Pair again = connect_once_listening(*this, address);
+  CHECK(again.dialler.link->domain() != domain);
+  exchange(again);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "a device without links can be removed") {
+  const Pair pair = connect(listen(at(kRail1)));
+  listener.reset();
+  retire(pair.dialler);
+  retire(pair.acceptor);
+  remove_device(*this, 1, [] {});
+  shell(add_device_command(1));
+  exchange(connect(listen(at(kRail1))));
+}
+
+TEST_SUITE_END();
+
+}  // namespace verbline::test
