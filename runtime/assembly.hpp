@@ -12,6 +12,6 @@ namespace verbline::detail {
 using MakeTransports = std::function<std::vector<std::unique_ptr<Transport>>(const TransportContext&)>;
 
 // A runtime on the given platform and transports. Runtime's own constructor passes the real ones.
-Runtime assemble_runtime(Config, std::shared_ptr<Platform>, const MakeTransports&);
+Runtime assemble_runtime(Config, const std::shared_ptr<Platform>&, const MakeTransports&);
 
 }  // namespace verbline::detail

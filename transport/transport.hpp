@@ -126,6 +126,9 @@ class Link : public Interface {
   virtual bool can_read() const { return false; }  // valid from the first frame
   virtual void read(std::span<const Read> /*reads*/) {}
 
+  // What a silence at this step of the link points to, for the runtime to add to its own fault.
+  virtual std::string explain_silence() const { return {}; }
+
   // Ends the link in any state, without waiting for the peer. Frames already handed to the wire should still
   // arrive where that costs nothing. on_retired follows promptly.
   virtual void retire() = 0;

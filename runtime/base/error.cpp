@@ -5,13 +5,13 @@
 namespace verbline {
 namespace {
 
-constexpr std::array<std::string_view, 21> kNames{
+constexpr std::array<std::string_view, 21> kErrcNames{
     "bad_address",    "bad_config",    "no_device",        "out_of_memory",   "address_in_use",
     "unreachable",    "refused",       "version_mismatch", "no_such_mailbox", "mailbox_exists",
     "mailbox_closed", "type_mismatch", "too_large",        "malformed",       "timed_out",
     "closed",         "peer_closed",   "peer_lost",        "peer_restarted",  "would_deadlock",
     "remote_error"};
-static_assert(kNames.size() == static_cast<std::size_t>(Errc::remote_error));
+static_assert(kErrcNames.size() == static_cast<std::size_t>(Errc::remote_error));
 
 class Category final : public std::error_category {
  public:
@@ -30,7 +30,7 @@ std::error_code make_error_code(Errc errc) noexcept { return {static_cast<int>(e
 
 std::string_view to_string(Errc errc) noexcept {
   const auto index = static_cast<std::size_t>(errc) - 1;
-  return index < kNames.size() ? kNames[index] : "unknown";
+  return index < kErrcNames.size() ? kErrcNames[index] : "unknown";
 }
 
 Error::Error(Errc errc, const std::string& sentence, bool may_have_run)

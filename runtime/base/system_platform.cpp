@@ -27,8 +27,15 @@ TimePoint read_clock(clockid_t clock) {
   return TimePoint(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
 }
 
+cpu_set_t allowed_cores() {
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof cores, &cores);
+  return cores;
+}
+
 // The host's signals must go to the host's threads, so ours start with all of them blocked.
-std::thread start_thread(const std::string& name, Task body) {
+// They run on `cores`, not on the one core of a pinned thread that happens to start them.
+std::thread start_thread(const std::string& name, const cpu_set_t& cores, Task body) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
@@ -37,6 +44,7 @@ std::thread start_thread(const std::string& name, Task body) {
     std::thread thread(std::move(body));
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     pthread_setname_np(thread.native_handle(), name.substr(0, 15).c_str());
+    pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores);
     return thread;
   } catch (const std::system_error& error) {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
@@ -47,8 +55,8 @@ std::thread start_thread(const std::string& name, Task body) {
 
 class SystemThread final : public Thread {
  public:
-  SystemThread(const std::string& name, Poller& poller, Step step) : poller_(poller) {
-    thread_ = start_thread(name, [this, step = std::move(step)]() mutable {
+  SystemThread(const std::string& name, const cpu_set_t& cores, Poller& poller, Step step) : poller_(poller) {
+    thread_ = start_thread(name, cores, [this, step = std::move(step)]() mutable {
       while (!abandoned_.load(std::memory_order_relaxed)) {
         const auto next = step();
         if (!next) break;
@@ -80,6 +88,7 @@ class SystemThread final : public Thread {
 // Threads for tasks that block: one more whenever all are busy, so a slow task delays no other.
 class Helpers : Immovable {
  public:
+  explicit Helpers(const cpu_set_t& cores) : cores_(cores) {}
   ~Helpers() { finish(); }
 
   void run(Task task) {
@@ -88,7 +97,7 @@ class Helpers : Immovable {
     changed_.notify_one();
     if (tasks_.size() <= idle_ || threads_.size() == kMaxThreads) return;
     try {
-      threads_.push_back(start_thread("verbline-helper", [this] { serve(); }));
+      threads_.push_back(start_thread("verbline-helper", cores_, [this] { serve(); }));
     } catch (const Error&) {
       if (threads_.empty()) run_next(lock);  // late is better than never
     }
@@ -132,6 +141,7 @@ class Helpers : Immovable {
     lock.lock();
   }
 
+  const cpu_set_t& cores_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Task> tasks_;
@@ -168,7 +178,7 @@ class SystemPlatform final : public Platform {
   std::unique_ptr<Poller> make_poller() override { return make_epoll_poller(); }
 
   std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller& poller, Step step) override {
-    auto thread = std::make_unique<SystemThread>(name, poller, std::move(step));
+    auto thread = std::make_unique<SystemThread>(name, cores_, poller, std::move(step));
     if (core >= 0) thread->pin(core);
     return thread;
   }
@@ -200,7 +210,8 @@ class SystemPlatform final : public Platform {
   }
 
  private:
-  Helpers helpers_;
+  const cpu_set_t cores_ = allowed_cores();
+  Helpers helpers_{cores_};
 };
 
 }  // namespace

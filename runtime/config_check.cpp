@@ -1,0 +1,53 @@
+#include "runtime/config_check.hpp"
+
+#include <sched.h>
+
+#include "runtime/base/text.hpp"
+#include "runtime/protocol/records.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kMaxThreads = 256;
+constexpr std::size_t kMaxSecretBytes = 4096;
+constexpr std::size_t kMaxAllowBlocks = 4096;
+constexpr std::size_t kMaxEndpointsOrChannels = 1 << 20;
+
+template <class Value>
+void require_within(std::string_view member, Value value, std::type_identity_t<Value> least,
+                    std::type_identity_t<Value> most) {
+  if (value >= least && value <= most) return;
+  throw Error(Errc::bad_config,
+              text("Config::", member, " is ", value, "; it must be from ", least, " to ", most));
+}
+
+}  // namespace
+
+Config checked_config(Config config, Platform& platform) {
+  require_within("name's length", config.name.size(), 0, kMaxNameBytes);
+  if (config.name.empty()) config.name = platform.host_name();
+  require_within("cores' length", config.cores.size(), 0, kMaxThreads);
+  for (const int core : config.cores) require_within("cores has a core that", core, 0, CPU_SETSIZE - 1);
+  if (!config.cores.empty()) config.threads = static_cast<unsigned>(config.cores.size());
+  require_within("threads", config.threads, 0, kMaxThreads);
+  require_within("spin", config.spin, 0s, forever);
+  require_within("max_pool_bytes", config.max_pool_bytes, 1 << 20, SIZE_MAX);
+  require_within("max_message_bytes", config.max_message_bytes, 1, std::size_t{1} << 40);
+  require_within("max_endpoints", config.max_endpoints, 1, kMaxEndpointsOrChannels);
+  require_within("max_channels", config.max_channels, 1, kMaxEndpointsOrChannels);
+  require_within("connect_timeout", config.connect_timeout, 1ms, forever);
+  require_within("link_timeout", config.link_timeout, 10ms, 24h);
+  require_within("heartbeat", config.heartbeat, 1ms, forever);
+  require_within("recovery_timeout", config.recovery_timeout, 0s, forever);
+  require_within("secret's length", config.secret.size(), 0, kMaxSecretBytes);
+  require_within("allow's length", config.allow.size(), 0, kMaxAllowBlocks);
+  for (const std::string& block : config.allow) {
+    if (Cidr::parse(block)) continue;
+    throw Error(Errc::bad_config,
+                text("Config::allow has ", quote(block),
+                     ", which is neither an address nor a CIDR block such as 192.0.2.0/24"));
+  }
+  return config;
+}
+
+}  // namespace verbline::detail

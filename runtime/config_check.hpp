@@ -1,0 +1,9 @@
+#pragma once
+#include "runtime/base/platform.hpp"
+
+namespace verbline::detail {
+
+// The Config with its defaults filled in. Throws bad_config.
+Config checked_config(Config, Platform&);
+
+}  // namespace verbline::detail

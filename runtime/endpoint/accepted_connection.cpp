@@ -1,0 +1,112 @@
+#include "runtime/endpoint/accepted_connection.hpp"
+
+#include "runtime/base/probe.hpp"
+#include "runtime/base/text.hpp"
+
+namespace verbline::detail {
+
+Rejection forgotten(const Hello& hello, const Context& context) {
+  VERBLINE_PROBE("accept.unknown_endpoint");
+  // A dialler that has heard nothing yet may simply try again.
+  return {hello.resume ? Rejection::Reason::unknown_endpoint : Rejection::Reason::stale_epoch,
+          context.instance};
+}
+
+AcceptedConnection::AcceptedConnection(Roster& roster, Station& station, std::shared_ptr<EndpointCore> core,
+                                       Transport& transport)
+    : Connection(roster, station, std::move(core), false),
+      transport_(transport),
+      deadline_([this] { on_deadline(); }) {}
+
+void AcceptedConnection::start() {
+  loop_.start(deadline_, after(loop_.now(), std::max(config_.connect_timeout, config_.link_timeout)));
+}
+
+void AcceptedConnection::on_request(Knock knock) {
+  const Hello& hello = knock.hello;
+  if (hello.epoch <= newest_epoch_) {
+    VERBLINE_PROBE("accept.stale_epoch");
+    return knock.request->reject(Rejection{Rejection::Reason::stale_epoch, context_.instance}.encode());
+  }
+  if (ending() || knock.transport != &transport_ || (hello.resume && !established()) ||
+      !pipe_.log().can_resume_after(hello.last_received)) {
+    return knock.request->reject(forgotten(hello, context_).encode());
+  }
+  newest_epoch_ = hello.epoch;
+  if (link() == nullptr) return accept(std::move(knock));
+  VERBLINE_PROBE("accept.replaces_link");
+  waiting_ = std::move(knock);
+  lose_link({Cause::replaced, Errc::unreachable, "the peer dialled a new one"});
+}
+
+void AcceptedConnection::accept(Knock knock) {
+  const Traits traits = transport_.traits();
+  Answer answer;
+  answer.sizes = established() ? pipe_.sizes()
+                               : knock.hello.sizes.shared_with({traits.frame_bytes, traits.wire_frame_bytes});
+  try {
+    pipe_.equip(traits, knock.request->domain(), answer.sizes);
+  } catch (const Error& error) {
+    VERBLINE_PROBE("accept.no_frames");
+    context_.log.write(LogLevel::warning, text("refused ", knock.request->peer_text(), ": ", error.what()),
+                       "no frames");
+    knock.request->reject(Rejection{Rejection::Reason::no_room, context_.instance, error.what()}.encode());
+    if (!established()) drop_unseen();
+    return;
+  }
+  answer.offers = knock.offers;
+  answer.id = knock.hello.id;
+  answer.epoch = epoch_ = knock.hello.epoch;
+  answer.last_received = pipe_.last_received();
+  answer.instance = context_.instance;
+  context_.platform->fill_random(answer.nonce);
+  std::string address = knock.request->peer_text();
+  // A first greeting may be as late as connect_timeout allows: the dialler may not be polling yet.
+  const Duration patience =
+      established() ? config_.link_timeout : std::max(config_.connect_timeout, config_.link_timeout);
+  adopt(loop_.port(transport_)
+            .accept(std::move(knock.request), answer.encode(config_.secret), pipe_.first_receives(), *this),
+        std::move(address), patience);
+  begin_frames(answer.nonce, knock.hello.last_received);
+}
+
+void AcceptedConnection::on_link_gone(const Fault& fault, bool /*was_up*/) {
+  if (overdue_) return fail(lost_error());
+  if (waiting_) return accept(*std::exchange(waiting_, std::nullopt));
+  if (established()) return;
+  if (fault.cause == Cause::foreign_peer)
+    context_.log.write(LogLevel::warning, text("dropped ", fault.text), "bad greeting");
+  drop_unseen();
+}
+
+void AcceptedConnection::on_link_up() {
+  if (!established()) deadline_.cancel();
+}
+
+// We may notice an outage well before the dialler does, and so wait longer.
+void AcceptedConnection::on_outage_began(TimePoint since) {
+  loop_.start(deadline_, after(after(after(since, config_.recovery_timeout),
+                                     config_.heartbeat == forever ? Duration::zero() : config_.heartbeat),
+                               config_.link_timeout));
+}
+
+void AcceptedConnection::on_outage_over() {
+  deadline_.cancel();
+  overdue_ = false;
+}
+
+void AcceptedConnection::on_deadline() {
+  if (!established()) return drop_unseen();
+  overdue_ = true;
+  if (link_is_up()) return;  // it has until it dies to carry something
+  VERBLINE_PROBE("recovery.acceptor_gave_up");
+  fail(lost_error());
+}
+
+void AcceptedConnection::on_ending() {
+  deadline_.cancel();
+  if (waiting_) waiting_->request->reject(forgotten(waiting_->hello, context_).encode());
+  waiting_.reset();
+}
+
+}  // namespace verbline::detail

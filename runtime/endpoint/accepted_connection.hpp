@@ -1,0 +1,41 @@
+#pragma once
+#include "runtime/endpoint/connection.hpp"
+
+namespace verbline::detail {
+
+// The answer to a hello for an endpoint that is not, or no longer, here.
+Rejection forgotten(const Hello&, const Context&);
+
+// An endpoint whose peer dials: it takes each newer request in place of the link that it has.
+class AcceptedConnection final : public Connection {
+ public:
+  struct Knock {
+    Transport* transport;
+    std::unique_ptr<ConnectRequest> request;
+    Hello hello;
+    std::uint8_t offers;
+  };
+
+  AcceptedConnection(Roster&, Station&, std::shared_ptr<EndpointCore>, Transport&);
+
+  void start() override;
+  void on_request(Knock);
+
+ private:
+  void on_link_gone(const Fault&, bool was_up) override;
+  void on_link_up() override;
+  void on_outage_began(TimePoint since) override;
+  void on_outage_over() override;
+  void on_ending() override;
+
+  void accept(Knock);
+  void on_deadline();
+
+  Transport& transport_;
+  std::optional<Knock> waiting_;  // for the old link to be retired
+  std::uint32_t newest_epoch_ = 0;
+  Timer deadline_;
+  bool overdue_ = false;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,204 @@
+// The part of Connection that runs a link: greetings, frames in and frames out.
+#include "runtime/endpoint/connection.hpp"
+
+#include "runtime/base/probe.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/endpoint/roster.hpp"
+
+namespace verbline::detail {
+
+Connection::Connection(Roster& roster, Station& station, std::shared_ptr<EndpointCore> core, bool dials)
+    : roster_(roster),
+      station_(station),
+      loop_(station.loop()),
+      context_(loop_.context()),
+      config_(context_.config),
+      core_(std::move(core)),
+      pipe_(station, *this, core_->counters),
+      dials_(dials),
+      transmit_([this] { transmit(UINT32_MAX); }),
+      review_([this] { review_close(); }),
+      channels_(loop_, *this, roster.directory, Endpoint(core_), core_->counters, review_),
+      liveness_([this] { check_liveness(); }),
+      linger_([this] { on_linger_over(); }),
+      call_grace_([this] { channels_.give_up_calls(); }) {
+  core_->connection = this;
+}
+
+Connection::~Connection() = default;
+
+void Connection::add_channel(const ChannelOrder& order) { channels_.add(order); }
+
+void Connection::report(State state) {
+  if (state != State::closed && state != State::failed) core_->set_state(state);
+  roster_.observers.tell(context_, Endpoint(core_), state);
+}
+
+void Connection::adopt(std::unique_ptr<Link> link, std::string peer_address, Duration patience) {
+  VERBLINE_INVARIANT(!link_ && !ending_);
+  link_ = std::move(link);
+  link_address_ = std::move(peer_address);
+  phase_ = Phase::handshake;
+  made_progress_ = probing_ = suspected_ = false;
+  patience_ = patience;
+  loop_.start(liveness_, after(loop_.exact_now(), patience));
+}
+
+void Connection::begin_frames(const Token& nonce, std::uint64_t peer_last_received) {
+  nonce_ = nonce;
+  phase_ = Phase::greeting;
+  if (pipe_.resume(*link_, peer_last_received)) {
+    VERBLINE_PROBE("recovery.handshake_acks");
+    made_progress_ = true;
+    stop_outage_clock();
+  }
+  if (!dials_) return;
+  greet();
+  transmit_soon();  // a replay need not wait for the acceptor's greeting
+}
+
+void Connection::greet() {
+  pipe_.greet(Greeting{greeting_proof(nonce_, dials_, config_.secret), context_.instance,
+                       config_.max_message_bytes, config_.max_channels, config_.name}
+                  .encode());
+}
+
+// Whatever goes wrong with one peer's bytes, or for want of memory, fails that endpoint alone.
+template <class Work>
+void Connection::guarded(Work work) {
+  try {
+    work();
+  } catch (...) {
+    fail_from_exception();
+  }
+}
+
+void Connection::fail_from_exception() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.errc() != Errc::malformed)
+      return fail(Error(error.errc(), text(peer_address(), ": ", error.what())));
+    const std::string words = text(link_address_, " broke the protocol: it sent ", error.what());
+    // Until it has greeted, the link has not shown that it speaks for the peer.
+    phase_ == Phase::greeting ? lose_link({Cause::foreign_peer, Errc::malformed, words})
+                              : fail(Error(Errc::malformed, words));
+  } catch (const std::exception& error) {
+    fail(Error(Errc::out_of_memory, text("cannot go on with ", peer_address(), ": ", error.what())));
+  }
+}
+
+void Connection::on_frame(Bytes frame) {
+  guarded([&] { receive(frame); });
+}
+
+void Connection::receive(Bytes frame) {
+  const Pipe::Heard heard = pipe_.receive(frame);
+  last_heard_ = loop_.now();
+  probing_ = suspected_ = false;
+  transmit_soon();
+  if (phase_ != Phase::up || (heard.flags & FrameHeader::kGreeting) != 0) [[unlikely]] {
+    on_greeting(heard);
+  } else if (!heard.payload.empty()) {
+    made_progress_ = true;
+    channels_.on_records(heard.payload);
+  }
+  made_progress_ |= heard.ack_moved;
+  if (in_outage_ && phase_ == Phase::up && (heard.ack_moved || pipe_.log().all_acked())) [[unlikely]]
+    stop_outage_clock();
+
+  if (heard.flags < FrameHeader::kDone) [[likely]]
+    return;
+  peer_done_ = (heard.flags & FrameHeader::kDone) != 0;
+  review_close();
+  if ((heard.flags & FrameHeader::kAbort) != 0) {
+    VERBLINE_PROBE("close.peer_aborted");
+    fail(Error(Errc::peer_closed,
+               text(peer_address(), " gave up on the endpoint before a clean close; its log says why")));
+  }
+}
+
+void Connection::on_greeting(const Pipe::Heard& heard) {
+  expect(phase_ == Phase::greeting && (heard.flags & FrameHeader::kGreeting) != 0, "a greeting out of turn");
+  const std::optional<Greeting> greeting = Greeting::parse(heard.payload);
+  expect(greeting.has_value(), "a bad greeting");
+  expect(same_token(greeting->proof, greeting_proof(nonce_, !dials_, config_.secret)),
+         "a greeting that does not answer the nonce");
+  expect(!established_ || greeting->instance == peer_instance_, "the greeting of another process");
+  if (!dials_) greet();
+  phase_ = Phase::up;
+  owed_since_ = kNever;
+  loop_.start(liveness_, after(loop_.now(), config_.heartbeat));
+  peer_instance_ = greeting->instance;
+  core_->set_peer(link_address_, greeting->name, greeting->instance);
+  on_link_up();
+  if (std::exchange(established_, true)) return note_recovery();
+
+  channels_.start({greeting->max_message_bytes, greeting->max_channels,
+                   pipe_.sizes().frame_bytes - sizeof(FrameHeader) - sizeof(RecordHeader)});
+  report(State::connected);
+  if (closing_) {
+    report(State::closing);
+    loop_.schedule(review_);
+  }
+}
+
+void Connection::on_read(unsigned count) {
+  last_heard_ = loop_.now();
+  suspected_ = false;
+  made_progress_ = true;
+  loop_.note_traffic();
+  transmit_soon();
+  guarded([&] { channels_.reads().on_read(count, *link_); });
+}
+
+Link* Connection::reading_link() {
+  return phase_ == Phase::up && config_.remote_read && link_->can_read() ? link_.get() : nullptr;
+}
+
+void Connection::transmit_now(unsigned max_frames) {
+  const Loop::Inside inside(loop_);
+  loop_.tick();
+  transmit(max_frames);
+  if (channels_.has_records()) transmit_soon();
+}
+
+void Connection::transmit(unsigned max_frames) {
+  if (phase_ != Phase::up) [[unlikely]] {
+    if (phase_ == Phase::greeting && dials_ && established_) pipe_.transmit(nullptr, max_frames);
+    return;
+  }
+  guarded([&] { pipe_.transmit(&channels_, max_frames); });
+  if (phase_ == Phase::up) expect_answer_if_owed();
+  if (goodbye_queued_) [[unlikely]]
+    loop_.schedule(review_);
+}
+
+void Connection::replace_link() {
+  if (phase_ == Phase::up) lose_link({Cause::replaced, Errc::unreachable, "replace_link() was called"});
+}
+
+void Connection::lose_link(Fault fault) {
+  if (phase_ == Phase::none || phase_ == Phase::retiring) return;
+  link_was_up_ = phase_ == Phase::up;
+  phase_ = Phase::retiring;
+  liveness_.cancel();
+  pipe_.on_link_lost();
+  link_->retire();
+  fault_ = std::move(fault);
+  if (ending_) return;
+  if (closing_ || channels_.peer_said_goodbye()) review_close();
+  if (established_ && !ending_) note_outage(*fault_, link_was_up_);
+}
+
+// Only now may frames be rewritten, and Buffers that the peer could read be given back.
+void Connection::on_retired() {
+  link_.reset();
+  phase_ = Phase::none;
+  pipe_.on_link_retired();
+  channels_.on_link_retired();
+  if (ending_) return conclude();
+  on_link_gone(*std::exchange(fault_, std::nullopt), link_was_up_);
+}
+
+}  // namespace verbline::detail

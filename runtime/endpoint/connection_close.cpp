@@ -1,0 +1,119 @@
+// The part of Connection that ends it: by goodbyes, or by failure.
+#include "runtime/base/probe.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/endpoint/connection.hpp"
+#include "runtime/endpoint/roster.hpp"
+
+namespace verbline::detail {
+
+void Connection::close(const Error& why, Duration linger) {
+  if (ending_) return;
+  const TimePoint now = loop_.exact_now();
+  loop_.start_no_later_than(linger_, after(now, linger));
+  // Calls in flight get half the time, so that one unanswered call does not spoil the close.
+  if (!closed_) loop_.start_no_later_than(call_grace_, linger == forever ? kNever : after(now, linger / 2));
+  begin_closing(why);
+  review_close();
+}
+
+void Connection::begin_closing(const Error& why) {
+  if (closing_) return;
+  closing_ = why;
+  core_->refuse_sends(why);
+  channels_.finish(why);
+  if (established_) report(State::closing);
+}
+
+void Connection::review_close() {
+  if (ending_) return;
+  if (channels_.peer_said_goodbye()) {
+    begin_closing(Error(Errc::peer_closed, text(peer_address(), " closed the endpoint")));
+    channels_.give_up_calls();
+  }
+  if (!closing_) return;
+  if (!established_) {
+    // A peer that has our greeting may already know the endpoint, and so gets a proper goodbye.
+    if (!channels_.nothing_sent() || phase_ == Phase::greeting) return;
+    VERBLINE_PROBE("close.before_connected");
+    return end();
+  }
+  if (!goodbye_queued_ && channels_.settled()) {
+    goodbye_queued_ = true;
+    channels_.say_goodbye();
+  }
+  if (goodbye_queued_ && goodbye_sequence_ == 0 && !channels_.has_control_records())
+    goodbye_sequence_ = pipe_.log().last_appended();
+  if (goodbye_sequence_ == 0 || !channels_.peer_said_goodbye()) return;
+
+  if (!std::exchange(closed_, true)) {
+    core_->set_ended(State::closed, *closing_);
+    report(State::closed);
+  }
+  if (!pipe_.log().has_acked(goodbye_sequence_)) return;
+  if (peer_done_ || phase_ != Phase::up) return end();
+  // The peer may still lack our ack of its goodbye, so the link stays for a moment.
+  if (std::exchange(done_sent_, true)) return;
+  pipe_.announce(FrameHeader::kDone);
+  transmit_soon();
+  loop_.start_no_later_than(linger_, loop_.now() + std::min<Duration>(config_.link_timeout / 8, 250ms));
+}
+
+void Connection::on_linger_over() {
+  if (closed_) {
+    VERBLINE_PROBE("close.last_ack_not_awaited");
+    return end();
+  }
+  VERBLINE_PROBE("close.linger_ran_out");
+  std::string_view why = "the peer did not finish its own sends; a mailbox here may be unread";
+  if (!goodbye_queued_) why = "not all messages were confirmed; a mailbox there may be unread or missing";
+  if (phase_ != Phase::up) why = "there was no link to the peer";
+  fail(Error(Errc::timed_out,
+             text("closing the endpoint to ", peer_address(), " outlasted its linger: ", why)));
+}
+
+void Connection::fail(const Error& error) {
+  if (ending_) return;
+  if (closed_) {
+    VERBLINE_PROBE("close.failure_after_closed");
+  } else {
+    failure_ = error;
+    pipe_.abort();
+  }
+  end();
+}
+
+void Connection::drop_unseen() {
+  VERBLINE_PROBE("accept.dropped_unseen");
+  fail(Error(Errc::unreachable, "the peer never greeted"));
+}
+
+void Connection::end() {
+  if (std::exchange(ending_, true)) return;
+  linger_.cancel();
+  call_grace_.cancel();
+  on_ending();
+  lose_link({Cause::replaced, Errc::closed, {}});
+  // Later, since a channel may be in the middle of a record.
+  if (phase_ == Phase::none) loop_.post([this] { conclude(); });
+}
+
+// No link can read the application's memory any more, so the end may be reported.
+void Connection::conclude() {
+  const Error why = failure_ ? *failure_ : *closing_;
+  const State state = failure_ ? State::failed : State::closed;
+  const bool seen = established_ || dials_;
+  core_->connection = nullptr;
+  if (failure_ && seen) {
+    loop_.counters.endpoints_failed.add();
+    context_.log.write(LogLevel::warning, why.what(), text("endpoint failed ", to_string(why.errc())));
+  }
+  if (!closed_) core_->set_ended(state, why);
+  channels_.end(why);
+  if (!closed_ && seen) report(state);
+  loop_.post([&station = station_, &roster = roster_, id = core_->id()] {
+    station.remove(id);
+    roster.strike_off(id);
+  });
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,172 @@
+#include "runtime/endpoint/dialler.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/probe.hpp"
+#include "runtime/base/text.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr unsigned kMaxDialsAtOnce = 16;
+constexpr Duration kFirstBackoff = 2ms;
+constexpr Duration kLongestBackoff = 500ms;
+
+}  // namespace
+
+Dialler::Dialler(Station& station, Client& client, const std::vector<Address>& addresses, std::string peer)
+    : station_(station),
+      loop_(station.loop()),
+      client_(client),
+      plan_(addresses),
+      peer_(std::move(peer)),
+      queue_(station.join_dial_queue(peer_)),
+      looking_up_(addresses.size()),
+      backoff_([this] { begin_round(); }),
+      lookup_patience_([this] { run_round(); }),
+      turn_([this] { client_.dial(round_[next_++]); }),
+      anchor_(loop_, *this) {}
+
+Dialler::~Dialler() {
+  stop();
+  station_.leave_dial_queue(peer_);
+}
+
+void Dialler::stop() {
+  stopped_ = true;
+  awaiting_names_ = false;
+  backoff_.cancel();
+  lookup_patience_.cancel();
+  turn_.unlink();
+  leave_turn();
+}
+
+void Dialler::begin_round() {
+  for (std::size_t index = 0; index < plan_.entries.size(); ++index) {
+    if (!plan_.entries[index].named || looking_up_[index]) continue;
+    looking_up_[index] = true;
+    Platform& platform = *loop_.context().platform;
+    platform.offload([&platform, index, address = plan_.entries[index].address,
+                      done = anchor_.remote(&Dialler::on_looked_up)] {
+      try {
+        done(index, platform.resolve(address.host, address.port), std::nullopt);
+      } catch (const Error& error) {
+        done(index, {}, error);
+      }
+    });
+  }
+  if (std::find(looking_up_.begin(), looking_up_.end(), true) == looking_up_.end()) return run_round();
+  awaiting_names_ = true;
+  loop_.start(lookup_patience_, loop_.now() + loop_.context().config.link_timeout);
+}
+
+// A name that fails to resolve keeps the addresses that it had.
+void Dialler::on_looked_up(std::size_t entry, const std::vector<SocketAddress>& found,
+                           const std::optional<Error>& error) {
+  looking_up_[entry] = false;
+  if (stopped_) return;
+  if (error) {
+    VERBLINE_PROBE("dial.lookup_failed");
+    client_.on_lookup_failed(plan_.entries[entry].address.host, *error);
+  } else {
+    plan_.entries[entry].resolved = found;
+  }
+  if (awaiting_names_ && std::find(looking_up_.begin(), looking_up_.end(), true) == looking_up_.end())
+    run_round();
+}
+
+void Dialler::run_round() {
+  if (std::exchange(awaiting_names_, false)) {
+    for (std::size_t index = 0; index < looking_up_.size(); ++index) {
+      const std::string& host = plan_.entries[index].address.host;
+      if (looking_up_[index])
+        client_.on_lookup_failed(
+            host, Error(Errc::unreachable, text("the look-up of ", quote(host), " has not finished")));
+    }
+  }
+  lookup_patience_.cancel();
+  round_ = plan_.candidates(last_good_ ? std::optional(last_good_->scheme) : std::nullopt);
+  next_ = 0;
+  if (last_good_) {
+    const auto failed = std::find_if(round_.begin(), round_.end(), [&](const Candidate& each) {
+      return each.target.socket == last_good_->target.socket && each.target.name == last_good_->target.name;
+    });
+    if (failed != round_.end()) std::rotate(round_.begin(), failed + 1, round_.end());
+  }
+  try_next();
+}
+
+void Dialler::try_next() {
+  if (next_ == round_.size()) {
+    if (client_.on_round_failed()) back_off();
+  } else if (has_turn_) {
+    loop_.schedule(turn_);
+  } else if (queue_.running < kMaxDialsAtOnce) {
+    waited_for_turn_ = false;
+    take_turn();
+  } else {
+    VERBLINE_PROBE("dial.queued");
+    waited_for_turn_ = true;
+    queue_.waiting.push_back(*this);
+  }
+}
+
+void Dialler::take_turn() {
+  has_turn_ = true;
+  ++queue_.running;
+  loop_.schedule(turn_);
+}
+
+void Dialler::leave_turn() {
+  unlink();
+  if (!std::exchange(has_turn_, false)) return;
+  --queue_.running;
+  if (!queue_.waiting.empty()) take_front(queue_.waiting).take_turn();
+}
+
+bool Dialler::held_up_by_others() const {
+  const bool queue_moves = loop_.now() < queue_.last_success + 2 * loop_.context().config.link_timeout;
+  return waited_for_turn_ && queue_.last_success != kAtOnce && queue_moves;
+}
+
+void Dialler::attempt_failed() {
+  if (std::exchange(restart_, false)) return run_round();
+  try_next();
+}
+
+void Dialler::attempt_succeeded() {
+  last_good_ = current();
+  queue_.last_success = loop_.now();
+  restart_ = waited_for_turn_ = false;
+  leave_turn();
+}
+
+void Dialler::redial(bool link_was_useful) {
+  if (link_was_useful) backoffs_ = 0;
+  if (backoffs_ != 0) return back_off();
+  backoffs_ = 1;
+  run_round();  // with the addresses that we have: a look-up would widen the gap
+}
+
+void Dialler::restart_round() {
+  if (has_turn_ && !turn_.is_linked()) {
+    restart_ = true;
+    return;
+  }
+  backoff_.cancel();
+  unlink();
+  run_round();
+}
+
+void Dialler::back_off() {
+  VERBLINE_PROBE("dial.backoff");
+  waited_for_turn_ = false;
+  leave_turn();
+  const Duration cap = std::min(kLongestBackoff, loop_.context().config.link_timeout / 4);
+  const Duration delay = std::min(kFirstBackoff * (1 << std::min(backoffs_++, 16U)), cap);
+  std::byte jitter{};
+  loop_.context().platform->fill_random({&jitter, 1});
+  loop_.start(backoff_, loop_.now() + delay / 2 + delay * std::to_integer<int>(jitter) / 512);
+}
+
+}  // namespace verbline::detail

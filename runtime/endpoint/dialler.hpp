@@ -1,0 +1,68 @@
+#pragma once
+#include "runtime/endpoint/dial_plan.hpp"
+#include "runtime/endpoint/station.hpp"
+
+namespace verbline::detail {
+
+// Decides which address to try next, and when: rounds over the candidates, with name look-ups before a round,
+// capped and jittered backoff after it, and a queue shared with the thread's other dials to the same peer.
+class Dialler : public ListHook<>, Immovable {
+ public:
+  class Client : public Interface {
+   public:
+    virtual void dial(const Candidate&) = 0;  // answered by attempt_failed() or attempt_succeeded()
+    virtual void on_lookup_failed(const std::string& host, const Error&) = 0;
+    virtual bool on_round_failed() = 0;  // whether to go on
+  };
+
+  Dialler(Station&, Client&, const std::vector<Address>&, std::string peer);
+  ~Dialler();
+
+  void start() { begin_round(); }
+  void attempt_failed();
+  void attempt_succeeded();
+  // After a link that was up. It starts with the next address: at once, unless links keep dying unused.
+  void redial(bool link_was_useful);
+  // Forgets the round in progress and any backoff. With an attempt running, the new round follows it.
+  void restart_round();
+  void stop();
+
+  const Candidate& current() const { return round_[next_ - 1]; }
+  std::size_t attempts_left() const { return round_.size() - next_ + 1; }
+  // Whether only the queue holds it back, and that is moving.
+  bool held_up_by_others() const;
+
+ private:
+  void begin_round();
+  void on_looked_up(std::size_t entry, const std::vector<SocketAddress>&, const std::optional<Error>&);
+  void run_round();
+  void try_next();
+  void take_turn();
+  void leave_turn();
+  void back_off();
+
+  Station& station_;
+  Loop& loop_;
+  Client& client_;
+  DialPlan plan_;
+  const std::string peer_;
+  DialQueue& queue_;
+
+  std::optional<Candidate> last_good_;  // the endpoint keeps its transport
+  std::vector<Candidate> round_;
+  std::size_t next_ = 0;
+  std::vector<bool> looking_up_;
+  unsigned backoffs_ = 0;
+  bool awaiting_names_ = false;
+  bool has_turn_ = false;
+  bool waited_for_turn_ = false;
+  bool restart_ = false;
+  bool stopped_ = false;
+
+  Timer backoff_;
+  Timer lookup_patience_;
+  Job turn_;
+  Anchor<Dialler> anchor_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,59 @@
+// The public handle.
+#include "verbline/endpoint.hpp"
+
+#include "runtime/endpoint/endpoint_core.hpp"
+
+namespace verbline {
+
+using Facts = detail::EndpointCore::Facts;
+
+const Error& detail::empty_handle_error() {
+  static const Error error(Errc::closed, "the handle is empty: it was default-constructed or moved from");
+  return error;
+}
+
+std::string_view to_string(State state) noexcept {
+  constexpr std::array<std::string_view, 6> kStateNames{"connecting", "connected", "recovering",
+                                                        "closing",    "closed",    "failed"};
+  const auto index = static_cast<std::size_t>(state);
+  return index < kStateNames.size() ? kStateNames[index] : "unknown";
+}
+
+std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailbox, detail::ChannelType type,
+                                                          OutboxOptions options) const {
+  return core_ ? core_->open_channel(mailbox, std::move(type), options).outlet : nullptr;
+}
+
+std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view service,
+                                                          detail::ChannelType type) const {
+  return core_ ? core_->open_channel(service, std::move(type), {}).calls : nullptr;
+}
+
+void Endpoint::wait_connected(Duration timeout) const {
+  if (!core_) throw Error(detail::empty_handle_error());
+  core_->wait_connected(timeout);
+}
+
+void Endpoint::close(Duration linger) const {
+  if (core_) core_->close(linger);
+}
+
+void Endpoint::replace_link() const {
+  if (core_) core_->replace_link();
+}
+
+std::uint64_t Endpoint::id() const { return core_ ? core_->id() : 0; }
+std::string Endpoint::peer_name() const { return core_ ? core_->fact(&Facts::name) : std::string(); }
+std::uint64_t Endpoint::peer_instance() const { return core_ ? core_->fact(&Facts::instance) : 0; }
+State Endpoint::state() const { return core_ ? core_->fact(&Facts::state) : State::closed; }
+std::optional<Error> Endpoint::error() const { return core_ ? core_->fact(&Facts::error) : std::nullopt; }
+std::string Endpoint::peer_address() const { return core_ ? core_->fact(&Facts::address) : std::string(); }
+
+EndpointStats Endpoint::stats() const {
+  if (!core_) return {};
+  const detail::EndpointCounters& counters = core_->counters;
+  return {counters.messages_sent.get(), counters.messages_received.get(), counters.recoveries.get(),
+          counters.frames_replayed.get(), counters.credit_stalls.get()};
+}
+
+}  // namespace verbline

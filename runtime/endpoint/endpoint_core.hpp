@@ -1,0 +1,69 @@
+#pragma once
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/mailbox/local_channel.hpp"
+#include "runtime/progress/signal.hpp"
+
+namespace verbline::detail {
+
+class Connection;
+
+// Behind Endpoint: what any thread may know of a peer. The work is done by its Connection, on its loop.
+class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovable {
+ public:
+  struct Facts {
+    State state = State::connecting;
+    std::optional<Error> error{};
+    std::string address;
+    std::string name{};
+    std::uint64_t instance = 0;
+    bool was_connected = false;
+  };
+
+  EndpointCore(Loop&, std::uint64_t id, std::string address);
+
+  // Any thread.
+  Loop& loop() const { return *loop_; }
+  std::uint64_t id() const { return id_; }
+  template <class Member>
+  Member fact(Member Facts::*member) const {
+    const std::lock_guard lock(mutex_);
+    return facts_.*member;
+  }
+  ChannelOrder open_channel(std::string_view mailbox, ChannelType, OutboxOptions);
+  void wait_connected(Duration timeout);
+  void close(Duration linger);
+  void replace_link();
+
+  // The loop.
+  void set_peer(std::string address, std::string name, std::uint64_t instance);
+  void set_state(State);
+  void refuse_sends(const Error& why);
+  // Makes the state and every outbox's error final, in one step.
+  void set_ended(State, const Error& why);
+  void on_channel_ended();
+
+  EndpointCounters counters;
+  Connection* connection = nullptr;
+
+ private:
+  void place(const ChannelOrder&);
+  void refuse_locked(const Error& why);
+  Error refusal() const;
+
+  const std::shared_ptr<Loop> loop_;
+  const std::uint64_t id_;
+  Signal changed_;
+
+  mutable std::mutex mutex_;
+  Facts facts_;
+  std::optional<Error> refusal_;  // why there can be no new sends
+  std::vector<std::weak_ptr<Outlet>> outlets_;
+  std::size_t channels_ = 0;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,113 @@
+#include "runtime/endpoint/frame_supply.hpp"
+
+#include <array>
+
+namespace verbline::detail {
+namespace {
+
+// Where nothing is pinned one is enough, and lets max_endpoints fit in max_pool_bytes.
+constexpr unsigned floor_send_frames(bool pins) { return pins ? 2 : 1; }
+
+}  // namespace
+
+void FrameSupply::equip(const Traits& traits, const std::shared_ptr<Domain>& domain, FrameList& in_use) {
+  FrameStore& store = station_.frames(domain, traits.frame_bytes);
+  // A floor with nothing in it moves to the new device, rather than be pinned on both.
+  const bool fresh = store_ == nullptr || (store_ != &store && in_use.empty());
+  if (fresh) {
+    FrameList taken;
+    const unsigned sends = floor_send_frames(traits.pins_memory);
+    Frame* control = nullptr;
+    try {
+      for (unsigned count = sends + (traits.pins_memory ? kFloorReceives : 0); count != 0; --count)
+        taken.push_back(store.floor.take());
+      control = &store.control.take();
+    } catch (const Error&) {
+      while (!taken.empty()) FramePool::give_back(take_front(taken));
+      ++station_.loop().context().budget->shortages;
+      if (store_ == nullptr || pins_ != traits.pins_memory || store_->frame_bytes != store.frame_bytes) throw;
+    }
+    if (control != nullptr) {
+      release();
+      control_ = control;
+      for (unsigned count = sends; count != 0; --count) spare_.push_back(take_front(taken));
+      spent_.swap(taken);
+    }
+  }
+  pins_ = traits.pins_memory;
+  FramePool::key_for(*control_, domain);
+  for (FrameList* list : {&spare_, &spent_, &in_use}) {
+    for (Frame& frame : *list) FramePool::key_for(frame, domain);
+  }
+  if (store_ != nullptr) --store_->users;
+  store_ = &store;
+  ++store.users;
+}
+
+void FrameSupply::release() {
+  on_link_retired();
+  for (FrameList* list : {&spare_, &spent_}) {
+    while (!list->empty()) FramePool::give_back(take_front(*list));
+  }
+  if (control_ != nullptr) FramePool::give_back(*std::exchange(control_, nullptr));
+  if (store_ != nullptr) --std::exchange(store_, nullptr)->users;
+}
+
+void FrameSupply::give_back(Frame& frame) {
+  frame.elastic ? FramePool::give_back(frame) : spare_.push_front(frame);
+  if (frame.tail.empty()) return;
+  frame.tail = {};
+  std::exchange(frame.tail_owner, {});
+}
+
+std::vector<Slice> FrameSupply::first_receives() {
+  std::vector<Slice> slices;
+  for (const Frame& frame : spent_) slices.push_back(slice_of(frame));
+  posted_.swap(spent_);
+  return slices;
+}
+
+unsigned FrameSupply::repost(Link& link) {
+  std::array<Slice, kMaxPostedReceives> slices;
+  unsigned count = 0;
+  const auto post = [&](Frame& frame) {
+    slices[count++] = slice_of(frame);
+    posted_.push_back(frame);
+  };
+  while (!spent_.empty()) {
+    Frame& frame = take_front(spent_);
+    if (frame.elastic && borrowed_ > wanted_) {
+      --borrowed_;
+      FramePool::give_back(frame);
+    } else {
+      post(frame);
+    }
+  }
+  for (; borrowed_ < wanted_ && store_->elastic.can_take(); ++borrowed_) post(store_->elastic.take());
+  wanted_ = std::min(wanted_, borrowed_);
+  if (count != 0) link.post_receives(std::span(slices).first(count));
+  return count;
+}
+
+// What was wanted stays, so that a busy endpoint has its window back at once.
+void FrameSupply::on_link_retired() {
+  spent_.splice(spent_.end(), posted_);
+  spent_.remove_and_dispose_if([](const Frame& frame) { return frame.elastic; },
+                               [](Frame* frame) { FramePool::give_back(*frame); });
+  borrowed_ = 0;
+}
+
+void FrameSupply::widen() {
+  if (!pins_) return;
+  const unsigned factor = station_.frames_are_short() ? 2 : 4;
+  wanted_ = std::min(factor * (kFloorReceives + wanted_), kMaxPostedReceives) - kFloorReceives;
+}
+
+bool FrameSupply::review_window() {
+  const bool idle = std::exchange(frames_lately_, 0) < kFloorReceives + borrowed_ || wanted_ == 0;
+  if (idle) wanted_ = 0;
+  if (station_.frames_are_short()) wanted_ /= 2;  // so that latecomers get a share
+  return idle && borrowed_ != 0;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,61 @@
+#pragma once
+#include <span>
+#include <vector>
+
+#include "runtime/endpoint/station.hpp"
+#include "runtime/protocol/link_credit.hpp"
+
+namespace verbline::detail {
+
+// The frames of one endpoint: its floor, which it hands from link to link, and what it borrows under load.
+// It is also the ledger of posted receives, so nothing depends on flush completions.
+class FrameSupply : Immovable {
+ public:
+  explicit FrameSupply(Station& station) : station_(station) {}
+  ~FrameSupply() { release(); }
+
+  // Makes every frame, those of `in_use` too, ready for a link of this domain. Throws out_of_memory.
+  void equip(const Traits&, const std::shared_ptr<Domain>&, FrameList& in_use);
+  void release();  // with no frame in use
+  const Frame& control() const { return *control_; }
+
+  bool has_send_frame() { return !spare_.empty() || store_->elastic.can_take(); }
+  Frame& take_send_frame() { return spare_.empty() ? store_->elastic.take() : take_front(spare_); }
+  void give_back(Frame&);
+
+  // Moves the floor's receives into the ledger, for the caller to post.
+  std::vector<Slice> first_receives();
+  void on_received() {
+    ++frames_lately_;
+    if (pins_) spent_.push_back(take_front(posted_));
+  }
+  // Posts receives up to the window, and returns how many credits that adds.
+  unsigned replenish(Link& link, const LinkCredit& credit) {
+    if (!pins_) return kMaxPostedReceives - static_cast<unsigned>(credit.window());
+    return spent_.empty() && borrowed_ >= wanted_ ? 0 : repost(link);
+  }
+  void on_link_retired();
+
+  // The window follows the traffic.
+  void widen();
+  bool borrows() const { return borrowed_ != 0 || wanted_ != 0; }
+  // Called now and then while it borrows. True if the peer should give its spare credit back.
+  bool review_window();
+
+ private:
+  unsigned repost(Link&);
+  Slice slice_of(const Frame& frame) const { return {frame.data, store_->frame_bytes, frame.key}; }
+
+  Station& station_;
+  FrameStore* store_ = nullptr;
+  bool pins_ = false;
+  Frame* control_ = nullptr;
+  FrameList spare_;   // the floor's send frames
+  FrameList posted_;  // oldest first
+  FrameList spent_;
+  unsigned borrowed_ = 0;  // elastic receives
+  unsigned wanted_ = 0;
+  std::uint64_t frames_lately_ = 0;
+};
+
+}  // namespace verbline::detail

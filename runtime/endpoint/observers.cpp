@@ -1,0 +1,46 @@
+#include "runtime/endpoint/observers.hpp"
+
+#include "runtime/progress/gate.hpp"
+
+namespace verbline::detail {
+
+class Observers::Observer final : public RegistrationCore {
+ public:
+  explicit Observer(Callback callback) : callback_(std::move(callback)) {}
+
+  void tell(Context& context, const Endpoint& endpoint, State state) {
+    const std::lock_guard lock(one_at_a_time_);
+    const Gate::Entry entry(gate_, false);
+    if (entry) context.guard("an on_state_change callback", [&] { callback_(endpoint, state); });
+    if (entry.closed_from_inside()) callback_ = nullptr;
+  }
+  void set_paused(bool /*paused*/) override {}  // there is no sender to hold back
+  void release() noexcept override {
+    if (gate_.close()) callback_ = nullptr;
+  }
+
+ private:
+  Callback callback_;
+  std::mutex one_at_a_time_;
+  Gate gate_;
+};
+
+std::shared_ptr<RegistrationCore> Observers::add(Callback callback) {
+  if (!callback) throw Error(Errc::bad_config, "on_state_change: the callback is empty");
+  auto observer = std::make_shared<Observer>(std::move(callback));
+  const std::lock_guard lock(mutex_);
+  std::erase_if(observers_, [](const auto& each) { return each.expired(); });
+  observers_.push_back(observer);
+  return observer;
+}
+
+void Observers::tell(Context& context, const Endpoint& endpoint, State state) {
+  std::unique_lock lock(mutex_);
+  const auto observers = observers_;
+  lock.unlock();
+  for (const auto& weak : observers) {
+    if (const auto observer = weak.lock()) observer->tell(context, endpoint, state);
+  }
+}
+
+}  // namespace verbline::detail

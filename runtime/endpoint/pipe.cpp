@@ -1,0 +1,230 @@
+#include "runtime/endpoint/pipe.hpp"
+
+#include "runtime/base/probe.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr Duration kWindowReviewPeriod = 500ms;
+
+}  // namespace
+
+// Frames for one doorbell.
+class Pipe::Batch {
+ public:
+  Batch(Link& link, Counters& counters)
+      : link_(link), counters_(counters) {}  // NOLINT(*-member-init): filled on use
+
+  bool empty() const { return count_ == 0; }
+  void add(const OutFrame& frame) {
+    if (count_ == kBatchFrames) ring();
+    std::construct_at(&slots_.frames[count_++], frame);
+  }
+  void flag_last(std::uint16_t flags) {
+    std::byte* header = slots_.frames[count_ - 1].head.data;
+    store(header, static_cast<std::uint16_t>(load<std::uint16_t>(header) | flags));
+  }
+  void ring() {
+    link_.post({slots_.frames.data(), count_});
+    counters_.frames_sent.add(std::exchange(count_, 0));
+    counters_.doorbells.add();
+  }
+
+ private:
+  // Clearing them all would cost more than sending one message.
+  union Slots {
+    Slots() {}  // NOLINT(modernize-use-equals-default): a union's would be deleted
+    std::array<OutFrame, kBatchFrames> frames;
+  };
+
+  Link& link_;
+  Counters& counters_;
+  std::size_t count_ = 0;
+  Slots slots_;
+};
+
+Pipe::Pipe(Station& station, Carrier& carrier, EndpointCounters& counters)
+    : loop_(station.loop()),
+      carrier_(carrier),
+      counters_(counters),
+      supply_(station),
+      ack_timer_([this] {
+        status_wanted_ = true;
+        carrier_.transmit_soon();
+      }),
+      window_timer_([this] { review_window(); }) {}
+
+Pipe::~Pipe() {
+  while (!log_.frames().empty()) supply_.give_back(take_front(log_.frames()));
+}
+
+void Pipe::equip(const Traits& traits, const std::shared_ptr<Domain>& domain, const FrameSizes& sizes) {
+  supply_.equip(traits, domain, log_.frames());
+  sizes_ = sizes;
+}
+
+bool Pipe::resume(Link& link, std::uint64_t peer_last_received) {
+  link_ = &link;
+  credit_ = {};
+  posts_ = 0;
+  status_posts_ = {};
+  flags_ = 0;
+  status_wanted_ = giving_back_ = starved_ = false;
+  return log_.resume_after(peer_last_received);
+}
+
+void Pipe::greet(Bytes greeting) {
+  credit_.on_posted(supply_.replenish(*link_, credit_));
+  const Frame& control = supply_.control();
+  std::memcpy(control.data + sizeof(FrameHeader), greeting.data(), greeting.size());
+  Batch batch(*link_, loop_.counters);
+  post(batch,
+       {{control.data, static_cast<std::uint32_t>(sizeof(FrameHeader) + greeting.size()), control.key}, {}});
+  batch.flag_last(FrameHeader::kGreeting);
+  batch.ring();
+}
+
+void Pipe::on_link_lost() {
+  link_ = nullptr;
+  ack_timer_.cancel();
+}
+
+void Pipe::on_link_retired() {
+  supply_.on_link_retired();
+  free_finished(UINT64_MAX);
+}
+
+Pipe::Heard Pipe::receive(Bytes frame) {
+  const FrameHeader header = take_frame_header(frame);
+  credit_.on_frame(header.credit);
+  supply_.on_received();
+  loop_.counters.frames_received.add();
+  const bool ack_moved = log_.on_ack(header.ack);
+  if (!frame.empty() && (header.flags & FrameHeader::kGreeting) == 0) {
+    expect(header.sequence == static_cast<std::uint32_t>(++received_), "a frame out of sequence");
+    loop_.note_traffic();
+  }
+  if (header.flags != 0) [[unlikely]] {
+    status_wanted_ |= (header.flags & FrameHeader::kReplyWanted) != 0;
+    giving_back_ |= (header.flags & FrameHeader::kGiveBack) != 0;
+    if ((header.flags & FrameHeader::kMoreWanted) != 0) supply_.widen();
+    if (supply_.borrows()) loop_.start_no_later_than(window_timer_, loop_.now() + kWindowReviewPeriod);
+  }
+  return {header.flags, frame, ack_moved};
+}
+
+void Pipe::transmit(Channels* source, unsigned max_frames) {
+  free_finished(link_->released());
+  credit_.on_posted(supply_.replenish(*link_, credit_));
+  Batch batch(*link_, loop_.counters);
+  if (log_.replaying()) [[unlikely]]
+    replay(batch);
+  if (source != nullptr && !log_.replaying()) send_new(batch, *source, max_frames);
+
+  const bool data_waits = log_.replaying() || (source != nullptr && source->has_records());
+  const bool was_starved = std::exchange(starved_, data_waits && !credit_.may_send_data());
+  if (starved_ && (!was_starved || !batch.empty())) {
+    flags_ |= FrameHeader::kMoreWanted;
+    counters_.credit_stalls.add();
+    loop_.counters.link_credit_stalls.add();
+  }
+  if (batch.empty() && status_due() && may_post_status()) post_status(batch);
+  if (giving_back_) [[unlikely]] {
+    VERBLINE_PROBE("credit.given_back");
+    while (credit_.available() > kFloorReceives && may_post_status()) post_status(batch);
+    giving_back_ = credit_.available() > kFloorReceives;
+  }
+  if (!batch.empty()) {
+    if (flags_ != 0) batch.flag_last(std::exchange(flags_, 0));
+    status_wanted_ = false;
+    batch.ring();
+    // A link that releases frames within post() sends no event to say that there is room again.
+    if ((giving_back_ && may_post_status()) ||
+        (data_waits && max_frames == UINT32_MAX && may_post_data() && supply_.has_send_frame())) {
+      carrier_.transmit_soon();
+    }
+  }
+  if (ack_sent_ == received_ || status_wanted_) return ack_timer_.cancel();
+  loop_.start(ack_timer_);
+}
+
+void Pipe::replay(Batch& batch) {
+  while (log_.replaying() && may_post_data()) {
+    VERBLINE_PROBE("recovery.frame_replayed");
+    counters_.frames_replayed.add();
+    loop_.counters.frames_replayed.add();
+    post_sequenced(batch, log_.replay_next());
+  }
+}
+
+void Pipe::send_new(Batch& batch, Channels& source, unsigned max_frames) {
+  while (max_frames != 0 && source.has_records() && may_post_data() && supply_.has_send_frame()) {
+    Frame& frame = supply_.take_send_frame();
+    FrameBuilder builder(frame, sizes_.frame_bytes, sizes_.wire_bytes);
+    try {
+      source.pack(builder);
+    } catch (...) {
+      supply_.give_back(frame);
+      throw;
+    }
+    if (builder.empty()) {
+      supply_.give_back(frame);
+      break;
+    }
+    --max_frames;
+    log_.append(frame);
+    post_sequenced(batch, frame);
+    // Only an ack can free the next frame.
+    if (source.take_reply_wanted() || !supply_.has_send_frame()) flags_ |= FrameHeader::kReplyWanted;
+  }
+}
+
+void Pipe::post_sequenced(Batch& batch, Frame& frame) {
+  post(batch, {{frame.data, frame.size, frame.key}, frame.tail});
+  frame.post_number = posts_;
+  loop_.note_traffic();
+}
+
+bool Pipe::may_post_status() const {
+  return credit_.may_send_status() && link_has_room() &&
+         status_posts_[statuses_ % kStatusSlots] <= link_->released();
+}
+
+void Pipe::post_status(Batch& batch) {
+  const std::size_t slot = statuses_++ % kStatusSlots;
+  const Frame& control = supply_.control();
+  post(batch,
+       {{control.data + kMaxGreetingFrameBytes + slot * kStatusSlotBytes, sizeof(FrameHeader), control.key},
+        {}});
+  status_posts_[slot] = posts_;
+}
+
+void Pipe::post(Batch& batch, const OutFrame& frame) {
+  store(frame.head.data, FrameHeader{0, credit_.spend(), static_cast<std::uint32_t>(log_.last_posted()),
+                                     static_cast<std::uint32_t>(received_)});
+  ack_sent_ = received_;
+  ++posts_;
+  batch.add(frame);
+}
+
+void Pipe::abort() {
+  if (link_ == nullptr || posts_ == 0 || !may_post_status()) return;
+  Batch batch(*link_, loop_.counters);
+  post_status(batch);
+  batch.flag_last(FrameHeader::kAbort);
+  batch.ring();
+}
+
+void Pipe::free_finished(std::uint64_t released) {
+  while (Frame* frame = log_.take_finished(released)) supply_.give_back(*frame);
+}
+
+void Pipe::review_window() {
+  if (supply_.review_window() && link_ != nullptr) {
+    announce(FrameHeader::kGiveBack);
+    carrier_.transmit_soon();
+  }
+  if (supply_.borrows()) loop_.start(window_timer_, loop_.now() + kWindowReviewPeriod);
+}
+
+}  // namespace verbline::detail

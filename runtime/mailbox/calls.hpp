@@ -1,0 +1,74 @@
+#pragma once
+#include <memory>
+#include <vector>
+
+#include "runtime/mailbox/outlet.hpp"
+#include "verbline/caller.hpp"
+
+namespace verbline::detail {
+
+// A reply's head is its call's id, with an Errc in the top byte if the call failed.
+inline constexpr unsigned kReplyErrcShift = 56;
+
+// Behind Caller<T, Reply>: the calls in flight, their deadlines and their outcomes.
+class Calls final : public CallerCore, public std::enable_shared_from_this<Calls> {
+ public:
+  Calls(std::shared_ptr<Outlet> requests, Origin);
+
+  // Any thread.
+  SendResult start(const Draft&, Duration timeout, Completion&&) override;
+  void call(const Draft&, Duration timeout, Completion&&) override;
+  void on_writable(std::function<void()> callback) override { requests_->on_writable(std::move(callback)); }
+  std::optional<Error> error() const override;
+  void release() noexcept override { requests_->release(); }
+  const Origin& origin() const { return origin_; }
+
+  // The loop. While attached, `timer` is kept at the earliest deadline, and `idle` runs when a closing
+  // caller's last call ends.
+  void attach(Timer& timer, Job& idle, std::uint64_t peer_max_message_bytes);
+  void detach();
+  void on_replies(Run&);
+  // `left` is how many requests have been put on the wire: the rest have not run, and will not.
+  void expire(std::uint64_t left);
+  // Fails the calls from position `first` on; those before `ran_below` may have run.
+  void fail_from(std::uint64_t first, std::uint64_t ran_below, const Error& cause);
+  bool idle() const;
+
+ private:
+  static constexpr std::uint32_t kMaxCalls = 1 << 16;
+
+  struct Slot {
+    Completion done;  // empty if the slot is free
+    TimePoint deadline{};
+    std::uint64_t position = 0;  // of its request in the stream
+    std::uint32_t generation = 0;
+  };
+
+  SendResult start_until(const Draft&, TimePoint deadline, Completion&, std::uint64_t& id);
+  TimePoint deadline_for(Duration timeout) const;
+  Completion take(std::uint64_t id);
+  Completion vacate(std::uint32_t index);
+  template <class Verdict>
+  void fail_where(Verdict);
+  void complete(Completion&, const Outcome&);
+  void after_completions();
+  void arm_timer();
+  Error timeout_error(bool may_have_run) const;
+
+  const std::shared_ptr<Outlet> requests_;
+  Context& context_;
+  const Origin origin_;
+  Signal finished_;
+
+  mutable OptionalMutex mutex_;
+  std::vector<Slot> slots_;
+  std::vector<std::uint32_t> free_;
+  TimePoint earliest_ = kNever;  // no later than any deadline
+  std::uint64_t peer_max_message_bytes_ = UINT64_MAX;
+  std::atomic<bool> slots_wanted_{false};
+
+  Timer* timer_ = nullptr;
+  Job* idle_ = nullptr;
+};
+
+}  // namespace verbline::detail

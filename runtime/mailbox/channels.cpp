@@ -1,0 +1,189 @@
+#include "runtime/mailbox/channels.hpp"
+
+#include <algorithm>
+
+namespace verbline::detail {
+namespace {
+
+// An honest peer can have us queue an accept, a closed and a released record for each channel, and some
+// pulls.
+constexpr std::size_t kControlBytesPerChannel = 4096;
+constexpr std::size_t kControlBytesBesides = 1 << 20;
+
+template <class Table, class Visit>
+void for_each_open(const Table& table, Visit visit) {
+  for (const auto& channel : table) {
+    if (channel) visit(*channel);
+  }
+}
+
+}  // namespace
+
+Channels::Channels(Loop& loop, Carrier& carrier, Directory& directory, Endpoint endpoint,
+                   EndpointCounters& counters, Job& changed)
+    : hub_(loop, carrier, directory, std::move(endpoint), counters), changed_(changed) {}
+
+void Channels::add(ChannelOrder order) {
+  while (first_free_ < local_.size() && local_[first_free_]) ++first_free_;
+  if (first_free_ == local_.size()) local_.emplace_back();
+  const auto number = static_cast<std::uint32_t>(first_free_);
+  local_[number] = std::make_unique<LocalChannel>(hub_, number, std::move(order), changed_);
+  if (finish_reason_) local_[number]->finish(*finish_reason_);
+  if (started_) open_or_drop(number);
+}
+
+void Channels::start(const PeerTerms& terms) {
+  hub_.terms = terms;
+  started_ = true;
+  for (std::uint32_t number = 0; number < local_.size(); ++number) open_or_drop(number);
+}
+
+void Channels::open_or_drop(std::uint32_t number) {
+  local_[number]->open();
+  if (local_[number]->stream().ended()) remove_local(number);
+}
+
+void Channels::remove_local(std::uint32_t number) {
+  local_[number].reset();
+  first_free_ = std::min<std::size_t>(first_free_, number);
+  hub_.carrier.on_channel_ended();
+}
+
+LocalChannel& Channels::local(std::uint32_t number) const {
+  expect(number < local_.size() && local_[number], "a record for a channel that is not open");
+  return *local_[number];
+}
+
+RemoteChannel& Channels::remote(std::uint32_t number) const {
+  expect(number < remote_.size() && remote_[number], "a record for a channel that is not open");
+  return *remote_[number];
+}
+
+void Channels::on_records(Bytes records) {
+  while (!records.empty()) dispatch(take_record(records));
+}
+
+void Channels::dispatch(const Record& record) {
+  const std::uint32_t number = record.header.stream / 2;
+  const bool replies = record.header.stream % 2 != 0;
+  switch (record.header.kind) {
+    case Kind::messages:
+    case Kind::fragment:
+    case Kind::descriptor:
+    case Kind::chunk:
+    case Kind::flush: {
+      ReceiveStream* stream = replies ? local(number).replies() : remote(number).stream();
+      if (stream != nullptr) [[likely]]
+        return stream->on_record(record);
+      return expect(replies && local(number).end_sent(), "messages for a channel that was not accepted");
+    }
+    case Kind::credit:
+    case Kind::pull: {
+      SendStream* stream = replies ? remote(number).replies() : &local(number).stream();
+      expect(stream != nullptr, "credit for replies that a channel does not have");
+      return stream->on_record(record);
+    }
+    default: return dispatch_control(record, number);
+  }
+}
+
+void Channels::dispatch_control(const Record& record, std::uint32_t number) {
+  switch (record.header.kind) {
+    case Kind::open: return on_open(number, record.payload);
+    case Kind::end: return remote(number).on_end();
+    case Kind::accept: return local(number).on_accept(parse_plain<AcceptRecord>(record.payload));
+    case Kind::closed: return local(number).on_closed(ClosedRecord::parse(record.payload));
+    case Kind::released:
+      expect(local(number).end_sent(), "a channel released before its end");
+      return remove_local(number);
+    case Kind::goodbye: peer_said_goodbye_ = true; return hub_.loop.schedule(changed_);
+    default: malformed("a record of unknown kind");
+  }
+}
+
+void Channels::on_open(std::uint32_t number, Bytes payload) {
+  const std::size_t max_channels = hub_.context.config.max_channels;
+  expect(number < max_channels && !peer_said_goodbye_, "a channel past max_channels, or after goodbye");
+  expect(hub_.control.bytes() <= kControlBytesBesides + 2 * max_channels * kControlBytesPerChannel,
+         "channels opened faster than their answers were read");
+  if (number >= remote_.size()) remote_.resize(number + 1);
+  expect(!remote_[number], "a channel opened twice");
+  remote_[number] = std::make_unique<RemoteChannel>(hub_, number, OpenRecord::parse(payload), changed_,
+                                                    [this, number] { remote_[number].reset(); });
+  if (finish_reason_) remote_[number]->finish(gave_up_calls_);
+  remote_[number]->find_mailbox();
+}
+
+// Control records go first, then credit; the streams take turns with what is left.
+void Channels::pack(FrameBuilder& frame) {
+  for (; !hub_.control.empty(); hub_.control.pop()) {
+    const Record record = hub_.control.front();
+    if (!frame.fits(record.payload.size())) return;
+    frame.add(record.header.kind, record.header.stream, 0, record.payload);
+  }
+  // Credit that would soon need a frame of its own rides on this one.
+  if (!hub_.credit_owed.empty() && hub_.loop.now() >= next_free_ride_) {
+    next_free_ride_ = hub_.loop.now() + ShortTimer::kDelay / 2;
+    hub_.hurry_credit();
+  }
+  while (!hub_.credit_due.empty()) {
+    if (!frame.fits(sizeof(CreditRecord))) return;
+    take_front(hub_.credit_due).pack_credit(frame);
+  }
+  while (!hub_.ready.empty()) {
+    SendStream& stream = take_front(hub_.ready);
+    if (!stream.pack(frame)) continue;
+    if (!stream.ListHook<>::is_linked()) hub_.ready.push_back(stream);
+    if (frame.room() < SendStream::kSmallestFragmented) return;
+  }
+}
+
+void Channels::on_link_retired() {
+  hub_.reads.on_link_retired();
+  const auto tell = [](ReceiveStream* stream) {
+    if (stream != nullptr) stream->on_link_retired();
+  };
+  for_each_open(local_, [&](LocalChannel& channel) { tell(channel.replies()); });
+  for_each_open(remote_, [&](RemoteChannel& channel) { tell(channel.stream()); });
+}
+
+void Channels::trim() {
+  for_each_open(local_, [](LocalChannel& channel) { channel.stream().outlet().queue().trim(); });
+  for_each_open(remote_, [](RemoteChannel& channel) {
+    if (channel.replies() != nullptr) channel.replies()->outlet().queue().trim();
+  });
+}
+
+void Channels::finish(const Error& why) {
+  finish_reason_ = why;
+  for_each_open(local_, [&](LocalChannel& channel) { channel.finish(why); });
+  for_each_open(remote_, [](RemoteChannel& channel) { channel.finish(false); });
+}
+
+void Channels::give_up_calls() {
+  if (std::exchange(gave_up_calls_, true)) return;
+  for_each_open(local_, [&](LocalChannel& channel) { channel.give_up_calls(*finish_reason_); });
+  for_each_open(remote_, [](RemoteChannel& channel) { channel.finish(true); });
+}
+
+bool Channels::settled() const {
+  const auto settled = [](const auto& channel) { return !channel || channel->settled(); };
+  return std::all_of(local_.begin(), local_.end(), settled) &&
+         std::all_of(remote_.begin(), remote_.end(), settled);
+}
+
+bool Channels::nothing_sent() const {
+  return std::all_of(local_.begin(), local_.end(), [](const auto& channel) {
+    return !channel || channel->stream().outlet().lane.published == 0;
+  });
+}
+
+void Channels::end(const Error& why) {
+  for_each_open(local_, [&](LocalChannel& channel) { channel.end(why); });
+  for_each_open(remote_, [&](RemoteChannel& channel) { channel.end(why); });
+  local_.clear();
+  remote_.clear();
+  hub_.credit_timer.cancel();
+}
+
+}  // namespace verbline::detail

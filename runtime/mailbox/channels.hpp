@@ -1,0 +1,62 @@
+#pragma once
+#include <memory>
+#include <vector>
+
+#include "runtime/mailbox/local_channel.hpp"
+#include "runtime/mailbox/remote_channel.hpp"
+
+namespace verbline::detail {
+
+// All the channels of one endpoint, on its loop: sorts arriving records to them, and fills frames from them.
+class Channels : Immovable {
+ public:
+  // `changed` is scheduled when settled() or peer_said_goodbye() may have changed.
+  Channels(Loop&, Carrier&, Directory&, Endpoint, EndpointCounters&, Job& changed);
+
+  void add(ChannelOrder);
+  void start(const PeerTerms&);  // at the first greeting
+
+  void on_records(Bytes);  // throws Errc::malformed
+  bool has_records() const {
+    return !hub_.ready.empty() || !hub_.credit_due.empty() || !hub_.control.empty();
+  }
+  void pack(FrameBuilder&);
+  bool take_reply_wanted() { return std::exchange(hub_.reply_wanted, false); }
+
+  ReadQueue& reads() { return hub_.reads; }
+  void on_link_retired();
+  void trim();  // gives back what a burst left
+
+  // Closing: no new sends; then no more waiting for replies; then goodbye once settled().
+  void finish(const Error& why);
+  void give_up_calls();
+  bool settled() const;
+  bool nothing_sent() const;
+  void say_goodbye() { hub_.send_control(Kind::goodbye, 0); }
+  bool has_control_records() const { return !hub_.control.empty(); }
+  bool peer_said_goodbye() const { return peer_said_goodbye_; }
+  // The endpoint has ended, and no link can read any more.
+  void end(const Error& why);
+
+ private:
+  void dispatch(const Record&);
+  void dispatch_control(const Record&, std::uint32_t number);
+  void on_open(std::uint32_t number, Bytes);
+  void remove_local(std::uint32_t number);
+  void open_or_drop(std::uint32_t number);
+  LocalChannel& local(std::uint32_t number) const;
+  RemoteChannel& remote(std::uint32_t number) const;
+
+  Hub hub_;
+  Job& changed_;
+  std::vector<std::unique_ptr<LocalChannel>> local_;
+  std::vector<std::unique_ptr<RemoteChannel>> remote_;
+  std::size_t first_free_ = 0;  // in local_, at the earliest
+  TimePoint next_free_ride_{};
+  std::optional<Error> finish_reason_;
+  bool started_ = false;
+  bool gave_up_calls_ = false;
+  bool peer_said_goodbye_ = false;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,85 @@
+#pragma once
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "runtime/mailbox/run_queue.hpp"
+#include "runtime/progress/context.hpp"
+#include "runtime/progress/gate.hpp"
+#include "verbline/mailbox.hpp"
+
+namespace verbline::detail {
+
+// A mailbox as its channels see it, whether it is a queue or a handler: its type, its senders, and the memory
+// that they share. Thread-safe.
+class Destination : public Interface {
+ public:
+  struct Spec {
+    std::string name;
+    ChannelType type;
+    MailboxOptions options;
+  };
+  struct Stats {
+    std::atomic<std::uint64_t> messages{0};  // accepted and not yet taken
+    std::atomic<std::uint64_t> bytes{0};
+    std::atomic<std::uint64_t> granted{0};
+    std::atomic<Duration::rep> slowest_handler{0};
+  };
+
+  Destination(std::shared_ptr<Context> context, Spec spec)
+      : context_(std::move(context)), spec_(std::move(spec)) {}
+
+  const Spec& spec() const { return spec_; }
+  bool closed() const { return closed_.load(std::memory_order_acquire); }
+  virtual void close();
+
+  // These run on the inlet's loop. accept() removes from the arrival what it took: all of it, unless closed.
+  virtual void accept(Inlet&, Arrival&) = 0;
+  virtual void resume(Inlet& /*inlet*/) {}  // its backlog may move again
+
+  [[nodiscard]] bool attach(Inlet&);  // false once closed
+  void detach(const Inlet&);
+
+  // Calls MailboxOptions::allocate, one thread at a time, and never once the handle is gone.
+  Buffer allocate(std::size_t bytes);
+  // How much of `wanted` a channel's window may grow by.
+  std::uint64_t grant(std::uint64_t wanted);
+  // Whether a large message may be pulled now. If not, the inlet is woken when one may.
+  [[nodiscard]] bool claim_large(std::uint64_t bytes, const Inlet&);
+  void release_large(std::uint64_t bytes);
+
+  void note_stored(const Arrival& arrival) {
+    stats.messages.fetch_add(arrival.count, std::memory_order_relaxed);
+    stats.bytes.fetch_add(arrival.size(), std::memory_order_relaxed);
+  }
+  void note_removed(const Arrival& arrival) {
+    stats.messages.fetch_sub(arrival.count, std::memory_order_relaxed);
+    stats.bytes.fetch_sub(arrival.size(), std::memory_order_relaxed);
+  }
+
+  Stats stats;
+
+ protected:
+  Context& context() const { return *context_; }
+  void wake_inlets();
+  void end_allocate_calls() { allocate_gate_.close(); }
+
+  std::atomic<std::uint32_t> interruptions{0};  // see Run
+
+ private:
+  const std::shared_ptr<Context> context_;
+  const Spec spec_;
+  std::atomic<bool> closed_{false};
+
+  std::mutex allocate_mutex_;
+  Gate allocate_gate_;
+
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::shared_ptr<Inlet>> inlets_;
+  std::map<std::uint64_t, std::shared_ptr<Inlet>> waiting_to_pull_;
+  std::uint64_t inlets_seen_ = 0;
+  std::uint64_t large_bytes_ = 0;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,75 @@
+#include "runtime/mailbox/directory.hpp"
+
+#include "runtime/base/text.hpp"
+#include "runtime/protocol/records.hpp"
+
+namespace verbline::detail {
+
+void check_mailbox_name(std::string_view name) {
+  if (name.empty() || name.size() > kMaxNameBytes) {
+    throw Error(Errc::bad_config,
+                text("the mailbox name ", quote(name), " must be 1 to ", kMaxNameBytes, " bytes long"));
+  }
+}
+
+void Directory::add(const std::shared_ptr<Destination>& mailbox) {
+  const std::string& name = mailbox->spec().name;
+  std::shared_ptr<Destination> existing;  // may be the last reference, so it outlives the lock
+  const std::lock_guard lock(mutex_);
+  if (closed_)
+    throw Error(Errc::closed, text("cannot open mailbox ", quote(name), ": the runtime has shut down"));
+  existing = find(name);
+  if (existing) {
+    throw Error(Errc::mailbox_exists,
+                text("cannot open mailbox ", quote(name),
+                     ": this runtime already has one of that name; close it or choose another"));
+  }
+  mailboxes_[name] = mailbox;
+  if (mailboxes_.size() >= sweep_at_) {
+    std::erase_if(mailboxes_, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at_ = 2 * mailboxes_.size() + 64;
+  }
+  const auto [first, last] = waiters_.equal_range(name);
+  for (auto waiter = first; waiter != last; ++waiter) waiter->second.second();
+  waiters_.erase(first, last);
+}
+
+std::shared_ptr<Destination> Directory::find(const std::string& name) const {
+  const auto entry = mailboxes_.find(name);
+  auto mailbox = entry == mailboxes_.end() ? nullptr : entry->second.lock();
+  return mailbox && !mailbox->closed() ? mailbox : nullptr;
+}
+
+std::shared_ptr<Destination> Directory::find_or_wait(const std::string& name, const void* waiter,
+                                                     Task added) {
+  const std::lock_guard lock(mutex_);
+  auto mailbox = find(name);
+  if (!mailbox) waiters_.emplace(name, std::pair(waiter, std::move(added)));
+  return mailbox;
+}
+
+void Directory::stop_waiting(const std::string& name, const void* waiter) {
+  const std::lock_guard lock(mutex_);
+  for (auto [entry, last] = waiters_.equal_range(name); entry != last;) {
+    entry = entry->second.first == waiter ? waiters_.erase(entry) : std::next(entry);
+  }
+}
+
+std::vector<std::shared_ptr<Destination>> Directory::all() const {
+  std::vector<std::shared_ptr<Destination>> open;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, weak] : mailboxes_) {
+    if (auto mailbox = find(name)) open.push_back(std::move(mailbox));
+  }
+  return open;
+}
+
+void Directory::close_all() {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  for (const auto& mailbox : all()) mailbox->close();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,37 @@
+#pragma once
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "runtime/mailbox/destination.hpp"
+
+namespace verbline::detail {
+
+// Throws bad_config unless `name` can name a mailbox.
+void check_mailbox_name(std::string_view name);
+
+// A runtime's open mailboxes by name. Thread-safe.
+class Directory : Immovable {
+ public:
+  // Throws mailbox_exists, or closed after close_all().
+  void add(const std::shared_ptr<Destination>&);
+  // The mailbox; or null, and then `added` runs, on any thread, when one of that name is added.
+  std::shared_ptr<Destination> find_or_wait(const std::string& name, const void* waiter, Task added);
+  void stop_waiting(const std::string& name, const void* waiter);
+
+  std::vector<std::shared_ptr<Destination>> all() const;
+  void close_all();
+
+ private:
+  std::shared_ptr<Destination> find(const std::string& name) const;
+
+  mutable std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<Destination>> mailboxes_;
+  std::multimap<std::string, std::pair<const void*, Task>> waiters_;
+  std::size_t sweep_at_ = 64;
+  bool closed_ = false;
+};
+
+}  // namespace verbline::detail

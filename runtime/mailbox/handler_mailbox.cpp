@@ -1,0 +1,90 @@
+#include "runtime/mailbox/handler_mailbox.hpp"
+
+#include "runtime/base/text.hpp"
+#include "runtime/mailbox/inlet.hpp"
+
+namespace verbline::detail {
+
+HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mailbox, Consumer handler,
+                               bool pausable)
+    : Destination(std::move(shared_context), std::move(mailbox)),
+      handler_(std::move(handler)),
+      description_(text(pausable ? "the handler of " : "a call's callback for ", quote(spec().name))),
+      pausable_(pausable) {}
+
+bool HandlerMailbox::may_run(const Inlet& inlet) const {
+  return !paused_ && !closing_ && inlet.full_outboxes == 0;
+}
+
+void HandlerMailbox::accept(Inlet& inlet, Arrival& arrival) {
+  if (inlet.backlog.empty()) handle(inlet, arrival);
+  if (arrival.count == 0 || closed()) return;
+  inlet.backlog.push(inlet, arrival);
+  note_stored(arrival);
+  arrival = {};
+}
+
+void HandlerMailbox::resume(Inlet& inlet) {
+  if (closed()) return inlet.drop_backlog();
+  if (inlet.backlog.empty()) return;
+  while (!inlet.backlog.empty()) {
+    RunQueue::Entry entry = inlet.backlog.pop();
+    note_removed(entry.arrival);
+    handle(inlet, entry.arrival);
+    if (entry.arrival.count == 0) continue;
+    note_stored(entry.arrival);
+    return inlet.backlog.put_back(std::move(entry));
+  }
+  inlet.backlog = {};  // gives its blocks back
+}
+
+void HandlerMailbox::handle(Inlet& inlet, Arrival& arrival) {
+  Loop& loop = inlet.loop();
+  while (arrival.count != 0) {
+    // The run is made first, so that a pause which this check misses still interrupts it.
+    Run run = inlet.run_of(arrival, interruptions);
+    if (!may_run(inlet)) return;
+    const Gate::Entry entry(gate_, !spec().options.concurrent);
+    if (!entry) return inlet.wake();  // another loop is in the handler
+    inlet.prepare(run, arrival);
+    const TimePoint began = loop.now();
+    {
+      const Handling handling(pausable_ ? &inlet : nullptr, interruptions);
+      context().guard(description_, [&] { handler_(run); });
+    }
+    inlet.on_handled(arrival.take_front(arrival.count - run.count, arrival.bytes.size() - run.bytes.size()));
+    loop.tick();
+    if (loop.now() != began) note_duration(loop.now() - began);
+    if (entry.closed_from_inside()) handler_ = {};
+  }
+}
+
+void HandlerMailbox::note_duration(Duration duration) {
+  Duration::rep slowest = stats.slowest_handler;
+  while (duration.count() > slowest &&
+         !stats.slowest_handler.compare_exchange_weak(slowest, duration.count())) {
+  }
+  if (duration < context().config.link_timeout / 4) return;
+  context().log.write(LogLevel::warning,
+                      text(description_, " held its progress thread for ", duration,
+                           ", which silences every link on that "
+                           "thread; move slow work to another thread, or use a Mailbox"),
+                      description_);
+}
+
+void HandlerMailbox::set_paused(bool paused) {
+  paused_ = paused;
+  ++interruptions;
+  if (!paused) wake_inlets();
+}
+
+void HandlerMailbox::close() {
+  closing_ = true;
+  ++interruptions;
+  const bool ours_to_destroy = gate_.close();
+  Destination::close();
+  end_allocate_calls();
+  if (ours_to_destroy) handler_ = {};
+}
+
+}  // namespace verbline::detail

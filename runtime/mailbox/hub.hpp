@@ -1,0 +1,64 @@
+#pragma once
+#include "runtime/mailbox/directory.hpp"
+#include "runtime/mailbox/read_queue.hpp"
+#include "runtime/progress/loop.hpp"
+#include "runtime/protocol/records.hpp"
+
+namespace verbline::detail {
+
+class ReceiveStream;
+class SendStream;
+
+// What an endpoint does for its channels. All on its loop.
+class Carrier : public Interface {
+ public:
+  virtual void transmit_soon() = 0;                    // at the end of this pass
+  virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
+  virtual Link* reading_link() = 0;                    // the link, if it is up and READs may be used on it
+  virtual std::uint32_t epoch() const = 0;
+  virtual void on_channel_ended() = 0;  // one that this side opened no longer counts against max_channels
+};
+
+// What the peer's greeting said, and the link's frame size.
+struct PeerTerms {
+  std::uint64_t max_message_bytes = UINT64_MAX;
+  std::uint32_t max_channels = 0;
+  std::size_t frame_room = 0;  // for one record's payload
+};
+
+// What the streams of one endpoint share.
+struct Hub : Immovable {
+  Hub(Loop& its_loop, Carrier& its_carrier, Directory& its_directory, Endpoint handle,
+      EndpointCounters& its_counters);
+  ~Hub();
+
+  template <class... Payload>
+  void send_control(Kind kind, std::uint32_t stream, const Payload&... payload) {
+    if constexpr ((std::is_convertible_v<Payload, Bytes> && ...)) {
+      control.push(kind, stream, payload...);
+    } else {
+      control.push_plain(kind, stream, payload...);
+    }
+    carrier.transmit_soon();
+  }
+  void hurry_credit();  // everything in credit_owed is due
+
+  Loop& loop;
+  Context& context;
+  Carrier& carrier;
+  Directory& directory;
+  const Endpoint endpoint;
+  EndpointCounters& counters;
+  PeerTerms terms;
+
+  RecordQueue control;
+  ReadQueue reads;
+  List<SendStream> ready;           // they take turns by frame
+  List<ReceiveStream> credit_due;   // goes with the next frame, and causes one
+  List<ReceiveStream> credit_owed;  // may wait for credit_timer
+  ShortTimer credit_timer;
+  std::uint64_t first_send_pass = UINT64_MAX;  // see SendStream::on_announced
+  bool reply_wanted = false;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,78 @@
+#pragma once
+#include <atomic>
+#include <memory>
+
+#include "runtime/mailbox/destination.hpp"
+#include "runtime/progress/loop.hpp"
+
+namespace verbline::detail {
+
+class ReceiveStream;
+
+// Where one channel enters a mailbox. It outlives the channel for as long as its messages wait.
+class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
+ public:
+  Inlet(Loop& loop, std::shared_ptr<Destination> destination, Endpoint sender)
+      : loop_(loop.shared_from_this()),
+        destination_(std::move(destination)),
+        origin_{std::move(sender), destination_->spec().name} {}
+
+  // From any thread.
+  Loop& loop() const { return *loop_; }
+  Destination& destination() const { return *destination_; }
+  const Origin& origin() const { return origin_; }
+  std::uint32_t stride() const { return destination_->spec().type.stride; }
+  bool carries_calls() const { return destination_->spec().type.calls; }
+  Run run_of(const Arrival& arrival, const std::atomic<std::uint32_t>& interruptions) const {
+    Run run{arrival.bytes, arrival.count, arrival.large != nullptr, {},
+            &origin_,      nullptr,       &interruptions,           interruptions.load()};
+    if (arrival.large) run.attachments = arrival.large->attachments;
+    return run;
+  }
+  // The application has these messages, or never will: their credit and memory return.
+  void settle(const Arrival&);
+  void refund(std::uint64_t cost);
+  // Has the loop look again at the backlog, the mailbox's state and the large messages that wait.
+  void wake();
+
+  // On the loop.
+  virtual void prepare(Run& /*run*/, const Arrival& /*arrival*/) {}
+  virtual void on_handled(const Arrival& arrival) { settle(arrival); }
+  void drop_backlog();
+  void detach_if_finished();
+  std::uint64_t refunded() const { return refunded_here_ + refunded_elsewhere_.load(); }
+  // Other threads report their refunds once the total reaches this, so that most cost the loop nothing.
+  void report_refunds_from(std::uint64_t total);
+
+  ReceiveStream* stream = nullptr;
+  RunQueue backlog;            // what a handler could not take at once
+  unsigned full_outboxes = 0;  // that the handler has sent into; each pauses this channel
+  std::uint64_t number = 0;    // among its mailbox's inlets
+
+ private:
+  static constexpr std::uint64_t kReported = UINT64_MAX;
+
+  void report_refunds();
+
+  const std::shared_ptr<Loop> loop_;
+  const std::shared_ptr<Destination> destination_;
+  const Origin origin_;
+  std::uint64_t refunded_here_ = 0;
+  std::atomic<std::uint64_t> refunded_elsewhere_{0};
+  std::atomic<std::uint64_t> report_from_{1};
+  std::atomic<bool> waking_{false};
+};
+
+// The message or request handler that runs on this thread, for Outbox::send to pause its sender.
+struct Handling : Immovable {
+  Handling(Inlet* handled, std::atomic<std::uint32_t>& counter)
+      : inlet(handled), interruptions(counter), outer(std::exchange(current, this)) {}
+  ~Handling() { current = outer; }
+
+  static inline constinit thread_local Handling* current = nullptr;
+  Inlet* inlet;  // null in a callback that may not be paused
+  std::atomic<std::uint32_t>& interruptions;
+  Handling* outer;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,55 @@
+#pragma once
+#include <optional>
+
+#include "runtime/mailbox/calls.hpp"
+#include "runtime/mailbox/receive_stream.hpp"
+#include "runtime/mailbox/send_stream.hpp"
+
+namespace verbline::detail {
+
+// What an outbox or caller asks its endpoint for.
+struct ChannelOrder {
+  std::string mailbox;
+  ChannelType type;
+  std::shared_ptr<Outlet> outlet;
+  std::shared_ptr<Calls> calls{};  // for a caller
+};
+
+// A channel that this side opened: open, then accept or closed, then end, then released.
+class LocalChannel : Immovable {
+ public:
+  // `changed` is scheduled when it has become settled().
+  LocalChannel(Hub&, std::uint32_t number, ChannelOrder, Job& changed);
+  ~LocalChannel();
+
+  void open();  // once the peer's terms are known
+  void on_accept(const AcceptRecord&);
+  void on_closed(const ClosedRecord&);
+  bool end_sent() const { return end_sent_; }
+  SendStream& stream() { return stream_; }
+  ReceiveStream* replies() { return replies_ ? &*replies_ : nullptr; }
+
+  // For the endpoint's close.
+  void finish(const Error& why) { stream_.finish(why); }
+  void give_up_calls(const Error& why);
+  bool settled() const;
+  // The endpoint has ended, or the channel cannot open.
+  void end(const Error& why);
+
+ private:
+  void review();
+
+  Hub& hub_;
+  const std::uint32_t number_;
+  const ChannelOrder order_;
+  Job& changed_;
+  Job review_;
+  Timer deadlines_;
+  SendStream stream_;
+  std::optional<ReceiveStream> replies_;
+  bool opened_ = false;
+  bool accepted_ = false;
+  bool end_sent_ = false;
+};
+
+}  // namespace verbline::detail

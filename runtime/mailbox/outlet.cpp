@@ -1,0 +1,206 @@
+// The writer's half of Outlet.
+#include "runtime/mailbox/outlet.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/probe.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/mailbox/inlet.hpp"
+#include "runtime/mailbox/send_stream.hpp"
+
+namespace verbline::detail {
+
+Outlet::Outlet(Loop& loop, Spec spec)
+    : loop_(loop.shared_from_this()), context_(loop.context()), spec_(std::move(spec)), changed_(context_) {
+  lane.cursor = lane.limit = queue_.first_cursor();
+  lane.max_inline_bytes = std::min(kMaxPushedBytes, context_.config.max_message_bytes);
+}
+
+SendResult Outlet::put(Bytes head, const Draft& draft, WhenFull when_full) {
+  const std::size_t prefix = spec_.stride == 0 ? kLengthBytes : 0;
+  const std::size_t length = head.size() + draft.size.body;
+  if (draft.size.total() > lane.max_inline_bytes || !lane.has_room(prefix + length)) [[unlikely]] {
+    if (const SendResult result = admit(draft, when_full); result != SendResult::sent) return result;
+    if (draft.size.total() > kMaxPushedBytes) return put_large(head, draft, when_full);
+    open_lane(prefix + length);
+  }
+  if (prefix != 0) store(lane.cursor, static_cast<std::uint32_t>(length));
+  Encoder out{lane.cursor + prefix};
+  for (std::size_t at = 0; at < head.size(); at += sizeof(std::uint64_t))
+    out.put(&head[at], sizeof(std::uint64_t));
+  draft.write(draft.value, out);
+  return lane.publish(out.cursor) ? attend(when_full) : SendResult::sent;
+}
+
+Outlet::Position Outlet::position() const {
+  const std::uint64_t queued = queue_.written(lane.cursor);
+  return {queued, queued + large_bytes_};
+}
+
+std::uint64_t Outlet::room_at(const Position& at) const {
+  const auto left = [](std::uint64_t limit, std::uint64_t written, std::uint64_t gone) {
+    return limit - std::min(limit, written - std::min(written, gone));
+  };
+  return std::min(left(window_bytes_, at.queued, packed_bytes_),
+                  left(spec_.max_unconfirmed_bytes, at.carried, confirmed_bytes_));
+}
+
+// `sent` if the message may be written.
+SendResult Outlet::admit(const Draft& draft, WhenFull when_full) {
+  if (refusing()) return refused(when_full);
+  if (draft.size.total() > context_.config.max_message_bytes && !spec_.never_full) {
+    throw Error(Errc::too_large,
+                text(spec_.operation, ": the message has ", draft.size.total(),
+                     " bytes, and Config::max_message_bytes is ", context_.config.max_message_bytes,
+                     "; split it, or raise the limit on both sides"));
+  }
+  if (loop_->between_polls()) transmit_full_frames();
+  while (room_at(position()) == 0) {
+    if (spec_.never_full || when_full == WhenFull::wait) {
+      if (pause_handled_sender() || spec_.never_full) break;
+      wait_for_room(forever);
+    } else {
+      writable_owed_ = true;
+      want_room();
+      return SendResult::full;
+    }
+    if (refusing()) return refused(when_full);
+  }
+  return SendResult::sent;
+}
+
+SendResult Outlet::refused(WhenFull when_full) const {
+  if (when_full == WhenFull::wait) throw refusal();
+  return SendResult::closed;
+}
+
+bool Outlet::wait_for_room(Duration timeout) {
+  const Position full_at{full_at_queued_, full_at_carried_};
+  return changed_.wait(spec_.operation, timeout,
+                       [&] { return refusing() || !room_wanted_ || room_at(full_at) != 0; });
+}
+
+void Outlet::want_room() {
+  const Position at = position();
+  full_at_queued_ = at.queued;
+  full_at_carried_ = at.carried;
+  if (!room_wanted_.exchange(true)) post_to_stream(&SendStream::on_room_wanted);
+}
+
+// Back-pressure travels up a chain of handlers: the sender of the message being handled waits for our room.
+bool Outlet::pause_handled_sender() {
+  const Handling* handling = Handling::current;
+  const bool pausable = handling != nullptr && handling->inlet != nullptr;
+  if (pausable) {
+    Inlet& inlet = *handling->inlet;
+    const std::lock_guard lock(mutex_);
+    const auto same = [&](const auto& paused) { return paused.get() == &inlet; };
+    if (!ended_ && std::none_of(paused_.begin(), paused_.end(), same)) {
+      VERBLINE_PROBE("outbox.pauses_sender");
+      paused_.push_back(inlet.shared_from_this());
+      ++inlet.full_outboxes;
+      ++handling->interruptions;
+    }
+  }
+  want_room();
+  return pausable;
+}
+
+// Lets the inline path write until the segment, the room or (with threads = 0) a frame is full.
+void Outlet::open_lane(std::size_t need) {
+  const std::span<std::byte> segment = queue_.room(lane.cursor, need);
+  lane.cursor = segment.data();
+  const Position at = position();
+  std::uint64_t room = room_at(at);
+  if (loop_->manual()) {
+    const std::uint64_t frame = frame_room_;
+    room = std::min(room, frame - (at.queued - packed_bytes_) % frame);
+  }
+  // The message that crosses the limit is still taken.
+  lane.limit = lane.cursor + std::clamp<std::uint64_t>(room + need - 1, need, segment.size());
+}
+
+void Outlet::transmit_full_frames() {
+  if (stream == nullptr) return;
+  const Position at = position();
+  const std::uint64_t frames = room_at(at) == 0 ? UINT32_MAX : (at.queued - packed_bytes_) / frame_room_;
+  if (frames != 0) stream->transmit_now(static_cast<unsigned>(frames));
+}
+
+SendResult Outlet::put_large(Bytes head, const Draft& draft, WhenFull when_full) {
+  const std::size_t body_bytes = head.size() + draft.size.body;
+  const bool in_descriptor = body_bytes <= LargeDescriptor::kMaxInlineBody;
+  LargeParcel parcel{{}, head.size() + draft.size.total()};
+  Buffer body;
+  try {
+    if (body_bytes != 0)
+      body = in_descriptor ? heap_buffer(body_bytes) : context_.buffers->allocate_or_use_heap(body_bytes);
+  } catch (const std::bad_alloc&) {
+    throw Error(Errc::out_of_memory,
+                text(spec_.operation, ": no memory to encode a message of ", body_bytes, " bytes"));
+  }
+  parcel.parts.reserve(1 + draft.size.attachments);
+  Encoder out{body.data(), &parcel.parts};
+  out.put(head.data(), head.size());
+  draft.write(draft.value, out);
+  parcel.parts.insert(parcel.parts.begin(), std::move(body));
+
+  lane.cursor = lane.limit = queue_.room(lane.cursor, kLengthBytes).data();
+  const std::uint64_t bytes = parcel.bytes;
+  bool sealed = false;
+  {
+    const std::lock_guard lock(mutex_);
+    sealed = sealed_at_.has_value();
+    if (!sealed) parcels_.push_back(std::move(parcel));
+  }
+  if (sealed) return refused(when_full);
+  large_bytes_ += bytes - kLengthBytes;
+  store(lane.cursor, kLargeMarker);
+  lane.limit += kLengthBytes;  // the next message comes back here, to have its room measured
+  if (lane.publish(lane.limit)) return attend(when_full);
+  if (loop_->between_polls() && stream != nullptr) stream->transmit_now(UINT32_MAX);  // it fills a frame
+  return SendResult::sent;
+}
+
+SendResult Outlet::attend(WhenFull when_full) {
+  if (refusing()) [[unlikely]] {
+    std::unique_lock lock(mutex_);
+    if (sealed_at_ && lane.count > *sealed_at_) {  // it lost a race with the close
+      lane.published.store(--lane.count);
+      lock.unlock();
+      return refused(when_full);
+    }
+  }
+  if (loop_->manual()) {
+    lane.attention.store(lane.attention.load(std::memory_order_relaxed) & Lane::kRefusing,
+                         std::memory_order_relaxed);
+  } else {
+    lane.attention.fetch_and(Lane::kRefusing);
+  }
+  if (loop_->is_mine() && stream != nullptr) {
+    stream->on_announced();
+  } else {
+    post_to_stream(&SendStream::on_announced);
+  }
+  return SendResult::sent;
+}
+
+void Outlet::flush(Duration timeout) {
+  const std::uint64_t sent = lane.count;
+  if (confirmed() >= sent) return;
+  post_to_stream(&SendStream::on_flush_wanted);
+  if (!changed_.wait("flush", timeout, [&] { return confirmed() >= sent || ended_; })) {
+    throw Error(Errc::timed_out,
+                text(spec_.operation, ": flush timed out after ", timeout, " with ", confirmed(), " of ",
+                     sent, " messages confirmed; the mailbox may be unread or the peer away"));
+  }
+  if (confirmed() < sent) throw refusal();
+}
+
+void Outlet::post_to_stream(void (SendStream::*method)()) {
+  loop_->post([self = shared_from_this(), method] {
+    if (self->stream != nullptr) (self->stream->*method)();
+  });
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,170 @@
+// The half of Outlet that follows its stream: confirmation, closing, and telling the application.
+#include "runtime/base/text.hpp"
+#include "runtime/mailbox/inlet.hpp"
+#include "runtime/mailbox/outlet.hpp"
+#include "runtime/mailbox/send_stream.hpp"
+
+namespace verbline::detail {
+namespace {
+
+template <class Callback>
+std::shared_ptr<Callback> shared(Callback callback) {
+  return callback ? std::make_shared<Callback>(std::move(callback)) : nullptr;
+}
+
+}  // namespace
+
+Error Outlet::error_for(const Error& cause) const {
+  return {cause.errc(), text(spec_.operation, ": ", cause.what())};
+}
+
+void Outlet::refuse(const Error& why) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!error_) error_ = error_for(why);
+    lane.attention.fetch_or(Lane::kRefusing);
+  }
+  changed_.notify();
+}
+
+Error Outlet::refusal() const {
+  const std::lock_guard lock(mutex_);
+  return *error_;
+}
+
+std::optional<Error> Outlet::error() const {
+  const std::lock_guard lock(mutex_);
+  return ended_ || confirmed() == lane.published ? error_ : std::nullopt;
+}
+
+std::uint64_t Outlet::seal() {
+  const std::lock_guard lock(mutex_);
+  if (!sealed_at_) sealed_at_ = lane.published.load();
+  return *sealed_at_;
+}
+
+void Outlet::mark_ended(const Error& why) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (ended_) return;
+    error_ = error_for(why);
+    lane.attention.fetch_or(Lane::kRefusing);
+    if (!sealed_at_) sealed_at_ = lane.published.load();
+    ended_ = true;
+  }
+  changed_.notify();
+}
+
+void Outlet::end(const Error& why) {
+  mark_ended(why);
+  std::deque<LargeParcel> unsent;
+  {
+    const std::lock_guard lock(mutex_);
+    unsent.swap(parcels_);
+  }
+  loop_->post([self = shared_from_this()] { self->notify(); });
+}
+
+LargeParcel Outlet::take_parcel() {
+  const std::lock_guard lock(mutex_);
+  LargeParcel parcel = std::move(parcels_.front());
+  parcels_.pop_front();
+  return parcel;
+}
+
+void Outlet::set_terms(std::size_t window_bytes, std::size_t frame_room) {
+  window_bytes_ = window_bytes;
+  frame_room_ = spec_.stride != 0 && spec_.stride <= frame_room / 16 ? frame_room - frame_room % spec_.stride
+                                                                     : frame_room;
+  if (loop_->manual()) lane.limit = lane.cursor;  // so that the next send sees them
+}
+
+void Outlet::set_confirmed(std::uint64_t messages, std::uint64_t bytes) {
+  confirmed_bytes_.store(bytes, std::memory_order_release);
+  confirmed_.store(messages, std::memory_order_release);
+}
+
+bool Outlet::waits_for_confirmation() const {
+  const std::uint64_t carried = full_at_carried_;
+  return carried - std::min<std::uint64_t>(carried, confirmed_bytes_) >= spec_.max_unconfirmed_bytes;
+}
+
+bool Outlet::has_paused_senders() const {
+  const std::lock_guard lock(mutex_);
+  return !paused_.empty();
+}
+
+void Outlet::notify() {
+  const bool has_room = refusing() || room_at({full_at_queued_, full_at_carried_}) != 0;
+  if (has_room) room_wanted_ = false;
+  changed_.notify();
+  if (has_room) report_room();
+  report_confirmed();
+}
+
+void Outlet::report_room() {
+  std::vector<std::shared_ptr<Inlet>> paused;
+  std::shared_ptr<std::function<void()>> callback;
+  {
+    const std::lock_guard lock(mutex_);
+    paused.swap(paused_);
+    if (on_writable_ && writable_owed_.exchange(false)) callback = on_writable_;
+  }
+  for (auto& inlet : paused) {
+    inlet->loop().post([inlet] {
+      --inlet->full_outboxes;
+      inlet->wake();
+    });
+  }
+  if (!callback) return;
+  if (const Gate::Entry entry(callbacks_, false); entry) context_.guard("an on_writable callback", *callback);
+}
+
+void Outlet::report_confirmed() {
+  std::shared_ptr<std::function<void(std::uint64_t)>> callback;
+  const std::uint64_t messages = confirmed();
+  {
+    const std::lock_guard lock(mutex_);
+    if (!on_confirmed_ || (messages == reported_confirmed_ && ended_ == reported_end_)) return;
+    reported_confirmed_ = messages;
+    reported_end_ = ended_;
+    callback = on_confirmed_;
+  }
+  if (const Gate::Entry entry(callbacks_, false); entry) {
+    context_.guard("an on_confirmed callback", [&] { (*callback)(messages); });
+  }
+}
+
+void Outlet::on_writable(std::function<void()> callback) {
+  auto replaced = shared(std::move(callback));
+  {
+    const std::lock_guard lock(mutex_);
+    on_writable_.swap(replaced);
+  }
+  if (writable_owed_) loop_->post([self = shared_from_this()] { self->notify(); });
+}
+
+void Outlet::on_confirmed(std::function<void(std::uint64_t)> callback) {
+  auto replaced = shared(std::move(callback));
+  {
+    const std::lock_guard lock(mutex_);
+    on_confirmed_.swap(replaced);
+  }
+  loop_->post([self = shared_from_this()] { self->notify(); });
+}
+
+void Outlet::end_callbacks() noexcept {
+  callbacks_.close();
+  decltype(on_writable_) writable;
+  decltype(on_confirmed_) confirmation;
+  const std::lock_guard lock(mutex_);
+  writable.swap(on_writable_);
+  confirmation.swap(on_confirmed_);
+}
+
+void Outlet::release() noexcept {
+  end_callbacks();
+  post_to_stream(&SendStream::on_released);
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,109 @@
+#include "runtime/mailbox/queue_mailbox.hpp"
+
+#include "runtime/base/text.hpp"
+#include "runtime/mailbox/inlet.hpp"
+
+namespace verbline::detail {
+namespace {
+
+SharedError receive_error(Errc errc, const std::string& mailbox, std::string_view why) {
+  return std::make_shared<const Error>(errc, text("receive from mailbox ", quote(mailbox), ": ", why));
+}
+
+}  // namespace
+
+QueueMailbox::QueueMailbox(std::shared_ptr<Context> shared_context, Spec mailbox)
+    : Destination(std::move(shared_context), std::move(mailbox)),
+      queue_mutex_(context()),
+      arrived_(context()),
+      timeout_error_(receive_error(Errc::timed_out, spec().name, "no message came in time")),
+      closed_error_(receive_error(Errc::closed, spec().name, "it is closed and empty")) {}
+
+void QueueMailbox::accept(Inlet& inlet, Arrival& arrival) {
+  {
+    const std::lock_guard lock(queue_mutex_);
+    if (closed()) return;
+    queue_.push(inlet, arrival);
+    note_stored(arrival);
+  }
+  arrival = {};
+  arrived_.notify();
+}
+
+void QueueMailbox::close() {
+  {
+    const std::lock_guard lock(queue_mutex_);  // so that closed and empty is final
+    Destination::close();
+  }
+  arrived_.notify();
+}
+
+void QueueMailbox::release() noexcept {
+  close();
+  end_allocate_calls();
+  ++interruptions;
+  RunQueue dropped;
+  {
+    const std::lock_guard lock(queue_mutex_);
+    released_ = true;
+    std::swap(dropped, queue_);
+  }
+}
+
+std::size_t QueueMailbox::take(Take how_many, Duration timeout, Consumer consumer) {
+  const auto self = how_many == Take::all ? shared_from_this() : nullptr;  // a visitor may destroy the handle
+  const auto ready = [this] { return stats.messages.load() != 0 || closed(); };
+  // A long backlog must not look like an outage to the peers.
+  if (Loop* loop = context().manual_loop; loop != nullptr && loop->between_polls() && ready())
+    loop->poll_if_overdue();
+
+  const bool timed = timeout > Duration::zero() && timeout != forever && !ready();
+  const TimePoint deadline = timed ? after(context().platform->now(), timeout) : kNever;
+  while (arrived_.wait("receive", timeout, ready)) {
+    const bool was_closed = closed();
+    const std::size_t taken = take_waiting(how_many, consumer);
+    if (taken != 0 || was_closed) return taken;
+    if (timed) timeout = deadline - context().platform->now();  // another thread was faster
+  }
+  return 0;
+}
+
+std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
+  const std::size_t most = how_many == Take::one ? 1 : stats.messages.load();
+  std::size_t taken = 0;
+  while (taken < most) {
+    RunQueue::Entry entry;
+    {
+      const std::lock_guard lock(queue_mutex_);
+      if (queue_.empty()) break;
+      entry = how_many == Take::one ? queue_.pop_one_message() : queue_.pop();
+      note_removed(entry.arrival);
+    }
+    taken += visit(entry, consumer);
+  }
+  return taken;
+}
+
+std::size_t QueueMailbox::visit(RunQueue::Entry& entry, Consumer& consumer) {
+  Run run = entry.inlet->run_of(entry.arrival, interruptions);
+  const auto settle_taken = [&] {
+    const Arrival taken = entry.arrival.take_front(entry.arrival.count - run.count,
+                                                   entry.arrival.bytes.size() - run.bytes.size());
+    entry.inlet->settle(taken);
+    return taken.count;
+  };
+  try {
+    consumer(run);
+  } catch (...) {
+    settle_taken();
+    if (const std::lock_guard lock(queue_mutex_); run.count != 0 && !released_) {
+      note_stored(entry.arrival);
+      queue_.put_back(std::move(entry));
+    }
+    arrived_.notify();
+    throw;
+  }
+  return settle_taken();
+}
+
+}  // namespace verbline::detail

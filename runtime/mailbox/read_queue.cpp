@@ -1,0 +1,54 @@
+#include "runtime/mailbox/read_queue.hpp"
+
+#include <array>
+
+#include "runtime/mailbox/receive_stream.hpp"
+
+namespace verbline::detail {
+
+void ReadQueue::add(std::shared_ptr<Transfer> transfer, Link& link) {
+  waiting_.push_back(std::move(transfer));
+  post_more(link);
+}
+
+void ReadQueue::post_more(Link& link) {
+  std::array<Read, kMaxReads> reads;
+  std::size_t count = 0;
+  while (!waiting_.empty() && in_flight_.size() < kMaxReads) {
+    Transfer& transfer = *waiting_.front();
+    const std::span<std::byte> rest = transfer.requested.rest(transfer.parts);
+    if (rest.empty() || transfer.abandoned) {
+      waiting_.pop_front();
+      continue;
+    }
+    const std::size_t bytes = std::min(rest.size(), kMaxReadBytes);
+    const LargeDescriptor::Part& source = transfer.descriptor.parts[transfer.requested.part];
+    reads[count++] = {
+        {rest.data(), static_cast<std::uint32_t>(bytes), transfer.local_keys[transfer.requested.part]},
+        source.address + transfer.requested.within,
+        source.key};
+    transfer.requested.advance(bytes);
+    in_flight_.push_back({waiting_.front(), bytes});
+  }
+  if (count != 0) link.read(std::span(reads).first(count));
+}
+
+void ReadQueue::on_read(unsigned count, Link& link) {
+  std::array<Piece, kMaxReads> landed{};
+  std::move(in_flight_.begin(), in_flight_.begin() + count, landed.begin());
+  in_flight_.erase(in_flight_.begin(), in_flight_.begin() + count);
+  post_more(link);  // before any handler runs, to keep the wire busy
+  for (const Piece& piece : std::span(landed).first(count)) {
+    Transfer& transfer = *piece.transfer;
+    transfer.arrived.rest(transfer.parts);
+    transfer.arrived.advance(piece.bytes);
+    if (transfer.stream != nullptr) transfer.stream->on_read(transfer);
+  }
+}
+
+void ReadQueue::on_link_retired() {
+  waiting_.clear();
+  in_flight_.clear();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,33 @@
+#pragma once
+#include <list>
+#include <memory>
+
+#include "runtime/mailbox/transfer.hpp"
+#include "transport/transport.hpp"
+
+namespace verbline::detail {
+
+// The READs of one link, pipelined in the order that their transfers began. It keeps a transfer's memory
+// alive until the device is done with it, whatever becomes of its channel.
+class ReadQueue {
+ public:
+  void add(std::shared_ptr<Transfer>, Link&);
+  void on_read(unsigned count, Link&);
+  // What is unfinished goes on by chunks.
+  void on_link_retired();
+
+  bool busy() const { return !in_flight_.empty(); }
+
+ private:
+  struct Piece {
+    std::shared_ptr<Transfer> transfer;
+    std::size_t bytes;
+  };
+
+  void post_more(Link&);
+
+  std::list<std::shared_ptr<Transfer>> waiting_;
+  std::vector<Piece> in_flight_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,172 @@
+// The part of ReceiveStream that pulls large messages, by READ or by chunks.
+#include "runtime/base/probe.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/mailbox/receive_stream.hpp"
+
+namespace verbline::detail {
+namespace {
+
+// Enough to keep a link busy, and little enough for the pool's share of a low pin limit.
+constexpr std::uint64_t kMaxBytesInTransit = 2 << 20;
+
+using Phase = Transfer::Phase;
+
+}  // namespace
+
+void ReceiveStream::on_descriptor(Bytes bytes) {
+  expect(stride_ == 0 && credit_.available() != 0, "a large message without channel credit");
+  auto transfer = std::make_shared<Transfer>();
+  transfer->descriptor = LargeDescriptor::parse(bytes);
+  expect(transfer->descriptor.total() <= longest_, "a message over max_message_bytes");
+  transfer->stream = this;
+  transfer->number = transfers_announced_++;
+  transfer->cost = descriptor_cost(bytes.size());
+  transfer->announced_at = hub_.loop.now();
+  credit_.spend(transfer->cost);
+  transfers_.push_back(std::move(transfer));
+  advance_transfers();
+}
+
+void ReceiveStream::advance_transfers() {
+  std::uint64_t in_transit = 0;
+  for (auto next = transfers_.begin(); !stopped_ && !sender_finished_ && next != transfers_.end(); ++next) {
+    const std::shared_ptr<Transfer> transfer = *next;
+    if (transfer->phase == Phase::waiting && (in_transit >= kMaxBytesInTransit || !begin(*transfer))) return;
+    if (transfer->phase == Phase::pinning) choose_route(transfer);
+    in_transit += transfer->descriptor.total() - transfer->arrived.offset;
+  }
+}
+
+bool ReceiveStream::begin(Transfer& transfer) {
+  if (!destination_.claim_large(transfer.descriptor.total(), *inlet_)) {
+    VERBLINE_PROBE("large.waits_for_mailbox");
+    return false;
+  }
+  transfer.phase = Phase::pinning;
+  try {
+    for (const LargeDescriptor::Part& part : transfer.descriptor.parts) {
+      transfer.parts.push_back(landing_place(part.size, !transfer.parts.empty()));
+    }
+  } catch (const std::bad_alloc&) {
+    stop(Errc::out_of_memory,
+         text("the receiver has no memory for a message of ", transfer.descriptor.total(), " bytes"));
+  }
+  return !stopped_;
+}
+
+Buffer ReceiveStream::landing_place(std::size_t bytes, bool attached) {
+  if (const auto& allocate = destination_.spec().options.allocate; attached && allocate) {
+    Buffer chosen;
+    hub_.context.guard("MailboxOptions::allocate", [&] { chosen = destination_.allocate(bytes); });
+    if (chosen.size() >= bytes) return chosen.slice(0, bytes);
+    if (chosen.size() != 0) {
+      hub_.context.log.write(LogLevel::warning,
+                             text("MailboxOptions::allocate of ", quote(destination_.spec().name), " gave ",
+                                  chosen.size(), " bytes for ", bytes, "; the pool is used instead"),
+                             "short allocate");
+    }
+  }
+  return hub_.context.buffers->allocate_or_use_heap(bytes);
+}
+
+// Keys are good only on the link that they were announced on.
+void ReceiveStream::choose_route(const std::shared_ptr<Transfer>& transfer) {
+  Link* link = hub_.carrier.reading_link();
+  if (link == nullptr || transfer->descriptor.epoch != hub_.carrier.epoch()) return pull(*transfer);
+  const std::shared_ptr<Domain> domain = link->domain();
+  transfer->local_keys.clear();
+  for (const Buffer& part : transfer->parts) {
+    Context::Pinned pinned{Context::Pinned::Status::ready};
+    if (part.size() != 0)
+      pinned = hub_.context.pin(part, domain, Access::read_target, [inlet = inlet_] { inlet->wake(); });
+    if (pinned.status == Context::Pinned::Status::pending) return;
+    if (pinned.status == Context::Pinned::Status::impossible) {
+      transfer->descriptor.epoch = 0;
+      return pull(*transfer);
+    }
+    transfer->local_keys.push_back(pinned.keys.local);
+  }
+  transfer->phase = Phase::reading;
+  hub_.reads.add(transfer, *link);
+  hub_.carrier.transmit_soon();  // which starts the wait for an answer
+}
+
+void ReceiveStream::pull(Transfer& transfer) {
+  transfer.phase = Phase::pulling;
+  hub_.send_control(Kind::pull, id_, PullRecord{transfer.number, transfer.arrived.offset});
+}
+
+void ReceiveStream::on_link_retired() {
+  for (const auto& transfer : transfers_) {
+    if (transfer->phase != Phase::reading) continue;
+    transfer->requested = transfer->arrived;
+    if (transfer->abandoned) continue;
+    VERBLINE_PROBE("large.read_resumed_by_chunks");
+    pull(*transfer);
+  }
+  if (stopped_) hub_.loop.schedule(review_);
+}
+
+void ReceiveStream::on_read(Transfer& transfer) {
+  if (transfer.abandoned) {
+    VERBLINE_PROBE("large.read_outlives_mailbox");
+    return hub_.loop.schedule(review_);
+  }
+  if (!transfer.all_arrived()) return advance_transfers();
+  hub_.loop.counters.transfers_read.add();
+  transfer.phase = Phase::complete;
+  deliver_complete();
+}
+
+void ReceiveStream::on_chunk(Bytes payload) {
+  const auto number = parse_plain<std::uint64_t>(payload);
+  const Bytes chunk = payload.subspan(sizeof number);
+  const auto found = std::find_if(transfers_.begin(), transfers_.end(),
+                                  [&](const auto& each) { return each->number == number; });
+  expect(found != transfers_.end() && (*found)->phase == Phase::pulling, "a chunk that was not asked for");
+  Transfer& transfer = **found;
+  const std::span<std::byte> rest = transfer.arrived.rest(transfer.parts);
+  expect(!chunk.empty() && chunk.size() <= rest.size(), "a chunk that does not fit its message");
+  std::memcpy(rest.data(), chunk.data(), chunk.size());
+  transfer.arrived.advance(chunk.size());
+  if (!transfer.all_arrived()) return;
+  Counters& counters = hub_.loop.counters;
+  (transfer.descriptor.epoch != 0 ? counters.transfers_resumed : counters.transfers_chunked).add();
+  transfer.phase = Phase::complete;
+  deliver_complete();
+}
+
+void ReceiveStream::deliver_complete() {
+  while (!stopped_ && !transfers_.empty() && transfers_.front()->phase == Phase::complete) {
+    const std::shared_ptr<Transfer> transfer = std::move(transfers_.front());
+    transfers_.pop_front();
+    const ByteVector& inline_body = transfer->descriptor.inline_body;
+    auto large = std::make_shared<LargeMessage>(
+        LargeMessage{inline_body.empty() ? transfer->parts.front() : copy_to_buffer(inline_body),
+                     std::move(transfer->parts), transfer->descriptor.total(), transfer->cost});
+    large->attachments.erase(large->attachments.begin());
+    Arrival arrival{{large->body.data(), large->body.size()}, 1, transfer->announced_at, std::move(large)};
+    accept(arrival);
+    hurry_credit();  // the sender's Buffers wait for it
+    if (transfer->follower_count != 0 && !stopped_)
+      accept_run(transfer->followers, transfer->follower_count, transfer->announced_at);
+  }
+  advance_transfers();
+}
+
+// Those with READs under way stay, because the sender must not hear of the stop before they have ended.
+void ReceiveStream::abandon_transfers() {
+  for (const auto& transfer : transfers_) {
+    if (!std::exchange(transfer->abandoned, true) && transfer->phase != Phase::waiting) {
+      destination_.release_large(transfer->descriptor.total());
+    }
+  }
+  transfers_.remove_if([](const auto& transfer) { return !transfer->reads_in_flight(); });
+}
+
+bool ReceiveStream::reads_in_flight() const {
+  return std::any_of(transfers_.begin(), transfers_.end(),
+                     [](const auto& transfer) { return transfer->reads_in_flight(); });
+}
+
+}  // namespace verbline::detail

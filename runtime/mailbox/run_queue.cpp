@@ -1,0 +1,83 @@
+#include "runtime/mailbox/run_queue.hpp"
+
+#include "runtime/mailbox/inlet.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kFirstBlockBytes = 1 << 10;
+constexpr std::size_t kLargestBlockBytes = 64 << 10;
+constexpr std::size_t kMaxKeptBlocks = 16;
+
+}  // namespace
+
+void RunQueue::push(Inlet& inlet, const Arrival& arrival) {
+  make_room();
+  if (arrival.large) return entries_.push_back({arrival, inlet.shared_from_this(), nullptr});
+
+  Block& block = block_with_room(arrival.bytes.size());
+  std::byte* place = block.bytes.get() + block.used;
+  std::memcpy(place, arrival.bytes.data(), arrival.bytes.size());
+  block.used += arrival.bytes.size();
+  if (!entries_.empty() && entries_.back().inlet.get() == &inlet && entries_.back().block == &block) {
+    Arrival& last = entries_.back().arrival;
+    // A request's remaining time counts from its own arrival.
+    if (last.bytes.data() + last.bytes.size() == place &&
+        (!inlet.carries_calls() || last.time == arrival.time)) {
+      last.bytes = {last.bytes.data(), last.bytes.size() + arrival.bytes.size()};
+      last.count += arrival.count;
+      return;
+    }
+  }
+  entries_.push_back(
+      {{{place, arrival.bytes.size()}, arrival.count, arrival.time}, inlet.shared_from_this(), &block});
+}
+
+RunQueue::Entry RunQueue::pop() {
+  Entry entry = std::move(entries_.front());
+  entries_.pop_front();
+  return entry;
+}
+
+RunQueue::Entry RunQueue::pop_one_message() {
+  Entry& front = entries_.front();
+  if (front.arrival.count == 1) return pop();
+  Run run{front.arrival.bytes, front.arrival.count};
+  run.next(front.inlet->stride());
+  return {front.arrival.take_front(1, front.arrival.bytes.size() - run.bytes.size()), front.inlet,
+          front.block};
+}
+
+void RunQueue::put_back(Entry entry) {
+  make_room();
+  entries_.push_front(std::move(entry));
+}
+
+void RunQueue::make_room() {
+  if (entries_.full()) entries_.set_capacity(std::max<std::size_t>(4, 2 * entries_.capacity()));
+}
+
+RunQueue::Block& RunQueue::block_with_room(std::size_t bytes) {
+  const auto unused = [](const Block& block) {
+    return block.references.load(std::memory_order_acquire) == 1;
+  };
+  std::size_t capacity = kFirstBlockBytes;
+  if (!blocks_.empty()) {
+    Block& last = *blocks_.back();
+    if (unused(last)) last.used = 0;
+    if (last.capacity - last.used >= bytes) return last;
+    capacity = std::min(2 * last.capacity, kLargestBlockBytes);
+  }
+  capacity = std::max(capacity, bytes);
+
+  boost::intrusive_ptr<Block> block;
+  if (!blocks_.empty() && (unused(*blocks_.front()) || blocks_.size() == kMaxKeptBlocks)) {
+    if (unused(*blocks_.front()) && blocks_.front()->capacity >= capacity) block = blocks_.front();
+    blocks_.erase(blocks_.begin());
+  }
+  if (!block) block = new Block{decltype(Block::bytes)(new std::byte[capacity]), capacity};
+  block->used = 0;
+  return *blocks_.emplace_back(std::move(block));
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,78 @@
+#pragma once
+#include <boost/circular_buffer.hpp>
+#include <boost/smart_ptr/intrusive_ptr.hpp>
+#include <memory>
+#include <vector>
+
+#include "runtime/base/time.hpp"
+#include "runtime/protocol/channel_credit.hpp"
+#include "verbline/detail/run.hpp"
+
+namespace verbline::detail {
+
+class Inlet;
+
+// A large message that has arrived whole.
+struct LargeMessage {
+  Buffer body;
+  std::vector<Buffer> attachments;
+  std::uint64_t bytes = 0;  // which it has claimed from its mailbox
+  std::uint64_t cost = 0;
+};
+
+// Messages of one channel on their way to the application. The bytes are lent.
+struct Arrival {
+  Bytes bytes;
+  std::uint32_t count = 0;
+  TimePoint time{};
+  std::shared_ptr<LargeMessage> large{};
+
+  std::uint64_t cost() const { return large ? large->cost : run_cost(bytes.size(), count); }
+  std::uint64_t size() const { return large ? large->bytes : bytes.size(); }
+  // Removes the first `messages`, which are `length` bytes, and returns them.
+  Arrival take_front(std::uint32_t messages, std::size_t length) {
+    Arrival front{bytes.first(length), messages, time, messages != 0 ? std::move(large) : nullptr};
+    bytes = bytes.subspan(length);
+    count -= messages;
+    return front;
+  }
+};
+
+// Copies of arrivals, in order, in blocks that are recycled. One thread at a time uses the queue, but an
+// Entry keeps its bytes alive wherever it goes.
+class RunQueue {
+ public:
+  struct Block {
+    std::unique_ptr<std::byte[]> bytes;  // NOLINT(modernize-avoid-c-arrays): left uninitialised
+    std::size_t capacity = 0;
+    std::size_t used = 0;
+    std::atomic<std::uint32_t> references{0};
+
+    friend void intrusive_ptr_add_ref(Block* block) {
+      block->references.fetch_add(1, std::memory_order_relaxed);
+    }
+    friend void intrusive_ptr_release(Block* block) {
+      if (block->references.fetch_sub(1, std::memory_order_acq_rel) == 1) delete block;
+    }
+  };
+  struct Entry {
+    Arrival arrival;
+    std::shared_ptr<Inlet> inlet;
+    boost::intrusive_ptr<Block> block;
+  };
+
+  bool empty() const { return entries_.empty(); }
+  void push(Inlet&, const Arrival&);
+  Entry pop();
+  Entry pop_one_message();
+  void put_back(Entry);
+
+ private:
+  Block& block_with_room(std::size_t bytes);
+  void make_room();
+
+  boost::circular_buffer<Entry> entries_;
+  std::vector<boost::intrusive_ptr<Block>> blocks_;  // the last is being filled; the others wait for reuse
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,65 @@
+#include "runtime/mailbox/send_queue.hpp"
+
+#include <algorithm>
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kFirstSegmentBytes = 4 << 10;
+constexpr std::size_t kLargestSegmentBytes = 68 << 10;  // two of the longest messages
+
+}  // namespace
+
+SendQueue::SendQueue() : head_(std::make_unique<Segment>(kFirstSegmentBytes)) {
+  tail_ = head_.get();
+  read_ = head_->bytes.get();
+}
+
+SendQueue::~SendQueue() {
+  while (head_) head_ = std::move(head_->next);  // without recursion
+}
+
+std::span<std::byte> SendQueue::room(std::byte* cursor, std::size_t need) {
+  const std::span<std::byte> rest(cursor, tail_->bytes.get() + tail_->capacity);
+  if (rest.size() >= need) return rest;
+
+  std::unique_ptr<Segment> next;
+  bool reader_behind = false;
+  {
+    const std::lock_guard lock(spares_mutex_);
+    reader_behind = ++segments_in_use_ > 2;
+    while (!next && !spares_.empty()) {
+      if (spares_.back()->capacity >= std::max(need, tail_->capacity)) next = std::move(spares_.back());
+      spares_.pop_back();
+    }
+  }
+  if (!next) {
+    // Two small segments are enough for an outbox whose reader keeps up.
+    const std::size_t size =
+        reader_behind ? std::min(2 * tail_->capacity, kLargestSegmentBytes) : tail_->capacity;
+    next = std::make_unique<Segment>(std::max(need, size));
+  }
+  tail_start_ = written(cursor);
+  Segment* full = std::exchange(tail_, next.get());
+  full->next = std::move(next);
+  full->end.store(cursor, std::memory_order_release);
+  return {tail_->bytes.get(), tail_->capacity};
+}
+
+std::byte* SendQueue::next_segment() {
+  std::unique_ptr<Segment> used = std::move(head_);
+  head_ = std::move(used->next);
+  read_ = head_->bytes.get();
+  used->end.store(nullptr, std::memory_order_relaxed);
+  const std::lock_guard lock(spares_mutex_);
+  --segments_in_use_;
+  spares_.push_back(std::move(used));
+  return head_->end.load(std::memory_order_acquire);
+}
+
+void SendQueue::trim() {
+  const std::lock_guard lock(spares_mutex_);
+  spares_.clear();
+}
+
+}  // namespace verbline::detail

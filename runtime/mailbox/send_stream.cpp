@@ -1,0 +1,307 @@
+#include "runtime/mailbox/send_stream.hpp"
+
+#include "runtime/base/probe.hpp"
+#include "runtime/base/text.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kSmallestFragment = 64;
+constexpr unsigned kLooksBeforeIdle = 2048;
+constexpr unsigned kLooksAfterIdle = 64;
+constexpr Duration kLongPause = 5s;
+
+}  // namespace
+
+SendStream::SendStream(Hub& hub, std::shared_ptr<Outlet> outlet, Job& review)
+    : hub_(hub),
+      outlet_(std::move(outlet)),
+      stride_(outlet_->spec().stride),
+      review_(review),
+      notify_([this] { std::shared_ptr(outlet_)->notify(); }),
+      last_look_([this] { look_again(); }),
+      seal_timer_([this] { seal(); }),
+      pause_timer_([this] { warn_of_long_pause(); }),
+      anchor_(hub.loop, *this) {
+  outlet_->stream = this;
+}
+
+SendStream::~SendStream() { outlet_->stream = nullptr; }
+
+void SendStream::open(std::uint32_t id, std::size_t window_bytes) {
+  id_ = id;
+  opened_ = true;
+  const std::uint32_t head = outlet_->spec().head_bytes;
+  longest_ = std::max<std::uint64_t>(std::min(hub_.terms.max_message_bytes, UINT64_MAX - head),
+                                     head == kReplyHeadBytes ? kMaxReasonBytes : 0) +
+             head;
+  outlet_->set_terms(window_bytes, hub_.terms.frame_room);
+  if (flush_on_open_) on_flush_wanted();
+}
+
+void SendStream::make_ready() {
+  if (ended_) return;
+  Watch::unlink();
+  if (!ListHook<>::is_linked()) hub_.ready.push_back(*this);
+  hub_.carrier.transmit_soon();
+}
+
+// With threads = 0, an endpoint's first send after a poll leaves at once; later ones wait for a full frame or
+// the next poll.
+void SendStream::on_announced() {
+  if (hub_.loop.between_polls() && hub_.first_send_pass != hub_.loop.passes()) {
+    hub_.first_send_pass = hub_.loop.passes();
+    return transmit_now(UINT32_MAX);
+  }
+  make_ready();
+}
+
+void SendStream::transmit_now(unsigned max_frames) {
+  if (ended_) return;
+  if (!ListHook<>::is_linked()) hub_.ready.push_back(*this);
+  hub_.carrier.transmit_now(max_frames);
+}
+
+bool SendStream::pack(FrameBuilder& frame) {
+  const std::uint64_t packed_before = packed_;
+  const bool had_piece = !piece_.empty();
+  while (pack_messages(frame)) {
+  }
+  while (!pulls_.empty() && pack_chunk(frame)) {
+  }
+  if (outlet_->room_wanted() && (had_piece || packed_ != packed_before)) hub_.loop.schedule(notify_);
+
+  if (!piece_.empty() || !pulls_.empty()) return true;
+  if (next_parcel_) return false;
+  if (unpacked() == 0) {
+    rest();
+    return false;
+  }
+  if (credit_.available() == 0 && packed_ != packed_before) {
+    hub_.counters.credit_stalls.add();
+    hub_.loop.counters.channel_credit_stalls.add();
+  }
+  return credit_.available() != 0;
+}
+
+// Adds one record, and says whether another might follow in this frame.
+bool SendStream::pack_messages(FrameBuilder& frame) {
+  if (!piece_.empty()) return pack_piece(frame);
+  const std::uint64_t waiting = unpacked();
+  if (waiting == 0 || credit_.available() == 0) return false;
+  const std::span<std::byte> queue = outlet_->queue().front();
+  const Span run = whole_messages(queue, std::min<std::uint64_t>(waiting, UINT16_MAX), frame.room());
+  if (run.count == 0) return pack_single(frame, queue);
+
+  if (outlet_->spec().head_bytes == kRequestHeadBytes) set_remaining_times(queue, run.count);
+  frame.add(Kind::messages, id_, run.count, queue.first(run.bytes));
+  outlet_->queue().pop(run.bytes);
+  outlet_->on_packed(run.bytes);
+  count_packed(run.count, run.bytes, run_cost(run.bytes, run.count));
+  return run.count != waiting;
+}
+
+// The longest run that the frame, the credit and the peer's limit allow.
+SendStream::Span SendStream::whole_messages(Bytes queue, std::uint64_t most, std::size_t room) const {
+  const std::uint64_t credit = credit_.available();
+  room = std::min(room, queue.size());
+  if (stride_ != 0) {
+    if (stride_ > longest_) return {};
+    if (most * stride_ > room) most = room / stride_;
+    if (run_cost(most * stride_, most) > credit) most = (credit - 1) / run_cost(stride_, 1) + 1;
+    return {most, most * stride_};
+  }
+  Span run;
+  while (run.count < most && room - run.bytes >= kLengthBytes && run_cost(run.bytes, run.count) < credit) {
+    const std::size_t length = load<std::uint32_t>(&queue[run.bytes]);
+    if (length > longest_ || length > room - run.bytes - kLengthBytes) break;
+    run.bytes += kLengthBytes + length;
+    ++run.count;
+  }
+  return run;
+}
+
+// The next message is large, too large, or does not fit.
+bool SendStream::pack_single(FrameBuilder& frame, std::span<std::byte> queue) {
+  const std::uint32_t length = stride_ != 0 ? stride_ : load<std::uint32_t>(queue.data());
+  if (length == kLargeMarker) return announce_large();
+  const std::size_t bytes = length + (stride_ == 0 ? kLengthBytes : 0);
+  if (refuse_if_too_large(length) || bytes < kSmallestFragmented || frame.room() < kSmallestFragment)
+    return false;
+  if (outlet_->spec().head_bytes == kRequestHeadBytes) set_remaining_times(queue, 1);
+  piece_ = queue.first(bytes);
+  piece_of_ = {Kind::fragment, 0, static_cast<std::uint16_t>(bytes)};
+  count_packed(1, bytes, run_cost(bytes, 1));
+  return true;
+}
+
+bool SendStream::pack_piece(FrameBuilder& frame) {
+  const Bytes part = piece_.first(std::min(piece_.size(), frame.room()));
+  if (part.empty()) return false;
+  frame.add(piece_of_.kind, id_, piece_of_.count, part);
+  piece_ = piece_.subspan(part.size());
+  if (!piece_.empty()) return false;
+  const std::size_t queued = piece_of_.kind == Kind::fragment ? piece_of_.count : kLengthBytes;
+  outlet_->queue().pop(queued);
+  outlet_->on_packed(queued);
+  return true;
+}
+
+void SendStream::count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost) {
+  packed_ += messages;
+  credit_.spend(cost);
+  hub_.counters.messages_sent.add(messages);
+  hub_.loop.counters.messages_sent.add(messages);
+  hub_.loop.counters.bytes_sent.add(bytes);
+}
+
+void SendStream::set_remaining_times(std::span<std::byte> requests, std::size_t count) const {
+  for (std::byte* next = requests.data(); count != 0; --count) {
+    const std::size_t length =
+        stride_ != 0 ? stride_ : load<std::uint32_t>(std::exchange(next, next + kLengthBytes));
+    set_remaining_time(std::exchange(next, next + length));
+  }
+}
+
+// A request waits in the queue with its deadline, and leaves with the time that remains: 0 if its call has
+// ended.
+void SendStream::set_remaining_time(std::byte* head) const {
+  std::byte* field = head + sizeof(std::uint64_t);
+  const auto deadline = load<TimePoint>(field);
+  store(field, deadline == kNever ? forever : std::max(deadline - hub_.loop.now(), Duration::zero()));
+}
+
+// The messages before it are still delivered.
+bool SendStream::refuse_if_too_large(std::uint64_t bytes) {
+  if (bytes <= longest_) return false;
+  VERBLINE_PROBE("channel.too_large_for_peer");
+  finish_reason_ = Error(
+      Errc::too_large, text("a message has ", bytes - outlet_->spec().head_bytes,
+                            " bytes, and Config::max_message_bytes of ", hub_.endpoint.peer_address(), " is ",
+                            hub_.terms.max_message_bytes, "; split it, or raise the limit there"));
+  outlet_->refuse(*finish_reason_);
+  last_ = packed_;
+  next_parcel_.reset();
+  hub_.loop.schedule(review_);
+  return true;
+}
+
+void SendStream::on_record(const Record& record) {
+  if (ended_) return;
+  expect(opened_, "credit for a channel that was not accepted");
+  if (record.header.kind == Kind::credit) return on_credit(parse_plain<CreditRecord>(record.payload));
+  on_pull(parse_plain<PullRecord>(record.payload));
+}
+
+void SendStream::on_credit(const CreditRecord& record) {
+  const bool had_none = credit_.available() == 0;
+  credit_.raise_to(record.limit);
+  if (had_none) make_ready();
+  confirm(record.confirmed);
+  outlet_->set_confirmed(confirmed_, record.confirmed_bytes);
+  hub_.loop.schedule(notify_);
+  if (settled()) hub_.loop.schedule(review_);
+}
+
+void SendStream::confirm(std::uint64_t messages) {
+  expect(messages >= confirmed_ && messages <= packed_ - (piece_.empty() ? 0 : 1),
+         "a confirmation of messages that were not sent");
+  confirmed_ = messages;
+  while (!announced_.empty() && announced_.front().position < confirmed_) {
+    pulls_.remove(&announced_.front());
+    announced_.pop_front();
+  }
+}
+
+void SendStream::on_room_wanted() {
+  if (outlet_->waits_for_confirmation()) on_flush_wanted();
+  if (outlet_->has_paused_senders()) hub_.loop.start(pause_timer_, hub_.loop.now() + kLongPause);
+  hub_.loop.schedule(notify_);
+}
+
+void SendStream::warn_of_long_pause() {
+  if (!outlet_->has_paused_senders()) return;
+  hub_.context.log.write(
+      LogLevel::warning,
+      text(outlet_->spec().operation, " at ", hub_.endpoint.peer_address(), ": the outbox has been full for ",
+           kLongPause,
+           ", and a handler that sends into it is paused; handlers that send in a cycle must use try_send"));
+}
+
+void SendStream::on_flush_wanted() {
+  flush_on_open_ = !opened_;
+  const std::uint64_t sent = packed_ + unpacked();
+  if (!opened_ || ended_ || sent <= std::max(confirmed_, flush_asked_)) return;
+  flush_asked_ = sent;
+  hub_.reply_wanted = true;
+  hub_.send_control(Kind::flush, id_, FlushRecord{sent});
+}
+
+void SendStream::on_released() {
+  finish(Error(Errc::closed, "its handle was destroyed"));
+  seal();  // there is no writer left to wait for
+}
+
+// A writer on another thread may have passed its check; its message becomes visible within the short delay.
+void SendStream::finish(const Error& why) {
+  if (finish_reason_ || ended_) return;
+  finish_reason_ = why;
+  outlet_->refuse(why);
+  hub_.loop.schedule(notify_);
+  hub_.loop.manual() ? seal() : hub_.loop.start(seal_timer_);
+}
+
+void SendStream::seal() {
+  if (ended_) return;
+  seal_timer_.cancel();
+  last_ = std::min(last_, outlet_->seal());
+  make_ready();
+  on_flush_wanted();
+  hub_.loop.schedule(review_);
+}
+
+void SendStream::end(const Error& why) {
+  if (std::exchange(ended_, true)) return;
+  ListHook<>::unlink();
+  Watch::unlink();
+  last_ = packed_;
+  piece_ = {};
+  pulls_.clear();
+  announced_.clear();
+  next_parcel_.reset();
+  outlet_->set_confirmed(confirmed_, 0);
+  outlet_->end(why);
+}
+
+// The queue is empty. A writer on another thread is watched for a while, which spares it from announcing.
+void SendStream::rest() {
+  if (hub_.loop.manual()) {
+    std::atomic<std::uint8_t>& attention = outlet_->lane.attention;
+    attention.store(attention.load(std::memory_order_relaxed) | Lane::kIdle, std::memory_order_relaxed);
+  } else {
+    idle_looks_ = 0;
+    hub_.loop.watch(*this);
+  }
+}
+
+void SendStream::look() {
+  if (unpacked() != 0) return make_ready();
+  if (++idle_looks_ == kLooksBeforeIdle) outlet_->lane.attention.fetch_or(Lane::kIdle);
+  if (idle_looks_ == kLooksBeforeIdle + kLooksAfterIdle) stand_down();
+}
+
+// The writer uses no fence, so it can miss the flag while we miss its message. That window is as long as a
+// store takes to leave a core; one more look, a millisecond later, closes it.
+void SendStream::stand_down() {
+  Watch::unlink();
+  outlet_->lane.attention.fetch_or(Lane::kIdle);
+  look_again();
+  last_look_.cancel();
+  hub_.loop.start(last_look_);
+}
+
+void SendStream::look_again() {
+  if (unpacked() != 0) make_ready();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,122 @@
+#pragma once
+#include <list>
+#include <memory>
+
+#include "runtime/mailbox/hub.hpp"
+#include "runtime/mailbox/outlet.hpp"
+#include "runtime/mailbox/transfer.hpp"
+#include "runtime/protocol/channel_credit.hpp"
+#include "runtime/protocol/frame_builder.hpp"
+
+namespace verbline::detail {
+
+// The sending end of a stream of messages, on its endpoint's loop: packs an Outlet's queue into frames as
+// credit allows, and serves pulls. Calls that take the peer's bytes throw Errc::malformed.
+class SendStream final : public ListHook<>, public Watch {
+ public:
+  static constexpr std::size_t kSmallestFragmented = 512;  // a shorter message moves whole to the next frame
+
+  // `review` is scheduled whenever the stream may have become settled().
+  SendStream(Hub&, std::shared_ptr<Outlet>, Job& review);
+  ~SendStream() override;
+
+  void open(std::uint32_t id, std::size_t window_bytes);
+  // Whether it has more for the next frame.
+  bool pack(FrameBuilder&);
+  void on_record(const Record&);
+  void confirm(std::uint64_t messages);
+
+  // From the outlet.
+  void on_announced();
+  void on_room_wanted();
+  void on_flush_wanted();
+  void on_released();
+  void transmit_now(unsigned max_frames);
+
+  // Takes no new messages, and delivers those it has.
+  void finish(const Error& why);
+  bool settled() const { return last_ != kOpenEnded && confirmed_ == last_; }
+  const std::optional<Error>& finish_reason() const { return finish_reason_; }
+  // Drops what is left, and closes the outlet. The peer must no longer be able to read.
+  void end(const Error& why);
+  bool ended() const { return ended_; }
+
+  std::uint64_t packed() const { return packed_; }
+  Outlet& outlet() const { return *outlet_; }
+
+ private:
+  static constexpr std::uint64_t kOpenEnded = UINT64_MAX;
+
+  struct Large {
+    std::uint64_t number;
+    std::uint64_t position;  // among the stream's messages
+    LargeParcel parcel;
+    Transfer::Cursor sent{};
+    bool pulled = false;
+  };
+  struct Span {
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+  };
+
+  std::uint64_t unpacked() const { return std::min(outlet_->lane.published.load(), last_) - packed_; }
+  void make_ready();
+  bool pack_messages(FrameBuilder&);
+  Span whole_messages(Bytes queue, std::uint64_t most, std::size_t room) const;
+  bool pack_single(FrameBuilder&, std::span<std::byte> queue);
+  bool pack_piece(FrameBuilder&);
+  void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost);
+  void set_remaining_times(std::span<std::byte> requests, std::size_t count) const;
+  void set_remaining_time(std::byte* head) const;
+  bool refuse_if_too_large(std::uint64_t bytes);
+  void on_credit(const CreditRecord&);
+  void seal();
+  void warn_of_long_pause();
+
+  void rest();
+  void look() override;
+  void stand_down() override;
+  void look_again();
+
+  // In send_large.cpp.
+  bool announce_large();
+  std::optional<LargeDescriptor> describe(const LargeParcel&);
+  void on_pull(const PullRecord&);
+  bool pack_chunk(FrameBuilder&);
+
+  Hub& hub_;
+  const std::shared_ptr<Outlet> outlet_;
+  const std::uint32_t stride_;
+  Job& review_;
+  std::uint32_t id_ = 0;
+  std::uint64_t longest_ = 0;  // that the peer takes, with the head
+
+  ChannelCredit credit_;
+  std::uint64_t packed_ = 0;
+  std::uint64_t confirmed_ = 0;
+  std::uint64_t last_ = kOpenEnded;
+  std::uint64_t flush_asked_ = 0;
+  std::optional<Error> finish_reason_;
+  bool opened_ = false;
+  bool ended_ = false;
+  bool flush_on_open_ = false;
+  unsigned idle_looks_ = 0;
+
+  // A message or descriptor that spans frames.
+  Bytes piece_;
+  RecordHeader piece_of_{};
+  ByteVector descriptor_;
+
+  std::optional<LargeParcel> next_parcel_;  // waits for its pins
+  std::list<Large> announced_;
+  std::list<Large*> pulls_;
+  std::uint64_t larges_ = 0;
+
+  Job notify_;
+  ShortTimer last_look_;
+  ShortTimer seal_timer_;
+  Timer pause_timer_;
+  Anchor<SendStream> anchor_;
+};
+
+}  // namespace verbline::detail

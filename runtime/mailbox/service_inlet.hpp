@@ -1,0 +1,50 @@
+#pragma once
+#include "runtime/mailbox/inlet.hpp"
+#include "runtime/mailbox/outlet.hpp"
+#include "verbline/request.hpp"
+
+namespace verbline::detail {
+
+// The inlet of one Caller's requests, which also carries their replies back. A request keeps its credit until
+// it is answered, from any thread.
+class ServiceInlet final : public Inlet, public Responder {
+ public:
+  ServiceInlet(Loop&, std::shared_ptr<Destination>, Endpoint sender, std::uint64_t peer_max_message_bytes);
+
+  const std::shared_ptr<Outlet>& replies() const { return replies_; }
+
+  // On the loop.
+  void prepare(Run&, const Arrival&) override;
+  void on_handled(const Arrival&) override;
+  bool begin(Decoder& request, const Run&, Ticket&) override;
+  std::uint64_t started() const { return started_; }
+  // Whether every request that was started has its answer. Until it has, `review` follows each answer.
+  bool all_answered(Job& review);
+  void forget_review() { review_ = nullptr; }
+
+  // From any thread.
+  void reply(const Ticket&, const Draft&) override;
+  void fail(const Ticket&, Errc, std::string_view reason) noexcept override;
+  Duration remaining(const Ticket&) const override;
+  Endpoint sender() const override { return origin().sender; }
+  std::shared_ptr<Responder> share() override { return {shared_from_this(), this}; }
+  void release() noexcept override {}
+
+ private:
+  void answer(const Ticket&, std::uint64_t head, const Draft&);
+  void finish(const Ticket&);
+
+  const std::shared_ptr<Outlet> replies_;
+  const std::uint64_t max_reply_bytes_;
+
+  TimePoint arrived_at_{};
+  std::uint32_t large_cost_ = 0;
+  std::uint64_t started_ = 0;
+  Job* review_ = nullptr;
+
+  OptionalMutex mutex_;  // for the writer's side of `replies_`, and these:
+  std::uint64_t answered_ = 0;
+  bool awaited_ = false;
+};
+
+}  // namespace verbline::detail

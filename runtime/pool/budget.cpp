@@ -1,0 +1,73 @@
+#include "runtime/pool/budget.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace verbline::detail {
+namespace {
+
+std::size_t index(Use use) { return static_cast<std::size_t>(use); }
+
+// In eighths, by Use. Floors may take whatever is free, which is never less than three eighths: that is also
+// the room in which a failover pins its frames a second time.
+constexpr std::array<std::size_t, kUses> kMappedShare{8, 1, 4};
+constexpr std::array<std::size_t, kUses> kPinnedShare{8, 2, 3};
+
+bool fits(std::size_t bytes, std::size_t taken, std::size_t limit) {
+  return taken <= limit && bytes <= limit - taken;
+}
+
+}  // namespace
+
+std::size_t Budget::share(Use use) const { return max_bytes_ / 8 * kMappedShare[index(use)]; }
+
+bool Budget::reserve(Use use, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const std::size_t total = std::accumulate(mapped_.begin(), mapped_.end(), std::size_t{0});
+  if (!fits(bytes, total, max_bytes_) || !fits(bytes, mapped_[index(use)], share(use))) return false;
+  mapped_[index(use)] += bytes;
+  return true;
+}
+
+void Budget::unreserve(Use use, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  mapped_[index(use)] -= bytes;
+}
+
+std::size_t Budget::mapped(Use use) const {
+  const std::lock_guard lock(mutex_);
+  return mapped_[index(use)];
+}
+
+bool Budget::reserve_pin(const std::shared_ptr<Domain>& domain, Use use, std::size_t bytes, bool essential) {
+  const std::size_t limit = domain->pin_limit() / 8 * kPinnedShare[index(use)];
+  const std::lock_guard lock(mutex_);
+  if (!essential && !fits(bytes, pinned_for(use), limit)) return false;
+  auto pins =
+      std::find_if(pins_.begin(), pins_.end(), [&](const DomainPins& each) { return each.domain == domain; });
+  if (pins == pins_.end()) pins = pins_.insert(pins, {domain});
+  pins->bytes[index(use)] += bytes;
+  return true;
+}
+
+void Budget::unreserve_pin(const Domain& domain, Use use, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto pins = std::find_if(pins_.begin(), pins_.end(),
+                                 [&](const DomainPins& each) { return each.domain.get() == &domain; });
+  pins->bytes[index(use)] -= bytes;
+  if (pins->bytes == decltype(pins->bytes){}) pins_.erase(pins);
+}
+
+std::size_t Budget::pinned() const {
+  const std::lock_guard lock(mutex_);
+  return pinned_for(Use::floor) + pinned_for(Use::elastic) + pinned_for(Use::buffers);
+}
+
+// A dead domain has given its pins back to the kernel, whoever still holds them.
+std::size_t Budget::pinned_for(Use use) const {
+  std::size_t bytes = 0;
+  for (const DomainPins& pins : pins_) bytes += pins.domain->alive() ? pins.bytes[index(use)] : 0;
+  return bytes;
+}
+
+}  // namespace verbline::detail

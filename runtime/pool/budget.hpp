@@ -1,0 +1,53 @@
+#pragma once
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "transport/transport.hpp"
+
+namespace verbline::detail {
+
+enum class Use : std::uint8_t {
+  floor,    // the frames that each endpoint owns from the start
+  elastic,  // frames lent to busy endpoints
+  buffers,
+};
+inline constexpr std::size_t kUses = 3;
+
+// Shares max_pool_bytes and the pin limit among the uses, so that none starves another. Thread-safe.
+class Budget : Immovable {
+ public:
+  explicit Budget(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+
+  std::size_t max_bytes() const { return max_bytes_; }
+  std::size_t share(Use) const;
+  [[nodiscard]] bool reserve(Use, std::size_t bytes);
+  void unreserve(Use, std::size_t bytes);
+  std::size_t mapped(Use) const;
+
+  // An essential pin is only counted: the device decides whether it fits.
+  [[nodiscard]] bool reserve_pin(const std::shared_ptr<Domain>&, Use, std::size_t bytes, bool essential);
+  void unreserve_pin(const Domain&, Use, std::size_t bytes);
+  std::size_t pinned() const;
+
+  std::atomic<std::uint64_t> shortages{0};  // times that a frame could not be had
+  std::atomic<std::size_t> heap_bytes{0};   // in Buffers that the pool had no room for
+
+ private:
+  struct DomainPins {
+    std::shared_ptr<Domain> domain;
+    std::array<std::size_t, kUses> bytes{};
+  };
+
+  std::size_t pinned_for(Use) const;
+
+  const std::size_t max_bytes_;
+  mutable std::mutex mutex_;
+  std::array<std::size_t, kUses> mapped_{};
+  std::vector<DomainPins> pins_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,90 @@
+#include "runtime/pool/frame_pool.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/probe.hpp"
+#include "runtime/base/text.hpp"
+
+namespace verbline::detail {
+namespace {
+
+// Slabs double in between: small enough at first for a low pin limit, and pinned in well under a millisecond.
+constexpr std::size_t kSmallestSlabFrames = 8;
+constexpr std::size_t kLargestSlabFrames = 32;
+
+}  // namespace
+
+FramePool::FramePool(std::shared_ptr<Budget> budget, std::shared_ptr<Domain> domain, Use use,
+                     std::uint32_t frame_bytes, Counter& used_bytes)
+    : budget_(std::move(budget)),
+      domain_(std::move(domain)),
+      use_(use),
+      frame_bytes_(frame_bytes),
+      used_bytes_(used_bytes) {}
+
+Frame& FramePool::take() {
+  if (free_.empty()) grow();
+  Frame& frame = take_front(free_);
+  frame.key = frame.slab->key;
+  ++frame.slab->taken;
+  frame.slab->used_lately = true;
+  used_bytes_.add(frame_bytes_);
+  return frame;
+}
+
+void FramePool::give_back(Frame& frame) {
+  FramePool& pool = *frame.slab->pool;
+  --frame.slab->taken;
+  pool.used_bytes_.set(pool.used_bytes_.get() - pool.frame_bytes_);
+  pool.free_.push_front(frame);
+}
+
+void FramePool::key_for(Frame& frame, const std::shared_ptr<Domain>& domain) {
+  const bool at_home = domain == frame.slab->pool->domain_;
+  frame.key = at_home ? frame.slab->key : frame.slab->region->pin(domain, Access::frames, true).local;
+}
+
+void FramePool::grow() {
+  const std::size_t count = std::clamp(frames_, kSmallestSlabFrames, kLargestSlabFrames);
+  auto region = Region::map(budget_, use_, count * frame_bytes_);
+  if (!region) {
+    throw Error(Errc::out_of_memory, text("the pool has no room for ", size_text(count * frame_bytes_),
+                                          " more of frames within its ", size_text(budget_->max_bytes()),
+                                          "; raise Config::max_pool_bytes"));
+  }
+  const std::uint32_t key = domain_ ? region->pin(domain_, Access::frames, use_ == Use::floor).local : 0;
+  FrameSlab& slab = slabs_.emplace_back(FrameSlab{this, std::move(region), key, std::vector<Frame>(count)});
+  std::byte* data = slab.region->memory().data();
+  for (Frame& frame : slab.frames) {
+    frame.slab = &slab;
+    frame.data = std::exchange(data, data + frame_bytes_);
+    frame.elastic = use_ == Use::elastic;
+    free_.push_back(frame);
+  }
+  frames_ += count;
+}
+
+bool FramePool::try_grow() {
+  if (exhausted_) return false;
+  try {
+    grow();
+  } catch (const Error&) {
+    VERBLINE_PROBE("pool.elastic_exhausted");
+    exhausted_ = true;
+    ++budget_->shortages;
+  }
+  return !exhausted_;
+}
+
+void FramePool::trim(bool all, std::vector<std::shared_ptr<Region>>& unused) {
+  exhausted_ = false;
+  slabs_.remove_if([&](FrameSlab& slab) {
+    const bool used_lately = std::exchange(slab.used_lately, false);
+    if (slab.taken != 0 || (used_lately && !all)) return false;
+    frames_ -= slab.frames.size();
+    unused.push_back(std::move(slab.region));
+    return true;
+  });
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,29 @@
+#pragma once
+#include <functional>
+#include <memory>
+
+#include "runtime/pool/region.hpp"
+#include "verbline/buffer.hpp"
+
+namespace verbline::detail {
+
+// What the copies of a Buffer share. Its destructor gives the memory back.
+class Storage : public Interface {
+ public:
+  explicit Storage(std::shared_ptr<Region> region) : region_(std::move(region)) {}
+
+  // Null for heap memory, which no device can reach.
+  static std::shared_ptr<Region> region_of(const Buffer& buffer) {
+    return buffer.storage_ ? buffer.storage_->region_ : nullptr;
+  }
+
+ private:
+  std::shared_ptr<Region> region_;
+};
+
+// Counted in the budget's heap_bytes, if one is given. Throws std::bad_alloc.
+Buffer heap_buffer(std::size_t size, std::shared_ptr<Budget> = nullptr);
+// Over the application's own memory.
+Buffer lent_buffer(std::shared_ptr<Budget>, std::span<std::byte>, Task released);
+
+}  // namespace verbline::detail

@@ -1,0 +1,52 @@
+#pragma once
+#include <atomic>
+#include <exception>
+#include <memory>
+
+#include "runtime/base/log.hpp"
+#include "runtime/pool/buffer_pool.hpp"
+
+namespace verbline::detail {
+
+class Loop;
+
+// What all of a runtime's threads share. Handles keep it alive after the runtime is gone.
+struct Context : Immovable {
+  Context(Config checked_config, std::shared_ptr<Platform> its_platform);
+
+  // With threads = 0: the application drives the loop, and one thread at a time uses everything.
+  bool manual() const { return config.threads == 0; }
+
+  // Runs the application's code. An exception is logged and counted.
+  template <class Callback>
+  void guard(std::string_view what, Callback&& callback) {
+    try {
+      callback();
+    } catch (...) {
+      report_exception(what);
+    }
+  }
+  void report_exception(std::string_view what) noexcept;  // from a catch block
+
+  // The keys of a Buffer. The first use with a domain pins it on a helper thread, because that can take
+  // seconds: `pending` means that `retry` will run, on any thread.
+  struct Pinned {
+    enum class Status : std::uint8_t { ready, pending, impossible } status;
+    Keys keys{};
+  };
+  Pinned pin(const Buffer&, const std::shared_ptr<Domain>&, Access, Task retry);
+
+  // Unpinning can block, so it is left to a helper thread.
+  void discard(std::vector<std::shared_ptr<Region>>);
+
+  const Config config;
+  const std::shared_ptr<Platform> platform;
+  Log log;
+  const std::shared_ptr<Budget> budget;
+  const std::shared_ptr<BufferPool> buffers;
+  std::uint64_t instance = 0;
+  Loop* manual_loop = nullptr;  // until shutdown
+  std::atomic<std::uint64_t> callback_exceptions{0};
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,29 @@
+#pragma once
+#include <array>
+
+#include "runtime/base/counter.hpp"
+#include "transport/transport.hpp"
+
+namespace verbline::detail {
+
+inline constexpr std::size_t kCauses = static_cast<std::size_t>(Cause::no_resources) + 1;
+
+// One progress thread's share of the metrics.
+struct Counters {
+  Counter messages_sent, messages_received;
+  Counter bytes_sent, bytes_received;
+  Counter frames_sent, frames_received, frames_replayed;
+  Counter doorbells;
+  Counter link_credit_stalls, channel_credit_stalls;
+  Counter transfers_read, transfers_chunked, transfers_resumed;
+  Counter endpoints_failed;
+  Counter floor_bytes, elastic_bytes;
+  std::array<Counter, kCauses> recoveries;
+};
+
+// Behind Endpoint::stats().
+struct EndpointCounters {
+  Counter messages_sent, messages_received, recoveries, frames_replayed, credit_stalls;
+};
+
+}  // namespace verbline::detail

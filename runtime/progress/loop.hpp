@@ -1,0 +1,169 @@
+#pragma once
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "runtime/progress/context.hpp"
+#include "runtime/progress/counters.hpp"
+#include "runtime/progress/timers.hpp"
+
+namespace verbline::detail {
+
+// One progress thread's loop, or with threads = 0 the application's. Only post(), is_mine() and the counters
+// are for other threads.
+class Loop : public std::enable_shared_from_this<Loop>, Immovable {
+ public:
+  explicit Loop(std::shared_ptr<Context>);
+
+  // Marks this thread as doing a loop's work, where nothing may wait.
+  class Inside : Immovable {
+   public:
+    explicit Inside(Loop& loop) : outer_(std::exchange(current_, &loop)) {}
+    ~Inside() { current_ = outer_; }
+
+   private:
+    Loop* outer_;
+  };
+  // Lets a thread wait although it is in some loop's callback.
+  class Outside : Immovable {
+   public:
+    Outside() = default;
+    ~Outside() { current_ = outer_; }
+
+   private:
+    Loop* outer_ = std::exchange(current_, nullptr);
+  };
+  static Loop* current() { return current_; }
+  // Whether this thread may touch what the loop owns.
+  bool is_mine() const { return manual_ || current_ == this; }
+  // With threads = 0, whether the application is calling from outside poll().
+  bool between_polls() const { return manual_ && current_ == nullptr; }
+  bool manual() const { return manual_; }
+  Context& context() const { return *context_; }
+  const std::shared_ptr<Context>& shared_context() const { return context_; }
+
+  // Runs the task in a later pass, in order. Once the loop has stopped it is dropped, and this returns false.
+  bool post(Task);
+
+  void schedule(Job& job) {
+    if (job.is_linked()) return;
+    jobs_.push_back(job);
+    nudge_host();
+  }
+  void start(ShortTimer& timer) {
+    if (timer.is_linked()) return;
+    timer.due = now_ + ShortTimer::kDelay;
+    short_timers_.push_back(timer);
+    nudge_host();
+  }
+  void start(Timer&, TimePoint due);
+  void start_no_later_than(Timer& timer, TimePoint due) {
+    if (!timer.is_linked() || due < timer.due) start(timer, due);
+  }
+  void watch(Watch& watch) {
+    if (!watch.is_linked()) watches_.push_back(watch);
+  }
+
+  // At most a few milliseconds old within a pass; after the application's code ran, call tick() first.
+  TimePoint now() const { return now_; }
+  TimePoint exact_now() { return now_ = platform_.now(); }
+  void tick() {
+    if (const TimePoint coarse = platform_.coarse_now(); coarse != coarse_) [[unlikely]]
+      on_coarse_tick(coarse);
+  }
+  // Keeps the loop spinning. Heartbeats and other status frames do not count.
+  void note_traffic() { traffic_ = true; }
+  std::uint64_t passes() const { return passes_; }
+
+  Port& port(Transport&);
+  Poller& poller() { return *poller_; }
+
+  std::optional<TimePoint> step();  // a progress thread's Step
+  // With threads = 0.
+  std::size_t poll(Duration wait);
+  void poll_if_overdue();
+  void after_pass(Task task) { after_pass_ = std::move(task); }  // destroyed as poll() returns
+  int share_descriptor();
+
+  void stop() { stopping_ = true; }  // step() ends the thread after this pass
+  void dismantle();                  // afterwards, from the thread that joined it
+
+  Counters counters;
+
+ private:
+  std::size_t pass();
+  std::size_t run_tasks();
+  std::size_t run_timers();
+  std::size_t run_jobs();
+  void on_coarse_tick(TimePoint coarse);
+  void read_clock();
+  bool spinning();
+  TimePoint prepare_to_sleep();
+  TimePoint next_timer() const;
+  void wake();
+  void nudge_host() {
+    if (descriptor_shared_ && current_ != this) wake();
+  }
+
+  static inline constinit thread_local Loop* current_ = nullptr;
+
+  const std::shared_ptr<Context> context_;
+  Platform& platform_;
+  const bool manual_;
+  const Duration spin_;
+  std::unique_ptr<Poller> poller_;
+  std::vector<std::pair<Transport*, std::unique_ptr<Port>>> ports_;
+
+  List<Job> jobs_;
+  List<ShortTimer> short_timers_;
+  TimerSet timers_;
+  List<Watch, Watch> watches_;
+  std::vector<Task> running_tasks_;
+  Task after_pass_;
+
+  TimePoint now_;
+  TimePoint coarse_{};
+  TimePoint spin_until_{};
+  std::uint64_t passes_ = 0;
+  bool traffic_ = false;
+  bool slept_ = false;
+  bool descriptors_due_ = false;
+  bool descriptor_shared_ = false;
+  bool stopping_ = false;
+
+  alignas(64) std::mutex mutex_;
+  std::vector<Task> tasks_;
+  bool stopped_ = false;
+  std::atomic<bool> has_tasks_{false};
+  std::atomic<bool> asleep_{false};
+};
+
+// Lets another thread reach an object of a loop that may be gone by then.
+template <class Owner>
+class Anchor : Immovable {
+ public:
+  Anchor(Loop& loop, Owner& owner) : loop_(loop), owner_(owner) {}
+  ~Anchor() {
+    if (slot_) *slot_ = nullptr;
+  }
+
+  // A function for any thread. It has `method` called on the loop, with its arguments, if the owner still
+  // lives.
+  template <class... Args>
+  auto remote(void (Owner::*method)(Args...)) {
+    if (!slot_) slot_ = std::make_shared<Owner*>(&owner_);
+    return [loop = loop_.shared_from_this(), slot = slot_, method](std::decay_t<Args>... args) {
+      loop->post([slot, method, ... values = std::move(args)] {
+        if (*slot != nullptr) ((*slot)->*method)(values...);
+      });
+    };
+  }
+
+ private:
+  Loop& loop_;
+  Owner& owner_;
+  std::shared_ptr<Owner*> slot_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,33 @@
+// Channel credit: bytes, granted by a mailbox as its messages are taken.
+#pragma once
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+namespace verbline::detail {
+
+inline constexpr std::size_t kMessageOverhead = 16;
+inline constexpr std::size_t kFirstWindowBytes = 16 << 10;
+
+constexpr std::uint64_t run_cost(std::size_t bytes, std::size_t count) {
+  return bytes + count * kMessageOverhead;
+}
+constexpr std::uint64_t descriptor_cost(std::size_t bytes) {
+  return std::max<std::uint64_t>(run_cost(bytes, 1), 4096);
+}
+
+// A message may start on any positive credit, so none is too big for a window.
+class ChannelCredit {
+ public:
+  std::uint64_t available() const { return limit_ > spent_ ? limit_ - spent_ : 0; }
+  void spend(std::uint64_t cost) { spent_ += cost; }
+  void raise_to(std::uint64_t limit) { limit_ = std::max(limit_, limit); }
+  std::uint64_t limit() const { return limit_; }
+  std::uint64_t spent() const { return spent_; }
+
+ private:
+  std::uint64_t limit_ = 0;
+  std::uint64_t spent_ = 0;
+};
+
+}  // namespace verbline::detail

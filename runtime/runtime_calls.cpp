@@ -1,0 +1,112 @@
+// The public calls of Runtime.
+#include "runtime/base/text.hpp"
+#include "runtime/mailbox/handler_mailbox.hpp"
+#include "runtime/mailbox/queue_mailbox.hpp"
+#include "runtime/metrics.hpp"
+#include "runtime/runtime_core.hpp"
+
+namespace verbline {
+namespace {
+
+using detail::text;
+
+detail::Destination::Spec mailbox_spec(std::string_view name, detail::ChannelType type,
+                                       MailboxOptions options) {
+  constexpr std::size_t kMaxWindowBytes = 1 << 30;
+  detail::check_mailbox_name(name);
+  if (options.window_bytes == 0 || options.window_bytes > kMaxWindowBytes || options.max_bytes == 0) {
+    throw Error(Errc::bad_config, text("mailbox ", detail::quote(name),
+                                       ": MailboxOptions::window_bytes must be from 1 byte to 1 GiB, and "
+                                       "max_bytes at least 1; they are ",
+                                       options.window_bytes, " and ", options.max_bytes));
+  }
+  return {std::string(name), std::move(type), std::move(options)};
+}
+
+}  // namespace
+
+Runtime::Runtime(std::in_place_t /*tag*/, std::shared_ptr<detail::RuntimeCore> core)
+    : core_(std::move(core)) {}
+Runtime::Runtime(Runtime&&) noexcept = default;
+
+Runtime& Runtime::operator=(Runtime&& other) noexcept {
+  if (this != &other) detail::RuntimeCore::let_go(std::exchange(core_, std::move(other.core_)));
+  return *this;
+}
+
+// Callbacks that run during the shutdown may still use this object.
+Runtime::~Runtime() {
+  if (core_ && detail::Loop::current() == nullptr)
+    core_->context->guard("shutting down", [this] { shutdown(); });
+  detail::RuntimeCore::let_go(std::move(core_));
+}
+
+detail::RuntimeCore& Runtime::core() const {
+  if (!core_) throw Error(detail::empty_handle_error());
+  return *core_;
+}
+
+Listener Runtime::listen(std::string_view address) { return Listener(core().reception->listen(address)); }
+
+Endpoint Runtime::connect(std::string_view address) { return core().roster.connect(address); }
+
+std::shared_ptr<detail::MailboxCore> Runtime::open_mailbox(std::string_view name, detail::ChannelType type,
+                                                           MailboxOptions options) {
+  auto mailbox = std::make_shared<detail::QueueMailbox>(
+      core().context, mailbox_spec(name, std::move(type), std::move(options)));
+  core().roster.directory.add(mailbox);
+  return mailbox;
+}
+
+Registration Runtime::open_handler(std::string_view name, detail::ChannelType type, MailboxOptions options,
+                                   detail::Consumer handler) {
+  auto mailbox = std::make_shared<detail::HandlerMailbox>(
+      core().context, mailbox_spec(name, std::move(type), std::move(options)), std::move(handler), true);
+  core().roster.directory.add(mailbox);
+  return Registration(std::move(mailbox));
+}
+
+Registration Runtime::on_state_change(std::function<void(const Endpoint&, State)> callback) {
+  return Registration(core().roster.observers.add(std::move(callback)));
+}
+
+Buffer Runtime::allocate(std::size_t bytes) {
+  const detail::Context& context = *core().context;
+  if (auto buffer = context.buffers->try_allocate(bytes)) return std::move(*buffer);
+  throw Error(Errc::out_of_memory,
+              text("cannot allocate ", detail::size_text(bytes), ": Buffers already hold ",
+                   detail::size_text(context.buffers->used_bytes()), " of the ",
+                   detail::size_text(context.budget->share(detail::Use::buffers)),
+                   " that they may, which is half of Config::max_pool_bytes; release some, or raise it"));
+}
+
+Buffer Runtime::register_memory(std::span<std::byte> memory, std::function<void()> released) {
+  const std::shared_ptr<detail::Context>& context = core().context;
+  return detail::lent_buffer(context->budget, memory, [context, released = std::move(released)] {
+    if (released) context->guard("a `released` callback", released);
+  });
+}
+
+std::size_t Runtime::poll(Duration wait) {
+  detail::Loop* loop = core().context->manual_loop;
+  if (loop == nullptr || detail::Loop::current() != nullptr) [[unlikely]] {
+    const detail::Loop& own = core().manual_loop("poll()");
+    if (loop == nullptr) return 0;  // after shutdown
+    if (wait > Duration::zero() || &own == detail::Loop::current()) detail::throw_would_deadlock("poll");
+  }
+  return loop->poll(wait);
+}
+
+int Runtime::fd() const {
+  detail::Loop& loop = core().manual_loop("fd()");
+  if (core().context->manual_loop == nullptr) throw Error(Errc::closed, "fd(): the runtime has shut down");
+  return loop.share_descriptor();
+}
+
+std::string Runtime::metrics() const { return detail::metrics_text(*core().context, core().roster); }
+
+void Runtime::shutdown(Duration linger) {
+  if (core_) core_->shutdown(linger);
+}
+
+}  // namespace verbline

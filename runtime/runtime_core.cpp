@@ -1,0 +1,101 @@
+#include "runtime/runtime_core.hpp"
+
+#include <thread>
+
+#include "runtime/base/text.hpp"
+#include "runtime/config_check.hpp"
+#include "runtime/mailbox/handler_mailbox.hpp"
+#include "runtime/metrics.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr Duration kDefaultLinger = 5s;
+
+std::shared_ptr<Destination> make_probe_mailbox(const std::shared_ptr<Context>& context) {
+  Destination::Spec spec{std::string(kProbeMailbox), message_channel<std::string>(), {.concurrent = true}};
+  const auto discard = [](Run& run) {
+    run.count = 0;
+    run.bytes = {};
+  };
+  return std::make_shared<HandlerMailbox>(context, std::move(spec), discard, true);
+}
+
+}  // namespace
+
+RuntimeCore::RuntimeCore(Config config, const std::shared_ptr<Platform>& platform,
+                         const MakeTransports& make_transports)
+    : context(std::make_shared<Context>(checked_config(std::move(config), *platform), platform)),
+      roster(context, make_transports({context->config, *platform, context->log})),
+      reception(std::make_shared<Reception>(*context, roster)),
+      probe_(make_probe_mailbox(context)) {
+  roster.directory.add(probe_);
+  if (context->manual()) {
+    context->manual_loop = &roster.stations().front()->loop();
+    return;
+  }
+  const std::vector<int>& cores = context->config.cores;
+  try {
+    for (const auto& station : roster.stations()) {
+      Loop& loop = station->loop();
+      const std::size_t index = threads_.size();
+      threads_.push_back(platform->spawn(text("verbline-", index), cores.empty() ? -1 : cores[index],
+                                         loop.poller(), [&loop] { return loop.step(); }));
+    }
+  } catch (...) {
+    stop_threads();
+    throw;
+  }
+}
+
+RuntimeCore::~RuntimeCore() {
+  const Loop::Outside outside;  // another runtime's callback may destroy this one, and then has to wait
+  context->guard("shutting down", [this] { shutdown(kDefaultLinger); });
+}
+
+void RuntimeCore::let_go(std::shared_ptr<RuntimeCore> core) noexcept {
+  const Loop* loop = Loop::current();
+  if (!core || loop == nullptr || &loop->context() != core->context.get()) return;
+  // A callback has destroyed its own runtime, whose loop cannot wait for itself.
+  Context& context = *core->context;
+  context.log.write(LogLevel::error,
+                    "a Runtime was destroyed from its own callback; it shuts down once that has returned");
+  if (context.manual()) return context.manual_loop->after_pass([last = std::move(core)] {});
+  context.guard("shutting down", [&] { std::thread([last = std::move(core)] {}).detach(); });
+}
+
+void RuntimeCore::shutdown(Duration linger) {
+  if (Loop::current() != nullptr) throw_would_deadlock("shutdown");
+  const std::lock_guard lock(shutdown_mutex_);
+  if (std::exchange(shut_down_, true)) return;
+  roster.close_all(linger);
+  reception->close();
+  roster.directory.close_all();
+  stop_threads();
+  context->manual_loop = nullptr;
+  roster.dismantle();
+  context->platform->finish_offloaded();
+  context->buffers->trim_all();
+  context->log.close();
+}
+
+void RuntimeCore::stop_threads() {
+  for (const auto& station : roster.stations())
+    station->loop().post([&loop = station->loop()] { loop.stop(); });
+  threads_.clear();
+}
+
+Loop& RuntimeCore::manual_loop(std::string_view operation) const {
+  if (!context->manual()) {
+    throw Error(Errc::bad_config,
+                text(operation, " is for a runtime with Config::threads = 0; this one has progress threads"));
+  }
+  return roster.stations().front()->loop();
+}
+
+Runtime assemble_runtime(Config config, const std::shared_ptr<Platform>& platform,
+                         const MakeTransports& make_transports) {
+  return RuntimeCore::wrap(std::make_shared<RuntimeCore>(std::move(config), platform, make_transports));
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,38 @@
+#pragma once
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "runtime/assembly.hpp"
+#include "runtime/endpoint/reception.hpp"
+#include "runtime/endpoint/roster.hpp"
+
+namespace verbline::detail {
+
+// Behind Runtime: owns the parts, starts the threads, and takes it all down in order.
+class RuntimeCore : Immovable {
+ public:
+  RuntimeCore(Config, const std::shared_ptr<Platform>&, const MakeTransports&);
+  ~RuntimeCore();
+
+  static Runtime wrap(std::shared_ptr<RuntimeCore> core) { return {std::in_place, std::move(core)}; }
+  // Drops a Runtime's reference, on whatever thread its destructor runs.
+  static void let_go(std::shared_ptr<RuntimeCore>) noexcept;
+
+  void shutdown(Duration linger);
+  Loop& manual_loop(std::string_view operation) const;  // throws unless threads = 0
+
+  const std::shared_ptr<Context> context;
+  Roster roster;
+  const std::shared_ptr<Reception> reception;
+
+ private:
+  void stop_threads();
+
+  std::shared_ptr<Destination> probe_;
+  std::vector<std::unique_ptr<Thread>> threads_;
+  std::mutex shutdown_mutex_;
+  bool shut_down_ = false;
+};
+
+}  // namespace verbline::detail
