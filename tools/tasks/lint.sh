@@ -15,6 +15,29 @@ lint_shell() {
   ((${#scripts[@]} == 0)) || shellcheck "${scripts[@]}"
 }
 
+# Debian 12 has no ruff, so it comes from conda-forge.
+provide_ruff() {
+  PATH=$PATH:$PWD/build/unpacked/ruff/bin
+  command -v ruff >/dev/null && return
+  command -v micromamba >/dev/null &&
+    micromamba create -q -y -p "$PWD/build/unpacked/ruff" -c conda-forge --no-deps 'ruff=0.16'
+}
+
+# All our Python is under bench/, whose pyproject.toml names the files.
+lint_python() (
+  [[ " $* " == *" bench/"* ]] || return 0
+  if provide_ruff; then
+    ruff check --no-cache bench
+    ruff format --no-cache --check bench
+  else
+    say "ruff is not installed and micromamba cannot fetch it, so pyflakes stands in"
+    install_packages <(echo pyflakes3)
+    pyflakes3 bench
+  fi
+  cd bench
+  mypy --cache-dir ../build/mypy
+)
+
 # A unit is a source file, or a generated file that includes those of one folder.
 sources_in_unit() {
   if [[ $1 == */Unity/* ]]; then sed -nE 's/^#include "(.*)"$/\1/p' "$1"; else echo "$1"; fi
@@ -57,5 +80,6 @@ task_lint() {
   fi
   step "clang-format" lint_format "${files[@]}"
   step "shellcheck" lint_shell "${files[@]}"
+  step "ruff and mypy" lint_python "${files[@]}"
   step "clang-tidy" lint_tidy "${files[@]}"
 }

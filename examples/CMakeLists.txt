@@ -1,0 +1,11 @@
+function(verbline_add_example name source)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE verbline::verbline ${ARGN})
+endfunction()
+
+verbline_add_example(verbline-hello hello.cpp)
+verbline_add_example(verbline-recv recv.cpp)
+verbline_add_example(verbline-send send.cpp)
+verbline_add_example(verbline-kv-server kv/server.cpp)
+verbline_add_example(verbline-kv kv/client.cpp)
+verbline_add_example(verbline-asio asio.cpp Boost::headers Threads::Threads)

@@ -1,0 +1,10 @@
+#pragma once
+#include <cstdint>
+#include <string_view>
+
+// What verbline-send sends to verbline-recv. With a name and no pointers, a struct travels as its bytes.
+struct Tick {
+  static constexpr std::string_view message_name = "example.Tick";
+  std::uint64_t number;  // from 1
+  std::uint64_t total;
+};
