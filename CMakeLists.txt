@@ -15,7 +15,7 @@ option(VERBLINE_BUILD_PROGRAMS "Build the doctor, the benchmark and the examples
 option(VERBLINE_BUILD_TESTS "Build the tests (needs VERBLINE_BUILD_PROGRAMS)" ${VERBLINE_BUILD_PROGRAMS})
 option(VERBLINE_INSTALL "Generate install and package rules" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
-option(VERBLINE_UNITY "Compile each folder as one translation unit, which shortens a full build" OFF)
+option(VERBLINE_UNITY "Compile each folder as one translation unit, which shortens a full build" ON)
 option(VERBLINE_FUZZ "Instrument for libFuzzer and build the fuzzers (needs clang)" OFF)
 set(VERBLINE_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined or thread")
 

@@ -80,7 +80,7 @@ run_sanitized() {
 # configure_clang DIRECTORY [CMAKE_ARG...]
 configure_clang() {
   configure "$@" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE='-O1 -gline-tables-only' \
-    -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DVERBLINE_UNITY=ON
+    -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld
 }
 
 configure_asan() {
