@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(verbline-bench EXCLUDE_FROM_ALL
+add_executable(verbline-bench
   program/bare_reconnect.cpp program/calls.cpp program/client.cpp program/echo.cpp program/idle.cpp
   program/latency.cpp program/main.cpp program/rate.cpp program/recovery.cpp program/report.cpp
   program/serve.cpp)
@@ -11,15 +11,19 @@ target_link_libraries(verbline-bench PRIVATE
   verbline::verbline verbline::rdmacm verbline::ibverbs CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
   Threads::Threads)
 
-# What only the comparison and the tests run; bench/compare builds them when it needs them.
-add_executable(message-pump EXCLUDE_FROM_ALL counts/pump.cpp)
+# The rest is for the comparison and the tests.
+add_executable(message-pump counts/pump.cpp)
 target_include_directories(message-pump PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(message-pump PRIVATE verbline::verbline fmt::fmt)
 
 find_library(VERBLINE_ZEROMQ zmq)
 find_path(VERBLINE_ZEROMQ_INCLUDE zmq.h)
 if(VERBLINE_ZEROMQ AND VERBLINE_ZEROMQ_INCLUDE)
-  add_executable(zeromq-rate EXCLUDE_FROM_ALL peers/zeromq.cpp)
+  add_executable(zeromq-rate peers/zeromq.cpp)
   target_include_directories(zeromq-rate PRIVATE ${PROJECT_SOURCE_DIR} ${VERBLINE_ZEROMQ_INCLUDE})
   target_link_libraries(zeromq-rate PRIVATE ${VERBLINE_ZEROMQ} CLI11::CLI11 fmt::fmt)
+endif()
+
+if(VERBLINE_BUILD_TESTS)
+  add_subdirectory(tests)
 endif()

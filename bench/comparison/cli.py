@@ -32,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("sections", nargs="*", metavar="SECTION", help="what to run; default: all")
     add("--list", action="store_true", help="name the cases and run nothing")
     add("--build", type=Path, default=ROOT / "build", metavar="DIR", help="the CMake build; default: build")
+    add("--no-build", action="store_true", help="use its programs as they are")
     add("--out", type=Path, metavar="DIR", help="where results go; default: comparison in the build")
     add("--merge", type=Path, action="append", default=[], metavar="JSON", help="take in these results too")
     add("--no-run", action="store_true", help="only write tables and plots from earlier results")
@@ -147,7 +148,8 @@ def run(arguments: argparse.Namespace, results: Results) -> bool:
         Programs(arguments.build, ucx), arguments.cores, arguments.hosts, arguments.remote_shell
     )
     cases = select(arguments, setting.programs)
-    build_helpers(arguments.build)
+    if not arguments.no_build:
+        build_helpers(arguments.build)
     complete = True
     for place in dict.fromkeys(case.place for case in cases):
         print(f"== {place.title}", file=sys.stderr)

@@ -34,6 +34,10 @@ class Mode:
     busy: tuple[int, int] = (1, 1)  # threads of the server and of the client
     pinned: bool = True  # on one host: each side keeps to its half of the cores
 
+    @property
+    def counted(self) -> bool:
+        return "$COUNT" in self.client
+
 
 @dataclass(frozen=True)
 class Case:

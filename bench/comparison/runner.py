@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from .hosts import Host, Job, RunError, wait_for
 from .model import Case, CaseResult, Figures, Mode, Outcome
 
-PATIENCE_SECONDS = 40  # beyond the length of a run
+# Beyond the length of a run. Some of the peers' modes hang now and then, so they get less.
+PATIENCE_SECONDS = 60
+COUNTED_PATIENCE_SECONDS = 9
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,9 @@ class Runner:
         except RunError as error:
             entry.failure = str(error)
 
+    def _limit(self, mode: Mode) -> float:
+        return 3 * self._seconds + (COUNTED_PATIENCE_SECONDS if mode.counted else PATIENCE_SECONDS)
+
     def _start(self, side: int, entry: Entry, port: int) -> Job:
         stage, mode = self._stage, entry.mode
         shared = self._case.place.one_host and not mode.pinned
@@ -140,7 +145,7 @@ class Runner:
         count = max(5, entry.count) if entry.count < 16 else entry.count // 16 * 16
         variables = f"PORT={port} COUNT={count} SECS={self._seconds} WARMUP={min(self._seconds / 4, 0.5)}"
         host, command = ((stage.server, mode.server), (stage.client, mode.client))[side]
-        return host.start(pin + command, self._seconds + PATIENCE_SECONDS, variables)
+        return host.start(pin + command, self._limit(mode) + (5 if side == 0 else 0), variables)
 
     def _run(self, entry: Entry) -> Figures:
         port = self._stage.server.unused_port()
@@ -161,13 +166,13 @@ class Runner:
         if server:
             wait_for(lambda: entry.mode.ready in server.output() or server.ended(), PATIENCE_SECONDS)
         # Some peers say nothing when they listen, or say it too early, and their clients do not wait.
-        for pause in (0.05, 0.3, 1, 2) if "$COUNT" in entry.mode.client else (0,):
+        for pause in (0.05, 0.3, 1, 2) if entry.mode.counted else (0,):
             time.sleep(pause)
             if server and server.ended():
                 raise RunError(f"server: {last_words(server)}")
             client = self._start(1, entry, port)
             try:
-                wait_for(client.ended, self._seconds + PATIENCE_SECONDS + 5)
+                wait_for(client.ended, self._limit(entry.mode) + 5)
             finally:
                 client.stop()
             if client.status() == 0:

@@ -1,0 +1,112 @@
+"""bench/compare: its verdicts, its choice of modes, and whole runs. BUILD names the CMake build."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from comparison.contenders import RATE
+from comparison.hosts import ROOT, LocalHost
+from comparison.model import Case, CaseResult, Mode, Place, PlaceResult, Results
+from comparison.runner import Effort, Runner, Stage
+from comparison.tables import target_table
+from comparison.targets import verdicts
+
+PLACE = Place("tcp", "TCP", "tcp")
+
+
+def printing(label: str, rate: float, busy: tuple[int, int] = (1, 1)) -> Mode:
+    return Mode(label, "", f"echo '{json.dumps({'messages_per_second': rate})}'", RATE, busy=busy)
+
+
+FAILING = Mode("failing", "", "sh -c 'echo out of order; exit 1'", RATE)
+
+
+class InScratch(unittest.TestCase):
+    def setUp(self) -> None:
+        self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+
+class Verdicts(InScratch):
+    def results(self, missing: dict[str, str], **contenders: list[Mode]) -> Results:
+        """Of the TCP case of 1 MiB, whose target is 1 times the better of UCX and ZeroMQ."""
+        host = LocalHost(self.scratch / "host")
+        core = [min(os.sched_getaffinity(0))]
+        case = Case(PLACE, "rate", 1 << 20, "per_second", contenders)
+        self.case: CaseResult = Runner(
+            Stage(host, host, (core, core), missing), case, Effort(0.1, 2, 2)
+        ).measure()
+        place = PlaceResult(title="TCP", transport="tcp", machine="", versions="", date="")
+        results = Results(places={"tcp": place}, cases={case.name: self.case})
+        self.verdict = next(verdict for verdict in verdicts(results) if verdict["case"] == case.name)
+        return results
+
+    def test_the_target_is_set_by_the_best_mode_of_the_best_peer(self) -> None:
+        zeromq = [printing("slow", 50), FAILING, printing("fast", 200, busy=(2, 2))]
+        results = self.results({}, verbline=[printing("", 100)], UCX=[printing("", 80)], ZeroMQ=zeromq)
+        self.assertEqual((self.verdict["peer"], self.verdict["measured"]), ("ZeroMQ", 0.5))
+        self.assertEqual(
+            self.case["outcomes"]["ZeroMQ"]["tried"], {"slow": 50, "failing": "out of order", "fast": 200}
+        )
+        self.assertIn("**missed**, oversubscribed", target_table(results))
+
+    def test_beating_every_peer_meets_the_target(self) -> None:
+        self.results({}, verbline=[printing("", 100)], UCX=[printing("", 80)], ZeroMQ=[printing("", 50)])
+        self.assertEqual((self.verdict["result"], self.verdict["measured"]), ("met", 1.25))
+
+    def test_no_target_is_met_without_one_of_its_peers(self) -> None:
+        modes = [printing("", 1)]
+        self.results({"UCX": "not installed"}, verbline=[printing("", 100)], UCX=modes, ZeroMQ=modes)
+        self.assertEqual(self.verdict["result"], "not measured (UCX not installed)")
+
+    def test_one_failed_run_of_verbline_voids_its_figure(self) -> None:
+        modes = [printing("", 1)]
+        self.results({}, verbline=[printing("", 100), FAILING], UCX=modes, ZeroMQ=modes)
+        self.assertEqual(self.verdict["result"], "not measured (verbline failed: out of order)")
+
+
+class WholeRuns(InScratch):
+    def compare(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+        """Without UCX, and with the build as it is."""
+        fixed = ("--build", os.environ["BUILD"], "--no-build", "--ucx", self.scratch / "absent")
+        command = [sys.executable, ROOT / "bench/compare", *fixed, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=200, check=False)
+
+    def test_sections_run_here_and_through_a_remote_shell_and_merge(self) -> None:
+        here, there = self.scratch / "here", self.scratch / "there"
+        done = self.compare("--quick", "--out", here, "shm/mailboxes/16")
+        self.assertEqual(done.returncode, 0, done.stderr)
+
+        in_place_of_ssh = """sh -c 'exec sh -c "$1"'"""
+        hosts = ("--hosts", "a", "b", "--address", "127.0.0.1", "--remote-shell", in_place_of_ssh)
+        done = self.compare("--quick", "--out", there, *hosts, "net/rate/32")
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("UCX not installed", done.stderr)
+
+        done = self.compare("--no-run", "--out", here, "--merge", there / "results.json")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        cases = json.loads((here / "results.json").read_text())["cases"]
+        self.assertEqual(list(cases), ["shm/mailboxes/16", "net/rate/32"])
+        self.assertGreater(cases["net/rate/32"]["ratios"]["ZeroMQ"], 0)
+        self.assertIn("![rate against size](rate.svg)", (here / "report.md").read_text())
+        self.assertIn("ZeroMQ", (here / "rate.svg").read_text())
+
+    def test_bad_input_is_named(self) -> None:
+        (self.scratch / "other.json").write_text("[]")
+        for arguments, named in {
+            ("shm/speed",): "shm/speed",
+            ("--hosts", "a", "b"): "--address",
+            ("--quick", "--docs"): "--quick",
+            ("--no-run", "--merge", str(self.scratch / "other.json")): "other.json",
+        }.items():
+            with self.subTest(arguments):
+                done = self.compare("--out", self.scratch, *arguments)
+                self.assertNotEqual(done.returncode, 0)
+                self.assertIn(named, done.stderr.splitlines()[-1])
+
+
+if __name__ == "__main__":
+    unittest.main()
