@@ -12,9 +12,12 @@ target_link_libraries(verbline-bench PRIVATE
   Threads::Threads)
 
 # The rest is for the comparison and the tests.
-add_executable(message-pump counts/pump.cpp)
-target_include_directories(message-pump PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(message-pump PRIVATE verbline::verbline fmt::fmt)
+find_path(VERBLINE_VALGRIND_INCLUDE valgrind/callgrind.h)
+if(VERBLINE_VALGRIND_INCLUDE)
+  add_executable(message-pump counts/pump.cpp)
+  target_include_directories(message-pump PRIVATE ${PROJECT_SOURCE_DIR} ${VERBLINE_VALGRIND_INCLUDE})
+  target_link_libraries(message-pump PRIVATE verbline::verbline fmt::fmt)
+endif()
 
 find_library(VERBLINE_ZEROMQ zmq)
 find_path(VERBLINE_ZEROMQ_INCLUDE zmq.h)
@@ -25,5 +28,8 @@ if(VERBLINE_ZEROMQ AND VERBLINE_ZEROMQ_INCLUDE)
 endif()
 
 if(VERBLINE_BUILD_TESTS)
+  if(NOT TARGET message-pump OR NOT TARGET zeromq-rate)
+    message(FATAL_ERROR "The tests need valgrind and libzmq3-dev: install them, or set VERBLINE_BUILD_TESTS=OFF")
+  endif()
   add_subdirectory(tests)
 endif()

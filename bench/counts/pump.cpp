@@ -1,6 +1,7 @@
 // A steady load of 32-byte messages between two runtimes that one thread drives in turn. Neither side ever
 // spins waiting for the other, so what a message costs here does not depend on the machine's speed or load.
 #include <fmt/core.h>
+#include <valgrind/callgrind.h>
 
 #include <cstdint>
 #include <cstdio>
@@ -88,16 +89,15 @@ class Pump {
 
 }  // namespace
 
-// bench/counts/guard has callgrind count inside this function alone.
-[[gnu::noinline]] static void steady_state(Pump& pump, std::uint64_t count) { pump.move(count); }
-
 int main(int argc, char** argv) try {
   if (argc != 3) throw std::invalid_argument("usage: message-pump LISTEN_ADDRESS COUNT");
   const std::uint64_t count = std::stoull(argv[2]);
   Pump pump(argv[1]);
   pump.move(kWarmUpMessages);
   const std::uint64_t frames_before = pump.frames();
-  steady_state(pump, count);
+  CALLGRIND_ZERO_STATS;
+  pump.move(count);
+  CALLGRIND_DUMP_STATS;
   fmt::print("{{\"warmup_messages\":{},\"messages\":{},\"frames\":{}}}\n", kWarmUpMessages, count,
              pump.frames() - frames_before);
   pump.close();
