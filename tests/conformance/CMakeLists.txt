@@ -12,9 +12,6 @@ verbline_conformance_part(verbline_conformance
   buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp)
 target_sources(verbline_conformance INTERFACE $<TARGET_OBJECTS:verbline_test_world>)
 
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/runtime/runtime.cpp)  # nothing to link yet
-  return()
-endif()
 add_executable(conformance_test soak_test.cpp)
 target_link_libraries(conformance_test PRIVATE verbline_conformance verbline_host_fixture verbline_internal)
 target_compile_options(conformance_test PRIVATE -O0)

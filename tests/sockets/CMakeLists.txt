@@ -1,6 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/runtime/runtime.cpp)  # nothing to link yet
-  return()
-endif()
 add_executable(sockets_peer peer/main.cpp)
 target_link_libraries(sockets_peer PRIVATE verbline::verbline)
 
