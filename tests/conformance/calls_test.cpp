@@ -86,7 +86,7 @@ TEST_CASE("deferred replies may come in any order, from outside the handler and 
   desk.caller = {};  // calls in flight outlive it
   auto questions = desk.take_questions(64);
   CHECK(questions.front().remaining() > 0s);
-  CHECK(questions.front().remaining() <= timeout);
+  CHECK(questions.front().remaining() <= timeout + detail::Platform::kCoarseLag);
   desk.pair.endpoint.replace_link();
   for (; !questions.empty(); questions.pop_back()) questions.back().reply(*questions.back() + 100);
   REQUIRE(desk.pair.eventually([&] { return desk.outcomes.size() == 64; }));

@@ -181,6 +181,9 @@ TEST_CASE("back-pressure travels up a chain of handlers, and stops only the send
   const auto listener = sink.listen(pair.fresh_address());
   auto mailbox = sink.mailbox<std::string>("texts", {.window_bytes = kWindow});
   auto onward = pair.server.connect(listener.address()).outbox<std::string>("texts");
+  onward.send("so that the outbox knows its window");
+  onward.flush(pair.patience());
+  CHECK(mailbox.try_receive());
   std::atomic<Number> local = 0;
   const auto forward = [&](Message<std::string>& text) {
     text->empty() ? void(++local) : onward.send(*text);

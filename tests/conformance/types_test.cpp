@@ -205,11 +205,11 @@ TEST_CASE("a message over the receiver's max_message_bytes fails its outbox, and
     outbox.send(pattern(limit));
     outbox.send(pattern(limit + 1));
     (void)outbox.try_send("never delivered");
+    CHECK(has_pattern(*mailbox.receive(pair.patience()), limit));
     const Failure failure = pair.failure_of(outbox);
     CHECK(failure == Errc::too_large);
     CHECK(failure.mentions("max_message_bytes"));
     CHECK(outbox.confirmed() == 1);
-    CHECK(has_pattern(*mailbox.receive(pair.patience()), limit));
     pair.check_alive();
     CHECK(Failure(mailbox.try_receive()) == Errc::timed_out);
   }

@@ -150,8 +150,9 @@ class World {
   // Fills the outbox until it has stayed full for a moment, and returns all that it has sent.
   template <class T, class Value>
   Number saturate(Outbox<T>& outbox, Value value) {
+    outbox.send(value(outbox.sent()));
+    outbox.flush(patience());  // until the mailbox answers, the outbox assumes the default window
     fill(outbox, value);
-    REQUIRE(eventually([&] { return outbox.confirmed() > 0; }));
     REQUIRE(eventually([&] {
       sleep(moment());
       return fill(outbox, value) == 0;

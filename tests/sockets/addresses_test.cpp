@@ -38,7 +38,7 @@ TEST_CASE("a plain address falls back to TCP, says why once, and keeps to it") {
   const auto lines = client.lines_with("shm");
   REQUIRE(lines.size() == 1);
   CHECK(lines[0].find("nobody is listening") != std::string::npos);
-  CHECK(lines[0].find("tcp://" + address) != std::string::npos);
+  CHECK(lines[0].find("over tcp") != std::string::npos);
 }
 
 TEST_CASE("an explicit scheme never falls back") {

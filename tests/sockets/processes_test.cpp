@@ -74,6 +74,7 @@ TEST_CASE("a killed peer is noticed without a heartbeat") {
   const Peer successor(address);
   CHECK_FAILS(Errc::peer_restarted, echo(world, waits, 4));
   CHECK(echo(world, patient.connect(address), 5) == 5);
+  patient.shutdown();
 }
 
 TEST_CASE("a listener that is out of descriptors does not spin, serves its peers and takes more later") {

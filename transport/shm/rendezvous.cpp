@@ -57,7 +57,7 @@ std::vector<std::string> names_to_try(const Target& target) {
 
 Fault connect_fault(int error) {
   if (error != EAGAIN) return socket_fault(error);
-  return {Cause::no_resources, Errc::unreachable, "the listener has too many connections waiting"};
+  return {Cause::silence, Errc::unreachable, "the listener has too many connections waiting"};
 }
 
 }  // namespace
