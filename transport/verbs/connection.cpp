@@ -109,7 +109,7 @@ void Connection::retire() {
 
 void Connection::on_cm_event(CmEvent& event) {
   if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) answer_due_ = false;
-  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL && id_->verbs != nullptr) {
     fail(removal_fault(ibv_get_device_name(id_->verbs->device)), Evidence::cause);
     fabric_.devices.remove(id_->verbs);
   }
@@ -220,7 +220,7 @@ Fault Connection::resolution_fault(int error) {
 
 Fault Connection::request_fault(int error) {
   const bool iwarp = device_->traits().iwarp;
-  if (error == ECONNREFUSED) return nobody_listening(peer_).fault();
+  if (error == ECONNREFUSED) return nobody_listening(peer_, iwarp).fault();
   if (error == EHOSTUNREACH || error == ENETUNREACH || error == ENETDOWN) return resolution_fault(error);
   if (error == ETIMEDOUT) return request_unanswered(peer_).fault();
   // TCP connected, but the answer was not iWARP's.

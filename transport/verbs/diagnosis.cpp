@@ -200,9 +200,10 @@ Problem request_unanswered(const SocketAddress& peer) {
                "stopped, or the network drops RDMA traffic (RoCE uses UDP port 4791)")};
 }
 
-Problem nobody_listening(const SocketAddress& peer) {
+Problem nobody_listening(const SocketAddress& peer, bool over_tcp) {
+  const std::string_view also = over_tcp ? ", or that host's RDMA module or device is missing" : "";
   return {Cause::nobody_listening, Errc::unreachable,
-          text("nobody is listening for RDMA at ", peer.to_string()),
+          text("nobody is listening for RDMA at ", peer.to_string(), also),
           "start the listener, or check the port with `rdma resource show cm_id` on that host"};
 }
 

@@ -41,7 +41,7 @@ Problem memlock_problem(std::size_t limit, std::size_t needed);
 Problem host_silent(const SocketAddress& peer);
 Problem path_unresolved(const SocketAddress& peer);
 Problem request_unanswered(const SocketAddress& peer);
-Problem nobody_listening(const SocketAddress& peer);
+Problem nobody_listening(const SocketAddress& peer, bool over_tcp);
 Problem foreign_listener(const SocketAddress& peer);
 // `packet_bytes` is 0 where TCP chooses it.
 Problem packets_lost(std::string_view device, unsigned packet_bytes);

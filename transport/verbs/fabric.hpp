@@ -9,6 +9,9 @@
 namespace verbline::detail::verbs {
 
 // What one transport's ports, listeners and connections share.
+//
+// Only the control thread may have rdma-core list its devices. librdmacm 44 sorts them by a truncated
+// difference of pointers, and loses one if they were allocated by threads whose heaps lie far apart.
 class Fabric : Immovable {
  public:
   explicit Fabric(const TransportContext& given) : context(given) {}

@@ -81,8 +81,8 @@ Fault disconnect_fault() {
 
 Fault rejection_fault(int status, const SocketAddress& peer) {
   switch (status) {
-    case kNoListener:
-    case -ECONNREFUSED: return nobody_listening(peer).fault();
+    case kNoListener: return nobody_listening(peer, false).fault();
+    case -ECONNREFUSED: return nobody_listening(peer, true).fault();
     case kConsumerRejected:
     case -ECONNRESET: return foreign_listener(peer).fault();
     case kStaleConnection:

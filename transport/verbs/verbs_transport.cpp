@@ -7,6 +7,17 @@ namespace verbline::detail {
 namespace verbs {
 namespace {
 
+bool is_served_by_iwarp(const HostReport& host, const SocketAddress& local) {
+  const PortReport* holder = place(host, local).port;
+  for (const DeviceReport& device : host.devices) {
+    for (const PortReport& port : device.ports) {
+      if (device.opens() && port.kind == FabricKind::iwarp && (local.is_wildcard() || &port == holder))
+        return true;
+    }
+  }
+  return false;
+}
+
 class VerbsTransport final : public Transport {
  public:
   explicit VerbsTransport(const TransportContext& context) : fabric_(context) {}
@@ -17,14 +28,12 @@ class VerbsTransport final : public Transport {
     return start_listening(fabric_, target.socket, std::move(on_request));
   }
 
-  bool takes_tcp_port(const Target& target) override {
-    const HostReport host = inspect(this_host());
-    const PortReport* holder = place(host, target.socket).port;
-    for (const DeviceReport& device : host.devices) {
-      for (const PortReport& port : device.ports) {
-        if (port.kind == FabricKind::iwarp && (target.socket.is_wildcard() || &port == holder)) return true;
-      }
-    }
+  bool takes_tcp_port(const Target& target) override try {
+    bool takes = false;
+    fabric_.wake();
+    fabric_.thread.run([&] { takes = is_served_by_iwarp(fabric_.host(), target.socket); });
+    return takes;
+  } catch (const Failure&) {
     return false;
   }
 
