@@ -35,6 +35,8 @@ unsigned packet_bytes_of(const rdma_cm_id& id) {
 
 std::string Connection::explain_silence() const {
   const Step step = step_.load(std::memory_order_acquire);
+  if (step == Step::starting)
+    return "this host was still opening its RDMA devices; check its load, and see dmesg";
   if (step == Step::resolving_address) return host_silent(peer_).sentence();
   if (step == Step::resolving_path) return path_unresolved(peer_).sentence();
   if (step == Step::requesting) return request_unanswered(peer_).sentence();
@@ -50,6 +52,7 @@ void Connection::dial(Owner owner, ByteVector hello) try {
   if (peer_.is_loopback() || peer_.is_wildcard()) return fail(resolution_fault(ENODEV));
   id_ = fabric_.channel.make_id(*this);
   self_ = shared_from_this();
+  step_ = Step::resolving_address;
   // With no source given, the route picks the device and the GID, for a peer on this host too.
   const int timeout = resolve_timeout_ms(fabric_.context.config.link_timeout);
   if (rdma_resolve_addr(id_.get(), nullptr, raw(peer_), timeout) != 0) fail(resolution_fault(errno));
@@ -155,6 +158,7 @@ void Connection::on_async_event(const AsyncEvent& event) {
 void Connection::on_device_removed() { fail(removal_fault(device_->traits().name), Evidence::cause); }
 
 void Connection::on_address_resolved() {
+  step_ = Step::starting;
   join_device();
   set_ack_timeout();
   step_ = Step::resolving_path;

@@ -48,6 +48,7 @@ class Connection final : public CmHandler,
 
  private:
   enum class Step : std::uint8_t {
+    starting,
     resolving_address,
     resolving_path,
 
@@ -83,7 +84,7 @@ class Connection final : public CmHandler,
 
   Fabric& fabric_;
   const SocketAddress peer_;
-  std::atomic<Step> step_{Step::resolving_address};
+  std::atomic<Step> step_{Step::starting};
   std::atomic<bool> published_{false};
   DataPath path_;
 

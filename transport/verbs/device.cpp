@@ -158,6 +158,7 @@ void Device::on_ready(std::uint32_t /*epoll_events*/) {
 }
 
 Device& Devices::of(rdma_cm_id* id) {
+  if (id->verbs == nullptr) throw Failure(setup_fault("use a device without a node GUID", ENODEV));
   for (const auto& device : devices_) {
     if (device->context() != id->verbs) continue;
     if (device->removed()) throw Failure(removal_fault(device->traits().name));

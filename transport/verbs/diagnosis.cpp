@@ -176,8 +176,7 @@ std::optional<Problem> dial_problem(const HostReport& host, const SocketAddress&
 
 Problem memlock_problem(std::size_t limit, std::size_t needed) {
   return {Cause::no_resources, Errc::out_of_memory,
-          text("this process may lock ", size_text(limit), " of memory (RLIMIT_MEMLOCK), and RDMA needs ",
-               size_text(needed)),
+          text("RLIMIT_MEMLOCK is ", size_text(limit), ", and RDMA needs ", size_text(needed)),
           "raise it with `ulimit -l unlimited`, LimitMEMLOCK=infinity in a systemd unit, or "
           "`--ulimit memlock=-1` for a container"};
 }
@@ -188,8 +187,9 @@ Problem host_silent(const SocketAddress& peer) {
 }
 
 Problem path_unresolved(const SocketAddress& peer) {
-  return {Cause::no_route, Errc::unreachable, text("the subnet manager gave no path to ", peer.host()),
-          "check with `sminfo` that one is running, and that both hosts are in one partition"};
+  return {
+      Cause::no_route, Errc::unreachable, text("the fabric gave no path to ", peer.host()),
+      "on InfiniBand, check with `sminfo` that a subnet manager runs, and that both hosts share a partition"};
 }
 
 Problem request_unanswered(const SocketAddress& peer) {

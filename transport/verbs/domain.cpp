@@ -73,7 +73,7 @@ void VerbsDomain::revoke() {
 }
 
 void VerbsDomain::refuse(std::size_t bytes, int error) const {
-  const std::string action = text("cannot register ", size_text(bytes), " with ", traits_.name, ": ");
+  const std::string action = text("cannot pin ", size_text(bytes), " for ", traits_.name, ": ");
   if (error == EIO || error == ENODEV)
     throw Error(Errc::no_device, action + removal_fault(traits_.name).text);
   if (error == EFAULT || error == EINVAL || error == EOPNOTSUPP) {

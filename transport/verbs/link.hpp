@@ -35,7 +35,7 @@ class VerbsLink final : public Link {
   void post(std::span<const OutFrame>) override;
   bool can_read() const override { return path_ != nullptr && path_->can_read; }
   void read(std::span<const Read>) override;
-  std::string explain_silence() const;
+  std::string explain_silence() const override;
   void retire() override;
 
   // From Port::poll(). Each may destroy the link.

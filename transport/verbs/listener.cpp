@@ -170,7 +170,8 @@ std::unique_ptr<Acceptor> start_listening(Fabric& fabric, const SocketAddress& a
   fabric.wake();
   return std::make_unique<VerbsAcceptor>(fabric, address, std::move(on_request));
 } catch (const Failure& failure) {
-  throw Error(failure.fault().errc, failure.what());
+  throw Error(failure.fault().errc,
+              text("cannot listen on rdma://", address.to_string(), ": ", failure.what()));
 }
 
 }  // namespace verbline::detail::verbs
