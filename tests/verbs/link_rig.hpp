@@ -115,9 +115,9 @@ class LinkRig {
     return address.with_port(listener->port());
   }
 
-  End& dial(const SocketAddress& address) {
+  End& dial(const SocketAddress& address, std::string_view hello = "hello") {
     End& end = ends_.emplace_back();
-    end.link = client.port->dial({address}, bytes_of("hello"), end);
+    end.link = client.port->dial({address}, bytes_of(hello), end);
     return end;
   }
 
@@ -175,8 +175,9 @@ class LinkRig {
   }
 
   std::shared_ptr<Platform> platform = make_system_platform();
-  Log log{*platform,
-          [](LogLevel level, std::string_view line) { CHECK_MESSAGE(level != LogLevel::error, line); }};
+  Log log{*platform, []([[maybe_unused]] LogLevel level, [[maybe_unused]] std::string_view line) {
+            CHECK_MESSAGE(level != LogLevel::error, line);
+          }};
   std::unique_ptr<Poller> poller = platform->make_poller();
   Side client{*platform, log, *poller};
   Side server{*platform, log, *poller};

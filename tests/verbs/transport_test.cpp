@@ -1,7 +1,10 @@
 // The verbs transport by itself, in one guest, under tools/lab/strict_verbs.
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+
 #include <filesystem>
 #include <future>
-#include <numeric>
+#include <thread>
 
 #include "tests/verbs/guest.hpp"
 #include "tests/verbs/link_rig.hpp"
@@ -9,6 +12,8 @@
 
 namespace verbline::test {
 namespace {
+
+std::atomic<unsigned> states_requested{0};  // one bit for each ibv_qp_state
 
 const std::string kRail0 = "192.0.2.1";
 const std::string kRail1 = "198.51.100.1";
@@ -67,6 +72,13 @@ Pair connect_once_listening(LinkRig& rig, const SocketAddress& address) {
 }
 
 }  // namespace
+
+// Stands in front of libibverbs, for librdmacm's calls too.
+extern "C" [[gnu::visibility("default")]] int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  if ((mask & IBV_QP_STATE) != 0) states_requested |= 1U << attributes->qp_state;
+  return reinterpret_cast<decltype(&::ibv_modify_qp)>(dlsym(RTLD_NEXT, "ibv_modify_qp"))(qp, attributes,
+                                                                                         mask);
+}
 
 TEST_SUITE_BEGIN("transport");
 
@@ -189,6 +201,16 @@ TEST_CASE_FIXTURE(LinkRig, "frames that arrived before a disconnect are delivere
   while (pair.dialler.link) client.port->poll();
   CHECK(fault_of(pair.acceptor).cause == Cause::disconnected);
   CHECK(pair.acceptor.frames.size() == 100);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "a queue pair ends through the error state, never through SQD") {
+  states_requested = 0;
+  const Pair pair = connect(listen(at(kRail0)));
+  retire(pair.dialler);
+  fault_of(pair.acceptor);
+  retire(pair.acceptor);
+  CHECK((states_requested & (1U << IBV_QPS_ERR)) != 0);
+  CHECK((states_requested & (1U << IBV_QPS_SQD)) == 0);
 }
 
 TEST_CASE_FIXTURE(LinkRig, "the first error is reported, not the flushes behind it") {

@@ -1,0 +1,273 @@
+#!/usr/bin/env bash
+# What goes wrong when RDMA is set up, as the library's errors and the doctor explain it. It runs in two guests:
+#   rxe-vm --pair bash tests/verbs/setup.sh BIN STRICT_VERBS [PATTERN]
+# PATTERN selects cases by name. A case is a function whose name states what it holds.
+# shellcheck disable=SC2317  # the cases are called by name
+# shellcheck source=tools/lab/guest.sh
+source tools/lab/guest.sh
+bin=$1 strict=$2 pattern=${3:-}
+peer=$bin/verbline-verbs-peer
+doctor=$bin/verbline-doctor
+here=192.0.2.$HOST there=192.0.2.$PEER
+here1=198.51.100.$HOST there1=198.51.100.$PEER
+output=
+servers=()
+
+# gives STATUS PHRASE... -- COMMAND...: COMMAND exits with STATUS, and its output holds each PHRASE.
+gives() {
+  local wanted=$1 phrases=() status=0 phrase faults=
+  shift
+  while [[ $1 != -- ]]; do phrases+=("$1") && shift; done
+  shift
+  output=$("$@" 2>&1) || status=$?
+  [[ $status == "$wanted" ]] || faults+=" status $wanted (not $status)"
+  for phrase in "${phrases[@]}"; do [[ $output == *"$phrase"* ]] || faults+=" \"$phrase\""; done
+  [[ -z ${VERBOSE:-} ]] || say "$*"$'\n'"$output"
+  [[ -z $faults ]] || flaw "expected$faults from: $*"$'\n'"$output"
+}
+flaw() { say "$1" && flaws=$((flaws + 1)); }
+flawless() {
+  local flaws=0
+  "$@"
+  ((flaws == 0))
+}
+lacks() { [[ $output != *"$1"* ]] || flaw "did not expect \"$1\" in: $output"; }
+
+# together CHECK...: runs it beside what follows, up to `rejoin`.
+together() {
+  flawless "$@" &
+  beside=$!
+}
+rejoin() { wait "$beside" || flaws=$((flaws + 1)); }
+
+# both_name ADDRESS ERRC STEP PHRASE...: the library fails with ERRC and the doctor at STEP, in the same words.
+both_name() {
+  local role=send seconds=30
+  [[ $2 != unreachable ]] || role=send-in-vain seconds=4
+  together gives 1 "error $2:" "${@:4}" -- "$peer" "$role" "rdma://$1"
+  gives 1 "fails: $3." "${@:4}" -- "$doctor" --timeout "$seconds" "$1"
+  rejoin
+}
+both_reach() {
+  gives 0 delivered -- "$peer" send "rdma://$1"
+  gives 0 "256 KiB arrived" "RDMA is usable" -- "$doctor" --timeout 30 "$1"
+}
+
+# serve ROLE ADDRESS: in the background, until the case ends.
+serve() {
+  served=$TMPDIR/served.$SRANDOM
+  "$peer" "$@" >"$served" 2>&1 &
+  servers+=($!)
+  await 60 grep -qs '^listening' "$served" || flaw "$1 at $2 did not start: $(<"$served")"
+}
+
+stop_servers() {
+  ((${#servers[@]} == 0)) || { kill "${servers[@]}" && wait "${servers[@]}"; } 2>/dev/null
+  servers=()
+}
+
+run_case() {
+  local status=0
+  flawless "$1" || status=1
+  stop_servers
+  return "$status"
+}
+
+cases() {
+  local name
+  for name; do [[ ! $name =~ $pattern ]] || check "${name//_/ }" run_case "$name"; done
+}
+
+# --- On one host
+
+the_transport_keeps_the_rules_of_verbs() {
+  gives 0 "Status: SUCCESS" leaked_qps=0 -- env LD_PRELOAD="$strict" "$bin/verbline-verbs-tests" --test-suite=transport
+}
+
+the_doctor_passes_a_healthy_host_and_mentions_the_firewall() {
+  local words=('"usable": true' '"first_failure": null' "${DRIVER}0" "${DRIVER}1" "$here" "MTU 4200" "arrived over RDMA")
+  [[ $DRIVER == siw ]] || words+=(iptables "allow list")
+  gives 0 "${words[@]}" -- "$doctor" --timeout 30 --json
+  lacks warning
+}
+
+every_local_address_connects_on_either_device() {
+  serve serve "rdma://[::]:7001"
+  local all="rdma://$here:7001,rdma://$here1:7001,rdma://[2001:db8::$HOST]:7001,rdma://[2001:db8:1::$HOST]:7001"
+  gives 0 "${DRIVER}0 serves rail0" "${DRIVER}1 serves rail1" -- "$doctor" --timeout 30 "$all"
+  gives 0 delivered -- "$peer" talk-to-itself "rdma://$here:0" "rdma://$here1:0"
+}
+
+an_interface_without_rdma_is_named_with_the_addresses_that_work() {
+  ip link add plain0 up type dummy && ip address add 203.0.113.1/24 dev plain0
+  gives 1 "error no_device:" "interface plain0" "$here, " "$here1" -- "$peer" serve rdma://203.0.113.1:7002
+  both_name 203.0.113.9:7002 no_device device "route to 203.0.113.9 uses interface plain0" "$here, " "$here1"
+  ip link delete plain0
+  both_name 127.0.0.1:7002 no_device route "interface lo" "$here, " "$here1"
+}
+
+a_port_in_use_is_named() {
+  serve serve "rdma://$here:7003"
+  gives 1 "error address_in_use:" 7003 -- "$peer" serve "rdma://$here:7003"
+}
+
+a_low_memlock_limit_is_named_and_nothing_leaks() {
+  local words=("RLIMIT_MEMLOCK is 64 KiB" "RDMA needs" "ulimit -l")
+  gives 1 "error out_of_memory:" "${words[@]}" "left behind: 0 kB pinned, 0 objects" -- \
+    as_user 64 "$peer" talk-to-itself "rdma://$here:0"
+  gives 1 "fails: loopback." "${words[@]}" -- as_user 64 "$doctor" --timeout 30
+  gives 0 "may lock 8 MiB" -- as_user 8192 "$doctor" --timeout 30
+}
+
+a_missing_provider_is_not_a_missing_device() {
+  mount -t tmpfs none /etc/libibverbs.d
+  both_name "$there:7004" no_device device "${DRIVER}0 is present" "ibverbs-providers"
+  lacks "has no RDMA device"
+  umount /etc/libibverbs.d
+}
+
+a_device_that_cannot_be_opened_is_skipped_and_reported() {
+  mv /dev/infiniband/uverbs0 /dev/hidden
+  gives 0 "skipping an RDMA device" "${DRIVER}0 cannot be opened" "at rdma://$here1:" delivered -- \
+    "$peer" talk-to-itself rdma://0.0.0.0:0
+  gives 0 warning "${DRIVER}0 cannot be opened" skipped -- "$doctor" --timeout 30
+  both_name "$here:7005" no_device device "--device /dev/infiniband/uverbs0"
+  mv /dev/hidden /dev/infiniband/uverbs0
+}
+
+a_first_device_without_an_address_is_passed_over() {
+  ip address flush dev rail0 scope global
+  gives 0 "at rdma://$here1:" delivered -- "$peer" talk-to-itself rdma://0.0.0.0:0
+  gives 0 "${DRIVER}0 (rail0) has no IP address" "a message to $here1 arrived" -- "$doctor" --timeout 30
+  ip address add "$here/24" dev rail0
+  ip address add "2001:db8::$HOST/64" dev rail0 nodad
+}
+
+a_foreign_listener_is_not_an_absent_one() {
+  serve refuse-silently "$here:7006"
+  both_name "$here:7006" version_mismatch handshake "not verbline"
+  serve accept-anyone "$here:7007"
+  both_name "$here:7007" version_mismatch handshake "not verbline"
+}
+
+another_version_is_refused_with_both_numbers_and_the_listener_goes_on() {
+  serve serve "rdma://$here:7008"
+  serve pass-on-as-newer "$here:7009" "$here:7008"
+  both_name "$here:7009" version_mismatch handshake version 1 9
+  both_reach "$here:7008"
+}
+
+the_doctor_takes_a_secret_from_a_file_or_the_environment() {
+  VERBLINE_SECRET=sesame serve serve "rdma://$here:7010"
+  both_name "$here:7010" refused handshake secret
+  gives 0 usable -- "$doctor" --timeout 30 --secret-file - "$here:7010" <<<sesame
+  gives 0 usable -- env VERBLINE_SECRET=sesame "$doctor" --timeout 30 "$here:7010"
+  lacks sesame
+}
+
+no_route_a_silent_host_and_a_port_that_is_down_are_named() {
+  both_name 192.0.2.77:7011 unreachable connect "192.0.2.77 is silent"
+  ip link set rail1 down
+  both_name "$there1:7011" unreachable route "no route to $there1" "${DRIVER}1 (rail1) is down" "ip link set rail1 up"
+  ip link set rail1 up
+}
+
+# --- Between two hosts: guest 2 listens, and guest 1 dials
+
+listening() { ((HOST == 2)); }
+dialling() { ((HOST == 1)); }
+
+an_absent_listener_is_named_and_a_late_one_is_waited_for() {
+  if dialling; then
+    both_name "$there:7020" unreachable connect "nobody is listening"
+    { nap 1 && barrier late-listener; } &
+    gives 0 delivered -- "$peer" send "rdma://$there:7020"
+    wait $!
+  else
+    barrier late-listener
+    serve serve "rdma://$here:7020"
+  fi
+  barrier
+}
+
+other_limits_on_the_peer_are_agreed_on_or_named() {
+  listening && serve serve-frugally "rdma://$here:7021"
+  barrier
+  if dialling; then
+    gives 0 delivered -- "$peer" send "rdma://$there:7021" 100000
+    gives 1 "error too_large:" 200000 "128 KiB" -- "$peer" send "rdma://$there:7021" 200000
+    gives 0 "warning  large transfer" "128 KiB" -- "$doctor" --timeout 30 "$there:7021"
+  fi
+  barrier
+}
+
+a_peer_without_rdma_is_named() {
+  listening && remove_device 1
+  barrier
+  # On iWARP its TCP answers, just as when nobody listens.
+  dialling && both_name "$there1:7023" unreachable connect "RDMA module or device is missing"
+  barrier
+  listening && add_device 1
+}
+
+an_mtu_mismatch_is_named_and_status_12_is_explained() {
+  if listening; then
+    ip link set rail1 mtu 1500
+    serve serve "rdma://$here1:7024"
+  fi
+  barrier
+  if dialling; then
+    together gives 1 "8 bytes arrived" "fails: large transfer." "smaller MTU than rail1 (MTU 4200)" -- \
+      "$doctor" --timeout 6 "$there1:7024"
+    gives 1 "error peer_lost:" "stopped acknowledging" "packets of up to 4096 bytes" MTU -- \
+      "$peer" send-in-vain "rdma://$there1:7024" 6000
+    lacks "status 5"
+    rejoin
+  fi
+  barrier
+}
+
+# --- These leave the guest without RDMA
+
+a_missing_module_is_named() {
+  rmmod rdma_ucm
+  both_name "$there:7030" no_device device "modprobe rdma_ucm"
+}
+
+no_device_is_named_and_a_plain_address_passes_over_it_quietly() {
+  remove_device 0 && remove_device 1
+  gives 1 "fails: kernel." "this host has no RDMA device" -- "$doctor"
+  gives 1 "error no_device:" "this host has no RDMA device" -- "$peer" send "rdma://$there:7031"
+  gives 1 "error no_device:" "this host has no RDMA device" -- "$peer" serve rdma://0.0.0.0:7031
+  gives 0 -- "$peer" talk-to-itself "$here:7031"
+  [[ $output == "listening at $here:7031"$'\n'delivered ]] || flaw "expected nothing more than: $output"
+}
+
+# What the driver has no bearing on runs on Soft-RoCE only. iWARP's TCP also finds a smaller MTU by itself.
+roce_cases() { [[ $DRIVER == siw ]] || cases "$@"; }
+
+if dialling; then
+  cases the_transport_keeps_the_rules_of_verbs \
+    a_foreign_listener_is_not_an_absent_one \
+    another_version_is_refused_with_both_numbers_and_the_listener_goes_on
+  roce_cases the_doctor_takes_a_secret_from_a_file_or_the_environment \
+    a_missing_provider_is_not_a_missing_device
+else
+  cases the_doctor_passes_a_healthy_host_and_mentions_the_firewall \
+    every_local_address_connects_on_either_device \
+    an_interface_without_rdma_is_named_with_the_addresses_that_work \
+    a_port_in_use_is_named \
+    a_low_memlock_limit_is_named_and_nothing_leaks \
+    no_route_a_silent_host_and_a_port_that_is_down_are_named
+  roce_cases a_device_that_cannot_be_opened_is_skipped_and_reported \
+    a_first_device_without_an_address_is_passed_over
+fi
+barrier
+cases an_absent_listener_is_named_and_a_late_one_is_waited_for a_peer_without_rdma_is_named
+roce_cases other_limits_on_the_peer_are_agreed_on_or_named an_mtu_mismatch_is_named_and_status_12_is_explained
+if dialling; then
+  roce_cases a_missing_module_is_named
+else
+  roce_cases no_device_is_named_and_a_plain_address_passes_over_it_quietly
+fi
+finish

@@ -1,0 +1,100 @@
+// verbline-doctor: says whether RDMA works on this host, or to a listener, and if not, why.
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+
+#include "runtime/base/text.hpp"
+#include "tools/doctor/host_checks.hpp"
+#include "tools/doctor/output.hpp"
+#include "tools/doctor/peer_walk.hpp"
+
+namespace verbline::doctor {
+namespace {
+
+constexpr int kNotUsable = 1;
+constexpr int kBadUsage = 2;
+
+std::string read_secret(const std::string& path) {
+  constexpr std::size_t kLongest = 64 << 10;
+  std::ifstream named;
+  if (path != "-") named.open(path, std::ios::binary);
+  std::istream& file = path == "-" ? std::cin : named;
+  std::string secret(kLongest + 1, '\0');
+  file.read(secret.data(), static_cast<std::streamsize>(secret.size()));
+  secret.resize(static_cast<std::size_t>(file.gcount()));
+  if (secret.ends_with('\n')) secret.pop_back();
+  if (secret.empty() || !file.eof()) {
+    throw Error(Errc::bad_config,
+                detail::text("cannot read a secret of 1 byte to 64 KiB from ", detail::quote(path)));
+  }
+  return secret;
+}
+
+std::vector<detail::Address> rdma_addresses_in(const std::string& list) {
+  std::vector<detail::Address> addresses = detail::parse_addresses(list);
+  for (const detail::Address& address : addresses) {
+    if (address.scheme == detail::Scheme::shm || address.scheme == detail::Scheme::tcp || address.port == 0) {
+      throw Error(Errc::bad_address,
+                  detail::text("cannot examine ", address.to_string(),
+                               "; write HOST:PORT or rdma://HOST:PORT, with the listener's port"));
+    }
+  }
+  return addresses;
+}
+
+std::vector<Examination> examine(const std::vector<detail::Address>& addresses, const WalkOptions& options) {
+  const detail::verbs::HostSource& source = detail::verbs::this_host();
+  const detail::verbs::HostReport host = inspect(source);
+  std::vector<Examination> examinations{examine_host(host)};
+  const std::vector<detail::SocketAddress> own = host.rdma_addresses();
+  if (addresses.empty() && examinations[0].first_failure() == nullptr) {
+    examinations[0].findings.push_back(try_loopback(own.at(0), options));
+  }
+  for (const detail::Address& address : addresses) examinations.push_back(walk_to(address, source, options));
+  return examinations;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app(
+      "Checks that RDMA works on this host or, given an ADDRESS, all the way to a verbline listener.",
+      "verbline-doctor");
+  app.footer("Exit status: 0 if RDMA is usable, 1 if it is not, 2 for bad usage.");
+  std::string address;
+  std::string secret_file;
+  double seconds = 5;
+  bool json = false;
+  const CLI::Option* address_given =
+      app.add_option("ADDRESS", address, "HOST:PORT or rdma://HOST:PORT; several joined by commas");
+  app.add_flag("--json", json, "Print the findings as JSON");
+  const CLI::Option* file_given = app.add_option(
+      "--secret-file", secret_file,
+      "Read the listener's secret from this file (- for standard input); default: $VERBLINE_SECRET");
+  app.add_option("--timeout", seconds, "Seconds to wait for each step, 0.1 to 3600")->capture_default_str();
+  try {
+    app.parse(argc, argv);
+    if (!(seconds >= 0.1 && seconds <= 3600))
+      throw CLI::ValidationError("--timeout must be from 0.1 to 3600 seconds");
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+
+  WalkOptions options{.timeout =
+                          std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds))};
+  if (const char* secret = std::getenv("VERBLINE_SECRET")) options.secret = secret;
+  if (*file_given) options.secret = read_secret(secret_file);
+  const auto examinations =
+      examine(*address_given ? rdma_addresses_in(address) : std::vector<detail::Address>(), options);
+  std::cout << (json ? as_json(examinations) : as_text(examinations));
+  return deciding_failure(examinations) == nullptr ? 0 : kNotUsable;
+}
+
+}  // namespace
+}  // namespace verbline::doctor
+
+int main(int argc, char** argv) try {
+  return verbline::doctor::run(argc, argv);
+} catch (const std::exception& error) {
+  std::cerr << "verbline-doctor: " << error.what() << '\n';
+  return verbline::doctor::kBadUsage;
+}
