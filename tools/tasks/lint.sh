@@ -24,7 +24,7 @@ provide_ruff() {
 }
 
 # All our Python is under bench/, whose pyproject.toml names the files.
-lint_python() (
+lint_python() {
   [[ " $* " == *" bench/"* ]] || return 0
   if provide_ruff; then
     ruff check --no-cache bench
@@ -34,9 +34,8 @@ lint_python() (
     install_packages <(echo pyflakes3)
     pyflakes3 bench
   fi
-  cd bench
-  mypy --cache-dir ../build/mypy
-)
+  env -C bench mypy --cache-dir ../build/mypy
+}
 
 # A unit is a source file, or a generated file that includes those of one folder.
 sources_in_unit() {
@@ -70,7 +69,7 @@ lint_tidy() {
 }
 
 task_lint() {
-  local file files=("$@")
+  local file files=("$@") linter failed=()
   step "set-up" configure_asan
   if (($# == 0)); then
     while IFS= read -r -d '' file; do
@@ -78,8 +77,11 @@ task_lint() {
     done < <(git ls-files -z --cached --others --exclude-standard)
     ((${#files[@]})) || die "git lists no files here; name the files to check"
   fi
-  step "clang-format" lint_format "${files[@]}"
-  step "shellcheck" lint_shell "${files[@]}"
-  step "ruff and mypy" lint_python "${files[@]}"
-  step "clang-tidy" lint_tidy "${files[@]}"
+  # All run, whichever fails. Each has a subshell, since `set -e` does not hold on the left of ||.
+  set +e
+  for linter in format shell python tidy; do
+    (set -e && step "lint $linter" "lint_$linter" "${files[@]}")
+    case $? in 0) ;; *) failed+=("$linter") ;; esac
+  done
+  ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
 }
