@@ -16,7 +16,7 @@ std::shared_ptr<Destination> make_probe_mailbox(const std::shared_ptr<Context>& 
   Destination::Spec spec{std::string(kProbeMailbox), message_channel<std::string>(), {.concurrent = true}};
   const auto discard = [](Run& run) {
     run.count = 0;
-    run.bytes = {};
+    run.next = run.end;
   };
   return std::make_shared<HandlerMailbox>(context, std::move(spec), discard, true);
 }

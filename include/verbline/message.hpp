@@ -9,10 +9,13 @@ namespace detail {
 
 using SharedError = std::shared_ptr<const Error>;
 
+class Responder;
+
 // Where a channel's messages come from.
 struct Origin {
   Endpoint sender;
   std::string mailbox;
+  Responder* responder = nullptr;  // if they are requests
 };
 
 VERBLINE_API SharedError undecodable_error(const Origin&);
@@ -66,9 +69,9 @@ class Message {
 
  private:
   template <class Self>
-  static auto& checked(Self& self) {
+  [[gnu::always_inline]] static auto& checked(Self& self) {
     if (!self.value_) [[unlikely]]
-      throw Error(self.error());
+      detail::throw_error(self.error());
     return *self.value_;
   }
 

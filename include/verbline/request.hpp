@@ -9,16 +9,17 @@ namespace detail {
 // A request that is owed an answer.
 struct Ticket {
   std::uint64_t call = 0;
-  Duration deadline{};     // on the runtime's clock
-  std::uint32_t cost = 0;  // the channel credit it holds
-  bool large = false;
+  Duration patience{};      // what remained of the timeout when it was sent
+  Duration arrived{};       // on the runtime's clock
+  std::uint32_t bytes = 0;  // that it holds of the channel's credit
 };
 
 // The serving end of one Caller's channel.
 class VERBLINE_API Responder : public Core {
  public:
-  // Takes the head off a request. False if its call had ended before it was sent.
-  virtual bool begin(Decoder& request, const Run&, Ticket&) = 0;
+  Ticket blank;  // for the run being handled: when it arrived, and its bytes besides each body
+
+  virtual void skip(const Ticket&) = 0;  // its call had ended before it was sent
   virtual void reply(const Ticket&, const Draft&) = 0;
   virtual void fail(const Ticket&, Errc, std::string_view reason) noexcept = 0;
   virtual Duration remaining(const Ticket&) const = 0;
@@ -35,8 +36,8 @@ template <class T, class Reply>
 class Request {
  public:
   Request() = default;
-  Request(detail::Responder& responder, const detail::Ticket& ticket,
-          detail::Decoder bytes)  // for the runtime
+  [[gnu::always_inline]] Request(detail::Responder& responder, const detail::Ticket& ticket,
+                                 detail::Decoder bytes)  // for the runtime
       : responder_(&responder), ticket_(ticket), unanswered_(true) {
     if (!detail::decode_message(bytes, value_)) refuse(Errc::malformed, "the request does not decode");
   }
@@ -78,7 +79,7 @@ class Request {
   template <class Self>
   static auto& checked(Self& self) {
     if (!self.value_) [[unlikely]]
-      throw Error(detail::empty_handle_error());
+      detail::throw_error(detail::empty_handle_error());
     return *self.value_;
   }
   void refuse(Errc errc, std::string_view reason) {
@@ -105,13 +106,20 @@ namespace detail {
 
 template <class T, class Reply, class Handler>
 void visit_requests(Run& run, Handler& handler) {
+  Responder& responder = *run.origin->responder;
+  RunReader reader(run);
   do {
-    Decoder bytes = run.next(request_stride_of<T>);
-    if (Ticket ticket; run.responder->begin(bytes, run, ticket)) {
-      Request<T, Reply> request(*run.responder, ticket, bytes);
+    Decoder bytes = reader.next(request_stride_of<T>);
+    Ticket ticket{0, {}, responder.blank.arrived, responder.blank.bytes};
+    if (run.attachments == nullptr) ticket.bytes += static_cast<std::uint32_t>(bytes.body.size());
+    if (bytes.get(&ticket.call, sizeof ticket.call) && bytes.get(&ticket.patience, sizeof ticket.patience) &&
+        ticket.patience > Duration::zero()) [[likely]] {
+      Request<T, Reply> request(responder, ticket, bytes);
       if (request) handler(request);
+    } else {
+      responder.skip(ticket);
     }
-  } while (run.goes_on());
+  } while (reader.goes_on());
 }
 
 }  // namespace detail

@@ -101,7 +101,7 @@ void Connection::receive(Bytes frame) {
     on_greeting(heard);
   } else if (!heard.payload.empty()) {
     made_progress_ = true;
-    channels_.on_records(heard.payload);
+    if (channels_.on_records(heard.payload)) transmit(UINT32_MAX);
   }
   made_progress_ |= heard.ack_moved;
   if (in_outage_ && phase_ == Phase::up && (heard.ack_moved || pipe_.log().all_acked())) [[unlikely]]

@@ -18,7 +18,8 @@ class Pipe::Batch {
   bool empty() const { return count_ == 0; }
   void add(const OutFrame& frame) {
     if (count_ == kBatchFrames) ring();
-    std::construct_at(&slots_.frames[count_++], frame);
+    std::construct_at(&slots_.frames[count_++], OutFrame{{frame.head.data, frame.head.size, frame.head.key},
+                                                         {frame.tail.data(), frame.tail.size()}});
   }
   void flag_last(std::uint16_t flags) {
     std::byte* header = slots_.frames[count_ - 1].head.data;
@@ -148,7 +149,7 @@ void Pipe::transmit(Channels* source, unsigned max_frames) {
   loop_.start(ack_timer_);
 }
 
-void Pipe::replay(Batch& batch) {
+[[gnu::noinline]] void Pipe::replay(Batch& batch) {
   while (log_.replaying() && may_post_data()) {
     VERBLINE_PROBE("recovery.frame_replayed");
     counters_.frames_replayed.add();
@@ -190,7 +191,7 @@ bool Pipe::may_post_status() const {
          status_posts_[statuses_ % kStatusSlots] <= link_->released();
 }
 
-void Pipe::post_status(Batch& batch) {
+[[gnu::noinline]] void Pipe::post_status(Batch& batch) {
   const std::size_t slot = statuses_++ % kStatusSlots;
   const Frame& control = supply_.control();
   post(batch,
@@ -199,9 +200,10 @@ void Pipe::post_status(Batch& batch) {
   status_posts_[slot] = posts_;
 }
 
-void Pipe::post(Batch& batch, const OutFrame& frame) {
-  store(frame.head.data, FrameHeader{0, credit_.spend(), static_cast<std::uint32_t>(log_.last_posted()),
-                                     static_cast<std::uint32_t>(received_)});
+[[gnu::always_inline]] inline void Pipe::post(Batch& batch, const OutFrame& frame) {
+  store_header(frame.head.data,
+               FrameHeader{0, credit_.spend(), static_cast<std::uint32_t>(log_.last_posted()),
+                           static_cast<std::uint32_t>(received_)});
   ack_sent_ = received_;
   ++posts_;
   batch.add(frame);

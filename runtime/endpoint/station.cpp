@@ -1,6 +1,7 @@
 #include "runtime/endpoint/station.hpp"
 
 #include "runtime/endpoint/connection.hpp"
+#include "runtime/endpoint/dialler.hpp"
 
 namespace verbline::detail {
 namespace {

@@ -9,16 +9,9 @@ namespace verbline::detail {
 namespace {
 
 constexpr unsigned kGenerationShift = 16;  // an id is the slot's index and generation
-constexpr std::uint64_t kIdMask = (std::uint64_t{1} << kReplyErrcShift) - 1;
 
 // A blocking call ends by itself if its loop, held up by some handler, is this late in timing it out.
 constexpr Duration kLoopGrace = 50ms;
-
-struct RequestHead {
-  std::uint64_t id;
-  TimePoint deadline;
-};
-static_assert(sizeof(RequestHead) == kRequestHeadBytes);
 
 SharedError remote_failure(const Outlet& requests, const Origin& origin, std::uint64_t head, Bytes reason) {
   auto errc = static_cast<Errc>(head >> kReplyErrcShift);
@@ -46,53 +39,62 @@ TimePoint Calls::deadline_for(Duration timeout) const {
   return after(timeout >= 1s ? platform.coarse_now() + Platform::kCoarseLag : platform.now(), timeout);
 }
 
-SendResult Calls::start(const Draft& draft, Duration timeout, Completion&& done) {
-  std::uint64_t id = 0;
-  return start_until(draft, deadline_for(timeout), done, id);
-}
-
-SendResult Calls::start_until(const Draft& draft, TimePoint deadline, Completion& done, std::uint64_t& id) {
+[[gnu::always_inline]] inline SendResult Calls::start_until(const Draft& draft, TimePoint deadline,
+                                                            Completion& done, std::uint64_t& id) {
   const std::lock_guard lock(mutex_);
-  if (draft.size.total() > peer_max_message_bytes_) [[unlikely]] {
-    throw Error(Errc::too_large, text(requests_->spec().operation, ": the request has ", draft.size.total(),
-                                      " bytes, and the peer's "
-                                      "Config::max_message_bytes is ",
-                                      peer_max_message_bytes_, "; split it, or raise the limit there"));
-  }
-  if (free_.empty()) [[unlikely]] {
-    if (slots_.size() == kMaxCalls) {
-      slots_wanted_ = true;
-      return requests_->refusing() ? SendResult::closed : SendResult::full;
-    }
-    free_.reserve(slots_.capacity() + 1);
-    slots_.emplace_back();
-    free_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
-  }
-  const std::uint32_t index = free_.back();
-  free_.pop_back();  // first, since put() can run a `released` callback that calls again
+  if (draft.size.total() > peer_max_message_bytes_) [[unlikely]]
+    throw_too_large(draft.size.total());
+  if (first_free_ == kNoSlot && !add_slot()) [[unlikely]]
+    return requests_->refusing() ? SendResult::closed : SendResult::full;
+  // Taken first, since put() can run a `released` callback that calls again.
+  const std::uint32_t index = std::exchange(first_free_, slots_[first_free_].next_free);
+  ++in_flight_;
   id = index | std::uint64_t{++slots_[index].generation} << kGenerationShift;
   const std::uint64_t position = requests_->lane.count;
   SendResult result = SendResult::closed;
   try {
-    const RequestHead head{id, deadline};
-    result = requests_->put(std::as_bytes(std::span(&head, 1)), draft, WhenFull::report);
+    result = requests_->put(draft, WhenFull::report, id, std::bit_cast<std::uint64_t>(deadline));
   } catch (...) {
-    free_.push_back(index);
+    free_slot(index);
     throw;
   }
-  if (result != SendResult::sent) {
-    free_.push_back(index);
+  if (result != SendResult::sent) [[unlikely]] {
+    free_slot(index);
     return result;
   }
   Slot& slot = slots_[index];
   slot.done = std::move(done);
   slot.deadline = deadline;
   slot.position = position;
-  if (deadline < earliest_) {
-    earliest_ = deadline;
-    requests_->loop().post([self = shared_from_this()] { self->arm_timer(); });
-  }
+  if (deadline < earliest_) [[unlikely]]
+    bring_timer_forward(deadline);
   return result;
+}
+
+SendResult Calls::start(const Draft& draft, Duration timeout, Completion&& done) {
+  std::uint64_t id = 0;
+  return start_until(draft, deadline_for(timeout), done, id);
+}
+
+void Calls::throw_too_large(std::size_t bytes) const {
+  throw Error(Errc::too_large, text(requests_->spec().operation, ": the request has ", bytes,
+                                    " bytes, and the peer's Config::max_message_bytes is ",
+                                    peer_max_message_bytes_, "; split it, or raise the limit there"));
+}
+
+bool Calls::add_slot() {
+  if (slots_.size() == kMaxCalls) {
+    slots_wanted_ = true;
+    return false;
+  }
+  slots_.emplace_back();
+  first_free_ = static_cast<std::uint32_t>(slots_.size() - 1);
+  return true;
+}
+
+void Calls::bring_timer_forward(TimePoint deadline) {
+  earliest_ = deadline;
+  requests_->loop().post([self = shared_from_this()] { self->arm_timer(); });
 }
 
 void Calls::call(const Draft& draft, Duration timeout, Completion&& on_reply) {
@@ -137,39 +139,38 @@ std::optional<Error> Calls::error() const {
   return requests_->refusing() ? std::optional(requests_->refusal()) : std::nullopt;
 }
 
-Completion Calls::take(std::uint64_t id) {
+inline Completion Calls::take(std::uint64_t id) {
   const std::uint32_t index = id & (kMaxCalls - 1);
   const std::lock_guard lock(mutex_);
-  const bool current =
-      index < slots_.size() && slots_[index].generation == id >> kGenerationShift && slots_[index].done;
-  return current ? vacate(index) : Completion();
-}
-
-Completion Calls::vacate(std::uint32_t index) {
-  free_.push_back(index);
-  return std::move(slots_[index].done);
+  if (index >= slots_.size() || slots_[index].generation != id >> kGenerationShift || !slots_[index].done)
+    return {};
+  return vacate(index);
 }
 
 bool Calls::idle() const {
   const std::lock_guard lock(mutex_);
-  return free_.size() == slots_.size();
+  return in_flight_ == 0;
 }
 
 void Calls::on_replies(Run& run) {
-  while (run.count != 0) {
-    Outcome outcome{origin_, run.next(0)};
+  Outcome outcome{origin_, {}};
+  for (RunReader reader(run); !reader.empty();) {
+    Decoder reply = reader.next(0);
     std::uint64_t head = 0;
-    if (!outcome.reply.get(&head, sizeof head)) continue;
-    Completion done = take(head & kIdMask);
+    if (!reply.get(&head, sizeof head)) continue;
+    Completion done = take(head & kCallIdMask);
     if (!done) continue;  // it had timed out
-    if (head > kIdMask) [[unlikely]]
-      outcome.error = remote_failure(*requests_, origin_, head, outcome.reply.body);
-    complete(done, outcome);
+    if (head > kCallIdMask) [[unlikely]] {
+      complete(done, {origin_, {}, remote_failure(*requests_, origin_, head, reply.body)});
+    } else {
+      outcome.reply = reply;
+      complete(done, outcome);
+    }
   }
   after_completions();
 }
 
-void Calls::complete(Completion& done, const Outcome& outcome) {
+inline void Calls::complete(Completion& done, const Outcome& outcome) {
   context_.guard("a call's callback", [&] { done(outcome); });
 }
 

@@ -9,6 +9,7 @@ namespace verbline::detail {
 
 // A reply's head is its call's id, with an Errc in the top byte if the call failed.
 inline constexpr unsigned kReplyErrcShift = 56;
+inline constexpr std::uint64_t kCallIdMask = (std::uint64_t{1} << kReplyErrcShift) - 1;
 
 // Behind Caller<T, Reply>: the calls in flight, their deadlines and their outcomes.
 class Calls final : public CallerCore, public std::enable_shared_from_this<Calls> {
@@ -36,18 +37,30 @@ class Calls final : public CallerCore, public std::enable_shared_from_this<Calls
 
  private:
   static constexpr std::uint32_t kMaxCalls = 1 << 16;
+  static constexpr std::uint32_t kNoSlot = UINT32_MAX;
 
   struct Slot {
     Completion done;  // empty if the slot is free
     TimePoint deadline{};
     std::uint64_t position = 0;  // of its request in the stream
     std::uint32_t generation = 0;
+    std::uint32_t next_free = kNoSlot;
   };
 
   SendResult start_until(const Draft&, TimePoint deadline, Completion&, std::uint64_t& id);
   TimePoint deadline_for(Duration timeout) const;
   Completion take(std::uint64_t id);
-  Completion vacate(std::uint32_t index);
+  [[noreturn]] void throw_too_large(std::size_t bytes) const;
+  bool add_slot();
+  void bring_timer_forward(TimePoint deadline);
+  void free_slot(std::uint32_t index) {
+    slots_[index].next_free = std::exchange(first_free_, index);
+    --in_flight_;
+  }
+  Completion vacate(std::uint32_t index) {
+    free_slot(index);
+    return std::move(slots_[index].done);
+  }
   template <class Verdict>
   void fail_where(Verdict);
   void complete(Completion&, const Outcome&);
@@ -62,7 +75,8 @@ class Calls final : public CallerCore, public std::enable_shared_from_this<Calls
 
   mutable OptionalMutex mutex_;
   std::vector<Slot> slots_;
-  std::vector<std::uint32_t> free_;
+  std::uint32_t first_free_ = kNoSlot;
+  std::uint32_t in_flight_ = 0;
   TimePoint earliest_ = kNever;  // no later than any deadline
   std::uint64_t peer_max_message_bytes_ = UINT64_MAX;
   std::atomic<bool> slots_wanted_{false};

@@ -9,6 +9,7 @@ namespace {
 // pulls.
 constexpr std::size_t kControlBytesPerChannel = 4096;
 constexpr std::size_t kControlBytesBesides = 1 << 20;
+constexpr std::uint32_t kCallsWorthADoorbell = 16;
 
 template <class Table, class Visit>
 void for_each_open(const Table& table, Visit visit) {
@@ -59,11 +60,12 @@ RemoteChannel& Channels::remote(std::uint32_t number) const {
   return *remote_[number];
 }
 
-void Channels::on_records(Bytes records) {
+bool Channels::on_records(Bytes records) {
   while (!records.empty()) dispatch(take_record(records));
+  return std::exchange(hub_.calls_handled, 0) >= kCallsWorthADoorbell;
 }
 
-void Channels::dispatch(const Record& record) {
+inline void Channels::dispatch(const Record& record) {
   const std::uint32_t number = record.header.stream / 2;
   const bool replies = record.header.stream % 2 != 0;
   switch (record.header.kind) {
@@ -87,7 +89,7 @@ void Channels::dispatch(const Record& record) {
   }
 }
 
-void Channels::dispatch_control(const Record& record, std::uint32_t number) {
+[[gnu::noinline]] void Channels::dispatch_control(const Record& record, std::uint32_t number) {
   switch (record.header.kind) {
     case Kind::open: return on_open(number, record.payload);
     case Kind::end: return remote(number).on_end();

@@ -16,7 +16,9 @@ class Channels : Immovable {
   void add(ChannelOrder);
   void start(const PeerTerms&);  // at the first greeting
 
-  void on_records(Bytes);  // throws Errc::malformed
+  // True if they held so many calls that what those led to should not wait for the end of the pass.
+  // Throws Errc::malformed.
+  bool on_records(Bytes);
   bool has_records() const {
     return !hub_.ready.empty() || !hub_.credit_due.empty() || !hub_.control.empty();
   }

@@ -10,7 +10,8 @@ HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mai
     : Destination(std::move(shared_context), std::move(mailbox)),
       handler_(std::move(handler)),
       description_(text(pausable ? "the handler of " : "a call's callback for ", quote(spec().name))),
-      pausable_(pausable) {}
+      pausable_(pausable),
+      gate_(!context().manual()) {}
 
 bool HandlerMailbox::may_run(const Inlet& inlet) const {
   return !paused_ && !closing_ && inlet.full_outboxes == 0;
@@ -21,7 +22,7 @@ void HandlerMailbox::accept(Inlet& inlet, Arrival& arrival) {
   if (arrival.count == 0 || closed()) return;
   inlet.backlog.push(inlet, arrival);
   note_stored(arrival);
-  arrival = {};
+  arrival.clear();
 }
 
 void HandlerMailbox::resume(Inlet& inlet) {
@@ -46,13 +47,14 @@ void HandlerMailbox::handle(Inlet& inlet, Arrival& arrival) {
     if (!may_run(inlet)) return;
     const Gate::Entry entry(gate_, !spec().options.concurrent);
     if (!entry) return inlet.wake();  // another loop is in the handler
-    inlet.prepare(run, arrival);
+    if (inlet.carries_calls()) inlet.prepare(arrival);
     const TimePoint began = loop.now();
     {
       const Handling handling(pausable_ ? &inlet : nullptr, interruptions);
       context().guard(description_, [&] { handler_(run); });
     }
-    inlet.on_handled(arrival.take_front(arrival.count - run.count, arrival.bytes.size() - run.bytes.size()));
+    const Arrival handled = arrival.take_up_to(run);
+    inlet.carries_calls() ? inlet.on_handled(handled) : inlet.settle(handled);
     loop.tick();
     if (loop.now() != began) note_duration(loop.now() - began);
     if (entry.closed_from_inside()) handler_ = {};

@@ -12,7 +12,7 @@ SharedError undecodable_error(const Origin& origin) {
 }
 
 void Inlet::settle(const Arrival& arrival) {
-  if (arrival.large) destination_->release_large(arrival.large->bytes);
+  if (arrival.large != nullptr) destination_->release_large(arrival.large->bytes);
   refund(arrival.cost());
 }
 

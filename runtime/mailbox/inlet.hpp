@@ -12,22 +12,25 @@ class ReceiveStream;
 // Where one channel enters a mailbox. It outlives the channel for as long as its messages wait.
 class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
  public:
-  Inlet(Loop& loop, std::shared_ptr<Destination> destination, Endpoint sender)
+  Inlet(Loop& loop, std::shared_ptr<Destination> destination, Endpoint sender, Responder* responder = nullptr)
       : loop_(loop.shared_from_this()),
         destination_(std::move(destination)),
-        origin_{std::move(sender), destination_->spec().name} {}
+        origin_{std::move(sender), destination_->spec().name, responder} {}
 
   // From any thread.
   Loop& loop() const { return *loop_; }
   Destination& destination() const { return *destination_; }
   const Origin& origin() const { return origin_; }
   std::uint32_t stride() const { return destination_->spec().type.stride; }
-  bool carries_calls() const { return destination_->spec().type.calls; }
+  bool carries_calls() const { return origin_.responder != nullptr; }
   Run run_of(const Arrival& arrival, const std::atomic<std::uint32_t>& interruptions) const {
-    Run run{arrival.bytes, arrival.count, arrival.large != nullptr, {},
-            &origin_,      nullptr,       &interruptions,           interruptions.load()};
-    if (arrival.large) run.attachments = arrival.large->attachments;
-    return run;
+    return {arrival.data,
+            arrival.data + arrival.length,
+            arrival.count,
+            interruptions.load(),
+            &interruptions,
+            &origin_,
+            arrival.large != nullptr ? &arrival.large->attachments : nullptr};
   }
   // The application has these messages, or never will: their credit and memory return.
   void settle(const Arrival&);
@@ -36,8 +39,9 @@ class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
   void wake();
 
   // On the loop.
-  virtual void prepare(Run& /*run*/, const Arrival& /*arrival*/) {}
-  virtual void on_handled(const Arrival& arrival) { settle(arrival); }
+  // Around the handler, if it carries calls: those keep their credit until they are answered.
+  virtual void prepare(const Arrival& /*arrival*/) {}
+  virtual void on_handled(const Arrival& /*arrival*/) {}
   void drop_backlog();
   void detach_if_finished();
   std::uint64_t refunded() const { return refunded_here_ + refunded_elsewhere_.load(); }

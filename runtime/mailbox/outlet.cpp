@@ -16,22 +16,6 @@ Outlet::Outlet(Loop& loop, Spec spec)
   lane.max_inline_bytes = std::min(kMaxPushedBytes, context_.config.max_message_bytes);
 }
 
-SendResult Outlet::put(Bytes head, const Draft& draft, WhenFull when_full) {
-  const std::size_t prefix = spec_.stride == 0 ? kLengthBytes : 0;
-  const std::size_t length = head.size() + draft.size.body;
-  if (draft.size.total() > lane.max_inline_bytes || !lane.has_room(prefix + length)) [[unlikely]] {
-    if (const SendResult result = admit(draft, when_full); result != SendResult::sent) return result;
-    if (draft.size.total() > kMaxPushedBytes) return put_large(head, draft, when_full);
-    open_lane(prefix + length);
-  }
-  if (prefix != 0) store(lane.cursor, static_cast<std::uint32_t>(length));
-  Encoder out{lane.cursor + prefix};
-  for (std::size_t at = 0; at < head.size(); at += sizeof(std::uint64_t))
-    out.put(&head[at], sizeof(std::uint64_t));
-  draft.write(draft.value, out);
-  return lane.publish(out.cursor) ? attend(when_full) : SendResult::sent;
-}
-
 Outlet::Position Outlet::position() const {
   const std::uint64_t queued = queue_.written(lane.cursor);
   return {queued, queued + large_bytes_};
@@ -114,10 +98,10 @@ void Outlet::open_lane(std::size_t need) {
   std::uint64_t room = room_at(at);
   if (loop_->manual()) {
     const std::uint64_t frame = frame_room_;
-    room = std::min(room, frame - (at.queued - packed_bytes_) % frame);
+    room = std::min(room, frame - (at.queued - packed_bytes_) % frame + need - 1);
   }
-  // The message that crosses the limit is still taken.
-  lane.limit = lane.cursor + std::clamp<std::uint64_t>(room + need - 1, need, segment.size());
+  // The message that crosses the limit is still taken, but none after it.
+  lane.limit = lane.cursor + std::clamp<std::uint64_t>(room, need, segment.size());
 }
 
 void Outlet::transmit_full_frames() {

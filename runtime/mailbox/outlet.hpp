@@ -38,8 +38,26 @@ class Outlet final : public OutboxCore, public std::enable_shared_from_this<Outl
   Outlet(Loop&, Spec);
 
   // The writer.
-  SendResult submit(const Draft& draft, WhenFull when_full) override { return put({}, draft, when_full); }
-  SendResult put(Bytes head, const Draft&, WhenFull);
+  SendResult submit(const Draft& draft, WhenFull when_full) override { return put(draft, when_full); }
+  // The head is 64-bit words, Spec::head_bytes in all.
+  template <class... Words>
+  SendResult put(const Draft& draft, WhenFull when_full, Words... head) {
+    const std::size_t prefix = spec_.stride == 0 ? kLengthBytes : 0;
+    const std::size_t length = sizeof...(head) * sizeof(std::uint64_t) + draft.size.body;
+    if (draft.size.total() > lane.max_inline_bytes || !lane.has_room(prefix + length)) [[unlikely]] {
+      if (const SendResult result = admit(draft, when_full); result != SendResult::sent) return result;
+      if (draft.size.total() > kMaxPushedBytes) {
+        const std::array<std::uint64_t, sizeof...(head)> words{head...};
+        return put_large(std::as_bytes(std::span(words.data(), words.size())), draft, when_full);
+      }
+      open_lane(prefix + length);
+    }
+    if (prefix != 0) store(lane.cursor, static_cast<std::uint32_t>(length));
+    Encoder out{lane.cursor + prefix};
+    (out.put(&head, sizeof head), ...);
+    draft.write(draft.value, out);
+    return lane.publish(out.cursor) ? attend(when_full) : SendResult::sent;
+  }
   SendResult attend(WhenFull) override;
   void flush(Duration timeout) override;
   bool wait_for_room(Duration timeout);  // after put() reported `full`

@@ -26,7 +26,7 @@ void QueueMailbox::accept(Inlet& inlet, Arrival& arrival) {
     queue_.push(inlet, arrival);
     note_stored(arrival);
   }
-  arrival = {};
+  arrival.clear();
   arrived_.notify();
 }
 
@@ -87,8 +87,7 @@ std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
 std::size_t QueueMailbox::visit(RunQueue::Entry& entry, Consumer& consumer) {
   Run run = entry.inlet->run_of(entry.arrival, interruptions);
   const auto settle_taken = [&] {
-    const Arrival taken = entry.arrival.take_front(entry.arrival.count - run.count,
-                                                   entry.arrival.bytes.size() - run.bytes.size());
+    const Arrival taken = entry.arrival.take_up_to(run);
     entry.inlet->settle(taken);
     return taken.count;
   };

@@ -141,11 +141,13 @@ void ReceiveStream::deliver_complete() {
     const std::shared_ptr<Transfer> transfer = std::move(transfers_.front());
     transfers_.pop_front();
     const ByteVector& inline_body = transfer->descriptor.inline_body;
-    auto large = std::make_shared<LargeMessage>(
-        LargeMessage{inline_body.empty() ? transfer->parts.front() : copy_to_buffer(inline_body),
-                     std::move(transfer->parts), transfer->descriptor.total(), transfer->cost});
-    large->attachments.erase(large->attachments.begin());
-    Arrival arrival{{large->body.data(), large->body.size()}, 1, transfer->announced_at, std::move(large)};
+    const auto large = std::make_shared<LargeMessage>();
+    large->body = inline_body.empty() ? transfer->parts.front() : copy_to_buffer(inline_body);
+    large->attachments.assign(transfer->parts.begin() + 1, transfer->parts.end());
+    large->bytes = transfer->descriptor.total();
+    large->cost = transfer->cost;
+    transfer->parts.clear();
+    Arrival arrival{large->body.data(), large->body.size(), 1, transfer->announced_at, large.get()};
     accept(arrival);
     hurry_credit();  // the sender's Buffers wait for it
     if (transfer->follower_count != 0 && !stopped_)

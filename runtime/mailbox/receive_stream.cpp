@@ -22,6 +22,7 @@ ReceiveStream::ReceiveStream(Hub& hub, std::uint32_t id, std::shared_ptr<Inlet> 
       stride_(inlet_->stride()),
       longest_(longest_message(hub.context.config, head_bytes)),
       longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + head_bytes)),
+      carries_calls_(head_bytes != 0),
       review_(review),
       window_(std::min(kFirstWindowBytes, destination_.spec().options.window_bytes)) {
   inlet_->stream = this;
@@ -67,7 +68,7 @@ void ReceiveStream::on_run(Bytes run, std::uint32_t count) {
   ahead.follower_count += count;
 }
 
-void ReceiveStream::on_piece(const Record& record) {
+[[gnu::noinline]] void ReceiveStream::on_piece(const Record& record) {
   if (partial_.empty()) partial_of_ = record.header;
   expect(record.header.kind == partial_of_.kind && record.header.count == partial_of_.count &&
              !record.payload.empty() && partial_.size() + record.payload.size() <= partial_of_.count,
@@ -80,7 +81,7 @@ void ReceiveStream::on_piece(const Record& record) {
 }
 
 void ReceiveStream::accept_run(Bytes run, std::uint32_t count, TimePoint arrived) {
-  Arrival arrival{run, count, arrived};
+  Arrival arrival{run.data(), run.size(), count, arrived};
   accept(arrival);
 }
 
@@ -91,6 +92,7 @@ void ReceiveStream::accept(Arrival& arrival) {
   destination_.accept(*inlet_, arrival);
   const std::uint32_t count = offered - arrival.count;
   accepted_ += count;
+  if (carries_calls_) hub_.calls_handled += count;
   accepted_bytes_ += offered_bytes - arrival.size();
   hub_.counters.messages_received.add(count);
   hub_.loop.counters.messages_received.add(count);

@@ -61,6 +61,7 @@ class ReceiveStream : public ListHook<>, Immovable {
   const std::uint32_t stride_;
   const std::uint64_t longest_;  // of a message with its head
   const std::uint64_t longest_pushed_;
+  const bool carries_calls_;
   Job& review_;
 
   ChannelCredit credit_;

@@ -13,24 +13,25 @@ constexpr std::size_t kMaxKeptBlocks = 16;
 
 void RunQueue::push(Inlet& inlet, const Arrival& arrival) {
   make_room();
-  if (arrival.large) return entries_.push_back({arrival, inlet.shared_from_this(), nullptr});
-
-  Block& block = block_with_room(arrival.bytes.size());
+  if (arrival.large != nullptr) {
+    return entries_.push_back(
+        {arrival, inlet.shared_from_this(), nullptr, arrival.large->shared_from_this()});
+  }
+  Block& block = block_with_room(arrival.length);
   std::byte* place = block.bytes.get() + block.used;
-  std::memcpy(place, arrival.bytes.data(), arrival.bytes.size());
-  block.used += arrival.bytes.size();
+  std::memcpy(place, arrival.data, arrival.length);
+  block.used += arrival.length;
   if (!entries_.empty() && entries_.back().inlet.get() == &inlet && entries_.back().block == &block) {
     Arrival& last = entries_.back().arrival;
     // A request's remaining time counts from its own arrival.
-    if (last.bytes.data() + last.bytes.size() == place &&
-        (!inlet.carries_calls() || last.time == arrival.time)) {
-      last.bytes = {last.bytes.data(), last.bytes.size() + arrival.bytes.size()};
+    if (last.data + last.length == place && (!inlet.carries_calls() || last.time == arrival.time)) {
+      last.length += arrival.length;
       last.count += arrival.count;
       return;
     }
   }
   entries_.push_back(
-      {{{place, arrival.bytes.size()}, arrival.count, arrival.time}, inlet.shared_from_this(), &block});
+      {{place, arrival.length, arrival.count, arrival.time}, inlet.shared_from_this(), &block});
 }
 
 RunQueue::Entry RunQueue::pop() {
@@ -42,10 +43,9 @@ RunQueue::Entry RunQueue::pop() {
 RunQueue::Entry RunQueue::pop_one_message() {
   Entry& front = entries_.front();
   if (front.arrival.count == 1) return pop();
-  Run run{front.arrival.bytes, front.arrival.count};
-  run.next(front.inlet->stride());
-  return {front.arrival.take_front(1, front.arrival.bytes.size() - run.bytes.size()), front.inlet,
-          front.block};
+  Run run{front.arrival.data, front.arrival.data + front.arrival.length, front.arrival.count};
+  RunReader(run).next(front.inlet->stride());
+  return {front.arrival.take_up_to(run), front.inlet, front.block};
 }
 
 void RunQueue::put_back(Entry entry) {

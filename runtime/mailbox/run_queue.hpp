@@ -13,28 +13,35 @@ namespace verbline::detail {
 class Inlet;
 
 // A large message that has arrived whole.
-struct LargeMessage {
+struct LargeMessage : std::enable_shared_from_this<LargeMessage> {
   Buffer body;
   std::vector<Buffer> attachments;
   std::uint64_t bytes = 0;  // which it has claimed from its mailbox
   std::uint64_t cost = 0;
 };
 
-// Messages of one channel on their way to the application. The bytes are lent.
+// Messages of one channel on their way to the application. Everything is lent.
 struct Arrival {
-  Bytes bytes;
+  const std::byte* data = nullptr;
+  std::size_t length = 0;
   std::uint32_t count = 0;
   TimePoint time{};
-  std::shared_ptr<LargeMessage> large{};
+  LargeMessage* large = nullptr;
 
-  std::uint64_t cost() const { return large ? large->cost : run_cost(bytes.size(), count); }
-  std::uint64_t size() const { return large ? large->bytes : bytes.size(); }
-  // Removes the first `messages`, which are `length` bytes, and returns them.
-  Arrival take_front(std::uint32_t messages, std::size_t length) {
-    Arrival front{bytes.first(length), messages, time, messages != 0 ? std::move(large) : nullptr};
-    bytes = bytes.subspan(length);
-    count -= messages;
-    return front;
+  std::uint64_t cost() const { return large != nullptr ? large->cost : run_cost(length, count); }
+  std::uint64_t size() const { return large != nullptr ? large->bytes : length; }
+  // Removes what was taken from a Run of these messages, and returns it.
+  Arrival take_up_to(const Run& run) {
+    const auto taken = static_cast<std::size_t>(run.next - data);
+    const std::uint32_t messages = count - run.count;
+    length -= taken;
+    count = run.count;
+    return {std::exchange(data, run.next), taken, messages, time,
+            messages != 0 ? std::exchange(large, nullptr) : nullptr};
+  }
+  void clear() {
+    length = count = 0;
+    large = nullptr;
   }
 };
 
@@ -59,6 +66,7 @@ class RunQueue {
     Arrival arrival;
     std::shared_ptr<Inlet> inlet;
     boost::intrusive_ptr<Block> block;
+    std::shared_ptr<LargeMessage> large{};
   };
 
   bool empty() const { return entries_.empty(); }

@@ -1,6 +1,7 @@
 #include "runtime/mailbox/send_queue.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace verbline::detail {
 namespace {

@@ -7,6 +7,7 @@ namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kSmallestFragment = 64;
+constexpr std::uint64_t kCallsWorthHalving = 48;
 constexpr unsigned kLooksBeforeIdle = 2048;
 constexpr unsigned kLooksAfterIdle = 64;
 constexpr Duration kLongPause = 5s;
@@ -90,19 +91,25 @@ bool SendStream::pack_messages(FrameBuilder& frame) {
   const std::uint64_t waiting = unpacked();
   if (waiting == 0 || credit_.available() == 0) return false;
   const std::span<std::byte> queue = outlet_->queue().front();
-  const Span run = whole_messages(queue, std::min<std::uint64_t>(waiting, UINT16_MAX), frame.room());
+  // A burst of calls leaves in two frames, so that from then on caller and service work at the same time.
+  const bool requests = outlet_->spec().head_bytes == kRequestHeadBytes;
+  const bool halve = requests && waiting >= kCallsWorthHalving && waiting * stride_ < frame.room() &&
+                     !std::exchange(halved_, true);
+  const Span run =
+      whole_messages(queue, std::min<std::uint64_t>(halve ? waiting / 2 : waiting, UINT16_MAX), frame.room());
   if (run.count == 0) return pack_single(frame, queue);
 
-  if (outlet_->spec().head_bytes == kRequestHeadBytes) set_remaining_times(queue, run.count);
+  if (requests) set_remaining_times(queue, run.count);
   frame.add(Kind::messages, id_, run.count, queue.first(run.bytes));
   outlet_->queue().pop(run.bytes);
   outlet_->on_packed(run.bytes);
   count_packed(run.count, run.bytes, run_cost(run.bytes, run.count));
+  if (halve) frame.close();
   return run.count != waiting;
 }
 
 // The longest run that the frame, the credit and the peer's limit allow.
-SendStream::Span SendStream::whole_messages(Bytes queue, std::uint64_t most, std::size_t room) const {
+inline SendStream::Span SendStream::whole_messages(Bytes queue, std::uint64_t most, std::size_t room) const {
   const std::uint64_t credit = credit_.available();
   room = std::min(room, queue.size());
   if (stride_ != 0) {
@@ -122,7 +129,7 @@ SendStream::Span SendStream::whole_messages(Bytes queue, std::uint64_t most, std
 }
 
 // The next message is large, too large, or does not fit.
-bool SendStream::pack_single(FrameBuilder& frame, std::span<std::byte> queue) {
+[[gnu::noinline]] bool SendStream::pack_single(FrameBuilder& frame, std::span<std::byte> queue) {
   const std::uint32_t length = stride_ != 0 ? stride_ : load<std::uint32_t>(queue.data());
   if (length == kLargeMarker) return announce_large();
   const std::size_t bytes = length + (stride_ == 0 ? kLengthBytes : 0);
@@ -135,7 +142,7 @@ bool SendStream::pack_single(FrameBuilder& frame, std::span<std::byte> queue) {
   return true;
 }
 
-bool SendStream::pack_piece(FrameBuilder& frame) {
+[[gnu::noinline]] bool SendStream::pack_piece(FrameBuilder& frame) {
   const Bytes part = piece_.first(std::min(piece_.size(), frame.room()));
   if (part.empty()) return false;
   frame.add(piece_of_.kind, id_, piece_of_.count, part);
@@ -145,14 +152,6 @@ bool SendStream::pack_piece(FrameBuilder& frame) {
   outlet_->queue().pop(queued);
   outlet_->on_packed(queued);
   return true;
-}
-
-void SendStream::count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost) {
-  packed_ += messages;
-  credit_.spend(cost);
-  hub_.counters.messages_sent.add(messages);
-  hub_.loop.counters.messages_sent.add(messages);
-  hub_.loop.counters.bytes_sent.add(bytes);
 }
 
 void SendStream::set_remaining_times(std::span<std::byte> requests, std::size_t count) const {
@@ -275,6 +274,7 @@ void SendStream::end(const Error& why) {
 
 // The queue is empty. A writer on another thread is watched for a while, which spares it from announcing.
 void SendStream::rest() {
+  halved_ = false;
   if (hub_.loop.manual()) {
     std::atomic<std::uint8_t>& attention = outlet_->lane.attention;
     attention.store(attention.load(std::memory_order_relaxed) | Lane::kIdle, std::memory_order_relaxed);

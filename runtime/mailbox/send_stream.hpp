@@ -65,7 +65,13 @@ class SendStream final : public ListHook<>, public Watch {
   Span whole_messages(Bytes queue, std::uint64_t most, std::size_t room) const;
   bool pack_single(FrameBuilder&, std::span<std::byte> queue);
   bool pack_piece(FrameBuilder&);
-  void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost);
+  void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost) {
+    packed_ += messages;
+    credit_.spend(cost);
+    hub_.counters.messages_sent.add(messages);
+    hub_.loop.counters.messages_sent.add(messages);
+    hub_.loop.counters.bytes_sent.add(bytes);
+  }
   void set_remaining_times(std::span<std::byte> requests, std::size_t count) const;
   void set_remaining_time(std::byte* head) const;
   bool refuse_if_too_large(std::uint64_t bytes);
@@ -100,6 +106,7 @@ class SendStream final : public ListHook<>, public Watch {
   bool opened_ = false;
   bool ended_ = false;
   bool flush_on_open_ = false;
+  bool halved_ = false;
   unsigned idle_looks_ = 0;
 
   // A message or descriptor that spans frames.

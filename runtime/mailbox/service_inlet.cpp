@@ -17,41 +17,46 @@ Outlet::Spec reply_spec(const Destination& service) {
 
 ServiceInlet::ServiceInlet(Loop& its_loop, std::shared_ptr<Destination> service, Endpoint caller,
                            std::uint64_t peer_max_message_bytes)
-    : Inlet(its_loop, std::move(service), std::move(caller)),
+    : Inlet(its_loop, std::move(service), std::move(caller), this),
       replies_(std::make_shared<Outlet>(its_loop, reply_spec(destination()))),
       max_reply_bytes_(
           std::min<std::uint64_t>(its_loop.context().config.max_message_bytes, peer_max_message_bytes)),
       mutex_(its_loop.context()) {}
 
-void ServiceInlet::prepare(Run& run, const Arrival& arrival) {
-  run.responder = this;
-  arrived_at_ = arrival.time;
-  large_cost_ = arrival.large ? static_cast<std::uint32_t>(arrival.large->cost) : 0;
+void ServiceInlet::prepare(const Arrival& arrival) {
+  handling_ = true;
+  blank.arrived = arrival.time.time_since_epoch();
+  const std::uint64_t besides_body = run_cost(stride() == 0 ? kLengthBytes : 0, 1);
+  blank.bytes = static_cast<std::uint32_t>(arrival.large != nullptr ? arrival.large->cost : besides_body);
 }
 
 void ServiceInlet::on_handled(const Arrival& arrival) {
-  if (arrival.large) destination().release_large(arrival.large->bytes);
+  handling_ = false;
+  started_ += arrival.count;
+  if (arrival.large != nullptr) destination().release_large(arrival.large->bytes);
+  if (unbooked_answers_ != 0) finish(std::exchange(unbooked_answers_, 0), std::exchange(unbooked_cost_, 0));
 }
 
-bool ServiceInlet::begin(Decoder& request, const Run& run, Ticket& ticket) {
-  ++started_;
-  const std::size_t bytes = request.body.size() + (stride() == 0 ? kLengthBytes : 0);
-  ticket.cost = run.large ? large_cost_ : static_cast<std::uint32_t>(run_cost(bytes, 1));
-  Duration left{};
-  if (!request.get(&ticket.call, sizeof ticket.call) || !request.get(&left, sizeof left) ||
-      left <= Duration::zero()) {
-    VERBLINE_PROBE("call.expired_request_skipped");
-    finish(ticket);
-    return false;
+void ServiceInlet::skip(const Ticket& ticket) {
+  VERBLINE_PROBE("call.expired_request_skipped");
+  finish(1, ticket.bytes);
+}
+
+[[gnu::always_inline]] inline void ServiceInlet::answer(const Ticket& ticket, std::uint64_t status,
+                                                        const Draft& draft) {
+  const std::uint64_t head = (ticket.call & kCallIdMask) | status << kReplyErrcShift;
+  {
+    const std::lock_guard lock(mutex_);
+    (void)replies_->put(draft, WhenFull::report, head);  // closed: the caller is gone
   }
-  ticket.call &= (std::uint64_t{1} << kReplyErrcShift) - 1;
-  ticket.deadline = after(arrived_at_, left).time_since_epoch();
-  return true;
+  if (!loop().is_mine() || !handling_) return finish(1, ticket.bytes);
+  ++unbooked_answers_;
+  unbooked_cost_ += ticket.bytes;
 }
 
 void ServiceInlet::reply(const Ticket& ticket, const Draft& draft) {
   if (draft.size.total() <= max_reply_bytes_) [[likely]]
-    return answer(ticket, ticket.call, draft);
+    return answer(ticket, 0, draft);
   fail(ticket, Errc::too_large,
        text("the reply has ", draft.size.total(),
             " bytes, and the smaller of the two sides' "
@@ -62,24 +67,14 @@ void ServiceInlet::reply(const Ticket& ticket, const Draft& draft) {
 void ServiceInlet::fail(const Ticket& ticket, Errc errc, std::string_view reason) noexcept {
   loop().context().guard("failing a request", [&] {
     const std::string words(reason.substr(0, kMaxReasonBytes));
-    answer(ticket, ticket.call | static_cast<std::uint64_t>(errc) << kReplyErrcShift,
-           draft_of(words, measure(words)));
+    answer(ticket, static_cast<std::uint64_t>(errc), draft_of(words, measure(words)));
   });
 }
 
-void ServiceInlet::answer(const Ticket& ticket, std::uint64_t head, const Draft& draft) {
-  {
-    const std::lock_guard lock(mutex_);
-    (void)replies_->put(std::as_bytes(std::span(&head, 1)), draft,
-                        WhenFull::report);  // closed: the caller is gone
-  }
-  finish(ticket);
-}
-
-void ServiceInlet::finish(const Ticket& ticket) {
-  refund(ticket.cost);
+void ServiceInlet::finish(std::uint64_t answers, std::uint64_t cost) {
+  refund(cost);
   const std::lock_guard lock(mutex_);
-  ++answered_;
+  answered_ += answers;
   if (!std::exchange(awaited_, false)) [[likely]]
     return;
   loop().post([self = std::static_pointer_cast<ServiceInlet>(shared_from_this())] {
@@ -95,7 +90,7 @@ bool ServiceInlet::all_answered(Job& review) {
 }
 
 Duration ServiceInlet::remaining(const Ticket& ticket) const {
-  const TimePoint deadline(ticket.deadline);
+  const TimePoint deadline = after(TimePoint(ticket.arrived), ticket.patience);
   return deadline == kNever ? forever
                             : std::max(deadline - loop().context().platform->now(), Duration::zero());
 }

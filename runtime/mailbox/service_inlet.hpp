@@ -7,16 +7,16 @@ namespace verbline::detail {
 
 // The inlet of one Caller's requests, which also carries their replies back. A request keeps its credit until
 // it is answered, from any thread.
-class ServiceInlet final : public Inlet, public Responder {
+class ServiceInlet final : public Responder, public Inlet {
  public:
   ServiceInlet(Loop&, std::shared_ptr<Destination>, Endpoint sender, std::uint64_t peer_max_message_bytes);
 
   const std::shared_ptr<Outlet>& replies() const { return replies_; }
 
   // On the loop.
-  void prepare(Run&, const Arrival&) override;
+  void prepare(const Arrival&) override;
   void on_handled(const Arrival&) override;
-  bool begin(Decoder& request, const Run&, Ticket&) override;
+  void skip(const Ticket&) override;
   std::uint64_t started() const { return started_; }
   // Whether every request that was started has its answer. Until it has, `review` follows each answer.
   bool all_answered(Job& review);
@@ -32,13 +32,15 @@ class ServiceInlet final : public Inlet, public Responder {
 
  private:
   void answer(const Ticket&, std::uint64_t head, const Draft&);
-  void finish(const Ticket&);
+  void finish(std::uint64_t answers, std::uint64_t cost);
 
   const std::shared_ptr<Outlet> replies_;
   const std::uint64_t max_reply_bytes_;
 
-  TimePoint arrived_at_{};
-  std::uint32_t large_cost_ = 0;
+  // Answers given while the handler runs are booked together afterwards.
+  bool handling_ = false;
+  std::uint64_t unbooked_answers_ = 0;
+  std::uint64_t unbooked_cost_ = 0;
   std::uint64_t started_ = 0;
   Job* review_ = nullptr;
 

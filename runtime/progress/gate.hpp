@@ -9,14 +9,18 @@ namespace verbline::detail {
 // Stands before a handle's callbacks, so that destroying the handle can end them. Thread-safe.
 class Gate : Immovable {
  public:
+  // One that is not `shared` among threads needs no locked instructions.
+  explicit Gate(bool shared = true) : shared_(shared) {}
+
   // Stays inside the gate, if it got in, until it is destroyed.
   class Entry : Immovable {
    public:
     // An exclusive entry does not get in while another is inside.
     Entry(Gate& gate, bool exclusive) : gate_(gate), outer_(innermost_) {
-      std::uint32_t state = exclusive ? 0 : gate.state_.load(std::memory_order_relaxed);
+      std::uint32_t state = gate.state_.load(std::memory_order_relaxed);
       while ((state & kClosed) == 0 && (!exclusive || state == 0)) {
-        if (gate.state_.compare_exchange_weak(state, state + kOne, std::memory_order_acquire)) {
+        if (!gate.shared_ ||
+            gate.state_.compare_exchange_weak(state, state + kOne, std::memory_order_acquire)) {
           innermost_ = this;
           return;
         }
@@ -25,7 +29,8 @@ class Gate : Immovable {
     ~Entry() {
       if (!*this) return;
       innermost_ = outer_;
-      if ((gate_.state_.fetch_sub(kOne, std::memory_order_release) & kClosed) != 0) gate_.state_.notify_all();
+      if (gate_.shared_ && (gate_.state_.fetch_sub(kOne, std::memory_order_release) & kClosed) != 0)
+        gate_.state_.notify_all();
     }
 
     explicit operator bool() const { return innermost_ == this; }
@@ -52,7 +57,7 @@ class Gate : Immovable {
       own += kOne;
     }
     if (!first && own != 0) return false;  // the first is waiting for us
-    for (state |= kClosed; state != (own | kClosed); state = state_) state_.wait(state);
+    for (state |= kClosed; shared_ && state != (own | kClosed); state = state_) state_.wait(state);
     return first && own == 0;
   }
 
@@ -61,6 +66,7 @@ class Gate : Immovable {
   static constexpr std::uint32_t kOne = 2;
   static inline constinit thread_local Entry* innermost_ = nullptr;
 
+  const bool shared_;
   std::atomic<std::uint32_t> state_{0};
 };
 

@@ -18,12 +18,12 @@ class FrameBuilder {
   // For the payload of one more record.
   std::size_t room() const { return fits(0) ? capacity_ - frame_.size - sizeof(RecordHeader) : 0; }
 
-  // Returns where the payload now lies.
-  std::byte* add(Kind kind, std::uint32_t stream, std::size_t count, Bytes payload) {
+  void close() { capacity_ = wire_bytes_ = frame_.size; }  // nothing more fits
+
+  void add(Kind kind, std::uint32_t stream, std::size_t count, Bytes payload) {
     std::byte* place = begin(kind, stream, count, payload.size());
     if (!payload.empty()) std::memcpy(place, payload.data(), payload.size());
     frame_.size += static_cast<std::uint32_t>(payload.size());
-    return place;
   }
 
   // Adds as much of `rest`, which lies in `owner`, as the frame takes, and returns how much that was.
@@ -38,7 +38,7 @@ class FrameBuilder {
     if (as_tail) {
       frame_.tail = chunk;
       frame_.tail_owner = owner;
-      capacity_ = wire_bytes_ = frame_.size;
+      close();
     } else {
       std::memcpy(place + sizeof transfer, chunk.data(), chunk.size());
       frame_.size += static_cast<std::uint32_t>(chunk.size());
@@ -48,8 +48,8 @@ class FrameBuilder {
 
  private:
   std::byte* begin(Kind kind, std::uint32_t stream, std::size_t count, std::size_t size) {
-    store(frame_.data + frame_.size,
-          RecordHeader{kind, 0, static_cast<std::uint16_t>(count), stream, static_cast<std::uint32_t>(size)});
+    store_header(frame_.data + frame_.size, RecordHeader{kind, 0, static_cast<std::uint16_t>(count), stream,
+                                                         static_cast<std::uint32_t>(size)});
     frame_.size += sizeof(RecordHeader);
     return frame_.data + frame_.size;
   }

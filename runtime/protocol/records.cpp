@@ -105,12 +105,7 @@ LargeDescriptor LargeDescriptor::parse(Bytes payload) {
   return descriptor;
 }
 
-void check_run(Bytes run, std::uint32_t count, std::uint32_t stride, std::size_t longest) {
-  expect(count != 0, "a record without messages");
-  if (stride != 0) {
-    return expect(run.size() == std::size_t{count} * stride && stride <= longest,
-                  "messages of the wrong size");
-  }
+void check_lengths(Bytes run, std::uint32_t count, std::size_t longest) {
   for (; count != 0; --count) {
     expect(run.size() >= kLengthBytes, "fewer messages than their record says");
     const std::size_t length = load<std::uint32_t>(run.data());

@@ -81,8 +81,13 @@ struct LargeDescriptor {
   static LargeDescriptor parse(Bytes);
 };
 
-// Checks that `run` is exactly `count` messages, none longer than `longest`.
-void check_run(Bytes run, std::uint32_t count, std::uint32_t stride, std::size_t longest);
+// Both check that `run` is exactly `count` messages, none longer than `longest`.
+void check_lengths(Bytes run, std::uint32_t count, std::size_t longest);
+inline void check_run(Bytes run, std::uint32_t count, std::uint32_t stride, std::size_t longest) {
+  expect(count != 0, "a record without messages");
+  if (stride == 0) return check_lengths(run, count, longest);
+  expect(run.size() == std::size_t{count} * stride && stride <= longest, "messages of the wrong size");
+}
 
 // Records that wait for a frame, in order.
 class RecordQueue {

@@ -51,6 +51,17 @@ struct RecordHeader {
 };
 static_assert(sizeof(FrameHeader) == 12 && sizeof(RecordHeader) == 12);
 
+// Field by field: a struct that is built and then copied whole stalls the processor's store forwarding.
+inline void store_header(std::byte* to, const FrameHeader& header) {
+  store(to, header.flags | std::uint64_t{header.credit} << 16 | std::uint64_t{header.sequence} << 32);
+  store(to + sizeof(std::uint64_t), header.ack);
+}
+inline void store_header(std::byte* to, const RecordHeader& header) {
+  store(to, static_cast<std::uint64_t>(header.kind) | std::uint64_t{header.count} << 16 |
+                std::uint64_t{header.stream} << 32);
+  store(to + sizeof(std::uint64_t), header.size);
+}
+
 constexpr std::uint32_t stream_id(std::uint32_t channel, bool replies) {
   return 2 * channel + (replies ? 1 : 0);
 }

@@ -168,7 +168,12 @@ bool decode(Decoder& in, std::optional<T>& out) {
 
 // Fills `out` from all of a message, or leaves it empty.
 template <class T>
-bool decode_message(Decoder in, std::optional<T>& out) {
+[[gnu::always_inline]] inline bool decode_message(Decoder in, std::optional<T>& out) {
+  if constexpr (is_plain<T>() && std::is_default_constructible_v<T>) {
+    if (in.body.size() != sizeof(T) || !in.attachments.empty()) return false;
+    std::memcpy(static_cast<void*>(&out.emplace()), in.body.data(), sizeof(T));
+    return true;
+  }
   if (decode<true>(in, out) && in.body.empty() && in.attachments.empty()) [[likely]]
     return true;
   out.reset();

@@ -14,7 +14,7 @@ class Function;
 template <class Result, class... Args>
 class Function<Result(Args...)> {
  public:
-  Function() = default;
+  Function() {}  // NOLINT(modernize-use-equals-default): that would clear the storage
 
   template <class F>
   requires(!std::is_same_v<F, Function> && std::is_invocable_r_v<Result, F&, Args...>)
@@ -25,7 +25,11 @@ class Function<Result(Args...)> {
       new (storage_.data()) F*(new F(std::move(callable)));
     }
     invoke_ = [](void* self, Args... args) -> Result { return target<F>(self)(std::forward<Args>(args)...); };
-    if constexpr (!(fits<F> && std::is_trivially_copyable_v<F>)) relocate_ = &relocate<F>;
+    if constexpr (fits<F> && std::is_trivially_copyable_v<F>) {
+      words_ = std::is_empty_v<F> ? 0 : (sizeof(F) + sizeof(Word) - 1) / sizeof(Word);
+    } else {
+      relocate_ = &relocate<F>;
+    }
   }
 
   Function(Function&& other) noexcept { take(other); }
@@ -79,8 +83,10 @@ class Function<Result(Args...)> {
     if (relocate_ != nullptr) {
       relocate_(other.storage_.data(), storage_.data());
     } else {
-      storage_ = other.storage_;
+      // By words, since a wider load of what was just stored would stall.
+      for (std::size_t word = 0; word < other.words_; ++word) storage_[word] = other.storage_[word];
     }
+    words_ = other.words_;
   }
 
   void reset() {
@@ -88,7 +94,11 @@ class Function<Result(Args...)> {
     if (auto* destroy = std::exchange(relocate_, nullptr)) destroy(storage_.data(), nullptr);
   }
 
-  alignas(void*) std::array<std::byte, kInlineBytes> storage_{};
+  using Word = std::array<std::byte, sizeof(void*)>;
+
+  alignas(void*)
+      std::array<Word, kInlineBytes / sizeof(Word)> storage_;  // NOLINT(*-member-init): by its callable
+  std::size_t words_ = 0;                                      // to copy, if that is all that moving takes
   Result (*invoke_)(void*, Args...) = nullptr;
   void (*relocate_)(void*, void*) = nullptr;  // null: copying the bytes is enough
 };

@@ -8,6 +8,7 @@ namespace verbline::detail {
 
 // The error of an empty handle.
 VERBLINE_API const Error& empty_handle_error();
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(const Error& error) { throw Error(error); }
 
 // The runtime's side of a handle.
 class VERBLINE_API Core {

@@ -7,40 +7,54 @@
 
 namespace verbline::detail {
 
-class Responder;
-
 // Consecutive messages of one channel, handed to typed code with one indirect call.
 struct Run {
-  Bytes bytes;
+  const std::byte* next = nullptr;
+  const std::byte* end = nullptr;
   std::uint32_t count = 0;
-  bool large = false;  // one message, whose body has no length before it
-  std::span<const Buffer> attachments{};
-  const Origin* origin = nullptr;
-  Responder* responder = nullptr;  // for requests
-  // The run stops early when this changes: a pause, a close or a full outbox.
-  const std::atomic<std::uint32_t>* interruptions = nullptr;
+  // The run stops early when `interruptions` changes: a pause, a close or a full outbox.
   std::uint32_t interruptions_seen = 0;
+  const std::atomic<std::uint32_t>* interruptions = nullptr;
+  const Origin* origin = nullptr;
+  // Set for a large message, which comes alone and has no length before it.
+  const std::vector<Buffer>* attachments = nullptr;
+};
 
-  // Lengths were checked on arrival, but a shared-memory peer could have changed them since.
-  Decoder next(std::uint32_t stride) {
-    --count;
-    if (stride != 0) {
-      const Bytes body(bytes.data(), stride);
-      bytes = bytes.subspan(stride);
-      return {body};
-    }
-    if (large) return {std::exchange(bytes, {}), attachments};
-    Decoder in{bytes};
+// Walks a Run in registers, and writes back how far it came.
+class RunReader {
+ public:
+  explicit RunReader(Run& run) : run_(run), next_(run.next), count_(run.count) {}
+  RunReader(const RunReader&) = delete;
+  RunReader(RunReader&&) = delete;
+  RunReader& operator=(const RunReader&) = delete;
+  RunReader& operator=(RunReader&&) = delete;
+  ~RunReader() {
+    run_.next = next_;
+    run_.count = count_;
+  }
+
+  [[gnu::always_inline]] Decoder next(std::uint32_t stride) {
+    --count_;
+    if (stride != 0) return {{std::exchange(next_, next_ + stride), stride}};
+    if (run_.attachments != nullptr) return {{std::exchange(next_, run_.end), run_.end}, *run_.attachments};
+    // Lengths were checked on arrival, but a shared-memory peer could have changed them since.
+    Decoder in{{next_, run_.end}};
     std::uint32_t length = 0;
     Bytes body;
     if (in.get(&length, sizeof length)) in.take(length, body);
-    bytes = in.body;
+    next_ = in.body.data();
     return {body};
   }
 
+  bool empty() const { return count_ == 0; }
   bool goes_on() const {
-    return count != 0 && interruptions->load(std::memory_order_relaxed) == interruptions_seen;
+    return count_ != 0 && run_.interruptions->load(std::memory_order_relaxed) == run_.interruptions_seen;
   }
+
+ private:
+  Run& run_;
+  const std::byte* next_;
+  std::uint32_t count_;
 };
 
 // Takes at least one message from the run. A message that was begun stays taken, also when this throws.
@@ -48,10 +62,12 @@ using Consumer = Function<void(Run&)>;
 
 template <class T, class Visit>
 void visit_messages(Run& run, Visit& visit) {
+  const Origin& origin = *run.origin;
+  RunReader reader(run);
   do {
-    Message<T> message(*run.origin, run.next(stride_of<T>));
+    Message<T> message(origin, reader.next(stride_of<T>));
     visit(message);
-  } while (run.goes_on());
+  } while (reader.goes_on());
 }
 
 }  // namespace verbline::detail
