@@ -25,15 +25,15 @@ def cases_of(place: Place, programs: Programs) -> list[Case]:
     return cases
 
 
-def first_count(place: Place, size: int, round_trips: bool) -> int:
-    """Roughly a third of a second's work; the runner corrects it."""
+def guessed_pace(place: Place, size: int, round_trips: bool) -> float:
+    """A peer's iterations a second, very roughly; the runner corrects it."""
     if place.emulated:
-        seconds_each = (1e-3 if round_trips else 1e-4) + size / 5e7
+        seconds_each = (1e-3 if round_trips else 2e-4) + size / 5e7
     elif place.transport == "tcp":
         seconds_each = 5e-6 + size / 2e9
     else:
         seconds_each = 2e-7 + size / 1e10
-    return round(0.3 / seconds_each / (2 if round_trips else 1))
+    return 1 / seconds_each / (2 if round_trips else 1)
 
 
 def rate(contenders: Contenders, size: int) -> Case:
@@ -47,7 +47,7 @@ def rate(contenders: Contenders, size: int) -> Case:
         entries["UCX"] = contenders.ucx("ucp_am_bw", size)
     if place.transport == "tcp":
         entries["ZeroMQ"] = contenders.zeromq(size)
-    return Case(place, "rate", size, "per_second", entries, first_count=first_count(place, size, False))
+    return Case(place, "rate", size, "per_second", entries, guessed_pace=guessed_pace(place, size, False))
 
 
 def latency(contenders: Contenders, size: int) -> Case:
@@ -59,7 +59,7 @@ def latency(contenders: Contenders, size: int) -> Case:
         entries["UCX"] = contenders.ucx("ucp_am_lat", size)
     if size == 32 or not place.emulated:
         entries["libfabric"] = contenders.libfabric(size)
-    return Case(place, "latency", size, "us", entries, first_count=first_count(place, size, True))
+    return Case(place, "latency", size, "us", entries, guessed_pace=guessed_pace(place, size, True))
 
 
 def rdma_cases(contenders: Contenders) -> Iterator[Case]:
@@ -107,7 +107,8 @@ def sweeps(contenders: Contenders) -> Iterator[Case]:
 
     for kind, amounts in (("mailboxes", (1, 16, 256)), ("endpoints", (1, 10, 100, 1000))):
         for amount in amounts:
-            yield alone(kind, amount, contenders.verbline_modes(f"rate --{kind} {amount}", RATE))
+            case = alone(kind, amount, contenders.verbline_modes(f"rate --{kind} {amount}", RATE))
+            yield replace(case, least_seconds=amount / 1000)  # many outboxes take a while to fill and drain
     for threads in (1, 2, 4):
         command = f"rate --endpoints {4 * threads} --senders {threads}"
         mode = replace(

@@ -50,7 +50,7 @@ class Case:
     contenders: dict[str, list[Mode]]
     least_seconds: float = 0
     most_repeats: int = 100
-    first_count: int = 0  # iterations of a mode's first run, before its pace is known
+    guessed_pace: float = 0  # iterations a second, for a first run
 
     @property
     def name(self) -> str:

@@ -11,6 +11,11 @@ from .model import Case, CaseResult, Figures, Mode, Outcome
 # Beyond the length of a run. Some of the peers' modes hang now and then, so they get less.
 PATIENCE_SECONDS = 60
 COUNTED_PATIENCE_SECONDS = 9
+TIMEOUT_STATUS = 124
+
+
+class TooSlowError(RunError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Effort:
 class Entry:
     contender: str
     mode: Mode
-    count: int
+    pace: float = 0  # iterations a second, once known
     runs: list[Figures] = field(default_factory=list)
     failure: str = ""
 
@@ -47,8 +52,6 @@ class Entry:
 
 
 def last_words(job: Job) -> str:
-    if job.status() == 124:
-        return "it did not finish in time"
     lines = [line.strip() for line in job.output().splitlines() if line.strip("-+* \t")]
     return " / ".join(lines[-2:])[-300:] or f"exit status {job.status()}"
 
@@ -59,12 +62,13 @@ class Runner:
         self._case = case
         self._effort = effort
         self._seconds = max(effort.seconds, case.least_seconds)
+        self._paces: dict[str, float] = {}  # of each contender's latest run
 
     def measure(self) -> CaseResult:
         case = self._case
         absent = {name: why for name, why in self._stage.missing.items() if name in case.contenders}
         fields = {
-            name: [Entry(name, mode, case.first_count) for mode in modes[: self._effort.modes]]
+            name: [Entry(name, mode) for mode in modes[: self._effort.modes]]
             for name, modes in case.contenders.items()
             if name not in absent
         }
@@ -124,15 +128,31 @@ class Runner:
         """Adds a run. A program that runs for a count is paced to last as long as the others."""
         try:
             for _ in range(3):
-                figures = self._run(entry)
+                count = self._count(entry)
+                figures = self._first_run(entry) if entry.contender not in self._paces else self._run(entry)
                 if "pace" not in figures:
                     break
-                used, entry.count = entry.count, round(figures["pace"] * self._seconds)
-                if entry.count <= 5 * max(used, 16):
+                entry.pace = self._paces[entry.contender] = figures["pace"]
+                if self._count(entry) <= 5 * count:
                     break
             entry.runs.append(figures)
         except RunError as error:
             entry.failure = str(error)
+
+    def _first_run(self, entry: Entry) -> Figures:
+        """The pace is still a guess, which may be far too high for this machine."""
+        try:
+            return self._run(entry)
+        except TooSlowError:
+            if not entry.mode.counted:
+                raise
+            entry.pace = self._case.guessed_pace / 100
+            return self._run(entry)
+
+    def _count(self, entry: Entry) -> int:
+        pace = entry.pace or self._paces.get(entry.contender, self._case.guessed_pace)
+        count = round(pace * self._seconds)
+        return max(5, count) if count < 16 else count // 16 * 16  # as perftest and its post lists need
 
     def _limit(self, mode: Mode) -> float:
         return 3 * self._seconds + (COUNTED_PATIENCE_SECONDS if mode.counted else PATIENCE_SECONDS)
@@ -142,7 +162,7 @@ class Runner:
         shared = self._case.place.one_host and not mode.pinned
         cores = stage.cores[0] + stage.cores[1] if shared else stage.cores[side]
         pin = "" if self._case.place.emulated else f"taskset -c {','.join(map(str, cores))} "
-        count = max(5, entry.count) if entry.count < 16 else entry.count // 16 * 16
+        count = self._count(entry)
         variables = f"PORT={port} COUNT={count} SECS={self._seconds} WARMUP={min(self._seconds / 4, 0.5)}"
         host, command = ((stage.server, mode.server), (stage.client, mode.client))[side]
         return host.start(pin + command, self._limit(mode) + (5 if side == 0 else 0), variables)
@@ -177,6 +197,6 @@ class Runner:
                 client.stop()
             if client.status() == 0:
                 return client
-            if client.status() == 124:
-                break
+            if client.status() == TIMEOUT_STATUS:
+                raise TooSlowError("it did not finish in time")
         raise RunError(last_words(client))

@@ -4,6 +4,8 @@ import datetime
 import os
 import shlex
 import subprocess
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,6 +48,15 @@ def commit() -> str:
         return "(unknown commit)"
 
 
+def busy_cores() -> float:
+    def idle_seconds() -> float:
+        return float(Path("/proc/uptime").read_text().split()[1])
+
+    before = idle_seconds()
+    time.sleep(0.5)
+    return (os.cpu_count() or 1) - (idle_seconds() - before) / 0.5
+
+
 def allowed_cores(host: Host) -> list[int]:
     cores: list[int] = []
     for span in host.run("grep Cpus_allowed_list /proc/self/status").split()[-1].split(","):
@@ -78,6 +89,9 @@ class Setting:
         local = LocalHost(folder / "local")
         missing = missing_on(local, self.programs)  # guests see this machine's files
         machine = f"{describe_machine(local)}, {os.cpu_count()} cores"
+        if (busy := busy_cores()) > 0.5:
+            print(f"Other programs keep {busy:.1f} cores busy, which may spoil the figures.", file=sys.stderr)
+            machine += f", {busy:.1f} of them busy with other programs"
         if place.emulated:
             with guest_pair(folder / "guests") as (first, second):
                 machine += f"; two QEMU guests of one emulated CPU, Linux {first.run('uname -r')}"

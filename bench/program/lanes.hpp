@@ -16,7 +16,7 @@ class Lanes {
     for (std::size_t lane = 0; lane < count; ++lane) lanes_[lane].expected = lane;
   }
 
-  void check(Stamp stamp) {
+  [[gnu::always_inline]] void check(Stamp stamp) {
     const std::size_t lane = lane_of(stamp);
     if (lane < count_ && lanes_[lane].expected.load(std::memory_order_relaxed) == stamp) [[likely]] {
       lanes_[lane].expected.store(stamp + kStampStep, std::memory_order_relaxed);

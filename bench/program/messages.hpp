@@ -43,7 +43,8 @@ struct Large {
 };
 
 // Makes the messages of one type: `stamped` is valid until its next call, and `stamp_of` is its inverse, or
-// kDamaged.
+// kDamaged. Inlining is forced where it matters, since a file with this many types exhausts the compiler's
+// budget.
 template <class T>
 class Source;
 
@@ -52,16 +53,17 @@ class Source<Fixed<Bytes>> {
  public:
   Source(verbline::Runtime& /*runtime*/, std::size_t /*size*/) {}
 
-  const Fixed<Bytes>& stamped(Stamp stamp) {
+  [[gnu::always_inline]] const Fixed<Bytes>& stamped(Stamp stamp) {
     if constexpr (Fixed<Bytes>::kStampsEveryWord) {
-      message_.words.fill(stamp);
+#pragma GCC unroll 8
+      for (Stamp& word : message_.words) word = stamp;
     } else {
       message_.words.front() = message_.words.back() = stamp;
     }
     return message_;
   }
 
-  static Stamp stamp_of(const Fixed<Bytes>& message, std::size_t /*size*/) {
+  [[gnu::always_inline]] static Stamp stamp_of(const Fixed<Bytes>& message, std::size_t /*size*/) {
     const Stamp stamp = message.words.front();
     Stamp difference = stamp ^ message.words.back();
     if constexpr (Fixed<Bytes>::kStampsEveryWord) {
@@ -138,7 +140,7 @@ class Source<Large> {
 
 // A message that could not be decoded counts as damaged.
 template <class T>
-Stamp stamp_of(const verbline::Message<T>& message, std::size_t size) {
+[[gnu::always_inline]] inline Stamp stamp_of(const verbline::Message<T>& message, std::size_t size) {
   return message ? Source<T>::stamp_of(*message, size) : kDamaged;
 }
 
