@@ -1,0 +1,83 @@
+#include <random>
+#include <thread>
+
+#include "runtime/mailbox/send_queue.hpp"
+#include "runtime/pool/buffer_pool.hpp"
+#include "tests/unit/helpers.hpp"
+
+namespace verbline::detail {
+namespace {
+
+TEST_CASE("Buffers never overlap, and their slabs empty again") {
+  const auto budget = std::make_shared<Budget>(16 << 20);
+  const auto pool = std::make_shared<BufferPool>(budget);
+  std::mt19937 random(1);  // NOLINT(cert-msc*): the same run each time
+  std::vector<Buffer> held(40);
+  for (int step = 0; step < 2000; ++step) {
+    Buffer& slot = held[random() % held.size()];
+    slot = {};
+    slot = pool->try_allocate(1 + random() % (100 << 10)).value();
+    const auto overlaps = [&](const Buffer& other) {
+      return &other != &slot && other.data() < slot.data() + slot.size() &&
+             slot.data() < other.data() + other.size();
+    };
+    REQUIRE(std::none_of(held.begin(), held.end(), overlaps));
+  }
+  held.clear();
+  CHECK(pool->used_bytes() == 0);
+  CHECK(pool->try_allocate(8 << 20));  // all that Buffers may have
+  pool->trim_all();
+  CHECK(budget->mapped(Use::buffers) == 0);
+}
+
+TEST_CASE("Buffers cannot take the frames' share of the pool, and fall back to the heap") {
+  const auto budget = std::make_shared<Budget>(2 << 20);
+  const auto pool = std::make_shared<BufferPool>(budget);
+  const Buffer half = pool->try_allocate(1 << 20).value();
+  CHECK_FALSE(pool->try_allocate(1));
+  CHECK_FALSE(pool->try_allocate(SIZE_MAX));
+  CHECK(budget->reserve(Use::floor, 1 << 20));
+  const Buffer spilled = pool->allocate_or_use_heap(100);
+  CHECK(budget->heap_bytes == 100);
+}
+
+TEST_CASE("a slice is released after its last copy, and cannot reach outside its Buffer") {
+  int released = 0;
+  const Buffer whole = heap_buffer(10);
+  Buffer inner = whole.slice(2, 6, [&] { ++released; }).slice(1, 2);
+  CHECK(inner.data() == whole.data() + 3);
+  CHECK(released == 0);
+  inner = {};
+  CHECK(released == 1);
+  CHECK(errc_thrown_by([&] { whole.slice(5, 6); }) == Errc::bad_config);
+  CHECK(errc_thrown_by([&] { whole.slice(1, SIZE_MAX); }) == Errc::bad_config);
+}
+
+TEST_CASE("a send queue hands every message whole to another thread") {
+  constexpr std::uint32_t kMessages = 20000;
+  const auto size_of = [](std::uint32_t number) -> std::size_t {
+    return number % 97 == 0 ? 32772 : 4 + number % 300;
+  };
+  SendQueue queue;
+  std::atomic<std::uint32_t> published{0};
+  std::thread writer([&] {
+    std::byte* cursor = queue.first_cursor();
+    for (std::uint32_t number = 0; number < kMessages; ++number) {
+      cursor = queue.room(cursor, size_of(number)).data();
+      store(std::exchange(cursor, cursor + size_of(number)), number);
+      published = number + 1;
+    }
+  });
+  std::uint32_t intact = 0;
+  for (std::uint32_t number = 0; number < kMessages; ++number) {
+    while (published <= number) std::this_thread::yield();
+    const std::span<std::byte> front = queue.front();
+    if (front.size() >= size_of(number) && load<std::uint32_t>(front.data()) == number) ++intact;
+    queue.pop(size_of(number));
+  }
+  writer.join();
+  CHECK(intact == kMessages);
+}
+
+}  // namespace
+}  // namespace verbline::detail

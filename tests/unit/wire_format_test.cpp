@@ -1,0 +1,106 @@
+// The bytes of protocol version 1, written out from docs/wire-protocol.md. Every later release must still
+// read and write them.
+#include "runtime/protocol/frame_builder.hpp"
+#include "runtime/protocol/handshake.hpp"
+#include "runtime/protocol/records.hpp"
+#include "tests/unit/helpers.hpp"
+#include "transport/transport.hpp"
+#include "verbline/detail/coder.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr Token kSomeId{std::byte{0xaa}};
+constexpr Token kSomeNonce{std::byte{0xbb}};
+
+TEST_CASE("a hello fits rdma_cm's private data, and its MAC covers every byte") {
+  const ByteVector bytes =
+      Hello{.id = kSomeId, .epoch = 7, .resume = true, .sizes = {8192, 8192}}.encode("key");
+  CHECK(bytes ==
+        from_hex("56424c68 01 01 0000 aa000000000000000000000000000000 07000000 0300 08 02 f0ffffff00000000"
+                 "ab4c455d3abc8fa0810a1558f570be3a"));
+  CHECK(bytes.size() == kMaxHelloBytes);
+  CHECK(Hello::parse(bytes).value().encode("key") == bytes);
+  CHECK(Hello::authentic(bytes, "key"));
+  CHECK_FALSE(Hello::authentic(bytes, "other"));
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
+    ByteVector changed = bytes;
+    changed[at] ^= std::byte{1};
+    CHECK_FALSE(Hello::authentic(changed, "key"));
+    CHECK_FALSE(Hello::parse(Bytes(bytes).first(at)));
+  }
+}
+
+TEST_CASE("the versions of any hello can be read, whatever follows them") {
+  CHECK(Hello::parse(from_hex("56424c68 09 08")).value().oldest_version == 8);
+}
+
+TEST_CASE("an answer, a rejection and a greeting keep their bytes, and ignore padding") {
+  ByteVector answer =
+      Answer{
+          .offers = 6, .id = kSomeId, .epoch = 7, .sizes = {16384, 65536}, .instance = 9, .nonce = kSomeNonce}
+          .encode("key");
+  CHECK(answer ==
+        from_hex("56424c61 01 06 0000 aa000000000000000000000000000000 07000000 10 10 f0ffffff00000000"
+                 "0900000000000000 bb000000000000000000000000000000 ff654b1bde581f1bea3a8228632c3d79"));
+  answer.resize(kMaxAnswerBytes);
+  CHECK(Answer::authentic(answer, "key"));
+  CHECK(Answer::parse(answer).value().nonce == kSomeNonce);
+
+  CHECK(Rejection{Rejection::Reason::unknown_endpoint, 9, "no"}.encode() ==
+        from_hex("56424c72 04 0900000000000000 0200 6e6f"));
+  CHECK(Rejection{Rejection::Reason::no_room, 9, std::string(1000, 'x')}.encode().size() ==
+        kMaxRejectionBytes);
+
+  CHECK(Greeting{greeting_proof(kSomeNonce, true, "key"), 9, 256, 4, "a"}.encode() ==
+        from_hex("6c7e7163be8097570370368334cf6bdd 0900000000000000 0001000000000000 04000000 0100 61"));
+  CHECK(greeting_proof(kSomeNonce, true, "key") != greeting_proof(kSomeNonce, false, "key"));
+  CHECK(sizeof(FrameHeader) + Greeting{.name = std::string(kMaxNameBytes, 'n')}.encode().size() <=
+        kMaxGreetingFrameBytes);
+}
+
+TEST_CASE("a frame keeps its bytes") {
+  ByteVector bytes(4096);
+  Frame frame;
+  frame.data = bytes.data();
+  FrameBuilder builder(frame, 4096, 4096);
+  builder.add(Kind::messages, stream_id(3, true), 2, bytes_of("ab"));
+  store_header(frame.data, FrameHeader{FrameHeader::kReplyWanted, 5, 6, 7});
+  bytes.resize(frame.size);
+  CHECK(bytes == from_hex("0100 0500 06000000 07000000   01 00 0200 07000000 02000000 6162"));
+
+  Bytes rest = bytes;
+  CHECK(take_frame_header(rest).ack == 7);
+  CHECK(chars_of(take_record(rest).payload) == "ab");
+  CHECK(static_cast<int>(Kind::goodbye) == 13);
+  CHECK(widen(std::uint32_t{3}, kSequenceOrigin) == (std::uint64_t{1} << 32) + 3);
+}
+
+TEST_CASE("records keep their bytes") {
+  CHECK(fingerprint_of("a") == 0xaf63dc4c8601ec8c);
+  CHECK(OpenRecord{1, 2ns, 3, true, "m", "t"}.encode() ==
+        from_hex("0100000000000000 0200000000000000 03000000 01 0100 6d 0100 74"));
+  CHECK(ClosedRecord{1, 2, Errc::type_mismatch, "r"}.encode() ==
+        from_hex("0100000000000000 0200000000000000 0c 0100 72"));
+  CHECK(LargeDescriptor{5, {{}, {0x10000, 6, 7}}, {std::byte{8}}}.encode() ==
+        from_hex("05000000 0200  0000000000000000 0000000000000000 00000000  0000010000000000 "
+                 "0600000000000000 07000000  0100 08"));
+  CHECK(parse_plain<CreditRecord>(from_hex("0100000000000000 0200000000000000 0300000000000000 ff"))
+            .confirmed == 2);
+}
+
+TEST_CASE("a run is exactly the messages that its record says") {
+  const auto verdict = [](const char* digits, std::uint32_t count, std::uint32_t stride) {
+    return errc_thrown_by([&] { check_run(from_hex(digits), count, stride, 2); });
+  };
+  CHECK_FALSE(verdict("00000000 02000000 0102", 2, 0));
+  CHECK(verdict("00000000 02000000 0102", 1, 0) == Errc::malformed);
+  CHECK(verdict("00000000", 2, 0) == Errc::malformed);
+  CHECK(verdict("03000000 010203", 1, 0) == Errc::malformed);
+  CHECK(verdict("ffffffff", 1, 0) == Errc::malformed);
+  CHECK(verdict("010203", 2, 2) == Errc::malformed);
+  CHECK(verdict("", 0, 2) == Errc::malformed);
+}
+
+}  // namespace
+}  // namespace verbline::detail
