@@ -91,9 +91,7 @@ def in_section(case: Case, section: str) -> bool:
 
 
 def select(arguments: argparse.Namespace, programs: Programs) -> list[Case]:
-    places = (
-        remote_places(str(arguments.address), tuple(arguments.devices)) if arguments.hosts else LOCAL_PLACES
-    )
+    places = remote_places(str(arguments.address), *arguments.devices) if arguments.hosts else LOCAL_PLACES
     cases = [case for place in places for case in cases_of(place, programs)]
     for section in arguments.sections:
         if not any(in_section(case, section) for case in cases):

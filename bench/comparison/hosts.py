@@ -45,6 +45,9 @@ class Job:
     def ended(self) -> bool:
         return self.status() is not None
 
+    def wait_for_output(self, text: str, seconds: float) -> None:
+        wait_for(lambda: text in self.output() or self.ended(), seconds)
+
     def stop(self) -> None:
         pid = re.search(r"^pid (\d+)$", read_if_there(self.log), re.MULTILINE)
         if pid and not self.ended():

@@ -184,7 +184,7 @@ class Runner:
 
     def _run_client(self, entry: Entry, port: int, server: Job | None) -> Job:
         if server:
-            wait_for(lambda: entry.mode.ready in server.output() or server.ended(), PATIENCE_SECONDS)
+            server.wait_for_output(entry.mode.ready, PATIENCE_SECONDS)
         # Some peers say nothing when they listen, or say it too early, and their clients do not wait.
         for pause in (0.05, 0.3, 1, 2) if entry.mode.counted else (0,):
             time.sleep(pause)

@@ -33,7 +33,8 @@ LOCAL_PLACES = [
 ]
 
 
-def remote_places(server_ip: str, devices: tuple[str, str]) -> list[Place]:
+def remote_places(server_ip: str, server_device: str, client_device: str) -> list[Place]:
+    devices = (server_device, client_device)
     return [
         Place("rdma", "RDMA, two hosts", "rdma", server_ip, one_host=False, devices=devices),
         Place("net", "TCP, two hosts", "tcp", server_ip, one_host=False),

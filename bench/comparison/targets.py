@@ -92,8 +92,10 @@ def judge(target: Target, name: str, case: CaseResult | None) -> Verdict:
             verdict["result"] += f" ({contender} {case['absent'].get(contender, 'was not run')})"
             return verdict
 
+    outcomes = case["outcomes"]
+
     def median(contender: str) -> float:
-        return case["outcomes"][contender]["median"][target.figure]
+        return outcomes[contender]["median"][target.figure]
 
     measured = median("verbline")
     if target.peers:
@@ -102,7 +104,7 @@ def judge(target: Target, name: str, case: CaseResult | None) -> Verdict:
         measured /= median(verdict["peer"])
     elif target.over:
         verdict["peer"] = target.over
-        measured /= case["outcomes"]["verbline"]["median"][target.over]
+        measured /= outcomes["verbline"]["median"][target.over]
     verdict["measured"] = measured
     verdict["result"] = "met" if RELATIONS[target.relation](measured, target.limit) else "missed"
     return verdict

@@ -72,7 +72,7 @@ class WholeRuns(InScratch):
     def compare(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         """Without UCX, and with the build as it is."""
         fixed = ("--build", os.environ["BUILD"], "--no-build", "--ucx", self.scratch / "absent")
-        command = [sys.executable, ROOT / "bench/compare", *fixed, *arguments]
+        command = [str(word) for word in (sys.executable, ROOT / "bench/compare", *fixed, *arguments)]
         return subprocess.run(command, capture_output=True, text=True, timeout=200, check=False)
 
     def test_sections_run_here_and_through_a_remote_shell_and_merge(self) -> None:

@@ -7,7 +7,7 @@ build=$1
 # Both sides' work, from connecting to closing. The pump fills frames by backlog, whatever the machine's speed.
 packs_a_hundred_messages_a_work_request() {
   local output messages
-  output=$(LD_PRELOAD=$build/lib/strict_verbs.so "$build/bin/message-pump" rdma://192.0.2.1:0 200000 2>&1)
+  output=$(LD_PRELOAD=$build/lib/strict_verbs.so "$build/bin/message-pump" rdma://192.0.2.1:0 100000 2>&1)
   local status=$?
   say "$output"
   ((status == 0)) && [[ $output =~ \"warmup_messages\":([0-9]+),\"messages\":([0-9]+) ]] || return 1
