@@ -1,5 +1,5 @@
 #pragma once
-#include <stdexcept>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -41,6 +41,8 @@ VERBLINE_API std::string_view to_string(Errc) noexcept;  // the enumerator's nam
 class VERBLINE_API Error : public std::system_error {
  public:
   Error(Errc errc, const std::string& sentence, bool may_have_run = false);
+  Error(const Error&) = default;  // and no move, so that what() always has its sentence
+  Error& operator=(const Error&) = default;
 
   Errc errc() const noexcept { return static_cast<Errc>(code().value()); }
   // Of a failed call: false means that the handler did not run and never will.
@@ -48,7 +50,7 @@ class VERBLINE_API Error : public std::system_error {
   const char* what() const noexcept override;
 
  private:
-  std::runtime_error sentence_;  // a string whose copy cannot throw
+  std::shared_ptr<const std::string> sentence_;  // so that a copy cannot throw
   bool may_have_run_;
 };
 

@@ -13,7 +13,8 @@ namespace verbline {
 enum class SendResult { sent, full, closed };
 
 // An outbox is full when what waits for credit exceeds the mailbox's window, or at max_bytes unconfirmed,
-// Buffers included. An empty one takes any one message.
+// Buffers included. Until the mailbox has answered, its window counts as 256 KiB. An empty outbox takes any
+// one message.
 struct OutboxOptions {
   std::size_t max_bytes = 64 << 20;
 };

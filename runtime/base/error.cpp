@@ -34,8 +34,10 @@ std::string_view to_string(Errc errc) noexcept {
 }
 
 Error::Error(Errc errc, const std::string& sentence, bool may_have_run)
-    : std::system_error(make_error_code(errc)), sentence_(sentence), may_have_run_(may_have_run) {}
+    : std::system_error(make_error_code(errc)),
+      sentence_(std::make_shared<const std::string>(sentence)),
+      may_have_run_(may_have_run) {}
 
-const char* Error::what() const noexcept { return sentence_.what(); }
+const char* Error::what() const noexcept { return sentence_->c_str(); }
 
 }  // namespace verbline

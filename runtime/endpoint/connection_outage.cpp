@@ -10,7 +10,7 @@ void Connection::expect_answer_if_owed() {
     owed_since_ = kNever;
   } else if (owed_since_ == kNever) {
     owed_since_ = loop_.now();
-    loop_.start_no_later_than(liveness_, owed_since_ + config_.link_timeout);
+    loop_.start_no_later_than(liveness_, owed_since_ + std::min(config_.link_timeout, config_.heartbeat));
   }
 }
 

@@ -32,14 +32,15 @@ Calls::Calls(std::shared_ptr<Outlet> requests, Origin origin)
       finished_(context_),
       mutex_(context_) {}
 
-// A long timeout may end a few milliseconds late, and so can use the cheaper clock.
-TimePoint Calls::deadline_for(Duration timeout) const {
-  Platform& platform = *context_.platform;
-  if (timeout == forever) return kNever;
-  return after(timeout >= 1s ? platform.coarse_now() + Platform::kCoarseLag : platform.now(), timeout);
+// A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.
+Calls::Deadline Calls::deadline_for(Duration timeout) const {
+  if (timeout == forever) return {kNever, kNever};
+  const bool coarse = timeout >= 1s;
+  const TimePoint due = after(coarse ? context_.platform->coarse_now() : context_.platform->now(), timeout);
+  return {due, coarse ? after(due, Platform::kCoarseLag) : due};
 }
 
-[[gnu::always_inline]] inline SendResult Calls::start_until(const Draft& draft, TimePoint deadline,
+[[gnu::always_inline]] inline SendResult Calls::start_until(const Draft& draft, Deadline deadline,
                                                             Completion& done, std::uint64_t& id) {
   const std::lock_guard lock(mutex_);
   if (draft.size.total() > peer_max_message_bytes_) [[unlikely]]
@@ -53,7 +54,7 @@ TimePoint Calls::deadline_for(Duration timeout) const {
   const std::uint64_t position = requests_->lane.count;
   SendResult result = SendResult::closed;
   try {
-    result = requests_->put(draft, WhenFull::report, id, std::bit_cast<std::uint64_t>(deadline));
+    result = requests_->put(draft, WhenFull::report, id, std::bit_cast<std::uint64_t>(deadline.earliest));
   } catch (...) {
     free_slot(index);
     throw;
@@ -64,10 +65,10 @@ TimePoint Calls::deadline_for(Duration timeout) const {
   }
   Slot& slot = slots_[index];
   slot.done = std::move(done);
-  slot.deadline = deadline;
+  slot.deadline = deadline.latest;
   slot.position = position;
-  if (deadline < earliest_) [[unlikely]]
-    bring_timer_forward(deadline);
+  if (deadline.latest < earliest_) [[unlikely]]
+    bring_timer_forward(deadline.latest);
   return result;
 }
 
@@ -99,8 +100,10 @@ void Calls::bring_timer_forward(TimePoint deadline) {
 
 void Calls::call(const Draft& draft, Duration timeout, Completion&& on_reply) {
   if (Loop::current() != nullptr) throw_would_deadlock("call");
-  const TimePoint deadline = deadline_for(timeout);
-  const auto left = [&] { return deadline == kNever ? forever : deadline - context_.platform->now(); };
+  const Deadline deadline = deadline_for(timeout);
+  const auto left = [&] {
+    return deadline.latest == kNever ? forever : deadline.latest - context_.platform->now();
+  };
   struct {
     std::atomic<bool> finished{false};
     SharedError error;
@@ -120,7 +123,7 @@ void Calls::call(const Draft& draft, Duration timeout, Completion&& on_reply) {
     if (!may_retry) throw timeout_error(false);
   }
   const auto finished = [&] { return ending.finished.load(); };
-  if (!finished_.wait("call", deadline == kNever ? forever : left() + kLoopGrace, finished)) {
+  if (!finished_.wait("call", std::min(left(), forever - kLoopGrace) + kLoopGrace, finished)) {
     if (take(id)) throw timeout_error(true);
     finished_.wait("call", forever, finished);  // the loop has just begun to complete it
   }

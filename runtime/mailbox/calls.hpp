@@ -47,8 +47,13 @@ class Calls final : public CallerCore, public std::enable_shared_from_this<Calls
     std::uint32_t next_free = kNoSlot;
   };
 
-  SendResult start_until(const Draft&, TimePoint deadline, Completion&, std::uint64_t& id);
-  TimePoint deadline_for(Duration timeout) const;
+  struct Deadline {
+    TimePoint earliest;  // what the service is told
+    TimePoint latest;    // when the call fails
+  };
+
+  SendResult start_until(const Draft&, Deadline, Completion&, std::uint64_t& id);
+  Deadline deadline_for(Duration timeout) const;
   Completion take(std::uint64_t id);
   [[noreturn]] void throw_too_large(std::size_t bytes) const;
   bool add_slot();

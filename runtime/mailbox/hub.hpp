@@ -58,7 +58,7 @@ struct Hub : Immovable {
   List<ReceiveStream> credit_owed;  // may wait for credit_timer
   ShortTimer credit_timer;
   std::uint64_t first_send_pass = UINT64_MAX;  // see SendStream::on_announced
-  std::uint32_t calls_handled = 0;             // requests and replies, in the frame being read
+  std::size_t calls_handled = 0;               // requests and replies, in the frame being read
   bool reply_wanted = false;
 };
 

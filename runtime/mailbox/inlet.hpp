@@ -26,7 +26,7 @@ class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
   Run run_of(const Arrival& arrival, const std::atomic<std::uint32_t>& interruptions) const {
     return {arrival.data,
             arrival.data + arrival.length,
-            arrival.count,
+            static_cast<std::uint32_t>(arrival.count),
             interruptions.load(),
             &interruptions,
             &origin_,

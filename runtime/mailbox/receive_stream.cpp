@@ -81,16 +81,16 @@ void ReceiveStream::on_run(Bytes run, std::uint32_t count) {
 }
 
 void ReceiveStream::accept_run(Bytes run, std::uint32_t count, TimePoint arrived) {
-  Arrival arrival{run.data(), run.size(), count, arrived};
+  Arrival arrival{run.data(), run.size(), count, arrived, nullptr};
   accept(arrival);
 }
 
 void ReceiveStream::accept(Arrival& arrival) {
-  const std::uint32_t offered = arrival.count;
+  const std::size_t offered = arrival.count;
   const std::uint64_t offered_bytes = arrival.size();
   const bool flushing = accepted_ < flush_until_;
   destination_.accept(*inlet_, arrival);
-  const std::uint32_t count = offered - arrival.count;
+  const std::size_t count = offered - arrival.count;
   accepted_ += count;
   if (carries_calls_) hub_.calls_handled += count;
   accepted_bytes_ += offered_bytes - arrival.size();

@@ -43,7 +43,8 @@ RunQueue::Entry RunQueue::pop() {
 RunQueue::Entry RunQueue::pop_one_message() {
   Entry& front = entries_.front();
   if (front.arrival.count == 1) return pop();
-  Run run{front.arrival.data, front.arrival.data + front.arrival.length, front.arrival.count};
+  Run run{front.arrival.data, front.arrival.data + front.arrival.length,
+          static_cast<std::uint32_t>(front.arrival.count)};
   RunReader(run).next(front.inlet->stride());
   return {front.arrival.take_up_to(run), front.inlet, front.block};
 }

@@ -24,7 +24,7 @@ struct LargeMessage : std::enable_shared_from_this<LargeMessage> {
 struct Arrival {
   const std::byte* data = nullptr;
   std::size_t length = 0;
-  std::uint32_t count = 0;
+  std::size_t count = 0;
   TimePoint time{};
   LargeMessage* large = nullptr;
 
@@ -33,7 +33,7 @@ struct Arrival {
   // Removes what was taken from a Run of these messages, and returns it.
   Arrival take_up_to(const Run& run) {
     const auto taken = static_cast<std::size_t>(run.next - data);
-    const std::uint32_t messages = count - run.count;
+    const std::size_t messages = count - run.count;
     length -= taken;
     count = run.count;
     return {std::exchange(data, run.next), taken, messages, time,

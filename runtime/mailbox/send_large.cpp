@@ -11,7 +11,7 @@ bool SendStream::announce_large() {
 
   LargeParcel parcel = *std::exchange(next_parcel_, std::nullopt);
   Buffer& body = parcel.parts.front();
-  if (outlet_->spec().head_bytes == kRequestHeadBytes) set_remaining_time(body.data());
+  if (outlet_->spec().head_bytes == kRequestHeadBytes) set_remaining_time(body.data(), hub_.loop.exact_now());
   if (descriptor->parts.front().size == 0) {
     descriptor->inline_body.assign(body.data(), body.data() + body.size());
     body = {};

@@ -155,19 +155,20 @@ inline SendStream::Span SendStream::whole_messages(Bytes queue, std::uint64_t mo
 }
 
 void SendStream::set_remaining_times(std::span<std::byte> requests, std::size_t count) const {
+  const TimePoint now = hub_.loop.exact_now();
   for (std::byte* next = requests.data(); count != 0; --count) {
     const std::size_t length =
         stride_ != 0 ? stride_ : load<std::uint32_t>(std::exchange(next, next + kLengthBytes));
-    set_remaining_time(std::exchange(next, next + length));
+    set_remaining_time(std::exchange(next, next + length), now);
   }
 }
 
 // A request waits in the queue with its deadline, and leaves with the time that remains: 0 if its call has
 // ended.
-void SendStream::set_remaining_time(std::byte* head) const {
+void SendStream::set_remaining_time(std::byte* head, TimePoint now) {
   std::byte* field = head + sizeof(std::uint64_t);
   const auto deadline = load<TimePoint>(field);
-  store(field, deadline == kNever ? forever : std::max(deadline - hub_.loop.now(), Duration::zero()));
+  store(field, deadline == kNever ? forever : std::max(deadline - now, Duration::zero()));
 }
 
 // The messages before it are still delivered.

@@ -73,7 +73,7 @@ class SendStream final : public ListHook<>, public Watch {
     hub_.loop.counters.bytes_sent.add(bytes);
   }
   void set_remaining_times(std::span<std::byte> requests, std::size_t count) const;
-  void set_remaining_time(std::byte* head) const;
+  static void set_remaining_time(std::byte* head, TimePoint now);
   bool refuse_if_too_large(std::uint64_t bytes);
   void on_credit(const CreditRecord&);
   void seal();

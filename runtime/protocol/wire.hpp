@@ -51,7 +51,8 @@ struct RecordHeader {
 };
 static_assert(sizeof(FrameHeader) == 12 && sizeof(RecordHeader) == 12);
 
-// Field by field: a struct that is built and then copied whole stalls the processor's store forwarding.
+// Headers are stored and loaded as words: a struct that is copied whole and used by field stalls the
+// processor's store forwarding.
 inline void store_header(std::byte* to, const FrameHeader& header) {
   store(to, header.flags | std::uint64_t{header.credit} << 16 | std::uint64_t{header.sequence} << 32);
   store(to + sizeof(std::uint64_t), header.ack);
@@ -86,7 +87,10 @@ inline void expect(bool holds, const char* otherwise) {
 
 inline FrameHeader take_frame_header(Bytes& frame) {
   expect(frame.size() >= sizeof(FrameHeader), "a frame shorter than its header");
-  const auto header = load<FrameHeader>(frame.data());
+  const auto word = load<std::uint64_t>(frame.data());
+  const FrameHeader header{static_cast<std::uint16_t>(word), static_cast<std::uint16_t>(word >> 16),
+                           static_cast<std::uint32_t>(word >> 32),
+                           load<std::uint32_t>(frame.data() + sizeof word)};
   expect((header.flags & ~FrameHeader::kKnownFlags) == 0, "unknown frame flags");
   frame = frame.subspan(sizeof header);
   return header;
@@ -99,11 +103,14 @@ struct Record {
 
 inline Record take_record(Bytes& records) {
   expect(records.size() >= sizeof(RecordHeader), "a record shorter than its header");
-  const auto header = load<RecordHeader>(records.data());
-  expect(header.size <= records.size() - sizeof header, "a record longer than its frame");
-  const Record record{header, records.subspan(sizeof header, header.size)};
-  records = records.subspan(sizeof header + header.size);
-  return record;
+  const auto word = load<std::uint64_t>(records.data());
+  const auto size = load<std::uint32_t>(records.data() + sizeof word);
+  expect(size <= records.size() - sizeof(RecordHeader), "a record longer than its frame");
+  const Bytes payload = records.subspan(sizeof(RecordHeader), size);
+  records = records.subspan(sizeof(RecordHeader) + size);
+  return {{static_cast<Kind>(word), 0, static_cast<std::uint16_t>(word >> 16),
+           static_cast<std::uint32_t>(word >> 32), size},
+          payload};
 }
 
 }  // namespace verbline::detail
