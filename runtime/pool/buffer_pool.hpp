@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <tuple>
 
 #include "runtime/pool/storage.hpp"
 
@@ -34,7 +35,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
     std::size_t size;
     std::uint64_t slab;  // older slabs first, so that newer ones empty
     std::size_t offset;
-    auto operator<=>(const Gap&) const = default;
+    bool operator<(const Gap& other) const {
+      return std::tie(size, slab, offset) < std::tie(other.size, other.slab, other.offset);
+    }
   };
 
   std::optional<Buffer> carve(std::size_t size, std::size_t padded, std::shared_ptr<Region> new_slab);
