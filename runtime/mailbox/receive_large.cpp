@@ -71,6 +71,7 @@ Buffer ReceiveStream::landing_place(std::size_t bytes, bool attached) {
 
 // Keys are good only on the link that they were announced on.
 void ReceiveStream::choose_route(const std::shared_ptr<Transfer>& transfer) {
+  if (!hub_.context.config.remote_read) transfer->descriptor.epoch = 0;  // not counted as resumed
   Link* link = hub_.carrier.reading_link();
   if (link == nullptr || transfer->descriptor.epoch != hub_.carrier.epoch()) return pull(*transfer);
   const std::shared_ptr<Domain> domain = link->domain();
