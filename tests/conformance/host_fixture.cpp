@@ -38,7 +38,7 @@ class HostFixture final : public Fixture {
   explicit HostFixture(std::string scheme) : scheme_(std::move(scheme)) {}
 
   Properties properties() const override {
-    if (scheme_ == "rdma") return {.scheme = scheme_, .reads = true, .slowness = 3, .thinning = 10};
+    if (scheme_ == "rdma") return {.scheme = scheme_, .reads = true, .slowness = 2, .thinning = 5};
     return {.scheme = scheme_};
   }
 

@@ -66,8 +66,6 @@ void stream_through_breaks(Pair& pair, Number messages, Number breaks) {
   const EndpointStats far = pair.accepted().stats();
   CHECK(near.messages_sent + far.messages_sent == messages);
   CHECK(near.messages_received + far.messages_received == messages);
-  MESSAGE(pair.properties().scheme, ": ", out.arrived() + back.arrived(), " messages, ", near.recoveries,
-          " recoveries, ", near.frames_replayed + far.frames_replayed, " frames replayed");
 }
 
 void call_through_breaks(Pair& pair, Number calls, Number breaks) {
@@ -95,8 +93,6 @@ void call_through_breaks(Pair& pair, Number calls, Number breaks) {
   CHECK(answers->faults() == 0);
   CHECK(runs.count() == calls);
   CHECK(runs.faults() == 0);
-  MESSAGE(pair.properties().scheme, ": ", runs.count(), " calls, ", pair.endpoint.stats().recoveries,
-          " recoveries");
 }
 
 }  // namespace verbline::test
