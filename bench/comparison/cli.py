@@ -39,8 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--docs", action="store_true", help="rewrite the generated part of docs/performance.md, and its plots"
     )
-    add("--repeats", type=int, metavar="N", help="runs of each contender; default: 3 to 5")
-    add("--seconds", type=float, metavar="S", help="length of a run; default: 0.2 to 1")
+    add("--repeats", type=int, metavar="N", help="runs of each contender; default: 2 to 5")
+    add("--seconds", type=float, metavar="S", help="length of a run; default: 0.2 to 0.8")
     add("--quick", action="store_true", help="one short run of one mode: checks the set-up, measures little")
     add(
         "--cores", type=int, nargs="+", default=[], metavar="N", help="cores to use; on one host, half a side"
@@ -105,7 +105,7 @@ def effort_for(case: Case, arguments: argparse.Namespace) -> Effort:
     if arguments.quick:
         return Effort(seconds=0.05, repeats=1, peer_finalists=1, modes=1)
     if has_target(case.place.transport, case.name):
-        effort = Effort(1, 3, peer_finalists=1) if case.place.emulated else Effort(0.4, 5, peer_finalists=2)
+        effort = Effort(0.8, 5, peer_finalists=1) if case.place.emulated else Effort(0.4, 5, peer_finalists=2)
     else:
         effort = (
             Effort(0.5, 2, peer_finalists=1, modes=1)
