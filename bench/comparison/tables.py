@@ -121,7 +121,7 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
 
     legend = (
         "\nEach figure is the median of its runs, ± half their range. Messages are 32 bytes unless stated.\n"
-        f"{OVERSUBSCRIBED} marks more busy threads than cores. Round trips are p50, but libfabric's are means.\n"
+        f"{OVERSUBSCRIBED} marks more busy threads than cores. libfabric's round trip is a mean.\n"
     )
     counts = {"value": "instructions", "frames": "frames", "doorbells": "doorbells"}
     counts |= {"system_calls": "system calls", "allocations": "allocations"}
