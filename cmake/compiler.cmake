@@ -25,6 +25,8 @@ endif()
 if(VERBLINE_SANITIZE)
   add_compile_options(-fsanitize=${VERBLINE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${VERBLINE_SANITIZE})
+  # This check opens a pipe, so it reports sound objects in the tests that run out of descriptors.
+  add_compile_options(-fno-sanitize=vptr)
 endif()
 
 if(VERBLINE_FUZZ)
