@@ -48,6 +48,20 @@ void send_in_vain(const Arguments& arguments) {
   send_with(runtime, arguments);
 }
 
+// Runs a command that spoils the path between two messages.
+void send_across(const Arguments& arguments) {
+  Config config = peer_config(60s);
+  config.recovery_timeout = 1s;
+  config.link_timeout = 1850ms;  // twice what the device's retries then take, so the device speaks first
+  Runtime runtime(std::move(config));
+  Outbox<std::string> outbox = runtime.connect(arguments.at(0)).outbox<std::string>("verbline.probe");
+  outbox.send("before");
+  outbox.flush();
+  if (std::system(arguments.at(1).c_str()) != 0) std::abort();
+  outbox.send("after");
+  outbox.flush();
+}
+
 void serve(Config config, const Arguments& arguments) {
   Runtime runtime(std::move(config));
   const Listener listener = runtime.listen(arguments.at(0));
@@ -131,6 +145,7 @@ void pass_on_as_newer(const Arguments& arguments) {
 const std::map<std::string, void (*)(const Arguments&)> kRoles{
     {"send", send},
     {"send-in-vain", send_in_vain},
+    {"send-across", send_across},
     {"serve", [](const Arguments& arguments) { serve(peer_config(60s), arguments); }},
     {"serve-frugally", serve_frugally},
     {"talk-to-itself", talk_to_itself},

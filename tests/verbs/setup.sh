@@ -195,8 +195,8 @@ other_limits_on_the_peer_are_agreed_on_or_named() {
   barrier
   if dialling; then
     gives 0 delivered -- "$peer" send "rdma://$there:7021" 100000
-    gives 1 "error too_large:" 200000 "128 KiB" -- "$peer" send "rdma://$there:7021" 200000
-    gives 0 "warning  large transfer" "128 KiB" -- "$doctor" --timeout 30 "$there:7021"
+    gives 1 "error too_large:" 200000 131072 -- "$peer" send "rdma://$there:7021" 200000
+    gives 0 "warning  large transfer" 131072 -- "$doctor" --timeout 30 "$there:7021"
   fi
   barrier
 }
@@ -210,18 +210,32 @@ a_peer_without_rdma_is_named() {
   listening && add_device 1
 }
 
-an_mtu_mismatch_is_named_and_status_12_is_explained() {
+status_12_is_explained_and_its_flushes_are_not() {
+  listening && serve serve "rdma://$here:7025"
+  barrier
+  if dialling; then
+    gives 1 "error peer_lost:" "status 12" "stopped acknowledging" MTU -- \
+      "$peer" send-across "rdma://$there:7025" "tc qdisc replace dev rail0 root netem loss 100%"
+    lacks "status 5"
+    lacks "error state"
+    heal rail0
+  fi
+  barrier
+}
+
+an_mtu_mismatch_is_named() {
   if listening; then
     ip link set rail1 mtu 1500
     serve serve "rdma://$here1:7024"
   fi
   barrier
   if dialling; then
+    # A NIC or a switch would drop what exceeds the peer's MTU. The emulated NIC does not, so the route does.
+    ip route add "$there1" dev rail1 mtu lock 1500
     together gives 1 "8 bytes arrived" "fails: large transfer." "smaller MTU than rail1 (MTU 4200)" -- \
       "$doctor" --timeout 6 "$there1:7024"
-    gives 1 "error peer_lost:" "stopped acknowledging" "packets of up to 4096 bytes" MTU -- \
+    gives 1 "error peer_lost:" "packets of up to 4096 bytes" MTU -- \
       "$peer" send-in-vain "rdma://$there1:7024" 6000
-    lacks "status 5"
     rejoin
   fi
   barrier
@@ -264,7 +278,8 @@ else
 fi
 barrier
 cases an_absent_listener_is_named_and_a_late_one_is_waited_for a_peer_without_rdma_is_named
-roce_cases other_limits_on_the_peer_are_agreed_on_or_named an_mtu_mismatch_is_named_and_status_12_is_explained
+roce_cases other_limits_on_the_peer_are_agreed_on_or_named status_12_is_explained_and_its_flushes_are_not \
+  an_mtu_mismatch_is_named
 if dialling; then
   roce_cases a_missing_module_is_named
 else

@@ -55,8 +55,12 @@ Fault completion_fault(const ibv_wc& completion, const PathFacts& path) {
 Fault stopped_fault(const PathFacts& path) {
   // iWARP stops the queue pair as soon as TCP closes, ahead of the event that says so.
   if (path.iwarp) return {Cause::disconnected, Errc::unreachable, "the iWARP connection was closed or reset"};
-  return transfer_fault(text("the queue pair on ", path.device,
-                             " was put into the error state, and the device gave no reason; see dmesg"));
+  // Soft-RoCE says no more than this about a packet that it could not send.
+  return transfer_fault(
+      text("the queue pair on ", path.device,
+           " entered the error state, and the device gave no reason; see dmesg, and check that the "
+           "route is up and its MTU allows packets of up to ",
+           path.packet_bytes, " bytes"));
 }
 
 Fault post_fault(int error, const PathFacts& path) {
