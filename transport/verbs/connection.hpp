@@ -16,6 +16,7 @@ struct DataPath {
   unsigned inline_bytes = 0;
   bool signal_all_pinned = false;
   bool can_read = false;
+  bool guard_reads = false;
 };
 
 // The control thread's half of a link: an rdma_cm id and its queue pair, from the first step to destruction.

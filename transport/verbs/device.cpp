@@ -13,6 +13,7 @@ namespace verbline::detail::verbs {
 namespace {
 
 constexpr std::uint32_t kSoftIwarpVendor = 0x626d74;
+constexpr std::uint32_t kSoftRoceVendor = 0xffffff;
 // No attribute gives the inline limit. These fill a 256-byte request on mlx5, and fit irdma, bnxt_re, siw and
 // i40iw.
 constexpr std::array<unsigned, 5> kInlineSteps{220, 96, 80, 48, 0};
@@ -37,6 +38,7 @@ DeviceTraits traits_of(ibv_context* context) {
   return {.name = ibv_get_device_name(context->device),
           .iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP,
           .soft_iwarp = limits.vendor_id == kSoftIwarpVendor,
+          .soft_roce = limits.vendor_id == kSoftRoceVendor,
           .max_completions = static_cast<unsigned>(limits.max_cqe),
           .reads_served = reads(limits.max_qp_rd_atom),
           .reads_issued = reads(limits.max_qp_init_rd_atom)};

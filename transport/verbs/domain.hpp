@@ -14,6 +14,7 @@ struct DeviceTraits {
   std::string name;
   bool iwarp = false;
   bool soft_iwarp = false;
+  bool soft_roce = false;
   unsigned max_completions = 0;   // in one queue
   std::uint8_t reads_served = 0;  // READs that a peer may have in flight here
   std::uint8_t reads_issued = 0;

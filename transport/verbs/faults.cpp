@@ -63,6 +63,11 @@ Fault stopped_fault(const PathFacts& path) {
            path.packet_bytes, " bytes"));
 }
 
+Fault short_read_fault(const PathFacts& path) {
+  return transfer_fault(text(path.device, " completed a READ without its last packet, as Soft-RoCE does when",
+                             " packets are lost; no data is affected"));
+}
+
 Fault post_fault(int error, const PathFacts& path) {
   return transfer_fault(text(path.device, " took no more work for the queue pair: ", errno_text(error)));
 }

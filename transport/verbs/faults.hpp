@@ -20,6 +20,7 @@ struct PathFacts {
 Fault completion_fault(const ibv_wc&, const PathFacts&);
 // Of a queue pair that stopped, when nothing said why.
 Fault stopped_fault(const PathFacts&);
+Fault short_read_fault(const PathFacts&);
 Fault post_fault(int error, const PathFacts&);
 Fault async_fault(ibv_event_type, std::string_view device);
 Fault removal_fault(std::string_view device);

@@ -44,7 +44,10 @@ void VerbsLink::post(std::span<const OutFrame> frames) {
 }
 
 void VerbsLink::read(std::span<const Read> reads) {
-  for (const Read& read : reads) sends_.add(read);
+  for (const Read& read : reads) {
+    if (path_->guard_reads) read_guard_.mark(read.into, path_->facts.packet_bytes);
+    sends_.add(read);
+  }
   flush_sends();
 }
 
@@ -71,6 +74,9 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
   }
   if (state_ == State::stopped) return;
   if (work.kind == WorkKind::receive) return events_.on_frame({receives_.take(), completion.byte_len});
+  if (work.kind == WorkKind::read && !read_guard_.landed()) [[unlikely]] {
+    return fail(State::stopped, {short_read_fault(path_->facts), Evidence::cause});
+  }
 
   const std::uint64_t released_before = released();
   sends_.complete(work.ticket);

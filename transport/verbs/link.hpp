@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "transport/verbs/connection.hpp"
+#include "transport/verbs/read_guard.hpp"
 #include "transport/verbs/receive_queue.hpp"
 #include "transport/verbs/send_queue.hpp"
 
@@ -66,6 +67,7 @@ class VerbsLink final : public Link {
   const LinkKey key_;
   State state_ = State::working;
   const DataPath* path_ = nullptr;
+  ReadGuard read_guard_;
   SendQueue sends_{key_};
   ReceiveLedger receives_;
   std::vector<Slice> early_receives_;  // given before the queue pair was known here
