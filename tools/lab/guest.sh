@@ -11,13 +11,14 @@ say() { echo "[guest $HOST] $*"; }
 exec {never_readable}<> <(:)
 nap() { read -r -t "$1" -u "$never_readable" || true; }
 
-# await SECONDS COMMAND...: repeats COMMAND until it succeeds, and fails after SECONDS.
+# await SECONDS COMMAND...: repeats COMMAND until it succeeds, and fails after SECONDS. It asks less and less
+# often, since asking takes the emulated CPU from what is awaited.
 await() {
-  local deadline=$((SECONDS + $1))
+  local deadline=$((SECONDS + $1)) pauses=(0.02 0.05 0.1 0.1 0.2 0.2 0.2 0.3 0.3 0.3 0.5) round=0
   shift
   until "$@"; do
     ((SECONDS <= deadline)) || { say "gave up waiting for: $*" && return 1; }
-    nap 0.05
+    nap "${pauses[round++]-0.5}"
   done
 }
 
@@ -47,6 +48,16 @@ lossy() { tc qdisc replace dev "$1" root netem loss "$2" limit 100000; }
 heal() { tc qdisc delete dev "$1" root; }
 remove_device() { rdma link delete "$DRIVER$1"; }
 add_device() { rdma link add "$DRIVER$1" type "$DRIVER" netdev "rail$1"; }
+port_down() { ip link set "rail$1" down; }
+
+# If Soft-RoCE tried to send a connection message while its interface was down, the QP that carries them stays in
+# the error state, and only a new device connects again.
+port_up() {
+  ip link set "rail$1" up || return
+  [[ $(rdma resource show qp link "$DRIVER$1/1") == *'type GSI state ERR'* ]] || return 0
+  say "  replacing $DRIVER$1, whose QP 1 has failed"
+  remove_device "$1" && add_device "$1"
+}
 
 # check NAME COMMAND...: runs one check, prints its verdict and goes on. `finish` exits with the overall one.
 check() {
