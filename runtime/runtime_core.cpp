@@ -72,7 +72,7 @@ void RuntimeCore::shutdown(Duration linger) {
   reception->close();
   roster.directory.close_all();
   stop_threads();
-  context->manual_loop = nullptr;
+  if (context->manual()) context->manual_loop = nullptr;
   roster.dismantle();
   context->platform->finish_offloaded();
   context->buffers->trim_all();

@@ -9,15 +9,16 @@ namespace detail {
 // A request that is owed an answer.
 struct Ticket {
   std::uint64_t call = 0;
-  Duration patience{};      // what remained of the timeout when it was sent
-  Duration arrived{};       // on the runtime's clock
-  std::uint32_t bytes = 0;  // that it holds of the channel's credit
+  Duration patience{};            // what remained of the timeout when it was sent
+  Duration arrived{};             // on the runtime's clock
+  std::uint64_t cost = 0;         // that it holds of the channel's credit
+  std::uint64_t large_bytes = 0;  // and of the mailbox's room for large messages
 };
 
 // The serving end of one Caller's channel.
 class VERBLINE_API Responder : public Core {
  public:
-  Ticket blank;  // for the run being handled: when it arrived, and its bytes besides each body
+  Ticket blank;  // for the run being handled: when it arrived, and what each holds besides its body
 
   virtual void skip(const Ticket&) = 0;  // its call had ended before it was sent
   virtual void reply(const Ticket&, const Draft&) = 0;
@@ -110,8 +111,8 @@ void visit_requests(Run& run, Handler& handler) {
   RunReader reader(run);
   do {
     Decoder bytes = reader.next(request_stride_of<T>);
-    Ticket ticket{0, {}, responder.blank.arrived, responder.blank.bytes};
-    if (run.attachments == nullptr) ticket.bytes += static_cast<std::uint32_t>(bytes.body.size());
+    Ticket ticket{0, {}, responder.blank.arrived, responder.blank.cost, responder.blank.large_bytes};
+    if (run.attachments == nullptr) ticket.cost += bytes.body.size();
     if (bytes.get(&ticket.call, sizeof ticket.call) && bytes.get(&ticket.patience, sizeof ticket.patience) &&
         ticket.patience > Duration::zero()) [[likely]] {
       Request<T, Reply> request(responder, ticket, bytes);

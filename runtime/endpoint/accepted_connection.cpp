@@ -98,7 +98,10 @@ void AcceptedConnection::on_outage_over() {
 void AcceptedConnection::on_deadline() {
   if (!established()) return drop_unseen();
   overdue_ = true;
-  if (link_is_up()) return;  // it has until it dies to carry something
+  if (link_is_up()) {  // it has until it dies to carry something
+    VERBLINE_PROBE("recovery.acceptor_deadline_on_live_link");
+    return;
+  }
   VERBLINE_PROBE("recovery.acceptor_gave_up");
   fail(lost_error());
 }

@@ -27,7 +27,10 @@ Connection::Connection(Roster& roster, Station& station, std::shared_ptr<Endpoin
 
 Connection::~Connection() = default;
 
-void Connection::add_channel(const ChannelOrder& order) { channels_.add(order); }
+void Connection::add_channel(const ChannelOrder& order) {
+  channels_.add(order);
+  if (closing_) loop_.schedule(review_);
+}
 
 void Connection::report(State state) {
   if (state != State::closed && state != State::failed) core_->set_state(state);
@@ -157,10 +160,13 @@ Link* Connection::reading_link() {
 }
 
 void Connection::transmit_now(unsigned max_frames) {
-  const Loop::Inside inside(loop_);
-  loop_.tick();
-  transmit(max_frames);
-  if (channels_.has_records()) transmit_soon();
+  {
+    const Loop::Inside inside(loop_);
+    loop_.tick();
+    transmit(max_frames);
+    if (channels_.has_records()) transmit_soon();
+  }
+  loop_.on_worked_between_polls();
 }
 
 void Connection::transmit(unsigned max_frames) {

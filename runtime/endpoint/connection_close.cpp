@@ -30,7 +30,7 @@ void Connection::review_close() {
     begin_closing(Error(Errc::peer_closed, text(peer_address(), " closed the endpoint")));
     channels_.give_up_calls();
   }
-  if (!closing_) return;
+  if (!closing_ || core_->has_unplaced_channels()) return;
   if (!established_) {
     // A peer that has our greeting may already know the endpoint, and so gets a proper goodbye.
     if (!channels_.nothing_sent() || phase_ == Phase::greeting) return;
@@ -41,7 +41,7 @@ void Connection::review_close() {
     goodbye_queued_ = true;
     channels_.say_goodbye();
   }
-  if (goodbye_queued_ && goodbye_sequence_ == 0 && !channels_.has_control_records())
+  if (goodbye_sequence_ == 0 && channels_.goodbye_is_packed())
     goodbye_sequence_ = pipe_.log().last_appended();
   if (goodbye_sequence_ == 0 || !channels_.peer_said_goodbye()) return;
 
@@ -50,7 +50,14 @@ void Connection::review_close() {
     report(State::closed);
   }
   if (!pipe_.log().has_acked(goodbye_sequence_)) return;
-  if (peer_done_ || phase_ != Phase::up) return end();
+  if (peer_done_) {
+    VERBLINE_PROBE("close.done");
+    return end();
+  }
+  if (phase_ != Phase::up) {
+    VERBLINE_PROBE("close.link_lost_after_last_ack");
+    return end();
+  }
   // The peer may still lack our ack of its goodbye, so the link stays for a moment.
   if (std::exchange(done_sent_, true)) return;
   pipe_.announce(FrameHeader::kDone);

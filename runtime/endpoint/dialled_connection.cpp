@@ -221,6 +221,7 @@ void DialledConnection::on_recovery_deadline() {
   }
   // A link that is up has until it dies to carry something; one that is being retired gets here next.
   if (link_is_up() || retiring_link_was_up()) {
+    VERBLINE_PROBE("recovery.dialler_deadline_on_live_link");
     overtime_ = Overtime::due;
     return;
   }

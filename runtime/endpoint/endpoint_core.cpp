@@ -36,6 +36,7 @@ ChannelOrder EndpointCore::open_channel(std::string_view mailbox, ChannelType ty
                      "reuse them, or raise Config::max_channels"));
   }
   ++channels_;
+  ++unplaced_;
   if (outlets_.size() >= 2 * channels_ + 16)
     std::erase_if(outlets_, [](const auto& outlet) { return outlet.expired(); });
   outlets_.push_back(order.outlet);
@@ -44,6 +45,7 @@ ChannelOrder EndpointCore::open_channel(std::string_view mailbox, ChannelType ty
 }
 
 void EndpointCore::place(const ChannelOrder& order) {
+  --unplaced_;
   if (connection != nullptr) return connection->add_channel(order);
   order.outlet->end(refusal());
   if (order.calls) order.calls->fail_from(0, 0, refusal());

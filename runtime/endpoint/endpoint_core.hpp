@@ -46,6 +46,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   // Makes the state and every outbox's error final, in one step.
   void set_ended(State, const Error& why);
   void on_channel_ended();
+  // Whether a channel is still on its way to the loop. Once sends are refused, no other can follow.
+  bool has_unplaced_channels() const { return unplaced_ != 0; }
 
   EndpointCounters counters;
   Connection* connection = nullptr;
@@ -64,6 +66,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   std::optional<Error> refusal_;  // why there can be no new sends
   std::vector<std::weak_ptr<Outlet>> outlets_;
   std::size_t channels_ = 0;
+  std::atomic<std::size_t> unplaced_{0};
 };
 
 }  // namespace verbline::detail

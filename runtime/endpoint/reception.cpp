@@ -26,12 +26,12 @@ Reception::Reception(Context& context, Roster& roster) : context_(context), rost
 
 std::shared_ptr<ListenerCore> Reception::listen(std::string_view address) {
   Binder binder(context_, roster_, parse_addresses(address));
-  Desk* desk = nullptr;
+  std::shared_ptr<Handle> handle;
   {
     const std::lock_guard binding(binding_mutex_);
     if (closed_)
       throw Error(Errc::closed, text("cannot listen on ", printable(address), ": the runtime has shut down"));
-    desk = reopen(binder.key());
+    Desk* desk = reopen(binder.key());
     if (desk == nullptr) {
       std::list<Desk> fresh(1);
       desk = &fresh.front();
@@ -43,8 +43,8 @@ std::shared_ptr<ListenerCore> Reception::listen(std::string_view address) {
       desk->bound = std::move(bound);
       desk->open = true;
     }
+    handle = std::make_shared<Handle>(shared_from_this(), *desk);
   }
-  auto handle = std::make_shared<Handle>(shared_from_this(), *desk);
   binder.log_choices();
   return handle;
 }

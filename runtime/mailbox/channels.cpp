@@ -122,6 +122,7 @@ void Channels::pack(FrameBuilder& frame) {
     const Record record = hub_.control.front();
     if (!frame.fits(record.payload.size())) return;
     frame.add(record.header.kind, record.header.stream, 0, record.payload);
+    goodbye_is_packed_ |= record.header.kind == Kind::goodbye;
   }
   // Credit that would soon need a frame of its own rides on this one.
   if (!hub_.credit_owed.empty() && hub_.loop.now() >= next_free_ride_) {

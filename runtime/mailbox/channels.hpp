@@ -35,7 +35,7 @@ class Channels : Immovable {
   bool settled() const;
   bool nothing_sent() const;
   void say_goodbye() { hub_.send_control(Kind::goodbye, 0); }
-  bool has_control_records() const { return !hub_.control.empty(); }
+  bool goodbye_is_packed() const { return goodbye_is_packed_; }
   bool peer_said_goodbye() const { return peer_said_goodbye_; }
   // The endpoint has ended, and no link can read any more.
   void end(const Error& why);
@@ -58,6 +58,7 @@ class Channels : Immovable {
   std::optional<Error> finish_reason_;
   bool started_ = false;
   bool gave_up_calls_ = false;
+  bool goodbye_is_packed_ = false;
   bool peer_said_goodbye_ = false;
 };
 

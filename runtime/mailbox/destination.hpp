@@ -33,6 +33,7 @@ class Destination : public Interface {
   const Spec& spec() const { return spec_; }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
   virtual void close();
+  void interrupt() { ++interruptions; }  // ends the runs that are being handled, for a fresh look
 
   // These run on the inlet's loop. accept() removes from the arrival what it took: all of it, unless closed.
   virtual void accept(Inlet&, Arrival&) = 0;

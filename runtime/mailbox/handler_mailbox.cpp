@@ -27,38 +27,53 @@ void HandlerMailbox::accept(Inlet& inlet, Arrival& arrival) {
 
 void HandlerMailbox::resume(Inlet& inlet) {
   if (closed()) return inlet.drop_backlog();
-  if (inlet.backlog.empty()) return;
   while (!inlet.backlog.empty()) {
     RunQueue::Entry entry = inlet.backlog.pop();
     note_removed(entry.arrival);
-    handle(inlet, entry.arrival);
-    if (entry.arrival.count == 0) continue;
+    const bool had_turn = handle(inlet, entry.arrival);
+    if (entry.arrival.count == 0) {
+      if (inlet.backlog.empty()) inlet.backlog = {};  // gives its blocks back
+      continue;
+    }
     note_stored(entry.arrival);
-    return inlet.backlog.put_back(std::move(entry));
+    inlet.backlog.put_back(std::move(entry));
+    if (!had_turn) return;
+    break;
   }
-  inlet.backlog = {};  // gives its blocks back
+  turns_.leave(inlet);
 }
 
-void HandlerMailbox::handle(Inlet& inlet, Arrival& arrival) {
-  Loop& loop = inlet.loop();
+// False if the rest of the arrival waits for its turn.
+bool HandlerMailbox::handle(Inlet& inlet, Arrival& arrival) {
   while (arrival.count != 0) {
     // The run is made first, so that a pause which this check misses still interrupts it.
     Run run = inlet.run_of(arrival, interruptions);
-    if (!may_run(inlet)) return;
-    const Gate::Entry entry(gate_, !spec().options.concurrent);
-    if (!entry) return inlet.wake();  // another loop is in the handler
-    if (inlet.carries_calls()) inlet.prepare(arrival);
-    const TimePoint began = loop.now();
-    {
-      const Handling handling(pausable_ ? &inlet : nullptr, interruptions);
-      context().guard(description_, [&] { handler_(run); });
+    if (!may_run(inlet)) break;
+    if (!turns_.allow(inlet) || !try_run(inlet, arrival, run)) [[unlikely]] {
+      turns_.join(inlet, gate_);
+      return false;
     }
-    const Arrival handled = arrival.take_up_to(run);
-    inlet.carries_calls() ? inlet.on_handled(handled) : inlet.settle(handled);
-    loop.tick();
-    if (loop.now() != began) note_duration(loop.now() - began);
-    if (entry.closed_from_inside()) handler_ = {};
+    turns_.on_handler_free(inlet);
   }
+  return true;
+}
+
+inline bool HandlerMailbox::try_run(Inlet& inlet, Arrival& arrival, Run& run) {
+  const Gate::Entry entry(gate_, !spec().options.concurrent);
+  if (!entry) return false;
+  if (inlet.carries_calls()) inlet.prepare(arrival);
+  Loop& loop = inlet.loop();
+  const TimePoint began = loop.now();
+  {
+    const Handling handling(pausable_ ? &inlet : nullptr);
+    context().guard(description_, [&] { handler_(run); });
+  }
+  const Arrival handled = arrival.take_up_to(run);
+  inlet.carries_calls() ? inlet.on_handled(handled) : inlet.settle(handled);
+  loop.tick();
+  if (loop.now() != began) note_duration(loop.now() - began);
+  if (entry.closed_from_inside()) handler_ = {};
+  return true;
 }
 
 void HandlerMailbox::note_duration(Duration duration) {
@@ -85,6 +100,7 @@ void HandlerMailbox::close() {
   ++interruptions;
   const bool ours_to_destroy = gate_.close();
   Destination::close();
+  turns_.close();
   end_allocate_calls();
   if (ours_to_destroy) handler_ = {};
 }

@@ -1,6 +1,6 @@
 #pragma once
 #include "runtime/mailbox/destination.hpp"
-#include "runtime/progress/gate.hpp"
+#include "runtime/mailbox/turns.hpp"
 
 namespace verbline::detail {
 
@@ -19,13 +19,15 @@ class HandlerMailbox final : public Destination, public RegistrationCore {
 
  private:
   bool may_run(const Inlet&) const;
-  void handle(Inlet&, Arrival&);
+  bool handle(Inlet&, Arrival&);
+  bool try_run(Inlet&, Arrival&, Run&);
   void note_duration(Duration);
 
   Consumer handler_;
   const std::string description_;
   const bool pausable_;
   Gate gate_;
+  Turns turns_;
   std::atomic<bool> paused_{false};
   std::atomic<bool> closing_{false};
 };

@@ -7,8 +7,9 @@ namespace verbline::detail {
 
 SharedError undecodable_error(const Origin& origin) {
   return std::make_shared<const Error>(
-      Errc::malformed, text("a message for ", quote(origin.mailbox), " from ", origin.sender.peer_address(),
-                            " does not decode; check that both ends use the same Codec"));
+      Errc::malformed,
+      text("a message for ", quote(origin.mailbox), " from ", origin.sender.peer_address(),
+           " does not decode; check that both ends use the same Codec, and that it fits in memory"));
 }
 
 void Inlet::settle(const Arrival& arrival) {

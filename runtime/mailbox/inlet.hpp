@@ -49,9 +49,9 @@ class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
   void report_refunds_from(std::uint64_t total);
 
   ReceiveStream* stream = nullptr;
-  RunQueue backlog;            // what a handler could not take at once
-  unsigned full_outboxes = 0;  // that the handler has sent into; each pauses this channel
-  std::uint64_t number = 0;    // among its mailbox's inlets
+  RunQueue backlog;                        // what a handler could not take at once
+  std::atomic<unsigned> full_outboxes{0};  // each pauses this channel; from any thread
+  std::uint64_t number = 0;                // among its mailbox's inlets
 
  private:
   static constexpr std::uint64_t kReported = UINT64_MAX;
@@ -67,16 +67,16 @@ class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
   std::atomic<bool> waking_{false};
 };
 
-// The message or request handler that runs on this thread, for Outbox::send to pause its sender.
-struct Handling : Immovable {
-  Handling(Inlet* handled, std::atomic<std::uint32_t>& counter)
-      : inlet(handled), interruptions(counter), outer(std::exchange(current, this)) {}
-  ~Handling() { current = outer; }
+// Says whose message the handler on this thread has, for Outbox::send to pause that sender.
+class Handling : Immovable {
+ public:
+  explicit Handling(Inlet* inlet) : outer_(std::exchange(current, inlet)) {}
+  ~Handling() { current = outer_; }
 
-  static inline constinit thread_local Handling* current = nullptr;
-  Inlet* inlet;  // null in a callback that may not be paused
-  std::atomic<std::uint32_t>& interruptions;
-  Handling* outer;
+  static inline constinit thread_local Inlet* current = nullptr;  // null in a callback that may not be paused
+
+ private:
+  Inlet* outer_;
 };
 
 }  // namespace verbline::detail

@@ -88,7 +88,8 @@ void LocalChannel::review() {
 
 // Requests that have not left yet still will, since their place in the stream is taken.
 void LocalChannel::give_up_calls(const Error& why) {
-  if (!order_.calls) return;
+  if (!order_.calls || std::exchange(gave_up_calls_, true)) return;
+  VERBLINE_PROBE("close.calls_given_up");
   stream_.finish(why);
   order_.calls->fail_from(0, stream_.ended() ? stream_.packed() : UINT64_MAX, why);
 }

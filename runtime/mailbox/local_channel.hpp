@@ -50,6 +50,7 @@ class LocalChannel : Immovable {
   bool opened_ = false;
   bool accepted_ = false;
   bool end_sent_ = false;
+  bool gave_up_calls_ = false;
 };
 
 }  // namespace verbline::detail

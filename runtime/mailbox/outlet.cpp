@@ -41,12 +41,13 @@ SendResult Outlet::admit(const Draft& draft, WhenFull when_full) {
   if (loop_->between_polls()) transmit_full_frames();
   while (room_at(position()) == 0) {
     if (spec_.never_full || when_full == WhenFull::wait) {
-      if (pause_handled_sender() || spec_.never_full) break;
+      if (pause_a_sender() || spec_.never_full) break;
       wait_for_room(forever);
     } else {
       writable_owed_ = true;
       want_room();
-      return SendResult::full;
+      // A close that came in between may already have made its last call to on_writable.
+      return refusing() ? SendResult::closed : SendResult::full;
     }
     if (refusing()) return refused(when_full);
   }
@@ -72,22 +73,22 @@ void Outlet::want_room() {
 }
 
 // Back-pressure travels up a chain of handlers: the sender of the message being handled waits for our room.
-bool Outlet::pause_handled_sender() {
-  const Handling* handling = Handling::current;
-  const bool pausable = handling != nullptr && handling->inlet != nullptr;
-  if (pausable) {
-    Inlet& inlet = *handling->inlet;
+// Replies, whoever writes them, hold back their own caller's requests.
+bool Outlet::pause_a_sender() {
+  const std::shared_ptr<Inlet> requests = requests_.lock();
+  Inlet* inlet = spec_.never_full ? requests.get() : Handling::current;
+  if (inlet != nullptr) {
     const std::lock_guard lock(mutex_);
-    const auto same = [&](const auto& paused) { return paused.get() == &inlet; };
+    const auto same = [&](const auto& paused) { return paused.get() == inlet; };
     if (!ended_ && std::none_of(paused_.begin(), paused_.end(), same)) {
       VERBLINE_PROBE("outbox.pauses_sender");
-      paused_.push_back(inlet.shared_from_this());
-      ++inlet.full_outboxes;
-      ++handling->interruptions;
+      paused_.push_back(inlet->shared_from_this());
+      ++inlet->full_outboxes;
+      inlet->destination().interrupt();
     }
   }
   want_room();
-  return pausable;
+  return inlet != nullptr;
 }
 
 // Lets the inline path write until the segment, the room or (with threads = 0) a frame is full.

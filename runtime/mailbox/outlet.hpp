@@ -77,6 +77,7 @@ class Outlet final : public OutboxCore, public std::enable_shared_from_this<Outl
   Loop& loop() const { return *loop_; }
 
   // The loop.
+  void answer_to(std::weak_ptr<Inlet> requests) { requests_ = std::move(requests); }  // before any reply
   SendQueue& queue() { return queue_; }
   LargeParcel take_parcel();
   std::uint64_t seal();  // after refuse(): fixes how many messages count as sent, and returns that
@@ -106,7 +107,7 @@ class Outlet final : public OutboxCore, public std::enable_shared_from_this<Outl
   std::uint64_t room_at(const Position&) const;
   SendResult admit(const Draft&, WhenFull);
   SendResult refused(WhenFull) const;
-  bool pause_handled_sender();
+  bool pause_a_sender();
   void want_room();
   void open_lane(std::size_t need);
   SendResult put_large(Bytes head, const Draft&, WhenFull);
@@ -114,10 +115,12 @@ class Outlet final : public OutboxCore, public std::enable_shared_from_this<Outl
   void post_to_stream(void (SendStream::*)());
   void report_room();
   void report_confirmed();
+  void drop_callbacks() noexcept;
 
   const std::shared_ptr<Loop> loop_;
   Context& context_;
   const Spec spec_;
+  std::weak_ptr<Inlet> requests_;
   SendQueue queue_;
   std::uint64_t large_bytes_ = 0;  // the writer's
 

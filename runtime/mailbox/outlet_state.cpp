@@ -95,11 +95,13 @@ bool Outlet::has_paused_senders() const {
 }
 
 void Outlet::notify() {
+  const bool last_time = ended_;
   const bool has_room = refusing() || room_at({full_at_queued_, full_at_carried_}) != 0;
   if (has_room) room_wanted_ = false;
   changed_.notify();
   if (has_room) report_room();
   report_confirmed();
+  if (last_time) drop_callbacks();  // they may hold the handle that would otherwise drop them
 }
 
 void Outlet::report_room() {
@@ -110,11 +112,9 @@ void Outlet::report_room() {
     paused.swap(paused_);
     if (on_writable_ && writable_owed_.exchange(false)) callback = on_writable_;
   }
-  for (auto& inlet : paused) {
-    inlet->loop().post([inlet] {
-      --inlet->full_outboxes;
-      inlet->wake();
-    });
+  for (const auto& inlet : paused) {
+    --inlet->full_outboxes;
+    inlet->wake();
   }
   if (!callback) return;
   if (const Gate::Entry entry(callbacks_, false); entry) context_.guard("an on_writable callback", *callback);
@@ -141,7 +141,7 @@ void Outlet::on_writable(std::function<void()> callback) {
     const std::lock_guard lock(mutex_);
     on_writable_.swap(replaced);
   }
-  if (writable_owed_) loop_->post([self = shared_from_this()] { self->notify(); });
+  if (writable_owed_ || ended_) loop_->post([self = shared_from_this()] { self->notify(); });
 }
 
 void Outlet::on_confirmed(std::function<void(std::uint64_t)> callback) {
@@ -155,6 +155,10 @@ void Outlet::on_confirmed(std::function<void(std::uint64_t)> callback) {
 
 void Outlet::end_callbacks() noexcept {
   callbacks_.close();
+  drop_callbacks();
+}
+
+void Outlet::drop_callbacks() noexcept {
   decltype(on_writable_) writable;
   decltype(on_confirmed_) confirmation;
   const std::lock_guard lock(mutex_);

@@ -125,17 +125,19 @@ void ReceiveStream::on_sender_finished() {
 }
 
 void ReceiveStream::on_refund() {
-  if (sender_finished_) return hub_.loop.schedule(review_);
+  if (sender_finished_) {
+    if (!all_taken()) inlet_->report_refunds_from(credit_.spent());
+    return hub_.loop.schedule(review_);
+  }
   inlet_->refunded() - refunded_when_granted_ >= window_ / 2 ? hurry_credit() : owe_credit();
 }
 
 void ReceiveStream::on_refunds_reported() {
   const std::uint64_t refunded = inlet_->refunded();
   if (sender_finished_ || refunded != refunded_when_granted_) on_refund();
-  if (stopped_ || (is_linked() && credit_is_due)) return;  // pack_credit() asks again
-  if (sender_finished_ && refunded >= credit_.spent()) return;
+  if (stopped_ || sender_finished_ || (is_linked() && credit_is_due)) return;  // pack_credit() asks again
   const std::uint64_t half = std::max(refunded_when_granted_ + window_ / 2, refunded + 1);
-  inlet_->report_refunds_from(sender_finished_ ? credit_.spent() : is_linked() ? half : refunded + 1);
+  inlet_->report_refunds_from(is_linked() ? half : refunded + 1);
 }
 
 void ReceiveStream::owe_credit() {

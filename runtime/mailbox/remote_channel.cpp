@@ -65,6 +65,7 @@ void RemoteChannel::accept(std::shared_ptr<Destination> mailbox) {
   }
   service_ = std::make_shared<ServiceInlet>(hub_.loop, std::move(mailbox), hub_.endpoint,
                                             hub_.terms.max_message_bytes);
+  service_->replies()->answer_to(service_);
   stream_.emplace(hub_, id, service_, kRequestHeadBytes, review_);
   replies_.emplace(hub_, service_->replies(), review_);
   replies_->open(stream_id(number_, true), MailboxOptions{}.window_bytes);

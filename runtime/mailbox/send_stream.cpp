@@ -194,6 +194,7 @@ void SendStream::on_record(const Record& record) {
 }
 
 void SendStream::on_credit(const CreditRecord& record) {
+  expect(record.confirmed_bytes <= packed_bytes_, "a confirmation of bytes that were not sent");
   const bool had_none = credit_.available() == 0;
   credit_.raise_to(record.limit);
   if (had_none) make_ready();
@@ -215,7 +216,8 @@ void SendStream::confirm(std::uint64_t messages) {
 
 void SendStream::on_room_wanted() {
   if (outlet_->waits_for_confirmation()) on_flush_wanted();
-  if (outlet_->has_paused_senders()) hub_.loop.start(pause_timer_, hub_.loop.now() + kLongPause);
+  if (outlet_->has_paused_senders() && !outlet_->spec().never_full)
+    hub_.loop.start(pause_timer_, hub_.loop.now() + kLongPause);
   hub_.loop.schedule(notify_);
 }
 

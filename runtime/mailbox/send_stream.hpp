@@ -67,6 +67,7 @@ class SendStream final : public ListHook<>, public Watch {
   bool pack_piece(FrameBuilder&);
   void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost) {
     packed_ += messages;
+    packed_bytes_ += bytes;
     credit_.spend(cost);
     hub_.counters.messages_sent.add(messages);
     hub_.loop.counters.messages_sent.add(messages);
@@ -99,6 +100,7 @@ class SendStream final : public ListHook<>, public Watch {
 
   ChannelCredit credit_;
   std::uint64_t packed_ = 0;
+  std::uint64_t packed_bytes_ = 0;
   std::uint64_t confirmed_ = 0;
   std::uint64_t last_ = kOpenEnded;
   std::uint64_t flush_asked_ = 0;

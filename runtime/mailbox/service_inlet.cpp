@@ -27,19 +27,26 @@ void ServiceInlet::prepare(const Arrival& arrival) {
   handling_ = true;
   blank.arrived = arrival.time.time_since_epoch();
   const std::uint64_t besides_body = run_cost(stride() == 0 ? kLengthBytes : 0, 1);
-  blank.bytes = static_cast<std::uint32_t>(arrival.large != nullptr ? arrival.large->cost : besides_body);
+  blank.cost = arrival.large != nullptr ? arrival.large->cost : besides_body;
+  blank.large_bytes = arrival.large != nullptr ? arrival.large->bytes : 0;
 }
 
 void ServiceInlet::on_handled(const Arrival& arrival) {
   handling_ = false;
   started_ += arrival.count;
-  if (arrival.large != nullptr) destination().release_large(arrival.large->bytes);
   if (unbooked_answers_ != 0) finish(std::exchange(unbooked_answers_, 0), std::exchange(unbooked_cost_, 0));
+}
+
+inline void ServiceInlet::book(const Ticket& ticket) {
+  if (ticket.large_bytes != 0) destination().release_large(ticket.large_bytes);
+  if (!loop().is_mine() || !handling_) return finish(1, ticket.cost);
+  ++unbooked_answers_;
+  unbooked_cost_ += ticket.cost;
 }
 
 void ServiceInlet::skip(const Ticket& ticket) {
   VERBLINE_PROBE("call.expired_request_skipped");
-  finish(1, ticket.bytes);
+  book(ticket);
 }
 
 [[gnu::always_inline]] inline void ServiceInlet::answer(const Ticket& ticket, std::uint64_t status,
@@ -49,9 +56,7 @@ void ServiceInlet::skip(const Ticket& ticket) {
     const std::lock_guard lock(mutex_);
     (void)replies_->put(draft, WhenFull::report, head);  // closed: the caller is gone
   }
-  if (!loop().is_mine() || !handling_) return finish(1, ticket.bytes);
-  ++unbooked_answers_;
-  unbooked_cost_ += ticket.bytes;
+  book(ticket);
 }
 
 void ServiceInlet::reply(const Ticket& ticket, const Draft& draft) {

@@ -32,6 +32,7 @@ class ServiceInlet final : public Responder, public Inlet {
 
  private:
   void answer(const Ticket&, std::uint64_t head, const Draft&);
+  void book(const Ticket&);
   void finish(std::uint64_t answers, std::uint64_t cost);
 
   const std::shared_ptr<Outlet> replies_;

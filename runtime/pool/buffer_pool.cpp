@@ -51,9 +51,10 @@ std::optional<Buffer> BufferPool::carve(std::size_t size, std::size_t padded,
     add_gap(slabs_.emplace(whole.slab, Slab{std::move(new_slab)}).first->second, whole);
   }
   const auto best = gaps_.lower_bound({padded, 0, 0});
-  // A small Buffer must not keep a very large slab from being freed.
+  // A small Buffer must not keep a very large slab from being freed, so those hold one Buffer each.
   if (best == gaps_.end() || best->size > std::max(2 * padded, kSlabBytes)) return std::nullopt;
   const Gap gap = *best;
+  if (gap.size > kSlabBytes) padded = gap.size;
   Slab& slab = slabs_.at(gap.slab);
   auto block = std::make_shared<Block>(shared_from_this(), slab.region, Gap{padded, gap.slab, gap.offset});
   remove_gap(slab, gap);

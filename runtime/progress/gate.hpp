@@ -29,8 +29,7 @@ class Gate : Immovable {
     ~Entry() {
       if (!*this) return;
       innermost_ = outer_;
-      if (gate_.shared_ && (gate_.state_.fetch_sub(kOne, std::memory_order_release) & kClosed) != 0)
-        gate_.state_.notify_all();
+      if (gate_.shared_ && (gate_.state_.fetch_sub(kOne) & kClosed) != 0) gate_.state_.notify_all();
     }
 
     explicit operator bool() const { return innermost_ == this; }
@@ -44,6 +43,8 @@ class Gate : Immovable {
     Entry* outer_;
     bool closed_from_inside_ = false;
   };
+
+  bool occupied() const { return state_ >= kOne; }
 
   // Lets nobody else in, and waits for the other threads inside. True if it falls to the caller to destroy
   // the callback: it was the first to close, and is not inside.

@@ -83,6 +83,9 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   // With threads = 0.
   std::size_t poll(Duration wait);
   void poll_if_overdue();
+  void on_worked_between_polls() {
+    if (descriptor_shared_) jobs_.empty() ? poller_->set_alarm(next_timer()) : wake();
+  }
   void after_pass(Task task) { after_pass_ = std::move(task); }  // destroyed as poll() returns
   int share_descriptor();
 

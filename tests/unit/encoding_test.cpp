@@ -68,6 +68,10 @@ TEST_CASE("a decoder believes no count, flag or depth") {
   CHECK_FALSE(decoded<std::vector<std::uint16_t>>(from_hex("010203")));
   CHECK_FALSE(decoded<std::vector<Buffer>>(from_hex("01 00")));
 
+  ByteVector many_empty = from_hex("808020");  // 2^19 elements of a byte each, and 4 KiB each in memory
+  many_empty.resize(3 + (1 << 19));
+  CHECK_FALSE(decoded<std::vector<std::optional<std::array<char, 4096>>>>(many_empty));
+
   const auto nested = [](unsigned depth) {
     std::string digits;
     while (--depth != 0) digits += "000001";

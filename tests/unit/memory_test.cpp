@@ -41,6 +41,15 @@ TEST_CASE("Buffers cannot take the frames' share of the pool, and fall back to t
   CHECK(budget->heap_bytes == 100);
 }
 
+TEST_CASE("a small Buffer does not keep a large slab alive") {
+  const auto budget = std::make_shared<Budget>(64 << 20);
+  const auto pool = std::make_shared<BufferPool>(budget);
+  Buffer large = pool->try_allocate((20 << 20) + 1).value();
+  const Buffer small = pool->try_allocate(64).value();
+  large = {};
+  CHECK(pool->try_allocate(30 << 20));
+}
+
 TEST_CASE("a slice is released after its last copy, and cannot reach outside its Buffer") {
   int released = 0;
   const Buffer whole = heap_buffer(10);

@@ -19,6 +19,10 @@ inline constexpr std::size_t kMaxPushedBytes = 32 << 10;  // a larger message is
 inline constexpr std::size_t kMaxAttachments = 1024;      // further Buffers are copied into the body
 inline constexpr unsigned kMaxNesting = 256;              // of vectors, which bounds a decoder's stack
 
+// What the elements of one message's vectors may take in memory, unless they travel as their bytes: one byte
+// on the wire can stand for a large element.
+inline constexpr std::uint32_t kMaxElementBytes = 1 << 30;
+
 // Whether a Buffer travels beside the body instead of being copied into it.
 constexpr bool is_attached(std::size_t size, std::size_t attached_so_far) {
   return size > kMaxPushedBytes && attached_so_far < kMaxAttachments;
@@ -78,6 +82,7 @@ struct Decoder {
   Bytes body;
   std::span<const Buffer> attachments{};
   unsigned nesting = 0;
+  std::uint32_t element_bytes = 0;
 
   bool take(std::size_t size, Bytes& taken) {
     if (size > body.size()) return false;

@@ -105,6 +105,9 @@ template <class T>
 bool decode_elements(Decoder& in, std::vector<T>& out) {
   std::uint64_t count = 0;
   if (!in.get_varint(count) || count > in.body.size() || ++in.nesting > kMaxNesting) return false;
+  if (count > (kMaxElementBytes - in.element_bytes) / sizeof(T)) return false;
+  in.element_bytes += static_cast<std::uint32_t>(count * sizeof(T));
+  out.reserve(count);
   for (; count > 0; --count) {
     std::optional<T> element;
     if (!decode<false>(in, element)) return false;
@@ -174,8 +177,10 @@ template <class T>
     std::memcpy(static_cast<void*>(&out.emplace()), in.body.data(), sizeof(T));
     return true;
   }
-  if (decode<true>(in, out) && in.body.empty() && in.attachments.empty()) [[likely]]
-    return true;
+  try {
+    if (decode<true>(in, out) && in.body.empty() && in.attachments.empty()) return true;
+  } catch (const std::bad_alloc&) {  // the receiver still learns of the message, and a caller gets its answer
+  }
   out.reset();
   return false;
 }
