@@ -64,9 +64,8 @@ def latency(contenders: Contenders, size: int) -> Case:
 
 def rdma_cases(contenders: Contenders) -> Iterator[Case]:
     place = contenders.place
-    yield Case(
-        place, "work-requests", 32, "count", {"verbline": contenders.verbline_work_requests()}, most_repeats=1
-    )
+    counted = {"verbline": contenders.verbline_work_requests()}
+    yield Case(place, "work-requests", 32, "count", counted, least_seconds=3, most_repeats=1)
     read = json_figures(
         value="gap_p50_us", p99="gap_p99_us", bare="bare_reconnect_p50_us", bare_p99="bare_reconnect_p99_us"
     )

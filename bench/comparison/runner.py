@@ -10,7 +10,7 @@ from .model import Case, CaseResult, Figures, Mode, Outcome
 
 # Beyond the length of a run. Some of the peers' modes hang now and then, so they get less.
 PATIENCE_SECONDS = 60
-COUNTED_PATIENCE_SECONDS = 9
+COUNTED_PATIENCE_SECONDS = 7
 TIMEOUT_STATUS = 124
 
 
@@ -155,7 +155,8 @@ class Runner:
         return max(5, count) if count < 16 else count // 16 * 16  # as perftest and its post lists need
 
     def _limit(self, mode: Mode) -> float:
-        return 3 * self._seconds + (COUNTED_PATIENCE_SECONDS if mode.counted else PATIENCE_SECONDS)
+        counted = COUNTED_PATIENCE_SECONDS * (2 if self._case.place.emulated else 1)
+        return 3 * self._seconds + (counted if mode.counted else PATIENCE_SECONDS)
 
     def _start(self, side: int, entry: Entry, port: int) -> Job:
         stage, mode = self._stage, entry.mode
