@@ -1,0 +1,26 @@
+if(NOT VERBLINE_FUZZ)
+  return()
+endif()
+
+set(parsers
+  base/address base/error base/text pool/budget pool/region pool/storage protocol/handshake protocol/records)
+list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/runtime/\\0.cpp")
+add_library(verbline_parsers STATIC entry.cpp ${parsers})
+verbline_use_internals(verbline_parsers)
+
+# A fixed seed and number of runs make each test the same search every time. Run by hand, a fuzzer goes on
+# until it is stopped.
+function(verbline_add_fuzzer name runs)
+  add_executable(verbline-fuzz-${name} ${name}.cpp)
+  target_link_libraries(verbline-fuzz-${name} PRIVATE verbline_parsers)
+  target_link_options(verbline-fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  add_test(NAME fuzz.${name}
+    COMMAND verbline-fuzz-${name} -seed=1 -runs=${runs} -max_len=1024 -len_control=20 -timeout=60 -print_funcs=0
+            -dict=${CMAKE_CURRENT_SOURCE_DIR}/words.dict)
+  set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz TIMEOUT 300)
+endfunction()
+
+verbline_add_fuzzer(address 150000)
+verbline_add_fuzzer(codec 300000)
+verbline_add_fuzzer(frame 300000)
+verbline_add_fuzzer(handshake 300000)

@@ -1,0 +1,55 @@
+// Any bytes are either a frame of well-formed records or `malformed`.
+#include "runtime/protocol/link_credit.hpp"
+#include "runtime/protocol/records.hpp"
+#include "tests/fuzz/fuzz.hpp"
+#include "verbline/detail/run.hpp"
+
+namespace verbline::fuzz {
+namespace {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+template <class Payload>
+void check_round_trip(Bytes payload) {
+  const ByteVector encoded = Payload::parse(payload).encode();
+  must(encoded.size() <= payload.size(), "a record holds more than its bytes");
+  must(Payload::parse(encoded).encode() == encoded, "a record changes when it is encoded and parsed again");
+}
+
+// Once check_run has passed a run, typed code walks it without looking again.
+void walk_run(const Record& record) {
+  const std::uint32_t stride = record.header.stream % 64;
+  check_run(record.payload, record.header.count, stride, kMaxPushedBytes);
+  Run run{record.payload, record.header.count};
+  std::size_t walked = 0;
+  while (run.count != 0) walked += run.next(stride).body.size() + (stride == 0 ? kLengthBytes : 0);
+  must(walked == record.payload.size() && run.bytes.empty(), "a checked run is not exactly its messages");
+}
+
+void parse_payload(const Record& record) {
+  switch (record.header.kind) {
+    case Kind::messages: return walk_run(record);
+    case Kind::open: return check_round_trip<OpenRecord>(record.payload);
+    case Kind::closed: return check_round_trip<ClosedRecord>(record.payload);
+    case Kind::descriptor: return check_round_trip<LargeDescriptor>(record.payload);
+    case Kind::credit: return void(parse_plain<CreditRecord>(record.payload));
+    case Kind::flush: return void(parse_plain<FlushRecord>(record.payload));
+    case Kind::pull: return void(parse_plain<PullRecord>(record.payload));
+    case Kind::accept: return void(parse_plain<AcceptRecord>(record.payload));
+    default: return;
+  }
+}
+
+}  // namespace
+
+void try_input(Bytes frame) try {
+  const FrameHeader header = take_frame_header(frame);
+  while (!frame.empty()) parse_payload(take_record(frame));
+  LinkCredit credit;
+  credit.on_frame(header.credit);
+  must(credit.available() >= kFloorReceives, "a frame took link credit away");
+} catch (const Error& error) {
+  must(error.errc() == Errc::malformed, "a bad frame gave another error than malformed");
+}
+
+}  // namespace verbline::fuzz

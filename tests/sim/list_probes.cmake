@@ -1,0 +1,13 @@
+# Writes OUTPUT: one map entry for each VERBLINE_PROBE under RUNTIME_DIR.
+file(GLOB_RECURSE sources ${RUNTIME_DIR}/*.cpp ${RUNTIME_DIR}/*.hpp)
+list(FILTER sources EXCLUDE REGEX "/base/probe\\.hpp$")
+set(entries "")
+foreach(source IN LISTS sources)
+  file(READ ${source} code)
+  string(REGEX MATCHALL "VERBLINE_PROBE\\([ \n]*\"[^\"]+\"" probes "${code}")
+  foreach(probe IN LISTS probes)
+    string(REGEX MATCH "\"[^\"]+\"" name "${probe}")
+    string(APPEND entries "{${name}, 0},\n")
+  endforeach()
+endforeach()
+file(WRITE ${OUTPUT} "${entries}")

@@ -1,0 +1,71 @@
+#include "tests/sim/machine/network.hpp"
+
+#include "tests/sim/machine/sim_link.hpp"
+#include "tests/sim/machine/sim_transport.hpp"
+
+namespace verbline::sim {
+
+Network::~Network() {
+  require(links_.empty(), links_.size(), " links were never destroyed");
+  for (const Host& host : hosts_) require(host.transports.empty(), "a transport was never destroyed");
+}
+
+Host& Network::add_host(std::size_t devices) {
+  const std::size_t number = hosts_.size() + 1;
+  Host& host = hosts_.emplace_back(Host{text("host", number), {}});
+  for (std::size_t rail = 0; rail < devices; ++rail) {
+    host.devices.push_back({SocketAddress::numeric(text("10.0.", rail, ".", number), 0).value()});
+  }
+  return host;
+}
+
+Host* Network::find_host(std::string_view name) {
+  const auto found =
+      std::find_if(hosts_.begin(), hosts_.end(), [&](const Host& host) { return host.name == name; });
+  return found == hosts_.end() ? nullptr : &*found;
+}
+
+std::optional<Network::Place> Network::locate(const SocketAddress& address) {
+  const SocketAddress bare = address.with_port(0);
+  for (Host& host : hosts_) {
+    for (std::size_t rail = 0; rail < host.devices.size(); ++rail) {
+      if (host.devices[rail].address == bare) return Place{&host, rail};
+    }
+  }
+  return std::nullopt;
+}
+
+bool Network::blocked(const Host& from, const Host& to, std::size_t rail) const {
+  if (!from.powered || !to.powered || !from.devices[rail].present || !to.devices[rail].present) return true;
+  return std::any_of(outages_.begin(), outages_.end(), [&](const Outage& outage) {
+    const auto covers = [&](const Host& one, const Host& other) {
+      return outage.host == &one && (outage.other == nullptr || outage.other == &other);
+    };
+    return world_.now() < outage.until && (outage.rail == Outage::kEveryRail || outage.rail == rail) &&
+           (covers(from, to) || covers(to, from));
+  });
+}
+
+void Network::remove_device(Host& host, std::size_t rail) {
+  host.devices[rail].present = false;
+  for (SimTransport* transport : host.transports) transport->lose_device(rail);
+}
+
+Duration Network::transit_time() {
+  Random& random = world_.random();
+  if (strikes(&Odds::delay)) return random.spread(fabric_.latency, fabric_.long_delay);
+  return fabric_.latency / 4 + random.up_to(fabric_.latency);
+}
+
+std::uint64_t Network::enrol(SimLink& link) {
+  links_.emplace(++links_made_, &link);
+  return links_made_;
+}
+
+void Network::break_any_link() {
+  if (links_.empty()) return;
+  const auto skipped = static_cast<std::ptrdiff_t>(world_.random().below(links_.size()));
+  std::next(links_.begin(), skipped)->second->sever();
+}
+
+}  // namespace verbline::sim

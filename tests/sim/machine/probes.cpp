@@ -1,0 +1,27 @@
+#include "tests/sim/machine/probes.hpp"
+
+#include <unordered_map>
+
+#include "runtime/base/probe.hpp"
+
+namespace verbline {
+namespace {
+
+std::unordered_map<const char*, std::uint64_t>& hits() {
+  static std::unordered_map<const char*, std::uint64_t> by_literal;
+  return by_literal;
+}
+
+}  // namespace
+
+void detail::probe_reached(const char* name) { ++hits()[name]; }
+
+std::map<std::string_view, std::uint64_t> sim::probe_counts() {
+  std::map<std::string_view, std::uint64_t> counts{
+#include "probe_names.inc"
+  };
+  for (const auto& [name, count] : hits()) counts[name] += count;
+  return counts;
+}
+
+}  // namespace verbline

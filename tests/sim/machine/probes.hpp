@@ -1,0 +1,11 @@
+#pragma once
+#include <cstdint>
+#include <map>
+#include <string_view>
+
+namespace verbline::sim {
+
+// Every VERBLINE_PROBE in the runtime's sources, with the number of times that this process has reached it.
+std::map<std::string_view, std::uint64_t> probe_counts();
+
+}  // namespace verbline::sim

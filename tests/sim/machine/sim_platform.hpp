@@ -1,0 +1,73 @@
+// One simulated process's threads, clock and resolver.
+#pragma once
+#include <vector>
+
+#include "runtime/base/platform.hpp"
+#include "tests/sim/machine/network.hpp"
+
+namespace verbline::sim {
+
+class SimPlatform;
+
+// Follows the epoll poller: an earlier alarm is left standing, and a wake-up is kept until a wait() takes it.
+class SimPoller final : public Poller {
+ public:
+  SimPoller(SimPlatform&, int descriptor);
+  ~SimPoller() override;
+
+  bool watch(int fd, std::uint32_t epoll_events, Watcher&) override;
+  void unwatch(int /*fd*/, Watcher& /*watcher*/) override {}
+  void wait(TimePoint until) override;
+  void wake() override;
+  int descriptor() override { return descriptor_; }
+  void set_alarm(TimePoint) override;
+
+  bool readable() const { return readable_; }
+  Task on_readable;  // called when it turns readable
+
+ private:
+  SimPlatform& platform_;
+  int descriptor_;
+  bool readable_ = false;
+  TimePoint alarm_ = kNever;
+  Scope scope_;
+};
+
+class SimPlatform final : public Platform {
+ public:
+  SimPlatform(Network&, Host&);
+
+  TimePoint now() override;
+  TimePoint coarse_now() override;
+  void fill_random(std::span<std::byte> out) override { world_.random().fill(out); }
+  void park(std::atomic<std::uint32_t>& word, std::uint32_t seen, TimePoint until) override;
+  void unpark(std::atomic<std::uint32_t>& word) override;
+  std::unique_ptr<Poller> make_poller() override;
+  std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller&, Step) override;
+  void offload(Task) override;
+  void finish_offloaded() override;
+  std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) override;
+  std::string host_name() override { return host_.name; }
+
+  World& world() { return world_; }
+  SimPoller& poller(int descriptor) { return *pollers_.at(static_cast<std::size_t>(descriptor)); }
+  void forget_poller(int descriptor) { pollers_.at(static_cast<std::size_t>(descriptor)) = nullptr; }
+
+  // Runs the task on one of the process's threads: soon, unless the process is frozen.
+  void schedule(const Scope&, Task);
+  void freeze(Duration time);
+  bool frozen() const { return world_.now() < frozen_until_; }
+
+ private:
+  Network& network_;
+  World& world_;
+  Host& host_;
+  Duration tick_;  // of the coarse clock
+  TimePoint frozen_until_{};
+  const std::atomic<std::uint32_t>* parked_on_ = nullptr;
+  std::size_t offloaded_ = 0;
+  std::vector<SimPoller*> pollers_;
+  Scope scope_;
+};
+
+}  // namespace verbline::sim

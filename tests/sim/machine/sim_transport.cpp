@@ -1,0 +1,313 @@
+#include "tests/sim/machine/sim_transport.hpp"
+
+namespace verbline::sim {
+namespace {
+
+constexpr std::uint16_t kFirstEphemeralPort = 40000;
+
+// Private data arrives at its exact length (iWARP), padded to the limit (RoCE) or padded beyond it.
+ByteVector padded(Random& random, Bytes data, std::size_t limit) {
+  require(data.size() <= limit, "private data of ", data.size(), " bytes exceeds the limit of ", limit);
+  ByteVector bytes(data.begin(), data.end());
+  bytes.resize(random.pick({data.size(), limit, random.between(limit, 255)}));
+  return bytes;
+}
+
+// Carries one handshake message over the wire, unless it is lost. A blocked path holds it up for a while.
+void carry(Network& network, std::shared_ptr<Wire> wire, Task arrive, unsigned retries = 3) {
+  if (network.strikes(&Odds::lose_handshake)) return;
+  World& world = network.world();
+  Duration delay = network.transit_time();
+  if (network.strikes(&Odds::delay_handshake))
+    delay = world.random().spread(delay, network.fabric().retry_budget);
+  world.after(delay, network.scope(),
+              [&network, wire = std::move(wire), arrive = std::move(arrive), retries]() mutable {
+                if (wire->cut) return;
+                if (wire->dialler != nullptr && network.strikes(&Odds::break_link))
+                  return wire->dialler->sever();
+                if (!network.blocked(*wire->dialling_host, *wire->accepting_host, wire->rail))
+                  return arrive();
+                if (retries == 0) return;
+                network.world().after(network.fabric().retry_budget / 4, network.scope(),
+                                      [&network, wire, arrive = std::move(arrive), retries]() mutable {
+                                        carry(network, wire, std::move(arrive), retries - 1);
+                                      });
+              });
+}
+
+void turn_away(Network& network, const std::shared_ptr<Wire>& wire, Cause cause, std::string_view why) {
+  carry(network, wire, [wire, cause, why] {
+    if (wire->dialler != nullptr) wire->dialler->fail(cause, why);
+  });
+}
+
+class SimRequest final : public ConnectRequest {
+ public:
+  SimRequest(SimTransport& transport, std::shared_ptr<Wire> over, ByteVector hello)
+      : wire(std::move(over)),
+        device(transport.domain(wire->rail)),
+        transport_(transport),
+        hello_(std::move(hello)) {
+    ++transport_.dependants;
+  }
+  ~SimRequest() override {
+    --transport_.dependants;
+    if (answered || transport_.unplugged()) return;
+    turn_away(transport_.network(), wire, Cause::disconnected, "the listener dropped the request");
+  }
+
+  Bytes hello() const override { return hello_; }
+  SocketAddress peer() const override {
+    return wire->dialling_host->devices[wire->rail].address.with_port(kFirstEphemeralPort);
+  }
+  std::string peer_text() const override {
+    return text(scheme_name(transport_.traits().scheme), "://", peer().to_string());
+  }
+  std::shared_ptr<Domain> domain() const override { return device; }
+
+  void reject(Bytes rejection) override {
+    require(!std::exchange(answered, true), "a request was answered twice");
+    if (transport_.unplugged()) return;
+    Network& network = transport_.network();
+    carry(network, wire,
+          [wire = wire, bytes = padded(network.world().random(), rejection, kMaxRejectionBytes)] {
+            if (wire->dialler != nullptr) wire->dialler->rejected(bytes);
+          });
+  }
+
+  std::shared_ptr<Wire> wire;
+  std::shared_ptr<SimDomain> device;
+  bool answered = false;
+
+ private:
+  SimTransport& transport_;
+  ByteVector hello_;
+};
+
+}  // namespace
+
+class SimAcceptor final : public Acceptor {
+ public:
+  SimAcceptor(SimTransport& transport, const SocketAddress& address, Transport::OnRequest on_request)
+      : transport_(transport), address_(address), on_request_(std::move(on_request)) {}
+  ~SimAcceptor() override { transport_.forget(this); }
+
+  std::uint16_t port() const override { return address_.port(); }
+  std::vector<SocketAddress> addresses() const override {
+    std::vector<SocketAddress> usable;
+    for (const Device& device : transport_.host().devices) {
+      if (serves(device.address.with_port(port()))) usable.push_back(device.address.with_port(port()));
+    }
+    return usable;
+  }
+
+  bool serves(const SocketAddress& address) const {
+    return address.port() == port() &&
+           (address_.is_wildcard() || address.is_wildcard() || address == address_);
+  }
+
+  void hear(const std::shared_ptr<Wire>& wire, ByteVector hello) {
+    transport_.platform().schedule(scope_, [this, wire, hello = std::move(hello)]() mutable {
+      if (transport_.unplugged() || !transport_.host().devices[wire->rail].present) return;
+      on_request_(std::make_unique<SimRequest>(transport_, wire, std::move(hello)));
+    });
+  }
+
+ private:
+  SimTransport& transport_;
+  SocketAddress address_;
+  Transport::OnRequest on_request_;
+  Scope scope_;
+};
+
+namespace {
+
+SimAcceptor* find_acceptor(const Host& host, const SocketAddress& address) {
+  for (const SimTransport* transport : host.transports) {
+    if (SimAcceptor* acceptor = transport->acceptor_at(address)) return acceptor;
+  }
+  return nullptr;
+}
+
+// The hello arrives even if its dialler has given up meanwhile.
+void send_hello(Network& network, const std::shared_ptr<Wire>& wire, const SocketAddress& to,
+                ByteVector hello) {
+  carry(network, wire, [&network, wire, to, hello = std::move(hello)] {
+    if (SimAcceptor* acceptor = find_acceptor(*wire->accepting_host, to)) {
+      acceptor->hear(wire, hello);
+    } else {
+      turn_away(network, wire, Cause::nobody_listening, "nobody listens there");
+    }
+    if (!network.strikes(&Odds::repeat_hello)) return;
+    auto ghost =
+        std::make_shared<Wire>(Wire{nullptr, nullptr, wire->dialling_host, wire->accepting_host, wire->rail});
+    const Duration delay = network.world().random().spread(1ms, network.fabric().retry_budget * 8);
+    network.world().after(delay, network.scope(),
+                          [&network, ghost, to, hello] { send_hello(network, ghost, to, hello); });
+  });
+}
+
+}  // namespace
+
+SimTransport::SimTransport(Network& network, Host& host, SimPlatform& platform,
+                           std::shared_ptr<PinAccount> account)
+    : network_(network),
+      host_(host),
+      platform_(platform),
+      account_(std::move(account)),
+      domains_(host.devices.size()) {
+  host_.transports.push_back(this);
+}
+
+SimTransport::~SimTransport() {
+  require(dependants == 0 && acceptors_.empty(),
+          "a transport was destroyed before its ports, requests or acceptors");
+  for (const auto& domain : domains_) {
+    if (domain) domain->lose_device();
+  }
+  std::erase(host_.transports, this);
+}
+
+Traits SimTransport::traits() const {
+  const Fabric& fabric = network_.fabric();
+  return {fabric.pins_memory ? Scheme::rdma : Scheme::tcp, fabric.frame_bytes, fabric.wire_frame_bytes,
+          fabric.pins_memory};
+}
+
+std::unique_ptr<Acceptor> SimTransport::listen(const Target& target, OnRequest on_request) {
+  SocketAddress address = target.socket;
+  if (const auto place = network_.locate(address);
+      !address.is_wildcard() && (!place || place->host != &host_)) {
+    throw Error(Errc::bad_address, text(address.host(), " is not an address of this host"));
+  }
+  if (address.port() == 0) {
+    std::uint16_t port = kFirstEphemeralPort;
+    while (find_acceptor(host_, address.with_port(port)) != nullptr) ++port;
+    address = address.with_port(port);
+  }
+  if (find_acceptor(host_, address) != nullptr) {
+    throw Error(Errc::address_in_use, text("something else listens on ", address.to_string()));
+  }
+  auto acceptor = std::make_unique<SimAcceptor>(*this, address, std::move(on_request));
+  acceptors_.push_back(acceptor.get());
+  return acceptor;
+}
+
+std::unique_ptr<Port> SimTransport::open_port(Poller& poller) {
+  return std::make_unique<SimPort>(*this, poller);
+}
+
+std::shared_ptr<SimDomain> SimTransport::domain(std::size_t rail) {
+  if (network_.fabric().pins_memory && !domains_[rail])
+    domains_[rail] = std::make_shared<SimDomain>(network_, account_);
+  return domains_[rail];
+}
+
+SimAcceptor* SimTransport::acceptor_at(const SocketAddress& address) const {
+  for (SimAcceptor* acceptor : acceptors_) {
+    if (!unplugged_ && acceptor->serves(address)) return acceptor;
+  }
+  return nullptr;
+}
+
+void SimTransport::lose_device(std::size_t rail) {
+  for (const auto& [id, link] : network_.links()) {
+    if (&link->port().transport() != this || link->wire().rail != rail) continue;
+    link->fail(Cause::device_removed, "the device was removed");
+  }
+  if (const auto domain = std::exchange(domains_[rail], nullptr)) domain->lose_device();
+}
+
+void SimTransport::unplug(bool tell_peers) {
+  unplugged_ = true;
+  for (const auto& [id, link] : network_.links()) {
+    if (&link->port().transport() != this) continue;
+    if (tell_peers && link->peer() != nullptr) link->peer()->peer_left();
+    link->cut();
+  }
+}
+
+SimPort::SimPort(SimTransport& transport, Poller& poller) : transport_(transport), poller_(poller) {
+  ++transport_.dependants;
+}
+
+SimPort::~SimPort() {
+  require(links_ == 0, "a port was destroyed before its links");
+  --transport_.dependants;
+}
+
+std::unique_ptr<Link> SimPort::dial(const Target& target, Bytes hello, LinkEvents& events) {
+  Network& network = transport_.network();
+  Host& host = transport_.host();
+  ++network.traffic.dials;
+  const auto place = network.locate(target.socket);
+  const bool routed = place && place->rail < host.devices.size() && host.devices[place->rail].present;
+  auto wire = std::make_shared<Wire>(Wire{.dialling_host = &host,
+                                          .accepting_host = routed ? place->host : &host,
+                                          .rail = routed ? place->rail : 0,
+                                          .cut = transport_.unplugged(),
+                                          .readable = !network.strikes(&Odds::fail_queue_pair)});
+  auto link = std::make_unique<SimLink>(*this, SimLink::Role::dialler, wire,
+                                        routed ? transport_.domain(wire->rail) : nullptr, events);
+  if (!routed) {
+    link->fail_soon(Cause::no_route, "no route to the host");
+  } else if (network.strikes(&Odds::fail_queue_pair)) {
+    link->fail_soon(Cause::no_resources, "cannot create a queue pair");
+  } else {
+    send_hello(network, wire, target.socket, padded(network.world().random(), hello, kMaxHelloBytes));
+  }
+  return link;
+}
+
+std::unique_ptr<Link> SimPort::accept(std::unique_ptr<ConnectRequest> any_request, Bytes answer,
+                                      std::span<const Slice> receives, LinkEvents& events) {
+  Network& network = transport_.network();
+  auto& request = dynamic_cast<SimRequest&>(*any_request);
+  require(!request.answered, "a request was answered twice");
+  const std::shared_ptr<Wire> wire = request.wire;
+  if (transport_.unplugged()) wire->cut = true;
+  auto link = std::make_unique<SimLink>(*this, SimLink::Role::acceptor, wire, request.device, events);
+  link->post_receives(receives);
+  if (request.device && !request.device->has_device()) {
+    link->fail(Cause::device_removed, "the device was removed");
+  } else if (network.strikes(&Odds::fail_queue_pair)) {
+    link->fail_soon(Cause::no_resources, "cannot create a queue pair");
+  } else {
+    request.answered = true;
+    carry(network, wire, [wire, bytes = padded(network.world().random(), answer, kMaxAnswerBytes)] {
+      if (wire->dialler != nullptr) return wire->dialler->answered(bytes);
+      if (wire->acceptor != nullptr) wire->acceptor->peer_left();
+    });
+  }
+  return link;
+}
+
+std::size_t SimPort::poll() {
+  require(!std::exchange(polling_, true), "Port::poll() was called from inside itself");
+  armed_ = false;
+  const std::size_t batch = ready_.empty() ? 0 : transport_.network().world().random().spread(1, 64);
+  std::size_t delivered = 0;
+  while (delivered < batch && !ready_.empty()) {
+    SimLink* link = ready_.front();
+    ready_.pop_front();
+    link->queued = false;
+    if (!link->has_completions()) continue;
+    link->complete_one();
+    ++delivered;
+  }
+  polling_ = false;
+  return delivered;
+}
+
+bool SimPort::arm() {
+  armed_ = ready_.empty();
+  return armed_;
+}
+
+// Notification is one-shot: a port that sleeps without being armed is never woken.
+void SimPort::has_work(SimLink& link) {
+  if (!std::exchange(link.queued, true)) ready_.push_back(&link);
+  if (std::exchange(armed_, false)) poller_.wake();
+}
+
+}  // namespace verbline::sim

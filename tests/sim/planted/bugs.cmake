@@ -1,0 +1,56 @@
+# plant_bug(NAME FILE RIGHT WRONG): FILE is under runtime/, and holds RIGHT exactly once.
+
+plant_bug(replay-skips-a-frame endpoint/pipe.cpp
+  [[log_.resume_after(peer_last_received)]]
+  [[log_.resume_after(std::min(peer_last_received + 1, log_.last_appended()))]])
+
+plant_bug(frame-reused-before-release endpoint/pipe.cpp
+  [[free_finished(link_->released())]]
+  [[free_finished(UINT64_MAX)]])
+
+plant_bug(buffers-freed-before-retirement endpoint/connection_close.cpp
+  [[on_ending();]]
+  [[on_ending(); if (failure_) loop_.post([this] { channels_.end(*failure_); });]])
+
+plant_bug(last-credit-spent-on-data protocol/link_credit.hpp
+  [[bool may_send_data() const { return available() >= 2; }
+  bool may_send_status() const { return available() >= (owed() != 0 ? 1 : 2); }]]
+  [[bool may_send_data() const { return available() >= 1; }
+  bool may_send_status() const { return available() >= 1; }]]
+  endpoint/pipe.cpp)
+
+plant_bug(credit-without-a-receive endpoint/frame_supply.cpp
+  [[if (count != 0) link.post_receives(]]
+  [[if (count > 1) link.post_receives(]])
+
+plant_bug(key-used-on-a-later-link mailbox/receive_large.cpp
+  [[transfer->descriptor.epoch != hub_.carrier.epoch()]]
+  [[transfer->descriptor.epoch == 0]])
+
+plant_bug(resumed-transfer-starts-over mailbox/send_large.cpp
+  [[skip = pull.offset;]]
+  [[skip = 0;]])
+
+plant_bug(small-overtakes-large mailbox/receive_stream.cpp
+  [[if (transfers_.empty())]]
+  [[if (transfers_.size() != 2)]])
+
+plant_bug(goodbye-before-confirmation endpoint/connection_close.cpp
+  [[channels_.settled()]]
+  [[true]])
+
+plant_bug(idle-link-never-judged endpoint/connection_outage.cpp
+  [[probing_ = true;]]
+  [[return loop_.start(liveness_, after(now, config_.heartbeat));]])
+
+plant_bug(window-never-returned mailbox/receive_stream.cpp
+  [[destination_.stats.granted -= window_;]]
+  [[destination_.stats.granted -= std::min<std::uint64_t>(window_, kFirstWindowBytes);]])
+
+plant_bug(sent-call-reported-as-not-run mailbox/calls.cpp
+  [[slot.position < left]]
+  [[slot.position + 1 < left]])
+
+plant_bug(sleeps-without-arming progress/loop.cpp
+  [[!port->arm()]]
+  [[passes_ % 16 != 0 && !port->arm()]])

@@ -1,0 +1,94 @@
+#include "runtime/protocol/wire.hpp"
+#include "tests/sim/scenarios/scene.hpp"
+
+namespace verbline::sim {
+namespace {
+
+// Aims at the headers and the starts of payloads, where the lengths, counts and ids are.
+void damage(Random& random, ByteVector& frame) {
+  std::vector<std::size_t> starts{0};
+  const bool greeting = (load<FrameHeader>(frame.data()).flags & FrameHeader::kGreeting) != 0;
+  for (Bytes rest = Bytes(frame).subspan(sizeof(FrameHeader)); !greeting && !rest.empty();
+       take_record(rest)) {
+    starts.insert(starts.end(), 3, frame.size() - rest.size());
+  }
+  const std::size_t at = std::min(random.pick_from(starts) + random.spread(1, 48) - 1, frame.size() - 1);
+  switch (random.below(5)) {
+    case 0: frame.resize(std::max<std::size_t>(at, 1)); break;
+    case 1: frame[at] = std::byte{0xff}; break;
+    case 2: frame[at] = static_cast<std::byte>(random.below(16)); break;
+    default: frame[at] ^= static_cast<std::byte>(1U << random.below(8));
+  }
+}
+
+// Every kind of record in both directions. Nothing checks the contents, which the damage may have changed.
+class Chatter {
+ public:
+  Chatter(Process& home, const Endpoint& peer)
+      : home_(home),
+        ticks_in_(home.runtime().on<Tick>("ticks", [](Message<Tick>& /*message*/) {})),
+        parcels_in_(home.runtime().mailbox<Parcel>("parcels")),
+        service_(home.runtime().serve<std::string, std::string>(
+            "echo", [](auto& request) { request.reply(*request); })),
+        ticks_(peer.outbox<Tick>("ticks")),
+        parcels_(peer.outbox<Parcel>("parcels")),
+        mistyped_(peer.outbox<int>("ticks")),
+        caller_(peer.caller<std::string, std::string>("echo")) {}
+
+  void talk() {
+    for (const std::size_t size : {std::size_t{30}, 10 * kKiB, 50 * kKiB}) {
+      (void)ticks_.try_send({});
+      (void)parcels_.try_send(make_parcel(home_, {}, size));
+      (void)caller_.try_call(std::string(size, 'x'), 1s, [](Message<std::string>& /*reply*/) {});
+    }
+    parcels_in_.drain([](Message<Parcel>& /*message*/) {});
+    mistyped_ = {};
+  }
+
+ private:
+  Process& home_;
+  Registration ticks_in_;
+  Mailbox<Parcel> parcels_in_;
+  Registration service_;
+  Outbox<Tick> ticks_;
+  Outbox<Parcel> parcels_;
+  Outbox<int> mistyped_;
+  Caller<std::string, std::string> caller_;
+};
+
+TEST_CASE("a peer that sends malformed frames fails alone, and leaves nothing behind") {
+  constexpr std::uint64_t kSeeds = 600;
+  std::uint64_t caught = 0;
+  for (std::uint64_t seed = 0; seed < kSeeds; ++seed) {
+    CAPTURE(seed);
+    Setting setting = every_setting()[seed % 4];
+    setting.seed = seed;
+    setting.server.max_message_bytes = setting.client.max_message_bytes = kMiB;
+    Scene scene(setting);
+    Stream& honest = scene.upstream(scene.link);
+    const Scene::Connection bad = scene.connect(scene.start_client());
+    Random& random = scene.world.random();
+    bad.client.host().tamper = [&](ByteVector& frame) {
+      if (random.one_in(8)) damage(random, frame);
+    };
+    {
+      std::array<Chatter, 2> chatters{Chatter(scene.server, bad.accepted), Chatter(bad.client, bad.dialled)};
+      for (int round = 0; round < 6 && bad.accepted.state() != State::failed; ++round) {
+        for (Chatter& chatter : chatters) chatter.talk();
+        honest.offer(100, 20);
+        scene.world.run_for(2ms);
+      }
+    }
+    bad.accepted.close(1s);
+    bad.dialled.close(1s);
+    scene.deliver_all();
+    CHECK(scene.link.accepted.stats().recoveries == 0);
+    if (const auto error = bad.accepted.error(); error && error->errc() == Errc::malformed) ++caught;
+    scene.link.dialled.close();
+    scene.check_all_returned();
+  }
+  CHECK(caught > kSeeds / 2);
+}
+
+}  // namespace
+}  // namespace verbline::sim

@@ -1,0 +1,108 @@
+#include "tests/sim/swarm/swarm.hpp"
+
+namespace verbline::sim {
+
+void Swarm::begin_storm() {
+  undisturbed_ = false;
+  storm_ends_ = world_.now() + settings_.longest_storm / 4 + random_.up_to(settings_.longest_storm * 3 / 4);
+  network_.odds = settings_.odds();
+  scarcity_ = scarcity_ || network_.odds.fail_pin != 0 || network_.odds.fail_queue_pair != 0;
+  world_.note("storm", 0, static_cast<std::uint64_t>((storm_ends_ - world_.now()) / 1ms));
+  world_.at(storm_ends_, scope_, [this] { network_.odds = {}; });
+  stalls_ += storm_ends_ - world_.now() + 4 * settings_.fabric.long_delay;
+  for (Client& client : cluster_.clients) client.patience = 20ms + stalls_;
+}
+
+// A length for a fault that ends with the storm at the latest, or none while it is calm.
+Duration Swarm::within_storm() {
+  const Duration left = storm_ends_ - world_.now();
+  if (left < 10us) return 0s;
+  return random_.one_in(2) ? left : random_.spread(1us, left);
+}
+
+void Swarm::replace_link() {
+  const Route* route = any_route();
+  if (route != nullptr && within_storm() > 0s) route->peer->endpoint.replace_link();
+}
+
+void Swarm::break_link() {
+  if (within_storm() > 0s) network_.break_any_link();
+}
+
+void Swarm::block_path() {
+  const std::size_t rail = random_.one_in(2) ? Outage::kEveryRail : random_.below(settings_.rails);
+  const Host* other = random_.one_in(2) ? nullptr : any_site().host;
+  world_.note("block", rail % 10);
+  network_.block({any_site().host, other, rail, world_.now() + within_storm()});
+}
+
+void Swarm::remove_device() {
+  Host& host = *any_site().host;
+  const std::size_t rail = random_.below(settings_.rails);
+  const Duration absence = within_storm();
+  if (absence == 0s || !host.devices[rail].present) return;
+  world_.note_text(host.name, text("loses device ", rail, " for ", absence));
+  Network::remove_device(host, rail);
+  world_.after(absence, scope_, [&host, rail] { Network::restore_device(host, rail); });
+}
+
+void Swarm::freeze_process() {
+  Process& process = *any_site().process;
+  const Duration time = within_storm();
+  world_.note_text(process.config().name, text("freezes for ", time));
+  process.freeze(time);
+}
+
+// By a crash, a power cut or shutdown(); then perhaps another process starts at the same address.
+void Swarm::end_process() {
+  Site& site = any_site();
+  Process& old = *site.process;
+  if (!old.running() || cluster_.processes.size() > sites_.size() + 1) return;
+  undisturbed_ = false;
+  excuse_everyone(old, {Errc::closed, Errc::peer_closed, Errc::timed_out, Errc::peer_lost,
+                        Errc::peer_restarted, Errc::unreachable});
+  const std::size_t how = random_.below(3);
+  world_.note_text(old.config().name, text("ends by ", std::array{"crash", "power cut", "shutdown"}.at(how)));
+  if (how == 0) old.crash();
+  if (how == 1) old.lose_power();
+  if (how == 2) old.stop(random_.spread(1us, 1s) - 1us);
+  deaths_.emplace(old.config().name, world_.now());
+  if (random_.one_in(3)) return;
+  world_.run_for(random_.spread(1us, settings_.loss_bound()));
+  site.host->powered = true;
+  site.listener = {};
+  boot(site, settings_.config());
+  for (Route& route : routes_) {  // a first dial may yet reach the successor
+    if (route.remote != &old || route.peer->was_connected) continue;
+    route.remote = site.process;
+    excuse(*route.home, *site.process,
+           {Errc::closed, Errc::peer_closed, Errc::timed_out, Errc::peer_lost, Errc::unreachable});
+  }
+}
+
+void Swarm::partition_for_good() {
+  const Site& site = any_site();
+  undisturbed_ = false;
+  const Duration time = settings_.common.recovery_timeout / 2 + random_.up_to(settings_.loss_bound());
+  world_.note_text(site.host->name, text("is cut off for ", time));
+  excuse_everyone(*site.process, {Errc::peer_lost, Errc::unreachable});
+  network_.block({.host = site.host, .until = world_.now() + time});
+  world_.run_for(time);
+}
+
+// From a host outside the allow list, with the wrong secret, or to where nobody listens.
+void Swarm::connect_astray() {
+  Site& site = any_site();
+  if (cluster_.processes.size() > sites_.size() + 1) return;
+  Config config = settings_.config();
+  const bool listed = config.allow.empty() || random_.one_in(2);
+  if (listed) config.secret = config.secret.empty() || random_.one_in(2) ? "a guess" : "";
+  while (!listed && network_.find_host("host3") == nullptr) network_.add_host(settings_.rails);
+  Process& stranger = cluster_.start(listed ? *site.host : network_.add_host(settings_.rails), config);
+  stranger.connect(text(site.host->name, random_.one_in(4) ? ":9" : ":7000"));
+  stranger.on_change = [](const Peer& peer, bool /*first_connection*/) {
+    require(!peer.was_connected, "a stranger was let in");
+  };
+}
+
+}  // namespace verbline::sim

@@ -1,0 +1,126 @@
+#include "tests/sim/swarm/settings.hpp"
+
+namespace verbline::sim {
+namespace {
+
+constexpr std::size_t kKiB = 1 << 10;
+constexpr std::size_t kMiB = 1 << 20;
+
+Fabric any_fabric(Random& random) {
+  Fabric fabric;
+  fabric.pins_memory = !random.one_in(3);
+  fabric.frame_bytes = random.pick<std::uint32_t>({4 * kKiB, 8 * kKiB, 8 * kKiB, 32 * kKiB});
+  fabric.wire_frame_bytes =
+      fabric.frame_bytes * (fabric.pins_memory ? 1 : random.pick<std::uint32_t>({1, 2, 8}));
+  fabric.inline_bytes = random.pick<std::size_t>({0, 64, 512});
+  fabric.latency = random.pick<Duration>({4us, 40us, 1ms});
+  fabric.retry_budget = random.pick<Duration>({20ms, 100ms, 400ms});
+  return fabric;
+}
+
+}  // namespace
+
+Settings::Settings(std::uint64_t seed) : random_(~seed) {
+  fabric = any_fabric(random_);
+  rails = random_.pick<std::size_t>({1, 1, 2, 3});
+  common.link_timeout = random_.pick<Duration>({100ms, 200ms});
+  common.heartbeat = random_.pick<Duration>({100ms, 500ms, 1s});
+  longest_storm = random_.pick<Duration>({20ms, 300ms, 1s});
+  common.recovery_timeout = longest_storm + common.heartbeat + 8 * common.link_timeout;
+  common.connect_timeout = common.recovery_timeout;
+  if (random_.one_in(6)) common.secret = "open sesame";
+  if (random_.one_in(6)) common.allow = {"10.0.0.0/30", "10.0.1.0/30", "10.0.2.0/30"};
+  allowance_ = random_.one_in(100) ? 8 * kMiB : random_.spread(32 * kKiB, kMiB);
+  large_odds_ = random_.pick<std::size_t>({0, 20, 5, 2});
+  cramped = random_.one_in(3) && (fabric.frame_bytes <= 8 * kKiB || !fabric.pins_memory);
+}
+
+Config Settings::config() {
+  Config config = common;
+  config.threads = random_.pick({0U, 1U, 1U, 2U});
+  config.spin = random_.one_in(8) ? 10us : 0us;
+  config.remote_read = !random_.one_in(8);
+  if (cramped) config.max_pool_bytes = random_.pick({kMiB, 2 * kMiB});
+  if (random_.one_in(12)) config.max_message_bytes = random_.pick({2 * kKiB, 40 * kKiB});
+  if (random_.one_in(20)) config.max_channels = 2;
+  if (cramped && random_.one_in(10)) config.max_endpoints = 2;
+  return config;
+}
+
+std::size_t Settings::pin_limit() {
+  return cramped ? random_.pick({2 * kMiB, 8 * kMiB, SIZE_MAX}) : random_.pick({8 * kMiB, SIZE_MAX});
+}
+
+// Most storms have only a few kinds of fault, so that no kind hides what another would find.
+Odds Settings::odds() {
+  const auto sometimes = [&](std::size_t low, std::size_t high) {
+    return random_.one_in(3) ? random_.spread(low, high) : 0;
+  };
+  return {.break_link = random_.one_in(4) ? 0 : random_.spread(4, 100),
+          .break_first_send = random_.one_in(8) ? random_.spread(1, 4) : 0,
+          .lose_handshake = sometimes(2, 10),
+          .delay_handshake = sometimes(2, 10),
+          .repeat_hello = sometimes(3, 10),
+          .delay = sometimes(4, 100),
+          .fail_pin = sometimes(1, 8),
+          .fail_queue_pair = sometimes(2, 10),
+          .fail_lookup = sometimes(1, 4)};
+}
+
+MailboxOptions Settings::mailbox_options() {
+  MailboxOptions options;
+  if (random_.one_in(2)) options.window_bytes = random_.spread(1, 64 * kKiB);
+  if (random_.one_in(3)) options.max_bytes = std::max(options.window_bytes, random_.spread(kKiB, 256 * kKiB));
+  return options;
+}
+
+SinkPlan Settings::sink_plan() {
+  return {.kind = random_.pick({Kind::tick, Kind::text, Kind::buffer, Kind::parcel}),
+          .handler = !random_.one_in(3),
+          .shared = random_.one_in(2),
+          .keeps_buffers = random_.one_in(3),
+          .options = mailbox_options()};
+}
+
+StreamPlan Settings::stream_plan() {
+  StreamPlan plan{.sends_in_callback = random_.one_in(2), .reuses_buffers = random_.one_in(2)};
+  if (random_.one_in(3)) plan.options.max_bytes = random_.spread(1, 256 * kKiB);
+  return plan;
+}
+
+CallPlan Settings::call_plan() {
+  return {.request_bytes = message_size(),
+          .reply_bytes = message_size(),
+          .timeout = random_.one_in(3) ? random_.spread(1us, 2 * longest_storm)
+                                       : random_.pick<Duration>({forever, 1h}),
+          .thinking = random_.one_in(3) ? random_.spread(1us, longest_storm) : 0us,
+          .answer =
+              random_.one_in(6) ? random_.pick({Answer::fail, Answer::drop, Answer::raise}) : Answer::reply};
+}
+
+std::size_t Settings::any_size() {
+  const auto near = [&](std::size_t edge) { return edge - 48 + random_.below(64); };
+  if (random_.one_in(large_odds_)) {
+    return random_.one_in(4) ? near(kMaxPushedBytes)
+                             : random_.spread(kMaxPushedBytes, std::max(allowance_ / 2, 40 * kKiB));
+  }
+  if (random_.one_in(10)) return near(fabric.frame_bytes);
+  return random_.spread(1, random_.one_in(4) ? kMaxPushedBytes : 256) - 1;
+}
+
+std::size_t Settings::message_size() {
+  const std::size_t size = any_size();
+  if (size > allowance_) return size % 64;
+  allowance_ -= size;
+  return size;
+}
+
+std::size_t Settings::burst_length(std::size_t message_size) {
+  constexpr std::size_t kMessageCost = 200;  // in bytes that take as long to simulate
+  const std::size_t cost = message_size + kMessageCost;
+  const std::size_t more = std::min(random_.spread(1, 400) - 1, allowance_ / 3 / cost);
+  allowance_ -= more * cost;
+  return 1 + more;
+}
+
+}  // namespace verbline::sim

@@ -1,0 +1,116 @@
+// One seed's run: a few processes, random use of the whole API, and storms of faults with calm between them.
+#pragma once
+#include <map>
+#include <set>
+
+#include "tests/sim/swarm/settings.hpp"
+#include "tests/sim/workload/cluster.hpp"
+
+namespace verbline::sim {
+
+struct RunSummary {
+  std::uint64_t trace_hash = 0;
+  std::uint64_t events = 0;
+  std::uint64_t messages = 0;
+  std::uint64_t calls = 0;
+  std::uint64_t recoveries = 0;
+  std::uint64_t reads = 0;
+};
+
+class Swarm : Immovable {
+ public:
+  Swarm(std::uint64_t seed, bool tracing);
+  ~Swarm() { cluster_.finish(); }
+  RunSummary run();
+
+ private:
+  // A host, and the process that runs there now.
+  struct Site {
+    Host* host;
+    Process* process = nullptr;
+    Listener listener{};
+  };
+  // One endpoint.
+  struct Route {
+    Process* home;
+    Process* remote;
+    Peer* peer;
+  };
+  using Action = void (Swarm::*)();
+  using Pair = std::pair<std::string, std::string>;
+
+  // swarm.cpp: the course of a run, and the verdicts.
+  void boot(Site&, const Config&);
+  void listen(Site&);
+  std::string address_of(const Site&);
+  void connect(Process& from, Site& to, const std::string& address);
+  void on_change(Process&, Peer&, bool first_connection);
+  void choose_actions();
+  void play_round(bool stormy);
+  void settle();
+  void end_run();
+  void excuse(const Process&, const Process&, std::initializer_list<Errc>);
+  void excuse_everyone(const Process&, std::initializer_list<Errc>);
+  bool is_excused(const Process&, const Process&, Errc) const;
+  void judge_end(const Route&);
+  void judge_senders();
+  void judge_calls(Client&) const;
+  Route* any_route();
+  Site& any_site() { return random_.pick_from(sites_); }
+
+  // traffic.cpp: what applications do.
+  Sink& sink_at(Process&);
+  Stream* open_stream(const Route&, Sink&, StreamPlan);
+  Stream* any_stream();
+  Stream* any_blockable_stream();
+  Client* any_client();
+  void add_stream();
+  void add_chain();
+  void add_client();
+  void add_connection();
+  void add_crowd();
+  void send_burst();
+  void send_blocking();
+  void flush();
+  void receive_blocking();
+  void start_calls();
+  void call_blocking();
+  void wait_connected();
+  void pause_consumer();
+  void close_consumer();
+  void drop_sender();
+  void close_endpoint();
+  void close(const Route&, Duration linger);
+  void reopen_listener();
+  void check_memory();
+
+  // faults.cpp: what the promise covers, and then what it does not.
+  void begin_storm();
+  Duration within_storm();
+  void replace_link();
+  void break_link();
+  void block_path();
+  void remove_device();
+  void freeze_process();
+  void end_process();
+  void partition_for_good();
+  void connect_astray();
+
+  Settings settings_;
+  Cluster cluster_;
+  World& world_;
+  Network& network_;
+  Random& random_;
+  std::deque<Site> sites_;
+  std::deque<Route> routes_;
+  std::vector<Action> actions_;
+  std::map<Pair, std::set<Errc>> excuses_;
+  std::map<std::string, TimePoint> deaths_;
+  TimePoint storm_ends_{};
+  Duration stalls_{};  // the most that frozen or delayed threads can have added to any deadline
+  bool undisturbed_ = true;
+  bool scarcity_ = settings_.cramped;
+  Scope scope_;
+};
+
+}  // namespace verbline::sim

@@ -1,0 +1,145 @@
+#include "tests/sim/workload/calls.hpp"
+
+#include <stdexcept>
+
+namespace verbline::sim {
+
+Service::Service(Process& home, std::string name, const MailboxOptions& options)
+    : home_(home),
+      name_(std::move(name)),
+      registration_(home.runtime().serve<Parcel, std::string>(
+          name_, [this](Incoming& request) { handle(request); }, options)) {}
+
+void Service::pause_for(Duration time) {
+  if (pauses_++ == 0) registration_.pause();
+  home_.act(time, [this] {
+    if (--pauses_ == 0) registration_.resume();
+  });
+}
+
+void Service::close() {
+  closed_ = true;
+  registration_ = {};
+}
+
+void Service::handle(Incoming& request) {
+  const Label label = label_of(bytes_of(request->note)).value_or(Label{~0U, 0});
+  const auto client = std::find_if(clients_.begin(), clients_.end(),
+                                   [&](const Client* known) { return known->id() == label.stream; });
+  require(client != clients_.end() && label.number < (*client)->calls().size(), name_,
+          " got a request that nobody sent");
+  Client::Call& call = (*client)->calls()[label.number];
+  const std::string what = text("call ", label.number, " of client ", label.stream);
+  home_.world().note("serve", label.stream, label.number);
+  require(++call.runs == 1, what, " ran twice");
+  require(!call.error || call.error->may_have_run(), what,
+          " ran after may_have_run() said that it never would");
+  require(is_intact(*request, label, call.plan.request_bytes), what, " arrived damaged");
+  require(request.remaining() - 2 * Platform::kCoarseLag <= call.plan.timeout, what,
+          " has more time remaining than it was given");
+  if (call.plan.thinking == 0s) {
+    if (call.plan.answer == Answer::raise) throw std::runtime_error("the handler gave up");
+    return answer(request, label, call.plan);
+  }
+  home_.act(call.plan.thinking, [kept = std::move(request), label, plan = call.plan]() mutable {
+    require(is_intact(*kept, label, plan.request_bytes), "a request changed while its handler kept it");
+    answer(kept, label, plan);
+  });
+}
+
+void Service::answer(Incoming& request, Label label, const CallPlan& plan) {
+  if (plan.answer == Answer::reply) request.reply(text_payload(label, plan.reply_bytes));
+  if (plan.answer == Answer::fail) request.fail("the service says no");
+}
+
+Client::Client(std::uint32_t id, Process& home, const Endpoint& endpoint, Service& service)
+    : id_(id),
+      home_(home),
+      endpoint_(endpoint),
+      service_(service),
+      caller_(endpoint.caller<Parcel, std::string>(service.name())) {
+  service.attach(*this);
+  caller_.on_writable([this] {
+    full_ = false;
+    pump();
+  });
+}
+
+void Client::offer(const CallPlan& plan) {
+  offers_.push_back(plan);
+  pump();
+}
+
+Label Client::begin(CallPlan plan) {
+  plan.request_bytes = std::clamp(
+      plan.request_bytes, sizeof(Label),
+      std::min(home_.config().max_message_bytes, service_.home().config().max_message_bytes) - 100);
+  calls_.push_back({plan, after(home_.world().now(), plan.timeout)});
+  ++in_flight_;
+  return {id_, static_cast<std::uint32_t>(calls_.size() - 1)};
+}
+
+void Client::pump() {
+  while (!offers_.empty() && !full_) {
+    const Label label = begin(offers_.front());
+    const CallPlan& plan = calls_.back().plan;
+    const SendResult result =
+        caller_.try_call(make_parcel(home_, label, plan.request_bytes), plan.timeout,
+                         [this, label](Message<std::string>& reply) {
+                           end(label, reply ? &*reply : nullptr, reply ? nullptr : &reply.error());
+                         });
+    full_ = result == SendResult::full;
+    if (!full_) offers_.pop_front();
+    if (result == SendResult::sent) continue;
+    calls_.pop_back();
+    --in_flight_;
+  }
+}
+
+void Client::call_blocking(const CallPlan& wanted) {
+  if (caller_.error()) return;
+  home_.block_in([&] {
+    const Label label = begin(wanted);
+    const CallPlan plan = calls_.back().plan;
+    try {
+      const std::string reply = caller_.call(make_parcel(home_, label, plan.request_bytes), plan.timeout);
+      end(label, &reply, nullptr);
+    } catch (const Error& error) {
+      end(label, nullptr, &error);
+    }
+  });
+}
+
+void Client::drop_caller() {
+  offers_.clear();
+  full_ = false;
+  caller_ = {};
+}
+
+void Client::end(Label label, const std::string* reply, const Error* error) {
+  Call& call = calls_[label.number];
+  const TimePoint now = home_.world().now();
+  const std::string what = text("call ", label.number, " of client ", id_);
+  home_.world().note("answer", id_, label.number);
+  require(!std::exchange(call.ended, true), what, " ended twice");
+  require(now <= after(call.deadline, patience), what, " ended ", now - call.deadline, " after its deadline");
+  --in_flight_;
+  if (reply != nullptr) {
+    require(call.runs == 1 && call.plan.answer == Answer::reply, what, " has a reply that was never given");
+    return require(is_payload(bytes_of(*reply), label, call.plan.reply_bytes), what,
+                   " has a damaged reply, or another's");
+  }
+  call.error = *error;
+  require(call.runs == 0 || error->may_have_run(), what,
+          " ran, but may_have_run() is false: ", error->what());
+  if (error->errc() == Errc::remote_error) {
+    require(call.runs == 1 && (call.plan.answer != Answer::reply || !service_.home().running()), what,
+            " failed: ", error->what());
+  }
+  const bool endpoint_timed_out =
+      endpoint_.state() != State::connected && endpoint_.state() != State::recovering;
+  require(error->errc() != Errc::timed_out || now >= call.deadline || endpoint_timed_out, what,
+          " timed out early");
+}
+
+}  // namespace verbline::sim

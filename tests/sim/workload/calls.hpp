@@ -1,0 +1,87 @@
+// Request and reply: a Client records each call, and its Service checks that none runs twice.
+#pragma once
+#include <deque>
+
+#include "tests/sim/workload/stream.hpp"
+
+namespace verbline::sim {
+
+enum class Answer : std::uint8_t { reply, fail, drop, raise };
+
+struct CallPlan {
+  std::size_t request_bytes = 16;
+  std::size_t reply_bytes = 16;
+  Duration timeout = forever;
+  Duration thinking{};  // the handler keeps the request this long
+  Answer answer = Answer::reply;
+};
+
+class Client;
+
+class Service : Immovable {
+ public:
+  Service(Process& home, std::string name, const MailboxOptions&);
+
+  Process& home() const { return home_; }
+  const std::string& name() const { return name_; }
+  bool was_closed() const { return closed_; }
+  void attach(Client& client) { clients_.push_back(&client); }
+  void pause_for(Duration);
+  void close();
+
+ private:
+  using Incoming = Request<Parcel, std::string>;
+
+  void handle(Incoming&);
+  static void answer(Incoming&, Label, const CallPlan&);
+
+  Process& home_;
+  std::string name_;
+  std::vector<Client*> clients_;
+  Registration registration_;
+  std::size_t pauses_ = 0;
+  bool closed_ = false;
+};
+
+class Client : Immovable {
+ public:
+  struct Call {
+    CallPlan plan;
+    TimePoint deadline;
+    unsigned runs = 0;
+    bool ended = false;
+    std::optional<Error> error{};
+  };
+
+  Client(std::uint32_t id, Process& home, const Endpoint&, Service&);
+
+  std::uint32_t id() const { return id_; }
+  Process& home() const { return home_; }
+  const Endpoint& endpoint() const { return endpoint_; }
+  Service& service() const { return service_; }
+  std::deque<Call>& calls() { return calls_; }
+  bool settled() const { return in_flight_ == 0 && (offers_.empty() || !home_.running()); }
+
+  void offer(const CallPlan&);
+  void call_blocking(const CallPlan&);
+  void drop_caller();
+
+  Duration patience = forever;  // how long after its deadline a call may still end
+
+ private:
+  void pump();
+  Label begin(CallPlan);
+  void end(Label, const std::string* reply, const Error* error);
+
+  std::uint32_t id_;
+  Process& home_;
+  Endpoint endpoint_;
+  Service& service_;
+  std::deque<CallPlan> offers_;
+  std::deque<Call> calls_;
+  std::size_t in_flight_ = 0;
+  bool full_ = false;
+  Caller<Parcel, std::string> caller_;
+};
+
+}  // namespace verbline::sim

@@ -1,0 +1,106 @@
+#include "tests/sim/workload/cluster.hpp"
+
+namespace verbline::sim {
+
+Process& Cluster::start(Host& host, Config config, std::size_t pin_limit) {
+  config.name = text("p", processes.size());
+  return processes.emplace_back(network, host, std::move(config), pin_limit);
+}
+
+Sink& Cluster::add_sink(Process& home, const SinkPlan& plan) {
+  return sinks.emplace_back(home, text("sink", sinks.size()), plan);
+}
+
+Stream& Cluster::add_stream(Process& home, const Endpoint& endpoint, Sink& sink, const StreamPlan& plan) {
+  return streams.emplace_back(senders_++, home, endpoint, sink, plan);
+}
+
+Service& Cluster::add_service(Process& home, const MailboxOptions& options) {
+  return services.emplace_back(home, text("service", services.size()), options);
+}
+
+Client& Cluster::add_client(Process& home, const Endpoint& endpoint, Service& service) {
+  return clients.emplace_back(senders_++, home, endpoint, service);
+}
+
+std::string Cluster::unsettled() {
+  for (Stream& stream : streams) {
+    if (stream.settled()) continue;
+    return text("stream ", stream.id(), " from ", stream.home().config().name, " to ", stream.sink().name(),
+                " sent ", stream.sent(), ", confirmed ", stream.confirmed(), ", delivered ",
+                stream.delivered());
+  }
+  for (const Client& client : clients) {
+    if (!client.settled()) return text("client ", client.id(), " has calls that never ended");
+  }
+  for (Process& process : processes) {
+    for (const auto& [id, peer] : process.peers()) {
+      if (is_final(peer.state) || (peer.state == State::connected && peer.endpoint.state() == peer.state))
+        continue;
+      return text("endpoint ", id, " of ", process.config().name, " is ", to_string(peer.state));
+    }
+  }
+  return {};
+}
+
+void Cluster::settle(Duration limit) {
+  const TimePoint start = world.now();
+  for (std::string what = unsettled(); !what.empty(); what = unsettled()) {
+    const Duration waited = world.now() - start;
+    require(waited < limit, "stuck for ", limit, ": ", what);
+    world.run_for(500us + std::min(waited / 2, limit / 50));
+  }
+}
+
+void Cluster::check_all_returned() {
+  for (Stream& stream : streams) {
+    stream.check_outcome();
+    stream.drop_outbox();
+  }
+  for (Client& client : clients) client.drop_caller();
+  for (Process& process : processes) process.drop_kept();
+  const auto in_use = [](Process& process) -> std::string {
+    if (process.unreleased_buffers() != 0) return "a Buffer was never released";
+    const std::string page = process.runtime().metrics();
+    for (const std::string_view gauge :
+         {"verbline_pool_used_bytes", "verbline_heap_buffer_bytes", "verbline_endpoints",
+          "verbline_mailbox_messages", "verbline_mailbox_bytes", "verbline_mailbox_granted_bytes"}) {
+      if (const std::uint64_t value = sum_of_samples(page, gauge))
+        return text(gauge, " stays at ", value, " in\n", page);
+    }
+    return {};
+  };
+  for (Process& process : processes) {
+    if (!process.running()) continue;
+    const TimePoint start = world.now();
+    for (std::string what = in_use(process); !what.empty(); what = in_use(process)) {
+      const Duration waited = world.now() - start;
+      require(waited < 4 * (process.config().recovery_timeout + process.config().connect_timeout),
+              process.config().name, " has no endpoint left, but ", what);
+      world.run_for(10ms + 2 * waited);
+    }
+  }
+}
+
+void Cluster::finish() {
+  for (Process& process : processes) process.stop(0s);
+  for (Stream& stream : streams) stream.check_outcome();
+  for (const Client& client : clients) require(client.settled(), "a call outlived its runtime");
+  clients.clear();
+  services.clear();
+  streams.clear();
+  sinks.clear();
+  for (Process& process : processes) {
+    process.drop_kept();
+    process.drop_actions();
+  }
+  for (Process& process : processes) {
+    for (const auto& [id, peer] : process.peers())
+      require(is_final(peer.state), "an endpoint has no final state");
+    require(process.unreleased_buffers() == 0, "a Buffer was never released");
+    require(process.pinned_bytes() == 0, process.pinned_bytes(), " bytes stay pinned after shutdown");
+  }
+  processes.clear();
+}
+
+}  // namespace verbline::sim
