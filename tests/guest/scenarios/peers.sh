@@ -69,15 +69,17 @@ a_dead_host_is_reported_within_the_bound() {
   step blackhole rail0
   barrier
   uptime_ms died_ms
+  eventually busy 'interrupted == 5'
   for name in busy idle; do
-    ends "$name" peer_lost
+    eventually "$name" state=peer_lost "failed_ms > $died_ms"
     remember took "$name" "failed_ms - $died_ms"
     step test "$took" -le "$bound"
     say "  $name: lost after $took ms, of at most $bound"
   done
-  expect busy 'interrupted == 5'
   barrier
-  step heal rail0
+  step heal rail0 # first, since on Soft-iWARP a runtime's end waits for the kernel's TCP connect
+  ends busy peer_lost
+  ends idle peer_lost
 }
 
 scenario a_frozen_peer_resumes_when_it_thaws
