@@ -57,7 +57,7 @@ void Connection::begin_frames(const Token& nonce, std::uint64_t peer_last_receiv
   }
   if (!dials_) return;
   greet();
-  transmit_soon();  // a replay need not wait for the acceptor's greeting
+  transmit_soon();
 }
 
 void Connection::greet() {
@@ -135,6 +135,7 @@ void Connection::on_greeting(const Pipe::Heard& heard) {
   peer_instance_ = greeting->instance;
   core_->set_peer(link_address_, greeting->name, greeting->instance);
   on_link_up();
+  channels_.on_link_up();
   if (std::exchange(established_, true)) return note_recovery();
 
   channels_.start({greeting->max_message_bytes, greeting->max_channels,
@@ -170,11 +171,9 @@ void Connection::transmit_now(unsigned max_frames) {
 }
 
 void Connection::transmit(unsigned max_frames) {
-  if (phase_ != Phase::up) [[unlikely]] {
-    if (phase_ == Phase::greeting && dials_ && established_) pipe_.transmit(nullptr, max_frames);
-    return;
-  }
-  guarded([&] { pipe_.transmit(&channels_, max_frames); });
+  // A resuming dialler does not wait for the acceptor's greeting, which would add a round trip to the gap.
+  if (phase_ != Phase::up && !(phase_ == Phase::greeting && dials_ && established_)) return;
+  guarded([&] { pipe_.transmit(channels_, max_frames); });
   if (phase_ == Phase::up) expect_answer_if_owed();
   if (goodbye_queued_) [[unlikely]]
     loop_.schedule(review_);

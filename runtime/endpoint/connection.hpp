@@ -40,7 +40,7 @@ class Connection : public LinkEvents, public Carrier {
   Error lost_error() const;
 
   Link* link() const { return link_.get(); }
-  bool link_is_up() const { return phase_ == Phase::up; }
+  bool link_is_up() const final { return phase_ == Phase::up; }
   bool retiring_link_was_up() const { return phase_ == Phase::retiring && link_was_up_; }
   bool established() const { return established_; }
   bool ending() const { return ending_; }

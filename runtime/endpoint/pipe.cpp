@@ -114,15 +114,15 @@ Pipe::Heard Pipe::receive(Bytes frame) {
   return {header.flags, frame, ack_moved};
 }
 
-void Pipe::transmit(Channels* source, unsigned max_frames) {
+void Pipe::transmit(Channels& source, unsigned max_frames) {
   free_finished(link_->released());
   credit_.on_posted(supply_.replenish(*link_, credit_));
   Batch batch(*link_, loop_.counters);
   if (log_.replaying()) [[unlikely]]
     replay(batch);
-  if (source != nullptr && !log_.replaying()) send_new(batch, *source, max_frames);
+  if (!log_.replaying()) send_new(batch, source, max_frames);
 
-  const bool data_waits = log_.replaying() || (source != nullptr && source->has_records());
+  const bool data_waits = log_.replaying() || source.has_records();
   const bool was_starved = std::exchange(starved_, data_waits && !credit_.may_send_data());
   if (starved_ && (!was_starved || !batch.empty())) {
     flags_ |= FrameHeader::kMoreWanted;

@@ -31,9 +31,9 @@ class Pipe : Immovable {
   };
   Heard receive(Bytes frame);  // throws Errc::malformed
 
-  // Replays, then sends up to `max_frames` new frames from `source` if there is one, then a status if it is
+  // Replays, then sends up to `max_frames` new frames from `source`, then a status if it is
   // due.
-  void transmit(Channels* source, unsigned max_frames);
+  void transmit(Channels& source, unsigned max_frames);
   // Puts these flags on the next frame, which will be a status frame if no data is going.
   void announce(std::uint16_t flags) {
     flags_ |= flags;

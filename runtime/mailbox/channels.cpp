@@ -141,6 +141,13 @@ void Channels::pack(FrameBuilder& frame) {
   }
 }
 
+void Channels::on_link_up() {
+  for_each_open(local_, [](LocalChannel& channel) { channel.stream().on_link_up(); });
+  for_each_open(remote_, [](RemoteChannel& channel) {
+    if (channel.replies() != nullptr) channel.replies()->on_link_up();
+  });
+}
+
 void Channels::on_link_retired() {
   hub_.reads.on_link_retired();
   const auto tell = [](ReceiveStream* stream) {

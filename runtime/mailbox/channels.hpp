@@ -26,6 +26,7 @@ class Channels : Immovable {
   bool take_reply_wanted() { return std::exchange(hub_.reply_wanted, false); }
 
   ReadQueue& reads() { return hub_.reads; }
+  void on_link_up();
   void on_link_retired();
   void trim();  // gives back what a burst left
 

@@ -15,6 +15,7 @@ class Carrier : public Interface {
   virtual void transmit_soon() = 0;                    // at the end of this pass
   virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
   virtual Link* reading_link() = 0;                    // the link, if it is up and READs may be used on it
+  virtual bool link_is_up() const = 0;                 // both greetings have passed
   virtual std::uint32_t epoch() const = 0;
   virtual void on_channel_ended() = 0;  // one that this side opened no longer counts against max_channels
 };

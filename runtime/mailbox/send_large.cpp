@@ -6,6 +6,7 @@ namespace verbline::detail {
 bool SendStream::announce_large() {
   if (!next_parcel_) next_parcel_ = outlet_->take_parcel();
   if (refuse_if_too_large(next_parcel_->bytes)) return false;
+  if (!hub_.carrier.link_is_up()) return false;  // only then is it known whether it can be read
   std::optional<LargeDescriptor> descriptor = describe(*next_parcel_);
   if (!descriptor) return false;
 

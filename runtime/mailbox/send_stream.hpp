@@ -25,6 +25,9 @@ class SendStream final : public ListHook<>, public Watch {
   bool pack(FrameBuilder&);
   void on_record(const Record&);
   void confirm(std::uint64_t messages);
+  void on_link_up() {
+    if (next_parcel_) make_ready();
+  }
 
   // From the outlet.
   void on_announced();
@@ -116,7 +119,7 @@ class SendStream final : public ListHook<>, public Watch {
   RecordHeader piece_of_{};
   ByteVector descriptor_;
 
-  std::optional<LargeParcel> next_parcel_;  // waits for its pins
+  std::optional<LargeParcel> next_parcel_;  // waits for its pins, or for the link
   std::list<Large> announced_;
   std::list<Large*> pulls_;
   std::uint64_t larges_ = 0;
