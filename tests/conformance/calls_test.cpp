@@ -133,6 +133,7 @@ TEST_CASE("a call that timed out before it left says that it did not run, and ne
 TEST_CASE("a call to the wrong kind of name fails without having run") {
   const Duration timeout = World().a_while();
   Pair pair({}, {[&](Config& config) { config.connect_timeout = timeout; }});
+  pair.connect_despite_short_timeout();
   const auto mailbox = pair.server.mailbox<Number>("mailbox");
   const auto service =
       pair.server.serve<Number, double>("other reply", [](auto& request) { request.reply(0); });

@@ -43,8 +43,11 @@ class HostFixture final : public Fixture {
   }
 
   Runtime make_runtime(Config config, const WrapTransport& wrap) override {
-    // A software device needs the processor that spinning would take.
-    if (scheme_ == "rdma") config.spin = Duration::zero();
+    if (scheme_ == "rdma") {
+      config.spin = Duration::zero();  // a software device needs the processor
+      // Soft-iWARP sometimes leaves a new link silent, and only this limit ends that.
+      config.link_timeout = std::min<Duration>(config.link_timeout, 10s);
+    }
     return assemble_runtime(std::move(config), make_system_platform(), [&](const TransportContext& context) {
       const auto make = scheme_ == "shm"   ? make_shm_transport
                         : scheme_ == "tcp" ? make_tcp_transport

@@ -104,7 +104,7 @@ TEST_CASE("a name is 1 to 255 bytes of any kind, and has one owner at a time") {
 TEST_CASE("an outbox waits connect_timeout for its mailbox, and then fails with no_such_mailbox") {
   Duration timeout = World().a_while();
   Pair pair({}, {[&](Config& config) { config.connect_timeout = timeout; }});
-  pair.accepted();
+  pair.connect_despite_short_timeout();
   const Duration start = pair.now();
   auto early = pair.endpoint.outbox<Number>("late");
   auto astray = pair.endpoint.outbox<Number>("never");

@@ -19,6 +19,8 @@ void with_breaks(Pair& pair, Number total, Number breaks, const std::function<vo
     const std::array before{ends[0].stats().recoveries, ends[1].stats().recoveries};
     traffic(share);
     ends[done % 2].replace_link();
+    INFO("break ", done, ": the dialler is ", std::string(to_string(ends[0].state())), ", the acceptor ",
+         std::string(to_string(ends[1].state())));
     traffic(share);
     REQUIRE(pair.eventually([&] {
       return ends[0].stats().recoveries > before[0] && ends[1].stats().recoveries > before[1] &&

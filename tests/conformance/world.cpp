@@ -5,13 +5,6 @@
 
 #include "tests/conformance/tampering.hpp"
 
-namespace verbline {
-
-std::ostream& operator<<(std::ostream& out, Errc errc) { return out << to_string(errc); }
-std::ostream& operator<<(std::ostream& out, State state) { return out << to_string(state); }
-
-}  // namespace verbline
-
 namespace verbline::test {
 namespace {
 
@@ -41,7 +34,7 @@ bool Failure::mentions(std::string_view words) const {
 
 std::ostream& operator<<(std::ostream& out, const Failure& failure) {
   if (!failure.error) return out << "no error";
-  return out << failure.error->errc() << " (" << failure.error->what() << ")";
+  return out << to_string(failure.error->errc()) << " (" << failure.error->what() << ")";
 }
 
 Failure thrown(const std::function<void()>& action) {
@@ -125,12 +118,22 @@ Runtime World::runtime(const std::string& name, const Setup& setup) {
 }
 
 bool World::eventually(const std::function<bool()>& holds, Runtime* driven) {
-  const Duration deadline = now() + patience();
+  const Duration start = now();
+  bool told = false;
   for (Duration pause = 50us; !holds(); pause = std::min(2 * pause, moment() / 10)) {
-    if (now() > deadline) return false;
+    if (now() - start > patience()) return false;
+    if (now() - start > patience() / 6 && !std::exchange(told, true)) show_log();
     driven != nullptr ? (void)driven->poll(pause) : sleep(pause);
   }
   return true;
+}
+
+void World::show_log() const {
+  const std::vector<std::string> lines = log_.items();
+  std::string last;
+  for (const std::string& line : std::span(lines).last(std::min<std::size_t>(lines.size(), 8)))
+    last += "\n  " + line;
+  MESSAGE("a wait is taking long; the log ends:", last);
 }
 
 bool World::reaches(const Endpoint& endpoint, State state) {
@@ -166,6 +169,13 @@ Endpoint Pair::accepted() {
   if (endpoint.state() == State::connecting) endpoint.wait_connected(patience());
   REQUIRE(eventually([&] { return !server_states.endpoints().empty(); }));
   return server_states.endpoints().front();
+}
+
+void Pair::connect_despite_short_timeout() {
+  REQUIRE(eventually([&] {
+    if (endpoint.state() == State::failed) endpoint = client.connect(address);
+    return endpoint.state() == State::connected;
+  }));
 }
 
 void Pair::check_alive(const Endpoint& from) {

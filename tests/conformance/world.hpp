@@ -13,13 +13,6 @@
 // Checks that a statement throws Error with this code.
 #define CHECK_FAILS(errc, ...) CHECK(::verbline::test::thrown([&] { (void)(__VA_ARGS__); }) == (errc))
 
-namespace verbline {
-
-std::ostream& operator<<(std::ostream&, Errc);
-std::ostream& operator<<(std::ostream&, State);
-
-}  // namespace verbline
-
 namespace verbline::test {
 
 using namespace std::chrono_literals;
@@ -164,6 +157,8 @@ class World {
   std::size_t logged(std::string_view) const;
 
  private:
+  void show_log() const;
+
   std::unique_ptr<Fixture> fixture_;
   Fixture::Properties properties_;
   Collected<std::string> log_;
@@ -176,7 +171,8 @@ class Pair : public World {
                 std::unique_ptr<Fixture> fixture = make_fixture());
   ~Pair();
 
-  Endpoint accepted();  // the server's side of `endpoint`, once both are connected
+  Endpoint accepted();                   // the server's side of `endpoint`, once both are connected
+  void connect_despite_short_timeout();  // for tests that shorten connect_timeout for its other uses
   // Checks that a message still gets through, by default from the client.
   void check_alive() { check_alive(endpoint); }
   void check_alive(const Endpoint& from);
