@@ -48,12 +48,19 @@ unsigned SendQueue::flags_for(const Work& work, Options options, bool last) {
   const bool signalled = is_read || (memory_waits && (last || options.signal_all_pinned)) ||
                          posted_ - signalled_until_ >= kLongestUnsignalledRun;
   if (signalled) signalled_until_ = posted_;
+  awaited_[(posted_ - 1) % kSendDepth] = signalled;
   return (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) | (signalled ? unsigned{IBV_SEND_SIGNALED} : 0U);
 }
 
 void SendQueue::complete(std::uint8_t ticket) {
-  completed_ += static_cast<std::uint8_t>(ticket - completed_);
-  const std::uint64_t frames_done = frames_through_[completed_++ % kSendDepth];
+  const std::uint64_t request = completed_ + static_cast<std::uint8_t>(ticket - completed_);
+  awaited_[request % kSendDepth] = false;
+  reported_until_ = std::max(reported_until_, request + 1);
+  // Soft-iWARP completes a send ahead of an earlier READ, which then holds the later slots back.
+  std::uint64_t frames_done = 0;
+  while (completed_ < reported_until_ && !awaited_[completed_ % kSendDepth]) {
+    frames_done = frames_through_[completed_++ % kSendDepth];
+  }
   frames_released_ = completed_ >= pinned_until_ ? frames_posted_ : std::max(frames_released_, frames_done);
 }
 

@@ -24,7 +24,7 @@ class SendQueue {
   void add(const Read& read) { add(Work{read.into, WorkKind::read, read.remote_key, read.remote_address}); }
   // Posts all that fits, with one doorbell. Returns 0 or an errno, after which the queue pair is of no use.
   int flush(ibv_qp*, Options);
-  // A successful completion, which also stands for every earlier request.
+  // A successful completion, which also stands for every earlier unsignalled request.
   void complete(std::uint8_t ticket);
 
   // How many frames, oldest first, the device no longer reads from.
@@ -51,12 +51,14 @@ class SendQueue {
   // These count requests.
   std::uint64_t posted_ = 0;
   std::uint64_t completed_ = 0;
+  std::uint64_t reported_until_ = 0;  // through the newest completion
   std::uint64_t signalled_until_ = 0;
   std::uint64_t pinned_until_ = 0;  // through the newest frame that was not inline
   // These count frames.
   std::uint64_t frames_posted_ = 0;
   std::uint64_t frames_released_ = 0;
   std::array<std::uint64_t, kSendDepth> frames_through_{};  // by slot
+  std::array<bool, kSendDepth> awaited_{};                  // signalled, and not yet completed
 };
 
 }  // namespace verbline::detail::verbs
