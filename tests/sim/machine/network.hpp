@@ -27,6 +27,7 @@ struct Host {
   std::string name;  // resolves to the address of each device
   std::vector<Device> devices;
   bool powered = true;
+  TimePoint mute_until{};  // till then its links send nothing after their first frame
   std::vector<SimTransport*> transports{};
   // Changes each frame that leaves the host.
   std::function<void(ByteVector&)> tamper{};
