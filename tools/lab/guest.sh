@@ -48,7 +48,15 @@ lossy() { tc qdisc replace dev "$1" root netem loss "$2" limit 100000; }
 heal() { tc qdisc delete dev "$1" root; }
 remove_device() { rdma link delete "$DRIVER$1"; }
 add_device() { rdma link add "$DRIVER$1" type "$DRIVER" netdev "rail$1"; }
-port_down() { ip link set "rail$1" down; }
+
+transmitted_all() {
+  local queued=/sys/class/net/$1/queues/tx-0/byte_queue_limits/inflight bytes=0
+  [[ ! -e $queued ]] || read -r bytes <"$queued"
+  ((bytes == 0))
+}
+
+# virtio keeps the packets in its ring while it is down, and Soft-RoCE would wait 50 s for them to destroy their QP.
+port_down() { blackhole "rail$1" && await 30 transmitted_all "rail$1" && ip link set "rail$1" down && heal "rail$1"; }
 
 # If Soft-RoCE tried to send a connection message while its interface was down, the QP that carries them stays in
 # the error state, and only a new device connects again.

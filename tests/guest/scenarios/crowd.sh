@@ -42,15 +42,17 @@ an_idle_endpoint_pins_at_most_64_kib() {
   disperse
 }
 
-# The lock limit leaves 64 KiB for each. The first fifth takes more than that in a burst, and must give it back for
-# the rest to be let in. After a burst of all, what is pinned falls well below the limit again.
+# The lock limit leaves 64 KiB for each. The first fifth bursts and gives back what that took, so that the rest are
+# let in. Then all burst, which exhausts the budget, and what is pinned falls well below the limit again.
 a_burst_leaves_room_for_newcomers() {
-  local early=$((crowd_size / 5))
+  local idle_kib early=$((crowd_size / 5))
   launcher=(as_user "$crowd_kib")
   gather "$early burst $((crowd_size - early)) burst 0"
   take_step
+  remember idle_kib crowd pinned_kib
   take_step
-  expect crowd "pinned_kib > $early * 64"
+  expect crowd "pinned_kib > $idle_kib"
+  eventually crowd "pinned_kib <= $idle_kib"
   take_step
   take_step
   take_step

@@ -90,6 +90,7 @@ fail_over() {
   on 1 step heal rail1
   # shellcheck disable=SC2086 # a command and its arguments
   on 1 step $2
+  eventually moved 'recoveries > 0'
   on 2 eventually moved "address=rdma://${hosts[1]/[/\\[}:*"
   "$receives" flows moved
   "$receives" expect moved "longest_gap_ms <= $bound"
