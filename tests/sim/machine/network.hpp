@@ -29,6 +29,7 @@ struct Host {
   bool powered = true;
   TimePoint mute_until{};  // till then its links send nothing after their first frame
   std::vector<SimTransport*> transports{};
+  std::size_t mtu = SIZE_MAX;  // a longer frame, in or out, silences its link
   // Changes each frame that leaves the host.
   std::function<void(ByteVector&)> tamper{};
 };

@@ -173,6 +173,7 @@ void SimLink::check_untouched(const Receive& receive) const {
 
 void SimLink::send_one(SimLink& to) {
   Outgoing& frame = outgoing_[sent_ - forgotten_];
+  if (frame.as_posted.size() > std::min(wire_->dialling_host->mtu, wire_->accepting_host->mtu)) return cut();
   if (sent_++ >= unused_) check_unchanged(frame);
   ++network_.traffic.frames;
   ByteVector bytes = sent_ > unused_ ? frame.as_posted : std::move(frame.as_posted);

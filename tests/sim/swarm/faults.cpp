@@ -81,13 +81,19 @@ void Swarm::end_process() {
 }
 
 void Swarm::partition_for_good() {
-  const Site& site = any_site();
+  Site& site = any_site();
   undisturbed_ = false;
   const Duration time = settings_.common.recovery_timeout / 2 + random_.up_to(settings_.loss_bound());
   world_.note_text(site.host->name, text("is cut off for ", time));
   excuse_everyone(*site.process, {Errc::peer_lost, Errc::unreachable});
-  network_.block({.host = site.host, .until = world_.now() + time});
+  if (random_.one_in(2)) {
+    network_.block({.host = site.host, .until = world_.now() + time});
+  } else {
+    site.host->mtu = 60;  // links come up, and carry next to nothing
+    for (int bursts = 0; bursts < 4; ++bursts) send_burst();
+  }
   world_.run_for(time);
+  site.host->mtu = SIZE_MAX;
 }
 
 // As with an MTU that is too small: links come up, and then carry nothing. Deadlines pass on a live link.
