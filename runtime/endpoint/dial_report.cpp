@@ -18,7 +18,7 @@ void DialReport::add(const std::string& way, Scheme scheme, Fault fault) {
 }
 
 std::optional<Error> DialReport::verdict(const std::string& peer) {
-  ++rounds_;
+  short_rounds_ += std::any_of(outcomes_.begin(), outcomes_.end(), is_shortage) ? 1 : 0;
   const Outcome* worst = nullptr;
   bool hope = outcomes_.empty();
   for (const Outcome& outcome : outcomes_) {
@@ -28,17 +28,16 @@ std::optional<Error> DialReport::verdict(const std::string& peer) {
     if (turned_away && (outcome.scheme != Scheme::shm || outcomes_.size() == 1)) {
       return Error(fault.errc, text("cannot connect to ", outcome.way, ": ", fault.text));
     }
-    const bool scarce = fault.cause == Cause::no_resources;
-    hope |= scarce ? rounds_ < kRoundsForResources : fault.cause != Cause::unusable && !turned_away;
-    if (worst == nullptr || worst->fault.cause != Cause::no_resources) worst = &outcome;
+    hope |= is_shortage(outcome) ? short_rounds_ < kRoundsForResources
+                                 : fault.cause != Cause::unusable && !turned_away;
+    if (worst == nullptr || !is_shortage(*worst)) worst = &outcome;
   }
   if (hope) return std::nullopt;
   return Error(worst->fault.errc, text("cannot connect to ", peer, ": ", reasons(false)));
 }
 
 Error DialReport::timeout_error(const std::string& peer, Duration timeout) const {
-  const auto scarce = [](const Outcome& outcome) { return outcome.fault.cause == Cause::no_resources; };
-  const bool only_scarce = !outcomes_.empty() && std::all_of(outcomes_.begin(), outcomes_.end(), scarce);
+  const bool only_scarce = !outcomes_.empty() && std::all_of(outcomes_.begin(), outcomes_.end(), is_shortage);
   const std::string why = reasons(true);
   return {only_scarce ? Errc::out_of_memory : Errc::unreachable,
           text("cannot connect to ", peer, " within Config::connect_timeout, ", timeout, ": ",

@@ -29,10 +29,11 @@ class DialReport {
     Fault fault;
   };
 
+  static bool is_shortage(const Outcome& outcome) { return outcome.fault.cause == Cause::no_resources; }
   std::string reasons(bool without_unusable) const;
 
   std::vector<Outcome> outcomes_;
-  unsigned rounds_ = 0;
+  unsigned short_rounds_ = 0;
 };
 
 }  // namespace verbline::detail

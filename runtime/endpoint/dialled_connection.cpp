@@ -100,7 +100,8 @@ void DialledConnection::on_connected(Bytes answer_bytes) {
     pipe_.equip(transport_->traits(), link()->domain(), answer->sizes);
   } catch (const Error& error) {
     VERBLINE_PROBE("dial.no_frames");
-    return lose_link({Cause::no_resources, error.errc(), error.what()});
+    const Cause cause = error.errc() == Errc::no_device ? Cause::device_removed : Cause::no_resources;
+    return lose_link({cause, error.errc(), error.what()});
   }
   if (const std::vector<Slice> receives = pipe_.first_receives(); !receives.empty())
     link()->post_receives(receives);
