@@ -20,10 +20,12 @@ void check_round_trip(Bytes payload) {
 void walk_run(const Record& record) {
   const std::uint32_t stride = record.header.stream % 64;
   check_run(record.payload, record.header.count, stride, kMaxPushedBytes);
-  Run run{record.payload, record.header.count};
+  Run run{record.payload.data(), record.payload.data() + record.payload.size(), record.header.count};
   std::size_t walked = 0;
-  while (run.count != 0) walked += run.next(stride).body.size() + (stride == 0 ? kLengthBytes : 0);
-  must(walked == record.payload.size() && run.bytes.empty(), "a checked run is not exactly its messages");
+  for (RunReader reader(run); !reader.empty();) {
+    walked += reader.next(stride).body.size() + (stride == 0 ? kLengthBytes : 0);
+  }
+  must(walked == record.payload.size() && run.next == run.end, "a checked run is not exactly its messages");
 }
 
 void parse_payload(const Record& record) {
