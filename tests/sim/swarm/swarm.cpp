@@ -187,7 +187,11 @@ void Swarm::judge_end(const Route& route) {
   if (scarcity_ && no_room && !route.peer->was_connected) {
     return excuse(*route.home, *route.remote, {Errc::peer_lost});
   }
-  require(is_excused(*route.home, *route.remote, error ? error->errc() : Errc::closed), what,
+  // A first connect can run out of time just after the acceptor has seen its greeting.
+  const bool dial_abandoned = error && error->errc() == Errc::peer_closed &&
+                              is_excused(*route.home, *route.remote, Errc::unreachable);
+  require(dial_abandoned || is_excused(*route.home, *route.remote, error ? error->errc() : Errc::closed),
+          what,
           " ended without cause: ", error ? text(to_string(error->errc()), ": ", error->what()) : "closed");
   const auto death = deaths_.find(route.peer->endpoint.peer_name());
   if (death == deaths_.end()) return;
