@@ -1,6 +1,10 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # harness.sh shares its variables
 # Exactly once and in order through QP errors, which strict_verbs injects. Counts are for each direction.
 
+# Soft-iWARP now and then leaves a new link silent, and each such link costs one link_timeout.
+many_links=()
+[[ $DRIVER != siw ]] || many_links=(--link-ms 1000)
+
 exchange_numbered_messages() {
   local small_count text_count bulk_count largest_size least_breaks every
   sized small_count 50000 490000
@@ -10,7 +14,7 @@ exchange_numbered_messages() {
   sized least_breaks 1 25
   sized every 50 300
   STRICT_BREAK_EVERY=$every pair numbered --small "$small_count" --text "$text_count" --bulk "$bulk_count" \
-    --largest "$largest_size" --backlog $((64 << 20))
+    --largest "$largest_size" --backlog $((64 << 20)) "${many_links[@]}"
   closes numbered
   expect numbered "small == $small_count && text == $text_count && bulk == $bulk_count" \
     "over_frame >= $text_count / 2 && over_push >= $bulk_count && largest == $largest_size" \
@@ -30,7 +34,8 @@ large_transfers_finish_by_read_or_resume_by_chunks() {
   sized least_breaks 20 500
   sized least_transfers 2 50
   sized largest_size $((1 << 20)) $((16 << 20))
-  STRICT_BREAK_EVERY=64 pair mixed --largest "$largest_size" --backlog $((512 << 10)) --threads 2
+  STRICT_BREAK_EVERY=64 pair mixed --largest "$largest_size" --backlog $((512 << 10)) --threads 2 \
+    "${many_links[@]}"
   eventually mixed "breaks >= $least_breaks" "largest == $largest_size && empty > 0" \
     "by_read >= $least_transfers && resumed >= $least_transfers"
   closes mixed
@@ -42,7 +47,7 @@ calls_run_once_through_qp_errors() {
   sized every 8 16
   sized count 2000 50000
   sized least_breaks 1 100
-  STRICT_BREAK_EVERY=$every pair calls --small 0 --text 0 --bulk 0 --calls "$count"
+  STRICT_BREAK_EVERY=$every pair calls --small 0 --text 0 --bulk 0 --calls "$count" "${many_links[@]}"
   closes calls
   expect calls "calls == $count && recoveries >= $least_breaks"
   show calls calls breaks recoveries
