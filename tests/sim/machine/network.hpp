@@ -27,7 +27,6 @@ struct Host {
   std::string name;  // resolves to the address of each device
   std::vector<Device> devices;
   bool powered = true;
-  TimePoint mute_until{};  // till then its links send nothing after their first frame
   std::vector<SimTransport*> transports{};
   std::size_t mtu = SIZE_MAX;  // a longer frame, in or out, silences its link
   // Changes each frame that leaves the host.

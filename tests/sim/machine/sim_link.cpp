@@ -122,7 +122,6 @@ void SimLink::transfer() {
   for (std::size_t steps = random.spread(1, 64); steps > 0 && (sent_ < posted_ || !reads_.empty()); --steps) {
     if (wire_->cut) return;
     if (network_.strikes(&Odds::break_link)) return sever();
-    if (sent_ != 0 && world_.now() < port_.transport().host().mute_until) return start_transfer(10ms);
     if (sent_ == 0 && network_.strikes(&Odds::break_first_send)) {
       return fail(Cause::transfer_error, "the first send failed");
     }

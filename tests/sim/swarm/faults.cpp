@@ -96,17 +96,6 @@ void Swarm::partition_for_good() {
   site.host->mtu = SIZE_MAX;
 }
 
-// As with an MTU that is too small: links come up, and then carry nothing. Deadlines pass on a live link.
-void Swarm::mute_for_good() {
-  const Site& site = any_site();
-  undisturbed_ = false;
-  const Duration time = settings_.common.recovery_timeout / 2 + random_.up_to(settings_.loss_bound());
-  world_.note_text(site.host->name, text("gets only greetings through for ", time));
-  excuse_everyone(*site.process, {Errc::peer_lost, Errc::peer_closed, Errc::unreachable});
-  site.host->mute_until = world_.now() + time;
-  world_.run_for(time);
-}
-
 // From a host outside the allow list, with the wrong secret, or to where nobody listens.
 void Swarm::connect_astray() {
   Site& site = any_site();

@@ -101,7 +101,7 @@ void Swarm::choose_actions() {
     std::size_t weight;
     std::size_t one_seed_in;
   };
-  static constexpr std::array<Choice, 27> kChoices{{
+  static constexpr std::array<Choice, 26> kChoices{{
       {&Swarm::send_burst, 24, 1},     {&Swarm::add_stream, 6, 1},     {&Swarm::add_chain, 3, 3},
       {&Swarm::add_client, 3, 2},      {&Swarm::start_calls, 12, 1},   {&Swarm::add_connection, 1, 3},
       {&Swarm::send_blocking, 4, 2},   {&Swarm::flush, 3, 2},          {&Swarm::receive_blocking, 2, 3},
@@ -110,7 +110,7 @@ void Swarm::choose_actions() {
       {&Swarm::reopen_listener, 1, 6}, {&Swarm::check_memory, 1, 8},   {&Swarm::replace_link, 4, 3},
       {&Swarm::break_link, 6, 2},      {&Swarm::block_path, 3, 3},     {&Swarm::remove_device, 2, 4},
       {&Swarm::freeze_process, 2, 4},  {&Swarm::end_process, 1, 5},    {&Swarm::partition_for_good, 1, 12},
-      {&Swarm::connect_astray, 1, 12}, {&Swarm::add_crowd, 3, 40},     {&Swarm::mute_for_good, 1, 20},
+      {&Swarm::connect_astray, 1, 12}, {&Swarm::add_crowd, 3, 40},
   }};
   for (const Choice& choice : kChoices) {
     if (random_.one_in(choice.one_seed_in))

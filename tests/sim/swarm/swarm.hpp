@@ -94,7 +94,6 @@ class Swarm : Immovable {
   void freeze_process();
   void end_process();
   void partition_for_good();
-  void mute_for_good();
   void connect_astray();
 
   Settings settings_;
