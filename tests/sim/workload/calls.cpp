@@ -71,9 +71,10 @@ void Client::offer(const CallPlan& plan) {
 }
 
 Label Client::begin(CallPlan plan) {
-  plan.request_bytes = std::clamp(
-      plan.request_bytes, sizeof(Label),
-      std::min(home_.config().max_message_bytes, service_.home().config().max_message_bytes) - 100);
+  // The successor of a server that has ended may have any limit.
+  const std::size_t theirs = service_.home().running() ? service_.home().config().max_message_bytes : 1000;
+  const std::size_t limit = std::min(home_.config().max_message_bytes, theirs);
+  plan.request_bytes = std::clamp(plan.request_bytes, sizeof(Label), limit - 100);
   calls_.push_back({plan, after(home_.world().now(), plan.timeout)});
   ++in_flight_;
   return {id_, static_cast<std::uint32_t>(calls_.size() - 1)};
