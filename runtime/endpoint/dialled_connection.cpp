@@ -124,7 +124,8 @@ void DialledConnection::on_rejected(Bytes bytes) {
                               unsigned{kNewestVersion}, ", and ", detail, "; upgrade the older side"));
     case Reason::secret: return turned_away(Errc::refused, text("refused: ", detail));
     case Reason::not_listening:
-      return lose_link({Cause::nobody_listening, Errc::unreachable, "its listener is closed"});
+      return lose_link(
+          {Cause::nobody_listening, Errc::unreachable, "its listener is closed, or not open yet"});
     case Reason::no_room:
       return lose_link({Cause::no_resources, Errc::out_of_memory, text("refused: ", detail)});
     case Reason::unknown_endpoint:

@@ -58,9 +58,10 @@ void LocalChannel::on_accept(const AcceptRecord& record) {
 
 void LocalChannel::on_closed(const ClosedRecord& record) {
   expect(opened_, "a closed record out of turn");
-  if (stream_.ended()) return;
+  if (end_sent_) return;
   const Error why(record.errc, text(hub_.endpoint.peer_address(), ": ", printable(record.reason)));
-  stream_.confirm(record.confirmed);
+  // A finished caller's stream has ended, but its calls may still wait for this.
+  if (!stream_.ended()) stream_.confirm(record.confirmed);
   stream_.end(why);
   // The calls that had reached the handler can still be answered.
   if (order_.calls) order_.calls->fail_from(record.started, 0, why);

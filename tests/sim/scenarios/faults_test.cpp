@@ -183,6 +183,22 @@ TEST_CASE("with one rail gone in mid-transfer, delivery goes on over the other i
   }
 }
 
+TEST_CASE("a call that outlives its Caller still ends when the service closes without running it") {
+  for (const Setting& setting : every_setting()) {
+    Scene scene(setting);
+    Service& service = scene.add_service(scene.server);
+    Client& client = scene.add_client(scene.client, scene.link.dialled, service);
+    service.pause_for(1h);
+    client.offer({});
+    client.drop_caller();
+    scene.world.run_for(1s);
+    service.close();
+    scene.settle(1s);
+    CHECK(client.calls().front().error.value().errc() == Errc::mailbox_closed);
+    CHECK_FALSE(client.calls().front().error.value().may_have_run());
+  }
+}
+
 TEST_CASE("a name look-up that fails during a reconnect is retried") {
   for (const Setting& setting : every_setting()) {
     Scene scene(setting);
