@@ -170,6 +170,8 @@ no_route_a_silent_host_and_a_port_that_is_down_are_named() {
   ip link set rail1 down
   both_name "$there1:7011" unreachable route "no route to $there1" "${DRIVER}1 (rail1) is down" "ip link set rail1 up"
   ip link set rail1 up
+  # Soft-RoCE's QP 1 fails for good if it resends an earlier case's disconnect while the interface is down.
+  [[ $DRIVER == siw ]] || { remove_device 1 && add_device 1; }
 }
 
 # --- Between two hosts: guest 2 listens, and guest 1 dials
