@@ -12,7 +12,7 @@ exchange_numbered_messages() {
   sized bulk_count 12 50
   sized largest_size $((4 << 20)) $((64 << 20))
   sized least_breaks 1 25
-  sized every 50 300
+  sized every 50 200
   STRICT_BREAK_EVERY=$every pair numbered --small "$small_count" --text "$text_count" --bulk "$bulk_count" \
     --largest "$largest_size" --backlog $((64 << 20)) "${many_links[@]}"
   closes numbered
