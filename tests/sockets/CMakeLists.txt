@@ -11,8 +11,8 @@ add_dependencies(sockets_test sockets_peer)
 target_compile_options(sockets_peer PRIVATE -O0)
 target_compile_options(sockets_test PRIVATE -O0)
 
-# A user namespace lets an ordinary user make network namespaces.
-set(as_namespace_owner unshare --user --map-root-user)
+# A user namespace lets an ordinary user make network namespaces. Root needs none, and in a chroot can have none.
+set(as_namespace_owner sh -c [[test "$(id -u)" = 0 || exec unshare --user --map-root-user "$@" && exec "$@"]] sh)
 add_test(NAME sockets COMMAND sockets_test --test-suite-exclude=soak,namespaces)
 add_test(NAME sockets.namespaces COMMAND ${as_namespace_owner} $<TARGET_FILE:sockets_test> --test-suite=namespaces)
 add_test(NAME soak.sockets COMMAND ${as_namespace_owner} $<TARGET_FILE:sockets_test> --test-suite=soak)
