@@ -181,6 +181,8 @@ void Pipe::send_new(Batch& batch, Channels& source, unsigned max_frames) {
 }
 
 void Pipe::post_sequenced(Batch& batch, Frame& frame) {
+  // Two ends that both broke this would only stall until link_timeout, which a recovery then hides.
+  VERBLINE_INVARIANT(credit_.available() > 1);
   post(batch, {{frame.data, frame.size, frame.key}, frame.tail});
   frame.post_number = posts_;
   loop_.note_traffic();
