@@ -3,15 +3,6 @@
 #include "runtime/base/probe.hpp"
 
 namespace verbline::detail {
-namespace {
-
-// A failed call's reason must get through however small the limit is.
-std::uint64_t longest_message(const Config& config, std::uint32_t head_bytes) {
-  const std::uint64_t least = head_bytes == kReplyHeadBytes ? kMaxReasonBytes : 0;
-  return std::max<std::uint64_t>(config.max_message_bytes, least) + head_bytes;
-}
-
-}  // namespace
 
 ReceiveStream::ReceiveStream(Hub& hub, std::uint32_t id, std::shared_ptr<Inlet> inlet,
                              std::uint32_t head_bytes, Job& review)
@@ -20,7 +11,7 @@ ReceiveStream::ReceiveStream(Hub& hub, std::uint32_t id, std::shared_ptr<Inlet> 
       inlet_(std::move(inlet)),
       destination_(inlet_->destination()),
       stride_(inlet_->stride()),
-      longest_(longest_message(hub.context.config, head_bytes)),
+      longest_(longest_message(hub.context.config.max_message_bytes, head_bytes)),
       longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + head_bytes)),
       carries_calls_(head_bytes != 0),
       review_(review),

@@ -32,10 +32,7 @@ SendStream::~SendStream() { outlet_->stream = nullptr; }
 void SendStream::open(std::uint32_t id, std::size_t window_bytes) {
   id_ = id;
   opened_ = true;
-  const std::uint32_t head = outlet_->spec().head_bytes;
-  longest_ = std::max<std::uint64_t>(std::min(hub_.terms.max_message_bytes, UINT64_MAX - head),
-                                     head == kReplyHeadBytes ? kMaxReasonBytes : 0) +
-             head;
+  longest_ = longest_message(hub_.terms.max_message_bytes, outlet_->spec().head_bytes);
   outlet_->set_terms(window_bytes, hub_.terms.frame_room);
   if (flush_on_open_) on_flush_wanted();
 }

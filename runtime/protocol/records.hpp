@@ -1,6 +1,7 @@
 // The payloads of records. Every parser throws Errc::malformed, and ignores bytes that a later version
 // appended.
 #pragma once
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,12 @@ inline constexpr std::uint16_t kMaxReasonBytes = 1024;
 inline constexpr std::size_t kLengthBytes =
     sizeof(std::uint32_t);  // before each message of a stream with no stride
 inline constexpr std::size_t kReplyHeadBytes = 8;
+
+// With its head, by the receiver's limit. A failed call's reason must get through however small that is.
+constexpr std::uint64_t longest_message(std::uint64_t max_message_bytes, std::uint32_t head_bytes) {
+  const std::uint64_t least = head_bytes == kReplyHeadBytes ? kMaxReasonBytes : 0;
+  return std::clamp(max_message_bytes, least, UINT64_MAX - head_bytes) + head_bytes;
+}
 
 struct CreditRecord {
   std::uint64_t limit;            // cumulative channel credit
