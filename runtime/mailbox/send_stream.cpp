@@ -75,7 +75,8 @@ bool SendStream::pack(FrameBuilder& frame) {
     rest();
     return false;
   }
-  if (credit_.available() == 0 && packed_ != packed_before) {
+  // Once for each limit that holds messages back; waiting for the first credit is no stall.
+  if (credit_.available() == 0 && std::exchange(stalled_at_limit_, credit_.limit()) != credit_.limit()) {
     hub_.counters.credit_stalls.add();
     hub_.loop.counters.channel_credit_stalls.add();
   }

@@ -107,6 +107,7 @@ class SendStream final : public ListHook<>, public Watch {
   std::uint64_t confirmed_ = 0;
   std::uint64_t last_ = kOpenEnded;
   std::uint64_t flush_asked_ = 0;
+  std::uint64_t stalled_at_limit_ = 0;
   std::optional<Error> finish_reason_;
   bool opened_ = false;
   bool ended_ = false;
