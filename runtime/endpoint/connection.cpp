@@ -170,6 +170,11 @@ void Connection::transmit_now(unsigned max_frames) {
   loop_.on_worked_between_polls();
 }
 
+void Connection::post_alone(std::uint32_t stream, Bytes message) {
+  pipe_.post_alone(stream, message);
+  transmit_soon();  // which starts the wait for an answer
+}
+
 void Connection::transmit(unsigned max_frames) {
   // A resuming dialler does not wait for the acceptor's greeting, which would add a round trip to the gap.
   if (phase_ != Phase::up && !(phase_ == Phase::greeting && dials_ && established_)) return;

@@ -70,7 +70,7 @@ bool Pipe::resume(Link& link, std::uint64_t peer_last_received) {
   posts_ = 0;
   status_posts_ = {};
   flags_ = 0;
-  status_wanted_ = giving_back_ = starved_ = false;
+  status_wanted_ = giving_back_ = transmitting_ = starved_ = false;
   return log_.resume_after(peer_last_received);
 }
 
@@ -115,6 +115,7 @@ Pipe::Heard Pipe::receive(Bytes frame) {
 }
 
 void Pipe::transmit(Channels& source, unsigned max_frames) {
+  transmitting_ = true;
   free_finished(link_->released());
   credit_.on_posted(supply_.replenish(*link_, credit_));
   Batch batch(*link_, loop_.counters);
@@ -145,6 +146,7 @@ void Pipe::transmit(Channels& source, unsigned max_frames) {
       carrier_.transmit_soon();
     }
   }
+  transmitting_ = false;
   if (ack_sent_ == received_ || status_wanted_) return ack_timer_.cancel();
   loop_.start(ack_timer_);
 }
@@ -180,6 +182,22 @@ void Pipe::send_new(Batch& batch, Channels& source, unsigned max_frames) {
   }
 }
 
+void Pipe::post_alone(std::uint32_t stream, Bytes message) {
+  Frame& frame = supply_.take_send_frame();
+  FrameBuilder(frame, sizes_.frame_bytes, sizes_.wire_bytes).add(Kind::messages, stream, 1, message);
+  log_.append(frame);
+  write_header(frame.data);
+  const OutFrame out{{frame.data, frame.size, frame.key}, {}};
+  link_->post({&out, 1});
+
+  frame.post_number = posts_;
+  loop_.note_traffic();
+  loop_.counters.frames_sent.add();
+  loop_.counters.doorbells.add();
+  status_wanted_ = flags_ != 0;
+  if (!supply_.has_send_frame()) announce(FrameHeader::kReplyWanted);
+}
+
 void Pipe::post_sequenced(Batch& batch, Frame& frame) {
   // Two ends that both broke this would only stall until link_timeout, which a recovery then hides.
   VERBLINE_INVARIANT(credit_.available() > 1);
@@ -203,12 +221,16 @@ bool Pipe::may_post_status() const {
 }
 
 [[gnu::always_inline]] inline void Pipe::post(Batch& batch, const OutFrame& frame) {
-  store_header(frame.head.data,
+  write_header(frame.head.data);
+  batch.add(frame);
+}
+
+[[gnu::always_inline]] inline void Pipe::write_header(std::byte* frame) {
+  store_header(frame,
                FrameHeader{0, credit_.spend(), static_cast<std::uint32_t>(log_.last_posted()),
                            static_cast<std::uint32_t>(received_)});
   ack_sent_ = received_;
   ++posts_;
-  batch.add(frame);
 }
 
 void Pipe::abort() {

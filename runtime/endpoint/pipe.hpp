@@ -34,6 +34,12 @@ class Pipe : Immovable {
   // Replays, then sends up to `max_frames` new frames from `source`, then a status if it is
   // due.
   void transmit(Channels& source, unsigned max_frames);
+  // For one message ahead of the next transmit(), which must follow. No receive is posted again and no frame
+  // freed, so a handler that is still reading its frame may do this.
+  bool may_post_alone() {
+    return !transmitting_ && !log_.replaying() && may_post_data() && supply_.has_send_frame();
+  }
+  void post_alone(std::uint32_t stream, Bytes message);
   // Puts these flags on the next frame, which will be a status frame if no data is going.
   void announce(std::uint16_t flags) {
     flags_ |= flags;
@@ -63,6 +69,7 @@ class Pipe : Immovable {
   void post_sequenced(Batch&, Frame&);
   void post_status(Batch&);
   void post(Batch&, const OutFrame&);
+  void write_header(std::byte* frame);
   void free_finished(std::uint64_t released);
   void review_window();
 
@@ -84,6 +91,7 @@ class Pipe : Immovable {
   std::uint16_t flags_ = 0;
   bool status_wanted_ = false;
   bool giving_back_ = false;
+  bool transmitting_ = false;  // which can run a `released` callback, and that may send
   bool starved_ = false;  // data waits only for link credit
 
   ShortTimer ack_timer_;

@@ -61,6 +61,7 @@ RemoteChannel& Channels::remote(std::uint32_t number) const {
 }
 
 bool Channels::on_records(Bytes records) {
+  hub_.heard_in_pass = hub_.loop.passes();
   while (!records.empty()) dispatch(take_record(records));
   return std::exchange(hub_.calls_handled, 0) >= kCallsWorthADoorbell;
 }
@@ -125,8 +126,8 @@ void Channels::pack(FrameBuilder& frame) {
     goodbye_is_packed_ |= record.header.kind == Kind::goodbye;
   }
   // Credit that would soon need a frame of its own rides on this one.
-  if (!hub_.credit_owed.empty() && hub_.loop.now() >= next_free_ride_) {
-    next_free_ride_ = hub_.loop.now() + ShortTimer::kDelay / 2;
+  if (hub_.loop.now() >= hub_.next_credit_ride) {
+    hub_.next_credit_ride = hub_.loop.now() + ShortTimer::kDelay / 2;
     hub_.hurry_credit();
   }
   while (!hub_.credit_due.empty()) {

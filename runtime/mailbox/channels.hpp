@@ -19,9 +19,7 @@ class Channels : Immovable {
   // True if they held so many calls that what those led to should not wait for the end of the pass.
   // Throws Errc::malformed.
   bool on_records(Bytes);
-  bool has_records() const {
-    return !hub_.ready.empty() || !hub_.credit_due.empty() || !hub_.control.empty();
-  }
+  bool has_records() const { return hub_.has_records(); }
   void pack(FrameBuilder&);
   bool take_reply_wanted() { return std::exchange(hub_.reply_wanted, false); }
 
@@ -55,7 +53,6 @@ class Channels : Immovable {
   std::vector<std::unique_ptr<LocalChannel>> local_;
   std::vector<std::unique_ptr<RemoteChannel>> remote_;
   std::size_t first_free_ = 0;  // in local_, at the earliest
-  TimePoint next_free_ride_{};
   std::optional<Error> finish_reason_;
   bool started_ = false;
   bool gave_up_calls_ = false;

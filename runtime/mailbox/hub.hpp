@@ -14,6 +14,9 @@ class Carrier : public Interface {
  public:
   virtual void transmit_soon() = 0;                    // at the end of this pass
   virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
+  // Whether one message could be posted this instant, even from inside a handler; and doing so.
+  virtual bool may_post_alone() = 0;
+  virtual void post_alone(std::uint32_t stream, Bytes message) = 0;
   virtual Link* reading_link() = 0;                    // the link, if it is up and READs may be used on it
   virtual bool link_is_up() const = 0;                 // both greetings have passed
   virtual std::uint32_t epoch() const = 0;
@@ -43,6 +46,16 @@ struct Hub : Immovable {
     carrier.transmit_soon();
   }
   void hurry_credit();  // everything in credit_owed is due
+  bool has_records() const { return !ready.empty() || !credit_due.empty() || !control.empty(); }
+
+  // While each pass has only one message to send, that one need not wait for the end of its pass. The first
+  // pass with more ends that, so a load is still packed.
+  void note_packed(std::size_t messages) {
+    sends_singly = std::exchange(packed_in_pass, loop.passes()) != loop.passes() && messages == 1;
+  }
+  bool next_may_go_alone() const {
+    return sends_singly && packed_in_pass != loop.passes() && loop.now() < next_credit_ride && !has_records();
+  }
 
   Loop& loop;
   Context& context;
@@ -58,6 +71,10 @@ struct Hub : Immovable {
   List<ReceiveStream> credit_due;   // goes with the next frame, and causes one
   List<ReceiveStream> credit_owed;  // may wait for credit_timer
   ShortTimer credit_timer;
+  TimePoint next_credit_ride{};  // from then on, a frame also takes the credit that is only owed
+  std::uint64_t heard_in_pass = UINT64_MAX;
+  std::uint64_t packed_in_pass = UINT64_MAX;
+  bool sends_singly = false;
   std::uint64_t first_send_pass = UINT64_MAX;  // see SendStream::on_announced
   std::size_t calls_handled = 0;               // requests and replies, in the frame being read
   bool reply_wanted = false;

@@ -156,13 +156,15 @@ SendResult Outlet::attend(WhenFull when_full) {
       return refused(when_full);
     }
   }
+  const bool on_loop = loop_->is_mine() && stream != nullptr;
+  if (on_loop && stream->send_alone()) return SendResult::sent;  // and the lane is idle again
   if (loop_->manual()) {
     lane.attention.store(lane.attention.load(std::memory_order_relaxed) & Lane::kRefusing,
                          std::memory_order_relaxed);
   } else {
     lane.attention.fetch_and(Lane::kRefusing);
   }
-  if (loop_->is_mine() && stream != nullptr) {
+  if (on_loop) {
     stream->on_announced();
   } else {
     post_to_stream(&SendStream::on_announced);

@@ -99,11 +99,29 @@ bool SendStream::pack_messages(FrameBuilder& frame) {
 
   if (requests) set_remaining_times(queue, run.count);
   frame.add(Kind::messages, id_, run.count, queue.first(run.bytes));
+  pop_run(run);
+  if (halve) frame.close();
+  return run.count != waiting;
+}
+
+// The books are kept afterwards, while the message is on its way.
+bool SendStream::send_alone() {
+  if (!hub_.next_may_go_alone() || unpacked() != 1 || credit_.available() == 0) return false;
+  const std::span<std::byte> queue = outlet_->queue().front();
+  const Span run = whole_messages(queue, 1, hub_.terms.frame_room);
+  if (run.count == 0 || !hub_.carrier.may_post_alone()) return false;
+  VERBLINE_PROBE("channel.sent_alone");
+  if (outlet_->spec().head_bytes == kRequestHeadBytes) set_remaining_times(queue, 1);
+  hub_.carrier.post_alone(id_, queue.first(run.bytes));
+  pop_run(run);
+  if (outlet_->room_wanted()) hub_.loop.schedule(notify_);
+  return true;
+}
+
+inline void SendStream::pop_run(Span run) {
   outlet_->queue().pop(run.bytes);
   outlet_->on_packed(run.bytes);
   count_packed(run.count, run.bytes, run_cost(run.bytes, run.count));
-  if (halve) frame.close();
-  return run.count != waiting;
 }
 
 // The longest run that the frame, the credit and the peer's limit allow.
@@ -279,6 +297,8 @@ void SendStream::rest() {
   if (hub_.loop.manual()) {
     std::atomic<std::uint8_t>& attention = outlet_->lane.attention;
     attention.store(attention.load(std::memory_order_relaxed) | Lane::kIdle, std::memory_order_relaxed);
+  } else if (hub_.sends_singly && hub_.heard_in_pass == hub_.loop.passes()) {
+    stand_down();  // the writer seems to be a handler, whose next answer can go alone only if it announces it
   } else {
     idle_looks_ = 0;
     hub_.loop.watch(*this);

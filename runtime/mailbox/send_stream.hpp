@@ -30,6 +30,7 @@ class SendStream final : public ListHook<>, public Watch {
   }
 
   // From the outlet.
+  bool send_alone();  // the message just written, if it is the only one and may go at once
   void on_announced();
   void on_room_wanted();
   void on_flush_wanted();
@@ -66,12 +67,14 @@ class SendStream final : public ListHook<>, public Watch {
   void make_ready();
   bool pack_messages(FrameBuilder&);
   Span whole_messages(Bytes queue, std::uint64_t most, std::size_t room) const;
+  void pop_run(Span);
   bool pack_single(FrameBuilder&, std::span<std::byte> queue);
   bool pack_piece(FrameBuilder&);
   void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost) {
     packed_ += messages;
     packed_bytes_ += bytes;
     credit_.spend(cost);
+    hub_.note_packed(messages);
     hub_.counters.messages_sent.add(messages);
     hub_.loop.counters.messages_sent.add(messages);
     hub_.loop.counters.bytes_sent.add(bytes);
