@@ -226,9 +226,8 @@ bool Pipe::may_post_status() const {
 }
 
 [[gnu::always_inline]] inline void Pipe::write_header(std::byte* frame) {
-  store_header(frame,
-               FrameHeader{0, credit_.spend(), static_cast<std::uint32_t>(log_.last_posted()),
-                           static_cast<std::uint32_t>(received_)});
+  store_header(frame, FrameHeader{0, credit_.spend(), static_cast<std::uint32_t>(log_.last_posted()),
+                                  static_cast<std::uint32_t>(received_)});
   ack_sent_ = received_;
   ++posts_;
 }

@@ -92,7 +92,7 @@ class Pipe : Immovable {
   bool status_wanted_ = false;
   bool giving_back_ = false;
   bool transmitting_ = false;  // which can run a `released` callback, and that may send
-  bool starved_ = false;  // data waits only for link credit
+  bool starved_ = false;       // data waits only for link credit
 
   ShortTimer ack_timer_;
   Timer window_timer_;

@@ -17,8 +17,8 @@ class Carrier : public Interface {
   // Whether one message could be posted this instant, even from inside a handler; and doing so.
   virtual bool may_post_alone() = 0;
   virtual void post_alone(std::uint32_t stream, Bytes message) = 0;
-  virtual Link* reading_link() = 0;                    // the link, if it is up and READs may be used on it
-  virtual bool link_is_up() const = 0;                 // both greetings have passed
+  virtual Link* reading_link() = 0;     // the link, if it is up and READs may be used on it
+  virtual bool link_is_up() const = 0;  // both greetings have passed
   virtual std::uint32_t epoch() const = 0;
   virtual void on_channel_ended() = 0;  // one that this side opened no longer counts against max_channels
 };

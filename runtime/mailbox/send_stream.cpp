@@ -114,6 +114,7 @@ bool SendStream::send_alone() {
   if (outlet_->spec().head_bytes == kRequestHeadBytes) set_remaining_times(queue, 1);
   hub_.carrier.post_alone(id_, queue.first(run.bytes));
   pop_run(run);
+  if (hub_.loop.between_polls()) hub_.first_send_pass = hub_.loop.passes();
   if (outlet_->room_wanted()) hub_.loop.schedule(notify_);
   return true;
 }
