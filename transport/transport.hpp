@@ -28,7 +28,7 @@ inline constexpr std::size_t kMaxRejectionBytes = 148;
 // The most that the runtime has outstanding on one link.
 inline constexpr unsigned kMaxPostedReceives = 128;
 inline constexpr unsigned kMaxUnreleasedFrames = 128;
-inline constexpr unsigned kMaxReads = 8;
+inline constexpr unsigned kMaxReads = 16;
 inline constexpr std::size_t kMaxReadBytes = 256 << 10;  // of one READ
 
 // Why a link ended, or never came up.

@@ -178,7 +178,10 @@ void Connection::post_alone(std::uint32_t stream, Bytes message) {
 void Connection::transmit(unsigned max_frames) {
   // A resuming dialler does not wait for the acceptor's greeting, which would add a round trip to the gap.
   if (phase_ != Phase::up && !(phase_ == Phase::greeting && dials_ && established_)) return;
-  guarded([&] { pipe_.transmit(channels_, max_frames); });
+  guarded([&] {
+    channels_.reads().post(*link_);
+    pipe_.transmit(channels_, max_frames);
+  });
   if (phase_ == Phase::up) expect_answer_if_owed();
   if (goodbye_queued_) [[unlikely]]
     loop_.schedule(review_);

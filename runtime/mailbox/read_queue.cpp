@@ -6,11 +6,6 @@
 
 namespace verbline::detail {
 
-void ReadQueue::add(std::shared_ptr<Transfer> transfer, Link& link) {
-  waiting_.push_back(std::move(transfer));
-  post_more(link);
-}
-
 void ReadQueue::post_more(Link& link) {
   std::array<Read, kMaxReads> reads;
   std::size_t count = 0;
@@ -37,12 +32,12 @@ void ReadQueue::on_read(unsigned count, Link& link) {
   std::array<Piece, kMaxReads> landed{};
   std::move(in_flight_.begin(), in_flight_.begin() + count, landed.begin());
   in_flight_.erase(in_flight_.begin(), in_flight_.begin() + count);
-  post_more(link);  // before any handler runs, to keep the wire busy
+  if (in_flight_.size() <= kMaxReads / 2) post(link);  // before any handler runs, to keep the wire busy
   for (const Piece& piece : std::span(landed).first(count)) {
     Transfer& transfer = *piece.transfer;
     transfer.arrived.rest(transfer.parts);
     transfer.arrived.advance(piece.bytes);
-    if (transfer.stream != nullptr) transfer.stream->on_read(transfer);
+    if (transfer.stream != nullptr) transfer.stream->on_read(transfer, piece.bytes);
   }
 }
 

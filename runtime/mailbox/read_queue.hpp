@@ -11,7 +11,11 @@ namespace verbline::detail {
 // alive until the device is done with it, whatever becomes of its channel.
 class ReadQueue {
  public:
-  void add(std::shared_ptr<Transfer>, Link&);
+  void add(std::shared_ptr<Transfer> transfer) { waiting_.push_back(std::move(transfer)); }
+  // At the end of a pass, so that its READs share a doorbell.
+  void post(Link& link) {
+    if (!waiting_.empty()) post_more(link);
+  }
   void on_read(unsigned count, Link&);
   // What is unfinished goes on by chunks.
   void on_link_retired();

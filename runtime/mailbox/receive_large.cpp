@@ -17,39 +17,53 @@ void ReceiveStream::on_descriptor(Bytes bytes) {
   expect(stride_ == 0 && credit_.available() != 0, "a large message without channel credit");
   auto transfer = std::make_shared<Transfer>();
   transfer->descriptor = LargeDescriptor::parse(bytes);
-  expect(transfer->descriptor.total() <= longest_, "a message over max_message_bytes");
+  transfer->bytes = transfer->descriptor.total();
+  expect(transfer->bytes <= longest_, "a message over max_message_bytes");
   transfer->stream = this;
   transfer->number = transfers_announced_++;
   transfer->cost = descriptor_cost(bytes.size());
   transfer->announced_at = hub_.loop.now();
   credit_.spend(transfer->cost);
   transfers_.push_back(std::move(transfer));
-  advance_transfers();
+  if (first_waiting_ == transfers_.end()) --first_waiting_;
+  begin_transfers();
 }
 
-void ReceiveStream::advance_transfers() {
-  std::uint64_t in_transit = 0;
-  for (auto next = transfers_.begin(); !stopped_ && !sender_finished_ && next != transfers_.end(); ++next) {
-    const std::shared_ptr<Transfer> transfer = *next;
-    if (transfer->phase == Phase::waiting && (in_transit >= kMaxBytesInTransit || !begin(*transfer))) return;
-    if (transfer->phase == Phase::pinning) choose_route(transfer);
-    in_transit += transfer->descriptor.total() - transfer->arrived.offset;
+void ReceiveStream::begin_transfers() {
+  while (taking() && first_waiting_ != transfers_.end() && bytes_in_transit_ < kMaxBytesInTransit) {
+    const std::shared_ptr<Transfer> transfer = *first_waiting_;
+    if (!destination_.claim_large(transfer->bytes, *inlet_)) {
+      VERBLINE_PROBE("large.waits_for_mailbox");
+      return;
+    }
+    ++first_waiting_;
+    bytes_in_transit_ += transfer->bytes;
+    transfer->phase = Phase::pinning;
+    // The application's allocator is asked in the order of the messages, whichever way each then comes.
+    if (destination_.spec().options.allocate && !make_room_for(*transfer)) return;
+    choose_route(transfer);
   }
 }
 
-bool ReceiveStream::begin(Transfer& transfer) {
-  if (!destination_.claim_large(transfer.descriptor.total(), *inlet_)) {
-    VERBLINE_PROBE("large.waits_for_mailbox");
-    return false;
+void ReceiveStream::resume_transfers() {
+  for (auto next = transfers_.begin(); taking() && next != first_waiting_;) {
+    if (const std::shared_ptr<Transfer> transfer = *next++; transfer->phase == Phase::pinning)
+      choose_route(transfer);
   }
-  transfer.phase = Phase::pinning;
+  begin_transfers();
+}
+
+// As late as can be, so that chunks land in the memory of the message before, which is still in the cache.
+// False if that stopped the stream.
+bool ReceiveStream::make_room_for(Transfer& transfer) {
+  if (!transfer.parts.empty()) return true;
   try {
+    transfer.parts.reserve(transfer.descriptor.parts.size());
     for (const LargeDescriptor::Part& part : transfer.descriptor.parts) {
       transfer.parts.push_back(landing_place(part.size, !transfer.parts.empty()));
     }
   } catch (const std::bad_alloc&) {
-    stop(Errc::out_of_memory,
-         text("the receiver has no memory for a message of ", transfer.descriptor.total(), " bytes"));
+    stop(Errc::out_of_memory, text("the receiver has no memory for a message of ", transfer.bytes, " bytes"));
   }
   return !stopped_;
 }
@@ -71,9 +85,10 @@ Buffer ReceiveStream::landing_place(std::size_t bytes, bool attached) {
 
 // Keys are good only on the link that they were announced on.
 void ReceiveStream::choose_route(const std::shared_ptr<Transfer>& transfer) {
-  if (!hub_.context.config.remote_read) transfer->descriptor.epoch = 0;  // not counted as resumed
   Link* link = hub_.carrier.reading_link();
+  transfer->meant_for_read = transfer->descriptor.epoch != 0 && hub_.context.config.remote_read;
   if (link == nullptr || transfer->descriptor.epoch != hub_.carrier.epoch()) return pull(*transfer);
+  if (!make_room_for(*transfer)) return;
   const std::shared_ptr<Domain> domain = link->domain();
   transfer->local_keys.clear();
   for (const Buffer& part : transfer->parts) {
@@ -82,14 +97,14 @@ void ReceiveStream::choose_route(const std::shared_ptr<Transfer>& transfer) {
       pinned = hub_.context.pin(part, domain, Access::read_target, [inlet = inlet_] { inlet->wake(); });
     if (pinned.status == Context::Pinned::Status::pending) return;
     if (pinned.status == Context::Pinned::Status::impossible) {
-      transfer->descriptor.epoch = 0;
+      transfer->meant_for_read = false;
       return pull(*transfer);
     }
     transfer->local_keys.push_back(pinned.keys.local);
   }
   transfer->phase = Phase::reading;
-  hub_.reads.add(transfer, *link);
-  hub_.carrier.transmit_soon();  // which starts the wait for an answer
+  hub_.reads.add(transfer);
+  hub_.carrier.transmit_soon();
 }
 
 void ReceiveStream::pull(Transfer& transfer) {
@@ -108,12 +123,13 @@ void ReceiveStream::on_link_retired() {
   if (stopped_) hub_.loop.schedule(review_);
 }
 
-void ReceiveStream::on_read(Transfer& transfer) {
+void ReceiveStream::on_read(Transfer& transfer, std::size_t bytes) {
   if (transfer.abandoned) {
     VERBLINE_PROBE("large.read_outlives_mailbox");
     return hub_.loop.schedule(review_);
   }
-  if (!transfer.all_arrived()) return advance_transfers();
+  bytes_in_transit_ -= bytes;
+  if (!transfer.all_arrived()) return begin_transfers();
   hub_.loop.counters.transfers_read.add();
   transfer.phase = Phase::complete;
   deliver_complete();
@@ -125,14 +141,17 @@ void ReceiveStream::on_chunk(Bytes payload) {
   const auto found = std::find_if(transfers_.begin(), transfers_.end(),
                                   [&](const auto& each) { return each->number == number; });
   expect(found != transfers_.end() && (*found)->phase == Phase::pulling, "a chunk that was not asked for");
-  Transfer& transfer = **found;
+  const std::shared_ptr<Transfer> held = *found;  // a stop would drop it
+  Transfer& transfer = *held;
+  if (!make_room_for(transfer)) return;
   const std::span<std::byte> rest = transfer.arrived.rest(transfer.parts);
   expect(!chunk.empty() && chunk.size() <= rest.size(), "a chunk that does not fit its message");
   std::memcpy(rest.data(), chunk.data(), chunk.size());
   transfer.arrived.advance(chunk.size());
-  if (!transfer.all_arrived()) return;
+  bytes_in_transit_ -= chunk.size();
+  if (!transfer.all_arrived()) return begin_transfers();
   Counters& counters = hub_.loop.counters;
-  (transfer.descriptor.epoch != 0 ? counters.transfers_resumed : counters.transfers_chunked).add();
+  (transfer.meant_for_read ? counters.transfers_resumed : counters.transfers_chunked).add();
   transfer.phase = Phase::complete;
   deliver_complete();
 }
@@ -143,28 +162,29 @@ void ReceiveStream::deliver_complete() {
     transfers_.pop_front();
     const ByteVector& inline_body = transfer->descriptor.inline_body;
     const auto large = std::make_shared<LargeMessage>();
-    large->body = inline_body.empty() ? transfer->parts.front() : copy_to_buffer(inline_body);
-    large->attachments.assign(transfer->parts.begin() + 1, transfer->parts.end());
-    large->bytes = transfer->descriptor.total();
+    large->attachments = std::exchange(transfer->parts, {});
+    large->body = inline_body.empty() ? large->attachments.front() : copy_to_buffer(inline_body);
+    large->attachments.erase(large->attachments.begin());
+    large->bytes = transfer->bytes;
     large->cost = transfer->cost;
-    transfer->parts.clear();
     Arrival arrival{large->body.data(), large->body.size(), 1, transfer->announced_at, large.get()};
     accept(arrival);
     hurry_credit();  // the sender's Buffers wait for it
     if (transfer->follower_count != 0 && !stopped_)
       accept_run(transfer->followers, transfer->follower_count, transfer->announced_at);
   }
-  advance_transfers();
+  begin_transfers();
 }
 
 // Those with READs under way stay, because the sender must not hear of the stop before they have ended.
 void ReceiveStream::abandon_transfers() {
   for (const auto& transfer : transfers_) {
     if (!std::exchange(transfer->abandoned, true) && transfer->phase != Phase::waiting) {
-      destination_.release_large(transfer->descriptor.total());
+      destination_.release_large(transfer->bytes);
     }
   }
   transfers_.remove_if([](const auto& transfer) { return !transfer->reads_in_flight(); });
+  first_waiting_ = transfers_.end();
 }
 
 bool ReceiveStream::reads_in_flight() const {

@@ -97,7 +97,7 @@ void ReceiveStream::on_wake() {
     VERBLINE_PROBE("channel.mailbox_closed");
     return stop(Errc::mailbox_closed, "the mailbox was closed");
   }
-  advance_transfers();
+  resume_transfers();
 }
 
 void ReceiveStream::stop(Errc errc, std::string reason) {
@@ -126,20 +126,20 @@ void ReceiveStream::on_refund() {
 void ReceiveStream::on_refunds_reported() {
   const std::uint64_t refunded = inlet_->refunded();
   if (sender_finished_ || refunded != refunded_when_granted_) on_refund();
-  if (stopped_ || sender_finished_ || (is_linked() && credit_is_due)) return;  // pack_credit() asks again
+  if (!taking() || (is_linked() && credit_is_due)) return;  // pack_credit() asks again
   const std::uint64_t half = std::max(refunded_when_granted_ + window_ / 2, refunded + 1);
   inlet_->report_refunds_from(is_linked() ? half : refunded + 1);
 }
 
 void ReceiveStream::owe_credit() {
-  if (is_linked() || stopped_ || sender_finished_) return;
+  if (is_linked() || !taking()) return;
   credit_is_due = false;
   hub_.credit_owed.push_back(*this);
   hub_.loop.start(hub_.credit_timer);
 }
 
 void ReceiveStream::hurry_credit() {
-  if ((is_linked() && credit_is_due) || stopped_ || sender_finished_) return;
+  if ((is_linked() && credit_is_due) || !taking()) return;
   unlink();
   credit_is_due = true;
   hub_.credit_due.push_back(*this);

@@ -22,7 +22,7 @@ class ReceiveStream : public ListHook<>, Immovable {
   void on_refund();
   void on_refunds_reported();
   void on_wake();
-  void on_read(Transfer&);
+  void on_read(Transfer&, std::size_t bytes);
   void on_link_retired();
 
   // Takes no more messages. The first reason stands.
@@ -36,6 +36,7 @@ class ReceiveStream : public ListHook<>, Immovable {
   bool credit_is_due = false;  // which of the hub's lists it is in
 
  private:
+  bool taking() const { return !stopped_ && !sender_finished_; }
   void on_run(Bytes, std::uint32_t count);
   void on_piece(const Record&);
   void accept_run(Bytes, std::uint32_t count, TimePoint arrived);
@@ -46,8 +47,9 @@ class ReceiveStream : public ListHook<>, Immovable {
   // In receive_large.cpp.
   void on_descriptor(Bytes);
   void on_chunk(Bytes);
-  void advance_transfers();
-  bool begin(Transfer&);
+  void begin_transfers();
+  void resume_transfers();  // those that waited for a pin, too
+  bool make_room_for(Transfer&);
   Buffer landing_place(std::size_t bytes, bool attached);
   void choose_route(const std::shared_ptr<Transfer>&);
   void pull(Transfer&);
@@ -76,6 +78,8 @@ class ReceiveStream : public ListHook<>, Immovable {
   ByteVector partial_;  // a message or descriptor that spans frames
   RecordHeader partial_of_{};
   std::list<std::shared_ptr<Transfer>> transfers_;
+  decltype(transfers_)::iterator first_waiting_ = transfers_.end();
+  std::uint64_t bytes_in_transit_ = 0;  // still to come of the transfers before that one
   std::uint64_t transfers_announced_ = 0;
 };
 

@@ -29,6 +29,7 @@ bool SendStream::announce_large() {
 // Nothing while a part is being pinned. If any cannot be, the message is announced without keys.
 std::optional<LargeDescriptor> SendStream::describe(const LargeParcel& parcel) {
   LargeDescriptor descriptor;
+  descriptor.parts.reserve(parcel.parts.size());
   for (const Buffer& part : parcel.parts) {
     const bool is_inline = descriptor.parts.empty() && part.size() <= LargeDescriptor::kMaxInlineBody;
     descriptor.parts.push_back({is_inline ? 0 : part.size()});

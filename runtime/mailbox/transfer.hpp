@@ -36,13 +36,15 @@ struct Transfer {
 
   ReceiveStream* stream = nullptr;  // null once that is gone
   bool abandoned = false;           // post no more READs
+  bool meant_for_read = false;      // so that chunks count as resuming it
   std::uint64_t number = 0;
+  std::uint64_t bytes = 0;
   LargeDescriptor descriptor;
   std::uint64_t cost = 0;
   TimePoint announced_at{};
   Phase phase = Phase::waiting;
 
-  std::vector<Buffer> parts;
+  std::vector<Buffer> parts;  // may be none until the first READ or chunk
   std::vector<std::uint32_t> local_keys;
   Cursor requested;  // by READs
   Cursor arrived;

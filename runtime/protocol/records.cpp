@@ -72,6 +72,7 @@ std::uint64_t LargeDescriptor::total() const {
 
 ByteVector LargeDescriptor::encode() const {
   ByteVector bytes;
+  bytes.reserve(sizeof *this + parts.size() * sizeof(Part) + inline_body.size());
   ByteWriter out(bytes);
   out.put(epoch);
   out.put(static_cast<std::uint16_t>(parts.size()));
@@ -91,6 +92,7 @@ LargeDescriptor LargeDescriptor::parse(Bytes payload) {
   descriptor.epoch = in.get<std::uint32_t>();
   const std::size_t count = in.get<std::uint16_t>();
   expect(count >= 1 && count <= 1 + kMaxAttachments, "a descriptor with no or too many parts");
+  descriptor.parts.reserve(count);
   for (std::size_t index = 0; index < count; ++index) {
     const Part part{in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint32_t>()};
     expect(part.size <= kMaxPartBytes && (index == 0 || part.size > kMaxPushedBytes),

@@ -153,6 +153,31 @@ TEST_CASE_FIXTURE(LinkRig, "pipelined READs land in order, in both directions") 
   exchange(pair);
 }
 
+TEST_CASE_FIXTURE(LinkRig, "short READs that share completions are each counted") {
+  const Pair pair = connect(listen(at(kRail0)));
+  End& reader = pair.dialler;
+  constexpr std::size_t kBytes = 40 << 10;
+  constexpr std::size_t kTotal = kMaxReads * kBytes;
+  Region& source =
+      pair.acceptor.regions.emplace_back(*pair.acceptor.link->domain(), kTotal, Access::read_source);
+  Region& target = reader.regions.emplace_back(*reader.link->domain(), kTotal, Access::read_target);
+  // Uneven batches, until every slot of the send queue has been used.
+  for (const unsigned count : {1U, kMaxReads, 2U, 7U, kMaxReads, 8U, kMaxReads, 13U}) {
+    platform->fill_random(source.bytes);
+    std::vector<Read> reads;
+    for (std::size_t offset = 0; offset < count * kBytes; offset += kBytes) {
+      reads.push_back({target.slice(offset, kBytes), reinterpret_cast<std::uintptr_t>(&source.bytes[offset]),
+                       source.pin->remote_key});
+    }
+    reader.reads = 0;
+    reader.link->read(reads);
+    until([&] { return reader.reads >= count; });
+    CHECK(reader.reads == count);
+    CHECK(std::memcmp(target.bytes.data(), source.bytes.data(), count * kBytes) == 0);
+  }
+  exchange(pair);
+}
+
 TEST_CASE_FIXTURE(LinkRig, "frame memory cannot be read by the peer") {
   const Pair pair = connect(listen(at(kRail0)));
   Region& frames = pair.acceptor.regions.front();

@@ -74,7 +74,8 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
   }
   if (state_ == State::stopped) return;
   if (work.kind == WorkKind::receive) return events_.on_frame({receives_.take(), completion.byte_len});
-  if (work.kind == WorkKind::read && !read_guard_.landed()) [[unlikely]] {
+  const unsigned reads = work.kind == WorkKind::read ? sends_.reads_covered(work.ticket) : 0;
+  if (!read_guard_.landed(reads)) [[unlikely]] {
     return fail(State::stopped, {short_read_fault(path_->facts), Evidence::cause});
   }
 
@@ -82,7 +83,7 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
   sends_.complete(work.ticket);
   flush_sends();
   if (released() != released_before) events_.on_released();
-  if (work.kind == WorkKind::read && state_ < State::ended) events_.on_read(1);
+  if (reads != 0 && state_ < State::ended) events_.on_read(reads);
 }
 
 void VerbsLink::on_news(Connected& connected) {

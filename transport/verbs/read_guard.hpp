@@ -22,11 +22,13 @@ class ReadGuard {
     std::memcpy(mark.place, &mark.value, mark.size);
   }
 
-  // For the oldest READ, once it has completed. True also where nothing is marked.
-  bool landed() {
-    if (checked_ == marked_) return true;
-    const Mark& mark = marks_[checked_++ % kMaxReads];
-    return std::memcmp(mark.place, &mark.value, mark.size) != 0;
+  // For the oldest `reads`, once they have completed. True also where nothing is marked.
+  bool landed(unsigned reads) {
+    for (; reads != 0 && checked_ != marked_; --reads) {
+      const Mark& mark = marks_[checked_++ % kMaxReads];
+      if (std::memcmp(mark.place, &mark.value, mark.size) == 0) return false;
+    }
+    return true;
   }
 
  private:

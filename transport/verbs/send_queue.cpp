@@ -30,7 +30,9 @@ int SendQueue::flush(ibv_qp* qp, Options options) {
     request.wr.rdma = {work.remote_address, work.remote_key};
     if (!is_read) ++frames_posted_;
     frames_through_[posted_++ % kSendDepth] = frames_posted_;
-    request.send_flags = flags_for(work, options, last);
+    request.send_flags = is_read ? read_flags(work, options, last || waiting_[1].kind != WorkKind::read)
+                                 : frame_flags(work, options, last);
+    awaited_[(posted_ - 1) % kSendDepth] = (request.send_flags & IBV_SEND_SIGNALED) != 0;
     waiting_.pop_front();
   }
   ibv_send_wr* refused = nullptr;
@@ -39,17 +41,26 @@ int SendQueue::flush(ibv_qp* qp, Options options) {
 
 // For the request just counted. A batch of inline frames asks for no completion, which spares a sleeping
 // thread a wake-up for each round trip.
-unsigned SendQueue::flags_for(const Work& work, Options options, bool last) {
-  const bool is_read = work.kind == WorkKind::read;
-  const bool is_inline = !is_read && work.memory.size <= options.inline_bytes;
-  if (!is_read && !is_inline) pinned_until_ = posted_;
+unsigned SendQueue::frame_flags(const Work& work, Options options, bool last) {
+  const bool is_inline = work.memory.size <= options.inline_bytes;
+  if (!is_inline) pinned_until_ = posted_;
   if (completed_ >= pinned_until_) frames_released_ = frames_posted_;
   const bool memory_waits = pinned_until_ > signalled_until_;
-  const bool signalled = is_read || (memory_waits && (last || options.signal_all_pinned)) ||
+  const bool signalled = (memory_waits && (last || options.signal_all_pinned)) ||
                          posted_ - signalled_until_ >= kLongestUnsignalledRun;
   if (signalled) signalled_until_ = posted_;
-  awaited_[(posted_ - 1) % kSendDepth] = signalled;
   return (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) | (signalled ? unsigned{IBV_SEND_SIGNALED} : 0U);
+}
+
+// Short READs in a row share a completion, for the same reason.
+unsigned SendQueue::read_flags(const Work& work, Options options, bool last_in_row) {
+  ++unsignalled_reads_;
+  unsignalled_read_bytes_ += work.memory.size;
+  if (!last_in_row && !options.signal_all_pinned && unsignalled_read_bytes_ < kMaxReadBytes) return 0;
+  unsignalled_read_bytes_ = 0;
+  reads_covered_[(posted_ - 1) % kSendDepth] = std::exchange(unsignalled_reads_, 0);
+  signalled_until_ = posted_;
+  return IBV_SEND_SIGNALED;
 }
 
 void SendQueue::complete(std::uint8_t ticket) {

@@ -26,6 +26,8 @@ class SendQueue {
   int flush(ibv_qp*, Options);
   // A successful completion, which also stands for every earlier unsignalled request.
   void complete(std::uint8_t ticket);
+  // How many READs the completion of this one stands for.
+  unsigned reads_covered(std::uint8_t ticket) const { return reads_covered_[ticket % kSendDepth]; }
 
   // How many frames, oldest first, the device no longer reads from.
   std::uint64_t released() const { return frames_released_; }
@@ -44,7 +46,8 @@ class SendQueue {
     }
     waiting_.push_back(work);
   }
-  unsigned flags_for(const Work&, Options, bool last);
+  unsigned frame_flags(const Work&, Options, bool last);
+  unsigned read_flags(const Work&, Options, bool last_in_row);
 
   LinkKey link_;
   boost::circular_buffer<Work> waiting_{kMaxUnreleasedFrames + kMaxReads};
@@ -59,6 +62,10 @@ class SendQueue {
   std::uint64_t frames_released_ = 0;
   std::array<std::uint64_t, kSendDepth> frames_through_{};  // by slot
   std::array<bool, kSendDepth> awaited_{};                  // signalled, and not yet completed
+  // Since the last signalled READ.
+  std::uint8_t unsignalled_reads_ = 0;
+  std::size_t unsignalled_read_bytes_ = 0;
+  std::array<std::uint8_t, kSendDepth> reads_covered_{};  // by slot
 };
 
 }  // namespace verbline::detail::verbs

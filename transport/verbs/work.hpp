@@ -45,6 +45,7 @@ struct WorkId {
   static constexpr unsigned kGenerationShift = 16;
   static constexpr unsigned kSlotShift = kGenerationShift + LinkKey::kBits;
 };
+static_assert(256 % kSendDepth == 0, "a ticket gives its slot");
 static_assert(kSendDepth <= UINT8_MAX, "a ticket tells all outstanding requests apart");
 
 }  // namespace verbline::detail::verbs
