@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "transport/shm/bulk_copier.hpp"
 #include "transport/socket/frame_queue.hpp"
 
 namespace verbline::detail {
@@ -138,13 +139,13 @@ class RingWriter {
   void copy_in(const OutFrame& frame) {
     std::byte* to = ring_->frame_at(position_);
     const Slice& head = frame.head;
-    if (!frame.tail.empty()) std::memcpy(to + head.size, frame.tail.data(), frame.tail.size());
+    if (!frame.tail.empty()) copier_.copy(to + head.size, frame.tail);
     if (head.size < kFirstLineBytes) {
       std::memcpy(to, head.data, head.size);
       return;
     }
     if (head.size > kFirstLineBytes) {
-      std::memcpy(to + kFirstLineBytes, head.data + kFirstLineBytes, head.size - kFirstLineBytes);
+      copier_.copy(to + kFirstLineBytes, Bytes(head.data, head.size).subspan(kFirstLineBytes));
     }
     std::memcpy(to, head.data, kFirstLineBytes);
   }
@@ -158,6 +159,7 @@ class RingWriter {
   std::uint64_t position_ = 0;
   std::uint64_t read_position_ = 0;  // as last seen
   std::uint32_t slot_number_ = 0;
+  BulkCopier copier_;
 };
 
 class RingReader {

@@ -28,6 +28,15 @@ constexpr std::size_t kPublishWhenBusy = 32 << 10;
 constexpr std::size_t kPublishWhenIdle = 1 << 10;
 static_assert(kPublishWhenBusy < kLastSlotOffset, "a writer must have room once its reader has caught up");
 
+// Messages with lengths are found one from another, so their lines would cross from the writer one by one.
+// Unless it is inlined, g++ takes this for a function without effect.
+[[gnu::always_inline]] inline void fetch_ahead(Bytes frame) {
+  constexpr std::size_t kMostBytes = 4 << 10;
+  const std::size_t bytes = std::min(sizeof(SlotHeader) + frame.size(), kMostBytes);
+  for (std::size_t at = kLineBytes; at < bytes; at += kLineBytes)
+    __builtin_prefetch(&frame[at - sizeof(SlotHeader)]);
+}
+
 class ShmLink;
 
 class ShmPort final : public SocketPort {
@@ -150,6 +159,7 @@ class ShmLink final : public SocketLink {
         if (found != RingReader::Found::nothing) end_of_ring(found);
         break;
       }
+      fetch_ahead(frame);
       events().on_frame(frame);
       bytes += frame.size();
       // A small frame's answer should not wait behind this.
