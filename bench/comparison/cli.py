@@ -105,12 +105,16 @@ def effort_for(case: Case, arguments: argparse.Namespace) -> Effort:
     if arguments.quick:
         return Effort(seconds=0.05, repeats=1, peer_finalists=1, modes=1)
     if has_target(case.place.transport, case.name):
-        effort = Effort(0.8, 5, peer_finalists=1) if case.place.emulated else Effort(0.4, 5, peer_finalists=2)
+        effort = (
+            Effort(0.8, 9, peer_finalists=1)
+            if case.place.emulated
+            else Effort(0.25, 15, peer_finalists=2, trials=3)
+        )
     else:
         effort = (
             Effort(0.5, 2, peer_finalists=1, modes=1)
             if case.place.emulated
-            else Effort(0.2, 3, peer_finalists=1)
+            else Effort(0.15, 5, peer_finalists=1, trials=2)
         )
     return replace(
         effort, seconds=arguments.seconds or effort.seconds, repeats=arguments.repeats or effort.repeats

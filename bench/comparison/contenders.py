@@ -68,12 +68,9 @@ class Contenders:
         modes = self.verbline_modes(f"rate --size {size}", RATE)
         if size > LARGE and self.place.emulated:  # 64 MiB in flight would take seconds to drain
             return [replace(mode, client=f"{mode.client} --outbox 8M") for mode in modes[:1]]
-        if not self.place.emulated:
-            first = modes[0]
-            modes.append(
-                replace(first, label=f"{first.label}, 4 MiB window", client=f"{first.client} --window 4M")
-            )
-        return modes
+        first, window = modes[0], 1 if self.place.emulated else 4
+        label, client = f"{first.label}, {window} MiB window", f"{first.client} --window {window}M"
+        return [*modes, replace(first, label=label, client=client)]
 
     def verbline_work_requests(self) -> list[Mode]:
         def read(client: str, server: str) -> Figures:

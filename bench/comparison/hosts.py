@@ -144,6 +144,8 @@ def guest_pair(folder: Path) -> Iterator[tuple[Host, Host]]:
         if any(job.status() != 0 for job in greetings):
             raise RunError(f"the guests did not boot: {log.read_text().strip()}")
         yield first, second
+        if machine.poll() is not None:
+            raise RunError(f"a guest stopped: {log.read_text().strip()}")
     finally:
         (folder / "finished").touch()
         if not wait_for(lambda: machine.poll() is not None, 15):

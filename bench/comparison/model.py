@@ -1,5 +1,6 @@
 """What is measured, and the form of the results."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypedDict
@@ -70,6 +71,15 @@ class Outcome(TypedDict):
     tried: dict[str, float | str]  # each mode's median, or why it failed
 
 
+def ratio(ours: Outcome, theirs: Outcome, figure: str = "value") -> float:
+    """The median over every pair of runs.
+
+    A virtual machine's cores are near each other in one run and far apart in the next. Two medians may then
+    come from different placements, whereas among the pairs the unequal ones cancel out.
+    """
+    return statistics.median(our[figure] / their[figure] for our in ours["runs"] for their in theirs["runs"])
+
+
 class CaseResult(TypedDict):
     place: str
     kind: str
@@ -77,7 +87,7 @@ class CaseResult(TypedDict):
     unit: Unit
     outcomes: dict[str, Outcome]
     absent: dict[str, str]  # contenders without a figure, and why
-    ratios: dict[str, float]  # verbline's median over each other's
+    ratios: dict[str, float]  # of verbline to each other contender
 
 
 class PlaceResult(TypedDict):

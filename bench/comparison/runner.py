@@ -1,12 +1,13 @@
-"""Runs a case: every mode once, then the best of each contender in turn."""
+"""Runs a case: every mode a few times, then the best of each contender in turn."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .hosts import Host, Job, RunError, wait_for
-from .model import Case, CaseResult, Figures, Mode, Outcome
+from .model import Case, CaseResult, Figures, Mode, Outcome, ratio
 
 # Beyond the length of a run. Some of the peers' modes hang now and then, so they get less.
 PATIENCE_SECONDS = 60
@@ -34,6 +35,7 @@ class Effort:
     repeats: int
     peer_finalists: int  # how many of a peer's modes are repeated; verbline gets one
     modes: int = 100  # how many are tried
+    trials: int = 1  # runs of each mode before the finalists are chosen
 
 
 @dataclass
@@ -72,12 +74,16 @@ class Runner:
             for name, modes in case.contenders.items()
             if name not in absent
         }
+        repeats = min(self._effort.repeats, case.most_repeats)
+        trials = min(self._effort.trials, repeats)
+        for _ in range(trials):
+            for entry in itertools.chain(*fields.values()):
+                if not entry.failure:
+                    self._sample(entry)
         finalists = []
         for name, entries in fields.items():
-            for entry in entries:
-                self._sample(entry)
             finalists += self._ranked(entries)[: 1 if name == "verbline" else self._effort.peer_finalists]
-        for _ in range(min(self._effort.repeats, case.most_repeats) - 1):
+        for _ in range(repeats - trials):
             for entry in finalists:
                 self._sample(entry)
 
@@ -87,9 +93,8 @@ class Runner:
                 outcomes[name] = self._outcome(ranked[0], entries)
             else:
                 absent[name] = "failed: " + next(entry.failure for entry in entries if entry.failure)
-        medians = {name: outcome["median"]["value"] for name, outcome in outcomes.items()}
-        ours = medians.pop("verbline", None)
-        ratios = {} if ours is None else {name: ours / median for name, median in medians.items()}
+        ours = outcomes.get("verbline")
+        ratios = {name: ratio(ours, each) for name, each in outcomes.items() if ours and each is not ours}
         return CaseResult(
             place=case.place.name,
             kind=case.kind,

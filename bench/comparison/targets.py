@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
-from .model import CaseResult, Results, Transport
+from .model import CaseResult, Results, Transport, ratio
 
 MIB = 1 << 20
 PERFTEST = ("ib_send_bw", "ib_read_bw")
@@ -93,15 +93,11 @@ def judge(target: Target, name: str, case: CaseResult | None) -> Verdict:
             return verdict
 
     outcomes = case["outcomes"]
-
-    def median(contender: str) -> float:
-        return outcomes[contender]["median"][target.figure]
-
-    measured = median("verbline")
+    measured = outcomes["verbline"]["median"][target.figure]
     if target.peers:
-        best = max if case["unit"] == "per_second" else min
-        verdict["peer"] = best(target.peers, key=median)
-        measured /= median(verdict["peer"])
+        ratios = {peer: ratio(outcomes["verbline"], outcomes[peer], target.figure) for peer in target.peers}
+        worst = min if case["unit"] == "per_second" else max
+        verdict["peer"], measured = worst(ratios.items(), key=operator.itemgetter(1))
     elif target.over:
         verdict["peer"] = target.over
         measured /= outcomes["verbline"]["median"][target.over]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from comparison.contenders import RATE
 from comparison.hosts import ROOT, LocalHost
-from comparison.model import Case, CaseResult, Mode, Place, PlaceResult, Results
+from comparison.model import Case, CaseResult, Mode, Outcome, Place, PlaceResult, Results, ratio
 from comparison.runner import Effort, Runner, Stage
 from comparison.tables import target_table
 from comparison.targets import verdicts
@@ -66,6 +66,20 @@ class Verdicts(InScratch):
         modes = [printing("", 1)]
         self.results({}, verbline=[printing("", 100), FAILING], UCX=modes, ZeroMQ=modes)
         self.assertEqual(self.verdict["result"], "not measured (verbline failed: out of order)")
+
+
+class Ratios(unittest.TestCase):
+    @staticmethod
+    def outcome(*values: float) -> Outcome:
+        runs = [{"value": value} for value in values]
+        return Outcome(
+            mode="", commands=[], oversubscribed=False, runs=runs, median={}, least={}, most={}, tried={}
+        )
+
+    def test_a_ratio_compares_like_with_like_when_the_machine_has_two_speeds(self) -> None:
+        mostly_slow, mostly_fast = self.outcome(20, 20, 20, 200, 200), self.outcome(10, 10, 100, 100, 100)
+        self.assertEqual(ratio(mostly_slow, mostly_fast), 2)
+        self.assertEqual(ratio(mostly_fast, mostly_slow), 0.5)
 
 
 class WholeRuns(InScratch):
