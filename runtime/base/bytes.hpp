@@ -8,11 +8,10 @@
 #include <string_view>
 #include <vector>
 
+#include "verbline/detail/coder.hpp"
+
 namespace verbline::detail {
 
-static_assert(std::endian::native == std::endian::little, "the wire format is the host's byte order");
-
-using Bytes = std::span<const std::byte>;
 using ByteVector = std::vector<std::byte>;
 
 inline Bytes bytes_of(std::string_view chars) { return std::as_bytes(std::span(chars)); }

@@ -13,25 +13,14 @@ constexpr unsigned floor_send_frames(bool pins) { return pins ? 2 : 1; }
 void FrameSupply::equip(const Traits& traits, const std::shared_ptr<Domain>& domain, FrameList& in_use) {
   FrameStore& store = station_.frames(domain, traits.frame_bytes);
   // A floor with nothing in it moves to the new device, rather than be pinned on both.
-  const bool fresh = store_ == nullptr || (store_ != &store && in_use.empty());
-  if (fresh) {
-    FrameList taken;
-    const unsigned sends = floor_send_frames(traits.pins_memory);
-    Frame* control = nullptr;
+  if (store_ == nullptr || (store_ != &store && in_use.empty())) {
     try {
-      for (unsigned count = sends + (traits.pins_memory ? kFloorReceives : 0); count != 0; --count)
-        taken.push_back(store.floor.take());
-      control = &store.control.take();
+      take_floor(store, traits.pins_memory);
     } catch (const Error&) {
-      while (!taken.empty()) FramePool::give_back(take_front(taken));
       ++station_.loop().context().budget->shortages;
-      if (store_ == nullptr || pins_ != traits.pins_memory || store_->frame_bytes != store.frame_bytes) throw;
-    }
-    if (control != nullptr) {
-      release();
-      control_ = control;
-      for (unsigned count = sends; count != 0; --count) spare_.push_back(take_front(taken));
-      spent_.swap(taken);
+      const bool old_floor_serves =
+          store_ != nullptr && pins_ == traits.pins_memory && store_->frame_bytes == store.frame_bytes;
+      if (!old_floor_serves) throw;
     }
   }
   pins_ = traits.pins_memory;
@@ -42,6 +31,25 @@ void FrameSupply::equip(const Traits& traits, const std::shared_ptr<Domain>& dom
   if (store_ != nullptr) --store_->users;
   store_ = &store;
   ++store.users;
+}
+
+// The old floor is given up only once the new one is whole.
+void FrameSupply::take_floor(FrameStore& store, bool pins) {
+  FrameList taken;
+  const unsigned sends = floor_send_frames(pins);
+  Frame* control = nullptr;
+  try {
+    for (unsigned count = sends + (pins ? kFloorReceives : 0); count != 0; --count)
+      taken.push_back(store.floor.take());
+    control = &store.control.take();
+  } catch (const Error&) {
+    while (!taken.empty()) FramePool::give_back(take_front(taken));
+    throw;
+  }
+  release();
+  control_ = control;
+  for (unsigned count = sends; count != 0; --count) spare_.push_back(take_front(taken));
+  spent_.swap(taken);
 }
 
 void FrameSupply::release() {

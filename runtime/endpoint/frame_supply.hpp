@@ -43,6 +43,7 @@ class FrameSupply : Immovable {
   bool review_window();
 
  private:
+  void take_floor(FrameStore&, bool pins);
   unsigned repost(Link&);
   Slice slice_of(const Frame& frame) const { return {frame.data, store_->frame_bytes, frame.key}; }
 
