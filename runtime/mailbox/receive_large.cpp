@@ -30,6 +30,7 @@ void ReceiveStream::on_descriptor(Bytes bytes) {
 }
 
 void ReceiveStream::begin_transfers() {
+  VERBLINE_INVARIANT(!taking() || first_waiting_ != transfers_.begin() || bytes_in_transit_ == 0);
   while (taking() && first_waiting_ != transfers_.end() && bytes_in_transit_ < kMaxBytesInTransit) {
     const std::shared_ptr<Transfer> transfer = *first_waiting_;
     if (!destination_.claim_large(transfer->bytes, *inlet_)) {
@@ -37,7 +38,7 @@ void ReceiveStream::begin_transfers() {
       return;
     }
     ++first_waiting_;
-    bytes_in_transit_ += transfer->bytes;
+    bytes_in_transit_ += transfer->bytes - transfer->descriptor.inline_body.size();
     transfer->phase = Phase::pinning;
     // The application's allocator is asked in the order of the messages, whichever way each then comes.
     if (destination_.spec().options.allocate && !make_room_for(*transfer)) return;

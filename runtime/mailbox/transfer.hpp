@@ -22,7 +22,7 @@ struct Transfer {
     // What is left of the current part; empty at the end.
     std::span<std::byte> rest(const std::vector<Buffer>& all) {
       for (; part < all.size() && within == all[part].size(); within = 0) ++part;
-      if (part == all.size()) return {};
+      if (part >= all.size()) return {};  // delivery takes the parts away
       return {all[part].data() + within, all[part].size() - within};
     }
     void advance(std::size_t bytes) {

@@ -48,6 +48,18 @@ TEST_CASE("Buffers of every size arrive intact, and stay valid after their runti
   for (std::size_t at = 0; at < sizes.size(); ++at) CHECK(has_pattern(chars(kept[at]), sizes[at], sizes[at]));
 }
 
+TEST_CASE("large messages keep coming when their small fields add up to more than may be in transit") {
+  constexpr Number kMessages = 600;
+  Pair pair;
+  Collected<std::size_t> sizes;
+  const auto handler = pair.server.on<Put>("puts", [&](Message<Put>& put) { sizes.add(put->key.size()); });
+  auto outbox = pair.endpoint.outbox<Put>("puts");
+  const Put put{pattern(4000), patterned_buffer(pair.client, 33 * KiB), {}};
+  while (outbox.sent() < kMessages) outbox.send(put);
+  outbox.flush(pair.patience());
+  CHECK((sizes.items() == std::vector<std::size_t>(kMessages, put.key.size())));
+}
+
 TEST_CASE("a struct may hold small and large Buffers") {
   Pair pair;
   auto mailbox = pair.server.mailbox<Put>("puts");
