@@ -106,7 +106,7 @@ def effort_for(case: Case, arguments: argparse.Namespace) -> Effort:
         return Effort(seconds=0.05, repeats=1, peer_finalists=1, modes=1)
     if has_target(case.place.transport, case.name):
         effort = (
-            Effort(0.8, 9, peer_finalists=1)
+            Effort(0.8, 9, peer_finalists=1, trials=2)
             if case.place.emulated
             else Effort(0.25, 15, peer_finalists=2, trials=3)
         )
@@ -114,7 +114,7 @@ def effort_for(case: Case, arguments: argparse.Namespace) -> Effort:
         effort = (
             Effort(0.5, 2, peer_finalists=1, modes=1)
             if case.place.emulated
-            else Effort(0.15, 5, peer_finalists=1, trials=2)
+            else Effort(0.2, 5, peer_finalists=1, trials=2)
         )
     return replace(
         effort, seconds=arguments.seconds or effort.seconds, repeats=arguments.repeats or effort.repeats

@@ -105,6 +105,7 @@ class Contenders:
         if program == "ib_send_bw" and size <= 4096:
             listed = "-l 16 -Q 16"  # $COUNT is a multiple of 16
             options["events, post list"] = f"-e {listed}"
+            options["events, post list, deep queues"] = f"-e {listed} -t 512 -r 2048"
             if not self.place.emulated:
                 options["polling, post list"] = listed
         if size <= 64 and not self.place.emulated:
@@ -148,6 +149,8 @@ class Contenders:
         if self.place.transport == "rdma":
             verbs = "UCX_TLS=rc_verbs,ud_verbs"
             modes = {"rc_verbs, polling": (verbs, ""), "rc_verbs, sleeping": (verbs, "-I -E sleep")}
+            if test == "ucp_am_bw":
+                modes["rc_verbs, sleeping, 512 outstanding"] = (verbs, "-I -E sleep -O 512")
             return modes if self.place.emulated else {"rc, polling": ("UCX_TLS=rc", ""), **modes}
         if self.place.transport == "tcp":
             modes = {"tcp": ("UCX_TLS=tcp", "")}
