@@ -170,8 +170,13 @@ void Connection::transmit_now(unsigned max_frames) {
   loop_.on_worked_between_polls();
 }
 
+// Not if the transmit that must follow would cost the host's own loop a wake-up.
+bool Connection::may_post_alone() {
+  return phase_ == Phase::up && !loop_.new_work_wakes_host() && pipe_.may_post_alone();
+}
+
 void Connection::post_alone(std::uint32_t stream, Bytes message) {
-  pipe_.post_alone(stream, message);
+  guarded([&] { pipe_.post_alone(stream, message); });
   transmit_soon();  // which starts the wait for an answer
 }
 

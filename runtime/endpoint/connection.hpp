@@ -71,7 +71,7 @@ class Connection : public LinkEvents, public Carrier {
 
   void transmit_soon() final { loop_.schedule(transmit_); }
   void transmit_now(unsigned max_frames) final;
-  bool may_post_alone() final { return phase_ == Phase::up && pipe_.may_post_alone(); }
+  bool may_post_alone() final;
   void post_alone(std::uint32_t stream, Bytes message) final;
   Link* reading_link() final;
   void on_channel_ended() final { core_->on_channel_ended(); }

@@ -20,6 +20,7 @@ class FrameSupply : Immovable {
   const Frame& control() const { return *control_; }
 
   bool has_send_frame() { return !spare_.empty() || store_->elastic.can_take(); }
+  bool has_send_frame_at_hand() const { return !spare_.empty() || store_->elastic.has_free(); }
   Frame& take_send_frame() { return spare_.empty() ? store_->elastic.take() : take_front(spare_); }
   void give_back(Frame&);
 

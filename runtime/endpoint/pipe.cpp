@@ -194,7 +194,7 @@ void Pipe::post_alone(std::uint32_t stream, Bytes message) {
   loop_.note_traffic();
   loop_.counters.frames_sent.add();
   loop_.counters.doorbells.add();
-  status_wanted_ = flags_ != 0;
+  status_wanted_ = flags_ != 0;  // the frame served as a status, but carried no flags
   if (!supply_.has_send_frame()) announce(FrameHeader::kReplyWanted);
 }
 

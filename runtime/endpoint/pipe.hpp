@@ -37,7 +37,7 @@ class Pipe : Immovable {
   // For one message ahead of the next transmit(), which must follow. No receive is posted again and no frame
   // freed, so a handler that is still reading its frame may do this.
   bool may_post_alone() {
-    return !transmitting_ && !log_.replaying() && may_post_data() && supply_.has_send_frame();
+    return !transmitting_ && !log_.replaying() && may_post_data() && supply_.has_send_frame_at_hand();
   }
   void post_alone(std::uint32_t stream, Bytes message);
   // Puts these flags on the next frame, which will be a status frame if no data is going.

@@ -61,7 +61,7 @@ RemoteChannel& Channels::remote(std::uint32_t number) const {
 }
 
 bool Channels::on_records(Bytes records) {
-  hub_.heard_in_pass = hub_.loop.passes();
+  hub_.pace.note_heard();
   while (!records.empty()) dispatch(take_record(records));
   return std::exchange(hub_.calls_handled, 0) >= kCallsWorthADoorbell;
 }
@@ -125,11 +125,7 @@ void Channels::pack(FrameBuilder& frame) {
     frame.add(record.header.kind, record.header.stream, 0, record.payload);
     goodbye_is_packed_ |= record.header.kind == Kind::goodbye;
   }
-  // Credit that would soon need a frame of its own rides on this one.
-  if (hub_.loop.now() >= hub_.next_credit_ride) {
-    hub_.next_credit_ride = hub_.loop.now() + ShortTimer::kDelay / 2;
-    hub_.hurry_credit();
-  }
+  if (hub_.pace.take_credit_ride()) hub_.hurry_credit();
   while (!hub_.credit_due.empty()) {
     if (!frame.fits(sizeof(CreditRecord))) return;
     take_front(hub_.credit_due).pack_credit(frame);

@@ -1,6 +1,7 @@
 #pragma once
 #include "runtime/mailbox/directory.hpp"
 #include "runtime/mailbox/read_queue.hpp"
+#include "runtime/mailbox/send_pace.hpp"
 #include "runtime/progress/loop.hpp"
 #include "runtime/protocol/records.hpp"
 
@@ -48,15 +49,6 @@ struct Hub : Immovable {
   void hurry_credit();  // everything in credit_owed is due
   bool has_records() const { return !ready.empty() || !credit_due.empty() || !control.empty(); }
 
-  // While each pass has only one message to send, that one need not wait for the end of its pass. The first
-  // pass with more ends that, so a load is still packed.
-  void note_packed(std::size_t messages) {
-    sends_singly = std::exchange(packed_in_pass, loop.passes()) != loop.passes() && messages == 1;
-  }
-  bool next_may_go_alone() const {
-    return sends_singly && packed_in_pass != loop.passes() && loop.now() < next_credit_ride && !has_records();
-  }
-
   Loop& loop;
   Context& context;
   Carrier& carrier;
@@ -71,12 +63,8 @@ struct Hub : Immovable {
   List<ReceiveStream> credit_due;   // goes with the next frame, and causes one
   List<ReceiveStream> credit_owed;  // may wait for credit_timer
   ShortTimer credit_timer;
-  TimePoint next_credit_ride{};  // from then on, a frame also takes the credit that is only owed
-  std::uint64_t heard_in_pass = UINT64_MAX;
-  std::uint64_t packed_in_pass = UINT64_MAX;
-  bool sends_singly = false;
-  std::uint64_t first_send_pass = UINT64_MAX;  // see SendStream::on_announced
-  std::size_t calls_handled = 0;               // requests and replies, in the frame being read
+  SendPace pace{loop};
+  std::size_t calls_handled = 0;  // requests and replies, in the frame being read
   bool reply_wanted = false;
 };
 

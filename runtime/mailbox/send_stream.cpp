@@ -44,15 +44,7 @@ void SendStream::make_ready() {
   hub_.carrier.transmit_soon();
 }
 
-// With threads = 0, an endpoint's first send after a poll leaves at once; later ones wait for a full frame or
-// the next poll.
-void SendStream::on_announced() {
-  if (hub_.loop.between_polls() && hub_.first_send_pass != hub_.loop.passes()) {
-    hub_.first_send_pass = hub_.loop.passes();
-    return transmit_now(UINT32_MAX);
-  }
-  make_ready();
-}
+void SendStream::on_announced() { hub_.pace.take_first_send() ? transmit_now(UINT32_MAX) : make_ready(); }
 
 void SendStream::transmit_now(unsigned max_frames) {
   if (ended_) return;
@@ -106,7 +98,8 @@ bool SendStream::pack_messages(FrameBuilder& frame) {
 
 // The books are kept afterwards, while the message is on its way.
 bool SendStream::send_alone() {
-  if (!hub_.next_may_go_alone() || unpacked() != 1 || credit_.available() == 0) return false;
+  if (!hub_.pace.may_go_alone() || hub_.has_records() || unpacked() != 1 || credit_.available() == 0)
+    return false;
   const std::span<std::byte> queue = outlet_->queue().front();
   const Span run = whole_messages(queue, 1, hub_.terms.frame_room);
   if (run.count == 0 || !hub_.carrier.may_post_alone()) return false;
@@ -114,7 +107,7 @@ bool SendStream::send_alone() {
   if (outlet_->spec().head_bytes == kRequestHeadBytes) set_remaining_times(queue, 1);
   hub_.carrier.post_alone(id_, queue.first(run.bytes));
   pop_run(run);
-  if (hub_.loop.between_polls()) hub_.first_send_pass = hub_.loop.passes();
+  (void)hub_.pace.take_first_send();
   if (outlet_->room_wanted()) hub_.loop.schedule(notify_);
   return true;
 }
@@ -298,10 +291,9 @@ void SendStream::rest() {
   if (hub_.loop.manual()) {
     std::atomic<std::uint8_t>& attention = outlet_->lane.attention;
     attention.store(attention.load(std::memory_order_relaxed) | Lane::kIdle, std::memory_order_relaxed);
-  } else if (hub_.sends_singly && hub_.heard_in_pass == hub_.loop.passes()) {
-    stand_down();  // the writer seems to be a handler, whose next answer can go alone only if it announces it
   } else {
-    idle_looks_ = 0;
+    // A handler's next answer can go alone only if it announces it.
+    idle_looks_ = hub_.pace.seems_to_answer() ? kLooksBeforeIdle - 1 : 0;
     hub_.loop.watch(*this);
   }
 }

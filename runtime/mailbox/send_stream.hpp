@@ -74,7 +74,7 @@ class SendStream final : public ListHook<>, public Watch {
     packed_ += messages;
     packed_bytes_ += bytes;
     credit_.spend(cost);
-    hub_.note_packed(messages);
+    hub_.pace.note_packed(messages);
     hub_.counters.messages_sent.add(messages);
     hub_.loop.counters.messages_sent.add(messages);
     hub_.loop.counters.bytes_sent.add(bytes);

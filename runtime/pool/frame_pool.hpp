@@ -45,7 +45,8 @@ class FramePool : Immovable {
   Frame& take();  // throws out_of_memory
   // After one failure these do not try to grow again until the next trim().
   Frame* try_take() { return can_take() ? &take() : nullptr; }
-  bool can_take() { return !free_.empty() || try_grow(); }
+  bool can_take() { return has_free() || try_grow(); }
+  bool has_free() const { return !free_.empty(); }
   static void give_back(Frame&);
   // Makes a frame usable on a link of `domain`, which need not be its pool's. Throws out_of_memory.
   static void key_for(Frame&, const std::shared_ptr<Domain>& domain);

@@ -88,6 +88,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   }
   void after_pass(Task task) { after_pass_ = std::move(task); }  // destroyed as poll() returns
   int share_descriptor();
+  bool new_work_wakes_host() const { return descriptor_shared_ && current_ != this; }
 
   void stop() { stopping_ = true; }  // step() ends the thread after this pass
   void dismantle();                  // afterwards, from the thread that joined it
@@ -106,7 +107,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   TimePoint next_timer() const;
   void wake();
   void nudge_host() {
-    if (descriptor_shared_ && current_ != this) wake();
+    if (new_work_wakes_host()) wake();
   }
 
   static inline constinit thread_local Loop* current_ = nullptr;

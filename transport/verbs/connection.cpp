@@ -256,7 +256,7 @@ void Connection::create_queue_pair() {
   path_.domain = device_->domain();
   path_.facts = {traits.name, traits.iwarp ? 0 : packet_bytes_of(*id_), traits.iwarp};
   // Soft-iWARP lends an unsignalled frame's pages to TCP, which may still send them after a later completion.
-  path_.signal_all_pinned = traits.soft_iwarp;
+  path_.signal_each = traits.soft_iwarp;
   path_.guard_reads = traits.soft_roce && path_.facts.packet_bytes != 0;
 }
 

@@ -14,7 +14,7 @@ struct DataPath {
   std::shared_ptr<Domain> domain;
   PathFacts facts;
   unsigned inline_bytes = 0;
-  bool signal_all_pinned = false;
+  bool signal_each = false;
   bool can_read = false;
   bool guard_reads = false;
 };

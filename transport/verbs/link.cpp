@@ -121,7 +121,7 @@ void VerbsLink::take_data_path() {
 
 void VerbsLink::flush_sends() {
   if (state_ != State::working || path_ == nullptr) return;
-  const int error = sends_.flush(path_->qp, {path_->inline_bytes, path_->signal_all_pinned});
+  const int error = sends_.flush(path_->qp, {path_->inline_bytes, path_->signal_each});
   if (error != 0) [[unlikely]] {
     return fail(State::ending, {post_fault(error, path_->facts), Evidence::symptom});
   }

@@ -46,8 +46,8 @@ unsigned SendQueue::frame_flags(const Work& work, Options options, bool last) {
   if (!is_inline) pinned_until_ = posted_;
   if (completed_ >= pinned_until_) frames_released_ = frames_posted_;
   const bool memory_waits = pinned_until_ > signalled_until_;
-  const bool signalled = (memory_waits && (last || options.signal_all_pinned)) ||
-                         posted_ - signalled_until_ >= kLongestUnsignalledRun;
+  const bool signalled =
+      (memory_waits && (last || options.signal_each)) || posted_ - signalled_until_ >= kLongestUnsignalledRun;
   if (signalled) signalled_until_ = posted_;
   return (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) | (signalled ? unsigned{IBV_SEND_SIGNALED} : 0U);
 }
@@ -56,7 +56,7 @@ unsigned SendQueue::frame_flags(const Work& work, Options options, bool last) {
 unsigned SendQueue::read_flags(const Work& work, Options options, bool last_in_row) {
   ++unsignalled_reads_;
   unsignalled_read_bytes_ += work.memory.size;
-  if (!last_in_row && !options.signal_all_pinned && unsignalled_read_bytes_ < kMaxReadBytes) return 0;
+  if (!last_in_row && !options.signal_each && unsignalled_read_bytes_ < kMaxReadBytes) return 0;
   unsignalled_read_bytes_ = 0;
   reads_covered_[(posted_ - 1) % kSendDepth] = std::exchange(unsignalled_reads_, 0);
   signalled_until_ = posted_;

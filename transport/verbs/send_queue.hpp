@@ -15,7 +15,7 @@ class SendQueue {
  public:
   struct Options {
     unsigned inline_bytes = 0;
-    bool signal_all_pinned = false;
+    bool signal_each = false;  // that is not inline
   };
 
   explicit SendQueue(LinkKey link) : link_(link) {}
