@@ -70,7 +70,7 @@ def rdma_cases(contenders: Contenders) -> Iterator[Case]:
         value="gap_p50_us", p99="gap_p99_us", bare="bare_reconnect_p50_us", bare_p99="bare_reconnect_p99_us"
     )
     drill = contenders.verbline_modes("recovery --breaks 30", read)[:1]
-    yield Case(place, "recovery", 32, "us", {"verbline": drill}, most_repeats=3)
+    yield Case(place, "recovery", 32, "us", {"verbline": drill})
 
 
 def socket_cases(contenders: Contenders) -> Iterator[Case]:
