@@ -121,7 +121,7 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
 
     legend = (
         "\nEach figure is the median of its runs, ± half their range. Messages are 32 bytes unless stated.\n"
-        "A ratio to a peer is the median over all pairs of their runs, so not quite that of the two figures.\n"
+        "A ratio to a peer is the median over all pairs of runs, so not quite that of the two figures.\n"
         f"{OVERSUBSCRIBED} marks more busy threads than cores. libfabric's round trip is a mean.\n"
     )
     counts = {"value": "instructions", "frames": "frames", "doorbells": "doorbells"}
