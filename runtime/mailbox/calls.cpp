@@ -33,7 +33,7 @@ Calls::Calls(std::shared_ptr<Outlet> requests, Origin origin)
       mutex_(context_) {}
 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.
-[[gnu::always_inline]] inline Calls::Deadline Calls::deadline_for(Duration timeout) const {
+Calls::Deadline Calls::deadline_for(Duration timeout) const {
   if (timeout == forever) return {kNever, kNever};
   const bool coarse = timeout >= 1s;
   const TimePoint due = after(coarse ? context_.platform->coarse_now() : context_.platform->now(), timeout);

@@ -77,16 +77,16 @@ class Function<Result(Args...)> {
     }
   }
 
-  [[gnu::always_inline]] void take(Function& other) {
-    const std::size_t words = words_ = other.words_;
+  void take(Function& other) {
     invoke_ = std::exchange(other.invoke_, nullptr);
     relocate_ = std::exchange(other.relocate_, nullptr);
     if (relocate_ != nullptr) {
       relocate_(other.storage_.data(), storage_.data());
     } else {
       // By words, since a wider load of what was just stored would stall.
-      for (std::size_t word = 0; word < words; ++word) storage_[word] = other.storage_[word];
+      for (std::size_t word = 0; word < other.words_; ++word) storage_[word] = other.storage_[word];
     }
+    words_ = other.words_;
   }
 
   void reset() {
