@@ -17,8 +17,7 @@ void ReceiveStream::on_descriptor(Bytes bytes) {
   expect(stride_ == 0 && credit_.available() != 0, "a large message without channel credit");
   auto transfer = std::make_shared<Transfer>();
   transfer->descriptor = LargeDescriptor::parse(bytes);
-  transfer->bytes = transfer->descriptor.total();
-  expect(transfer->bytes <= longest_, "a message over max_message_bytes");
+  expect(transfer->descriptor.total() <= longest_, "a message over max_message_bytes");
   transfer->stream = this;
   transfer->number = transfers_announced_++;
   transfer->cost = descriptor_cost(bytes.size());
@@ -33,12 +32,12 @@ void ReceiveStream::begin_transfers() {
   VERBLINE_INVARIANT(!taking() || first_waiting_ != transfers_.begin() || bytes_in_transit_ == 0);
   while (taking() && first_waiting_ != transfers_.end() && bytes_in_transit_ < kMaxBytesInTransit) {
     const std::shared_ptr<Transfer> transfer = *first_waiting_;
-    if (!destination_.claim_large(transfer->bytes, *inlet_)) {
+    if (!destination_.claim_large(transfer->descriptor.total(), *inlet_)) {
       VERBLINE_PROBE("large.waits_for_mailbox");
       return;
     }
     ++first_waiting_;
-    bytes_in_transit_ += transfer->bytes - transfer->descriptor.inline_body.size();
+    bytes_in_transit_ += transfer->descriptor.total() - transfer->descriptor.inline_body.size();
     transfer->phase = Phase::pinning;
     // The application's allocator is asked in the order of the messages, whichever way each then comes.
     if (destination_.spec().options.allocate && !make_room_for(*transfer)) return;
@@ -64,7 +63,8 @@ bool ReceiveStream::make_room_for(Transfer& transfer) {
       transfer.parts.push_back(landing_place(part.size, !transfer.parts.empty()));
     }
   } catch (const std::bad_alloc&) {
-    stop(Errc::out_of_memory, text("the receiver has no memory for a message of ", transfer.bytes, " bytes"));
+    stop(Errc::out_of_memory,
+         text("the receiver has no memory for a message of ", transfer.descriptor.total(), " bytes"));
   }
   return !stopped_;
 }
@@ -166,7 +166,7 @@ void ReceiveStream::deliver_complete() {
     large->attachments = std::exchange(transfer->parts, {});
     large->body = inline_body.empty() ? large->attachments.front() : copy_to_buffer(inline_body);
     large->attachments.erase(large->attachments.begin());
-    large->bytes = transfer->bytes;
+    large->bytes = transfer->descriptor.total();
     large->cost = transfer->cost;
     Arrival arrival{large->body.data(), large->body.size(), 1, transfer->announced_at, large.get()};
     accept(arrival);
@@ -181,7 +181,7 @@ void ReceiveStream::deliver_complete() {
 void ReceiveStream::abandon_transfers() {
   for (const auto& transfer : transfers_) {
     if (!std::exchange(transfer->abandoned, true) && transfer->phase != Phase::waiting) {
-      destination_.release_large(transfer->bytes);
+      destination_.release_large(transfer->descriptor.total());
     }
   }
   transfers_.remove_if([](const auto& transfer) { return !transfer->reads_in_flight(); });

@@ -38,7 +38,6 @@ struct Transfer {
   bool abandoned = false;           // post no more READs
   bool meant_for_read = false;      // so that chunks count as resuming it
   std::uint64_t number = 0;
-  std::uint64_t bytes = 0;
   LargeDescriptor descriptor;
   std::uint64_t cost = 0;
   TimePoint announced_at{};
