@@ -182,6 +182,7 @@ void Pipe::send_new(Batch& batch, Channels& source, unsigned max_frames) {
   }
 }
 
+// Without a Batch, which would put some 40 instructions ahead of the post.
 void Pipe::post_alone(std::uint32_t stream, Bytes message) {
   Frame& frame = supply_.take_send_frame();
   FrameBuilder(frame, sizes_.frame_bytes, sizes_.wire_bytes).add(Kind::messages, stream, 1, message);
