@@ -29,6 +29,7 @@ struct PeerTerms {
   std::uint64_t max_message_bytes = UINT64_MAX;
   std::uint32_t max_channels = 0;
   std::size_t frame_room = 0;  // for one record's payload
+  Features features = 0;
 };
 
 // What the streams of one endpoint share.

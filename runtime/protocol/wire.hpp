@@ -7,6 +7,10 @@
 
 namespace verbline::detail {
 
+// What a link may use beyond version 1: the bits that both its hello and its answer carry.
+using Features = std::uint16_t;
+inline constexpr Features kCreditRecall = 1;  // the recall and yield records
+
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
   static constexpr std::uint16_t kMoreWanted = 2;  // data waits for link credit
