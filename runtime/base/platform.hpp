@@ -58,6 +58,11 @@ class Platform : public Interface {
   virtual void park(std::atomic<std::uint32_t>& word, std::uint32_t seen, TimePoint until) = 0;
   virtual void unpark(std::atomic<std::uint32_t>& word) = 0;  // all who wait
 
+  // A full memory barrier on every thread of the process, so that a frequent path can go without its own.
+  // Where the kernel refuses that, can_fence_others() is false and only the caller is fenced.
+  virtual bool can_fence_others() const = 0;
+  virtual void fence_others() = 0;
+
   // These throw Error. The thread has every signal blocked, and is pinned to `core` unless that is negative.
   virtual std::unique_ptr<Poller> make_poller() = 0;
   virtual std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller&, Step) = 0;

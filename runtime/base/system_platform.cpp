@@ -1,4 +1,5 @@
 #include <linux/futex.h>
+#include <linux/membarrier.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <sys/random.h>
@@ -32,6 +33,8 @@ cpu_set_t allowed_cores() {
   sched_getaffinity(0, sizeof cores, &cores);
   return cores;
 }
+
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 // The host's signals must go to the host's threads, so ours start with all of them blocked.
 // They run on `cores`, not on the one core of a pinned thread that happens to start them.
@@ -175,6 +178,13 @@ class SystemPlatform final : public Platform {
     syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
   }
 
+  bool can_fence_others() const override { return has_membarrier_; }
+
+  void fence_others() override {
+    if (has_membarrier_ && membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return;
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
+
   std::unique_ptr<Poller> make_poller() override { return make_epoll_poller(); }
 
   std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller& poller, Step step) override {
@@ -211,6 +221,7 @@ class SystemPlatform final : public Platform {
 
  private:
   const cpu_set_t cores_ = allowed_cores();
+  const bool has_membarrier_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
   Helpers helpers_{cores_};
 };
 

@@ -42,6 +42,10 @@ class SimPlatform final : public Platform {
   void fill_random(std::span<std::byte> out) override { world_.random().fill(out); }
   void park(std::atomic<std::uint32_t>& word, std::uint32_t seen, TimePoint until) override;
   void unpark(std::atomic<std::uint32_t>& word) override;
+  bool can_fence_others() const override { return has_membarrier; }
+  void fence_others() override {
+    if (on_fence) on_fence();
+  }
   std::unique_ptr<Poller> make_poller() override;
   std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller&, Step) override;
   void offload(Task) override;
@@ -57,6 +61,9 @@ class SimPlatform final : public Platform {
   void schedule(const Scope&, Task);
   void freeze(Duration time);
   bool frozen() const { return world_.now() < frozen_until_; }
+
+  bool has_membarrier = true;
+  Task on_fence;  // called by fence_others()
 
  private:
   Network& network_;
