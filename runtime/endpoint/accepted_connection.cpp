@@ -54,6 +54,8 @@ void AcceptedConnection::accept(Knock knock) {
     if (!established()) drop_unseen();
     return;
   }
+  if (!established()) features_ = knock.hello.features & kOurFeatures;
+  answer.features = features_;
   answer.offers = knock.offers;
   answer.id = knock.hello.id;
   answer.epoch = epoch_ = knock.hello.epoch;

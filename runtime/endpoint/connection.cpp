@@ -139,7 +139,7 @@ void Connection::on_greeting(const Pipe::Heard& heard) {
   if (std::exchange(established_, true)) return note_recovery();
 
   channels_.start({greeting->max_message_bytes, greeting->max_channels,
-                   pipe_.sizes().frame_bytes - sizeof(FrameHeader) - sizeof(RecordHeader)});
+                   pipe_.sizes().frame_bytes - sizeof(FrameHeader) - sizeof(RecordHeader), features_});
   report(State::connected);
   if (closing_) {
     report(State::closing);

@@ -57,6 +57,7 @@ class Connection : public LinkEvents, public Carrier {
   const std::shared_ptr<EndpointCore> core_;
   Pipe pipe_;
   std::uint32_t epoch_ = 0;
+  Features features_ = 0;  // fixed once it is established
 
  private:
   enum class Phase : std::uint8_t { none, handshake, greeting, up, retiring };

@@ -49,6 +49,7 @@ void DialledConnection::dial(const Candidate& candidate) {
     if (transport_ != nullptr) {
       const Traits traits = transport_->traits();
       Hello hello;
+      hello.features = kOurFeatures;
       hello.id = id_for(candidate.scheme);
       hello.epoch = ++epoch_;
       hello.resume = established();
@@ -78,8 +79,9 @@ std::optional<Answer> DialledConnection::check_answer(Bytes bytes) {
   const FrameSizes ours = established()
                               ? pipe_.sizes()
                               : answer->sizes.shared_with({traits.frame_bytes, traits.wire_frame_bytes});
-  if (answer->id != id_for(traits.scheme) || answer->epoch != epoch_ || !ours.usable() ||
-      answer->sizes != ours || !pipe_.log().can_resume_after(answer->last_received)) {
+  const Features shared = established() ? features_ : answer->features & kOurFeatures;
+  if (answer->features != shared || answer->id != id_for(traits.scheme) || answer->epoch != epoch_ ||
+      !ours.usable() || answer->sizes != ours || !pipe_.log().can_resume_after(answer->last_received)) {
     lose_link({Cause::foreign_peer, Errc::malformed, "the listener's answer does not fit our hello"});
     return std::nullopt;
   }
@@ -105,6 +107,7 @@ void DialledConnection::on_connected(Bytes answer_bytes) {
   }
   if (const std::vector<Slice> receives = pipe_.first_receives(); !receives.empty())
     link()->post_receives(receives);
+  features_ = answer->features;
   begin_frames(answer->nonce, answer->last_received);
 }
 

@@ -10,6 +10,7 @@ namespace verbline::detail {
 
 inline constexpr std::uint8_t kOldestVersion = 1;
 inline constexpr std::uint8_t kNewestVersion = 1;
+inline constexpr Features kOurFeatures = kCreditRecall;
 
 using Token = std::array<std::byte, 16>;  // an endpoint id, a nonce or a MAC
 
@@ -28,7 +29,7 @@ struct FrameSizes {
 struct Hello {
   std::uint8_t newest_version = kNewestVersion;
   std::uint8_t oldest_version = kOldestVersion;
-  std::uint16_t features = 0;  // none is defined; an acceptor answers with those it shares
+  Features features = 0;
   Token id{};
   std::uint32_t epoch = 0;
   bool resume = false;
@@ -44,7 +45,7 @@ struct Hello {
 struct Answer {
   std::uint8_t version = kNewestVersion;
   std::uint8_t offers = 0;  // a bit for each Scheme that the listener has
-  std::uint16_t features = 0;
+  Features features = 0;    // those of the hello that the acceptor has too
   Token id{};
   std::uint32_t epoch = 0;
   FrameSizes sizes;

@@ -1,6 +1,7 @@
 // Broken links, lost peers, and peers that must be kept out.
 #include <algorithm>
 
+#include "runtime/protocol/handshake.hpp"
 #include "tests/conformance/ordeals.hpp"
 #include "tests/conformance/tampering.hpp"
 
@@ -12,6 +13,13 @@ Setup with_secret(const std::string& secret, std::shared_ptr<Tampering> tamperin
 }
 
 void scramble(detail::ByteVector& bytes) { std::fill(bytes.begin(), bytes.end(), std::byte{'?'}); }
+
+template <class Handshake>
+void set_features(detail::ByteVector& bytes, detail::Features features) {
+  Handshake message = Handshake::parse(bytes).value();
+  message.features = features;
+  bytes = message.encode("");
+}
 
 // Has a stranger try to deliver a message, and checks that the pair notices nothing.
 Failure intrude(Pair& pair, const Setup& setup) {
@@ -167,6 +175,37 @@ TEST_CASE("a peer that speaks another protocol is version_mismatch, and the list
   SUBCASE("in its answer") { tampering->edit_answer = scramble; }
   SUBCASE("in its hello") { tampering->edit_hello = scramble; }
   CHECK(intrude(pair, {.tampering = tampering}) == Errc::version_mismatch);
+}
+
+TEST_CASE("a listener answers with the features that it shares, and keeps to them on later links") {
+  detail::Features offered = 0;
+  detail::Features shared = 0;
+  SUBCASE("no bits") {}
+  SUBCASE("unknown bits") { offered = 0xff00; }
+  SUBCASE("known and unknown bits") {
+    offered = 0xff00 | detail::kCreditRecall;
+    shared = detail::kCreditRecall;
+  }
+  Collected<detail::Features> answered;
+  const auto tampering = std::make_shared<Tampering>();
+  tampering->edit_hello = [&](detail::ByteVector& bytes) {
+    if (!detail::Hello::parse(bytes)->resume) set_features<detail::Hello>(bytes, offered);
+  };
+  tampering->edit_answer = [&](detail::ByteVector& bytes) {
+    answered.add(detail::Answer::parse(bytes)->features);
+  };
+  Pair pair({}, {.tampering = tampering});
+  stream_through_breaks(pair, 200, 2);
+  CHECK(detail::Hello::parse(tampering->hellos.items().front())->features == detail::kOurFeatures);
+  CHECK(answered.items().size() > 1);
+  for (const detail::Features features : answered.items()) CHECK(features == shared);
+}
+
+TEST_CASE("a dialler refuses an answer with features that it did not offer") {
+  Pair pair;
+  const auto tampering = std::make_shared<Tampering>();
+  tampering->edit_answer = [](detail::ByteVector& bytes) { set_features<detail::Answer>(bytes, 0x8000); };
+  CHECK(intrude(pair, {.tampering = tampering}) == Errc::malformed);
 }
 
 TEST_CASE("peers with the same secret connect and recover; a wrong or missing one is refused") {
