@@ -22,7 +22,9 @@ class [[nodiscard]] Listener {
   explicit Listener(std::shared_ptr<detail::ListenerCore> core)
       : core_(std::move(core)) {}  // for the runtime
 
-  // As connect() takes it: the real port, and for a wildcard all usable addresses. Never waits.
+  // As connect() takes it: the real port, and for a wildcard all usable addresses. If those lie on several
+  // interfaces it ends with the first again, as in A:7471,B:7471,A:07471. Given all of that, connect() takes
+  // no listener but one with the same addresses, though other hosts may share one of them. Never waits.
   std::string address() const { return core_ ? core_->address() : std::string(); }
 
  private:

@@ -89,13 +89,14 @@ Address parse_address(std::string_view entry) {
   if (colon == std::string_view::npos || rest.back() == ']')
     reject(entry, "the port is missing; write HOST:PORT");
   std::string host = parse_host(entry, rest.substr(0, colon));
-  const auto port = number_up_to(rest.substr(colon + 1), UINT16_MAX);
+  const std::string_view digits = rest.substr(colon + 1);
+  const auto port = number_up_to(digits, UINT16_MAX);
   if (!port) reject(entry, "the port must be a number from 0 to 65535");
-  return {scheme, std::move(host), static_cast<std::uint16_t>(*port)};
+  return {scheme, std::move(host), static_cast<std::uint16_t>(*port), *port != 0 && digits.front() == '0'};
 }
 
-std::string host_and_port(const std::string& host, std::uint16_t port) {
-  return host.find(':') == std::string::npos ? text(host, ":", port) : text("[", host, "]:", port);
+std::string host_and_port(const std::string& host, std::uint16_t port, bool marked = false) {
+  return text(host.find(':') == std::string::npos ? host : text("[", host, "]"), marked ? ":0" : ":", port);
 }
 
 }  // namespace
@@ -187,7 +188,7 @@ bool SocketAddress::operator==(const SocketAddress& other) const {
 
 std::string Address::to_string() const {
   const std::string prefix = scheme == Scheme::best ? "" : text(scheme_name(scheme), "://");
-  return prefix + (scheme == Scheme::shm ? host : host_and_port(host, port));
+  return prefix + (scheme == Scheme::shm ? host : host_and_port(host, port, marked));
 }
 
 std::vector<Address> parse_addresses(std::string_view list) {

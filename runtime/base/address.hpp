@@ -45,8 +45,10 @@ struct Address {
   Scheme scheme = Scheme::best;
   std::string host;  // for shm://, the name
   std::uint16_t port = 0;
+  bool marked = false;  // by a zero before the port: it may end one listener's own list
 
   std::string to_string() const;
+  bool operator==(const Address&) const = default;
 };
 
 inline constexpr std::size_t kMaxAddresses = 64;

@@ -28,7 +28,8 @@ void AcceptedConnection::on_request(Knock knock) {
     VERBLINE_PROBE("accept.stale_epoch");
     return knock.request->reject(Rejection{Rejection::Reason::stale_epoch, context_.instance}.encode());
   }
-  if (ending() || knock.transport != &transport_ || (hello.resume && !established()) ||
+  // Once it is overdue, to replace the link would be to fail.
+  if (ending() || overdue_ || knock.transport != &transport_ || (hello.resume && !established()) ||
       !pipe_.log().can_resume_after(hello.last_received)) {
     return knock.request->reject(forgotten(hello, context_).encode());
   }
@@ -51,14 +52,16 @@ void AcceptedConnection::accept(Knock knock) {
     context_.log.write(LogLevel::warning, text("refused ", knock.request->peer_text(), ": ", error.what()),
                        "no frames");
     knock.request->reject(Rejection{Rejection::Reason::no_room, context_.instance, error.what()}.encode());
+    newest_epoch_ = epoch_;
     if (!established()) drop_unseen();
     return;
   }
   if (!established()) features_ = knock.hello.features & kOurFeatures;
   answer.features = features_;
-  answer.offers = knock.offers;
+  answer.offers = knock.listener.offers;
+  answer.list_digest = knock.listener.list_digest;
   answer.id = knock.hello.id;
-  answer.epoch = epoch_ = knock.hello.epoch;
+  answer.epoch = knock.hello.epoch;
   answer.last_received = pipe_.last_received();
   answer.instance = context_.instance;
   context_.platform->fill_random(answer.nonce);
@@ -75,6 +78,7 @@ void AcceptedConnection::accept(Knock knock) {
 void AcceptedConnection::on_link_gone(const Fault& fault, bool /*was_up*/) {
   if (overdue_) return fail(lost_error());
   if (waiting_) return accept(*std::exchange(waiting_, std::nullopt));
+  newest_epoch_ = epoch_;
   if (established()) return;
   if (fault.cause == Cause::foreign_peer)
     context_.log.write(LogLevel::warning, text("dropped ", fault.text), "bad greeting");
@@ -82,6 +86,7 @@ void AcceptedConnection::on_link_gone(const Fault& fault, bool /*was_up*/) {
 }
 
 void AcceptedConnection::on_link_up() {
+  epoch_ = newest_epoch_;
   if (!established()) deadline_.cancel();
 }
 

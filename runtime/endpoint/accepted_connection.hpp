@@ -13,7 +13,7 @@ class AcceptedConnection final : public Connection {
     Transport* transport;
     std::unique_ptr<ConnectRequest> request;
     Hello hello;
-    std::uint8_t offers;
+    ListenerFacts listener;
   };
 
   AcceptedConnection(Roster&, Station&, std::shared_ptr<EndpointCore>, Transport&);
@@ -32,8 +32,8 @@ class AcceptedConnection final : public Connection {
   void on_deadline();
 
   Transport& transport_;
-  std::optional<Knock> waiting_;  // for the old link to be retired
-  std::uint32_t newest_epoch_ = 0;
+  std::optional<Knock> waiting_;    // for the old link to be retired
+  std::uint32_t newest_epoch_ = 0;  // above epoch_ only while a link has yet to be proved
   Timer deadline_;
   bool overdue_ = false;
 };

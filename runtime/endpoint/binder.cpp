@@ -1,6 +1,7 @@
 #include "runtime/endpoint/binder.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "runtime/base/text.hpp"
 
@@ -8,6 +9,14 @@ namespace verbline::detail {
 namespace {
 
 constexpr unsigned kTriesForFreePort = 16;  // a port that one transport picks may be taken on another
+
+// Repeats the first entry that has a port, as DialPlan reads it.
+void mark_as_one_list(std::vector<Address>& list) {
+  list.resize(std::min(list.size(), kMaxAddresses - 1));
+  const auto first =
+      std::find_if(list.begin(), list.end(), [](const Address& each) { return each.scheme != Scheme::shm; });
+  if (first != list.end()) list.push_back({first->scheme, first->host, first->port, true});
+}
 
 }  // namespace
 
@@ -37,7 +46,8 @@ std::string Binder::key() const {
 Bound Binder::bind(OnRequest on_request) {
   on_request_ = std::move(on_request);
   Bound bound;
-  std::vector<std::string> reachable;
+  std::vector<Address> reachable;
+  std::vector<SocketAddress> from_wildcards;
   for (DialPlan::Entry& entry : plan_.entries) {
     Attempt attempt;
     for (unsigned tries = 1; attempt.acceptors.empty(); ++tries) {
@@ -49,11 +59,14 @@ Bound Binder::bind(OnRequest on_request) {
       }
     }
     entry.address.port = attempt.port;
-    if (entry.address.scheme == Scheme::shm) reachable.push_back(entry.address.to_string());
+    if (entry.address.scheme == Scheme::shm) reachable.push_back(entry.address);
+    const bool wildcard = std::any_of(entry.resolved.begin(), entry.resolved.end(),
+                                      [](const SocketAddress& socket) { return socket.is_wildcard(); });
     for (auto& [scheme, acceptor] : attempt.acceptors) {
-      bound.offers |= static_cast<std::uint8_t>(1U << static_cast<unsigned>(scheme));
+      bound.facts.offers |= static_cast<std::uint8_t>(1U << static_cast<unsigned>(scheme));
       for (const SocketAddress& socket : acceptor->addresses()) {
-        const std::string address = Address{entry.address.scheme, socket.host(), socket.port()}.to_string();
+        if (wildcard) from_wildcards.push_back(socket.with_port(0));
+        const Address address{entry.address.scheme, socket.host(), socket.port()};
         if (std::find(reachable.begin(), reachable.end(), address) == reachable.end())
           reachable.push_back(address);
       }
@@ -61,10 +74,31 @@ Bound Binder::bind(OnRequest on_request) {
     }
   }
   reachable.resize(std::min(reachable.size(), kMaxAddresses));
-  for (const std::string& address : reachable)
-    bound.address += text(bound.address.empty() ? "" : ",", address);
+  if (reachable.size() > 1 && needs_mark(from_wildcards)) {
+    mark_as_one_list(reachable);
+    bound.facts.list_digest = DialPlan(reachable).entries.back().list_digest;
+  }
+  for (const Address& address : reachable)
+    bound.address += text(bound.address.empty() ? "" : ",", address.to_string());
   bound.key = key();
   return bound;
+}
+
+// Of several interfaces, one may be a bridge whose address every host has.
+bool Binder::needs_mark(const std::vector<SocketAddress>& from_wildcards) const {
+  if (std::any_of(plan_.entries.begin(), plan_.entries.end(),
+                  [](const DialPlan::Entry& entry) { return entry.list_digest != 0; })) {
+    return true;  // an earlier address() is being listened on again
+  }
+  if (from_wildcards.size() < 2) return false;
+  const std::vector<InterfaceAddress> own = interface_addresses();
+  std::set<std::string> interfaces;
+  for (const SocketAddress& socket : from_wildcards) {
+    const auto found = std::find_if(own.begin(), own.end(),
+                                    [&](const InterfaceAddress& each) { return each.address == socket; });
+    interfaces.insert(found == own.end() ? socket.host() : found->interface);
+  }
+  return interfaces.size() > 1;
 }
 
 // A name with several addresses is bound on those that work.

@@ -13,7 +13,7 @@ struct Bound {
   std::vector<std::unique_ptr<Acceptor>> acceptors;
   std::string address;  // as connect() takes it
   std::string key;      // what was asked for, with the real ports
-  std::uint8_t offers = 0;
+  ListenerFacts facts;
 };
 
 // Binds the addresses of one listen(): a plain one on every transport that works, with one port for all.
@@ -33,6 +33,7 @@ class Binder {
     std::uint16_t port = 0;
   };
 
+  bool needs_mark(const std::vector<SocketAddress>& from_wildcards) const;
   Attempt bind_entry(const DialPlan::Entry&);
   void bind_plain(Attempt&, const SocketAddress&);
   std::optional<Error> try_bind(Attempt&, Scheme, Target);

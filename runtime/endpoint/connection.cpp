@@ -49,15 +49,20 @@ void Connection::adopt(std::unique_ptr<Link> link, std::string peer_address, Dur
 
 void Connection::begin_frames(const Token& nonce, std::uint64_t peer_last_received) {
   nonce_ = nonce;
+  peer_last_received_ = peer_last_received;
   phase_ = Phase::greeting;
-  if (pipe_.resume(*link_, peer_last_received)) {
-    VERBLINE_PROBE("recovery.handshake_acks");
-    made_progress_ = true;
-    stop_outage_clock();
-  }
+  // An answer repeats our id and epoch, so it is fresh. A hello may be a replay, and waits for its greeting.
   if (!dials_) return;
+  resume_pipe();
   greet();
   transmit_soon();
+}
+
+void Connection::resume_pipe() {
+  if (!pipe_.resume(*link_, peer_last_received_)) return;
+  VERBLINE_PROBE("recovery.handshake_acks");
+  made_progress_ = true;
+  stop_outage_clock();
 }
 
 void Connection::greet() {
@@ -92,16 +97,34 @@ void Connection::fail_from_exception() {
 }
 
 void Connection::on_frame(Bytes frame) {
-  guarded([&] { receive(frame); });
+  guarded([&] { phase_ == Phase::up ? receive(frame, nullptr) : receive_first(frame); });
 }
 
-void Connection::receive(Bytes frame) {
+// Nothing in the frame counts until its greeting has answered the nonce.
+[[gnu::noinline]] void Connection::receive_first(Bytes lent) {
+  std::array<std::byte, kMaxGreetingFrameBytes> copy{};  // the peer could change what we have checked
+  const Bytes frame = Bytes(copy).first(std::min(lent.size(), copy.size()));
+  std::copy_n(lent.begin(), frame.size(), copy.begin());
+  Bytes payload = frame;
+  expect(phase_ == Phase::greeting && (take_frame_header(payload).flags & FrameHeader::kGreeting) != 0,
+         "a frame before its greeting");
+  const std::optional<Greeting> greeting = Greeting::parse(payload);
+  expect(greeting.has_value(), "a bad greeting");
+  expect(same_token(greeting->proof, greeting_proof(nonce_, !dials_, config_.secret)),
+         "a greeting that does not answer the nonce");
+  expect(!established_ || greeting->instance == peer_instance_, "the greeting of another process");
+  if (!dials_) resume_pipe();
+  receive(frame, &*greeting);
+}
+
+void Connection::receive(Bytes frame, const Greeting* proved) {
   const Pipe::Heard heard = pipe_.receive(frame);
   last_heard_ = loop_.now();
   probing_ = suspected_ = false;
   transmit_soon();
-  if (phase_ != Phase::up || (heard.flags & FrameHeader::kGreeting) != 0) [[unlikely]] {
-    on_greeting(heard);
+  if ((heard.flags & FrameHeader::kGreeting) != 0) [[unlikely]] {
+    expect(proved != nullptr, "a greeting out of turn");
+    on_greeting(*proved);
   } else if (!heard.payload.empty()) {
     made_progress_ = true;
     if (channels_.on_records(heard.payload)) transmit(UINT32_MAX);
@@ -121,24 +144,18 @@ void Connection::receive(Bytes frame) {
   }
 }
 
-void Connection::on_greeting(const Pipe::Heard& heard) {
-  expect(phase_ == Phase::greeting && (heard.flags & FrameHeader::kGreeting) != 0, "a greeting out of turn");
-  const std::optional<Greeting> greeting = Greeting::parse(heard.payload);
-  expect(greeting.has_value(), "a bad greeting");
-  expect(same_token(greeting->proof, greeting_proof(nonce_, !dials_, config_.secret)),
-         "a greeting that does not answer the nonce");
-  expect(!established_ || greeting->instance == peer_instance_, "the greeting of another process");
+void Connection::on_greeting(const Greeting& greeting) {
   if (!dials_) greet();
   phase_ = Phase::up;
   owed_since_ = kNever;
   loop_.start(liveness_, after(loop_.now(), config_.heartbeat));
-  peer_instance_ = greeting->instance;
-  core_->set_peer(link_address_, greeting->name, greeting->instance);
+  peer_instance_ = greeting.instance;
+  core_->set_peer(link_address_, greeting.name, greeting.instance);
   on_link_up();
   channels_.on_link_up();
   if (std::exchange(established_, true)) return note_recovery();
 
-  channels_.start({greeting->max_message_bytes, greeting->max_channels,
+  channels_.start({greeting.max_message_bytes, greeting.max_channels,
                    pipe_.sizes().frame_bytes - sizeof(FrameHeader) - sizeof(RecordHeader), features_});
   report(State::connected);
   if (closing_) {

@@ -80,8 +80,10 @@ class Connection : public LinkEvents, public Carrier {
   template <class Work>
   void guarded(Work);
   void fail_from_exception();
-  void receive(Bytes frame);
-  void on_greeting(const Pipe::Heard&);
+  void resume_pipe();
+  void receive_first(Bytes frame);
+  void receive(Bytes frame, const Greeting* proved);
+  void on_greeting(const Greeting&);
   void greet();
   void transmit(unsigned max_frames);
   void report(State);
@@ -109,7 +111,8 @@ class Connection : public LinkEvents, public Carrier {
   Phase phase_ = Phase::none;
   std::string link_address_;
   Token nonce_{};
-  std::optional<Fault> fault_;  // that ended the link being retired
+  std::uint64_t peer_last_received_ = 0;  // as the handshake said
+  std::optional<Fault> fault_;            // that ended the link being retired
   bool link_was_up_ = false;
   bool established_ = false;
   bool made_progress_ = false;

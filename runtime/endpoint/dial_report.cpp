@@ -12,8 +12,19 @@ constexpr std::size_t kMaxReasons = 4;
 
 }  // namespace
 
-void DialReport::add(const std::string& way, Scheme scheme, Fault fault) {
+Fault another_listener_answered() {
+  return {
+      Cause::foreign_peer, Errc::unreachable,
+      "another listener answered there than the one that gave this address; if that host's addresses have "
+      "changed, take its Listener::address() again"};
+}
+
+void DialReport::forget(const std::string& way) {
   std::erase_if(outcomes_, [&](const Outcome& outcome) { return outcome.way == way; });
+}
+
+void DialReport::add(const std::string& way, Scheme scheme, Fault fault) {
+  forget(way);
   outcomes_.push_back({way, scheme, std::move(fault)});
 }
 
@@ -25,31 +36,45 @@ std::optional<Error> DialReport::verdict(const std::string& peer) {
     const Fault& fault = outcome.fault;
     // Somebody is there and says no. Over shared memory that may concern only this way in.
     const bool turned_away = fault.cause == Cause::foreign_peer || fault.errc == Errc::refused;
-    if (turned_away && (outcome.scheme != Scheme::shm || outcomes_.size() == 1)) {
+    if (turned_away && !is_another_listener(outcome) &&
+        (outcome.scheme != Scheme::shm || outcomes_.size() == 1)) {
       return Error(fault.errc, text("cannot connect to ", outcome.way, ": ", fault.text));
     }
     hope |= is_shortage(outcome) ? short_rounds_ < kRoundsForResources
                                  : fault.cause != Cause::unusable && !turned_away;
-    if (worst == nullptr || !is_shortage(*worst)) worst = &outcome;
+    if (worst == nullptr || !(is_shortage(*worst) || is_another_listener(*worst))) worst = &outcome;
   }
   if (hope) return std::nullopt;
   return Error(worst->fault.errc, text("cannot connect to ", peer, ": ", reasons(false)));
 }
 
-Error DialReport::timeout_error(const std::string& peer, Duration timeout) const {
-  const bool only_scarce = !outcomes_.empty() && std::all_of(outcomes_.begin(), outcomes_.end(), is_shortage);
-  const std::string why = reasons(true);
-  return {only_scarce ? Errc::out_of_memory : Errc::unreachable,
-          text("cannot connect to ", peer, " within Config::connect_timeout, ", timeout, ": ",
-               why.empty() ? "no attempt was answered" : why)};
+Errc DialReport::timeout_errc() const {
+  if (!outcomes_.empty() && std::all_of(outcomes_.begin(), outcomes_.end(), is_shortage))
+    return Errc::out_of_memory;
+  Errc errc = Errc::unreachable;
+  for (const Outcome& outcome : outcomes_) {
+    if (outcome.fault.cause == Cause::unusable) continue;
+    if (outcome.scheme != Scheme::best || outcome.fault.errc != Errc::bad_address) return Errc::unreachable;
+    errc = Errc::bad_address;
+  }
+  return errc;
 }
 
-// The last ones, since the transport tried last is the one most likely to apply.
+Error DialReport::timeout_error(const std::string& peer, Duration timeout) const {
+  const std::string why = reasons(true);
+  return {timeout_errc(), text("cannot connect to ", peer, " within Config::connect_timeout, ", timeout, ": ",
+                               why.empty() ? "no attempt was answered" : why)};
+}
+
+// The last ones, since the transport tried last is the one most likely to apply. Another listener's
+// answer is the least expected, and so is never left out.
 std::string DialReport::reasons(bool without_unusable) const {
   std::vector<const Outcome*> shown;
   for (const Outcome& outcome : outcomes_) {
     if (!without_unusable || outcome.fault.cause != Cause::unusable) shown.push_back(&outcome);
   }
+  std::stable_partition(shown.begin(), shown.end(),
+                        [](const Outcome* each) { return !is_another_listener(*each); });
   std::string words;
   for (const Outcome* outcome : std::span(shown).last(std::min(shown.size(), kMaxReasons))) {
     words += text(words.empty() ? "" : " | ", outcomes_.size() > 1 ? outcome->way + ": " : "",
@@ -79,7 +104,7 @@ std::string DialReport::passed_over(Scheme scheme) const {
 bool DialReport::better_one_broken(Scheme scheme) const {
   return std::any_of(outcomes_.begin(), outcomes_.end(), [&](const Outcome& outcome) {
     return outcome.scheme < scheme && outcome.fault.cause != Cause::unusable &&
-           outcome.fault.cause != Cause::nobody_listening;
+           outcome.fault.cause != Cause::nobody_listening && !is_another_listener(outcome);
   });
 }
 

@@ -7,10 +7,14 @@
 
 namespace verbline::detail {
 
+// For an answer that does not come from the listener whose own list was dialled.
+Fault another_listener_answered();
+
 // What each way to a peer came to during a first connect, and what to tell the user.
 class DialReport {
  public:
   void add(const std::string& way, Scheme, Fault);
+  void forget(const std::string& way);
   bool empty() const { return outcomes_.empty(); }
   // Ends a round. An error if another round cannot help.
   std::optional<Error> verdict(const std::string& peer);
@@ -25,11 +29,15 @@ class DialReport {
  private:
   struct Outcome {
     std::string way;
-    Scheme scheme;
+    Scheme scheme;  // `best` for the look-up of a name
     Fault fault;
   };
 
   static bool is_shortage(const Outcome& outcome) { return outcome.fault.cause == Cause::no_resources; }
+  static bool is_another_listener(const Outcome& outcome) {
+    return outcome.fault.cause == Cause::foreign_peer && outcome.fault.errc == Errc::unreachable;
+  }
+  Errc timeout_errc() const;
   std::string reasons(bool without_unusable) const;
 
   std::vector<Outcome> outcomes_;

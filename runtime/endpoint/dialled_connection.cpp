@@ -71,6 +71,12 @@ std::optional<Answer> DialledConnection::check_answer(Bytes bytes) {
     lose_link({Cause::foreign_peer, Errc::version_mismatch, std::string(kNotVerbline)});
     return std::nullopt;
   }
+  if (from_another_process(answer->instance)) return std::nullopt;
+  if (const std::uint64_t wanted = dialler_.current().list_digest;
+      !established() && wanted != 0 && answer->list_digest != wanted) {
+    lose_link(another_listener_answered());
+    return std::nullopt;
+  }
   if (!config_.secret.empty() && !Answer::authentic(bytes, config_.secret)) {
     turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret");
     return std::nullopt;
@@ -116,10 +122,14 @@ void DialledConnection::on_rejected(Bytes bytes) {
   const std::optional<Rejection> rejection = Rejection::parse(bytes);
   if (!rejection) return lose_link({Cause::foreign_peer, Errc::version_mismatch, std::string(kNotVerbline)});
   const std::string detail = printable(rejection->detail);
-  // Whatever another process says, ours is gone.
-  if (established() &&
-      (rejection->reason == Reason::unknown_endpoint || rejection->instance != peer_instance()))
-    return on_forgotten(*rejection);
+  if (from_another_process(rejection->instance)) return;
+  if (established() && rejection->reason == Reason::unknown_endpoint) {
+    VERBLINE_PROBE("recovery.peer_gave_up_first");
+    return fail(
+        Error(Errc::peer_lost,
+              text("lost ", peer_address(),
+                   ": it had given up on this endpoint before the link came back; its log says why")));
+  }
   switch (rejection->reason) {
     case Reason::version:
       return turned_away(Errc::version_mismatch,
@@ -138,23 +148,34 @@ void DialledConnection::on_rejected(Bytes bytes) {
   }
 }
 
-void DialledConnection::on_forgotten(const Rejection& rejection) {
-  if (rejection.instance == peer_instance()) {
-    VERBLINE_PROBE("recovery.peer_gave_up_first");
-    return fail(
-        Error(Errc::peer_lost,
-              text("lost ", peer_address(),
-                   ": it had given up on this endpoint before the link came back; its log says why")));
+// If so the attempt has failed, whatever that process says: our peer may be at one of the other addresses.
+bool DialledConnection::from_another_process(std::uint64_t instance) {
+  if (!established()) return false;
+  if (instance == peer_instance()) {
+    peer_answered_ = true;
+    return false;
   }
-  VERBLINE_PROBE("recovery.peer_restarted");
-  fail(Error(Errc::peer_restarted, text("lost ", peer_address(),
-                                        ": another process now answers there; connect again, and "
-                                        "resend what Outbox::confirmed() does not cover")));
+  stranger_in_its_place_ |= dialler_.current_has_worked();
+  lose_link({Cause::foreign_peer, Errc::unreachable,
+             text("another process answered at ", dialler_.current().to_string())});
+  return true;
 }
 
-// No other address or transport will change this peer's mind.
+void DialledConnection::give_up() {
+  if (!peer_was_replaced()) return fail(lost_error());
+  VERBLINE_PROBE("recovery.peer_restarted");
+  fail(
+      Error(Errc::peer_restarted,
+            text("lost ", peer_address(),
+                 ": another process now answers in its place; connect again, and resend all that the old one "
+                 "did not acknowledge having processed, by a reply or otherwise")));
+}
+
+// No other address or transport will change this peer's mind. On a listener's own list, though, it may not be
+// the peer that spoke.
 void DialledConnection::turned_away(Errc errc, const std::string& why) {
-  if (established()) return lose_link({Cause::foreign_peer, errc, why});
+  if (established() || dialler_.current().list_digest != 0)
+    return lose_link({Cause::foreign_peer, errc, why});
   fail(Error(errc, text("cannot connect to ", dialler_.current().to_string(), ": ", why)));
 }
 
@@ -162,6 +183,7 @@ void DialledConnection::on_link_up() {
   const Candidate candidate = dialler_.current();
   dialler_.attempt_succeeded();
   link_up_at_ = loop_.now();
+  peer_answered_ = stranger_in_its_place_ = false;
   if (established()) return;
   deadline_.cancel();
   const DialReport report = std::exchange(report_, {});
@@ -183,19 +205,19 @@ void DialledConnection::on_link_gone(const Fault& fault, bool was_up) {
 }
 
 void DialledConnection::on_lookup_failed(const std::string& host, const Error& error) {
-  if (!established())
-    report_.add(
-        host, Scheme::best,
-        {error.errc() == Errc::bad_address ? Cause::unusable : Cause::no_route, error.errc(), error.what()});
+  if (!established()) report_.add(host, Scheme::best, {Cause::no_route, error.errc(), error.what()});
 }
 
 bool DialledConnection::on_round_failed() {
-  if (overtime_ == Overtime::running) {
+  if (peer_was_replaced()) {
+    give_up();
+  } else if (overtime_ == Overtime::running) {
     VERBLINE_PROBE("recovery.dialler_gave_up");
     fail(lost_error());
   } else if (const auto error = established() ? std::nullopt : report_.verdict(asked_for_)) {
     fail(*error);
   }
+  peer_answered_ = stranger_in_its_place_ = false;
   return !ending();
 }
 
@@ -221,7 +243,7 @@ void DialledConnection::on_outage_over() {
 void DialledConnection::on_recovery_deadline() {
   if (dialler_.held_up_by_others()) return loop_.start(deadline_, loop_.now() + config_.link_timeout);
   if (overtime_ == Overtime::running) {
-    if (!link_is_up()) fail(lost_error());
+    if (!link_is_up()) give_up();
     return;
   }
   // A link that is up has until it dies to carry something; one that is being retired gets here next.

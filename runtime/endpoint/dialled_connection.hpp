@@ -14,6 +14,7 @@ class DialledConnection final : public Connection, public Dialler::Client {
 
  private:
   void dial(const Candidate&) override;
+  void on_lookup_succeeded(const std::string& host) override { report_.forget(host); }
   void on_lookup_failed(const std::string& host, const Error&) override;
   bool on_round_failed() override;
 
@@ -28,7 +29,9 @@ class DialledConnection final : public Connection, public Dialler::Client {
   Token id_for(Scheme) const;
   Duration patience() const;
   std::optional<Answer> check_answer(Bytes);
-  void on_forgotten(const Rejection&);
+  bool from_another_process(std::uint64_t instance);
+  bool peer_was_replaced() const { return stranger_in_its_place_ && !peer_answered_; }
+  void give_up();
   void turned_away(Errc, const std::string& why);
   void on_connect_deadline();
   void on_recovery_deadline();
@@ -42,6 +45,10 @@ class DialledConnection final : public Connection, public Dialler::Client {
   Timer deadline_;
   TimePoint link_up_at_{};
   bool retried_better_ = false;
+
+  // Who has answered in this round of a recovery.
+  bool peer_answered_ = false;
+  bool stranger_in_its_place_ = false;
 
   // Past recovery_timeout each address gets one more try, within a bound.
   enum class Overtime : std::uint8_t { none, due, running } overtime_ = Overtime::none;

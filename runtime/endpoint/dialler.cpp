@@ -70,6 +70,7 @@ void Dialler::on_looked_up(std::size_t entry, const std::vector<SocketAddress>& 
     client_.on_lookup_failed(plan_.entries[entry].address.host, *error);
   } else {
     plan_.entries[entry].resolved = found;
+    client_.on_lookup_succeeded(plan_.entries[entry].address.host);
   }
   if (awaiting_names_ && std::find(looking_up_.begin(), looking_up_.end(), true) == looking_up_.end())
     run_round();
@@ -85,13 +86,17 @@ void Dialler::run_round() {
     }
   }
   lookup_patience_.cancel();
-  round_ = plan_.candidates(last_good_ ? std::optional(last_good_->scheme) : std::nullopt);
+  // The endpoint keeps its transport.
+  round_ = plan_.candidates(good_.empty() ? std::nullopt : std::optional(good_.back().scheme));
   next_ = 0;
-  if (last_good_) {
-    const auto failed = std::find_if(round_.begin(), round_.end(), [&](const Candidate& each) {
-      return each.target.socket == last_good_->target.socket && each.target.name == last_good_->target.name;
-    });
-    if (failed != round_.end()) std::rotate(round_.begin(), failed + 1, round_.end());
+  if (!good_.empty()) {
+    const auto last_used = std::find_if(round_.begin(), round_.end(),
+                                        [&](const Candidate& each) { return each.same_place(good_.back()); });
+    if (last_used == round_.end()) {
+      round_.push_back(good_.back());  // a name may drop a peer that still serves those it has
+    } else {
+      std::rotate(round_.begin(), last_used + 1, round_.end());
+    }
   }
   try_next();
 }
@@ -134,8 +139,15 @@ void Dialler::attempt_failed() {
   try_next();
 }
 
+bool Dialler::current_has_worked() const {
+  return std::any_of(good_.begin(), good_.end(),
+                     [&](const Candidate& each) { return each.same_place(current()); });
+}
+
 void Dialler::attempt_succeeded() {
-  last_good_ = current();
+  std::erase_if(good_, [&](const Candidate& each) { return each.same_place(current()); });
+  if (good_.size() == kMaxAddresses) good_.erase(good_.begin());
+  good_.push_back(current());
   queue_.last_success = loop_.now();
   restart_ = waited_for_turn_ = false;
   leave_turn();

@@ -11,6 +11,7 @@ class Dialler : public ListHook<>, Immovable {
   class Client : public Interface {
    public:
     virtual void dial(const Candidate&) = 0;  // answered by attempt_failed() or attempt_succeeded()
+    virtual void on_lookup_succeeded(const std::string& host) = 0;
     virtual void on_lookup_failed(const std::string& host, const Error&) = 0;
     virtual bool on_round_failed() = 0;  // whether to go on
   };
@@ -28,6 +29,7 @@ class Dialler : public ListHook<>, Immovable {
   void stop();
 
   const Candidate& current() const { return round_[next_ - 1]; }
+  bool current_has_worked() const;
   std::size_t attempts_left() const { return round_.size() - next_ + 1; }
   // Whether only the queue holds it back, and that is moving.
   bool held_up_by_others() const;
@@ -48,7 +50,7 @@ class Dialler : public ListHook<>, Immovable {
   const std::string peer_;
   DialQueue& queue_;
 
-  std::optional<Candidate> last_good_;  // the endpoint keeps its transport
+  std::vector<Candidate> good_;  // where links came up, the latest last; at most kMaxAddresses
   std::vector<Candidate> round_;
   std::size_t next_ = 0;
   std::vector<bool> looking_up_;

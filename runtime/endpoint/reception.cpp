@@ -89,9 +89,9 @@ void Reception::on_request(Desk& desk, Transport& transport, std::unique_ptr<Con
       return request->reject(rejection->encode());
     }
     std::unique_lock lock(desk_mutex_);
-    const std::uint8_t offers = desk.bound.offers;
+    const ListenerFacts facts = desk.bound.facts;
     lock.unlock();
-    roster_.route(transport, std::move(request), *hello, offers, [this, &desk]() -> Task {
+    roster_.route(transport, std::move(request), *hello, facts, [this, &desk]() -> Task {
       const std::lock_guard counting(desk_mutex_);
       if (!desk.open) return {};
       ++desk.users;

@@ -58,7 +58,7 @@ Endpoint Roster::connect(std::string_view address) {
 }
 
 void Roster::route(Transport& transport, std::unique_ptr<ConnectRequest> request, const Hello& hello,
-                   std::uint8_t offers, Function<Task()> admit_new) {
+                   ListenerFacts listener, Function<Task()> admit_new) {
   std::unique_lock lock(mutex_);
   std::shared_ptr<EndpointCore> core;
   if (const auto rejection = find_or_admit(transport, *request, hello, admit_new, core)) {
@@ -69,11 +69,11 @@ void Roster::route(Transport& transport, std::unique_ptr<ConnectRequest> request
     }
     return request->reject(rejection->encode());
   }
-  core->loop().post([core, &transport, request = std::move(request), hello, offers]() mutable {
+  core->loop().post([core, &transport, request = std::move(request), hello, listener]() mutable {
     if (core->connection == nullptr)
       return request->reject(forgotten(hello, core->loop().context()).encode());
     static_cast<AcceptedConnection*>(core->connection)
-        ->on_request({&transport, std::move(request), hello, offers});
+        ->on_request({&transport, std::move(request), hello, listener});
   });
 }
 

@@ -21,7 +21,7 @@ class Roster : Immovable {
   Endpoint connect(std::string_view address);  // throws
   // Passes an authentic request to its endpoint's loop, or rejects it. A new endpoint is made only if
   // `admit_new` gives a task, which runs when that endpoint has ended.
-  void route(Transport&, std::unique_ptr<ConnectRequest>, const Hello&, std::uint8_t offers,
+  void route(Transport&, std::unique_ptr<ConnectRequest>, const Hello&, ListenerFacts,
              Function<Task()> admit_new);
   void strike_off(std::uint64_t id);  // on its loop, once its Connection is gone
 

@@ -107,6 +107,7 @@ ByteVector Answer::encode(std::string_view secret) const {
   out.put(last_received);
   out.put(instance);
   out.put(nonce);
+  if ((features & kListDigest) != 0) out.put(list_digest);
   out.put(mac(bytes, secret));
   return bytes;
 }
@@ -124,12 +125,16 @@ std::optional<Answer> Answer::parse(Bytes bytes) {
   answer.last_received = in.get<std::uint64_t>();
   answer.instance = in.get<std::uint64_t>();
   answer.nonce = in.get<Token>();
+  if ((answer.features & kListDigest) != 0) answer.list_digest = in.get<std::uint64_t>();
   in.get<Token>();
   return in.ok() ? std::optional(answer) : std::nullopt;
 }
 
 bool Answer::authentic(Bytes answer, std::string_view secret) {
-  return signed_by(answer, kAnswerSignedBytes, secret);
+  const std::optional<Answer> parsed = parse(answer);
+  if (!parsed) return false;
+  const std::size_t digest_bytes = (parsed->features & kListDigest) != 0 ? sizeof parsed->list_digest : 0;
+  return signed_by(answer, kAnswerSignedBytes + digest_bytes, secret);
 }
 
 ByteVector Rejection::encode() const {

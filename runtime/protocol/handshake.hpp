@@ -10,7 +10,8 @@ namespace verbline::detail {
 
 inline constexpr std::uint8_t kOldestVersion = 1;
 inline constexpr std::uint8_t kNewestVersion = 1;
-inline constexpr Features kOurFeatures = kCreditRecall;
+inline constexpr Features kListDigest = 2;  // the answer says which list of addresses its listener gives out
+inline constexpr Features kOurFeatures = kCreditRecall | kListDigest;
 
 using Token = std::array<std::byte, 16>;  // an endpoint id, a nonce or a MAC
 
@@ -42,6 +43,12 @@ struct Hello {
   static bool authentic(Bytes hello, std::string_view secret);  // of one that parses
 };
 
+// What an answer says about the listener that took the hello.
+struct ListenerFacts {
+  std::uint8_t offers = 0;
+  std::uint64_t list_digest = 0;  // 0 unless its address is a marked list
+};
+
 struct Answer {
   std::uint8_t version = kNewestVersion;
   std::uint8_t offers = 0;  // a bit for each Scheme that the listener has
@@ -52,6 +59,7 @@ struct Answer {
   std::uint64_t last_received = kSequenceOrigin;
   std::uint64_t instance = 0;
   Token nonce{};
+  std::uint64_t list_digest = 0;  // only with kListDigest
 
   ByteVector encode(std::string_view secret) const;
   static std::optional<Answer> parse(Bytes);

@@ -245,6 +245,53 @@ TEST_CASE("a replayed hello is refused, delivers nothing and leaves the live end
   replay(hellos.back());
 }
 
+TEST_CASE("a hello that no greeting follows acks nothing, and does not lock the real dialler out") {
+  std::atomic<bool> held_back{false};
+  const auto real = std::make_shared<Tampering>();
+  real->edit_hello = [&](detail::ByteVector& hello) {
+    if (held_back) scramble(hello);
+  };
+  Pair pair({}, {.tampering = real});
+  const Endpoint accepted = pair.accepted();
+  Stream stream(accepted, pair.client, "stream");
+  stream.send(1);
+  stream.check_all_arrive(pair);
+  real->lose_frames = held_back = true;
+  stream.send(1);
+  REQUIRE(pair.eventually([&] { return accepted.stats().messages_sent == 2; }));
+  pair.endpoint.replace_link();
+  REQUIRE(pair.eventually([&] { return detail::Hello::parse(real->hellos.items().back())->resume; }));
+  real->lose_frames = false;
+
+  detail::Hello forged = detail::Hello::parse(real->hellos.items().back()).value();
+  SUBCASE("with a sequence that the dialler lacks") { ++forged.last_received; }
+  SUBCASE("with the highest epoch") { forged.epoch = UINT32_MAX; }
+  const auto forger = std::make_shared<Tampering>();
+  forger->edit_hello = [&](detail::ByteVector& hello) { hello = forged.encode(""); };
+  Runtime stranger = pair.runtime("stranger", {.tampering = forger});
+  CHECK(pair.failure_of(stranger.connect(pair.address)).mentions("answer does not fit"));
+
+  held_back = false;
+  stream.check_all_arrive(pair);
+  CHECK(accepted.stats().recoveries == 1);
+}
+
+TEST_CASE("of two servers in a list, an endpoint resumes with its own") {
+  Pair pair;
+  Setup setup;
+  SUBCASE("when they are alike") {}
+  SUBCASE("when the other has a secret") { setup = with_secret("sesame"); }
+  Runtime replica = pair.runtime("replica", setup);
+  const auto listener = replica.listen(pair.fresh_address());
+  const Endpoint endpoint = pair.client.connect(pair.address + "," + listener.address());
+  for (Number breaks = 1; breaks <= 3; ++breaks) {
+    pair.check_alive(endpoint);
+    endpoint.replace_link();
+    REQUIRE(pair.eventually([&] { return endpoint.stats().recoveries == breaks; }));
+  }
+  pair.check_alive(endpoint);
+}
+
 TEST_CASE("only addresses in the allow list may connect") {
   const auto allowing = [](std::vector<std::string> blocks) {
     return Setup{[=](Config& config) { config.allow = blocks; }};
