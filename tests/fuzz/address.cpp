@@ -32,9 +32,7 @@ void try_input(Bytes bytes) {
   must(addresses.size() <= kMaxAddresses, "too many addresses were taken");
   for (const Address& address : addresses) {
     const std::vector<Address> again = parse_or_nothing(address.to_string());
-    must(again.size() == 1 && again[0].scheme == address.scheme && again[0].host == address.host &&
-             again[0].port == address.port,
-         "an address changes when it is printed and parsed again");
+    must(again.size() == 1 && again[0] == address, "an address changes when it is printed and parsed again");
   }
 
   if (const auto block = Cidr::parse(chars)) {

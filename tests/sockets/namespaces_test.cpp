@@ -138,6 +138,43 @@ TEST_SUITE("namespaces") {
     CHECK(!hosts.client->lines_with("another host").empty());
   }
 
+  TEST_CASE("a wildcard's address leads to its own listener, though the dialler's host shares its bridge") {
+    TwoHosts hosts([](Config& config) { config.connect_timeout = 3s; });
+    for (const Host* host : {&hosts.near, &hosts.far}) {
+      host->shell("ip link add bridge0 type veth peer name guest0");
+      host->shell("ip address add 172.17.0.1/16 dev bridge0; ip link set bridge0 up; ip link set guest0 up");
+    }
+    std::string scheme;
+    SUBCASE("plain, which tries shared memory first") {}
+    SUBCASE("tcp") { scheme = "tcp://"; }
+    const auto neighbour = hosts.near.run([&] { return (*hosts.client)->listen(scheme + "0.0.0.0:7000"); });
+    const StateLog seen_nearby(**hosts.client);
+    const std::string wire = scheme + "198.51.100.2:";
+    const std::string bridge = scheme + "172.17.0.1:";
+    const std::string bridge_first = bridge + "7000," + wire + "7000," + bridge + "07000";
+    Listener listener = hosts.listen(scheme + "0.0.0.0:7000");
+    const std::string address = listener.address();
+    CHECK((address == wire + "7000," + bridge + "7000," + wire + "07000" || address == bridge_first));
+
+    const auto dialler = hosts.near.run([] { return std::make_unique<FullRuntime>(); });
+    CHECK(address_reached(**dialler, address) == "tcp://198.51.100.2:7000");
+    CHECK(address_reached(**dialler, bridge_first) == "tcp://198.51.100.2:7000");
+    CHECK(address_reached(**dialler, wire + "07000") == "tcp://198.51.100.2:7000");
+    (*hosts.server)->shutdown(0s);
+    CHECK(seen_nearby.endpoints().empty());
+    const Failure failure = hosts.world.failure_of((*hosts.client)->connect(address));
+    CHECK(failure == Errc::unreachable);
+    CHECK(failure.mentions("172.17.0.1:7000: another listener answered"));
+
+    for (const std::string& again : {scheme + "0.0.0.0:7000", address}) {
+      hosts.server = hosts.far.run([] { return std::make_unique<FullRuntime>(); });
+      listener = hosts.listen(again);
+      CHECK(listener.address() == address);
+      CHECK(address_reached(**dialler, address) == "tcp://198.51.100.2:7000");
+      (*hosts.server)->shutdown(0s);
+    }
+  }
+
   TEST_CASE("no route and a silent host are unreachable") {
     TwoHosts hosts([](Config& config) { config.connect_timeout = 300ms; });
     const Failure no_route = hosts.world.failure_of((*hosts.client)->connect("tcp://203.0.113.1:7000"));

@@ -1,5 +1,6 @@
 // The bytes of protocol version 1, written out from docs/wire-protocol.md. Every later release must still
 // read and write them.
+#include "runtime/endpoint/dial_plan.hpp"
 #include "runtime/protocol/frame_builder.hpp"
 #include "runtime/protocol/handshake.hpp"
 #include "runtime/protocol/records.hpp"
@@ -57,6 +58,34 @@ TEST_CASE("an answer, a rejection and a greeting keep their bytes, and ignore pa
   CHECK(greeting_proof(kSomeNonce, true, "key") != greeting_proof(kSomeNonce, false, "key"));
   CHECK(sizeof(FrameHeader) + Greeting{.name = std::string(kMaxNameBytes, 'n')}.encode().size() <=
         kMaxGreetingFrameBytes);
+}
+
+TEST_CASE("an answer holds a list digest only behind its feature, and under its MAC") {
+  CHECK(Answer{.sizes = {}, .list_digest = 5}.encode("key") == Answer{}.encode("key"));
+  ByteVector answer = Answer{.features = kListDigest, .sizes = {}, .list_digest = 5}.encode("key");
+  REQUIRE(answer.size() == 86);
+  CHECK(ByteVector(answer.begin() + 6, answer.begin() + 8) == from_hex("0200"));
+  CHECK(ByteVector(answer.begin() + 62, answer.begin() + 70) == from_hex("0500000000000000"));
+  CHECK(Answer::parse(answer).value().list_digest == 5);
+  CHECK(Answer::authentic(answer, "key"));
+  answer[69] ^= std::byte{1};
+  CHECK_FALSE(Answer::authentic(answer, "key"));
+}
+
+TEST_CASE("a list digest covers the sorted entries from the one that is repeated up to the mark") {
+  const auto digests = [](std::string_view list) {
+    std::vector<std::uint64_t> found;
+    for (const auto& entry : DialPlan(parse_addresses(list)).entries) found.push_back(entry.list_digest);
+    return found;
+  };
+  using Digests = std::vector<std::uint64_t>;
+  const std::uint64_t ab = fingerprint_of("a:7,b:7");
+  const std::uint64_t bc = fingerprint_of("b:7,c:7");
+  CHECK(digests("x:1,b:7,a:7,b:07,b:7,c:7,b:07,y:1") == Digests{0, ab, ab, bc, bc, 0});
+  CHECK(digests("a:07") == Digests{0});
+  CHECK(digests("a:7,a:07") == Digests{0, 0});
+  CHECK(digests("a:7,b:7,a:7") == Digests{0, 0, 0});
+  CHECK(digests("a:7,b:7,c:07") == Digests{0, 0, 0});
 }
 
 TEST_CASE("a frame keeps its bytes") {
