@@ -44,6 +44,9 @@ class Thread : public Interface {};
 // thread's Poller), or nothing to end the thread.
 using Step = Function<std::optional<TimePoint>()>;
 
+// What an offloaded task waits for. Each kind has threads of its own, so that none can starve another.
+enum class Chore : std::uint8_t { memory, look_up, dial };
+
 // Every call is safe from any thread.
 class Platform : public Interface {
  public:
@@ -67,9 +70,11 @@ class Platform : public Interface {
   virtual std::unique_ptr<Poller> make_poller() = 0;
   virtual std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller&, Step) = 0;
 
-  // Runs a task that may block on a helper thread, so that it stalls nothing else. It must not throw.
-  virtual void offload(Task) = 0;
-  // Waits for the offloaded tasks and ends the helper threads.
+  // Runs a task that may block on a helper thread, so that it stalls nothing else. The task must not throw.
+  // Throws std::bad_alloc if it was not taken.
+  virtual void offload(Chore, Task) = 0;
+  void offload(Task task) { offload(Chore::look_up, std::move(task)); }
+  // Waits for the offloaded tasks and ends the helper threads for good: later tasks run on their caller.
   virtual void finish_offloaded() = 0;
 
   // Blocks. Throws bad_address for a name that is not known, unreachable when the look-up failed.

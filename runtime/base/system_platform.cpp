@@ -10,7 +10,7 @@
 #include <climits>
 #include <condition_variable>
 #include <csignal>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <thread>
 
@@ -36,24 +36,31 @@ cpu_set_t allowed_cores() {
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
+class SignalsBlocked : Immovable {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
 // The host's signals must go to the host's threads, so ours start with all of them blocked.
 // They run on `cores`, not on the one core of a pinned thread that happens to start them.
-std::thread start_thread(const std::string& name, const cpu_set_t& cores, Task body) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  try {
-    std::thread thread(std::move(body));
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    pthread_setname_np(thread.native_handle(), name.substr(0, 15).c_str());
-    pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores);
-    return thread;
-  } catch (const std::system_error& error) {
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    throw Error(Errc::out_of_memory,
-                text("cannot start thread ", name, ": ", error.what(), "; check ulimit -u"));
-  }
+std::thread start_thread(const std::string& name, const cpu_set_t& cores, Task body) try {
+  const std::string short_name = name.substr(0, 15);
+  const SignalsBlocked blocked;
+  std::thread thread(std::move(body));
+  pthread_setname_np(thread.native_handle(), short_name.c_str());
+  pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores);
+  return thread;
+} catch (const std::system_error& error) {
+  throw Error(Errc::out_of_memory,
+              text("cannot start thread ", name, ": ", error.what(), "; check ulimit -u"));
 }
 
 class SystemThread final : public Thread {
@@ -61,9 +68,13 @@ class SystemThread final : public Thread {
   SystemThread(const std::string& name, const cpu_set_t& cores, Poller& poller, Step step) : poller_(poller) {
     thread_ = start_thread(name, cores, [this, step = std::move(step)]() mutable {
       while (!abandoned_.load(std::memory_order_relaxed)) {
-        const auto next = step();
-        if (!next) break;
-        if (*next != kAtOnce) poller_.wait(*next);
+        try {
+          const auto next = step();
+          if (!next) break;
+          if (*next != kAtOnce) poller_.wait(*next);
+        } catch (const std::bad_alloc&) {
+          std::this_thread::sleep_for(1ms);  // others wait for this thread, so it must try again
+        }
       }
     });
   }
@@ -89,72 +100,98 @@ class SystemThread final : public Thread {
 };
 
 // Threads for tasks that block: one more whenever all are busy, so a slow task delays no other.
-class Helpers : Immovable {
+// Its threads keep it alive, because a task may destroy the runtime.
+class Helpers : public std::enable_shared_from_this<Helpers>, Immovable {
  public:
-  explicit Helpers(const cpu_set_t& cores) : cores_(cores) {}
-  ~Helpers() { finish(); }
+  Helpers(const cpu_set_t& cores, std::size_t max_threads) : cores_(cores), max_threads_(max_threads) {}
 
   void run(Task task) {
-    std::unique_lock lock(mutex_);
-    tasks_.push_back(std::move(task));
-    changed_.notify_one();
-    if (tasks_.size() <= idle_ || threads_.size() == kMaxThreads) return;
-    try {
-      threads_.push_back(start_thread("verbline-helper", cores_, [this] { serve(); }));
-    } catch (const Error&) {
-      if (threads_.empty()) run_next(lock);  // late is better than never
-    }
+    std::list<Task> entry;
+    entry.push_back(std::move(task));
+    if (!hand_over(entry)) entry.front()();  // late is better than never
   }
 
   void finish() {
     std::unique_lock lock(mutex_);
-    finishing_ = true;
+    finished_ = true;
     changed_.notify_all();
-    while (!threads_.empty()) {
-      std::thread thread = std::move(threads_.back());
-      threads_.pop_back();
-      lock.unlock();
-      thread.join();
-      lock.lock();
+    Threads ending = std::exchange(threads_, {});
+    ending.splice(ending.end(), ended_);
+    lock.unlock();
+    for (std::thread& thread : ending) {
+      thread.get_id() == std::this_thread::get_id() ? thread.detach() : thread.join();
     }
-    finishing_ = false;
+    lock.lock();
+    while (!tasks_.empty()) run_next(lock);  // if this was the only thread
   }
 
  private:
-  static constexpr std::size_t kMaxThreads = 64;
+  using Threads = std::list<std::thread>;
+  static constexpr std::size_t kMaxIdleThreads = 4;
 
-  void serve() {
+  // False if no thread will run it.
+  bool hand_over(std::list<Task>& entry) {
+    const std::lock_guard lock(mutex_);
+    if (finished_) return false;
+    if (tasks_.size() >= idle_ && threads_.size() < max_threads_) add_thread();
+    if (threads_.empty()) return false;
+    tasks_.splice(tasks_.end(), entry);
+    changed_.notify_one();
+    return true;
+  }
+
+  void add_thread() try {
+    Threads fresh(1);
+    fresh.front() = start_thread("verbline-helper", cores_,
+                                 [self = shared_from_this(), place = fresh.begin()] { self->serve(place); });
+    threads_.splice(threads_.end(), fresh);
+    ++idle_;
+  } catch (const Error&) {  // the threads that there are must do
+  }
+
+  void serve(Threads::iterator place) {
     std::unique_lock lock(mutex_);
     while (true) {
-      ++idle_;
-      changed_.wait(lock, [&] { return finishing_ || !tasks_.empty(); });
+      changed_.wait(lock, [&] { return finished_ || !tasks_.empty() || idle_ > kMaxIdleThreads; });
       --idle_;
-      if (tasks_.empty()) return;
+      if (tasks_.empty()) break;
       run_next(lock);
+      ++idle_;
     }
+    if (finished_) return;
+    // A thread cannot join itself, so each joins the one that ended before it.
+    Threads earlier = std::exchange(ended_, {});
+    ended_.splice(ended_.end(), threads_, place);
+    lock.unlock();
+    for (std::thread& thread : earlier) thread.join();
   }
 
   void run_next(std::unique_lock<std::mutex>& lock) {
-    {
+    try {
       Task task = std::move(tasks_.front());
       tasks_.pop_front();
       lock.unlock();
       task();
+    } catch (const std::bad_alloc&) {  // whoever waits for the task has a deadline
     }
     lock.lock();
   }
 
-  const cpu_set_t& cores_;
+  const cpu_set_t cores_;
+  const std::size_t max_threads_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Task> tasks_;
-  std::vector<std::thread> threads_;
+  std::list<Task> tasks_;
+  Threads threads_;
+  Threads ended_;
   std::size_t idle_ = 0;
-  bool finishing_ = false;
+  bool finished_ = false;
 };
 
 class SystemPlatform final : public Platform {
  public:
+  ~SystemPlatform() override { finish_offloaded(); }
+
   TimePoint now() override { return read_clock(CLOCK_MONOTONIC); }
   TimePoint coarse_now() override { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
@@ -193,8 +230,13 @@ class SystemPlatform final : public Platform {
     return thread;
   }
 
-  void offload(Task task) override { helpers_.run(std::move(task)); }
-  void finish_offloaded() override { helpers_.finish(); }
+  void offload(Chore chore, Task task) override {
+    helpers_[static_cast<std::size_t>(chore)]->run(std::move(task));
+  }
+
+  void finish_offloaded() override {
+    for (const auto& helpers : helpers_) helpers->finish();
+  }
 
   std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) override {
     addrinfo hints{};
@@ -220,9 +262,18 @@ class SystemPlatform final : public Platform {
   }
 
  private:
+  static constexpr std::size_t kMaxMemoryThreads = 64;
+  // A silent peer or name server holds a thread for minutes, so there is one for each of the default
+  // max_endpoints.
+  static constexpr std::size_t kMaxWaitingThreads = 16384;
+
   const cpu_set_t cores_ = allowed_cores();
   const bool has_membarrier_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-  Helpers helpers_{cores_};
+  // By Chore.
+  const std::array<std::shared_ptr<Helpers>, 3> helpers_{
+      std::make_shared<Helpers>(cores_, kMaxMemoryThreads),
+      std::make_shared<Helpers>(cores_, kMaxWaitingThreads),
+      std::make_shared<Helpers>(cores_, kMaxWaitingThreads)};
 };
 
 }  // namespace

@@ -122,8 +122,8 @@ std::unique_ptr<Thread> SimPlatform::spawn(const std::string& /*name*/, int /*co
   return std::make_unique<SimThread>(*this, this->poller(poller.descriptor()), std::move(step));
 }
 
-void SimPlatform::offload(Task task) {
-  ++offloaded_;
+void SimPlatform::offload(Chore /*chore*/, Task task) {
+  if (finished_) return task();
   world_.after(network_.transit_time(), scope_, [this, task = std::move(task)]() mutable {
     schedule(scope_, [this, task = std::move(task)]() mutable {
       task();
@@ -131,9 +131,11 @@ void SimPlatform::offload(Task task) {
       --offloaded_;
     });
   });
+  ++offloaded_;
 }
 
 void SimPlatform::finish_offloaded() {
+  finished_ = true;
   world_.run_until([this] { return offloaded_ == 0; }, kNever);
 }
 

@@ -48,7 +48,8 @@ class SimPlatform final : public Platform {
   }
   std::unique_ptr<Poller> make_poller() override;
   std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller&, Step) override;
-  void offload(Task) override;
+  using Platform::offload;
+  void offload(Chore, Task) override;
   void finish_offloaded() override;
   std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) override;
   std::string host_name() override { return host_.name; }
@@ -73,6 +74,7 @@ class SimPlatform final : public Platform {
   TimePoint frozen_until_{};
   const std::atomic<std::uint32_t>* parked_on_ = nullptr;
   std::size_t offloaded_ = 0;
+  bool finished_ = false;
   std::vector<SimPoller*> pollers_;
   Scope scope_;
 };
