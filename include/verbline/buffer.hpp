@@ -24,7 +24,8 @@ class VERBLINE_API Buffer {
   std::byte* data() const { return storage_ ? data_ : nullptr; }
   std::size_t size() const { return storage_ ? size_ : 0; }
   // `released` runs once, on any thread, when the slice's last copy is gone and no send or READ can touch it.
-  // Throws bad_config for a range outside this Buffer.
+  // A slice's runs before that of the Buffer it was cut from, however deeply they nest. Throws bad_config for
+  // a range outside this Buffer; `released` never runs if the call throws.
   Buffer slice(std::size_t offset, std::size_t size, std::function<void()> released = {}) const;
 
  private:

@@ -20,7 +20,8 @@ inline constexpr std::size_t kUses = 3;
 // Shares max_pool_bytes and the pin limit among the uses, so that none starves another. Thread-safe.
 class Budget : Immovable {
  public:
-  explicit Budget(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+  explicit Budget(std::size_t max_bytes, std::weak_ptr<Platform> its_platform = {})
+      : platform(std::move(its_platform)), max_bytes_(max_bytes) {}
 
   std::size_t max_bytes() const { return max_bytes_; }
   std::size_t share(Use) const;
@@ -33,8 +34,10 @@ class Budget : Immovable {
   void unreserve_pin(const Domain&, Use, std::size_t bytes);
   std::size_t pinned() const;
 
-  std::atomic<std::uint64_t> shortages{0};  // times that a frame could not be had
-  std::atomic<std::size_t> heap_bytes{0};   // in Buffers that the pool had no room for
+  const std::weak_ptr<Platform> platform;     // whose helpers free what is slow to free
+  std::atomic<std::size_t> leaving_bytes{0};  // that they are unmapping, and that no longer count as mapped
+  std::atomic<std::uint64_t> shortages{0};    // times that a frame could not be had
+  std::atomic<std::size_t> heap_bytes{0};     // in Buffers that the pool had no room for
 
  private:
   struct DomainPins {

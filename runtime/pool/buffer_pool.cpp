@@ -1,6 +1,7 @@
 #include "runtime/pool/buffer_pool.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "runtime/base/probe.hpp"
 
@@ -9,6 +10,11 @@ namespace {
 
 constexpr std::size_t kAlignment = 64;
 constexpr std::size_t kSlabBytes = 1 << 20;  // a larger Buffer gets a slab of its own size
+// What one survivor can hold: a slab for so many of its size, or else a small one.
+constexpr std::size_t kBuffersPerSlab = 16;
+constexpr std::size_t kSmallSlabBytes = 16 << 10;
+
+unsigned size_class_of(std::size_t padded) { return static_cast<unsigned>(std::bit_width(padded - 1)); }
 
 }  // namespace
 
@@ -16,25 +22,40 @@ class BufferPool::Block final : public Storage {
  public:
   Block(std::shared_ptr<BufferPool> pool, std::shared_ptr<Region> region, const Gap& place)
       : Storage(std::move(region)), pool_(std::move(pool)), place_(place) {}
-  ~Block() override { pool_->give_back(place_); }
+  ~Block() override { pool_->give_back(place_, std::move(nodes)); }
+
+  GapNodes nodes;
 
  private:
   std::shared_ptr<BufferPool> pool_;
   Gap place_;
 };
 
+BufferPool::GapNodes BufferPool::GapNodes::make() {
+  SizesByOffset by_offset{{0, 0}};
+  std::set<Gap> by_size{Gap{}};
+  return {by_offset.extract(by_offset.begin()), by_size.extract(by_size.begin())};
+}
+
 std::optional<Buffer> BufferPool::try_allocate(std::size_t size) {
   if (size == 0) return Buffer();
   if (size > budget_->share(Use::buffers)) return std::nullopt;
   const std::size_t padded = round_up(size, kAlignment);
   if (auto buffer = carve(size, padded, nullptr)) return buffer;
-  const std::size_t least = round_up(size, kPageBytes);
-  auto slab = Region::map(budget_, Use::buffers, std::max(least, kSlabBytes));
+  auto slab = Region::map(budget_, Use::buffers, next_slab_bytes(padded));
   if (!slab) {
-    trim_all();
-    slab = Region::map(budget_, Use::buffers, least);
+    take_empty(true);
+    slab = Region::map(budget_, Use::buffers, round_up(size, kPageBytes));
   }
   return carve(size, padded, std::move(slab));
+}
+
+// Each doubles the room of its class, so a few Buffers of many sizes take little.
+std::size_t BufferPool::next_slab_bytes(std::size_t padded) const {
+  const std::size_t most = std::clamp(kBuffersPerSlab * padded, kSmallSlabBytes, kSlabBytes);
+  const std::lock_guard lock(mutex_);
+  const std::size_t count = std::min(class_bytes_[size_class_of(padded)], most) / padded;
+  return round_up(std::max<std::size_t>(count, 1) * padded, kPageBytes);
 }
 
 Buffer BufferPool::allocate_or_use_heap(std::size_t size) {
@@ -45,53 +66,60 @@ Buffer BufferPool::allocate_or_use_heap(std::size_t size) {
 
 std::optional<Buffer> BufferPool::carve(std::size_t size, std::size_t padded,
                                         std::shared_ptr<Region> new_slab) {
+  const unsigned size_class = size_class_of(padded);
   const std::lock_guard lock(mutex_);
   if (new_slab) {
-    const Gap whole{new_slab->memory().size(), ++slabs_made_, 0};
-    add_gap(slabs_.emplace(whole.slab, Slab{std::move(new_slab)}).first->second, whole);
+    const Gap whole{size_class, new_slab->memory().size(), ++slabs_made_, 0};
+    GapNodes nodes = GapNodes::make();
+    add_gap(slabs_.emplace(whole.slab, Slab{new_slab, size_class}).first->second, whole, std::move(nodes));
+    class_bytes_[size_class] += whole.size;
   }
-  const auto best = gaps_.lower_bound({padded, 0, 0});
-  // A small Buffer must not keep a very large slab from being freed, so those hold one Buffer each.
-  if (best == gaps_.end() || best->size > std::max(2 * padded, kSlabBytes)) return std::nullopt;
+  const auto best = gaps_.lower_bound({size_class, padded, 0, 0});
+  if (best == gaps_.end() || best->size_class != size_class) return std::nullopt;
   const Gap gap = *best;
   if (gap.size > kSlabBytes) padded = gap.size;
   Slab& slab = slabs_.at(gap.slab);
-  auto block = std::make_shared<Block>(shared_from_this(), slab.region, Gap{padded, gap.slab, gap.offset});
-  remove_gap(slab, gap);
-  if (gap.size > padded) add_gap(slab, {gap.size - padded, gap.slab, gap.offset + padded});
+  GapNodes for_rest = gap.size > padded ? GapNodes::make() : GapNodes{};
+  auto block =
+      std::make_shared<Block>(shared_from_this(), slab.region, Gap{size_class, padded, gap.slab, gap.offset});
+  block->nodes = remove_gap(slab, gap);
+  if (gap.size > padded)
+    add_gap(slab, {size_class, gap.size - padded, gap.slab, gap.offset + padded}, std::move(for_rest));
   slab.used += padded;
   slab.used_lately = true;
   used_ += padded;
   return Buffer(std::move(block), slab.region->memory().data() + gap.offset, size);
 }
 
-void BufferPool::give_back(Gap gap) {
+void BufferPool::give_back(Gap gap, GapNodes nodes) {
   const std::lock_guard lock(mutex_);
   Slab& slab = slabs_.at(gap.slab);
   slab.used -= gap.size;
   used_ -= gap.size;
   if (const auto next = slab.gaps.find(gap.offset + gap.size); next != slab.gaps.end()) {
     gap.size += next->second;
-    remove_gap(slab, {next->second, gap.slab, next->first});
+    remove_gap(slab, {gap.size_class, next->second, gap.slab, next->first});
   }
   if (const auto next = slab.gaps.lower_bound(gap.offset); next != slab.gaps.begin()) {
     const auto [offset, size] = *std::prev(next);
     if (offset + size == gap.offset) {
-      remove_gap(slab, {size, gap.slab, offset});
-      gap = {size + gap.size, gap.slab, offset};
+      remove_gap(slab, {gap.size_class, size, gap.slab, offset});
+      gap = {gap.size_class, size + gap.size, gap.slab, offset};
     }
   }
-  add_gap(slab, gap);
+  add_gap(slab, gap, std::move(nodes));
 }
 
-void BufferPool::add_gap(Slab& slab, const Gap& gap) {
-  slab.gaps.emplace(gap.offset, gap.size);
-  gaps_.insert(gap);
+void BufferPool::add_gap(Slab& slab, const Gap& gap, GapNodes nodes) {
+  nodes.by_offset.key() = gap.offset;
+  nodes.by_offset.mapped() = gap.size;
+  nodes.by_size.value() = gap;
+  slab.gaps.insert(std::move(nodes.by_offset));
+  gaps_.insert(std::move(nodes.by_size));
 }
 
-void BufferPool::remove_gap(Slab& slab, Gap gap) {
-  slab.gaps.erase(gap.offset);
-  gaps_.erase(gap);
+BufferPool::GapNodes BufferPool::remove_gap(Slab& slab, Gap gap) {
+  return {slab.gaps.extract(gap.offset), gaps_.extract(gap)};
 }
 
 std::size_t BufferPool::used_bytes() const {
@@ -99,30 +127,39 @@ std::size_t BufferPool::used_bytes() const {
   return used_;
 }
 
-std::vector<std::shared_ptr<Region>> BufferPool::trim_idle(TimePoint now) {
+bool BufferPool::trim_all() noexcept {
+  const Slabs empty = take_empty(true);
+  for (const auto& [number, slab] : empty) slab.region->free_in_place();
+  return !empty.empty();
+}
+
+std::vector<std::shared_ptr<Region>> BufferPool::trim_idle(TimePoint now) noexcept try {
   {
     const std::lock_guard lock(mutex_);
     if (now < next_trim_) return {};  // every progress thread asks
     next_trim_ = now + 3s;
   }
-  return trim(false);
+  std::vector<std::shared_ptr<Region>> unused;
+  for (auto& [number, slab] : take_empty(false)) unused.push_back(std::move(slab.region));
+  return unused;
+} catch (const std::bad_alloc&) {
+  return {};  // they have been freed instead
 }
 
-std::vector<std::shared_ptr<Region>> BufferPool::trim(bool all) {
-  std::vector<std::shared_ptr<Region>> unused;
+BufferPool::Slabs BufferPool::take_empty(bool even_if_used_lately) {
+  Slabs empty;
   const std::lock_guard lock(mutex_);
-  for (auto entry = slabs_.begin(); entry != slabs_.end();) {
+  for (auto next = slabs_.begin(); next != slabs_.end();) {
+    const auto entry = next++;
     Slab& slab = entry->second;
     const bool used_lately = std::exchange(slab.used_lately, false);
-    if (slab.used != 0 || (used_lately && !all)) {
-      ++entry;
-      continue;
-    }
-    remove_gap(slab, {slab.region->memory().size(), entry->first, 0});
-    unused.push_back(std::move(slab.region));
-    entry = slabs_.erase(entry);
+    if (slab.used != 0 || (used_lately && !even_if_used_lately)) continue;
+    const std::size_t bytes = slab.region->memory().size();
+    remove_gap(slab, {slab.size_class, bytes, entry->first, 0});
+    class_bytes_[slab.size_class] -= bytes;
+    empty.insert(slabs_.extract(entry));
   }
-  return unused;
+  return empty;
 }
 
 }  // namespace verbline::detail

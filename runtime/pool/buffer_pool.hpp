@@ -1,4 +1,5 @@
 #pragma once
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,46 +10,62 @@
 
 namespace verbline::detail {
 
-// The memory of Buffers: best fit within slabs, which are kept while they are in use. Its books are kept
-// apart from the slabs, because a peer may be able to write to those. Thread-safe; Buffers keep it alive.
+// The memory of Buffers: best fit within slabs, which are kept while they are in use. A slab serves sizes
+// within a factor of two, so that a small Buffer never holds a large one's room. The books are kept apart
+// from the slabs, because a peer may be able to write to those. Thread-safe; Buffers keep it alive.
 class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
  public:
   explicit BufferPool(std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {}
 
+  // Both throw std::bad_alloc.
   std::optional<Buffer> try_allocate(std::size_t size);
-  Buffer allocate_or_use_heap(std::size_t size);  // throws std::bad_alloc
+  Buffer allocate_or_use_heap(std::size_t size);
   std::size_t used_bytes() const;
 
-  // These hand over slabs to be destroyed: every empty one, or those that have stood empty for some seconds.
-  std::vector<std::shared_ptr<Region>> trim_all() { return trim(true); }
-  std::vector<std::shared_ptr<Region>> trim_idle(TimePoint now);
+  // Frees every empty slab on this thread, which may take long. False if there was none.
+  bool trim_all() noexcept;
+  // Hands over the slabs that have stood empty for some seconds.
+  std::vector<std::shared_ptr<Region>> trim_idle(TimePoint now) noexcept;
 
  private:
   class Block;
-  struct Slab {
-    std::shared_ptr<Region> region;
-    std::map<std::size_t, std::size_t> gaps{};  // offset to size
-    std::size_t used = 0;
-    bool used_lately = true;
-  };
   struct Gap {
+    unsigned size_class;
     std::size_t size;
     std::uint64_t slab;  // older slabs first, so that newer ones empty
     std::size_t offset;
     bool operator<(const Gap& other) const {
-      return std::tie(size, slab, offset) < std::tie(other.size, other.slab, other.offset);
+      return std::tie(size_class, size, slab, offset) <
+             std::tie(other.size_class, other.size, other.slab, other.offset);
     }
   };
+  using SizesByOffset = std::map<std::size_t, std::size_t>;
+  struct Slab {
+    std::shared_ptr<Region> region;
+    unsigned size_class;
+    SizesByOffset gaps{};
+    std::size_t used = 0;
+    bool used_lately = true;
+  };
+  using Slabs = std::map<std::uint64_t, Slab>;
+  // The memory for recording one gap. Each Block has its own, so that giving it back allocates nothing.
+  struct GapNodes {
+    static GapNodes make();
+    SizesByOffset::node_type by_offset;
+    std::set<Gap>::node_type by_size;
+  };
 
+  std::size_t next_slab_bytes(std::size_t padded) const;
   std::optional<Buffer> carve(std::size_t size, std::size_t padded, std::shared_ptr<Region> new_slab);
-  std::vector<std::shared_ptr<Region>> trim(bool all);
-  void give_back(Gap);
-  void add_gap(Slab&, const Gap&);
-  void remove_gap(Slab&, Gap);
+  Slabs take_empty(bool even_if_used_lately);
+  void give_back(Gap, GapNodes);
+  void add_gap(Slab&, const Gap&, GapNodes);
+  GapNodes remove_gap(Slab&, Gap);
 
   const std::shared_ptr<Budget> budget_;
   mutable std::mutex mutex_;
-  std::map<std::uint64_t, Slab> slabs_;
+  Slabs slabs_;
+  std::array<std::size_t, 65> class_bytes_{};  // of slabs, by size class
   std::set<Gap> gaps_;
   std::uint64_t slabs_made_ = 0;
   std::size_t used_ = 0;

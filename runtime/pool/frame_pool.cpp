@@ -68,7 +68,7 @@ bool FramePool::try_grow() {
   if (exhausted_) return false;
   try {
     grow();
-  } catch (const Error&) {
+  } catch (const std::exception&) {  // no room in the pool, under the pin limit or on the heap
     VERBLINE_PROBE("pool.elastic_exhausted");
     exhausted_ = true;
     ++budget_->shortages;
@@ -76,13 +76,16 @@ bool FramePool::try_grow() {
   return !exhausted_;
 }
 
-void FramePool::trim(bool all, std::vector<std::shared_ptr<Region>>& unused) {
+void FramePool::trim(bool all, std::vector<std::shared_ptr<Region>>& unused) noexcept {
   exhausted_ = false;
   slabs_.remove_if([&](FrameSlab& slab) {
     const bool used_lately = std::exchange(slab.used_lately, false);
     if (slab.taken != 0 || (used_lately && !all)) return false;
     frames_ -= slab.frames.size();
-    unused.push_back(std::move(slab.region));
+    try {
+      unused.push_back(std::move(slab.region));
+    } catch (const std::bad_alloc&) {  // then it is freed here
+    }
     return true;
   });
 }

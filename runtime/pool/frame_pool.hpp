@@ -42,8 +42,8 @@ class FramePool : Immovable {
   FramePool(std::shared_ptr<Budget>, std::shared_ptr<Domain>, Use, std::uint32_t frame_bytes,
             Counter& used_bytes);
 
-  Frame& take();  // throws out_of_memory
-  // After one failure these do not try to grow again until the next trim().
+  Frame& take();  // throws out_of_memory or std::bad_alloc
+  // These never throw, and after one failure do not try to grow again until the next trim().
   Frame* try_take() { return can_take() ? &take() : nullptr; }
   bool can_take() { return has_free() || try_grow(); }
   bool has_free() const { return !free_.empty(); }
@@ -52,7 +52,7 @@ class FramePool : Immovable {
   static void key_for(Frame&, const std::shared_ptr<Domain>& domain);
 
   // Hands over the slabs that stood empty since the last call, or with `all` every empty one.
-  void trim(bool all, std::vector<std::shared_ptr<Region>>& unused);
+  void trim(bool all, std::vector<std::shared_ptr<Region>>& unused) noexcept;
   bool empty() const { return slabs_.empty(); }
 
  private:

@@ -7,25 +7,61 @@
 namespace verbline::detail {
 
 std::shared_ptr<Region> Region::map(const std::shared_ptr<Budget>& budget, Use use, std::size_t bytes) {
+  std::shared_ptr<Region> region = borrow(budget, use, {});  // first, since only this can throw
   if (!budget->reserve(use, bytes)) return nullptr;
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) {
     budget->unreserve(use, bytes);
     return nullptr;
   }
-  return std::make_shared<Region>(budget, use, std::span(static_cast<std::byte*>(pages), bytes),
-                                  [budget, use, pages, bytes] {
-                                    munmap(pages, bytes);
-                                    budget->unreserve(use, bytes);
-                                  });
+  region->memory_ = {static_cast<std::byte*>(pages), bytes};
+  region->pages_ = Pages::mapped;
+  return region;
 }
 
-Region::Region(std::shared_ptr<Budget> budget, Use use, std::span<std::byte> memory, Task dispose)
-    : budget_(std::move(budget)), use_(use), memory_(memory), dispose_(std::move(dispose)) {}
+std::shared_ptr<Region> Region::borrow(const std::shared_ptr<Budget>& budget, Use use,
+                                       std::span<std::byte> memory) {
+  return {new Region(budget, use, memory), &destroy};
+}
+
+Region::Region(std::shared_ptr<Budget> budget, Use use, std::span<std::byte> memory)
+    : budget_(std::move(budget)), use_(use), memory_(memory) {}
 
 Region::~Region() {
   for (Registered& registered : registered_) drop(registered);
-  dispose_();
+  if (pages_ != Pages::borrowed) munmap(memory_.data(), memory_.size());
+  if (pages_ == Pages::mapped) budget_->unreserve(use_, memory_.size());
+  if (pages_ == Pages::leaving) budget_->leaving_bytes -= memory_.size();
+  if (released_) released_();
+}
+
+void Region::destroy(Region* region) noexcept try {
+  std::unique_ptr<Region> owned(region);
+  if (region->in_place_ || !region->slow_to_free()) return;
+  const std::shared_ptr<Platform> platform = region->budget_->platform.lock();
+  if (!platform || !region->start_leaving()) return;
+  platform->offload(Chore::memory, [owned = std::move(owned)]() mutable { owned.reset(); });
+} catch (const std::bad_alloc&) {  // then it has been freed here
+}
+
+bool Region::slow_to_free() const {
+  constexpr std::size_t kQuickToUnmap = 512 << 10;
+  return use_ == Use::buffers &&
+         (!registered_.empty() || (pages_ == Pages::mapped && memory_.size() > kQuickToUnmap));
+}
+
+// Its room is free at once, since an allocation may be waiting for it. False if the helpers are a whole share
+// behind.
+bool Region::start_leaving() {
+  if (pages_ == Pages::borrowed) return true;
+  const std::size_t bytes = memory_.size();
+  if ((budget_->leaving_bytes += bytes) > budget_->share(use_)) {
+    budget_->leaving_bytes -= bytes;
+    return false;
+  }
+  budget_->unreserve(use_, bytes);
+  pages_ = Pages::leaving;
+  return true;
 }
 
 void Region::drop(Registered& registered) {
@@ -44,12 +80,13 @@ std::optional<Keys> Region::keys(const Domain& domain, Access access) const {
 
 Keys Region::pin(const std::shared_ptr<Domain>& domain, Access access, bool essential) {
   if (const auto known = keys(*domain, access)) return *known;
+  std::list<Registered> entry;  // made first, so that nothing fails once the memory is pinned
+  Registered& fresh = entry.emplace_back(Registered{domain, access, nullptr});
   if (!budget_->reserve_pin(domain, use_, memory_.size(), essential)) {
     throw Error(Errc::out_of_memory,
                 text("pinning ", size_text(memory_.size()), " more would leave too little of the ",
                      size_text(domain->pin_limit()), " that may be locked; raise it with ulimit -l"));
   }
-  Registered fresh{domain, access, nullptr};
   try {
     fresh.pin = domain->pin(memory_, access);
   } catch (...) {
@@ -57,12 +94,16 @@ Keys Region::pin(const std::shared_ptr<Domain>& domain, Access access, bool esse
     throw;
   }
   const Keys made{fresh.pin->local_key, fresh.pin->remote_key};
-  const std::lock_guard lock(mutex_);
-  for (Registered& each : registered_) {
-    if (!each.domain->alive()) drop(each);
+  std::list<Registered> dead;  // dropped without the lock, which loops take
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto next = registered_.begin(); next != registered_.end();) {
+      const auto each = next++;
+      if (!each->domain->alive()) dead.splice(dead.end(), registered_, each);
+    }
+    registered_.splice(registered_.end(), entry);
   }
-  std::erase_if(registered_, [](const Registered& each) { return !each.pin; });
-  registered_.push_back(std::move(fresh));
+  for (Registered& each : dead) drop(each);
   return made;
 }
 
@@ -73,14 +114,19 @@ Region::Turn Region::join_pinning(TimePoint now, Task waiter) {
   return waiters_.size() == 1 ? Turn::start : Turn::wait;
 }
 
-void Region::end_pinning(TimePoint refuse_until) {
+void Region::end_pinning(TimePoint refuse_until) noexcept {
   std::vector<Task> waiters;
   {
     const std::lock_guard lock(mutex_);
     refuse_until_ = refuse_until;
     waiters.swap(waiters_);
   }
-  for (Task& waiter : waiters) waiter();
+  for (Task& waiter : waiters) {
+    try {
+      waiter();
+    } catch (const std::bad_alloc&) {  // the others must still hear
+    }
+  }
 }
 
 }  // namespace verbline::detail

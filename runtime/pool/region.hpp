@@ -1,4 +1,5 @@
 #pragma once
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,14 +16,19 @@ struct Keys {
 };
 
 // A range of memory and its registrations, each made when a device first needs it. Thread-safe.
+// Unpinning and unmapping can take seconds, so the last owner of Buffers' memory leaves them to a helper
+// thread.
 class Region : Immovable {
  public:
-  // Fresh pages charged to the budget, or null if it has no room.
+  // Fresh pages charged to the budget, or null if it has no room. Both throw std::bad_alloc.
   static std::shared_ptr<Region> map(const std::shared_ptr<Budget>&, Use, std::size_t bytes);
-
-  // `dispose` runs last, once no device can touch the memory.
-  Region(std::shared_ptr<Budget>, Use, std::span<std::byte>, Task dispose);
+  static std::shared_ptr<Region> borrow(const std::shared_ptr<Budget>&, Use, std::span<std::byte>);
   ~Region();
+
+  // `released` runs last, once no device can touch the memory. For the region's maker only.
+  void on_release(Task released) { released_ = std::move(released); }
+  // Its last owner frees it, however long that takes.
+  void free_in_place() { in_place_ = true; }
 
   std::span<std::byte> memory() const { return memory_; }
   std::optional<Keys> keys(const Domain&, Access) const;
@@ -33,23 +39,30 @@ class Region : Immovable {
   // for a while after a failure; otherwise `waiter` runs when end_pinning() is called.
   enum class Turn : std::uint8_t { start, wait, refused };
   Turn join_pinning(TimePoint now, Task waiter);
-  void end_pinning(TimePoint refuse_until);
+  void end_pinning(TimePoint refuse_until) noexcept;
 
  private:
+  enum class Pages : std::uint8_t { borrowed, mapped, leaving };
   struct Registered {
     std::shared_ptr<Domain> domain;
     Access access;
     std::unique_ptr<Pin> pin;
   };
 
+  Region(std::shared_ptr<Budget>, Use, std::span<std::byte>);
+  static void destroy(Region*) noexcept;
+  bool slow_to_free() const;
+  bool start_leaving();
   void drop(Registered&);
 
   const std::shared_ptr<Budget> budget_;
   const Use use_;
-  const std::span<std::byte> memory_;
-  Task dispose_;
+  std::span<std::byte> memory_;
+  Pages pages_ = Pages::borrowed;
+  bool in_place_ = false;
+  Task released_;
   mutable std::mutex mutex_;
-  std::vector<Registered> registered_;
+  std::list<Registered> registered_;
   std::vector<Task> waiters_;
   TimePoint refuse_until_{};
 };

@@ -30,20 +30,39 @@ class HeapStorage final : public Storage {
   std::shared_ptr<Budget> budget_;
 };
 
-class SliceStorage final : public Storage {
+// Storage that holds the application's callback, and through it or its parent any number of other Buffers.
+class ChainedStorage final : public Storage {
  public:
-  SliceStorage(const Buffer& whole, std::function<void()> released)
-      : Storage(region_of(whole)), whole_(whole), released_(std::move(released)) {}
-  ~SliceStorage() override {
+  static std::shared_ptr<ChainedStorage> make(std::shared_ptr<Region> region) {
+    return {new ChainedStorage(std::move(region)), &destroy};
+  }
+
+  ~ChainedStorage() override {
     try {
-      released_();
+      if (released) released();
     } catch (...) {  // a destructor cannot pass it on, and a Buffer may have outlived every log
     }
   }
 
+  Buffer whole;
+  std::function<void()> released;
+
  private:
-  Buffer whole_;
-  std::function<void()> released_;
+  using Storage::Storage;
+
+  // Beyond a small depth, the rest of a chain is destroyed in a loop rather than on the stack.
+  static void destroy(ChainedStorage* storage) noexcept {
+    constexpr unsigned kMaxDepth = 16;
+    thread_local unsigned depth = 0;
+    thread_local ChainedStorage* waiting = nullptr;
+    storage->next_ = std::exchange(waiting, storage);
+    if (depth == kMaxDepth) return;
+    ++depth;
+    while (waiting != nullptr) delete std::exchange(waiting, waiting->next_);
+    --depth;
+  }
+
+  ChainedStorage* next_ = nullptr;
 };
 
 }  // namespace
@@ -54,9 +73,11 @@ Buffer heap_buffer(std::size_t size, std::shared_ptr<Budget> budget) {
   return {std::move(storage), data, size};
 }
 
-Buffer lent_buffer(std::shared_ptr<Budget> budget, std::span<std::byte> memory, Task released) {
-  auto region = std::make_shared<Region>(std::move(budget), Use::buffers, memory, std::move(released));
-  return {std::make_shared<Storage>(std::move(region)), memory.data(), memory.size()};
+Buffer lent_buffer(const std::shared_ptr<Budget>& budget, std::span<std::byte> memory, Task released) {
+  const auto region = Region::borrow(budget, Use::buffers, memory);
+  Buffer buffer(ChainedStorage::make(region), memory.data(), memory.size());
+  region->on_release(std::move(released));  // last, so that it does not run if this call throws
+  return buffer;
 }
 
 Buffer copy_to_buffer(Bytes bytes) {
@@ -73,8 +94,11 @@ Buffer Buffer::slice(std::size_t offset, std::size_t size, std::function<void()>
     throw Error(Errc::bad_config, detail::text("Buffer::slice: ", size, " bytes at offset ", offset,
                                                " do not fit in a Buffer of ", this->size(), " bytes"));
   }
-  return {released ? std::make_shared<detail::SliceStorage>(*this, std::move(released)) : storage_,
-          data() + offset, size};
+  if (!released) return {storage_, data() + offset, size};
+  auto storage = detail::ChainedStorage::make(detail::Storage::region_of(*this));
+  storage->whole = *this;
+  storage->released = std::move(released);
+  return {std::move(storage), data() + offset, size};
 }
 
 }  // namespace verbline

@@ -24,6 +24,6 @@ class Storage : public Interface {
 // Counted in the budget's heap_bytes, if one is given. Throws std::bad_alloc.
 Buffer heap_buffer(std::size_t size, std::shared_ptr<Budget> = nullptr);
 // Over the application's own memory.
-Buffer lent_buffer(std::shared_ptr<Budget>, std::span<std::byte>, Task released);
+Buffer lent_buffer(const std::shared_ptr<Budget>&, std::span<std::byte>, Task released);
 
 }  // namespace verbline::detail

@@ -4,12 +4,17 @@
 #include "runtime/base/text.hpp"
 
 namespace verbline::detail {
+namespace {
+
+constexpr Duration kPinRefusal = 1s;  // after a failure, before the same memory is tried again
+
+}  // namespace
 
 Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
     : config(std::move(checked_config)),
       platform(std::move(its_platform)),
       log(*platform, config.log),
-      budget(std::make_shared<Budget>(config.max_pool_bytes)),
+      budget(std::make_shared<Budget>(config.max_pool_bytes, platform)),
       buffers(std::make_shared<BufferPool>(budget)) {
   while (instance == 0) platform->fill_random(std::as_writable_bytes(std::span(&instance, 1)));
 }
@@ -35,29 +40,41 @@ Context::Pinned Context::pin(const Buffer& buffer, const std::shared_ptr<Domain>
   const Region::Turn turn = region->join_pinning(platform->coarse_now(), std::move(retry));
   if (turn == Region::Turn::refused) return {Pinned::Status::impossible};
   if (turn == Region::Turn::wait) return {Pinned::Status::pending};
-  platform->offload([this, region, domain, access] {
-    TimePoint refuse_until{};
-    for (const bool last_try : {false, true}) {
-      try {
-        region->pin(domain, access, false);
-        break;
-      } catch (const std::exception& error) {
-        if (!last_try && !buffers->trim_all().empty()) continue;  // empty slabs may have held the pins
-        VERBLINE_PROBE("large.pin_failed");
-        refuse_until = after(platform->now(), 1s);
-        log.write(LogLevel::info,
-                  text("a large message is copied through frames instead of read: ", error.what()),
-                  "cannot pin");
-        break;
-      }
-    }
-    region->end_pinning(refuse_until);
-  });
+  try {
+    platform->offload(Chore::memory, [this, region, domain, access] {
+      region->end_pinning(try_pin(*region, domain, access) ? TimePoint{}
+                                                           : after(platform->now(), kPinRefusal));
+    });
+  } catch (const std::bad_alloc&) {
+    region->end_pinning(after(platform->now(), kPinRefusal));
+  }
   return {Pinned::Status::pending};
 }
 
-void Context::discard(std::vector<std::shared_ptr<Region>> regions) {
-  if (!regions.empty() && budget->pinned() != 0) platform->offload([doomed = std::move(regions)] {});
+bool Context::try_pin(Region& region, const std::shared_ptr<Domain>& domain, Access access) noexcept try {
+  for (const bool last_try : {false, true}) {
+    try {
+      region.pin(domain, access, false);
+      return true;
+    } catch (const std::exception& error) {
+      if (!last_try && buffers->trim_all()) continue;  // empty slabs may have held the pins
+      VERBLINE_PROBE("large.pin_failed");
+      log.write(LogLevel::info,
+                text("a large message is copied through frames instead of read: ", error.what()),
+                "cannot pin");
+      break;
+    }
+  }
+  return false;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+void Context::discard(std::vector<std::shared_ptr<Region>> regions) noexcept try {
+  if (regions.empty() || budget->pinned() == 0) return;
+  for (const auto& region : regions) region->free_in_place();
+  platform->offload(Chore::memory, [doomed = std::move(regions)] {});
+} catch (const std::bad_alloc&) {  // then they have been freed here
 }
 
 }  // namespace verbline::detail

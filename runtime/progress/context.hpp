@@ -29,7 +29,8 @@ struct Context : Immovable {
   void report_exception(std::string_view what) noexcept;  // from a catch block
 
   // The keys of a Buffer. The first use with a domain pins it on a helper thread, because that can take
-  // seconds: `pending` means that `retry` will run, on any thread.
+  // seconds: `pending` means that `retry` will run, on any thread, perhaps inside this call. `retry` must not
+  // throw. If this call throws std::bad_alloc, nothing has begun.
   struct Pinned {
     enum class Status : std::uint8_t { ready, pending, impossible } status;
     Keys keys{};
@@ -37,7 +38,7 @@ struct Context : Immovable {
   Pinned pin(const Buffer&, const std::shared_ptr<Domain>&, Access, Task retry);
 
   // Unpinning can block, so it is left to a helper thread.
-  void discard(std::vector<std::shared_ptr<Region>>);
+  void discard(std::vector<std::shared_ptr<Region>>) noexcept;
 
   const Config config;
   const std::shared_ptr<Platform> platform;
@@ -47,6 +48,9 @@ struct Context : Immovable {
   std::uint64_t instance = 0;
   Loop* manual_loop = nullptr;  // until shutdown
   std::atomic<std::uint64_t> callback_exceptions{0};
+
+ private:
+  bool try_pin(Region&, const std::shared_ptr<Domain>&, Access) noexcept;
 };
 
 }  // namespace verbline::detail

@@ -50,6 +50,60 @@ TEST_CASE("a small Buffer does not keep a large slab alive") {
   CHECK(pool->try_allocate(30 << 20));
 }
 
+TEST_CASE("small Buffers that were made between large ones leave room for a large one") {
+  for (const std::size_t small_bytes : {64U, 4U << 10, 40U << 10, 100U << 10}) {
+    CAPTURE(small_bytes);
+    const auto pool = std::make_shared<BufferPool>(std::make_shared<Budget>(1 << 30));
+    std::vector<Buffer> small;
+    std::vector<Buffer> large;
+    while (auto next = pool->try_allocate((1 << 20) - small_bytes)) {
+      large.push_back(*next);
+      if (auto survivor = pool->try_allocate(small_bytes)) small.push_back(*survivor);
+    }
+    large.clear();
+    CHECK(small.size() > 500);
+    CHECK(pool->try_allocate(1 << 20));
+    CHECK(pool->try_allocate(400 << 20));
+  }
+}
+
+TEST_CASE("one Buffer of each size takes little more than its size") {
+  const auto pool = std::make_shared<BufferPool>(std::make_shared<Budget>(5 << 20));
+  std::vector<Buffer> held;
+  for (std::size_t size = 64; size <= 1 << 20; size *= 2) held.push_back(pool->try_allocate(size).value());
+  CHECK(held.size() == 15);
+}
+
+TEST_CASE("a chain of a million Buffers is released from its end, each once") {
+  constexpr int kLength = 1'000'000;
+  const auto budget = std::make_shared<Budget>(1 << 20);
+  const Buffer whole = heap_buffer(8);
+  int next = kLength;
+  const auto note = [&next](int number) { next = number == next ? next - 1 : -1; };
+  std::function<Buffer(const Buffer&, int)> extend;
+  SUBCASE("slices of slices") {
+    extend = [&](const Buffer& last, int number) { return last.slice(0, 8, [=] { note(number); }); };
+  }
+  SUBCASE("callbacks that hold the one before") {
+    extend = [&](const Buffer& last, int number) {
+      return whole.slice(0, 8, [note, number, last] { note(number); });
+    };
+  }
+  SUBCASE("registered memory whose callback drops the one before") {
+    extend = [&](const Buffer& last, int number) {
+      return lent_buffer(budget, {last.data(), 8}, [note, number, held = last]() mutable {
+        note(number);
+        held = {};
+      });
+    };
+  }
+  Buffer last = whole;
+  for (int number = 1; number <= kLength; ++number) last = extend(last, number);
+  CHECK(next == kLength);
+  last = {};
+  CHECK(next == 0);
+}
+
 TEST_CASE("a slice is released after its last copy, and cannot reach outside its Buffer") {
   int released = 0;
   const Buffer whole = heap_buffer(10);
