@@ -4,10 +4,16 @@
 // and close belong to the runtime. A Port and its Links are used by one progress thread and never block it.
 // Their calls do not throw for a runtime failure, and never call LinkEvents: events come only from
 // Port::poll(), and the runtime may call any Port or Link function from inside one.
+//
+// When an allocation fails, Port::dial, Port::accept, Link::post, Link::read and Link::post_receives may
+// throw std::bad_alloc. The first two then leave nothing behind; after the others, retire the link. Inside
+// Port::poll() and Port::arm() it breaks only the link concerned, with Cause::no_resources. Link::retire,
+// ConnectRequest::reject and all destructors need no memory. LinkEvents must not throw.
 #pragma once
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <span>
 #include <string>
 #include <vector>
@@ -51,13 +57,27 @@ struct Fault {
   std::string text;  // the cause and, where known, the fix; the runtime adds the operation and the peer
 };
 
+// Its text is short enough to need no allocation.
+inline Fault out_of_memory_fault() noexcept {
+  return {Cause::no_resources, Errc::out_of_memory, "out of memory"};
+}
+
+// The Fault that `explain` returns, if there is memory for its text.
+template <class Explain>
+Fault fault_or_out_of_memory(Explain explain) noexcept try {
+  return explain();
+} catch (const std::bad_alloc&) {
+  return out_of_memory_fault();
+}
+
 enum class Access : std::uint8_t {
   frames,       // sent from and received into; never remotely accessible
   read_source,  // peers READ it; it may be mapped read-only
   read_target,  // our READs land in it
 };
 
-// One registration. Destroying it deregisters, from any thread and at any time, even after its Transport.
+// One registration. Destroying it deregisters, which blocks, from any thread and at any time, even after its
+// Transport.
 class Pin : public Interface {
  public:
   std::uint32_t local_key = 0;
@@ -69,7 +89,8 @@ class Pin : public Interface {
 // is a new Domain.
 class Domain : public Interface {
  public:
-  // Blocks. Throws Error: out_of_memory gives the limit, the bytes needed and how to raise it.
+  // Blocks, but holds up no other pin or unpin. Throws Error: out_of_memory gives the limit, the bytes needed
+  // and how to raise it.
   virtual std::unique_ptr<Pin> pin(std::span<std::byte>, Access) = 0;
   virtual bool alive() const = 0;
   // What this process may pin on all devices together; SIZE_MAX for no limit.

@@ -1,6 +1,15 @@
-add_executable(unit_test base_test.cpp encoding_test.cpp link_credit_test.cpp memory_test.cpp wire_format_test.cpp)
+add_executable(unit_test base_test.cpp encoding_test.cpp helper_threads_test.cpp link_credit_test.cpp memory_test.cpp
+  wire_format_test.cpp)
 target_link_libraries(unit_test PRIVATE verbline_internal verbline_test_main)
 target_compile_options(unit_test PRIVATE -O0)
 
+# It replaces operator new, so its tests are a program of their own.
+add_library(verbline_failing_allocations OBJECT failing_allocations.cpp)
+verbline_use_internals(verbline_failing_allocations)
+add_executable(unit_allocation_test allocation_test.cpp)
+target_link_libraries(unit_allocation_test PRIVATE verbline_failing_allocations verbline_internal verbline_test_main)
+target_compile_options(unit_allocation_test PRIVATE -O0)
+
 add_test(NAME unit COMMAND unit_test)
-set_tests_properties(unit PROPERTIES LABELS "host;sanitize" TIMEOUT 120)
+add_test(NAME unit.allocation COMMAND unit_allocation_test)
+set_tests_properties(unit unit.allocation PROPERTIES LABELS "host;sanitize" TIMEOUT 120)

@@ -1,5 +1,6 @@
-add_executable(verbline-verbs-tests fixture_test.cpp transport_test.cpp)
-target_link_libraries(verbline-verbs-tests PRIVATE verbline_doctor_checks verbline_test_main ${CMAKE_DL_LIBS})
+add_executable(verbline-verbs-tests fixture_test.cpp isolation_test.cpp transport_test.cpp)
+target_link_libraries(verbline-verbs-tests PRIVATE
+  verbline_doctor_checks verbline_failing_allocations verbline_test_main ${CMAKE_DL_LIBS})
 
 add_executable(verbline-verbs-peer peer.cpp)
 target_link_libraries(verbline-verbs-peer PRIVATE verbline_internal)

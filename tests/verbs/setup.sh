@@ -84,6 +84,10 @@ the_transport_keeps_the_rules_of_verbs() {
   gives 0 "Status: SUCCESS" leaked_qps=0 -- env LD_PRELOAD="$strict" "$bin/verbline-verbs-tests" --test-suite=transport
 }
 
+the_transport_survives_failed_allocations() {
+  gives 0 "Status: SUCCESS" -- "$bin/verbline-verbs-tests" --test-suite=allocation
+}
+
 the_doctor_passes_a_healthy_host_and_mentions_the_firewall() {
   local words=('"usable": true' '"first_failure": null' "${DRIVER}0" "${DRIVER}1" "$here" "MTU 4200" "arrived over RDMA")
   [[ $DRIVER == siw ]] || words+=(iptables "allow list")
@@ -264,6 +268,7 @@ roce_cases() { [[ $DRIVER == siw ]] || cases "$@"; }
 
 if dialling; then
   cases the_transport_keeps_the_rules_of_verbs \
+    the_transport_survives_failed_allocations \
     a_foreign_listener_is_not_an_absent_one \
     another_version_is_refused_with_both_numbers_and_the_listener_goes_on
   roce_cases the_doctor_takes_a_secret_from_a_file_or_the_environment \

@@ -75,7 +75,7 @@ class ShmLink final : public SocketLink {
     return true;
   }
 
-  void post(std::span<const OutFrame> frames) override {
+  void post(std::span<const OutFrame> frames) override try {
     if (!is_open()) return;
     note_traffic();  // an answer is likely
     if (backlog_.empty()) frames = frames.subspan(write(frames));
@@ -86,6 +86,8 @@ class ShmLink final : public SocketLink {
       do writer_.sleep();
       while (write_backlog() && !backlog_.empty());
     }
+  } catch (const std::bad_alloc&) {
+    fail(out_of_memory_fault());  // some of the frames may have been written
   }
 
   std::size_t poll() {
@@ -170,8 +172,10 @@ class ShmLink final : public SocketLink {
 
   [[gnu::cold]] void end_of_ring(RingReader::Found found) {
     if (found == RingReader::Found::last) return fail(socket_fault(0));
-    fail(
-        {Cause::transfer_error, Errc::malformed, "the peer wrote an impossible frame size to shared memory"});
+    fail(fault_or_out_of_memory([] {
+      return Fault{Cause::transfer_error, Errc::malformed,
+                   "the peer wrote an impossible frame size to shared memory"};
+    }));
   }
 
   std::size_t write(std::span<const OutFrame> frames) {

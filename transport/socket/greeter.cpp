@@ -139,9 +139,11 @@ std::unique_ptr<Acceptor> Greeter::open(Entrance entrance) {
     poller_ = context_.platform.make_poller();
     thread_ = context_.platform.spawn(thread_name_, -1, *poller_, [this] { return step(); });
   }
-  Door& door = doors_.emplace_back(std::move(entrance), *poller_);
+  std::list<Door> fresh;  // joins the others only once it has a handle to close it
+  auto handle = std::make_unique<DoorHandle>(*this, fresh.emplace_back(std::move(entrance), *poller_));
+  doors_.splice(doors_.end(), fresh);
   poller_->wake();
-  return std::make_unique<DoorHandle>(*this, door);
+  return handle;
 }
 
 void Greeter::close(Door& door) {
@@ -153,14 +155,14 @@ void Greeter::close(Door& door) {
 }
 
 std::optional<TimePoint> Greeter::step() try {
+  // Closing comes first and allocates nothing, since a destructor waits for it.
+  while (Door* door = closing_door()) remove(*door);
   std::vector<Door*> open_doors;
-  std::vector<Door*> closing_doors;
   {
     const std::lock_guard lock(mutex_);
     if (stopping_) return std::nullopt;
-    for (Door& door : doors_) (door.removed != nullptr ? closing_doors : open_doors).push_back(&door);
+    for (Door& door : doors_) open_doors.push_back(&door);
   }
-  for (Door* door : closing_doors) remove(*door);
 
   const TimePoint now = context_.platform.now();
   visitors_.remove_if([this](Visitor& visitor) { return visitor.readiness.take() && hear(visitor); });
@@ -173,7 +175,18 @@ std::optional<TimePoint> Greeter::step() try {
 } catch (const std::exception& error) {
   visitors_.clear();  // one may be half handed over; real peers dial again
   context_.log.write(LogLevel::error, error.what(), "accepting failed");
+  // A peer that waits keeps its door readable, which would end the pause at once.
+  const std::lock_guard lock(mutex_);
+  for (Door& door : doors_) door.readiness.stop();
   return after(context_.platform.now(), kAcceptPause);
+}
+
+Greeter::Door* Greeter::closing_door() {
+  const std::lock_guard lock(mutex_);
+  for (Door& door : doors_) {
+    if (door.removed != nullptr) return &door;
+  }
+  return nullptr;
 }
 
 void Greeter::remove(Door& door) {

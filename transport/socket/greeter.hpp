@@ -65,6 +65,7 @@ class Greeter : Immovable {
   void close(Door&);
   // The rest runs on the thread.
   std::optional<TimePoint> step();
+  Door* closing_door();
   void remove(Door&);
   TimePoint serve(Door&, TimePoint now);
   void accept_batch(Door&, TimePoint now);

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "runtime/base/text.hpp"
@@ -32,12 +33,14 @@ void take_descriptors(const msghdr& message, Descriptor& kept) {
 }  // namespace
 
 int send_greeting(int socket, GreetingKind kind, Bytes body, int attached) {
-  ByteVector bytes;
-  ByteWriter writer(bytes);
-  writer.put_bytes(bytes_of(kGreetingMagic));
-  writer.put(kind);
-  writer.put(static_cast<std::uint8_t>(body.size()));
-  writer.put_bytes(body);
+  // On the stack, so that a peer can be turned away without memory.
+  std::array<std::byte, GreetingReader::kHeaderBytes + UINT8_MAX> space{};
+  const auto body_bytes = static_cast<std::uint8_t>(body.size());
+  std::memcpy(space.data(), kGreetingMagic.data(), kGreetingMagic.size());
+  store(&space[GreetingReader::kKindAt], kind);
+  store(&space[GreetingReader::kSizeAt], body_bytes);
+  std::copy_n(body.begin(), body_bytes, &space[GreetingReader::kHeaderBytes]);
+  const auto bytes = std::span(space).first(GreetingReader::kHeaderBytes + body_bytes);
 
   iovec part{bytes.data(), bytes.size()};
   msghdr message{};

@@ -22,7 +22,7 @@ bool is_exhaustion(int error) {
          error == ETOOMANYREFS;
 }
 
-Fault socket_fault(int error) {
+Fault socket_fault(int error) noexcept try {
   if (error == 0) return {Cause::disconnected, Errc::unreachable, "the peer closed the connection"};
   const auto fault = [&](Cause cause, Errc errc, std::string_view advice) {
     return Fault{cause, errc, text(errno_text(error), advice)};
@@ -51,6 +51,8 @@ Fault socket_fault(int error) {
       return fault(Cause::unusable, Errc::bad_address, "; a link-local address needs its %interface");
     default: return fault(Cause::transfer_error, Errc::unreachable, "");
   }
+} catch (const std::bad_alloc&) {
+  return out_of_memory_fault();
 }
 
 SocketLink::SocketLink(SocketPort& port, LinkEvents& events) : port_(port), events_(events) {
@@ -112,7 +114,7 @@ void SocketLink::on_ready(std::uint32_t epoll_events) {
   port_.make_due(*this);
 }
 
-std::size_t SocketLink::serve() {
+std::size_t SocketLink::serve() try {
   const std::uint32_t ready = std::exchange(ready_, 0);
   switch (phase_) {
     case Phase::connecting: try_hello(); return 0;
@@ -128,6 +130,9 @@ std::size_t SocketLink::serve() {
       return 1;
     default: return 0;
   }
+} catch (const std::bad_alloc&) {
+  fail(out_of_memory_fault());
+  return 0;
 }
 
 void SocketLink::try_hello() {

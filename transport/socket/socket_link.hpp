@@ -10,8 +10,8 @@
 
 namespace verbline::detail {
 
-bool is_exhaustion(int error);  // of descriptors or kernel memory
-Fault socket_fault(int error);  // for an errno; 0 stands for a plain close by the peer
+bool is_exhaustion(int error);           // of descriptors or kernel memory
+Fault socket_fault(int error) noexcept;  // for an errno; 0 stands for a plain close by the peer
 
 class SocketPort;
 using DueHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;

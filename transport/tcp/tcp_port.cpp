@@ -62,15 +62,17 @@ class TcpLink final : public SocketLink {
   TcpLink(TcpPort& port, LinkEvents& events) : SocketLink(port, events), port_(port), reader_(port.space_) {}
   ~TcpLink() override { port_.direct_.remove(*this); }
 
-  void post(std::span<const OutFrame> frames) override {
+  void post(std::span<const OutFrame> frames) override try {
     if (!is_open() || send_error_ != 0) return;
     if (backlog_.empty()) frames = frames.subspan(write(frames));
     if (frames.empty()) return;
     backlog_.push(frames);
     watch_backlog();
+  } catch (const std::bad_alloc&) {
+    fail(out_of_memory_fault());  // part of a frame may have been written
   }
 
-  std::size_t receive() {
+  std::size_t receive() try {
     const ssize_t got = reader_.fill(socket());
     if (got <= 0) {
       const int error = got < 0 ? errno : send_error_;
@@ -93,6 +95,9 @@ class TcpLink final : public SocketLink {
       on_ready(EPOLLIN);
     }
     return count;
+  } catch (const std::bad_alloc&) {
+    fail(out_of_memory_fault());
+    return 0;
   }
 
   bool active = false;
@@ -117,7 +122,10 @@ class TcpLink final : public SocketLink {
   void on_closing() override {
     port_.direct_.remove(*this);
     // Closing with unread bytes would reset the connection, and drop what we wrote last.
-    (void)recv(socket(), port_.space_.shared(), ReceiveSpace::kSharedBytes, MSG_DONTWAIT | MSG_TRUNC);
+    std::array<std::byte, kSocketFrameBytes> unread;
+    for (std::size_t bytes = 0; bytes < ReceiveSpace::kSharedBytes; bytes += unread.size()) {
+      if (recv(socket(), unread.data(), unread.size(), MSG_DONTWAIT | MSG_TRUNC) < std::ssize(unread)) return;
+    }
   }
 
   // A failed send ends the link only once the frames that had arrived are delivered.

@@ -2,6 +2,8 @@
 
 #include <sys/epoll.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "runtime/base/text.hpp"
@@ -33,11 +35,13 @@ void CmChannel::on_ready(std::uint32_t /*epoll_events*/) {
     try {
       std::unique_ptr<rdma_cm_event, DestroyWith<rdma_ack_cm_event>> unacknowledged(event);
       const rdma_conn_param& offer = event->param.conn;
-      const auto* data = static_cast<const std::byte*>(offer.private_data);
+      std::array<std::byte, UINT8_MAX> data{};
+      const std::size_t size = offer.private_data == nullptr ? 0 : offer.private_data_len;
+      std::copy_n(static_cast<const std::byte*>(offer.private_data), size, data.begin());
       CmEvent copy{event->event,
                    event->status,
                    event->id,
-                   data == nullptr ? ByteVector() : ByteVector(data, data + offer.private_data_len),
+                   std::span(data).first(size),
                    offer.responder_resources,
                    offer.initiator_depth};
       // A new id starts with its listener's context.
@@ -45,7 +49,8 @@ void CmChannel::on_ready(std::uint32_t /*epoll_events*/) {
       unacknowledged.reset();
       handler->on_cm_event(copy);
     } catch (const std::exception& error) {
-      log_.write(LogLevel::error, text("RDMA connection event: ", error.what()));
+      unless_out_of_memory(
+          [&] { log_.write(LogLevel::error, text("RDMA connection event: ", error.what())); });
     }
   }
 }

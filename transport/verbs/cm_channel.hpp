@@ -11,8 +11,8 @@ namespace verbline::detail::verbs {
 struct CmEvent {
   rdma_cm_event_type type;
   int status;
-  rdma_cm_id* id;  // for a connection request, the new one
-  ByteVector private_data;
+  rdma_cm_id* id;             // for a connection request, the new one
+  Bytes private_data;         // valid while it is handled
   std::uint8_t reads_served;  // what the peer's offer allows this side
   std::uint8_t reads_issued;
 };

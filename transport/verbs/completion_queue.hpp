@@ -4,14 +4,16 @@
 #include <cstdint>
 #include <span>
 
+#include "runtime/base/list.hpp"
 #include "runtime/base/platform.hpp"
 #include "transport/verbs/handles.hpp"
+#include "transport/verbs/spare.hpp"
 
 namespace verbline::detail::verbs {
 
 // A CQ and its completion channel. The control thread makes it, shares out its room and destroys it; in
 // between it is lent to one Port, which polls it.
-class CompletionQueue final : public Poller::Watcher {
+class CompletionQueue final : public Poller::Watcher, public ListHook<> {
  public:
   // Throws Failure.
   CompletionQueue(ibv_context*, unsigned entries);
@@ -35,8 +37,14 @@ class CompletionQueue final : public Poller::Watcher {
   // After a fetch(), passed(mark) says that all that was queued at the time of mark() has been fetched.
   std::uint64_t mark() const { return fetched_ + capacity_ + kBatch; }
   bool passed(std::uint64_t mark) const { return dry_ || fetched_ >= mark; }
-  // The Port's last call.
-  void hand_back() { lent_.store(false, std::memory_order_release); }
+  // The Port's last call. It returns the place for the task that tells the control thread.
+  Spare<Task> hand_back() {
+    Spare<Task> place = std::move(for_hand_back_);
+    lent_.store(false, std::memory_order_release);
+    return place;
+  }
+
+  bool watched = false;  // by the Port's Poller
 
  private:
   static constexpr unsigned kBatch = 32;
@@ -44,6 +52,7 @@ class CompletionQueue final : public Poller::Watcher {
   void fill_batch();
   void take_event();
 
+  Spare<Task> for_hand_back_;
   CompChannelHandle channel_;
   CqHandle cq_;
   const unsigned capacity_;

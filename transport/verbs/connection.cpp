@@ -1,6 +1,7 @@
 #include "transport/verbs/connection.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "runtime/base/text.hpp"
@@ -33,6 +34,23 @@ unsigned packet_bytes_of(const rdma_cm_id& id) {
 
 }  // namespace
 
+void turn_away_request(rdma_cm_id* id, std::string_view reason) {
+  std::array<char, kMaxRejectionBytes> data{};
+  std::size_t size = kTurnedAway.copy(data.data(), data.size());
+  size += reason.copy(&data[size], data.size() - size);
+  (void)rdma_reject(id, data.data(), static_cast<std::uint8_t>(size));  // if this fails, the peer has gone
+}
+
+// What the action throws fails the link.
+template <class Action>
+void Connection::attempt(Action action) try {
+  action();
+} catch (const Failure& failure) {
+  fail(fault_or_out_of_memory([&] { return failure.fault(); }));
+} catch (const std::bad_alloc&) {
+  fail(out_of_memory_fault());
+}
+
 std::string Connection::explain_silence() const {
   const Step step = step_.load(std::memory_order_acquire);
   if (step == Step::starting)
@@ -44,20 +62,20 @@ std::string Connection::explain_silence() const {
   return path == nullptr ? "" : packets_lost(path->facts.device, path->facts.packet_bytes).sentence();
 }
 
-void Connection::dial(Owner owner, ByteVector hello) try {
+void Connection::dial(Owner owner, ByteVector hello) {
   owner_ = std::move(owner);
   hello_ = std::move(hello);
   dialled_ = true;
-  fabric_.open();
-  if (peer_.is_loopback() || peer_.is_wildcard()) return fail(resolution_fault(ENODEV));
-  id_ = fabric_.channel.make_id(*this);
-  self_ = shared_from_this();
-  step_ = Step::resolving_address;
-  // With no source given, the route picks the device and the GID, for a peer on this host too.
-  const int timeout = resolve_timeout_ms(fabric_.context.config.link_timeout);
-  if (rdma_resolve_addr(id_.get(), nullptr, raw(peer_), timeout) != 0) fail(resolution_fault(errno));
-} catch (const Failure& failure) {
-  fail(failure.fault());
+  attempt([this] {
+    fabric_.open();
+    if (peer_.is_loopback() || peer_.is_wildcard()) return fail(resolution_fault(ENODEV));
+    id_ = fabric_.channel.make_id(*this);
+    self_ = shared_from_this();
+    step_ = Step::resolving_address;
+    // With no source given, the route picks the device and the GID, for a peer on this host too.
+    const int timeout = resolve_timeout_ms(fabric_.context.config.link_timeout);
+    if (rdma_resolve_addr(id_.get(), nullptr, raw(peer_), timeout) != 0) fail(resolution_fault(errno));
+  });
 }
 
 std::shared_ptr<Domain> Connection::take_request(const CmEvent& request) try {
@@ -68,9 +86,11 @@ std::shared_ptr<Domain> Connection::take_request(const CmEvent& request) try {
   join_device();
   agree_on_reads(request.reads_served, request.reads_issued);
   return device_->domain();
-} catch (const Failure& failure) {
-  fabric_.context.log.write(LogLevel::warning, text("cannot take an RDMA connection: ", failure.what()));
-  turn_away(failure.what());
+} catch (const std::exception& error) {
+  unless_out_of_memory([&] {
+    fabric_.context.log.write(LogLevel::warning, text("cannot take an RDMA connection: ", error.what()));
+  });
+  turn_away(error.what());
   return nullptr;
 }
 
@@ -83,11 +103,11 @@ void Connection::accept(Owner owner, const ByteVector& answer, std::span<const S
   published_.store(true,
                    std::memory_order_release);  // the first frame can overtake the rest of the handshake
   rdma_conn_param terms = parameters(answer);
-  if (rdma_accept(id_.get(), &terms) != 0) fail(setup_fault("accept the connection", errno));
-} catch (const Failure& failure) {
-  const std::string reason = text(kTurnedAway, failure.what()).substr(0, kMaxRejectionBytes);
-  (void)rdma_reject(id_.get(), reason.data(), static_cast<std::uint8_t>(reason.size()));
-  fail(failure.fault());
+  if (rdma_accept(id_.get(), &terms) == 0) return;
+  fail(fault_or_out_of_memory([error = errno] { return setup_fault("accept the connection", error); }));
+} catch (const std::exception& error) {
+  turn_away_request(id_.get(), error.what());
+  attempt([] { throw; });
 }
 
 void Connection::reject(Bytes rejection) {
@@ -97,31 +117,30 @@ void Connection::reject(Bytes rejection) {
   close();
 }
 
-void Connection::turn_away(std::string_view reason) { reject(bytes_of(text(kTurnedAway, reason))); }
+void Connection::turn_away(std::string_view reason) {
+  turn_away_request(id_.get(), reason);
+  close();
+}
 
 void Connection::retire() {
   retiring_ = true;
   if (!in_connect_ && !answer_due_) return close();
   lingering_ = true;
-  fabric_.linger(peer_);
+  fabric_.linger(for_lingering_, peer_);
   // Until it is established, the link has lent it no memory and need not wait.
   if (step_ == Step::established) return;
-  tell(Retired{});
+  tell(for_retired_, Retired{});
   owner_ = {};
 }
 
 void Connection::on_cm_event(CmEvent& event) {
   if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) answer_due_ = false;
   if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL && id_->verbs != nullptr) {
-    fail(removal_fault(ibv_get_device_name(id_->verbs->device)), Evidence::cause);
+    attempt([this] { fail(removal_fault(ibv_get_device_name(id_->verbs->device)), Evidence::cause); });
     fabric_.devices.remove(id_->verbs);
   }
   if (retiring_) return close_if_idle();
-  try {
-    if (!failed_) advance(event);
-  } catch (const Failure& failure) {
-    fail(failure.fault());
-  }
+  if (!failed_) attempt([&] { advance(event); });
 }
 
 void Connection::advance(CmEvent& event) {
@@ -150,12 +169,14 @@ void Connection::on_async_event(const AsyncEvent& event) {
                     (event.port != 0 && event.port == id_->port_num);
   if (!ours) return;
   if (event.type != IBV_EVENT_COMM_EST)
-    return fail(async_fault(event.type, path_.facts.device), Evidence::cause);
+    return attempt([&] { fail(async_fault(event.type, path_.facts.device), Evidence::cause); });
   // Data overtook the last message of the handshake. This fails if that has arrived since.
   if (!in_connect_) (void)rdma_notify(id_.get(), IBV_EVENT_COMM_EST);
 }
 
-void Connection::on_device_removed() { fail(removal_fault(device_->traits().name), Evidence::cause); }
+void Connection::on_device_removed() {
+  attempt([this] { fail(removal_fault(device_->traits().name), Evidence::cause); });
+}
 
 void Connection::on_address_resolved() {
   step_ = Step::starting;
@@ -175,7 +196,8 @@ void Connection::on_path_resolved() {
   };
   if (!device_->traits().iwarp) return on_request_sent(connect());
   // Soft-iWARP blocks through TCP's handshake, for minutes if the host is silent.
-  fabric_.thread.offload(connect, [self = shared_from_this()](int error) { self->on_request_sent(error); });
+  fabric_.thread.offload([this, connect]() mutable { connect_error_ = connect(); },
+                         [self = shared_from_this()] { self->on_request_sent(self->connect_error_); });
   in_connect_ = answer_due_ = true;
 }
 
@@ -183,16 +205,16 @@ void Connection::on_request_sent(int error) {
   in_connect_ = false;
   if (error != 0) answer_due_ = false;
   if (retiring_) return close_if_idle();
-  if (error != 0) fail(request_fault(error));
+  if (error != 0) attempt([&] { fail(request_fault(error)); });
 }
 
 void Connection::on_established(CmEvent& event) {
+  step_ = Step::established;
   if (dialled_) {
     agree_on_reads(event.reads_served, event.reads_issued);
     published_.store(true, std::memory_order_release);
-    tell(Connected{std::move(event.private_data)});
+    tell(Connected{{event.private_data.begin(), event.private_data.end()}});
   }
-  step_ = Step::established;
 }
 
 void Connection::on_rejected(CmEvent& event) {
@@ -208,7 +230,7 @@ void Connection::on_rejected(CmEvent& event) {
   const bool has_reason = data.find_first_not_of('\0') != std::string_view::npos;
   if (fault.cause != Cause::foreign_peer || !has_reason) return fail(std::move(fault));
   failed_ = true;
-  tell(Rejected{std::move(event.private_data)});
+  tell(Rejected{{event.private_data.begin(), event.private_data.end()}});
 }
 
 Fault Connection::resolution_fault(int error) {
@@ -279,9 +301,15 @@ void Connection::agree_on_reads(std::uint8_t served, std::uint8_t issued) {
   if (!path_.can_read) reads_served_ = reads_issued_ = 0;
 }
 
-void Connection::fail(Fault fault, Evidence evidence) {
+void Connection::fail(Fault fault, Evidence evidence) noexcept {
   failed_ = true;
-  if (!retiring_) tell(Broken{std::move(fault), evidence});
+  if (retiring_) return;
+  tell(for_broken_, Broken{std::move(fault), evidence});
+  unless_out_of_memory([this] { for_broken_ = {}; });  // a later fault may say more
+}
+
+void Connection::tell(Spare<Notice>& place, decltype(LinkNotice::news) news) noexcept {
+  if (owner_.board) owner_.board->post(place, LinkNotice{owner_.key, std::move(news)});
 }
 
 void Connection::tell(decltype(LinkNotice::news) news) {
@@ -301,7 +329,8 @@ void Connection::destroy_queue_pair() {
   const int error = ibv_destroy_qp(std::exchange(id_->qp, nullptr));  // rdma_destroy_qp would hide the result
   path_.queue->abandon(kCompletionsPerLink);
   if (error != 0 && !device_->removed()) {
-    fabric_.context.log.write(LogLevel::error, setup_fault("destroy a queue pair", error).text);
+    unless_out_of_memory(
+        [&] { fabric_.context.log.write(LogLevel::error, setup_fault("destroy a queue pair", error).text); });
   }
 }
 
@@ -312,7 +341,7 @@ void Connection::close_if_idle() {
 void Connection::close() {
   const std::shared_ptr<Connection> alive = std::move(self_);
   destroy_queue_pair();
-  tell(Retired{});
+  tell(for_retired_, Retired{});
   id_.reset();
   if (lingering_) fabric_.stop_lingering(peer_);
   if (device_ != nullptr) std::exchange(device_, nullptr)->detach(*this);

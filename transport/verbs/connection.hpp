@@ -19,6 +19,9 @@ struct DataPath {
   bool guard_reads = false;
 };
 
+// Rejects a request for a reason of the transport's own. It needs no memory.
+void turn_away_request(rdma_cm_id*, std::string_view reason);
+
 // The control thread's half of a link: an rdma_cm id and its queue pair, from the first step to destruction.
 // It keeps itself alive for as long as it has an id.
 class Connection final : public CmHandler,
@@ -36,6 +39,8 @@ class Connection final : public CmHandler,
   const SocketAddress& peer() const { return peer_; }
   const DataPath* data_path() const { return published_.load(std::memory_order_acquire) ? &path_ : nullptr; }
   std::string explain_silence() const;
+  // Posts the one task that ends it, which needs no memory.
+  void post_ending(Task task) noexcept { fabric_.thread.post(for_ending_, std::move(task)); }
 
   // The rest is for the control thread. A connection begins with dial() or take_request().
   void dial(Owner, ByteVector hello);
@@ -62,6 +67,8 @@ class Connection final : public CmHandler,
   void on_async_event(const AsyncEvent&) override;
   void on_device_removed() override;
 
+  template <class Action>
+  void attempt(Action);
   void advance(CmEvent&);
   void on_address_resolved();
   void on_path_resolved();
@@ -77,8 +84,9 @@ class Connection final : public CmHandler,
   void create_queue_pair();
   rdma_conn_param parameters(Bytes private_data) const;
   void agree_on_reads(std::uint8_t served, std::uint8_t issued);
-  void fail(Fault, Evidence = Evidence::report);
+  void fail(Fault, Evidence = Evidence::report) noexcept;
   void tell(decltype(LinkNotice::news));
+  void tell(Spare<Notice>&, decltype(LinkNotice::news)) noexcept;
   void destroy_queue_pair();
   void close_if_idle();
   void close();
@@ -94,7 +102,13 @@ class Connection final : public CmHandler,
   Device* device_ = nullptr;
   IdHandle id_;
 
+  Spare<Task> for_ending_;
+  Spare<Notice> for_broken_;
+  Spare<Notice> for_retired_;
+  Spare<SocketAddress> for_lingering_;
+
   ByteVector hello_;
+  int connect_error_ = 0;  // written by the helper thread
   std::uint8_t reads_served_ = 0;
   std::uint8_t reads_issued_ = 0;
   bool dialled_ = false;

@@ -1,6 +1,7 @@
 #include "transport/verbs/control_thread.hpp"
 
-#include <future>
+#include <algorithm>
+#include <exception>
 
 #include "runtime/base/text.hpp"
 
@@ -27,29 +28,56 @@ void ControlThread::stop() {
 }
 
 void ControlThread::post(Task task) {
+  Spare<Task> place;
+  post(place, std::move(task));
+}
+
+void ControlThread::post(Spare<Task>& place, Task task) noexcept {
   const std::lock_guard lock(mutex_);
-  tasks_.push_back(std::move(task));
+  place.append_to(tasks_, std::move(task));
   if (tasks_.size() == 1 && running_here != this) poller_->wake();
 }
 
 void ControlThread::run(Task task) {
+  Spare<Task> place;
+  run(place, std::move(task));
+}
+
+void ControlThread::run(Spare<Task>& place, Task task) {
   if (running_here == this) return task();
-  std::packaged_task<void()> awaited(std::move(task));
-  std::future<void> outcome = awaited.get_future();
-  post(std::move(awaited));
-  outcome.get();
+  bool ran = false;
+  std::exception_ptr thrown;
+  post(place, [&] {
+    try {
+      task();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    const std::lock_guard lock(mutex_);
+    ran = true;
+    task_ran_.notify_all();
+  });
+  std::unique_lock lock(mutex_);
+  task_ran_.wait(lock, [&] { return ran; });
+  if (thrown) std::rethrow_exception(thrown);
 }
 
-void ControlThread::post_after(Duration delay, Task task) {
-  timers_.emplace(after(platform_.now(), delay), std::move(task));
+void ControlThread::start_timer(Timer& timer, Duration delay) noexcept {
+  if (timer.is_linked()) return;
+  timer.due = after(platform_.now(), delay);
+  const auto is_later = [&](const Timer& other) { return other.due > timer.due; };
+  timers_.insert(std::find_if(timers_.begin(), timers_.end(), is_later), timer);
 }
 
-void ControlThread::offload(Function<int()> blocking, Function<void(int)> done) {
-  platform_.offload([this, blocking = std::move(blocking), done = std::move(done)]() mutable {
-    post([this, result = blocking(), done = std::move(done)]() mutable {
-      release();
-      done(result);
-    });
+void ControlThread::offload(Task dial, Task done) {
+  Task finish = [this, done = std::move(done)]() mutable {
+    release();
+    done();
+  };
+  platform_.offload(Chore::dial, [this, dial = std::move(dial), finish = std::move(finish),
+                                  place = Spare<Task>()]() mutable {
+    dial();
+    post(place, std::move(finish));
   });
   hold();
 }
@@ -57,13 +85,12 @@ void ControlThread::offload(Function<int()> blocking, Function<void(int)> done) 
 std::optional<TimePoint> ControlThread::step() {
   running_here = this;
   std::unique_lock lock(mutex_);
-  std::vector<Task> due = std::exchange(tasks_, {});
+  std::list<Task> due = std::exchange(tasks_, {});
   lock.unlock();
-  while (!timers_.empty() && timers_.begin()->first <= platform_.now()) {
-    due.push_back(std::move(timers_.extract(timers_.begin()).mapped()));
-  }
   for (Task& task : due) attempt(task);
   due.clear();
+  const TimePoint now = platform_.now();
+  while (!timers_.empty() && timers_.front().due <= now) attempt(take_front(timers_).task);
 
   lock.lock();
   if (!tasks_.empty()) {
@@ -72,14 +99,14 @@ std::optional<TimePoint> ControlThread::step() {
     return kAtOnce;
   }
   if (stopping_ && holds_ == 0) return std::nullopt;
-  return timers_.empty() ? kNever : timers_.begin()->first;
+  return timers_.empty() ? kNever : timers_.front().due;
 }
 
 void ControlThread::attempt(Task& task) {
   try {
     task();
   } catch (const std::exception& error) {
-    log_.write(LogLevel::error, text("RDMA control thread: ", error.what()));
+    unless_out_of_memory([&] { log_.write(LogLevel::error, text("RDMA control thread: ", error.what())); });
   }
 }
 

@@ -114,8 +114,9 @@ CompletionQueue& Device::reserve_completions(const std::shared_ptr<NoticeBoard>&
                    text("the completion queues of ", traits_.name, " hold ", traits_.max_completions,
                         " entries, and one link needs ", kCompletionsPerLink)});
   }
+  Spare<Notice> place;
   queues_.push_back({board, std::move(queue)});
-  board->post(QueueLent{queues_.back().queue.get()});
+  board->post(place, QueueLent{queues_.back().queue.get()});
   return *queues_.back().queue;
 }
 
@@ -135,15 +136,16 @@ void Device::remove() {
   owner_.thread.poller().unwatch(context_->async_fd, *this);
   for (DeviceUser* user : users_) user->on_device_removed();
   recall_queues_if_unused();
-  owner_.log.write(LogLevel::warning, removal_fault(traits_.name).text);
+  unless_out_of_memory([this] { owner_.log.write(LogLevel::warning, removal_fault(traits_.name).text); });
 }
 
 void Device::recall_queues_if_unused() {
   if (!removed_ || !users_.empty()) return;
   for (LentQueue& lent : queues_) {
-    if (const auto board = std::exchange(lent.board, nullptr)) board->post(QueueRecalled{lent.queue.get()});
+    if (const auto board = std::exchange(lent.board, nullptr))
+      board->post(lent.for_recall, QueueRecalled{lent.queue.get()});
   }
-  owner_.thread.post([&owner = owner_] { owner.reap(); });
+  owner_.reap_soon();
 }
 
 bool Device::finished() const {
@@ -167,8 +169,10 @@ Device& Devices::of(rdma_cm_id* id) {
     return *device;
   }
   if (!subscription_) {
-    subscription_.emplace(
-        [this](const AsyncEvent& event) { thread.post([this, event] { on_async_event(event); }); });
+    // A link whose event is lost still ends, by its completions or its silence.
+    subscription_.emplace([this](const AsyncEvent& event) {
+      unless_out_of_memory([&] { thread.post([this, event] { on_async_event(event); }); });
+    });
   }
   return *devices_.emplace_back(std::make_unique<Device>(*this, id));
 }
@@ -177,7 +181,8 @@ void Devices::remove(const ibv_context* context) {
   for (const auto& device : devices_) {
     if (device->context() == context) device->remove();
   }
-  thread.post([this] { release_removed_contexts(); });
+  sweeping_.unlink();
+  thread.start_timer(sweeping_, {});
 }
 
 void Devices::reap() {
@@ -202,12 +207,7 @@ void Devices::on_async_event(const AsyncEvent& event) {
 // asking.
 void Devices::release_removed_contexts() {
   const ContextListHandle refreshed(rdma_get_devices(nullptr));
-  if (!std::exchange(sweeping_, true)) thread.post_after(kSweepPeriod, [this] { sweep(); });
-}
-
-void Devices::sweep() {
-  sweeping_ = false;
-  release_removed_contexts();
+  thread.start_timer(sweeping_, kSweepPeriod);
 }
 
 }  // namespace verbline::detail::verbs

@@ -51,6 +51,7 @@ class Device final : public CmHandler, public Poller::Watcher {
   struct LentQueue {
     std::shared_ptr<NoticeBoard> board;
     std::unique_ptr<CompletionQueue> queue;
+    Spare<Notice> for_recall{};
   };
 
   void hold_context(rdma_cm_id* id);
@@ -82,6 +83,7 @@ class Devices : Immovable {
   void remove(const ibv_context*);
   // Destroys the removed devices that nothing uses any more.
   void reap();
+  void reap_soon() { thread.start_timer(reaping_, {}); }
 
   ControlThread& thread;
   CmChannel& channel;
@@ -90,11 +92,11 @@ class Devices : Immovable {
  private:
   void on_async_event(const AsyncEvent&);
   void release_removed_contexts();
-  void sweep();
 
   std::vector<std::unique_ptr<Device>> devices_;
   std::optional<AsyncSubscription> subscription_;
-  bool sweeping_ = false;
+  ControlThread::Timer reaping_{[this] { reap(); }};
+  ControlThread::Timer sweeping_{[this] { release_removed_contexts(); }};
 };
 
 }  // namespace verbline::detail::verbs

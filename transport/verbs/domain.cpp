@@ -34,17 +34,12 @@ std::size_t bytes_pinned() {
 
 }  // namespace
 
-class VerbsDomain::Registration final : public Pin {
- public:
-  explicit Registration(std::shared_ptr<VerbsDomain> domain) : domain_(std::move(domain)) {}
-  ~Registration() override {
-    const std::lock_guard lock(domain_->mutex_);
-    domain_->regions_.erase(this);
-  }
-
- private:
-  std::shared_ptr<VerbsDomain> domain_;
-};
+VerbsDomain::Registration::~Registration() {
+  const std::shared_lock in_use(domain_->revoking_);
+  region.reset();
+  const std::lock_guard lock(domain_->list_mutex_);
+  unlink();
+}
 
 VerbsDomain::VerbsDomain(ibv_context* context, DeviceTraits traits)
     : traits_(std::move(traits)), pd_(ibv_alloc_pd(context)) {
@@ -52,14 +47,18 @@ VerbsDomain::VerbsDomain(ibv_context* context, DeviceTraits traits)
 }
 
 std::unique_ptr<Pin> VerbsDomain::pin(std::span<std::byte> memory, Access access) {
+  const auto removed = [this] { return Error(Errc::no_device, removal_fault(traits_.name).text); };
+  if (!alive()) throw removed();  // without waiting for revoke()
   auto registration = std::make_unique<Registration>(shared_from_this());
-  const std::lock_guard lock(mutex_);
-  if (!pd_) throw Error(Errc::no_device, removal_fault(traits_.name).text);
-  MrHandle region(ibv_reg_mr(pd_.get(), memory.data(), memory.size(), flags_for(access, traits_.iwarp)));
+  const std::shared_lock in_use(revoking_);
+  if (!pd_) throw removed();
+  MrHandle& region = registration->region;
+  region.reset(ibv_reg_mr(pd_.get(), memory.data(), memory.size(), flags_for(access, traits_.iwarp)));
   if (!region) refuse(memory.size(), errno);
   registration->local_key = region->lkey;
   registration->remote_key = region->rkey;
-  regions_.emplace(registration.get(), std::move(region));
+  const std::lock_guard lock(list_mutex_);
+  registrations_.push_back(*registration);
   return registration;
 }
 
@@ -67,8 +66,8 @@ std::size_t VerbsDomain::pin_limit() const { return this_host().memlock().allowa
 
 void VerbsDomain::revoke() {
   alive_.store(false, std::memory_order_release);
-  const std::lock_guard lock(mutex_);
-  regions_.clear();
+  const std::lock_guard alone(revoking_);
+  for (Registration& registration : registrations_) registration.region.reset();
   pd_.reset();
 }
 

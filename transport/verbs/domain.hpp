@@ -2,9 +2,10 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
-#include <unordered_map>
 
+#include "runtime/base/list.hpp"
 #include "transport/transport.hpp"
 #include "transport/verbs/handles.hpp"
 
@@ -34,15 +35,25 @@ class VerbsDomain final : public Domain, public std::enable_shared_from_this<Ver
   void revoke();
 
  private:
-  class Registration;
+  class Registration final : public Pin, public ListHook<> {
+   public:
+    explicit Registration(std::shared_ptr<VerbsDomain> domain) : domain_(std::move(domain)) {}
+    ~Registration() override;
+
+    MrHandle region;
+
+   private:
+    std::shared_ptr<VerbsDomain> domain_;
+  };
 
   [[noreturn]] void refuse(std::size_t bytes, int error) const;
 
   const DeviceTraits traits_;
   std::atomic<bool> alive_{true};
-  std::mutex mutex_;
+  std::shared_mutex revoking_;  // shared by pins and unpins, which never wait for each other
   PdHandle pd_;
-  std::unordered_map<const Pin*, MrHandle> regions_;
+  std::mutex list_mutex_;  // never held in the kernel
+  List<Registration> registrations_;
 };
 
 }  // namespace verbline::detail::verbs

@@ -43,8 +43,8 @@ const HostReport& Fabric::fresh_host() {
   return report_;
 }
 
-void Fabric::linger(const SocketAddress& peer) {
-  lingering_.push_back(peer);
+void Fabric::linger(Spare<SocketAddress>& place, const SocketAddress& peer) {
+  place.append_to(lingering_, peer);
   thread.hold();
 }
 
@@ -54,8 +54,8 @@ void Fabric::stop_lingering(const SocketAddress& peer) {
 }
 
 bool Fabric::too_many_linger_for(const SocketAddress& peer) const {
-  return lingering_.size() >= kMaxLingering &&
-         std::find(lingering_.begin(), lingering_.end(), peer) != lingering_.end();
+  const auto count = static_cast<std::size_t>(std::count(lingering_.begin(), lingering_.end(), peer));
+  return count >= (lingering_.size() < kManyLingering ? kMaxLingeringPerPeer : 1);
 }
 
 }  // namespace verbline::detail::verbs

@@ -1,6 +1,6 @@
 #pragma once
 #include <atomic>
-#include <vector>
+#include <list>
 
 #include "transport/transport.hpp"
 #include "transport/verbs/device.hpp"
@@ -27,9 +27,9 @@ class Fabric : Immovable {
   const HostReport& fresh_host();
 
   // Keeps count of the connections that outlive their links, waiting for a silent iWARP peer.
-  void linger(const SocketAddress& peer);
+  void linger(Spare<SocketAddress>&, const SocketAddress& peer);
   void stop_lingering(const SocketAddress& peer);
-  // Each may hold a helper thread, and other peers need those too.
+  // Each may hold a helper thread, so a peer may have only so many. Its first dial is never refused.
   bool too_many_linger_for(const SocketAddress& peer) const;
 
   const TransportContext context;
@@ -39,12 +39,13 @@ class Fabric : Immovable {
 
  private:
   static constexpr Duration kReportLife = 500ms;
-  static constexpr std::size_t kMaxLingering = 32;
+  static constexpr std::size_t kMaxLingeringPerPeer = 32;
+  static constexpr std::size_t kManyLingering = 512;  // in all; from there on, a peer may have one
 
   std::atomic<bool> awake_{false};
   HostReport report_;
   TimePoint report_expiry_ = kAtOnce;
-  std::vector<SocketAddress> lingering_;
+  std::list<SocketAddress> lingering_;
 };
 
 }  // namespace verbline::detail::verbs

@@ -3,7 +3,9 @@
 namespace verbline::detail::verbs {
 
 VerbsLink::VerbsLink(Fabric& fabric, LinkHost& host, std::shared_ptr<NoticeBoard> board, LinkEvents& events)
-    : fabric_(fabric), host_(host), board_(std::move(board)), events_(events), key_(host.enrol(*this)) {}
+    : fabric_(fabric), host_(host), board_(std::move(board)), events_(events), key_(host.next_key()) {
+  host_.enrol(*this);
+}
 
 void VerbsLink::dial(const SocketAddress& peer, Bytes hello) try {
   fabric_.wake();
@@ -34,7 +36,7 @@ void VerbsLink::post_receives(std::span<const Slice> receives) {
   if (path_ == nullptr) [[unlikely]] {
     early_receives_.insert(early_receives_.end(), receives.begin(), receives.end());
   } else if (const int error = verbs::post_receives(path_->qp, key_, receives)) {
-    fail(State::ending, {post_fault(error, path_->facts), Evidence::symptom});
+    fail_to_post(error);
   }
 }
 
@@ -55,8 +57,8 @@ std::string VerbsLink::explain_silence() const { return connection_ ? connection
 
 void VerbsLink::retire() {
   if (std::exchange(state_, State::retiring) == State::retiring) return;
-  if (!connection_) return board_->post(LinkNotice{key_, Retired{}});
-  fabric_.thread.post([connection = connection_] { connection->retire(); });
+  if (!connection_) return host_.watch_failing(*this);
+  connection_->post_ending([connection = connection_] { connection->retire(); });
 }
 
 void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
@@ -66,17 +68,18 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
     if (path_ == nullptr) return;  // the accept failed half-way, as a notice will say
   }
   if (completion.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]] {
-    if (state_ != State::stopped) fail(State::stopped, {stopped_fault(path_->facts), Evidence::symptom});
+    if (state_ != State::stopped)
+      fail(State::stopped, Evidence::symptom, [&] { return stopped_fault(path_->facts); });
     return;
   }
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    return fail(State::stopped, {completion_fault(completion, path_->facts), Evidence::cause});
+    return fail(State::stopped, Evidence::cause, [&] { return completion_fault(completion, path_->facts); });
   }
   if (state_ == State::stopped) return;
   if (work.kind == WorkKind::receive) return events_.on_frame({receives_.take(), completion.byte_len});
   const unsigned reads = work.kind == WorkKind::read ? sends_.reads_covered(work.ticket) : 0;
   if (!read_guard_.landed(reads)) [[unlikely]] {
-    return fail(State::stopped, {short_read_fault(path_->facts), Evidence::cause});
+    return fail(State::stopped, Evidence::cause, [&] { return short_read_fault(path_->facts); });
   }
 
   const std::uint64_t released_before = released();
@@ -103,6 +106,10 @@ void VerbsLink::on_news(Broken& broken) { fail(State::ending, std::move(broken))
 // A failure is reported only after the completions that were queued when it came to light. They may hold the
 // peer's last frames, or the error of which a flush or a disconnect is only the consequence.
 bool VerbsLink::settle() {
+  if (state_ == State::retiring && !connection_) {  // there is no control thread to say so
+    events_.on_retired();
+    return true;
+  }
   if (state_ >= State::ended) return true;
   if (path_ != nullptr && !path_->queue->passed(failure_mark_)) return false;
   state_ = State::ended;
@@ -116,16 +123,20 @@ void VerbsLink::take_data_path() {
   domain_ = path_->domain;
   failure_mark_ = path_->queue->mark();
   const int error = verbs::post_receives(path_->qp, key_, std::exchange(early_receives_, {}));
-  if (error != 0) fail(State::ending, {post_fault(error, path_->facts), Evidence::symptom});
+  if (error != 0) fail_to_post(error);
 }
 
 void VerbsLink::flush_sends() {
   if (state_ != State::working || path_ == nullptr) return;
   const int error = sends_.flush(path_->qp, {path_->inline_bytes, path_->signal_each});
   if (error != 0) [[unlikely]] {
-    return fail(State::ending, {post_fault(error, path_->facts), Evidence::symptom});
+    return fail_to_post(error);
   }
   set_released(sends_.released());
+}
+
+void VerbsLink::fail_to_post(int error) {
+  fail(State::ending, Evidence::symptom, [&] { return post_fault(error, path_->facts); });
 }
 
 void VerbsLink::fail(State state, Broken failure) {
@@ -133,7 +144,7 @@ void VerbsLink::fail(State state, Broken failure) {
   state_ = std::max(state_, state);
   if (!failure_) {
     if (path_ != nullptr) failure_mark_ = path_->queue->mark();
-    host_.watch_failing(key_);
+    host_.watch_failing(*this);
   }
   if (!failure_ || failure.evidence > failure_->evidence) failure_ = std::move(failure);
 }

@@ -15,14 +15,16 @@ class VerbsLink;
 // The Port, as its links see it.
 class LinkHost : public Interface {
  public:
-  virtual LinkKey enrol(VerbsLink&) = 0;
+  // enrol() gives a link the key that next_key() has just returned. Only next_key() can throw.
+  virtual LinkKey next_key() = 0;
+  virtual void enrol(VerbsLink&) = 0;
   virtual void forget(LinkKey) = 0;
   // Has settle() called after each of the following polls, until it returns true.
-  virtual void watch_failing(LinkKey) = 0;
+  virtual void watch_failing(VerbsLink&) = 0;
 };
 
 // The progress thread's half of a link: it posts work and turns completions and notices into events.
-class VerbsLink final : public Link {
+class VerbsLink final : public Link, public ListHook<> {
  public:
   VerbsLink(Fabric&, LinkHost&, std::shared_ptr<NoticeBoard>, LinkEvents&);
   ~VerbsLink() override { host_.forget(key_); }
@@ -59,6 +61,11 @@ class VerbsLink final : public Link {
   void take_data_path();
   void flush_sends();
   void fail(State, Broken);
+  template <class Explain>
+  void fail(State state, Evidence evidence, Explain explain) {
+    fail(state, {fault_or_out_of_memory(explain), evidence});
+  }
+  void fail_to_post(int error);
 
   Fabric& fabric_;
   LinkHost& host_;

@@ -11,6 +11,7 @@ constexpr int kBacklog = 1024;  // the kernel's default cap
 constexpr Duration kRelistenPeriod = 200ms;
 // On iWARP, the port that rdma_cm picks may be taken in TCP.
 constexpr int kPortPicks = 8;
+constexpr std::string_view kNoMemory = "it is out of memory";
 
 // The listening ids of one address. It belongs to the control thread.
 class Listening final : public CmHandler, public std::enable_shared_from_this<Listening> {
@@ -100,23 +101,27 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
   }
 
   void on_request(CmEvent& event) {
-    auto connection = std::make_shared<Connection>(fabric_, SocketAddress(rdma_get_peer_addr(event.id)));
-    if (auto domain = connection->take_request(event)) {
-      on_request_(std::make_unique<VerbsRequest>(fabric_, std::move(connection), std::move(domain),
-                                                 std::move(event.private_data)));
+    std::shared_ptr<Connection> connection;
+    std::unique_ptr<VerbsRequest> request;
+    try {
+      connection = std::make_shared<Connection>(fabric_, SocketAddress(rdma_get_peer_addr(event.id)));
+      auto domain = connection->take_request(event);
+      if (!domain) return;
+      request = std::make_unique<VerbsRequest>(connection, std::move(domain), event.private_data);
+    } catch (const std::bad_alloc&) {
+      if (connection) return connection->turn_away(kNoMemory);
+      const IdHandle id(event.id);
+      return turn_away_request(id.get(), kNoMemory);
     }
+    on_request_(std::move(request));
   }
 
-  void listen_again_soon() {
-    fabric_.thread.post_after(kRelistenPeriod, [weak = weak_from_this()] {
-      if (const auto listening = weak.lock()) listening->listen_again();
-    });
-  }
+  void listen_again_soon() { fabric_.thread.start_timer(relisten_, kRelistenPeriod); }
 
   void listen_again() try {
-    if (try_listen() != 0) return listen_again_soon();
+    if (ids_.empty() && try_listen() != 0) return listen_again_soon();
     fabric_.context.log.write(LogLevel::info, text("listening at rdma://", address_.to_string(), " again"));
-  } catch (const Failure&) {
+  } catch (const std::exception&) {
     listen_again_soon();
   }
 
@@ -124,6 +129,7 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
   SocketAddress address_;
   Transport::OnRequest on_request_;
   std::vector<IdHandle> ids_;
+  ControlThread::Timer relisten_{[this] { shared_from_this()->listen_again(); }};
 };
 
 class VerbsAcceptor final : public Acceptor {
@@ -138,7 +144,7 @@ class VerbsAcceptor final : public Acceptor {
     });
   }
   ~VerbsAcceptor() override {
-    fabric_.thread.run([this] { listening_.reset(); });
+    fabric_.thread.run(for_closing_, [this] { listening_.reset(); });
   }
 
   std::uint16_t port() const override { return port_; }
@@ -146,6 +152,7 @@ class VerbsAcceptor final : public Acceptor {
 
  private:
   Fabric& fabric_;
+  Spare<Task> for_closing_;
   std::shared_ptr<Listening> listening_;
   std::vector<SocketAddress> addresses_;
   std::uint16_t port_ = 0;
@@ -155,14 +162,17 @@ class VerbsAcceptor final : public Acceptor {
 
 VerbsRequest::~VerbsRequest() {
   if (!connection_) return;
-  fabric_.thread.post(
-      [connection = take_connection()] { connection->turn_away("it is busy or shutting down"); });
+  connection_->post_ending(
+      [connection = connection_] { connection->turn_away("it is busy or shutting down"); });
 }
 
-void VerbsRequest::reject(Bytes rejection) {
+void VerbsRequest::reject(Bytes rejection) try {
   if (!connection_) return;
-  fabric_.thread.post([connection = take_connection(),
-                       copy = ByteVector(rejection.begin(), rejection.end())] { connection->reject(copy); });
+  connection_->post_ending([connection = connection_, copy = ByteVector(rejection.begin(), rejection.end())] {
+    connection->reject(copy);
+  });
+  connection_.reset();
+} catch (const std::bad_alloc&) {  // then the destructor turns it away
 }
 
 std::unique_ptr<Acceptor> start_listening(Fabric& fabric, const SocketAddress& address,

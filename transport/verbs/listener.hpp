@@ -7,13 +7,11 @@ namespace verbline::detail::verbs {
 
 class VerbsRequest final : public ConnectRequest {
  public:
-  VerbsRequest(Fabric& fabric, std::shared_ptr<Connection> connection, std::shared_ptr<Domain> domain,
-               ByteVector hello)
-      : fabric_(fabric),
-        peer_(connection->peer()),
+  VerbsRequest(std::shared_ptr<Connection> connection, std::shared_ptr<Domain> domain, Bytes hello)
+      : peer_(connection->peer()),
         connection_(std::move(connection)),
         domain_(std::move(domain)),
-        hello_(std::move(hello)) {}
+        hello_(hello.begin(), hello.end()) {}
   ~VerbsRequest() override;
 
   Bytes hello() const override { return hello_; }
@@ -22,11 +20,10 @@ class VerbsRequest final : public ConnectRequest {
   std::shared_ptr<Domain> domain() const override { return domain_; }
   void reject(Bytes rejection) override;
 
-  // Whoever takes it must answer.
-  std::shared_ptr<Connection> take_connection() { return std::move(connection_); }
+  const std::shared_ptr<Connection>& connection() const { return connection_; }
+  void mark_accepted() { connection_.reset(); }
 
  private:
-  Fabric& fabric_;
   SocketAddress peer_;
   std::shared_ptr<Connection> connection_;
   std::shared_ptr<Domain> domain_;

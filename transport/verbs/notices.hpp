@@ -1,9 +1,9 @@
 // How the control thread speaks to a Port.
 #pragma once
 #include <atomic>
+#include <list>
 #include <mutex>
 #include <variant>
-#include <vector>
 
 #include "transport/transport.hpp"
 #include "transport/verbs/completion_queue.hpp"
@@ -40,23 +40,27 @@ struct QueueLent {
 struct QueueRecalled {
   CompletionQueue* queue;
 };
-using Notice = std::variant<LinkNotice, QueueLent, QueueRecalled>;
+using Notice = std::variant<QueueLent, QueueRecalled, LinkNotice>;
 
 // Outlives its Port, after which notices go nowhere.
 class NoticeBoard : Immovable {
  public:
   explicit NoticeBoard(Poller& poller) : poller_(&poller) {}
 
-  // From any thread.
+  // From any thread. Only the first form allocates.
   void post(Notice notice) {
+    Spare<Notice> place;
+    post(place, std::move(notice));
+  }
+  void post(Spare<Notice>& place, Notice notice) noexcept {
     const std::lock_guard lock(mutex_);
     if (poller_ == nullptr) return;
-    notices_.push_back(std::move(notice));
+    place.append_to(notices_, std::move(notice));
     if (!waiting_.exchange(true, std::memory_order_release)) poller_->wake();
   }
 
   bool waiting() const { return waiting_.load(std::memory_order_acquire); }
-  std::vector<Notice> take() {
+  std::list<Notice> take() {
     const std::lock_guard lock(mutex_);
     waiting_.store(false, std::memory_order_relaxed);
     return std::exchange(notices_, {});
@@ -70,7 +74,7 @@ class NoticeBoard : Immovable {
   std::atomic<bool> waiting_{false};
   std::mutex mutex_;
   Poller* poller_;
-  std::vector<Notice> notices_;
+  std::list<Notice> notices_;
 };
 
 }  // namespace verbline::detail::verbs

@@ -25,7 +25,9 @@ class VerbsPort final : public Port, private LinkHost {
   std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest> request, Bytes answer,
                                std::span<const Slice> receives, LinkEvents& events) override {
     auto link = std::make_unique<VerbsLink>(fabric_, static_cast<LinkHost&>(*this), board_, events);
-    link->accept(static_cast<VerbsRequest&>(*request).take_connection(), request->domain(), answer, receives);
+    auto& asking = static_cast<VerbsRequest&>(*request);
+    link->accept(asking.connection(), asking.domain(), answer, receives);
+    asking.mark_accepted();
     return link;
   }
 
@@ -34,8 +36,8 @@ class VerbsPort final : public Port, private LinkHost {
     if (board_->waiting()) [[unlikely]] {
       events += read_notices();
     }
-    for (CompletionQueue* queue : queues_) {
-      const std::span<const ibv_wc> batch = queue->fetch();
+    for (CompletionQueue& queue : queues_) {
+      const std::span<const ibv_wc> batch = queue.fetch();
       for (const ibv_wc& completion : batch) {
         const WorkId work = WorkId::unpack(completion.wr_id);
         if (VerbsLink* link = find(work.link)) link->on_completion(work, completion);
@@ -51,9 +53,8 @@ class VerbsPort final : public Port, private LinkHost {
   bool arm() override {
     if (board_->waiting() || !failing_.empty()) return false;
     // Without its descriptor in the Poller a queue can only be polled.
-    std::erase_if(unwatched_, [this](CompletionQueue* queue) { return watch(queue); });
-    return unwatched_.empty() &&
-           std::all_of(queues_.begin(), queues_.end(), [](CompletionQueue* queue) { return queue->arm(); });
+    return std::all_of(queues_.begin(), queues_.end(),
+                       [this](CompletionQueue& queue) { return watch(queue) && queue.arm(); });
   }
 
  private:
@@ -62,15 +63,19 @@ class VerbsPort final : public Port, private LinkHost {
     std::uint32_t generation = 0;
   };
 
-  LinkKey enrol(VerbsLink& link) override {
+  LinkKey next_key() override {
     if (free_slots_.empty()) {
-      free_slots_.push_back(static_cast<std::uint32_t>(slots_.size()));
+      if (free_slots_.capacity() <= slots_.size())
+        free_slots_.reserve(2 * slots_.size() + 1);  // for forget()
       slots_.emplace_back();
+      free_slots_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
     }
-    const std::uint32_t slot = free_slots_.back();
+    return {free_slots_.back(), slots_[free_slots_.back()].generation};
+  }
+
+  void enrol(VerbsLink& link) override {
+    slots_[free_slots_.back()].link = &link;
     free_slots_.pop_back();
-    slots_[slot].link = &link;
-    return {slot, slots_[slot].generation};
   }
 
   void forget(LinkKey key) override {
@@ -78,9 +83,9 @@ class VerbsPort final : public Port, private LinkHost {
     free_slots_.push_back(key.slot);
   }
 
-  void watch_failing(LinkKey key) override {
+  void watch_failing(VerbsLink& link) override {
     if (failing_.empty()) poller_.wake();  // a post may fail after arm()
-    failing_.push_back(key);
+    if (!link.is_linked()) failing_.push_back(link);
   }
 
   VerbsLink* find(LinkKey key) const {
@@ -89,7 +94,7 @@ class VerbsPort final : public Port, private LinkHost {
   }
 
   std::size_t read_notices() {
-    std::vector<Notice> notices = board_->take();
+    std::list<Notice> notices = board_->take();
     for (Notice& notice : notices) std::visit([this](auto& kind) { on_notice(kind); }, notice);
     return notices.size();
   }
@@ -100,30 +105,34 @@ class VerbsPort final : public Port, private LinkHost {
   }
 
   void on_notice(QueueLent lent) {
-    queues_.push_back(lent.queue);
-    if (!watch(lent.queue)) unwatched_.push_back(lent.queue);
+    queues_.push_back(*lent.queue);
+    watch(*lent.queue);
   }
 
-  void on_notice(QueueRecalled recalled) { hand_back(recalled.queue); }
+  void on_notice(QueueRecalled recalled) { hand_back(*recalled.queue); }
 
-  bool watch(CompletionQueue* queue) { return poller_.watch(queue->descriptor(), EPOLLIN, *queue); }
+  bool watch(CompletionQueue& queue) {
+    if (!queue.watched) queue.watched = poller_.watch(queue.descriptor(), EPOLLIN, queue);
+    return queue.watched;
+  }
 
-  void hand_back(CompletionQueue* queue) {
-    poller_.unwatch(queue->descriptor(), *queue);
-    std::erase(queues_, queue);
-    std::erase(unwatched_, queue);
-    queue->hand_back();
-    fabric_.thread.post([&devices = fabric_.devices] { devices.reap(); });
+  void hand_back(CompletionQueue& queue) {
+    poller_.unwatch(queue.descriptor(), queue);
+    queue.unlink();
+    Spare<Task> place = queue.hand_back();
+    fabric_.thread.post(place, [&devices = fabric_.devices] { devices.reap(); });
   }
 
   std::size_t settle_failures() {
     std::size_t settled = 0;
-    for (const LinkKey key : std::exchange(failing_, {})) {
-      VerbsLink* link = find(key);
-      if (link == nullptr || link->settle()) {
+    List<VerbsLink> batch;
+    batch.swap(failing_);
+    while (!batch.empty()) {
+      VerbsLink& link = take_front(batch);
+      if (link.settle()) {
         ++settled;
       } else {
-        failing_.push_back(key);
+        failing_.push_back(link);
       }
     }
     return settled;
@@ -132,11 +141,10 @@ class VerbsPort final : public Port, private LinkHost {
   Fabric& fabric_;
   Poller& poller_;
   const std::shared_ptr<NoticeBoard> board_ = std::make_shared<NoticeBoard>(poller_);
-  std::vector<CompletionQueue*> queues_;
-  std::vector<CompletionQueue*> unwatched_;
+  List<CompletionQueue> queues_;
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> free_slots_;
-  std::vector<LinkKey> failing_;
+  List<VerbsLink> failing_;
 };
 
 }  // namespace

@@ -1,0 +1,114 @@
+// What blocks in the kernel, or finds no memory, holds up nothing else. In one guest.
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+
+#include <verbline/verbline.hpp>
+
+#include "tests/unit/starved_transport.hpp"
+#include "tests/unit/turnstile.hpp"
+#include "tests/verbs/guest.hpp"
+#include "tests/verbs/link_rig.hpp"
+
+namespace verbline::test {
+namespace {
+
+constexpr std::size_t kHeldBytes = (1 << 20) + 123;  // only regions of this size are held
+Turnstile registering;
+Turnstile deregistering;
+
+const std::string kOwnHost = "192.0.2.1";
+
+template <class Call>
+Call* real(const char* name) {
+  return reinterpret_cast<Call*>(dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+// These stand in front of libibverbs. Its header chooses between the first two.
+#undef ibv_reg_mr
+extern "C" [[gnu::visibility("default")]] ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length,
+                                                             int access) {
+  if (length == kHeldBytes) registering.pass();
+  return real<decltype(::ibv_reg_mr)>("ibv_reg_mr")(pd, address, length, access);
+}
+
+extern "C" [[gnu::visibility("default")]] ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length,
+                                                                   uint64_t iova, unsigned access) {
+  if (length == kHeldBytes) registering.pass();
+  return real<decltype(::ibv_reg_mr_iova2)>("ibv_reg_mr_iova2")(pd, address, length, iova, access);
+}
+
+extern "C" [[gnu::visibility("default")]] int ibv_dereg_mr(ibv_mr* region) {
+  if (region->length == kHeldBytes) deregistering.pass();
+  return real<decltype(::ibv_dereg_mr)>("ibv_dereg_mr")(region);
+}
+
+TEST_SUITE_BEGIN("transport");
+
+TEST_CASE("messages flow and endpoints connect while a large region is pinned and unpinned") {
+  ByteVector memory(kHeldBytes);
+  std::atomic<int> released = 0;
+  const Config config{.spin = 0s, .connect_timeout = 60s, .link_timeout = 10s};
+  Runtime server(config);
+  Runtime client(config);
+  auto numbers = server.mailbox<int>("numbers");
+  auto buffers = server.mailbox<Buffer>("buffers");
+  const Listener listener = server.listen("rdma://" + kOwnHost + ":0");
+  std::vector<Endpoint> peers{client.connect(listener.address())};
+  const auto use_new_endpoints = [&] {
+    for (int count = 0; count < 3; ++count) {  // enough for the loop to pin more frames
+      peers.emplace_back(client.connect(listener.address())).outbox<int>("numbers").send(count);
+      CHECK(numbers.receive(60s));
+    }
+  };
+
+  auto outbox = peers.front().outbox<Buffer>("buffers");
+  outbox.send(client.register_memory(memory, [&] { ++released; }));
+  REQUIRE(registering.await_arrivals(1));
+  use_new_endpoints();
+  CHECK(registering.open());
+
+  CHECK(buffers.receive(60s));
+  REQUIRE(deregistering.await_arrivals(1));
+  use_new_endpoints();
+  CHECK(released == 0);
+  CHECK(deregistering.open());
+  client.shutdown();
+  CHECK(released == 1);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "dials to silent hosts delay no dial to a live one") {
+  const SocketAddress address = listen(at(kOwnHost));
+  exchange(connect(address));
+  // What is sent to these neighbours reaches no interface.
+  const Change neighbours(
+      "seq -f 'neigh replace 192.0.2.%g lladdr 02:00:00:00:00:99 dev rail0' 128 227 | ip -batch -",
+      "seq -f 'neigh delete 192.0.2.%g dev rail0' 128 227 | ip -force -batch - 2>/dev/null || true");
+  std::vector<End*> silent;
+  for (int host = 128; host < 228; ++host)
+    silent.push_back(&dial(at("192.0.2." + std::to_string(host), 7000)));
+  for (End* end : silent) {
+    while (!end->fault && end->link->explain_silence().find("connection request") == std::string::npos) {
+      client.port->poll();
+      poller->wait(platform->now() + 10ms);
+    }
+  }
+  End& live = dial(address);
+  CHECK_NOTHROW(exchange(accept(live, request_of(live))));
+  if (!on_iwarp()) return;
+  // They can be ended only by an answer, so the guest takes their addresses and refuses them.
+  CHECK(std::none_of(silent.begin(), silent.end(), [](End* end) { return end->fault.has_value(); }));
+  const Change answering("ip route add local 192.0.2.128/25 dev lo",
+                         "ip route delete local 192.0.2.128/25 dev lo");
+  for (End* end : silent) fault_of(*end);
+}
+
+TEST_SUITE_END();
+
+// It runs without strict_verbs, whose own allocations would fail too.
+TEST_CASE("a failed allocation ends at most one RDMA link" * doctest::test_suite("allocation")) {
+  StarvedTransport::check(make_verbs_transport, {at(kOwnHost)});
+}
+
+}  // namespace verbline::test
