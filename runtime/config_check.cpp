@@ -33,6 +33,7 @@ Config checked_config(Config config, Platform& platform) {
   require_within("spin", config.spin, 0s, forever);
   require_within("max_pool_bytes", config.max_pool_bytes, 1 << 20, SIZE_MAX);
   require_within("max_message_bytes", config.max_message_bytes, 1, std::size_t{1} << 40);
+  if (config.max_decoded_bytes == 0) config.max_decoded_bytes = 8 * config.max_message_bytes;
   require_within("max_endpoints", config.max_endpoints, 1, kMaxEndpointsOrChannels);
   require_within("max_channels", config.max_channels, 1, kMaxEndpointsOrChannels);
   require_within("connect_timeout", config.connect_timeout, 1ms, forever);

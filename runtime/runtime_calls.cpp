@@ -92,7 +92,8 @@ std::size_t Runtime::poll(Duration wait) {
   if (loop == nullptr || detail::Loop::current() != nullptr) [[unlikely]] {
     const detail::Loop& own = core().manual_loop("poll()");
     if (loop == nullptr) return 0;  // after shutdown
-    if (wait > Duration::zero() || &own == detail::Loop::current()) detail::throw_would_deadlock("poll");
+    if (wait > Duration::zero() || &own == detail::Loop::current() || own.in_pass())
+      detail::throw_would_deadlock("poll");
   }
   return loop->poll(wait);
 }
@@ -106,7 +107,8 @@ int Runtime::fd() const {
 std::string Runtime::metrics() const { return detail::metrics_text(*core().context, core().roster); }
 
 void Runtime::shutdown(Duration linger) {
-  if (core_) core_->shutdown(linger);
+  // A handler that ends there may have been the owner of this object.
+  if (const std::shared_ptr<detail::RuntimeCore> core = core_) core->shutdown(linger);
 }
 
 }  // namespace verbline

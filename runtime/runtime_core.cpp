@@ -2,10 +2,10 @@
 
 #include <thread>
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/config_check.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
-#include "runtime/metrics.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -29,12 +29,14 @@ RuntimeCore::RuntimeCore(Config config, const std::shared_ptr<Platform>& platfor
       roster(context, make_transports({context->config, *platform, context->log})),
       reception(std::make_shared<Reception>(*context, roster)),
       probe_(make_probe_mailbox(context)) {
+  (void)bare_error(Errc::out_of_memory);
   roster.directory.add(probe_);
   if (context->manual()) {
     context->manual_loop = &roster.stations().front()->loop();
     return;
   }
   const std::vector<int>& cores = context->config.cores;
+  threads_.reserve(roster.stations().size());
   try {
     for (const auto& station : roster.stations()) {
       Loop& loop = station->loop();
@@ -61,14 +63,17 @@ void RuntimeCore::let_go(std::shared_ptr<RuntimeCore> core) noexcept {
   context.log.write(LogLevel::error,
                     "a Runtime was destroyed from its own callback; it shuts down once that has returned");
   if (context.manual()) return context.manual_loop->after_pass([last = std::move(core)] {});
-  context.guard("shutting down", [&] { std::thread([last = std::move(core)] {}).detach(); });
+  RuntimeCore& doomed = *core;
+  doomed.self_ = std::move(core);  // and stays, if no thread can be had
+  context.guard("shutting down",
+                [&] { std::thread([&doomed] { std::exchange(doomed.self_, {}); }).detach(); });
 }
 
 void RuntimeCore::shutdown(Duration linger) {
   if (Loop::current() != nullptr) throw_would_deadlock("shutdown");
+  roster.close_all(linger);  // before the lock, so that the shortest linger counts
   const std::lock_guard lock(shutdown_mutex_);
   if (std::exchange(shut_down_, true)) return;
-  roster.close_all(linger);
   reception->close();
   roster.directory.close_all();
   stop_threads();
@@ -80,8 +85,7 @@ void RuntimeCore::shutdown(Duration linger) {
 }
 
 void RuntimeCore::stop_threads() {
-  for (const auto& station : roster.stations())
-    station->loop().post([&loop = station->loop()] { loop.stop(); });
+  for (const auto& station : roster.stations()) station->loop().stop();
   threads_.clear();
 }
 

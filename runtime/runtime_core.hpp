@@ -31,7 +31,8 @@ class RuntimeCore : Immovable {
 
   std::shared_ptr<Destination> probe_;
   std::vector<std::unique_ptr<Thread>> threads_;
-  std::mutex shutdown_mutex_;
+  std::shared_ptr<RuntimeCore> self_;    // on its way to the thread that destroys it
+  std::recursive_mutex shutdown_mutex_;  // a handler's captures may shut down again as they are destroyed
   bool shut_down_ = false;
 };
 

@@ -34,6 +34,8 @@ struct Config {
   // registered one, else warnings to stderr.
   std::function<void(LogLevel, std::string_view)> log{};
   bool shm_any_user = false;  // true: shared-memory peers may belong to other users
+  // What decoding one message may allocate, outside a Codec; 0: 8 x max_message_bytes.
+  std::size_t max_decoded_bytes = 0;
 };
 
 }  // namespace verbline

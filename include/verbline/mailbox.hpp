@@ -7,7 +7,7 @@ namespace verbline {
 
 struct MailboxOptions {
   std::size_t window_bytes = 256 << 10;  // for each sender; 1 byte to 1 GiB
-  std::size_t max_bytes = 64 << 20;      // for all senders together
+  std::size_t max_bytes = 64 << 20;      // for all senders together, also those that have gone
   bool concurrent = false;               // a handler may run on several progress threads at once
   // Where a Buffer above 32 KiB lands: at least that many bytes. None, or an empty Buffer: the pool.
   // It runs on a progress thread.

@@ -15,10 +15,12 @@ class Responder;
 struct Origin {
   Endpoint sender;
   std::string mailbox;
+  std::uint64_t max_decoded_bytes = 0;
   Responder* responder = nullptr;  // if they are requests
+  bool replies = false;
 };
 
-VERBLINE_API SharedError undecodable_error(const Origin&);
+VERBLINE_API SharedError undecodable_error(const Origin&, Decoded) noexcept;
 
 }  // namespace detail
 
@@ -31,8 +33,9 @@ class Message {
   // These two are for the runtime.
   [[gnu::always_inline]] Message(const detail::Origin& origin, detail::Decoder bytes)
       : lent_sender_(&origin.sender) {
-    if (!detail::decode_message(bytes, value_)) [[unlikely]]
-      error_ = detail::undecodable_error(origin);
+    const detail::Decoded decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
+    if (decoded != detail::Decoded::whole) [[unlikely]]
+      error_ = detail::undecodable_error(origin, decoded);
   }
   explicit Message(detail::SharedError error, Endpoint sender = {})
       : error_(std::move(error)), sender_(std::move(sender)) {}
@@ -63,7 +66,8 @@ class Message {
   T* operator->() { return &checked(*this); }
   const T* operator->() const { return &checked(*this); }
 
-  // When there is no value: timed_out, closed, malformed, or a failed call's cause.
+  // When there is no value: timed_out, closed, a failed call's cause, or from decoding it malformed or
+  // out_of_memory.
   const Error& error() const { return error_ ? *error_ : detail::empty_handle_error(); }
   Endpoint sender() const { return lent_sender_ != nullptr ? *lent_sender_ : sender_; }
 

@@ -27,6 +27,7 @@ inline constexpr std::size_t kCacheLine = 64;
 struct Lane {
   static constexpr std::uint8_t kIdle = 1;      // the progress thread is not looking: tell it
   static constexpr std::uint8_t kRefusing = 2;  // closing or closed
+  static constexpr std::uint8_t kUnfenced = 4;  // the progress thread cannot fence for the writer
 
   std::byte* cursor = nullptr;
   std::byte* limit = nullptr;  // up to here the sender writes without asking
@@ -39,8 +40,7 @@ struct Lane {
     return bytes <= static_cast<std::size_t>(limit - cursor) &&
            (attention.load(std::memory_order_relaxed) & kRefusing) == 0;
   }
-  // True if the runtime must be told. There is no fence: the progress thread looks once more after going
-  // idle.
+  // True if the runtime must be told. The fence that this needs is made by the progress thread, for both.
   bool publish(std::byte* end) {
     cursor = end;
     published.store(++count, std::memory_order_release);
@@ -60,6 +60,7 @@ class VERBLINE_API OutboxCore : public Core {
   virtual void flush(Duration timeout) = 0;
   virtual std::uint64_t confirmed() const = 0;
   virtual std::optional<Error> error() const = 0;
+  virtual std::optional<Error> why_closed() const = 0;
   virtual void on_writable(std::function<void()>) = 0;
   virtual void on_confirmed(std::function<void(std::uint64_t)>) = 0;
 };
@@ -76,11 +77,11 @@ class Outbox {
   Outbox() = default;
   explicit Outbox(std::shared_ptr<detail::OutboxCore> core) : core_(std::move(core)) {}  // for the runtime
 
-  // Waits while full, and throws error() once closed. In a message or request handler it takes the message
-  // anyway and pauses the sender being handled until there is room, so back-pressure travels up a chain.
-  // Handlers that form a cycle use try_send.
+  // Waits while full, and throws why_closed() once closed. In a message or request handler it takes the
+  // message anyway, even past max_bytes, and pauses the sender being handled until there is room, so
+  // back-pressure travels up a chain. Handlers that form a cycle, or send much for one message, use try_send.
   void send(const T& message) { (void)put(message, detail::WhenFull::wait); }
-  // Never waits.
+  // Never waits. After `closed`, why_closed() has the cause.
   [[nodiscard]] SendResult try_send(const T& message) { return put(message, detail::WhenFull::report); }
   // Waits until everything sent is confirmed. Throws timed_out, or error() if that can no longer happen.
   void flush(Duration timeout = forever) {
@@ -88,11 +89,15 @@ class Outbox {
     core_->flush(timeout);
   }
 
-  // These three are safe from any thread and never wait.
+  // These four are safe from any thread and never wait.
   std::uint64_t sent() const { return core_ ? core_->lane.published.load(std::memory_order_acquire) : 0; }
   // At least these were accepted by the mailbox; not that they were read.
   std::uint64_t confirmed() const { return core_ ? core_->confirmed() : 0; }
-  // Why the outbox has closed. While its endpoint is closing, set only once confirmed() is final.
+  // Why it takes no more messages. Those that it has may still be on their way.
+  std::optional<Error> why_closed() const {
+    return core_ ? core_->why_closed() : detail::empty_handle_error();
+  }
+  // Why the outbox has closed: set only once confirmed() is final, and the Buffers sent are yours again.
   std::optional<Error> error() const { return core_ ? core_->error() : detail::empty_handle_error(); }
 
   // Each replaces the earlier callback, and runs on a progress thread.
@@ -117,7 +122,7 @@ class Outbox {
     detail::Encoder out{core->lane.cursor};
     const auto length = static_cast<std::uint32_t>(size.body);
     out.put(&length, kPrefix);
-    detail::encode<true>(message, out);
+    detail::encode_message(message, size.body, out);
     if (core->lane.publish(out.cursor)) [[unlikely]]
       return core->attend(when_full);
     return SendResult::sent;

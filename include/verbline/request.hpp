@@ -23,10 +23,14 @@ class VERBLINE_API Responder : public Core {
   virtual void skip(const Ticket&) = 0;  // its call had ended before it was sent
   virtual void reply(const Ticket&, const Draft&) = 0;
   virtual void fail(const Ticket&, Errc, std::string_view reason) noexcept = 0;
+  virtual void fail_undecoded(const Ticket&, Decoded) noexcept = 0;
   virtual Duration remaining(const Ticket&) const = 0;
   virtual Endpoint sender() const = 0;
   virtual std::shared_ptr<Responder> share() = 0;
 };
+
+template <class T, class Reply, class Handler>
+void visit_requests(Run&, Handler&);
 
 }  // namespace detail
 
@@ -37,10 +41,12 @@ template <class T, class Reply>
 class Request {
  public:
   Request() = default;
-  [[gnu::always_inline]] Request(detail::Responder& responder, const detail::Ticket& ticket,
+  [[gnu::always_inline]] Request(const detail::Origin& origin, const detail::Ticket& ticket,
                                  detail::Decoder bytes)  // for the runtime
-      : responder_(&responder), ticket_(ticket), unanswered_(true) {
-    if (!detail::decode_message(bytes, value_)) refuse(Errc::malformed, "the request does not decode");
+      : responder_(origin.responder), ticket_(ticket) {
+    const detail::Decoded decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
+    unanswered_ = decoded == detail::Decoded::whole;
+    if (!unanswered_) responder_->fail_undecoded(ticket_, decoded);
   }
 
   Request(Request&& other) noexcept(std::is_nothrow_move_constructible_v<T>) { take(other); }
@@ -77,6 +83,20 @@ class Request {
   Endpoint sender() const { return responder_ != nullptr ? responder_->sender() : Endpoint(); }
 
  private:
+  template <class, class, class Handler>
+  friend void detail::visit_requests(detail::Run&, Handler&);
+
+  // A handler that has answered, or has moved its request away, may return anything.
+  template <class Handler>
+  [[gnu::always_inline]] void hand_to(Handler& handler) {
+    using Result = std::invoke_result_t<Handler&, Request&>;
+    if constexpr (std::is_convertible_v<Result, const Reply&>) {
+      Result&& result = handler(*this);
+      if (unanswered_) reply(static_cast<const Reply&>(result));
+    } else {
+      handler(*this);
+    }
+  }
   template <class Self>
   static auto& checked(Self& self) {
     if (!self.value_) [[unlikely]]
@@ -115,8 +135,8 @@ void visit_requests(Run& run, Handler& handler) {
     if (run.attachments == nullptr) ticket.cost += bytes.body.size();
     if (bytes.get(&ticket.call, sizeof ticket.call) && bytes.get(&ticket.patience, sizeof ticket.patience) &&
         ticket.patience > Duration::zero()) [[likely]] {
-      Request<T, Reply> request(responder, ticket, bytes);
-      if (request) handler(request);
+      Request<T, Reply> request(*run.origin, ticket, bytes);
+      if (request) request.hand_to(handler);
     } else {
       responder.skip(ticket);
     }

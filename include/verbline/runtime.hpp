@@ -48,7 +48,8 @@ class VERBLINE_API Runtime {
                           detail::visit_messages<T>(run, handler);
                         });
   }
-  // Handler(Request<T, Reply>&)
+  // Handler(Request<T, Reply>&). If it returns a Reply, and has neither answered nor moved the request away,
+  // that is the reply.
   template <class T, class Reply, class Handler>
   Registration serve(std::string_view name, Handler handler, MailboxOptions options = {}) {
     return open_handler(name, detail::call_channel<T, Reply>(), std::move(options),

@@ -1,6 +1,9 @@
 #include "verbline/error.hpp"
 
 #include <array>
+#include <vector>
+
+#include "runtime/base/failure.hpp"
 
 namespace verbline {
 namespace {
@@ -39,5 +42,25 @@ Error::Error(Errc errc, const std::string& sentence, bool may_have_run)
       may_have_run_(may_have_run) {}
 
 const char* Error::what() const noexcept { return sentence_->c_str(); }
+
+const Error& detail::bare_error(Errc errc, bool may_have_run) {
+  // Never destroyed, since a Runtime in a static may end after it.
+  static const auto& errors = *new std::vector<Error>([] {
+    std::vector<Error> all;
+    for (std::size_t index = 0; index < 2 * kErrcNames.size(); ++index) {
+      all.emplace_back(static_cast<Errc>(index / 2 + 1),
+                       std::string(kErrcNames[index / 2]) + " (memory has run out, so there are no details)",
+                       index % 2 != 0);
+    }
+    return all;
+  }());
+  return errors[2 * (static_cast<std::size_t>(errc) - 1) + (may_have_run ? 1 : 0)];
+}
+
+std::shared_ptr<const Error> detail::share(const Error& error) noexcept try {
+  return std::make_shared<const Error>(error);
+} catch (const std::bad_alloc&) {
+  return {std::shared_ptr<void>(), &bare_error(error.errc(), error.may_have_run())};
+}
 
 }  // namespace verbline

@@ -73,7 +73,6 @@ class Platform : public Interface {
   // Runs a task that may block on a helper thread, so that it stalls nothing else. The task must not throw.
   // Throws std::bad_alloc if it was not taken.
   virtual void offload(Chore, Task) = 0;
-  void offload(Task task) { offload(Chore::look_up, std::move(task)); }
   // Waits for the offloaded tasks and ends the helper threads for good: later tasks run on their caller.
   virtual void finish_offloaded() = 0;
 

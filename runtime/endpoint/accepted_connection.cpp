@@ -1,5 +1,6 @@
 #include "runtime/endpoint/accepted_connection.hpp"
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/probe.hpp"
 #include "runtime/base/text.hpp"
 
@@ -16,7 +17,7 @@ AcceptedConnection::AcceptedConnection(Roster& roster, Station& station, std::sh
                                        Transport& transport)
     : Connection(roster, station, std::move(core), false),
       transport_(transport),
-      deadline_([this] { on_deadline(); }) {}
+      deadline_(guarded([this] { on_deadline(); })) {}
 
 void AcceptedConnection::start() {
   loop_.start(deadline_, after(loop_.now(), std::max(config_.connect_timeout, config_.link_timeout)));
@@ -113,9 +114,10 @@ void AcceptedConnection::on_deadline() {
   fail(lost_error());
 }
 
-void AcceptedConnection::on_ending() {
+void AcceptedConnection::on_ending() noexcept {
   deadline_.cancel();
-  if (waiting_) waiting_->request->reject(forgotten(waiting_->hello, context_).encode());
+  if (waiting_)
+    if_memory_allows([&] { waiting_->request->reject(forgotten(waiting_->hello, context_).encode()); });
   waiting_.reset();
 }
 

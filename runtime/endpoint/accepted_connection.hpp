@@ -26,7 +26,7 @@ class AcceptedConnection final : public Connection {
   void on_link_up() override;
   void on_outage_began(TimePoint since) override;
   void on_outage_over() override;
-  void on_ending() override;
+  void on_ending() noexcept override;
 
   void accept(Knock);
   void on_deadline();

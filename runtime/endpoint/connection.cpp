@@ -1,6 +1,7 @@
 // The part of Connection that runs a link: greetings, frames in and frames out.
 #include "runtime/endpoint/connection.hpp"
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/probe.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/endpoint/roster.hpp"
@@ -17,18 +18,23 @@ Connection::Connection(Roster& roster, Station& station, std::shared_ptr<Endpoin
       pipe_(station, *this, core_->counters),
       dials_(dials),
       transmit_([this] { transmit(UINT32_MAX); }),
-      review_([this] { review_close(); }),
+      review_(guarded([this] { review_close(); })),
       channels_(loop_, *this, roster.directory, Endpoint(core_), core_->counters, review_),
-      liveness_([this] { check_liveness(); }),
-      linger_([this] { on_linger_over(); }),
+      liveness_(guarded([this] { check_liveness(); })),
+      linger_(guarded([this] { on_linger_over(); })),
       call_grace_([this] { channels_.give_up_calls(); }) {
   core_->connection = this;
 }
 
-Connection::~Connection() = default;
+Connection::~Connection() { core_->connection = nullptr; }
 
 void Connection::add_channel(const ChannelOrder& order) {
-  channels_.add(order);
+  try {
+    channels_.add(order);
+  } catch (const std::bad_alloc&) {
+    on_exception();
+    order.turn_down(bare_error(Errc::out_of_memory));
+  }
   if (closing_) loop_.schedule(review_);
 }
 
@@ -72,13 +78,8 @@ void Connection::greet() {
 }
 
 // Whatever goes wrong with one peer's bytes, or for want of memory, fails that endpoint alone.
-template <class Work>
-void Connection::guarded(Work work) {
-  try {
-    work();
-  } catch (...) {
-    fail_from_exception();
-  }
+void Connection::on_exception() noexcept try { fail_from_exception(); } catch (...) {
+  fail(bare_error(Errc::out_of_memory));
 }
 
 void Connection::fail_from_exception() {
@@ -92,12 +93,13 @@ void Connection::fail_from_exception() {
     phase_ == Phase::greeting ? lose_link({Cause::foreign_peer, Errc::malformed, words})
                               : fail(Error(Errc::malformed, words));
   } catch (const std::exception& error) {
-    fail(Error(Errc::out_of_memory, text("cannot go on with ", peer_address(), ": ", error.what())));
+    fail(Error(Errc::out_of_memory, text("cannot go on with ", peer_address(), ": an allocation failed (",
+                                         error.what(), "); check free memory and ulimit -v")));
   }
 }
 
 void Connection::on_frame(Bytes frame) {
-  guarded([&] { phase_ == Phase::up ? receive(frame, nullptr) : receive_first(frame); });
+  guard([&] { phase_ == Phase::up ? receive(frame, nullptr) : receive_first(frame); });
 }
 
 // Nothing in the frame counts until its greeting has answered the nonce.
@@ -170,7 +172,7 @@ void Connection::on_read(unsigned count) {
   made_progress_ = true;
   loop_.note_traffic();
   transmit_soon();
-  guarded([&] { channels_.reads().on_read(count, *link_); });
+  guard([&] { channels_.reads().on_read(count, *link_); });
 }
 
 Link* Connection::reading_link() {
@@ -193,14 +195,14 @@ bool Connection::may_post_alone() {
 }
 
 void Connection::post_alone(std::uint32_t stream, Bytes message) {
-  guarded([&] { pipe_.post_alone(stream, message); });
+  guard([&] { pipe_.post_alone(stream, message); });
   transmit_soon();  // which starts the wait for an answer
 }
 
 void Connection::transmit(unsigned max_frames) {
   // A resuming dialler does not wait for the acceptor's greeting, which would add a round trip to the gap.
   if (phase_ != Phase::up && !(phase_ == Phase::greeting && dials_ && established_)) return;
-  guarded([&] {
+  guard([&] {
     channels_.reads().post(*link_);
     pipe_.transmit(channels_, max_frames);
   });
@@ -210,7 +212,8 @@ void Connection::transmit(unsigned max_frames) {
 }
 
 void Connection::replace_link() {
-  if (phase_ == Phase::up) lose_link({Cause::replaced, Errc::unreachable, "replace_link() was called"});
+  if (phase_ == Phase::up)
+    guard([&] { lose_link({Cause::replaced, Errc::unreachable, "replace_link() was called"}); });
 }
 
 void Connection::lose_link(Fault fault) {
@@ -231,9 +234,11 @@ void Connection::on_retired() {
   link_.reset();
   phase_ = Phase::none;
   pipe_.on_link_retired();
-  channels_.on_link_retired();
-  if (ending_) return conclude();
-  on_link_gone(*std::exchange(fault_, std::nullopt), link_was_up_);
+  guard([&] {
+    channels_.on_link_retired();
+    if (!ending_) on_link_gone(*std::exchange(fault_, std::nullopt), link_was_up_);
+  });
+  if (ending_ && phase_ == Phase::none) loop_.schedule(conclude_);
 }
 
 }  // namespace verbline::detail

@@ -23,19 +23,21 @@ class Connection : public LinkEvents, public Carrier {
  protected:
   Connection(Roster&, Station&, std::shared_ptr<EndpointCore>, bool dials);
 
+  virtual void on_answer(Bytes /*answer*/) {}
+  virtual void on_rejection(Bytes /*rejection*/) {}
   // The link has been retired, and the endpoint lives: get another. `was_up` if its greeting had arrived.
   virtual void on_link_gone(const Fault&, bool was_up) = 0;
   virtual void on_link_up() {}
   virtual void on_outage_began(TimePoint since) = 0;
   virtual void on_outage_over() = 0;
-  virtual void on_ending() = 0;  // stop getting links
+  virtual void on_ending() noexcept = 0;  // stop getting links
 
   // The link must be up within `patience`.
   void adopt(std::unique_ptr<Link>, std::string peer_address, Duration patience);
   // The handshake is done, and the pipe equipped.
   void begin_frames(const Token& nonce, std::uint64_t peer_last_received);
   void lose_link(Fault);
-  void fail(const Error&);
+  void fail(const Error&) noexcept;
   void drop_unseen();  // ends an endpoint that the application has not been shown
   Error lost_error() const;
 
@@ -62,12 +64,18 @@ class Connection : public LinkEvents, public Carrier {
  private:
   enum class Phase : std::uint8_t { none, handshake, greeting, up, retiring };
 
-  void on_connected(Bytes /*answer*/) override {}
-  void on_rejected(Bytes /*rejection*/) override {}
+  void on_connected(Bytes answer) final {
+    guard([&] { on_answer(answer); });
+  }
+  void on_rejected(Bytes rejection) final {
+    guard([&] { on_rejection(rejection); });
+  }
   void on_frame(Bytes) final;
   void on_released() final { transmit_soon(); }
   void on_read(unsigned count) final;
-  void on_broken(Fault fault) final { lose_link(std::move(fault)); }
+  void on_broken(Fault fault) final {
+    guard([&] { lose_link(std::move(fault)); });
+  }
   void on_retired() final;
 
   void transmit_soon() final { loop_.schedule(transmit_); }
@@ -77,8 +85,7 @@ class Connection : public LinkEvents, public Carrier {
   Link* reading_link() final;
   void on_channel_ended() final { core_->on_channel_ended(); }
 
-  template <class Work>
-  void guarded(Work);
+  void on_exception() noexcept final;
   void fail_from_exception();
   void resume_pipe();
   void receive_first(Bytes frame);
@@ -100,11 +107,14 @@ class Connection : public LinkEvents, public Carrier {
   void review_close();
   void on_linger_over();
   void end();
-  void conclude();
+  void conclude() noexcept;
+  void remove();
 
   const bool dials_;
   Job transmit_;
   Job review_;
+  Job conclude_{[this] { conclude(); }};
+  Notice remove_{[this] { remove(); }};
   Channels channels_;
 
   std::unique_ptr<Link> link_;

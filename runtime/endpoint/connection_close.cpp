@@ -1,4 +1,5 @@
 // The part of Connection that ends it: by goodbyes, or by failure.
+#include "runtime/base/failure.hpp"
 #include "runtime/base/probe.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/endpoint/connection.hpp"
@@ -12,8 +13,10 @@ void Connection::close(const Error& why, Duration linger) {
   loop_.start_no_later_than(linger_, after(now, linger));
   // Calls in flight get half the time, so that one unanswered call does not spoil the close.
   if (!closed_) loop_.start_no_later_than(call_grace_, linger == forever ? kNever : after(now, linger / 2));
-  begin_closing(why);
-  review_close();
+  guard([&] {
+    begin_closing(why);
+    review_close();
+  });
 }
 
 void Connection::begin_closing(const Error& why) {
@@ -78,13 +81,13 @@ void Connection::on_linger_over() {
              text("closing the endpoint to ", peer_address(), " outlasted its linger: ", why)));
 }
 
-void Connection::fail(const Error& error) {
+void Connection::fail(const Error& error) noexcept {
   if (ending_) return;
   if (closed_) {
     VERBLINE_PROBE("close.failure_after_closed");
   } else {
     failure_ = error;
-    pipe_.abort();
+    if_memory_allows([&] { pipe_.abort(); });
   }
   end();
 }
@@ -101,26 +104,30 @@ void Connection::end() {
   on_ending();
   lose_link({Cause::replaced, Errc::closed, {}});
   // Later, since a channel may be in the middle of a record.
-  if (phase_ == Phase::none) loop_.post([this] { conclude(); });
+  if (phase_ == Phase::none) loop_.schedule(conclude_);
 }
 
 // No link can read the application's memory any more, so the end may be reported.
-void Connection::conclude() {
+void Connection::conclude() noexcept {
   const Error why = failure_ ? *failure_ : *closing_;
   const State state = failure_ ? State::failed : State::closed;
   const bool seen = established_ || dials_;
   core_->connection = nullptr;
   if (failure_ && seen) {
     loop_.counters.endpoints_failed.add();
-    context_.log.write(LogLevel::warning, why.what(), text("endpoint failed ", to_string(why.errc())));
+    context_.log.write(LogLevel::warning, why.what(), to_string(why.errc()));
   }
   if (!closed_) core_->set_ended(state, why);
   channels_.end(why);
   if (!closed_ && seen) report(state);
-  loop_.post([&station = station_, &roster = roster_, id = core_->id()] {
-    station.remove(id);
-    roster.strike_off(id);
-  });
+  loop_.post(remove_, nullptr);  // after the outboxes' last callbacks
+}
+
+void Connection::remove() {
+  Roster& roster = roster_;
+  const std::uint64_t id = core_->id();
+  station_.remove(id);
+  roster.strike_off(id);
 }
 
 }  // namespace verbline::detail

@@ -15,8 +15,8 @@ DialledConnection::DialledConnection(Roster& roster, Station& station, std::shar
                                      const std::vector<Address>& addresses)
     : Connection(roster, station, std::move(core), true),
       asked_for_(peer_address()),
-      dialler_(station, *this, addresses, asked_for_),
-      deadline_([this] { established() ? on_recovery_deadline() : on_connect_deadline(); }) {}
+      dialler_(station, *this, *this, addresses, asked_for_),
+      deadline_(guarded([this] { established() ? on_recovery_deadline() : on_connect_deadline(); })) {}
 
 void DialledConnection::start() {
   context_.platform->fill_random(id_);
@@ -62,7 +62,8 @@ void DialledConnection::dial(const Candidate& candidate) {
     fault = {Cause::no_resources, error.errc(), error.what()};
   }
   if (port == nullptr) return on_link_gone(fault, false);
-  adopt(port->dial(candidate.target, hello_bytes, *this), candidate.to_string(), patience());
+  std::string address = candidate.to_string();
+  adopt(port->dial(candidate.target, hello_bytes, *this), std::move(address), patience());
 }
 
 std::optional<Answer> DialledConnection::check_answer(Bytes bytes) {
@@ -94,7 +95,7 @@ std::optional<Answer> DialledConnection::check_answer(Bytes bytes) {
   return answer;
 }
 
-void DialledConnection::on_connected(Bytes answer_bytes) {
+void DialledConnection::on_answer(Bytes answer_bytes) {
   const std::optional<Answer> answer = check_answer(answer_bytes);
   if (!answer) return;
   // The listener came up in the middle of our round.
@@ -117,7 +118,7 @@ void DialledConnection::on_connected(Bytes answer_bytes) {
   begin_frames(answer->nonce, answer->last_received);
 }
 
-void DialledConnection::on_rejected(Bytes bytes) {
+void DialledConnection::on_rejection(Bytes bytes) {
   using Reason = Rejection::Reason;
   const std::optional<Rejection> rejection = Rejection::parse(bytes);
   if (!rejection) return lose_link({Cause::foreign_peer, Errc::version_mismatch, std::string(kNotVerbline)});
@@ -264,7 +265,7 @@ void DialledConnection::begin_last_round() {
   lose_link({Cause::replaced, Errc::unreachable, "the attempt made way for a last round"});
 }
 
-void DialledConnection::on_ending() {
+void DialledConnection::on_ending() noexcept {
   deadline_.cancel();
   dialler_.stop();
 }

@@ -18,13 +18,13 @@ class DialledConnection final : public Connection, public Dialler::Client {
   void on_lookup_failed(const std::string& host, const Error&) override;
   bool on_round_failed() override;
 
-  void on_connected(Bytes answer) override;
-  void on_rejected(Bytes rejection) override;
+  void on_answer(Bytes answer) override;
+  void on_rejection(Bytes rejection) override;
   void on_link_gone(const Fault&, bool was_up) override;
   void on_link_up() override;
   void on_outage_began(TimePoint since) override;
   void on_outage_over() override;
-  void on_ending() override;
+  void on_ending() noexcept override;
 
   Token id_for(Scheme) const;
   Duration patience() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/probe.hpp"
 #include "runtime/base/text.hpp"
 
@@ -14,18 +15,19 @@ constexpr Duration kLongestBackoff = 500ms;
 
 }  // namespace
 
-Dialler::Dialler(Station& station, Client& client, const std::vector<Address>& addresses, std::string peer)
+Dialler::Dialler(Station& station, Client& client, Supervisor& supervisor,
+                 const std::vector<Address>& addresses, std::string peer)
     : station_(station),
       loop_(station.loop()),
       client_(client),
       plan_(addresses),
       peer_(std::move(peer)),
+      look_ups_(addresses.size()),
       queue_(station.join_dial_queue(peer_)),
-      looking_up_(addresses.size()),
-      backoff_([this] { begin_round(); }),
-      lookup_patience_([this] { run_round(); }),
-      turn_([this] { client_.dial(round_[next_++]); }),
-      anchor_(loop_, *this) {}
+      backoff_(supervisor.guarded([this] { begin_round(); })),
+      lookup_patience_(supervisor.guarded([this] { run_round(); })),
+      turn_(supervisor.guarded([this] { client_.dial(round_[next_++]); })),
+      looked_up_(loop_, supervisor.guarded([this] { on_looked_up(); })) {}
 
 Dialler::~Dialler() {
   stop();
@@ -43,44 +45,53 @@ void Dialler::stop() {
 
 void Dialler::begin_round() {
   for (std::size_t index = 0; index < plan_.entries.size(); ++index) {
-    if (!plan_.entries[index].named || looking_up_[index]) continue;
-    looking_up_[index] = true;
+    if (!plan_.entries[index].named || look_ups_[index]) continue;
+    look_ups_[index] = std::make_shared<LookUp>();
     Platform& platform = *loop_.context().platform;
-    platform.offload([&platform, index, address = plan_.entries[index].address,
-                      done = anchor_.remote(&Dialler::on_looked_up)] {
+    platform.offload(Chore::look_up, [&platform, address = plan_.entries[index].address,
+                                      result = look_ups_[index], wake = looked_up_.waker()]() mutable {
       try {
-        done(index, platform.resolve(address.host, address.port), std::nullopt);
+        result->found = platform.resolve(address.host, address.port);
       } catch (const Error& error) {
-        done(index, {}, error);
+        result->error = error;
+      } catch (const std::bad_alloc&) {
+        result->error = bare_error(Errc::out_of_memory);
       }
+      result->done = true;
+      wake();
     });
   }
-  if (std::find(looking_up_.begin(), looking_up_.end(), true) == looking_up_.end()) return run_round();
+  if (!looking_up()) return run_round();
   awaiting_names_ = true;
   loop_.start(lookup_patience_, loop_.now() + loop_.context().config.link_timeout);
 }
 
 // A name that fails to resolve keeps the addresses that it had.
-void Dialler::on_looked_up(std::size_t entry, const std::vector<SocketAddress>& found,
-                           const std::optional<Error>& error) {
-  looking_up_[entry] = false;
-  if (stopped_) return;
-  if (error) {
-    VERBLINE_PROBE("dial.lookup_failed");
-    client_.on_lookup_failed(plan_.entries[entry].address.host, *error);
-  } else {
-    plan_.entries[entry].resolved = found;
-    client_.on_lookup_succeeded(plan_.entries[entry].address.host);
+void Dialler::on_looked_up() {
+  for (std::size_t index = 0; index < look_ups_.size() && !stopped_; ++index) {
+    if (!look_ups_[index] || !look_ups_[index]->done) continue;
+    const std::shared_ptr<LookUp> result = std::move(look_ups_[index]);
+    DialPlan::Entry& entry = plan_.entries[index];
+    if (result->error) {
+      VERBLINE_PROBE("dial.lookup_failed");
+      client_.on_lookup_failed(entry.address.host, *result->error);
+    } else {
+      entry.resolved = std::move(result->found);
+      client_.on_lookup_succeeded(entry.address.host);
+    }
   }
-  if (awaiting_names_ && std::find(looking_up_.begin(), looking_up_.end(), true) == looking_up_.end())
-    run_round();
+  if (awaiting_names_ && !looking_up()) run_round();
+}
+
+bool Dialler::looking_up() const {
+  return std::any_of(look_ups_.begin(), look_ups_.end(), [](const auto& each) { return each != nullptr; });
 }
 
 void Dialler::run_round() {
   if (std::exchange(awaiting_names_, false)) {
-    for (std::size_t index = 0; index < looking_up_.size(); ++index) {
+    for (std::size_t index = 0; index < look_ups_.size(); ++index) {
       const std::string& host = plan_.entries[index].address.host;
-      if (looking_up_[index])
+      if (look_ups_[index])
         client_.on_lookup_failed(
             host, Error(Errc::unreachable, text("the look-up of ", quote(host), " has not finished")));
     }

@@ -16,7 +16,7 @@ class Dialler : public ListHook<>, Immovable {
     virtual bool on_round_failed() = 0;  // whether to go on
   };
 
-  Dialler(Station&, Client&, const std::vector<Address>&, std::string peer);
+  Dialler(Station&, Client&, Supervisor&, const std::vector<Address>&, std::string peer);
   ~Dialler();
 
   void start() { begin_round(); }
@@ -35,8 +35,16 @@ class Dialler : public ListHook<>, Immovable {
   bool held_up_by_others() const;
 
  private:
+  // Filled in by a helper thread.
+  struct LookUp {
+    std::vector<SocketAddress> found;
+    std::optional<Error> error;
+    std::atomic<bool> done{false};
+  };
+
   void begin_round();
-  void on_looked_up(std::size_t entry, const std::vector<SocketAddress>&, const std::optional<Error>&);
+  void on_looked_up();
+  bool looking_up() const;
   void run_round();
   void try_next();
   void take_turn();
@@ -48,12 +56,12 @@ class Dialler : public ListHook<>, Immovable {
   Client& client_;
   DialPlan plan_;
   const std::string peer_;
+  std::vector<std::shared_ptr<LookUp>> look_ups_;  // for each entry of the plan, while one runs
   DialQueue& queue_;
 
   std::vector<Candidate> good_;  // where links came up, the latest last; at most kMaxAddresses
   std::vector<Candidate> round_;
   std::size_t next_ = 0;
-  std::vector<bool> looking_up_;
   unsigned backoffs_ = 0;
   bool awaiting_names_ = false;
   bool has_turn_ = false;
@@ -64,7 +72,7 @@ class Dialler : public ListHook<>, Immovable {
   Timer backoff_;
   Timer lookup_patience_;
   Job turn_;
-  Anchor<Dialler> anchor_;
+  Anchor looked_up_;
 };
 
 }  // namespace verbline::detail

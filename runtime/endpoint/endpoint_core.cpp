@@ -1,5 +1,6 @@
 #include "runtime/endpoint/endpoint_core.hpp"
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/endpoint/connection.hpp"
 
@@ -22,7 +23,9 @@ ChannelOrder EndpointCore::open_channel(std::string_view mailbox, ChannelType ty
                           type.calls ? kRequestHeadBytes : 0, std::max<std::size_t>(options.max_bytes, 1)};
   ChannelOrder order{std::string(mailbox), std::move(type), std::make_shared<Outlet>(*loop_, spec)};
   if (order.type.calls)
-    order.calls = std::make_shared<Calls>(order.outlet, Origin{Endpoint(shared_from_this()), order.mailbox});
+    order.calls = std::make_shared<Calls>(order.outlet,
+                                          Origin{Endpoint(shared_from_this()), order.mailbox,
+                                                 loop_->context().config.max_decoded_bytes, nullptr, true});
 
   const std::lock_guard lock(mutex_);
   if (refusal_) {
@@ -35,20 +38,22 @@ ChannelOrder EndpointCore::open_channel(std::string_view mailbox, ChannelType ty
                      " outboxes and callers (a destroyed one counts until its messages are taken); "
                      "reuse them, or raise Config::max_channels"));
   }
-  ++channels_;
-  ++unplaced_;
   if (outlets_.size() >= 2 * channels_ + 16)
     std::erase_if(outlets_, [](const auto& outlet) { return outlet.expired(); });
   outlets_.push_back(order.outlet);
   loop_->post([self = shared_from_this(), order] { self->place(order); });
+  ++channels_;
+  ++unplaced_;
   return order;
 }
 
 void EndpointCore::place(const ChannelOrder& order) {
-  --unplaced_;
+  {
+    const std::lock_guard lock(mutex_);
+    --unplaced_;
+  }
   if (connection != nullptr) return connection->add_channel(order);
-  order.outlet->end(refusal());
-  if (order.calls) order.calls->fail_from(0, 0, refusal());
+  order.turn_down(refusal());
 }
 
 Error EndpointCore::refusal() const {
@@ -77,13 +82,20 @@ void EndpointCore::wait_connected(Duration timeout) {
   if (!connected() && is_final(fact(&Facts::state))) throw refusal();
 }
 
-void EndpointCore::close(Duration linger) {
+void EndpointCore::close(Duration linger) noexcept {
   const std::lock_guard lock(mutex_);
   if (!is_final(facts_.state)) facts_.state = State::closing;
-  refuse_locked(Error(Errc::closed, text("the endpoint to ", facts_.address, " was closed")));
-  loop_->post([self = shared_from_this(), linger] {
-    if (self->connection != nullptr) self->connection->close(self->refusal(), linger);
-  });
+  refuse_locked(
+      make_error(Errc::closed, [&] { return text("the endpoint to ", facts_.address, " was closed"); }));
+  linger_ = std::min(linger_, linger);
+  loop_->post(close_asked_, shared_from_this());
+}
+
+void EndpointCore::on_close_asked() {
+  std::unique_lock lock(mutex_);
+  const Duration linger = std::exchange(linger_, forever);
+  lock.unlock();
+  if (connection != nullptr) connection->close(refusal(), linger);
 }
 
 void EndpointCore::replace_link() {
@@ -121,15 +133,14 @@ void EndpointCore::refuse_locked(const Error& why) {
   }
 }
 
-void EndpointCore::set_ended(State state, const Error& why) {
-  std::vector<std::shared_ptr<Outlet>> outlets;  // outlives the lock: the last reference may run callbacks
+void EndpointCore::set_ended(State state, const Error& why) noexcept {
   {
     const std::lock_guard lock(mutex_);
     facts_.state = state;
     if (state == State::failed) facts_.error = why;
     refusal_ = why;
     for (const auto& weak : std::exchange(outlets_, {})) {
-      if (auto outlet = weak.lock()) outlets.emplace_back(std::move(outlet))->mark_ended(why);
+      if (const auto outlet = weak.lock()) outlet->mark_ended(why);
     }
   }
   changed_.notify();

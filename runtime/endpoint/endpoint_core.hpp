@@ -36,7 +36,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   }
   ChannelOrder open_channel(std::string_view mailbox, ChannelType, OutboxOptions);
   void wait_connected(Duration timeout);
-  void close(Duration linger);
+  void close(Duration linger) noexcept;
   void replace_link();
 
   // The loop.
@@ -44,29 +44,35 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   void set_state(State);
   void refuse_sends(const Error& why);
   // Makes the state and every outbox's error final, in one step.
-  void set_ended(State, const Error& why);
+  void set_ended(State, const Error& why) noexcept;
   void on_channel_ended();
   // Whether a channel is still on its way to the loop. Once sends are refused, no other can follow.
-  bool has_unplaced_channels() const { return unplaced_ != 0; }
+  bool has_unplaced_channels() const {
+    const std::lock_guard lock(mutex_);
+    return unplaced_ != 0;
+  }
 
   EndpointCounters counters;
   Connection* connection = nullptr;
 
  private:
   void place(const ChannelOrder&);
+  void on_close_asked();
   void refuse_locked(const Error& why);
   Error refusal() const;
 
   const std::shared_ptr<Loop> loop_;
   const std::uint64_t id_;
   Signal changed_;
+  Notice close_asked_{[this] { on_close_asked(); }};
 
   mutable std::mutex mutex_;
   Facts facts_;
   std::optional<Error> refusal_;  // why there can be no new sends
   std::vector<std::weak_ptr<Outlet>> outlets_;
+  Duration linger_ = forever;  // the shortest that the loop has yet to hear of
   std::size_t channels_ = 0;
-  std::atomic<std::size_t> unplaced_{0};
+  std::size_t unplaced_ = 0;
 };
 
 }  // namespace verbline::detail

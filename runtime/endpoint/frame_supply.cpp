@@ -42,7 +42,7 @@ void FrameSupply::take_floor(FrameStore& store, bool pins) {
     for (unsigned count = sends + (pins ? kFloorReceives : 0); count != 0; --count)
       taken.push_back(store.floor.take());
     control = &store.control.take();
-  } catch (const Error&) {
+  } catch (...) {
     while (!taken.empty()) FramePool::give_back(take_front(taken));
     throw;
   }

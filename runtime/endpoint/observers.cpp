@@ -29,16 +29,18 @@ std::shared_ptr<RegistrationCore> Observers::add(Callback callback) {
   if (!callback) throw Error(Errc::bad_config, "on_state_change: the callback is empty");
   auto observer = std::make_shared<Observer>(std::move(callback));
   const std::lock_guard lock(mutex_);
-  std::erase_if(observers_, [](const auto& each) { return each.expired(); });
-  observers_.push_back(observer);
+  auto all = std::make_shared<All>(*observers_);
+  std::erase_if(*all, [](const auto& each) { return each.expired(); });
+  all->push_back(observer);
+  observers_ = std::move(all);
   return observer;
 }
 
-void Observers::tell(Context& context, const Endpoint& endpoint, State state) {
+void Observers::tell(Context& context, const Endpoint& endpoint, State state) noexcept {
   std::unique_lock lock(mutex_);
   const auto observers = observers_;
   lock.unlock();
-  for (const auto& weak : observers) {
+  for (const auto& weak : *observers) {
     if (const auto observer = weak.lock()) observer->tell(context, endpoint, state);
   }
 }

@@ -15,13 +15,15 @@ class Observers : Immovable {
   using Callback = std::function<void(const Endpoint&, State)>;
 
   std::shared_ptr<RegistrationCore> add(Callback);
-  void tell(Context&, const Endpoint&, State);
+  void tell(Context&, const Endpoint&, State) noexcept;
 
  private:
   class Observer;
 
   std::mutex mutex_;
-  std::vector<std::weak_ptr<Observer>> observers_;
+  using All = std::vector<std::weak_ptr<Observer>>;
+  std::shared_ptr<const All> observers_ =
+      std::make_shared<All>();  // replaced, so that telling copies nothing
 };
 
 }  // namespace verbline::detail

@@ -12,8 +12,7 @@ constexpr Duration kWindowReviewPeriod = 500ms;
 // Frames for one doorbell.
 class Pipe::Batch {
  public:
-  Batch(Link& link, Counters& counters)
-      : link_(link), counters_(counters) {}  // NOLINT(*-member-init): filled on use
+  explicit Batch(Pipe& pipe) : pipe_(pipe) {}  // NOLINT(*-member-init): filled on use
 
   bool empty() const { return count_ == 0; }
   void add(const OutFrame& frame) {
@@ -25,11 +24,7 @@ class Pipe::Batch {
     std::byte* header = slots_.frames[count_ - 1].head.data;
     store(header, static_cast<std::uint16_t>(load<std::uint16_t>(header) | flags));
   }
-  void ring() {
-    link_.post({slots_.frames.data(), count_});
-    counters_.frames_sent.add(std::exchange(count_, 0));
-    counters_.doorbells.add();
-  }
+  void ring() { pipe_.ring({slots_.frames.data(), std::exchange(count_, 0)}); }
 
  private:
   // Clearing them all would cost more than sending one message.
@@ -38,11 +33,21 @@ class Pipe::Batch {
     std::array<OutFrame, kBatchFrames> frames;
   };
 
-  Link& link_;
-  Counters& counters_;
+  Pipe& pipe_;
   std::size_t count_ = 0;
   Slots slots_;
 };
+
+[[gnu::always_inline]] inline void Pipe::ring(std::span<const OutFrame> frames) {
+  try {
+    link_->post(frames);
+  } catch (const std::bad_alloc&) {
+    link_ = nullptr;  // it may have sent half a frame, so not even an abort may follow
+    throw;
+  }
+  loop_.counters.frames_sent.add(frames.size());
+  loop_.counters.doorbells.add();
+}
 
 Pipe::Pipe(Station& station, Carrier& carrier, EndpointCounters& counters)
     : loop_(station.loop()),
@@ -78,7 +83,7 @@ void Pipe::greet(Bytes greeting) {
   credit_.on_posted(supply_.replenish(*link_, credit_));
   const Frame& control = supply_.control();
   std::memcpy(control.data + sizeof(FrameHeader), greeting.data(), greeting.size());
-  Batch batch(*link_, loop_.counters);
+  Batch batch(*this);
   post(batch,
        {{control.data, static_cast<std::uint32_t>(sizeof(FrameHeader) + greeting.size()), control.key}, {}});
   batch.flag_last(FrameHeader::kGreeting);
@@ -118,7 +123,7 @@ void Pipe::transmit(Channels& source, unsigned max_frames) {
   transmitting_ = true;
   free_finished(link_->released());
   credit_.on_posted(supply_.replenish(*link_, credit_));
-  Batch batch(*link_, loop_.counters);
+  Batch batch(*this);
   if (log_.replaying()) [[unlikely]]
     replay(batch);
   if (!log_.replaying()) send_new(batch, source, max_frames);
@@ -189,12 +194,10 @@ void Pipe::post_alone(std::uint32_t stream, Bytes message) {
   log_.append(frame);
   write_header(frame.data);
   const OutFrame out{{frame.data, frame.size, frame.key}, {}};
-  link_->post({&out, 1});
+  ring({&out, 1});
 
   frame.post_number = posts_;
   loop_.note_traffic();
-  loop_.counters.frames_sent.add();
-  loop_.counters.doorbells.add();
   status_wanted_ = flags_ != 0;  // the frame served as a status, but carried no flags
   if (!supply_.has_send_frame()) announce(FrameHeader::kReplyWanted);
 }
@@ -235,7 +238,7 @@ bool Pipe::may_post_status() const {
 
 void Pipe::abort() {
   if (link_ == nullptr || posts_ == 0 || !may_post_status()) return;
-  Batch batch(*link_, loop_.counters);
+  Batch batch(*this);
   post_status(batch);
   batch.flag_last(FrameHeader::kAbort);
   batch.ring();

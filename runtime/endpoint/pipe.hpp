@@ -68,6 +68,7 @@ class Pipe : Immovable {
   void send_new(Batch&, Channels&, unsigned max_frames);
   void post_sequenced(Batch&, Frame&);
   void post_status(Batch&);
+  void ring(std::span<const OutFrame>);
   void post(Batch&, const OutFrame&);
   void write_header(std::byte* frame);
   void free_finished(std::uint64_t released);

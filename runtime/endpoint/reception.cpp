@@ -9,15 +9,16 @@ namespace verbline::detail {
 
 class Reception::Handle final : public ListenerCore {
  public:
-  Handle(std::shared_ptr<Reception> reception, Desk& desk)
-      : reception_(std::move(reception)), desk_(desk), address_(desk.bound.address) {}
-  std::string address() const override { return address_; }
-  void release() noexcept override { reception_->leave(desk_, true); }
+  explicit Handle(std::shared_ptr<Reception> reception) : reception_(std::move(reception)) {}
+  std::string address() const override { return *its_address; }
+  void release() noexcept override { reception_->leave(*desk, true); }
+
+  // Set without allocating, so that nothing can fail once the address is bound.
+  Desk* desk = nullptr;
+  std::shared_ptr<const std::string> its_address;
 
  private:
   const std::shared_ptr<Reception> reception_;
-  Desk& desk_;
-  const std::string address_;
 };
 
 Reception::Reception(Context& context, Roster& roster) : context_(context), roster_(roster) {
@@ -26,7 +27,7 @@ Reception::Reception(Context& context, Roster& roster) : context_(context), rost
 
 std::shared_ptr<ListenerCore> Reception::listen(std::string_view address) {
   Binder binder(context_, roster_, parse_addresses(address));
-  std::shared_ptr<Handle> handle;
+  const auto handle = std::make_shared<Handle>(shared_from_this());
   {
     const std::lock_guard binding(binding_mutex_);
     if (closed_)
@@ -38,12 +39,14 @@ std::shared_ptr<ListenerCore> Reception::listen(std::string_view address) {
       Bound bound = binder.bind([this, desk](Transport& transport, std::unique_ptr<ConnectRequest> request) {
         on_request(*desk, transport, std::move(request));
       });
+      desk->address = std::make_shared<const std::string>(bound.address);
       desks_.splice(desks_.end(), fresh);
       const std::lock_guard lock(desk_mutex_);
       desk->bound = std::move(bound);
       desk->open = true;
     }
-    handle = std::make_shared<Handle>(shared_from_this(), *desk);
+    handle->desk = desk;
+    handle->its_address = desk->address;
   }
   binder.log_choices();
   return handle;

@@ -21,6 +21,7 @@ class Reception : public std::enable_shared_from_this<Reception>, Immovable {
   class Handle;
   struct Desk {
     Bound bound;
+    std::shared_ptr<const std::string> address;
     std::size_t users = 1;  // the listener, and each endpoint
     bool open = false;
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/probe.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/endpoint/accepted_connection.hpp"
@@ -23,12 +24,34 @@ Transport* Roster::transport(Scheme scheme) const {
   return found == transports_.end() ? nullptr : found->get();
 }
 
-Roster::Entry& Roster::enrol(std::string address) {
-  const auto station =
+// The task is posted first, since the entry can be taken back if a later step fails, and the task cannot.
+template <class Make>
+Roster::Entry& Roster::enrol(std::string address, Make make) {
+  const auto index =
       static_cast<std::size_t>(std::min_element(loads_.begin(), loads_.end()) - loads_.begin());
-  auto core = std::make_shared<EndpointCore>(stations_[station]->loop(), ++last_id_, std::move(address));
-  ++loads_[station];
-  return entries_.emplace(last_id_, Entry{std::move(core), station}).first->second;
+  Station& station = *stations_[index];
+  auto core = std::make_shared<EndpointCore>(station.loop(), ++last_id_, std::move(address));
+  station.loop().post([this, &station, core, make = std::move(make)] { start(station, core, make); });
+  Entry& entry = entries_.emplace(last_id_, Entry{std::move(core), index}).first->second;
+  ++loads_[index];
+  return entry;
+}
+
+template <class Make>
+void Roster::start(Station& station, const std::shared_ptr<EndpointCore>& core, const Make& make) {
+  std::unique_lock lock(mutex_);
+  const auto entry = entries_.find(core->id());
+  if (entry == entries_.end()) return;
+  const bool dialled = !entry->second.accepted_id;
+  lock.unlock();
+  try {
+    Connection& connection = station.add(core->id(), make(station, core));
+    connection.guard([&] { connection.start(); });
+  } catch (const std::bad_alloc&) {
+    core->set_ended(State::failed, bare_error(Errc::out_of_memory));
+    if (dialled) observers.tell(context_, Endpoint(core), State::failed);
+    strike_off(core->id());
+  }
 }
 
 Endpoint Roster::connect(std::string_view address) {
@@ -49,12 +72,10 @@ Endpoint Roster::connect(std::string_view address) {
                 text("cannot connect to ", shown, ": the runtime already has ", entries_.size(),
                      " endpoints; close some, or raise Config::max_endpoints"));
   }
-  const Entry& entry = enrol(shown);
-  Station& station = *stations_[entry.station];
-  station.loop().post([this, &station, core = entry.core, addresses = std::move(addresses)] {
-    station.add(core->id(), std::make_unique<DialledConnection>(*this, station, core, addresses)).start();
-  });
-  return Endpoint(entry.core);
+  const auto make = [this, addresses = std::move(addresses)](Station& station, const auto& core) {
+    return std::make_unique<DialledConnection>(*this, station, core, addresses);
+  };
+  return Endpoint(enrol(shown, make).core);
 }
 
 void Roster::route(Transport& transport, std::unique_ptr<ConnectRequest> request, const Hello& hello,
@@ -72,8 +93,8 @@ void Roster::route(Transport& transport, std::unique_ptr<ConnectRequest> request
   core->loop().post([core, &transport, request = std::move(request), hello, listener]() mutable {
     if (core->connection == nullptr)
       return request->reject(forgotten(hello, core->loop().context()).encode());
-    static_cast<AcceptedConnection*>(core->connection)
-        ->on_request({&transport, std::move(request), hello, listener});
+    auto& connection = static_cast<AcceptedConnection&>(*core->connection);
+    connection.guard([&] { connection.on_request({&transport, std::move(request), hello, listener}); });
   });
 }
 
@@ -91,33 +112,36 @@ std::optional<Rejection> Roster::find_or_admit(Transport& transport, const Conne
         Rejection::Reason::no_room, context_.instance,
         text("the listener already has ", entries_.size(), " endpoints; raise its Config::max_endpoints")};
   }
-  Task on_end = closed_ ? Task() : admit_new();
-  if (!on_end) {
-    VERBLINE_PROBE("accept.listener_closed");
-    return Rejection{Rejection::Reason::not_listening, context_.instance};
-  }
-  Entry& entry = enrol(request.peer_text());
-  entry.accepted_id = hello.id;
-  entry.on_end = std::move(on_end);
-  core = entry.core;
-  accepted_.emplace(hello.id, core->id());
-  Station& station = *stations_[entry.station];
-  station.loop().post([this, &station, core, &transport] {
-    station.add(core->id(), std::make_unique<AcceptedConnection>(*this, station, core, transport)).start();
+  if (closed_) return Rejection{Rejection::Reason::not_listening, context_.instance};
+  Entry& entry = enrol(request.peer_text(), [this, &transport](Station& station, const auto& its_core) {
+    return std::make_unique<AcceptedConnection>(*this, station, its_core, transport);
   });
-  return std::nullopt;
+  core = entry.core;
+  entry.accepted_id = hello.id;
+  try {
+    accepted_.emplace(hello.id, core->id());
+  } catch (const std::bad_alloc&) {
+    erase(core->id());
+    throw;
+  }
+  entry.on_end = admit_new();
+  if (entry.on_end) return std::nullopt;
+  VERBLINE_PROBE("accept.listener_closed");
+  erase(core->id());
+  return Rejection{Rejection::Reason::not_listening, context_.instance};
+}
+
+Task Roster::erase(std::uint64_t id) {
+  Entry entry = std::move(entries_.extract(id).mapped());
+  if (entry.accepted_id) accepted_.erase(*entry.accepted_id);
+  --loads_[entry.station];
+  return std::move(entry.on_end);
 }
 
 void Roster::strike_off(std::uint64_t id) {
-  Task on_end;
-  {
-    const std::lock_guard lock(mutex_);
-    const auto entry = entries_.find(id);
-    on_end = std::move(entry->second.on_end);
-    if (entry->second.accepted_id) accepted_.erase(*entry->second.accepted_id);
-    --loads_[entry->second.station];
-    entries_.erase(entry);
-  }
+  std::unique_lock lock(mutex_);
+  Task on_end = erase(id);
+  lock.unlock();
   if (on_end) on_end();
   emptied_.notify();
 }

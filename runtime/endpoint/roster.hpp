@@ -45,7 +45,12 @@ class Roster : Immovable {
     Task on_end{};
   };
 
-  Entry& enrol(std::string address);
+  // With the lock held. make(station, core) gives the Connection, on its loop.
+  template <class Make>
+  Entry& enrol(std::string address, Make make);
+  template <class Make>
+  void start(Station&, const std::shared_ptr<EndpointCore>&, const Make&);
+  Task erase(std::uint64_t id);
   std::optional<Rejection> find_or_admit(Transport&, const ConnectRequest&, const Hello&,
                                          Function<Task()>& admit_new, std::shared_ptr<EndpointCore>& core);
 

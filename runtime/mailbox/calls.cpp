@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/probe.hpp"
 #include "runtime/base/text.hpp"
 
@@ -15,12 +16,13 @@ constexpr Duration kLoopGrace = 50ms;
 
 SharedError remote_failure(const Outlet& requests, const Origin& origin, std::uint64_t head, Bytes reason) {
   auto errc = static_cast<Errc>(head >> kReplyErrcShift);
-  if (errc != Errc::malformed && errc != Errc::too_large) errc = Errc::remote_error;
-  const std::string words =
-      printable(chars_of(reason.first(std::min<std::size_t>(reason.size(), kMaxReasonBytes))));
-  return std::make_shared<const Error>(
-      errc, text(requests.spec().operation, " at ", origin.sender.peer_address(), ": ", words),
-      errc != Errc::malformed);
+  const bool undecoded = errc == Errc::malformed || errc == Errc::out_of_memory;
+  if (!undecoded && errc != Errc::too_large) errc = Errc::remote_error;
+  const auto words = [&] {
+    return text(requests.spec().operation, " at ", origin.sender.peer_address(), ": ",
+                printable(chars_of(reason).substr(0, kMaxReasonBytes)));
+  };
+  return share(make_error(errc, words, !undecoded));
 }
 
 }  // namespace
@@ -29,7 +31,7 @@ Calls::Calls(std::shared_ptr<Outlet> requests, Origin origin)
     : requests_(std::move(requests)),
       context_(requests_->loop().context()),
       origin_(std::move(origin)),
-      finished_(context_),
+      slot_freed_(context_),
       mutex_(context_) {}
 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.
@@ -40,11 +42,12 @@ Calls::Deadline Calls::deadline_for(Duration timeout) const {
   return {due, coarse ? after(due, Platform::kCoarseLag) : due};
 }
 
-[[gnu::always_inline]] inline SendResult Calls::start_until(const Draft& draft, Deadline deadline,
+template <class Message>
+[[gnu::always_inline]] inline SendResult Calls::start_until(Message& message, Deadline deadline,
                                                             Completion& done, std::uint64_t& id) {
   const std::lock_guard lock(mutex_);
-  if (draft.size.total() > peer_max_message_bytes_) [[unlikely]]
-    throw_too_large(draft.size.total());
+  if (message.size.total() > peer_max_message_bytes_) [[unlikely]]
+    throw_too_large(message.size.total());
   if (first_free_ == kNoSlot && !add_slot()) [[unlikely]]
     return requests_->refusing() ? SendResult::closed : SendResult::full;
   // Taken first, since put() can run a `released` callback that calls again.
@@ -54,7 +57,7 @@ Calls::Deadline Calls::deadline_for(Duration timeout) const {
   const std::uint64_t position = requests_->lane.count;
   SendResult result = SendResult::closed;
   try {
-    result = requests_->put(draft, WhenFull::report, id, std::bit_cast<std::uint64_t>(deadline.earliest));
+    result = requests_->put(message, WhenFull::report, id, std::bit_cast<std::uint64_t>(deadline.earliest));
   } catch (...) {
     free_slot(index);
     throw;
@@ -67,14 +70,20 @@ Calls::Deadline Calls::deadline_for(Duration timeout) const {
   slot.done = std::move(done);
   slot.deadline = deadline.latest;
   slot.position = position;
-  if (deadline.latest < earliest_) [[unlikely]]
-    bring_timer_forward(deadline.latest);
+  if (deadline.latest < earliest_) [[unlikely]] {
+    earliest_ = deadline.latest;
+    requests_->loop().post(earlier_deadline_, shared_from_this());
+  }
   return result;
 }
 
 SendResult Calls::start(const Draft& draft, Duration timeout, Completion&& done) {
   std::uint64_t id = 0;
-  return start_until(draft, deadline_for(timeout), done, id);
+  const Deadline deadline = deadline_for(timeout);
+  if (!requests_->is_slow(draft)) [[likely]]
+    return start_until(draft, deadline, done, id);
+  EncodedMessage message = requests_->encode(draft);
+  return start_until(message, deadline, done, id);
 }
 
 void Calls::throw_too_large(std::size_t bytes) const {
@@ -88,58 +97,70 @@ bool Calls::add_slot() {
     slots_wanted_ = true;
     return false;
   }
+  if (doomed_.capacity() == slots_.size()) doomed_.reserve(2 * slots_.size() + 1);
   slots_.emplace_back();
   first_free_ = static_cast<std::uint32_t>(slots_.size() - 1);
   return true;
 }
 
-void Calls::bring_timer_forward(TimePoint deadline) {
-  earliest_ = deadline;
-  requests_->loop().post([self = shared_from_this()] { self->arm_timer(); });
+Duration Calls::time_left(Deadline deadline) const {
+  return deadline.latest == kNever ? forever : deadline.latest - context_.platform->now();
+}
+
+template <class Message>
+std::uint64_t Calls::start_when_room(Message& message, Deadline deadline, Completion& done) {
+  std::uint64_t id = 0;
+  for (SendResult result{}; (result = start_until(message, deadline, done, id)) != SendResult::sent;) {
+    if (result == SendResult::closed) throw requests_->refusal();
+    const Duration left = time_left(deadline);
+    const bool may_retry = slots_wanted_ ? slot_freed_.wait("call", left, [&] { return !slots_wanted_; })
+                                         : requests_->wait_for_room(left);
+    if (!may_retry) throw timeout_error(false);
+  }
+  return id;
 }
 
 void Calls::call(const Draft& draft, Duration timeout, Completion&& on_reply) {
   if (Loop::current() != nullptr) throw_would_deadlock("call");
   const Deadline deadline = deadline_for(timeout);
-  const auto left = [&] {
-    return deadline.latest == kNever ? forever : deadline.latest - context_.platform->now();
-  };
-  struct {
+  // Each call has a signal of its own, so that a reply wakes one thread however many share the Caller.
+  struct Ending {
+    explicit Ending(Context& context) : signal(context) {}
+    Signal signal;
     std::atomic<bool> finished{false};
     SharedError error;
-  } ending;
-  Completion done = [this, &ending, &on_reply](const Outcome& outcome) {
-    ending.error = outcome.error;
+  };
+  const auto ending = std::make_shared<Ending>(context_);
+  Completion done = [this, ending = ending, &on_reply](const Outcome& outcome) {
+    ending->error = outcome.error;
     if (!outcome.error) context_.guard("decoding a reply", [&] { on_reply(outcome); });
-    ending.finished = true;
-    finished_.notify();
+    ending->finished = true;
+    ending->signal.notify();
   };
 
   std::uint64_t id = 0;
-  for (SendResult result{}; (result = start_until(draft, deadline, done, id)) != SendResult::sent;) {
-    if (result == SendResult::closed) throw requests_->refusal();
-    const bool may_retry = slots_wanted_ ? finished_.wait("call", left(), [&] { return !slots_wanted_; })
-                                         : requests_->wait_for_room(left());
-    if (!may_retry) throw timeout_error(false);
+  if (requests_->is_slow(draft)) {
+    EncodedMessage message = requests_->encode(draft);
+    id = start_when_room(message, deadline, done);
+  } else {
+    id = start_when_room(draft, deadline, done);
   }
-  const auto finished = [&] { return ending.finished.load(); };
-  if (!finished_.wait("call", std::min(left(), forever - kLoopGrace) + kLoopGrace, finished)) {
+  const auto finished = [&] { return ending->finished.load(); };
+  const Duration patience = std::min(time_left(deadline), forever - kLoopGrace) + kLoopGrace;
+  if (!ending->signal.wait("call", patience, finished)) {
     if (take(id)) throw timeout_error(true);
-    finished_.wait("call", forever, finished);  // the loop has just begun to complete it
+    ending->signal.wait("call", forever, finished);  // the loop has just begun to complete it
   }
-  if (ending.error) throw Error(*ending.error);
+  if (ending->error) throw Error(*ending->error);
 }
 
-Error Calls::timeout_error(bool may_have_run) const {
-  return {Errc::timed_out,
-          text(requests_->spec().operation, " at ", origin_.sender.peer_address(),
-               may_have_run ? ": no reply came in time; the call may have run"
-                            : ": timed out before the request could be sent"),
-          may_have_run};
-}
-
-std::optional<Error> Calls::error() const {
-  return requests_->refusing() ? std::optional(requests_->refusal()) : std::nullopt;
+Error Calls::timeout_error(bool may_have_run) const noexcept {
+  const auto words = [&] {
+    return text(requests_->spec().operation, " at ", origin_.sender.peer_address(),
+                may_have_run ? ": no reply came in time; the call may have run"
+                             : ": timed out before the request could be sent");
+  };
+  return make_error(Errc::timed_out, words, may_have_run);
 }
 
 inline Completion Calls::take(std::uint64_t id) {
@@ -177,57 +198,56 @@ inline void Calls::complete(Completion& done, const Outcome& outcome) {
   context_.guard("a call's callback", [&] { done(outcome); });
 }
 
-// `verdict` gives the error of a call that is to fail, or null. They complete in the order that they were
-// made.
-template <class Verdict>
-void Calls::fail_where(Verdict verdict) {
-  std::vector<std::tuple<std::uint64_t, Completion, SharedError>> failed;
-  {
-    const std::lock_guard lock(mutex_);
-    earliest_ = kNever;
-    for (std::uint32_t index = 0; index < slots_.size(); ++index) {
-      const Slot& slot = slots_[index];
-      if (!slot.done) continue;
-      if (SharedError error = verdict(slot)) {
-        failed.emplace_back(slot.position, vacate(index), std::move(error));
-      } else {
-        earliest_ = std::min(earliest_, slot.deadline);
-      }
+// They complete in the order that they were made.
+template <class Doomed>
+void Calls::fail_where(Doomed is_doomed, std::uint64_t ran_below, const Error& maybe_run,
+                       const Error& not_run) {
+  std::unique_lock lock(mutex_);
+  earliest_ = kNever;
+  for (std::uint32_t index = 0; index < slots_.size(); ++index) {
+    const Slot& slot = slots_[index];
+    if (!slot.done) continue;
+    if (is_doomed(slot)) {
+      doomed_.emplace_back(slot.position, index | std::uint64_t{slot.generation} << kGenerationShift);
+    } else {
+      earliest_ = std::min(earliest_, slot.deadline);
     }
   }
-  std::sort(failed.begin(), failed.end(),
-            [](const auto& a, const auto& b) { return std::get<0>(a) < std::get<0>(b); });
-  for (auto& [position, done, error] : failed) complete(done, {origin_, {}, error});
+  std::sort(doomed_.begin(), doomed_.end(), std::greater());
+  const std::array errors{share(not_run), share(maybe_run)};
+  while (!doomed_.empty()) {
+    const auto [position, id] = doomed_.back();
+    doomed_.pop_back();
+    lock.unlock();
+    if (Completion done = take(id)) complete(done, {origin_, {}, errors[position < ran_below ? 1 : 0]});
+    lock.lock();
+  }
+  lock.unlock();
   arm_timer();
   after_completions();
 }
 
 void Calls::expire(std::uint64_t left) {
-  const TimePoint now = requests_->loop().now();
-  const auto sent = std::make_shared<const Error>(timeout_error(true));
-  const auto unsent = std::make_shared<const Error>(timeout_error(false));
-  fail_where([&](const Slot& slot) -> SharedError {
-    if (slot.deadline > now) return nullptr;
+  const auto is_late = [now = requests_->loop().now()](const Slot& slot) {
+    if (slot.deadline > now) return false;
     VERBLINE_PROBE("call.timed_out");
-    return slot.position < left ? sent : unsent;
-  });
+    return true;
+  };
+  fail_where(is_late, left, timeout_error(true), timeout_error(false));
 }
 
 void Calls::fail_from(std::uint64_t first, std::uint64_t ran_below, const Error& cause) {
-  const std::string words = requests_->error_for(cause).what();
-  const auto maybe_run = std::make_shared<const Error>(cause.errc(), words + "; the call may have run", true);
-  const auto not_run = std::make_shared<const Error>(cause.errc(), words, false);
-  fail_where([&](const Slot& slot) -> SharedError {
-    if (slot.position < first) return nullptr;
-    return slot.position < ran_below ? maybe_run : not_run;
-  });
+  const Error not_run = requests_->error_for(cause);
+  const auto words = [&] { return text(not_run.what(), "; the call may have run"); };
+  fail_where([first](const Slot& slot) { return slot.position >= first; }, ran_below,
+             make_error(cause.errc(), words, true), not_run);
 }
 
 void Calls::after_completions() {
   if (slots_wanted_.load(std::memory_order_relaxed) && slots_wanted_.exchange(false)) {
-    finished_.notify();
+    slot_freed_.notify();
     requests_->owe_writable();
-    requests_->loop().post([requests = requests_] { requests->notify(); });
+    requests_->ask(Outlet::kNotify);
   }
   if (idle_ != nullptr && requests_->refusing() && idle()) requests_->loop().schedule(*idle_);
 }

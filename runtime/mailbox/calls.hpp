@@ -20,7 +20,7 @@ class Calls final : public CallerCore, public std::enable_shared_from_this<Calls
   SendResult start(const Draft&, Duration timeout, Completion&&) override;
   void call(const Draft&, Duration timeout, Completion&&) override;
   void on_writable(std::function<void()> callback) override { requests_->on_writable(std::move(callback)); }
-  std::optional<Error> error() const override;
+  std::optional<Error> error() const override { return requests_->why_closed(); }
   void release() noexcept override { requests_->release(); }
   const Origin& origin() const { return origin_; }
 
@@ -52,12 +52,16 @@ class Calls final : public CallerCore, public std::enable_shared_from_this<Calls
     TimePoint latest;    // when the call fails
   };
 
-  SendResult start_until(const Draft&, Deadline, Completion&, std::uint64_t& id);
+  // A Message is a Draft or an EncodedMessage.
+  template <class Message>
+  SendResult start_until(Message&, Deadline, Completion&, std::uint64_t& id);
+  template <class Message>
+  std::uint64_t start_when_room(Message&, Deadline, Completion&);
+  Duration time_left(Deadline) const;
   Deadline deadline_for(Duration timeout) const;
   Completion take(std::uint64_t id);
   [[noreturn]] void throw_too_large(std::size_t bytes) const;
   bool add_slot();
-  void bring_timer_forward(TimePoint deadline);
   void free_slot(std::uint32_t index) {
     slots_[index].next_free = std::exchange(first_free_, index);
     --in_flight_;
@@ -66,20 +70,23 @@ class Calls final : public CallerCore, public std::enable_shared_from_this<Calls
     free_slot(index);
     return std::move(slots_[index].done);
   }
-  template <class Verdict>
-  void fail_where(Verdict);
+  template <class Doomed>
+  void fail_where(Doomed, std::uint64_t ran_below, const Error& maybe_run, const Error& not_run);
   void complete(Completion&, const Outcome&);
   void after_completions();
   void arm_timer();
-  Error timeout_error(bool may_have_run) const;
+  Error timeout_error(bool may_have_run) const noexcept;
 
   const std::shared_ptr<Outlet> requests_;
   Context& context_;
   const Origin origin_;
-  Signal finished_;
+  Signal slot_freed_;
+  Notice earlier_deadline_{[this] { arm_timer(); }};
 
   mutable OptionalMutex mutex_;
   std::vector<Slot> slots_;
+  // Position and id of the calls being failed. It has room for all, so that failing them cannot fail.
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> doomed_;
   std::uint32_t first_free_ = kNoSlot;
   std::uint32_t in_flight_ = 0;
   TimePoint earliest_ = kNever;  // no later than any deadline

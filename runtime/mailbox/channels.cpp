@@ -24,11 +24,11 @@ Channels::Channels(Loop& loop, Carrier& carrier, Directory& directory, Endpoint 
                    EndpointCounters& counters, Job& changed)
     : hub_(loop, carrier, directory, std::move(endpoint), counters), changed_(changed) {}
 
-void Channels::add(ChannelOrder order) {
+void Channels::add(const ChannelOrder& order) {
   while (first_free_ < local_.size() && local_[first_free_]) ++first_free_;
   if (first_free_ == local_.size()) local_.emplace_back();
   const auto number = static_cast<std::uint32_t>(first_free_);
-  local_[number] = std::make_unique<LocalChannel>(hub_, number, std::move(order), changed_);
+  local_[number] = std::make_unique<LocalChannel>(hub_, number, order, changed_);
   if (finish_reason_) local_[number]->finish(*finish_reason_);
   if (started_) open_or_drop(number);
 }
@@ -66,32 +66,41 @@ bool Channels::on_records(Bytes records) {
   return std::exchange(hub_.calls_handled, 0) >= kCallsWorthADoorbell;
 }
 
-inline void Channels::dispatch(const Record& record) {
+inline void Channels::to_receiver(const Record& record) {
   const std::uint32_t number = record.header.stream / 2;
   const bool replies = record.header.stream % 2 != 0;
+  ReceiveStream* stream = replies ? local(number).replies() : remote(number).stream();
+  if (stream != nullptr) [[likely]]
+    return stream->on_record(record);
+  expect(replies && local(number).end_sent(), "messages for a channel that was not accepted");
+}
+
+inline void Channels::to_sender(const Record& record) {
+  const std::uint32_t number = record.header.stream / 2;
+  SendStream* stream = record.header.stream % 2 != 0 ? remote(number).replies() : &local(number).stream();
+  expect(stream != nullptr, "credit for replies that a channel does not have");
+  stream->on_record(record);
+}
+
+inline void Channels::dispatch(const Record& record) {
   switch (record.header.kind) {
     case Kind::messages:
     case Kind::fragment:
     case Kind::descriptor:
     case Kind::chunk:
-    case Kind::flush: {
-      ReceiveStream* stream = replies ? local(number).replies() : remote(number).stream();
-      if (stream != nullptr) [[likely]]
-        return stream->on_record(record);
-      return expect(replies && local(number).end_sent(), "messages for a channel that was not accepted");
-    }
+    case Kind::flush: return to_receiver(record);
     case Kind::credit:
-    case Kind::pull: {
-      SendStream* stream = replies ? remote(number).replies() : &local(number).stream();
-      expect(stream != nullptr, "credit for replies that a channel does not have");
-      return stream->on_record(record);
-    }
-    default: return dispatch_control(record, number);
+    case Kind::pull: return to_sender(record);
+    default: return dispatch_control(record, record.header.stream / 2);
   }
 }
 
 [[gnu::noinline]] void Channels::dispatch_control(const Record& record, std::uint32_t number) {
   switch (record.header.kind) {
+    case Kind::recall:
+    case Kind::yield:
+      expect((hub_.terms.features & kCreditRecall) != 0, "a record of a feature that was not agreed");
+      return record.header.kind == Kind::recall ? to_sender(record) : to_receiver(record);
     case Kind::open: return on_open(number, record.payload);
     case Kind::end: return remote(number).on_end();
     case Kind::accept: return local(number).on_accept(parse_plain<AcceptRecord>(record.payload));
@@ -180,12 +189,11 @@ bool Channels::settled() const {
 }
 
 bool Channels::nothing_sent() const {
-  return std::all_of(local_.begin(), local_.end(), [](const auto& channel) {
-    return !channel || channel->stream().outlet().lane.published == 0;
-  });
+  return std::all_of(local_.begin(), local_.end(),
+                     [](const auto& channel) { return !channel || channel->stream().settled(); });
 }
 
-void Channels::end(const Error& why) {
+void Channels::end(const Error& why) noexcept {
   for_each_open(local_, [&](LocalChannel& channel) { channel.end(why); });
   for_each_open(remote_, [&](RemoteChannel& channel) { channel.end(why); });
   local_.clear();

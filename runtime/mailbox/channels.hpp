@@ -13,7 +13,7 @@ class Channels : Immovable {
   // `changed` is scheduled when settled() or peer_said_goodbye() may have changed.
   Channels(Loop&, Carrier&, Directory&, Endpoint, EndpointCounters&, Job& changed);
 
-  void add(ChannelOrder);
+  void add(const ChannelOrder&);
   void start(const PeerTerms&);  // at the first greeting
 
   // True if they held so many calls that what those led to should not wait for the end of the pass.
@@ -32,15 +32,17 @@ class Channels : Immovable {
   void finish(const Error& why);
   void give_up_calls();
   bool settled() const;
-  bool nothing_sent() const;
+  bool nothing_sent() const;  // before any was opened, and for good
   void say_goodbye() { hub_.send_control(Kind::goodbye, 0); }
   bool goodbye_is_packed() const { return goodbye_is_packed_; }
   bool peer_said_goodbye() const { return peer_said_goodbye_; }
   // The endpoint has ended, and no link can read any more.
-  void end(const Error& why);
+  void end(const Error& why) noexcept;
 
  private:
   void dispatch(const Record&);
+  void to_receiver(const Record&);
+  void to_sender(const Record&);
   void dispatch_control(const Record&, std::uint32_t number);
   void on_open(std::uint32_t number, Bytes);
   void remove_local(std::uint32_t number);

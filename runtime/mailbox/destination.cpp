@@ -9,7 +9,6 @@ void Destination::close() {
   {
     const std::lock_guard lock(mutex_);
     closed_ = true;
-    waiting_to_pull_.clear();
     inlets.swap(inlets_);
   }
   for (const auto& [number, inlet] : inlets) inlet->wake();
@@ -23,9 +22,8 @@ bool Destination::attach(Inlet& inlet) {
   return true;
 }
 
-void Destination::detach(const Inlet& inlet) {
+void Destination::detach(Inlet& inlet) {
   const std::lock_guard lock(mutex_);
-  waiting_to_pull_.erase(inlet.number);
   inlets_.erase(inlet.number);
 }
 
@@ -40,32 +38,35 @@ Buffer Destination::allocate(std::size_t bytes) {
   return entry ? spec_.options.allocate(bytes) : Buffer();
 }
 
-std::uint64_t Destination::grant(std::uint64_t wanted) {
-  const std::uint64_t limit = spec_.options.max_bytes;
-  std::uint64_t granted = stats.granted;
-  while (granted < limit) {
-    const std::uint64_t more = std::min(wanted, limit - granted);
-    if (stats.granted.compare_exchange_weak(granted, granted + more)) return more;
-  }
-  return 0;
+Destination::Grant Destination::resize_window(Inlet& inlet, std::uint64_t outstanding, std::uint64_t wanted) {
+  const std::lock_guard lock(mutex_);
+  const std::uint64_t window = room_.resize(inlet, outstanding, wanted);
+  wake_changed();
+  return {window, room_.scarce()};
 }
 
-bool Destination::claim_large(std::uint64_t bytes, const Inlet& inlet) {
+void Destination::leave(Inlet& inlet, std::uint64_t waiting) {
   const std::lock_guard lock(mutex_);
-  if (large_bytes_ < spec_.options.max_bytes) {
-    large_bytes_ += bytes;
-    return true;
-  }
-  if (const auto found = inlets_.find(inlet.number); found != inlets_.end()) waiting_to_pull_.insert(*found);
-  return false;
+  room_.leave(inlet, waiting);
+  wake_changed();
+}
+
+bool Destination::claim_large(Inlet& inlet, std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const bool claimed = room_.claim_large(inlet, bytes);
+  wake_changed();
+  return claimed;
 }
 
 void Destination::release_large(std::uint64_t bytes) {
   const std::lock_guard lock(mutex_);
-  large_bytes_ -= bytes;
-  if (large_bytes_ >= spec_.options.max_bytes) return;
-  for (const auto& [number, inlet] : waiting_to_pull_) inlet->wake();
-  waiting_to_pull_.clear();
+  room_.release_large(bytes);
+  wake_changed();
+}
+
+void Destination::wake_changed() {
+  stats.granted.store(room_.windows(), std::memory_order_relaxed);
+  while (MailboxRoom::Account* sender = room_.take_changed()) static_cast<Inlet*>(sender)->wake();
 }
 
 }  // namespace verbline::detail

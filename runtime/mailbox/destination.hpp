@@ -7,6 +7,7 @@
 #include "runtime/mailbox/run_queue.hpp"
 #include "runtime/progress/context.hpp"
 #include "runtime/progress/gate.hpp"
+#include "runtime/protocol/mailbox_room.hpp"
 #include "verbline/mailbox.hpp"
 
 namespace verbline::detail {
@@ -28,7 +29,9 @@ class Destination : public Interface {
   };
 
   Destination(std::shared_ptr<Context> context, Spec spec)
-      : context_(std::move(context)), spec_(std::move(spec)) {}
+      : context_(std::move(context)),
+        spec_(std::move(spec)),
+        room_(spec_.options.window_bytes, spec_.options.max_bytes) {}
 
   const Spec& spec() const { return spec_; }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
@@ -40,14 +43,20 @@ class Destination : public Interface {
   virtual void resume(Inlet& /*inlet*/) {}  // its backlog may move again
 
   [[nodiscard]] bool attach(Inlet&);  // false once closed
-  void detach(const Inlet&);
+  virtual void detach(Inlet&);
 
   // Calls MailboxOptions::allocate, one thread at a time, and never once the handle is gone.
   Buffer allocate(std::size_t bytes);
-  // How much of `wanted` a channel's window may grow by.
-  std::uint64_t grant(std::uint64_t wanted);
-  // Whether a large message may be pulled now. If not, the inlet is woken when one may.
-  [[nodiscard]] bool claim_large(std::uint64_t bytes, const Inlet&);
+
+  // The calls of MailboxRoom. An inlet that has to wait is woken when it should ask again.
+  struct Grant {
+    std::uint64_t window;
+    bool scarce;
+  };
+  std::uint64_t first_window() const { return room_.first_window(); }
+  Grant resize_window(Inlet&, std::uint64_t outstanding, std::uint64_t wanted);
+  void leave(Inlet&, std::uint64_t waiting);
+  [[nodiscard]] bool claim_large(Inlet&, std::uint64_t bytes);
   void release_large(std::uint64_t bytes);
 
   void note_stored(const Arrival& arrival) {
@@ -69,6 +78,8 @@ class Destination : public Interface {
   std::atomic<std::uint32_t> interruptions{0};  // see Run
 
  private:
+  void wake_changed();
+
   const std::shared_ptr<Context> context_;
   const Spec spec_;
   std::atomic<bool> closed_{false};
@@ -78,9 +89,8 @@ class Destination : public Interface {
 
   std::mutex mutex_;
   std::map<std::uint64_t, std::shared_ptr<Inlet>> inlets_;
-  std::map<std::uint64_t, std::shared_ptr<Inlet>> waiting_to_pull_;
   std::uint64_t inlets_seen_ = 0;
-  std::uint64_t large_bytes_ = 0;
+  MailboxRoom room_;
 };
 
 }  // namespace verbline::detail

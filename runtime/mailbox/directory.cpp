@@ -1,5 +1,7 @@
 #include "runtime/mailbox/directory.hpp"
 
+#include <algorithm>
+
 #include "runtime/base/text.hpp"
 #include "runtime/protocol/records.hpp"
 
@@ -64,12 +66,32 @@ std::vector<std::shared_ptr<Destination>> Directory::all() const {
   return open;
 }
 
-void Directory::close_all() {
+std::string Directory::names_like(std::string_view wanted) const {
+  constexpr std::size_t kMostNames = 3;
+  std::vector<std::pair<std::ptrdiff_t, std::string>> names;  // by what they share with it at both ends
+  for (const auto& mailbox : all()) {
+    const std::string& name = mailbox->spec().name;
+    const auto head = std::mismatch(name.begin(), name.end(), wanted.begin(), wanted.end()).first;
+    const auto tail = std::mismatch(name.rbegin(), name.rend(), wanted.rbegin(), wanted.rend()).first;
+    if (name != kProbeMailbox) names.emplace_back((name.begin() - head) + (name.rbegin() - tail), name);
+  }
+  std::sort(names.begin(), names.end());
+  std::string words;
+  for (const auto& [unlikeness, name] : std::span(names).first(std::min(names.size(), kMostNames)))
+    words += text(words.empty() ? "" : ", ", quote(name));
+  return words;
+}
+
+void Directory::close_all() noexcept {
+  decltype(mailboxes_) mailboxes;
   {
     const std::lock_guard lock(mutex_);
     closed_ = true;
+    mailboxes.swap(mailboxes_);
   }
-  for (const auto& mailbox : all()) mailbox->close();
+  for (const auto& [name, weak] : mailboxes) {
+    if (const auto mailbox = weak.lock()) mailbox->close();
+  }
 }
 
 }  // namespace verbline::detail

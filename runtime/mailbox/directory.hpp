@@ -9,6 +9,9 @@
 
 namespace verbline::detail {
 
+// Every runtime has this mailbox of strings, which discards them: verbline-doctor sends to it.
+inline constexpr std::string_view kProbeMailbox = "verbline.probe";
+
 // Throws bad_config unless `name` can name a mailbox.
 void check_mailbox_name(std::string_view name);
 
@@ -22,7 +25,8 @@ class Directory : Immovable {
   void stop_waiting(const std::string& name, const void* waiter);
 
   std::vector<std::shared_ptr<Destination>> all() const;
-  void close_all();
+  std::string names_like(std::string_view) const;  // a few, quoted, for whoever misspelt one
+  void close_all() noexcept;
 
  private:
   std::shared_ptr<Destination> find(const std::string& name) const;

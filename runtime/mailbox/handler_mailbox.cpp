@@ -1,5 +1,6 @@
 #include "runtime/mailbox/handler_mailbox.hpp"
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/mailbox/inlet.hpp"
 
@@ -26,7 +27,7 @@ void HandlerMailbox::accept(Inlet& inlet, Arrival& arrival) {
 }
 
 void HandlerMailbox::resume(Inlet& inlet) {
-  if (closed()) return inlet.drop_backlog();
+  if (closed()) inlet.drop_backlog();
   while (!inlet.backlog.empty()) {
     RunQueue::Entry entry = inlet.backlog.pop();
     note_removed(entry.arrival);
@@ -41,6 +42,11 @@ void HandlerMailbox::resume(Inlet& inlet) {
     break;
   }
   turns_.leave(inlet);
+}
+
+void HandlerMailbox::detach(Inlet& inlet) {
+  turns_.leave(inlet);
+  Destination::detach(inlet);
 }
 
 // False if the rest of the arrival waits for its turn.
@@ -71,7 +77,7 @@ inline bool HandlerMailbox::try_run(Inlet& inlet, Arrival& arrival, Run& run) {
   const Arrival handled = arrival.take_up_to(run);
   inlet.carries_calls() ? inlet.on_handled(handled) : inlet.settle(handled);
   loop.tick();
-  if (loop.now() != began) note_duration(loop.now() - began);
+  if (loop.now() != began) if_memory_allows([&] { note_duration(loop.now() - began); });
   if (entry.closed_from_inside()) handler_ = {};
   return true;
 }

@@ -13,6 +13,7 @@ class HandlerMailbox final : public Destination, public RegistrationCore {
 
   void accept(Inlet&, Arrival&) override;
   void resume(Inlet&) override;
+  void detach(Inlet&) override;
   void close() override;
   void set_paused(bool) override;
   void release() noexcept override { close(); }

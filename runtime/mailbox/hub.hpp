@@ -11,7 +11,7 @@ class ReceiveStream;
 class SendStream;
 
 // What an endpoint does for its channels. All on its loop.
-class Carrier : public Interface {
+class Carrier : public Supervisor {
  public:
   virtual void transmit_soon() = 0;                    // at the end of this pass
   virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls

@@ -8,14 +8,23 @@
 namespace verbline::detail {
 
 class ReceiveStream;
+class Turns;
+
+// Of a message that did not decode. The words follow its subject.
+Errc errc_of(Decoded);
+std::string why_undecoded(const Origin&, Decoded);
 
 // Where one channel enters a mailbox. It outlives the channel for as long as its messages wait.
-class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
+class Inlet : public std::enable_shared_from_this<Inlet>,
+              public MailboxRoom::Account,
+              public ListHook<Turns>,
+              public Interface {
  public:
   Inlet(Loop& loop, std::shared_ptr<Destination> destination, Endpoint sender, Responder* responder = nullptr)
       : loop_(loop.shared_from_this()),
         destination_(std::move(destination)),
-        origin_{std::move(sender), destination_->spec().name, responder} {}
+        origin_{std::move(sender), destination_->spec().name, loop.context().config.max_decoded_bytes,
+                responder} {}
 
   // From any thread.
   Loop& loop() const { return *loop_; }
@@ -36,7 +45,7 @@ class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
   void settle(const Arrival&);
   void refund(std::uint64_t cost);
   // Has the loop look again at the backlog, the mailbox's state and the large messages that wait.
-  void wake();
+  void wake() noexcept { loop_->post(woken_, shared_from_this()); }
 
   // On the loop.
   // Around the handler, if it carries calls: those keep their credit until they are answered.
@@ -44,6 +53,8 @@ class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
   virtual void on_handled(const Arrival& /*arrival*/) {}
   void drop_backlog();
   void detach_if_finished();
+  // No more will come. What still waits counts against the mailbox until it is taken.
+  void on_sender_left();
   std::uint64_t refunded() const { return refunded_here_ + refunded_elsewhere_.load(); }
   // Other threads report their refunds once the total reaches this, so that most cost the loop nothing.
   void report_refunds_from(std::uint64_t total);
@@ -51,12 +62,15 @@ class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
   ReceiveStream* stream = nullptr;
   RunQueue backlog;                        // what a handler could not take at once
   std::atomic<unsigned> full_outboxes{0};  // each pauses this channel; from any thread
+  std::uint64_t accepted_cost = 0;         // of all that the mailbox has been given
   std::uint64_t number = 0;                // among its mailbox's inlets
 
  private:
   static constexpr std::uint64_t kReported = UINT64_MAX;
 
   void report_refunds();
+  void on_woken();
+  void on_refunds_reported();
 
   const std::shared_ptr<Loop> loop_;
   const std::shared_ptr<Destination> destination_;
@@ -64,7 +78,9 @@ class Inlet : public std::enable_shared_from_this<Inlet>, public Interface {
   std::uint64_t refunded_here_ = 0;
   std::atomic<std::uint64_t> refunded_elsewhere_{0};
   std::atomic<std::uint64_t> report_from_{1};
-  std::atomic<bool> waking_{false};
+  bool sender_left_ = false;
+  Notice woken_{[this] { on_woken(); }};
+  Notice refunds_reported_{[this] { on_refunds_reported(); }};
 };
 
 // Says whose message the handler on this thread has, for Outbox::send to pause that sender.

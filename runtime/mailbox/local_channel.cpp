@@ -1,5 +1,6 @@
 #include "runtime/mailbox/local_channel.hpp"
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/probe.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
@@ -11,7 +12,7 @@ LocalChannel::LocalChannel(Hub& hub, std::uint32_t number, ChannelOrder order, J
       number_(number),
       order_(std::move(order)),
       changed_(changed),
-      review_([this] { review(); }),
+      review_(hub.carrier.guarded([this] { review(); })),
       deadlines_([this] { order_.calls->expire(stream_.packed()); }),
       stream_(hub, order_.outlet, review_) {
   if (order_.calls) order_.calls->attach(deadlines_, review_, UINT64_MAX);
@@ -24,10 +25,12 @@ LocalChannel::~LocalChannel() {
 void LocalChannel::open() {
   if (number_ >= hub_.terms.max_channels) {
     VERBLINE_PROBE("channel.over_peer_limit");
-    end(Error(
+    const Error why(
         Errc::out_of_memory,
         text(hub_.endpoint.peer_address(), " takes ", hub_.terms.max_channels,
-             " outboxes and callers on one endpoint; destroy some, or raise its Config::max_channels")));
+             " outboxes and callers on one endpoint; destroy some, or raise its Config::max_channels"));
+    warn_of(why);
+    end(why);
     return hub_.loop.schedule(changed_);
   }
   opened_ = true;
@@ -62,16 +65,28 @@ void LocalChannel::on_closed(const ClosedRecord& record) {
   const Error why(record.errc, text(hub_.endpoint.peer_address(), ": ", printable(record.reason)));
   // A finished caller's stream has ended, but its calls may still wait for this.
   if (!stream_.ended()) stream_.confirm(record.confirmed);
+  const bool mistake = record.errc == Errc::no_such_mailbox || record.errc == Errc::type_mismatch;
+  if (mistake || (!order_.calls && record.confirmed < order_.outlet->lane.published)) warn_of(why);
   stream_.end(why);
   // The calls that had reached the handler can still be answered.
   if (order_.calls) order_.calls->fail_from(record.started, 0, why);
   review();
 }
 
+// Nothing else tells a sender that never looks at error().
+void LocalChannel::warn_of(const Error& why) const noexcept {
+  if_memory_allows([&] {
+    hub_.context.log.write(LogLevel::warning, order_.outlet->error_for(why).what(),
+                           text(order_.outlet->spec().operation, " ", to_string(why.errc())));
+  });
+}
+
 void LocalChannel::review() {
-  if (end_sent_ || !opened_) return;
+  if (end_sent_) return;
+  if (!opened_) return hub_.loop.schedule(changed_);
   if (stream_.settled() && !stream_.ended()) {
     const Error why = *stream_.finish_reason();
+    if (why.errc() == Errc::too_large) warn_of(why);
     stream_.end(why);
     if (order_.calls) order_.calls->fail_from(stream_.packed(), 0, why);
   }
@@ -97,7 +112,13 @@ void LocalChannel::give_up_calls(const Error& why) {
 
 bool LocalChannel::settled() const { return end_sent_ || (!opened_ && stream_.ended()); }
 
-void LocalChannel::end(const Error& why) {
+void LocalChannel::end(const Error& why) noexcept {
+  if (opened_ && !accepted_ && !stream_.ended() && order_.outlet->lane.published != 0) {
+    warn_of(make_error(Errc::no_such_mailbox, [&] {
+      return text(hub_.endpoint.peer_address(),
+                  ": the endpoint ended before a mailbox of that name had answered; check the name");
+    }));
+  }
   stream_.end(why);
   if (order_.calls) order_.calls->fail_from(0, stream_.packed(), why);
 }

@@ -13,6 +13,11 @@ struct ChannelOrder {
   ChannelType type;
   std::shared_ptr<Outlet> outlet;
   std::shared_ptr<Calls> calls{};  // for a caller
+
+  void turn_down(const Error& why) const {
+    outlet->end(why);
+    if (calls) calls->fail_from(0, 0, why);
+  }
 };
 
 // A channel that this side opened: open, then accept or closed, then end, then released.
@@ -34,10 +39,11 @@ class LocalChannel : Immovable {
   void give_up_calls(const Error& why);
   bool settled() const;
   // The endpoint has ended, or the channel cannot open.
-  void end(const Error& why);
+  void end(const Error& why) noexcept;
 
  private:
   void review();
+  void warn_of(const Error& why) const noexcept;
 
   Hub& hub_;
   const std::uint32_t number_;

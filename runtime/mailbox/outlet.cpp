@@ -10,10 +10,17 @@
 
 namespace verbline::detail {
 
+void throw_size_changed() {
+  throw Error(Errc::malformed,
+              "cannot send: Codec::size gave two different sizes for one value; it must not change while the "
+              "value is being sent");
+}
+
 Outlet::Outlet(Loop& loop, Spec spec)
     : loop_(loop.shared_from_this()), context_(loop.context()), spec_(std::move(spec)), changed_(context_) {
   lane.cursor = lane.limit = queue_.first_cursor();
   lane.max_inline_bytes = std::min(kMaxPushedBytes, context_.config.max_message_bytes);
+  if (!loop.manual() && !context_.platform->can_fence_others()) lane.attention |= Lane::kUnfenced;
 }
 
 Outlet::Position Outlet::position() const {
@@ -30,18 +37,21 @@ std::uint64_t Outlet::room_at(const Position& at) const {
 }
 
 // `sent` if the message may be written.
-SendResult Outlet::admit(const Draft& draft, WhenFull when_full) {
+SendResult Outlet::admit(const Measure& size, WhenFull when_full) {
   if (refusing()) return refused(when_full);
-  if (draft.size.total() > context_.config.max_message_bytes && !spec_.never_full) {
-    throw Error(Errc::too_large,
-                text(spec_.operation, ": the message has ", draft.size.total(),
-                     " bytes, and Config::max_message_bytes is ", context_.config.max_message_bytes,
-                     "; split it, or raise the limit on both sides"));
+  if (size.total() > context_.config.max_message_bytes && !spec_.never_full) {
+    throw Error(
+        Errc::too_large,
+        text(spec_.operation, ": the message has ", size.total(), " bytes, and Config::max_message_bytes is ",
+             context_.config.max_message_bytes, "; split it, or raise the limit on both sides"));
   }
   if (loop_->between_polls()) transmit_full_frames();
   while (room_at(position()) == 0) {
     if (spec_.never_full || when_full == WhenFull::wait) {
-      if (pause_a_sender() || spec_.never_full) break;
+      if (pause_a_sender() || spec_.never_full) {
+        warn_if_past_max_bytes();
+        break;
+      }
       wait_for_room(forever);
     } else {
       writable_owed_ = true;
@@ -69,7 +79,7 @@ void Outlet::want_room() {
   const Position at = position();
   full_at_queued_ = at.queued;
   full_at_carried_ = at.carried;
-  if (!room_wanted_.exchange(true)) post_to_stream(&SendStream::on_room_wanted);
+  if (!room_wanted_.exchange(true)) ask(kRoomWanted);
 }
 
 // Back-pressure travels up a chain of handlers: the sender of the message being handled waits for our room.
@@ -89,6 +99,17 @@ bool Outlet::pause_a_sender() {
   }
   want_room();
   return inlet != nullptr;
+}
+
+void Outlet::warn_if_past_max_bytes() {
+  if (warned_ || spec_.never_full || !waits_for_confirmation()) return;
+  warned_ = true;
+  context_.log.write(
+      LogLevel::warning,
+      text(spec_.operation, ": a handler has sent past OutboxOptions::max_bytes, ",
+           size_text(spec_.max_unconfirmed_bytes),
+           "; send cannot wait there, so the outbox grows with whatever one call of the handler "
+           "sends; use try_send and on_writable to bound it"));
 }
 
 // Lets the inline path write until the segment, the room or (with threads = 0) a frame is full.
@@ -112,10 +133,30 @@ void Outlet::transmit_full_frames() {
   if (frames != 0) stream->transmit_now(static_cast<unsigned>(frames));
 }
 
-SendResult Outlet::put_large(Bytes head, const Draft& draft, WhenFull when_full) {
-  const std::size_t body_bytes = head.size() + draft.size.body;
+EncodedMessage Outlet::encode(const Draft& draft) const {
+  EncodedMessage message{draft.size};
+  if (draft.size.total() > kMaxPushedBytes) {
+    message.large = make_parcel(draft);
+  } else {
+    message.small.resize(draft.size.body, boost::container::default_init);
+    Encoder out{message.small.data()};
+    draft.write(draft, out);
+  }
+  return message;
+}
+
+Draft Outlet::copy_of(const EncodedMessage& message) {
+  return {message.size, &message, [](const Draft& draft, Encoder& out) {
+            const auto& bytes = static_cast<const EncodedMessage*>(draft.value)->small;
+            out.put(bytes.data(), bytes.size());
+          }};
+}
+
+// Its body begins with room for the head.
+LargeParcel Outlet::make_parcel(const Draft& draft) const {
+  const std::size_t body_bytes = spec_.head_bytes + draft.size.body;
   const bool in_descriptor = body_bytes <= LargeDescriptor::kMaxInlineBody;
-  LargeParcel parcel{{}, head.size() + draft.size.total()};
+  LargeParcel parcel{{}, spec_.head_bytes + draft.size.total()};
   Buffer body;
   try {
     if (body_bytes != 0)
@@ -125,29 +166,36 @@ SendResult Outlet::put_large(Bytes head, const Draft& draft, WhenFull when_full)
                 text(spec_.operation, ": no memory to encode a message of ", body_bytes, " bytes"));
   }
   parcel.parts.reserve(1 + draft.size.attachments);
-  Encoder out{body.data(), &parcel.parts};
-  out.put(head.data(), head.size());
-  draft.write(draft.value, out);
+  Encoder out{body.data() + spec_.head_bytes, &parcel.parts};
+  draft.write(draft, out);
   parcel.parts.insert(parcel.parts.begin(), std::move(body));
+  return parcel;
+}
 
+SendResult Outlet::put_large(LargeParcel parcel, WhenFull when_full,
+                             std::initializer_list<std::uint64_t> head) {
+  Encoder{parcel.parts.front().data()}.put(head.begin(), spec_.head_bytes);
   lane.cursor = lane.limit = queue_.room(lane.cursor, kLengthBytes).data();
-  const std::uint64_t bytes = parcel.bytes;
-  bool sealed = false;
-  {
-    const std::lock_guard lock(mutex_);
-    sealed = sealed_at_.has_value();
-    if (!sealed) parcels_.push_back(std::move(parcel));
+  std::unique_lock lock(mutex_);  // so that no seal comes between the parcel and its marker
+  if (sealed_at_) {
+    lock.unlock();
+    return refused(when_full);
   }
-  if (sealed) return refused(when_full);
-  large_bytes_ += bytes - kLengthBytes;
+  large_bytes_ += parcels_.emplace_back(std::move(parcel)).bytes - kLengthBytes;
   store(lane.cursor, kLargeMarker);
   lane.limit += kLengthBytes;  // the next message comes back here, to have its room measured
-  if (lane.publish(lane.limit)) return attend(when_full);
+  const bool needs_attention = lane.publish(lane.limit);
+  lock.unlock();
+  if (needs_attention) return attend(when_full);
   if (loop_->between_polls() && stream != nullptr) stream->transmit_now(UINT32_MAX);  // it fills a frame
   return SendResult::sent;
 }
 
 SendResult Outlet::attend(WhenFull when_full) {
+  if ((lane.attention.load(std::memory_order_relaxed) & Lane::kUnfenced) != 0 &&
+      lane.attention.fetch_or(Lane::kUnfenced) == Lane::kUnfenced) [[unlikely]] {
+    return SendResult::sent;  // that was the writer's own fence, and the loop is watching
+  }
   if (refusing()) [[unlikely]] {
     std::unique_lock lock(mutex_);
     if (sealed_at_ && lane.count > *sealed_at_) {  // it lost a race with the close
@@ -162,12 +210,12 @@ SendResult Outlet::attend(WhenFull when_full) {
     lane.attention.store(lane.attention.load(std::memory_order_relaxed) & Lane::kRefusing,
                          std::memory_order_relaxed);
   } else {
-    lane.attention.fetch_and(Lane::kRefusing);
+    lane.attention.fetch_and(Lane::kRefusing | Lane::kUnfenced);
   }
   if (on_loop) {
     stream->on_announced();
   } else {
-    post_to_stream(&SendStream::on_announced);
+    ask(kAnnounced);
   }
   return SendResult::sent;
 }
@@ -175,7 +223,7 @@ SendResult Outlet::attend(WhenFull when_full) {
 void Outlet::flush(Duration timeout) {
   const std::uint64_t sent = lane.count;
   if (confirmed() >= sent) return;
-  post_to_stream(&SendStream::on_flush_wanted);
+  ask(kFlushWanted);
   if (!changed_.wait("flush", timeout, [&] { return confirmed() >= sent || ended_; })) {
     throw Error(Errc::timed_out,
                 text(spec_.operation, ": flush timed out after ", timeout, " with ", confirmed(), " of ",
@@ -184,10 +232,14 @@ void Outlet::flush(Duration timeout) {
   if (confirmed() < sent) throw refusal();
 }
 
-void Outlet::post_to_stream(void (SendStream::*method)()) {
-  loop_->post([self = shared_from_this(), method] {
-    if (self->stream != nullptr) (self->stream->*method)();
-  });
+void Outlet::ask(Request request) noexcept {
+  if (requests_for_loop_.fetch_or(request) == 0) loop_->post(asked_, shared_from_this());
+}
+
+void Outlet::on_asked() {
+  const unsigned requests = requests_for_loop_.exchange(0);
+  if (stream != nullptr) stream->on_requests(requests);
+  if ((requests & kNotify) != 0) notify();
 }
 
 }  // namespace verbline::detail

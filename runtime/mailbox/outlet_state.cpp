@@ -1,8 +1,8 @@
 // The half of Outlet that follows its stream: confirmation, closing, and telling the application.
+#include "runtime/base/failure.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/mailbox/inlet.hpp"
 #include "runtime/mailbox/outlet.hpp"
-#include "runtime/mailbox/send_stream.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -14,8 +14,8 @@ std::shared_ptr<Callback> shared(Callback callback) {
 
 }  // namespace
 
-Error Outlet::error_for(const Error& cause) const {
-  return {cause.errc(), text(spec_.operation, ": ", cause.what())};
+Error Outlet::error_for(const Error& cause) const noexcept {
+  return make_error(cause.errc(), [&] { return text(spec_.operation, ": ", cause.what()); });
 }
 
 void Outlet::refuse(const Error& why) {
@@ -35,6 +35,11 @@ Error Outlet::refusal() const {
 std::optional<Error> Outlet::error() const {
   const std::lock_guard lock(mutex_);
   return ended_ || confirmed() == lane.published ? error_ : std::nullopt;
+}
+
+std::optional<Error> Outlet::why_closed() const {
+  const std::lock_guard lock(mutex_);
+  return error_;
 }
 
 std::uint64_t Outlet::seal() {
@@ -57,12 +62,12 @@ void Outlet::mark_ended(const Error& why) {
 
 void Outlet::end(const Error& why) {
   mark_ended(why);
-  std::deque<LargeParcel> unsent;
+  std::list<LargeParcel> unsent;
   {
     const std::lock_guard lock(mutex_);
     unsent.swap(parcels_);
   }
-  loop_->post([self = shared_from_this()] { self->notify(); });
+  ask(kNotify);
 }
 
 LargeParcel Outlet::take_parcel() {
@@ -141,7 +146,7 @@ void Outlet::on_writable(std::function<void()> callback) {
     const std::lock_guard lock(mutex_);
     on_writable_.swap(replaced);
   }
-  if (writable_owed_ || ended_) loop_->post([self = shared_from_this()] { self->notify(); });
+  if (writable_owed_ || ended_) ask(kNotify);
 }
 
 void Outlet::on_confirmed(std::function<void(std::uint64_t)> callback) {
@@ -150,7 +155,7 @@ void Outlet::on_confirmed(std::function<void(std::uint64_t)> callback) {
     const std::lock_guard lock(mutex_);
     on_confirmed_.swap(replaced);
   }
-  loop_->post([self = shared_from_this()] { self->notify(); });
+  ask(kNotify);
 }
 
 void Outlet::end_callbacks() noexcept {
@@ -168,7 +173,7 @@ void Outlet::drop_callbacks() noexcept {
 
 void Outlet::release() noexcept {
   end_callbacks();
-  post_to_stream(&SendStream::on_released);
+  ask(kReleased);
 }
 
 }  // namespace verbline::detail

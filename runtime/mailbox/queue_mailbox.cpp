@@ -23,7 +23,7 @@ void QueueMailbox::accept(Inlet& inlet, Arrival& arrival) {
   {
     const std::lock_guard lock(queue_mutex_);
     if (closed()) return;
-    queue_.push(inlet, arrival);
+    queue_.push(inlet, arrival, visits_);
     note_stored(arrival);
   }
   arrival.clear();
@@ -78,6 +78,7 @@ std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
       if (queue_.empty()) break;
       entry = how_many == Take::one ? queue_.pop_one_message() : queue_.pop();
       note_removed(entry.arrival);
+      if (entry.arrival.count > 1) ++visits_;
     }
     taken += visit(entry, consumer);
   }
@@ -86,6 +87,7 @@ std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
 
 std::size_t QueueMailbox::visit(RunQueue::Entry& entry, Consumer& consumer) {
   Run run = entry.inlet->run_of(entry.arrival, interruptions);
+  const bool lent = entry.arrival.count > 1;
   const auto settle_taken = [&] {
     const Arrival taken = entry.arrival.take_up_to(run);
     entry.inlet->settle(taken);
@@ -99,9 +101,11 @@ std::size_t QueueMailbox::visit(RunQueue::Entry& entry, Consumer& consumer) {
       note_stored(entry.arrival);
       queue_.put_back(std::move(entry));
     }
+    if (lent) --visits_;
     arrived_.notify();
     throw;
   }
+  if (lent) --visits_;
   return settle_taken();
 }
 

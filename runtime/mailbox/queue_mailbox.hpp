@@ -26,6 +26,7 @@ class QueueMailbox final : public Destination,
   Signal arrived_;
   const SharedError timeout_error_;
   const SharedError closed_error_;
+  std::atomic<std::size_t> visits_{0};  // under way, of entries that may have to be put back
   bool released_ = false;
 };
 

@@ -32,7 +32,7 @@ void ReceiveStream::begin_transfers() {
   VERBLINE_INVARIANT(!taking() || first_waiting_ != transfers_.begin() || bytes_in_transit_ == 0);
   while (taking() && first_waiting_ != transfers_.end() && bytes_in_transit_ < kMaxBytesInTransit) {
     const std::shared_ptr<Transfer> transfer = *first_waiting_;
-    if (!destination_.claim_large(transfer->descriptor.total(), *inlet_)) {
+    if (!destination_.claim_large(*inlet_, transfer->descriptor.total())) {
       VERBLINE_PROBE("large.waits_for_mailbox");
       return;
     }
@@ -159,8 +159,7 @@ void ReceiveStream::on_chunk(Bytes payload) {
 
 void ReceiveStream::deliver_complete() {
   while (!stopped_ && !transfers_.empty() && transfers_.front()->phase == Phase::complete) {
-    const std::shared_ptr<Transfer> transfer = std::move(transfers_.front());
-    transfers_.pop_front();
+    const std::shared_ptr<Transfer> transfer = transfers_.front();
     const ByteVector& inline_body = transfer->descriptor.inline_body;
     const auto large = std::make_shared<LargeMessage>();
     large->attachments = std::exchange(transfer->parts, {});
@@ -168,6 +167,7 @@ void ReceiveStream::deliver_complete() {
     large->attachments.erase(large->attachments.begin());
     large->bytes = transfer->descriptor.total();
     large->cost = transfer->cost;
+    transfers_.pop_front();  // from here on the message holds its claim
     Arrival arrival{large->body.data(), large->body.size(), 1, transfer->announced_at, large.get()};
     accept(arrival);
     hurry_credit();  // the sender's Buffers wait for it

@@ -15,16 +15,15 @@ ReceiveStream::ReceiveStream(Hub& hub, std::uint32_t id, std::shared_ptr<Inlet> 
       longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + head_bytes)),
       carries_calls_(head_bytes != 0),
       review_(review),
-      window_(std::min(kFirstWindowBytes, destination_.spec().options.window_bytes)) {
+      use_review_(hub.carrier.guarded([this] { review_use(); })) {
+  const bool attached = destination_.attach(*inlet_);
   inlet_->stream = this;
-  destination_.stats.granted += window_;
-  destination_.attach(*inlet_) ? hurry_credit() : on_wake();
+  attached ? hurry_credit() : on_wake();
 }
 
 ReceiveStream::~ReceiveStream() {
-  abandon_transfers();
+  stop_taking();
   for (const auto& transfer : transfers_) transfer->stream = nullptr;
-  destination_.stats.granted -= window_;
   inlet_->stream = nullptr;
   inlet_->detach_if_finished();
 }
@@ -41,6 +40,7 @@ void ReceiveStream::on_record(const Record& record) {
       flush_until_ = parse_plain<FlushRecord>(record.payload).messages;
       if (accepted_ >= flush_until_) hurry_credit();
       return;
+    case Kind::yield: return on_yield(parse_plain<YieldRecord>(record.payload));
     default: return on_piece(record);
   }
 }
@@ -80,7 +80,14 @@ void ReceiveStream::accept(Arrival& arrival) {
   const std::size_t offered = arrival.count;
   const std::uint64_t offered_bytes = arrival.size();
   const bool flushing = accepted_ < flush_until_;
-  destination_.accept(*inlet_, arrival);
+  inlet_->accepted_cost += arrival.cost();  // what is not accepted was refused by a closed mailbox
+  try {
+    destination_.accept(*inlet_, arrival);
+  } catch (const std::bad_alloc&) {
+    inlet_->accepted_cost -= arrival.cost();
+    if (arrival.large != nullptr) destination_.release_large(arrival.large->bytes);
+    throw;
+  }
   const std::size_t count = offered - arrival.count;
   accepted_ += count;
   if (carries_calls_) hub_.calls_handled += count;
@@ -92,72 +99,38 @@ void ReceiveStream::accept(Arrival& arrival) {
   flushing ? hurry_credit() : owe_credit();
 }
 
-void ReceiveStream::on_wake() {
-  if (destination_.closed()) {
-    VERBLINE_PROBE("channel.mailbox_closed");
-    return stop(Errc::mailbox_closed, "the mailbox was closed");
-  }
-  resume_transfers();
+void ReceiveStream::on_wake() noexcept {
+  hub_.carrier.guard([&] {
+    if (destination_.closed()) {
+      VERBLINE_PROBE("channel.mailbox_closed");
+      return stop(Errc::mailbox_closed, "the mailbox was closed");
+    }
+    if (!taking()) return;
+    const std::uint64_t before = window_;
+    update_window();
+    window_ > before ? hurry_credit() : watch_use();
+    resume_transfers();
+  });
 }
 
 void ReceiveStream::stop(Errc errc, std::string reason) {
   if (stopped_) return;
   stopped_ = ClosedRecord{accepted_, 0, errc, std::move(reason)};
-  unlink();
-  abandon_transfers();
+  stop_taking();
   hub_.loop.schedule(review_);
 }
 
 void ReceiveStream::on_sender_finished() {
   sender_finished_ = true;
+  stop_taking();
+  hub_.loop.schedule(review_);
+}
+
+void ReceiveStream::stop_taking() {
   unlink();
+  use_review_.cancel();
+  inlet_->on_sender_left();
   abandon_transfers();
-  on_refunds_reported();
-}
-
-void ReceiveStream::on_refund() {
-  if (sender_finished_) {
-    if (!all_taken()) inlet_->report_refunds_from(credit_.spent());
-    return hub_.loop.schedule(review_);
-  }
-  inlet_->refunded() - refunded_when_granted_ >= window_ / 2 ? hurry_credit() : owe_credit();
-}
-
-void ReceiveStream::on_refunds_reported() {
-  const std::uint64_t refunded = inlet_->refunded();
-  if (sender_finished_ || refunded != refunded_when_granted_) on_refund();
-  if (!taking() || (is_linked() && credit_is_due)) return;  // pack_credit() asks again
-  const std::uint64_t half = std::max(refunded_when_granted_ + window_ / 2, refunded + 1);
-  inlet_->report_refunds_from(is_linked() ? half : refunded + 1);
-}
-
-void ReceiveStream::owe_credit() {
-  if (is_linked() || !taking()) return;
-  credit_is_due = false;
-  hub_.credit_owed.push_back(*this);
-  hub_.loop.start(hub_.credit_timer);
-}
-
-void ReceiveStream::hurry_credit() {
-  if ((is_linked() && credit_is_due) || !taking()) return;
-  unlink();
-  credit_is_due = true;
-  hub_.credit_due.push_back(*this);
-  if (hub_.credit_owed.empty()) hub_.credit_timer.cancel();
-  hub_.carrier.transmit_soon();
-}
-
-void ReceiveStream::pack_credit(FrameBuilder& frame) {
-  const std::uint64_t refunded = inlet_->refunded();
-  const std::uint64_t largest = destination_.spec().options.window_bytes;
-  // A sender that is being read, and has used half its window, may have more.
-  const bool pressed = refunded != refunded_when_granted_ && credit_.available() <= window_ / 2;
-  if (pressed && window_ < largest) window_ += destination_.grant(std::min(3 * window_, largest - window_));
-  refunded_when_granted_ = refunded;
-  credit_.raise_to(refunded + window_);
-  const CreditRecord record{credit_.limit(), accepted_, accepted_bytes_};
-  frame.add(Kind::credit, id_, 0, std::as_bytes(std::span(&record, 1)));
-  inlet_->report_refunds_from(refunded + 1);
 }
 
 }  // namespace verbline::detail

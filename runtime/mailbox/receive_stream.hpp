@@ -21,7 +21,7 @@ class ReceiveStream : public ListHook<>, Immovable {
 
   void on_refund();
   void on_refunds_reported();
-  void on_wake();
+  void on_wake() noexcept;
   void on_read(Transfer&, std::size_t bytes);
   void on_link_retired();
 
@@ -41,8 +41,15 @@ class ReceiveStream : public ListHook<>, Immovable {
   void on_piece(const Record&);
   void accept_run(Bytes, std::uint32_t count, TimePoint arrived);
   void accept(Arrival&);
+  void stop_taking();
+
+  // In receive_credit.cpp.
   void owe_credit();
   void hurry_credit();
+  void update_window();
+  void watch_use();
+  void review_use();
+  void on_yield(const YieldRecord&);
 
   // In receive_large.cpp.
   void on_descriptor(Bytes);
@@ -67,7 +74,12 @@ class ReceiveStream : public ListHook<>, Immovable {
   Job& review_;
 
   ChannelCredit credit_;
-  std::uint64_t window_;
+  std::uint64_t window_ = 0;
+  std::uint64_t wanted_window_ = 0;
+  std::uint64_t spent_when_granted_ = 0;
+  std::uint64_t spent_when_watched_ = 0;
+  bool room_is_scarce_ = false;
+  Timer use_review_;
   std::uint64_t refunded_when_granted_ = 0;
   std::uint64_t accepted_ = 0;
   std::uint64_t accepted_bytes_ = 0;

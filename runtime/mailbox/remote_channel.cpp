@@ -1,5 +1,6 @@
 #include "runtime/mailbox/remote_channel.hpp"
 
+#include "runtime/base/failure.hpp"
 #include "runtime/base/probe.hpp"
 #include "runtime/base/text.hpp"
 
@@ -17,14 +18,12 @@ RemoteChannel::RemoteChannel(Hub& hub, std::uint32_t number, OpenRecord request,
       request_(std::move(request)),
       changed_(changed),
       on_released_(std::move(on_released)),
-      review_([this] { review(); }),
-      patience_([this] {
+      review_(hub.carrier.guarded([this] { review(); })),
+      patience_(hub.carrier.guarded([this] {
         VERBLINE_PROBE("channel.no_such_mailbox");
-        refuse({0, 0, Errc::no_such_mailbox,
-                text("no mailbox ", quote(request_.mailbox), " appeared there within ", request_.patience,
-                     "; check the name, and that its Mailbox or Registration is kept alive")});
-      }),
-      anchor_(hub.loop, *this) {}
+        refuse_mistake(Errc::no_such_mailbox, no_mailbox(text("within ", request_.patience)));
+      })),
+      mailbox_added_(hub.loop, hub.carrier.guarded([this] { find_mailbox(); })) {}
 
 RemoteChannel::~RemoteChannel() {
   stop_waiting();
@@ -33,8 +32,7 @@ RemoteChannel::~RemoteChannel() {
 
 void RemoteChannel::find_mailbox() {
   if (!waiting_) return;
-  auto mailbox =
-      hub_.directory.find_or_wait(request_.mailbox, this, anchor_.remote(&RemoteChannel::find_mailbox));
+  auto mailbox = hub_.directory.find_or_wait(request_.mailbox, this, mailbox_added_.waker());
   if (!mailbox) {
     VERBLINE_PROBE("channel.waits_for_mailbox");
     return hub_.loop.start_no_later_than(patience_, after(hub_.loop.exact_now(), request_.patience));
@@ -44,9 +42,27 @@ void RemoteChannel::find_mailbox() {
       type.calls == request_.calls) {
     return accept(std::move(mailbox));
   }
-  refuse({0, 0, Errc::type_mismatch,
-          text("mailbox ", quote(request_.mailbox), " takes ", type.signature.substr(0, kMaxSignatureBytes),
-               ", not ", request_.signature, "; use the same type on both sides")});
+  refuse_mistake(Errc::type_mismatch, text("mailbox ", quote(request_.mailbox), " takes ",
+                                           type.signature.substr(0, kMaxSignatureBytes), ", not ",
+                                           request_.signature, "; use the same type on both sides"));
+}
+
+std::string RemoteChannel::no_mailbox(std::string_view when) const {
+  const std::string others = hub_.directory.names_like(request_.mailbox);
+  return text("no mailbox ", quote(request_.mailbox), " appeared ", when,
+              others.empty() ? "" : " (the nearest names are ", others, others.empty() ? "" : ")",
+              "; check the name, and that its Mailbox or Registration is kept alive");
+}
+
+void RemoteChannel::refuse_mistake(Errc errc, const std::string& reason) {
+  warn_of(errc, reason);
+  refuse({0, 0, errc, reason});
+}
+
+void RemoteChannel::warn_of(Errc errc, const std::string& reason) const {
+  hub_.context.log.write(LogLevel::warning,
+                         text("refused a sender at ", hub_.endpoint.peer_address(), ": ", reason),
+                         text(to_string(errc), " ", request_.mailbox));
 }
 
 void RemoteChannel::stop_waiting() {
@@ -113,7 +129,9 @@ void RemoteChannel::review() {
   Task(std::move(on_released_))();
 }
 
-void RemoteChannel::end(const Error& why) {
+void RemoteChannel::end(const Error& why) noexcept {
+  if (waiting_)
+    if_memory_allows([&] { warn_of(Errc::no_such_mailbox, no_mailbox("before the endpoint ended")); });
   if (replies_) replies_->end(why);
 }
 

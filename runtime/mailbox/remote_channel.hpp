@@ -25,11 +25,14 @@ class RemoteChannel : Immovable {
   // replies that it owes, or with `give_up` those that it has.
   void finish(bool give_up);
   bool settled() const { return !replies_ || replies_->ended() || replies_->settled(); }
-  void end(const Error& why);
+  void end(const Error& why) noexcept;
 
  private:
   void accept(std::shared_ptr<Destination>);
   void refuse(ClosedRecord);
+  void refuse_mistake(Errc, const std::string& reason);
+  void warn_of(Errc, const std::string& reason) const;
+  std::string no_mailbox(std::string_view when) const;
   void stop_waiting();
   void review();
 
@@ -40,7 +43,7 @@ class RemoteChannel : Immovable {
   Task on_released_;
   Job review_;
   Timer patience_;
-  Anchor<RemoteChannel> anchor_;
+  Anchor mailbox_added_;
   std::shared_ptr<ServiceInlet> service_;
   std::optional<ReceiveStream> stream_;
   std::optional<SendStream> replies_;

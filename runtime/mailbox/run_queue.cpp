@@ -11,8 +11,8 @@ constexpr std::size_t kMaxKeptBlocks = 16;
 
 }  // namespace
 
-void RunQueue::push(Inlet& inlet, const Arrival& arrival) {
-  make_room();
+void RunQueue::push(Inlet& inlet, const Arrival& arrival, std::size_t lent) {
+  if (entries_.reserve() <= lent) entries_.set_capacity(2 * (entries_.size() + lent) + 4);
   if (arrival.large != nullptr) {
     return entries_.push_back(
         {arrival, inlet.shared_from_this(), nullptr, arrival.large->shared_from_this()});
@@ -47,15 +47,6 @@ RunQueue::Entry RunQueue::pop_one_message() {
           static_cast<std::uint32_t>(front.arrival.count)};
   RunReader(run).next(front.inlet->stride());
   return {front.arrival.take_up_to(run), front.inlet, front.block};
-}
-
-void RunQueue::put_back(Entry entry) {
-  make_room();
-  entries_.push_front(std::move(entry));
-}
-
-void RunQueue::make_room() {
-  if (entries_.full()) entries_.set_capacity(std::max<std::size_t>(4, 2 * entries_.capacity()));
 }
 
 RunQueue::Block& RunQueue::block_with_room(std::size_t bytes) {

@@ -70,14 +70,14 @@ class RunQueue {
   };
 
   bool empty() const { return entries_.empty(); }
-  void push(Inlet&, const Arrival&);
+  // Leaves room to put back, without allocating, as many entries as are `lent`.
+  void push(Inlet&, const Arrival&, std::size_t lent = 0);
   Entry pop();
   Entry pop_one_message();
-  void put_back(Entry);
+  void put_back(Entry entry) { entries_.push_front(std::move(entry)); }
 
  private:
   Block& block_with_room(std::size_t bytes);
-  void make_room();
 
   boost::circular_buffer<Entry> entries_;
   std::vector<boost::intrusive_ptr<Block>> blocks_;  // the last is being filled; the others wait for reuse

@@ -43,8 +43,7 @@ std::optional<LargeDescriptor> SendStream::describe(const LargeParcel& parcel) {
   for (std::size_t index = 0; index < parcel.parts.size(); ++index) {
     if (readable.parts[index].size == 0) continue;
     const Buffer& part = parcel.parts[index];
-    const auto pinned =
-        hub_.context.pin(part, domain, Access::read_source, anchor_.remote(&SendStream::make_ready));
+    const auto pinned = hub_.context.pin(part, domain, Access::read_source, pinned_.waker());
     if (pinned.status == Context::Pinned::Status::pending) return std::nullopt;
     if (pinned.status == Context::Pinned::Status::impossible) return descriptor;
     readable.parts[index].address = reinterpret_cast<std::uintptr_t>(part.data());

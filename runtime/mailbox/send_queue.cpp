@@ -17,6 +17,7 @@ SendQueue::SendQueue() : head_(std::make_unique<Segment>(kFirstSegmentBytes)) {
 }
 
 SendQueue::~SendQueue() {
+  trim();
   while (head_) head_ = std::move(head_->next);  // without recursion
 }
 
@@ -29,10 +30,9 @@ std::span<std::byte> SendQueue::room(std::byte* cursor, std::size_t need) {
   {
     const std::lock_guard lock(spares_mutex_);
     reader_behind = ++segments_in_use_ > 2;
-    while (!next && !spares_.empty()) {
-      if (spares_.back()->capacity >= std::max(need, tail_->capacity)) next = std::move(spares_.back());
-      spares_.pop_back();
-    }
+    while (spares_ && spares_->capacity < std::max(need, tail_->capacity)) spares_ = std::move(spares_->next);
+    next = std::move(spares_);
+    if (next) spares_ = std::move(next->next);
   }
   if (!next) {
     // Two small segments are enough for an outbox whose reader keeps up.
@@ -54,13 +54,14 @@ std::byte* SendQueue::next_segment() {
   used->end.store(nullptr, std::memory_order_relaxed);
   const std::lock_guard lock(spares_mutex_);
   --segments_in_use_;
-  spares_.push_back(std::move(used));
+  used->next = std::move(spares_);
+  spares_ = std::move(used);
   return head_->end.load(std::memory_order_acquire);
 }
 
 void SendQueue::trim() {
   const std::lock_guard lock(spares_mutex_);
-  spares_.clear();
+  while (spares_) spares_ = std::move(spares_->next);
 }
 
 }  // namespace verbline::detail

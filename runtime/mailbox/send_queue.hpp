@@ -3,7 +3,6 @@
 #include <memory>
 #include <mutex>
 #include <span>
-#include <vector>
 
 #include "runtime/base/interface.hpp"
 
@@ -52,8 +51,8 @@ class SendQueue : Immovable {
   alignas(64) std::unique_ptr<Segment> head_;
   std::byte* read_;
 
-  std::mutex spares_mutex_;  // taken once a segment
-  std::vector<std::unique_ptr<Segment>> spares_;
+  std::mutex spares_mutex_;          // taken once a segment
+  std::unique_ptr<Segment> spares_;  // a chain, so that the loop allocates nothing
   std::size_t segments_in_use_ = 1;
 };
 

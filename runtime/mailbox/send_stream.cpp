@@ -8,8 +8,6 @@ namespace {
 
 constexpr std::size_t kSmallestFragment = 64;
 constexpr std::uint64_t kCallsWorthHalving = 48;
-constexpr unsigned kLooksBeforeIdle = 2048;
-constexpr unsigned kLooksAfterIdle = 64;
 constexpr Duration kLongPause = 5s;
 
 }  // namespace
@@ -20,10 +18,9 @@ SendStream::SendStream(Hub& hub, std::shared_ptr<Outlet> outlet, Job& review)
       stride_(outlet_->spec().stride),
       review_(review),
       notify_([this] { std::shared_ptr(outlet_)->notify(); }),
-      last_look_([this] { look_again(); }),
-      seal_timer_([this] { seal(); }),
+      seal_(hub.carrier.guarded([this] { seal(); })),
       pause_timer_([this] { warn_of_long_pause(); }),
-      anchor_(hub.loop, *this) {
+      pinned_(hub.loop, [this] { make_ready(); }) {
   outlet_->stream = this;
 }
 
@@ -200,6 +197,7 @@ void SendStream::on_record(const Record& record) {
   if (ended_) return;
   expect(opened_, "credit for a channel that was not accepted");
   if (record.header.kind == Kind::credit) return on_credit(parse_plain<CreditRecord>(record.payload));
+  if (record.header.kind == Kind::recall) return on_recall(parse_plain<RecallRecord>(record.payload));
   on_pull(parse_plain<PullRecord>(record.payload));
 }
 
@@ -214,6 +212,13 @@ void SendStream::on_credit(const CreditRecord& record) {
   if (settled()) hub_.loop.schedule(review_);
 }
 
+void SendStream::on_recall(const RecallRecord& recall) {
+  if (unpacked() != 0 || credit_.available() <= recall.keep) return;
+  const YieldRecord yield{credit_.available() - recall.keep};
+  credit_.spend(yield.credit);
+  hub_.send_control(Kind::yield, id_, yield);
+}
+
 void SendStream::confirm(std::uint64_t messages) {
   expect(messages >= confirmed_ && messages <= packed_ - (piece_.empty() ? 0 : 1),
          "a confirmation of messages that were not sent");
@@ -222,6 +227,16 @@ void SendStream::confirm(std::uint64_t messages) {
     pulls_.remove(&announced_.front());
     announced_.pop_front();
   }
+}
+
+void SendStream::on_requests(unsigned requests) noexcept {
+  hub_.carrier.guard([&] {
+    if ((requests & Outlet::kAnnounced) != 0) on_announced();
+    if ((requests & Outlet::kRoomWanted) != 0) on_room_wanted();
+    if ((requests & Outlet::kFlushWanted) != 0) on_flush_wanted();
+    if ((requests & Outlet::kReleased) != 0) finish(Error(Errc::closed, "its handle was destroyed"));
+    if ((requests & Outlet::kOutOfMemory) != 0) throw std::bad_alloc();
+  });
 }
 
 void SendStream::on_room_wanted() {
@@ -249,23 +264,19 @@ void SendStream::on_flush_wanted() {
   hub_.send_control(Kind::flush, id_, FlushRecord{sent});
 }
 
-void SendStream::on_released() {
-  finish(Error(Errc::closed, "its handle was destroyed"));
-  seal();  // there is no writer left to wait for
-}
-
-// A writer on another thread may have passed its check; its message becomes visible within the short delay.
+// A writer on another thread may have passed its check, so only the seal says how many messages there are.
 void SendStream::finish(const Error& why) {
   if (finish_reason_ || ended_) return;
   finish_reason_ = why;
   outlet_->refuse(why);
   hub_.loop.schedule(notify_);
-  hub_.loop.manual() ? seal() : hub_.loop.start(seal_timer_);
+  hub_.loop.note_flags_set();
+  hub_.loop.schedule(seal_);
 }
 
 void SendStream::seal() {
   if (ended_) return;
-  seal_timer_.cancel();
+  hub_.loop.fence();
   last_ = std::min(last_, outlet_->seal());
   make_ready();
   on_flush_wanted();
@@ -293,29 +304,15 @@ void SendStream::rest() {
     attention.store(attention.load(std::memory_order_relaxed) | Lane::kIdle, std::memory_order_relaxed);
   } else {
     // A handler's next answer can go alone only if it announces it.
-    idle_looks_ = hub_.pace.seems_to_answer() ? kLooksBeforeIdle - 1 : 0;
+    if (hub_.pace.seems_to_answer()) ask_writer_to_announce();
     hub_.loop.watch(*this);
   }
 }
 
 void SendStream::look() {
-  if (unpacked() != 0) return make_ready();
-  if (++idle_looks_ == kLooksBeforeIdle) outlet_->lane.attention.fetch_or(Lane::kIdle);
-  if (idle_looks_ == kLooksBeforeIdle + kLooksAfterIdle) stand_down();
-}
-
-// The writer uses no fence, so it can miss the flag while we miss its message. That window is as long as a
-// store takes to leave a core; one more look, a millisecond later, closes it.
-void SendStream::stand_down() {
-  Watch::unlink();
-  outlet_->lane.attention.fetch_or(Lane::kIdle);
-  look_again();
-  last_look_.cancel();
-  hub_.loop.start(last_look_);
-}
-
-void SendStream::look_again() {
   if (unpacked() != 0) make_ready();
 }
+
+void SendStream::ask_writer_to_announce() { outlet_->lane.attention.fetch_or(Lane::kIdle); }
 
 }  // namespace verbline::detail

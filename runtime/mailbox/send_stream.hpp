@@ -32,9 +32,7 @@ class SendStream final : public ListHook<>, public Watch {
   // From the outlet.
   bool send_alone();  // the message just written, if it is the only one and may go at once
   void on_announced();
-  void on_room_wanted();
-  void on_flush_wanted();
-  void on_released();
+  void on_requests(unsigned) noexcept;  // of Outlet::Request
   void transmit_now(unsigned max_frames);
 
   // Takes no new messages, and delivers those it has.
@@ -83,13 +81,15 @@ class SendStream final : public ListHook<>, public Watch {
   static void set_remaining_time(std::byte* head, TimePoint now);
   bool refuse_if_too_large(std::uint64_t bytes);
   void on_credit(const CreditRecord&);
+  void on_recall(const RecallRecord&);
+  void on_room_wanted();
+  void on_flush_wanted();
   void seal();
   void warn_of_long_pause();
 
   void rest();
   void look() override;
-  void stand_down() override;
-  void look_again();
+  void ask_writer_to_announce() override;
 
   // In send_large.cpp.
   bool announce_large();
@@ -116,7 +116,6 @@ class SendStream final : public ListHook<>, public Watch {
   bool ended_ = false;
   bool flush_on_open_ = false;
   bool halved_ = false;
-  unsigned idle_looks_ = 0;
 
   // A message or descriptor that spans frames.
   Bytes piece_;
@@ -129,10 +128,9 @@ class SendStream final : public ListHook<>, public Watch {
   std::uint64_t larges_ = 0;
 
   Job notify_;
-  ShortTimer last_look_;
-  ShortTimer seal_timer_;
+  Job seal_;
   Timer pause_timer_;
-  Anchor<SendStream> anchor_;
+  Anchor pinned_;
 };
 
 }  // namespace verbline::detail

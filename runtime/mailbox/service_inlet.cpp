@@ -49,19 +49,20 @@ void ServiceInlet::skip(const Ticket& ticket) {
   book(ticket);
 }
 
+template <class Message>
 [[gnu::always_inline]] inline void ServiceInlet::answer(const Ticket& ticket, std::uint64_t status,
-                                                        const Draft& draft) {
+                                                        Message& message) {
   const std::uint64_t head = (ticket.call & kCallIdMask) | status << kReplyErrcShift;
   {
     const std::lock_guard lock(mutex_);
-    (void)replies_->put(draft, WhenFull::report, head);  // closed: the caller is gone
+    (void)replies_->put(message, WhenFull::report, head);  // closed: the caller is gone
   }
   book(ticket);
 }
 
 void ServiceInlet::reply(const Ticket& ticket, const Draft& draft) {
   if (draft.size.total() <= max_reply_bytes_) [[likely]]
-    return answer(ticket, 0, draft);
+    return replies_->is_slow(draft) ? answer_slowly(ticket, draft) : answer(ticket, 0, draft);
   fail(ticket, Errc::too_large,
        text("the reply has ", draft.size.total(),
             " bytes, and the smaller of the two sides' "
@@ -69,11 +70,28 @@ void ServiceInlet::reply(const Ticket& ticket, const Draft& draft) {
             max_reply_bytes_));
 }
 
+[[gnu::noinline]] void ServiceInlet::answer_slowly(const Ticket& ticket, const Draft& draft) {
+  EncodedMessage message = replies_->encode(draft);
+  answer(ticket, 0, message);
+}
+
+// A call that cannot even be failed would wait for ever, so it takes its endpoint with it.
+template <class Words>
+void ServiceInlet::fail_with(const Ticket& ticket, Errc errc, Words words) noexcept try {
+  const std::string reason = words();
+  const Draft draft = draft_of(reason, measure(reason));
+  answer(ticket, static_cast<std::uint64_t>(errc), draft);
+} catch (const std::bad_alloc&) {
+  replies_->ask(Outlet::kOutOfMemory);
+  book(ticket);
+}
+
 void ServiceInlet::fail(const Ticket& ticket, Errc errc, std::string_view reason) noexcept {
-  loop().context().guard("failing a request", [&] {
-    const std::string words(reason.substr(0, kMaxReasonBytes));
-    answer(ticket, static_cast<std::uint64_t>(errc), draft_of(words, measure(words)));
-  });
+  fail_with(ticket, errc, [&] { return std::string(reason.substr(0, kMaxReasonBytes)); });
+}
+
+void ServiceInlet::fail_undecoded(const Ticket& ticket, Decoded why) noexcept {
+  fail_with(ticket, errc_of(why), [&] { return "the request " + why_undecoded(origin(), why); });
 }
 
 void ServiceInlet::finish(std::uint64_t answers, std::uint64_t cost) {
@@ -82,9 +100,7 @@ void ServiceInlet::finish(std::uint64_t answers, std::uint64_t cost) {
   answered_ += answers;
   if (!std::exchange(awaited_, false)) [[likely]]
     return;
-  loop().post([self = std::static_pointer_cast<ServiceInlet>(shared_from_this())] {
-    if (self->review_ != nullptr) self->loop().schedule(*self->review_);
-  });
+  loop().post(answered_notice_, shared_from_this());
 }
 
 bool ServiceInlet::all_answered(Job& review) {

@@ -25,13 +25,18 @@ class ServiceInlet final : public Responder, public Inlet {
   // From any thread.
   void reply(const Ticket&, const Draft&) override;
   void fail(const Ticket&, Errc, std::string_view reason) noexcept override;
+  void fail_undecoded(const Ticket&, Decoded) noexcept override;
   Duration remaining(const Ticket&) const override;
   Endpoint sender() const override { return origin().sender; }
   std::shared_ptr<Responder> share() override { return {shared_from_this(), this}; }
   void release() noexcept override {}
 
  private:
-  void answer(const Ticket&, std::uint64_t head, const Draft&);
+  template <class Message>
+  void answer(const Ticket&, std::uint64_t status, Message&);
+  void answer_slowly(const Ticket&, const Draft&);
+  template <class Words>
+  void fail_with(const Ticket&, Errc, Words) noexcept;
   void book(const Ticket&);
   void finish(std::uint64_t answers, std::uint64_t cost);
 
@@ -44,6 +49,9 @@ class ServiceInlet final : public Responder, public Inlet {
   std::uint64_t unbooked_cost_ = 0;
   std::uint64_t started_ = 0;
   Job* review_ = nullptr;
+  Notice answered_notice_{[this] {
+    if (review_ != nullptr) loop().schedule(*review_);
+  }};
 
   OptionalMutex mutex_;  // for the writer's side of `replies_`, and these:
   std::uint64_t answered_ = 0;

@@ -1,14 +1,11 @@
 #pragma once
 #include <atomic>
-#include <list>
-#include <memory>
 #include <mutex>
 
+#include "runtime/mailbox/inlet.hpp"
 #include "runtime/progress/gate.hpp"
 
 namespace verbline::detail {
-
-class Inlet;
 
 // The inlets that found another thread in a handler which is not concurrent. They sleep, and are woken one at
 // a time in order, so that no loop spins and none is starved. Thread-safe, and free while nobody waits.
@@ -19,7 +16,7 @@ class Turns : Immovable {
   void on_handler_free(const Inlet& by) {
     if (waiting_) wake_first_unless(&by);
   }
-  void leave(const Inlet&);
+  void leave(Inlet&);
   void close();
 
  private:
@@ -28,7 +25,7 @@ class Turns : Immovable {
 
   std::atomic<bool> waiting_{false};
   std::mutex mutex_;
-  std::list<std::shared_ptr<Inlet>> line_;
+  List<Inlet, Turns> line_;
   bool closed_ = false;
 };
 

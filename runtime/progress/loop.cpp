@@ -6,6 +6,7 @@ namespace verbline::detail {
 namespace {
 
 constexpr std::uint64_t kPassesPerClockRead = 64;
+constexpr std::uint64_t kPassesWatched = 2048;  // at least, before a silent writer has to announce itself
 constexpr std::size_t kMaxJobsPerPass = 4096;
 
 }  // namespace
@@ -25,6 +26,21 @@ bool Loop::post(Task task) {
   has_tasks_ = true;
   wake();
   return true;
+}
+
+void Loop::post(Notice& notice, std::shared_ptr<void> owner) noexcept {
+  if (notice.queued.exchange(true)) return;
+  const std::lock_guard lock(mutex_);
+  if (stopped_) return;
+  notice.owner = std::move(owner);
+  notices_.push_back(notice);
+  has_tasks_ = true;
+  wake();
+}
+
+Task Anchor::waker() {
+  if (!line_) line_ = std::make_shared<Line>(*this);
+  return [loop = loop_.shared_from_this(), line = line_] { loop->post(line->notice, line); };
 }
 
 void Loop::wake() {
@@ -51,9 +67,11 @@ std::size_t Loop::pass() {
     slept_ = false;
     asleep_.store(false, std::memory_order_relaxed);
     read_clock();
+    if (passes_ % kPassesWatched == 0) stop_watching(passes_ - kPassesWatched);
   }
   tick();
   std::size_t work = 0;
+  in_pass_ = true;
   try {
     if (std::exchange(descriptors_due_, false)) poller_->wait(kAtOnce);
     if (has_tasks_.load(std::memory_order_relaxed)) work += run_tasks();
@@ -65,19 +83,39 @@ std::size_t Loop::pass() {
   } catch (...) {
     context_->report_exception("the progress loop");
   }
+  in_pass_ = false;
   return work;
 }
 
 std::size_t Loop::run_tasks() {
+  List<Notice> notices;
   {
     const std::lock_guard lock(mutex_);
     running_tasks_.swap(tasks_);
+    notices.swap(notices_);
     has_tasks_ = false;
   }
   for (Task& task : running_tasks_) context_->guard("the progress loop", Task(std::move(task)));
-  const std::size_t count = running_tasks_.size();
+  std::size_t count = running_tasks_.size();
   running_tasks_.clear();
+  for (; !notices.empty(); ++count) {
+    Notice& notice = take_front(notices);
+    const std::shared_ptr<void> owner = std::move(notice.owner);
+    (void)notice.queued.exchange(false);  // which also shows us what every asker had done
+    context_->guard("the progress loop", notice.task);
+  }
   return count;
+}
+
+void Loop::stop_watching(std::uint64_t since_before) {
+  List<Watch, Watch> leaving;
+  while (!watches_.empty() && watches_.front().since_pass < since_before) {
+    leaving.push_back(take_front(watches_));
+    leaving.back().ask_writer_to_announce();
+    note_flags_set();
+  }
+  fence();
+  while (!leaving.empty()) take_front(leaving).look();
 }
 
 std::size_t Loop::run_timers() {
@@ -122,7 +160,7 @@ bool Loop::spinning() {
 // When to wake at the latest, or kAtOnce if work has come up.
 TimePoint Loop::prepare_to_sleep() {
   const Inside inside(*this);
-  while (!watches_.empty()) watches_.front().stand_down();
+  stop_watching(UINT64_MAX);
   if (!jobs_.empty()) return kAtOnce;
   for (auto& [transport, port] : ports_) {
     if (!port->arm()) return kAtOnce;
@@ -174,7 +212,7 @@ void Loop::dismantle() {
     const Inside inside(*this);
     run_tasks();
     const std::lock_guard lock(mutex_);
-    last = stopped_ = tasks_.empty();
+    last = stopped_ = !has_tasks_;
   }
   descriptor_shared_ = false;
   ports_.clear();

@@ -39,12 +39,15 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   bool is_mine() const { return manual_ || current_ == this; }
   // With threads = 0, whether the application is calling from outside poll().
   bool between_polls() const { return manual_ && current_ == nullptr; }
+  bool in_pass() const { return in_pass_; }  // perhaps beneath another loop's
   bool manual() const { return manual_; }
   Context& context() const { return *context_; }
   const std::shared_ptr<Context>& shared_context() const { return context_; }
 
   // Runs the task in a later pass, in order. Once the loop has stopped it is dropped, and this returns false.
   bool post(Task);
+  // Likewise, and never ahead of a task that was posted before.
+  void post(Notice&, std::shared_ptr<void> owner) noexcept;
 
   void schedule(Job& job) {
     if (job.is_linked()) return;
@@ -62,7 +65,15 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     if (!timer.is_linked() || due < timer.due) start(timer, due);
   }
   void watch(Watch& watch) {
-    if (!watch.is_linked()) watches_.push_back(watch);
+    if (watch.is_linked()) return;
+    watch.since_pass = passes_;
+    watches_.push_back(watch);
+  }
+  // A writer publishes and then reads its flags with no fence in between, so the loop fences for both. After
+  // note_flags_set() and fence(), every writer either sees the flags or has had its write seen.
+  void note_flags_set() { fence_due_ = !manual_; }
+  void fence() {
+    if (std::exchange(fence_due_, false)) platform_.fence_others();
   }
 
   // At most a few milliseconds old within a pass; after the application's code ran, call tick() first.
@@ -90,14 +101,15 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   int share_descriptor();
   bool new_work_wakes_host() const { return descriptor_shared_ && current_ != this; }
 
-  void stop() { stopping_ = true; }  // step() ends the thread after this pass
-  void dismantle();                  // afterwards, from the thread that joined it
+  void stop() noexcept { post(stop_, nullptr); }  // from any thread: step() will end the loop's
+  void dismantle();                               // afterwards, from the thread that joined it
 
   Counters counters;
 
  private:
   std::size_t pass();
   std::size_t run_tasks();
+  void stop_watching(std::uint64_t since_before);
   std::size_t run_timers();
   std::size_t run_jobs();
   void on_coarse_tick(TimePoint coarse);
@@ -130,44 +142,47 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   TimePoint coarse_{};
   TimePoint spin_until_{};
   std::uint64_t passes_ = 0;
+  bool in_pass_ = false;
   bool traffic_ = false;
   bool slept_ = false;
   bool descriptors_due_ = false;
   bool descriptor_shared_ = false;
+  bool fence_due_ = false;
   bool stopping_ = false;
+  Notice stop_{[this] { stopping_ = true; }};
 
   alignas(64) std::mutex mutex_;
   std::vector<Task> tasks_;
+  List<Notice> notices_;
   bool stopped_ = false;
   std::atomic<bool> has_tasks_{false};
   std::atomic<bool> asleep_{false};
 };
 
-// Lets another thread reach an object of a loop that may be gone by then.
-template <class Owner>
+// Lets another thread wake an object of a loop that may be gone by then.
 class Anchor : Immovable {
  public:
-  Anchor(Loop& loop, Owner& owner) : loop_(loop), owner_(owner) {}
+  Anchor(Loop& loop, Task on_wake) : loop_(loop), on_wake_(std::move(on_wake)) {}
   ~Anchor() {
-    if (slot_) *slot_ = nullptr;
+    if (line_) line_->anchor = nullptr;
   }
 
-  // A function for any thread. It has `method` called on the loop, with its arguments, if the owner still
-  // lives.
-  template <class... Args>
-  auto remote(void (Owner::*method)(Args...)) {
-    if (!slot_) slot_ = std::make_shared<Owner*>(&owner_);
-    return [loop = loop_.shared_from_this(), slot = slot_, method](std::decay_t<Args>... args) {
-      loop->post([slot, method, ... values = std::move(args)] {
-        if (*slot != nullptr) ((*slot)->*method)(values...);
-      });
-    };
-  }
+  // A function for any thread, which cannot fail. It has `on_wake` run on the loop, if this still lives.
+  Task waker();
 
  private:
+  struct Line {
+    explicit Line(Anchor& to) : anchor(&to) {}
+
+    Anchor* anchor;
+    Notice notice{[this] {
+      if (anchor != nullptr) anchor->on_wake_();
+    }};
+  };
+
   Loop& loop_;
-  Owner& owner_;
-  std::shared_ptr<Owner*> slot_;
+  Task on_wake_;
+  std::shared_ptr<Line> line_;
 };
 
 }  // namespace verbline::detail

@@ -1,6 +1,8 @@
 // Work that a Loop does later. Each belongs to one loop's thread, and destroying it cancels it.
 #pragma once
+#include <atomic>
 #include <boost/intrusive/set.hpp>
+#include <memory>
 
 #include "runtime/base/interface.hpp"
 #include "runtime/base/list.hpp"
@@ -37,12 +39,40 @@ struct ShortTimer : ListHook<>, Immovable {
   TimePoint due = kNever;
 };
 
+// Work that any thread may ask for. Asking cannot fail, and counts once however often it is done before the
+// work begins. The loop keeps its owner alive meanwhile.
+struct Notice : ListHook<>, Immovable {
+  explicit Notice(Task work) : task(std::move(work)) {}
+
+  Task task;
+  std::shared_ptr<void> owner;
+  std::atomic<bool> queued{false};
+};
+
 // Something that another thread writes without telling the loop, which therefore looks on every pass.
 class Watch : public ListHook<Watch>, public Interface {
  public:
   virtual void look() = 0;
-  // The loop is about to sleep: have the writer announce its next write, and leave the list.
-  virtual void stand_down() = 0;
+  virtual void ask_writer_to_announce() = 0;  // its next write
+
+  std::uint64_t since_pass = 0;
+};
+
+// Answers for a part of a loop's work, so that an exception there fails that part and nothing else.
+class Supervisor : public Interface {
+ public:
+  virtual void on_exception() noexcept = 0;  // from a catch block
+
+  template <class Work>
+  void guard(Work work) noexcept try {
+    work();
+  } catch (...) {
+    on_exception();
+  }
+  template <class Work>
+  Task guarded(Work work) {
+    return [this, work] { guard(work); };
+  }
 };
 
 }  // namespace verbline::detail

@@ -7,7 +7,6 @@
 namespace verbline::detail {
 
 inline constexpr std::size_t kMessageOverhead = 16;
-inline constexpr std::size_t kFirstWindowBytes = 16 << 10;
 
 constexpr std::uint64_t run_cost(std::size_t bytes, std::size_t count) {
   return bytes + count * kMessageOverhead;

@@ -36,6 +36,12 @@ struct PullRecord {
   std::uint64_t transfer;
   std::uint64_t offset;
 };
+struct RecallRecord {
+  std::uint64_t keep;  // of the credit that is unspent
+};
+struct YieldRecord {
+  std::uint64_t credit;  // spent on nothing
+};
 struct AcceptRecord {
   std::uint64_t window_bytes;
 };

@@ -44,6 +44,9 @@ enum class Kind : std::uint8_t {
   closed,
   released,
   goodbye,
+  // With kCreditRecall.
+  recall,  // from a stream's receiver
+  yield,   // from its sender
 };
 
 struct RecordHeader {

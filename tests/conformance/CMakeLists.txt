@@ -9,7 +9,7 @@ endfunction()
 verbline_conformance_part(verbline_test_world ordeals.cpp tampering.cpp world.cpp)
 verbline_conformance_part(verbline_host_fixture host_fixture.cpp)
 verbline_conformance_part(verbline_conformance
-  bounds_test.cpp
+  bounds_test.cpp mistakes_test.cpp windows_test.cpp
   buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp)
 target_sources(verbline_conformance INTERFACE $<TARGET_OBJECTS:verbline_test_world>)
 
@@ -17,7 +17,16 @@ add_executable(conformance_test soak_test.cpp)
 target_link_libraries(conformance_test PRIVATE verbline_conformance verbline_host_fixture verbline_internal)
 target_compile_options(conformance_test PRIVATE -O0)
 
+# A program of its own, since it replaces operator new.
+add_executable(allocation_test allocation_test.cpp)
+target_link_libraries(allocation_test PRIVATE
+  verbline_failing_allocations verbline_test_world verbline_host_fixture verbline_internal)
+target_compile_options(allocation_test PRIVATE -O0)
+
 foreach(scheme shm tcp)
+  add_test(NAME allocation.${scheme} COMMAND allocation_test)
+  set_tests_properties(allocation.${scheme} PROPERTIES
+    LABELS host TIMEOUT 600 ENVIRONMENT VERBLINE_TEST_SCHEME=${scheme})
   add_test(NAME conformance.${scheme} COMMAND conformance_test --test-suite-exclude=soak)
   set_tests_properties(conformance.${scheme} PROPERTIES LABELS "host;sanitize")
   add_test(NAME soak.conformance.${scheme} COMMAND conformance_test --test-suite=soak)

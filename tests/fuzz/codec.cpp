@@ -78,12 +78,15 @@ Encoded encoded(const T& value) {
 
 template <class T>
 void check(Decoder in) {
+  constexpr std::uint64_t kMayAllocate = 1 << 20;
   std::optional<T> value;
-  if (!decode_message(in, value)) return must(!value, "a refused message left a value");
+  if (decode_message(in, kMayAllocate, value) != Decoded::whole)
+    return must(!value, "a refused message left a value");
   const Encoded first = encoded(*value);
   must(first.body.size() <= in.body.size(), "a value holds more than its bytes");
   std::optional<T> again;
-  must(decode_message({first.body, first.attachments}, again), "an encoded value does not decode");
+  must(decode_message({first.body, first.attachments}, kMayAllocate, again) == Decoded::whole,
+       "an encoded value does not decode");
   must(encoded(*again).body == first.body, "a value changes when it is encoded and decoded");
 }
 

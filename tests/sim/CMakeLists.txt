@@ -13,6 +13,7 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/runtime/runtime.cpp TARGET_DIR
 
 # An object library, because the runtime calls back into it for its probes.
 add_library(verbline_simulator OBJECT
+  machine/allocation_faults.cpp
   machine/network.cpp machine/node.cpp machine/probes.cpp machine/sim_domain.cpp machine/sim_link.cpp
   machine/sim_platform.cpp machine/sim_transport.cpp machine/world.cpp
   workload/calls.cpp workload/cluster.cpp workload/payload.cpp workload/process.cpp workload/sink.cpp
@@ -22,7 +23,7 @@ target_include_directories(verbline_simulator PRIVATE ${CMAKE_CURRENT_BINARY_DIR
 target_link_libraries(verbline_simulator PUBLIC verbline_checked)
 
 add_library(verbline_swarm OBJECT
-  swarm/faults.cpp swarm/heap.cpp swarm/main.cpp swarm/settings.cpp swarm/swarm.cpp swarm/traffic.cpp)
+  swarm/episodes.cpp swarm/faults.cpp swarm/heap.cpp swarm/main.cpp swarm/settings.cpp swarm/swarm.cpp swarm/traffic.cpp)
 target_link_libraries(verbline_swarm PUBLIC verbline_checked)
 if(VERBLINE_SANITIZE)
   target_compile_definitions(verbline_swarm PRIVATE VERBLINE_SIM_SANITIZED)
@@ -33,7 +34,8 @@ target_link_libraries(verbline-sim PRIVATE verbline_swarm verbline_simulator)
 
 add_executable(verbline-sim-scenarios
   scenarios/conformance_fixture.cpp scenarios/faults_test.cpp scenarios/malformed_test.cpp
-  scenarios/packing_test.cpp scenarios/resources_test.cpp scenarios/scene.cpp scenarios/who_answers_test.cpp)
+  scenarios/packing_test.cpp scenarios/races_test.cpp scenarios/resources_test.cpp scenarios/scene.cpp
+  scenarios/who_answers_test.cpp)
 target_link_libraries(verbline-sim-scenarios PRIVATE verbline_simulator verbline_conformance verbline_test_main)
 
 add_test(NAME sim.seeds COMMAND verbline-sim cover 5000)

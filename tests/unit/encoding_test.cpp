@@ -31,7 +31,7 @@ ByteVector encoded(const T& value, std::vector<Buffer>* attachments = nullptr) {
 template <class T>
 std::optional<T> decoded(Bytes bytes, std::span<const Buffer> attachments = {}) {
   std::optional<T> value;
-  decode_message({bytes, attachments}, value);
+  decode_message({bytes, attachments}, 1 << 30, value);
   return value;
 }
 

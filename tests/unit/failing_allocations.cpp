@@ -10,13 +10,20 @@ namespace {
 std::atomic<bool> counting{false};
 std::atomic<Failing> manner{Failing::once};
 std::atomic<long> countdown{1};
+std::atomic<long> live{0};
 
 void* allocate_or_null(std::size_t size) {
   if (counting) {
     const long left = --countdown;
     if (left == 0 || (left < 0 && manner == Failing::from_then_on)) return nullptr;
   }
+  ++live;
   return std::malloc(size != 0 ? size : 1);
+}
+
+void deallocate(void* memory) {
+  if (memory != nullptr) --live;
+  std::free(memory);
 }
 
 }  // namespace
@@ -31,6 +38,8 @@ FailingAllocations::~FailingAllocations() { counting = false; }
 
 bool FailingAllocations::struck() { return countdown <= 0; }
 
+long live_allocations() { return live; }
+
 }  // namespace verbline::test
 
 // Inlined, these would make g++ see a mismatch between new and free().
@@ -42,5 +51,7 @@ bool FailingAllocations::struck() { return countdown <= 0; }
 [[gnu::noinline]] void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
   return verbline::test::allocate_or_null(size);
 }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept { verbline::test::deallocate(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
+  verbline::test::deallocate(memory);
+}

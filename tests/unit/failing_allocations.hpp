@@ -16,6 +16,8 @@ class FailingAllocations : detail::Immovable {
   static bool struck();  // in this scope, or else the last one
 };
 
+long live_allocations();
+
 // Calls `attempt(n, how)` for each way and each n, until it needs fewer allocations than that.
 template <class Attempt>
 void for_each_allocation(Attempt attempt) {

@@ -37,7 +37,8 @@ TEST_CASE_FIXTURE(WithHelpers,
                   "look-ups that hang delay no other look-up and no pin, and leave few threads") {
   constexpr unsigned kLookUps = 200;
   const std::ptrdiff_t before = running_threads();
-  for (unsigned count = 0; count < kLookUps; ++count) context.platform->offload([this] { held.pass(); });
+  for (unsigned count = 0; count < kLookUps; ++count)
+    context.platform->offload(Chore::look_up, [this] { held.pass(); });
   CHECK(held.await_arrivals(kLookUps));
   CHECK(pin(context.buffers->try_allocate(64).value()));
   CHECK(held.open());
@@ -82,7 +83,7 @@ TEST_CASE("a task may end the helpers that it runs on") {
   const auto done = std::make_shared<Turnstile>();
   done->open();
   const auto platform = make_system_platform();
-  platform->offload([platform, done] {
+  platform->offload(Chore::look_up, [platform, done] {
     platform->finish_offloaded();
     done->pass();
   });

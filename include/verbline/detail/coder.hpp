@@ -19,10 +19,6 @@ inline constexpr std::size_t kMaxPushedBytes = 32 << 10;  // a larger message is
 inline constexpr std::size_t kMaxAttachments = 1024;      // further Buffers are copied into the body
 inline constexpr unsigned kMaxNesting = 256;              // of vectors, which bounds a decoder's stack
 
-// What the elements of one message's vectors may take in memory, unless they travel as their bytes: one byte
-// on the wire can stand for a large element.
-inline constexpr std::uint32_t kMaxElementBytes = 1 << 30;
-
 // Whether a Buffer travels beside the body instead of being copied into it.
 constexpr bool is_attached(std::size_t size, std::size_t attached_so_far) {
   return size > kMaxPushedBytes && attached_so_far < kMaxAttachments;
@@ -67,6 +63,30 @@ struct Encoder {
   }
 };
 
+[[noreturn]] VERBLINE_API void throw_size_changed();
+
+// For values with a Codec, which could give another size than it gave the Measure.
+struct BoundedEncoder {
+  Encoder& out;
+  std::size_t left;
+
+  void put(const void* from, std::size_t size) {
+    use(size);
+    out.put(from, size);
+  }
+  template <class Fill>
+  void fill(std::size_t size, Fill fill) {
+    use(size);
+    out.fill(size, fill);
+  }
+  std::size_t attached() const { return out.attached(); }
+  void attach(const Buffer& buffer) const { out.attach(buffer); }
+  void use(std::size_t size) {
+    if (size > left) throw_size_changed();
+    left -= size;
+  }
+};
+
 // Seven bits a byte, lowest first.
 template <class Out>
 void put_varint(Out& out, std::uint64_t number) {
@@ -82,8 +102,14 @@ struct Decoder {
   Bytes body;
   std::span<const Buffer> attachments{};
   unsigned nesting = 0;
-  std::uint32_t element_bytes = 0;
+  bool over_limit = false;
+  std::uint64_t may_allocate = 0;  // one byte on the wire can stand for a large element
 
+  bool allot(std::uint64_t count, std::size_t unit = 1) {
+    over_limit = count > may_allocate / unit;
+    if (!over_limit) may_allocate -= count * unit;
+    return !over_limit;
+  }
   bool take(std::size_t size, Bytes& taken) {
     if (size > body.size()) return false;
     taken = body.first(size);

@@ -11,7 +11,7 @@ void put_length(Out& out, std::size_t length) {
   if constexpr (!Whole) put_varint(out, length);
 }
 
-// `Out` is a Measure or an Encoder.
+// `Out` is a Measure or one of the encoders.
 template <bool Whole, class T, class Out>
 void encode(const T& value, Out& out) {
   constexpr Form form = form_of<T>();
@@ -78,7 +78,8 @@ bool decode_buffer(Decoder& in, std::optional<Buffer>& out) {
   std::uint64_t tag = in.attachments.empty() ? in.body.size() + 1 : 0;
   if (!Whole && !in.get_varint(tag)) return false;
   if (Bytes copied; tag != 0) {
-    if (!in.take(tag - 1, copied)) return false;
+    constexpr std::size_t kOverhead = Whole ? 0 : 128;  // of each of possibly many small Buffers
+    if (!in.take(tag - 1, copied) || !in.allot(copied.empty() ? 0 : copied.size() + kOverhead)) return false;
     out = copy_to_buffer(copied);
     return true;
   }
@@ -91,11 +92,12 @@ bool decode_buffer(Decoder& in, std::optional<Buffer>& out) {
 template <bool Whole, class T>
 bool decode_plain_elements(Decoder& in, std::vector<T>& out) {
   Decoder elements;
-  if (!take_sequence<Whole>(in, sizeof(T), elements.body)) return false;
+  if (!take_sequence<Whole>(in, sizeof(T), elements.body) || !in.allot(elements.body.size())) return false;
   if constexpr (std::is_default_constructible_v<T>) {
     out.resize(elements.body.size() / sizeof(T));
     return elements.get(out.data(), elements.body.size());
   } else {
+    out.reserve(elements.body.size() / sizeof(T));
     for (std::optional<T> element; decode<false>(elements, element);) out.push_back(*element);
     return true;
   }
@@ -105,8 +107,7 @@ template <class T>
 bool decode_elements(Decoder& in, std::vector<T>& out) {
   std::uint64_t count = 0;
   if (!in.get_varint(count) || count > in.body.size() || ++in.nesting > kMaxNesting) return false;
-  if (count > (kMaxElementBytes - in.element_bytes) / sizeof(T)) return false;
-  in.element_bytes += static_cast<std::uint32_t>(count * sizeof(T));
+  if (!in.allot(count, sizeof(T))) return false;
   out.reserve(count);
   for (; count > 0; --count) {
     std::optional<T> element;
@@ -124,6 +125,8 @@ bool decode_with_codec(Decoder& in, std::optional<T>& out) {
     if (!take_sequence<Whole>(in, 1, bytes)) return false;
     if (std::optional<T> value = Codec<T>::decode(bytes)) out.emplace(std::move(*value));
     return out.has_value();
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (...) {  // a decoder that throws has said that the bytes are malformed
     return false;
   }
@@ -159,7 +162,7 @@ bool decode(Decoder& in, std::optional<T>& out) {
     if (value.empty()) return decode_flag(in, flag);
     return std::all_of(value.begin(), value.end(), [&](auto& element) { return decode_into(in, element); });
   } else if constexpr (form == Form::string) {
-    if (!take_sequence<Whole>(in, 1, bytes)) return false;
+    if (!take_sequence<Whole>(in, 1, bytes) || !in.allot(bytes.size())) return false;
     out.emplace(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     return true;
   } else if constexpr (is_plain<typename T::value_type>()) {
@@ -169,20 +172,27 @@ bool decode(Decoder& in, std::optional<T>& out) {
   }
 }
 
+enum class Decoded : std::uint8_t { whole, malformed, over_limit, no_memory };
+
 // Fills `out` from all of a message, or leaves it empty.
 template <class T>
-[[gnu::always_inline]] inline bool decode_message(Decoder in, std::optional<T>& out) {
+[[gnu::always_inline]] inline Decoded decode_message(Decoder in, std::uint64_t may_allocate,
+                                                     std::optional<T>& out) {
   if constexpr (is_plain<T>() && std::is_default_constructible_v<T>) {
-    if (in.body.size() != sizeof(T) || !in.attachments.empty()) return false;
+    if (in.body.size() != sizeof(T) || !in.attachments.empty()) return Decoded::malformed;
     std::memcpy(static_cast<void*>(&out.emplace()), in.body.data(), sizeof(T));
-    return true;
+    return Decoded::whole;
   }
+  in.may_allocate = may_allocate;
   try {
-    if (decode<true>(in, out) && in.body.empty() && in.attachments.empty()) return true;
+    if (decode<true>(in, out) && in.body.empty() && in.attachments.empty()) return Decoded::whole;
   } catch (const std::bad_alloc&) {  // the receiver still learns of the message, and a caller gets its answer
+    out.reset();
+    return Decoded::no_memory;
+  } catch (...) {  // from a constructor of the application's
   }
   out.reset();
-  return false;
+  return in.over_limit ? Decoded::over_limit : Decoded::malformed;
 }
 
 template <class T>
@@ -196,17 +206,32 @@ Measure measure(const T& value) {
   return size;
 }
 
+template <class T>
+[[gnu::always_inline]] inline void encode_message(const T& value, std::size_t measured, Encoder& out) {
+  if constexpr (uses_codec<T>()) {
+    BoundedEncoder bounded{out, measured};
+    encode<true>(value, bounded);
+    if (bounded.left != 0) throw_size_changed();
+  } else {
+    encode<true>(value, out);
+  }
+}
+
 // A value about to be sent, with its type erased. It points at the value.
 struct Draft {
   Measure size;
   const void* value;
-  void (*write)(const void* value, Encoder&);
+  void (*write)(const Draft&, Encoder&);
+  bool runs_codec = false;  // `write` runs the application's code
 };
 
 template <class T>
 Draft draft_of(const T& value, const Measure& size) {
   return {size, &value,
-          [](const void* erased, Encoder& out) { encode<true>(*static_cast<const T*>(erased), out); }};
+          [](const Draft& draft, Encoder& out) {
+            encode_message(*static_cast<const T*>(draft.value), draft.size.body, out);
+          },
+          uses_codec<T>()};
 }
 
 }  // namespace verbline::detail

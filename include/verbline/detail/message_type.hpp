@@ -70,6 +70,22 @@ constexpr bool is_plain() {
   }
 }
 
+// `Outer` are the structs being looked through, so that a type may contain itself.
+template <class T, class... Outer>
+constexpr bool uses_codec() {
+  constexpr Form form = form_of<T>();
+  if constexpr (form == Form::fields && !(std::is_same_v<T, Outer> || ...)) {
+    const auto any = []<class... Pointers>(Pointers...) {
+      return (uses_codec<Field<T, Pointers>, T, Outer...>() || ...);
+    };
+    return std::apply(any, T::message_fields);
+  } else if constexpr (form == Form::vector || form == Form::array || form == Form::optional) {
+    return uses_codec<typename T::value_type, Outer...>();
+  } else {
+    return form == Form::codec;
+  }
+}
+
 // The encoded size if every value has the same one, else 0. A struct or array with nothing in it takes one
 // byte, so that a vector's length is bounded by its bytes.
 template <class T>

@@ -28,6 +28,7 @@ Node::Node(Network& network, Host& host, Config config, std::size_t pin_limit)
       platform_(std::make_shared<SimPlatform>(network, host)) {
   if (config_.name.empty()) config_.name = host.name;
   config_.log = [this](LogLevel level, std::string_view line) {
+    const Shield shield;
     world().note_text(config_.name, line);
     if (level >= LogLevel::warning) warnings_.emplace_back(line);
   };

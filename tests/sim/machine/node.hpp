@@ -21,6 +21,7 @@ class Node : Immovable {
   ~Node() { stop(0s); }
 
   World& world() const { return platform_->world(); }
+  SimPlatform& platform() const { return *platform_; }
   Host& host() const { return host_; }
   const Config& config() const { return config_; }
   Runtime& runtime() { return *runtime_; }

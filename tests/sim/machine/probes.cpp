@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "runtime/base/probe.hpp"
+#include "tests/sim/machine/allocation_faults.hpp"
 
 namespace verbline {
 namespace {
@@ -14,7 +15,10 @@ std::unordered_map<const char*, std::uint64_t>& hits() {
 
 }  // namespace
 
-void detail::probe_reached(const char* name) { ++hits()[name]; }
+void detail::probe_reached(const char* name) {
+  const sim::Shield shield;
+  ++hits()[name];
+}
 
 std::map<std::string_view, std::uint64_t> sim::probe_counts() {
   std::map<std::string_view, std::uint64_t> counts{

@@ -28,6 +28,7 @@ class SimPin final : public Pin {
 }  // namespace
 
 std::unique_ptr<Pin> SimDomain::pin(std::span<std::byte> memory, Access access) {
+  const Shield shield;
   require(!memory.empty(), "an empty region was registered");
   if (!has_device_) throw Error(Errc::no_device, "cannot register memory: the device is gone");
   const std::size_t charge = charge_for(memory);

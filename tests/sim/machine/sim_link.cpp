@@ -16,6 +16,14 @@ bool same(const std::byte* now, Bytes before) {
   return before.empty() || std::memcmp(now, before.data(), before.size()) == 0;
 }
 
+// Until the end of the full expression, allocations are the runtime's.
+struct Exposed {
+  LinkEvents* operator->() const { return &events; }
+
+  LinkEvents& events;
+  Shield lowered{false};
+};
+
 Errc errc_of(Cause cause) {
   if (cause == Cause::no_resources) return Errc::out_of_memory;
   return cause == Cause::unusable ? Errc::no_device : Errc::unreachable;
@@ -40,6 +48,7 @@ SimLink::SimLink(SimPort& port, Role role, std::shared_ptr<Wire> wire, std::shar
 }
 
 SimLink::~SimLink() {
+  const Shield shield;
   require(destroyable_, "a link was destroyed before it was retired");
   network_.strike_off(id_);
   port_.drop_link();
@@ -50,6 +59,7 @@ std::shared_ptr<Domain> SimLink::domain() const {
 }
 
 void SimLink::post_receives(std::span<const Slice> receives) {
+  const Shield shield;
   require(receives.empty() || domain_ != nullptr, "receives were posted on a link without a domain");
   require(role_ == Role::acceptor || connected_, "the dialler posted receives before on_connected");
   require(!retiring_, "receives were posted after retire()");
@@ -72,6 +82,7 @@ void SimLink::check_frame(const OutFrame& frame) const {
 }
 
 void SimLink::post(std::span<const OutFrame> frames) {
+  const Shield shield;
   require(role_ == Role::dialler ? connected_ : heard_, "a frame was posted before the link was ready");
   require(!retiring_, "a frame was posted after retire()");
   require(posted_ + frames.size() - released() <= kMaxUnreleasedFrames, "send queue overrun");
@@ -94,6 +105,7 @@ void SimLink::post(std::span<const OutFrame> frames) {
 }
 
 void SimLink::read(std::span<const Read> reads) {
+  const Shield shield;
   require(can_read() && !retiring_, "a READ was posted on a link that cannot read");
   reads_outstanding_ += reads.size();
   network_.traffic.reads += reads.size();
@@ -216,6 +228,7 @@ void SimLink::release_up_to(std::uint64_t frames) {
 }
 
 void SimLink::retire() {
+  const Shield shield;
   if (std::exchange(retiring_, true)) return;
   world_.note("retire", id_);
   completions_.clear();
@@ -301,20 +314,26 @@ void SimLink::complete_one() {
   completions_.pop_front();
   if (has_completions()) port_.has_work(*this);
   switch (completion.kind) {
-    case Completion::Kind::connected: connected_ = true; return events_.on_connected(completion.bytes);
-    case Completion::Kind::rejected: return events_.on_rejected(completion.bytes);
+    case Completion::Kind::connected:
+      connected_ = true;
+      return Exposed { events_ } -> on_connected(completion.bytes);
+    case Completion::Kind::rejected: return Exposed { events_
+        } -> on_rejected(completion.bytes);
     case Completion::Kind::frame: return deliver_frame(completion);
-    case Completion::Kind::released: set_released(completion.count); return events_.on_released();
+    case Completion::Kind::released:
+      set_released(completion.count);
+      return Exposed { events_ } -> on_released();
     case Completion::Kind::read:
       reads_outstanding_ -= completion.count;
-      return events_.on_read(static_cast<unsigned>(completion.count));
-    case Completion::Kind::broken:
-      return events_.on_broken(
-          {completion.cause, errc_of(completion.cause), std::string(chars_of(completion.bytes))});
+      return Exposed { events_ } -> on_read(static_cast<unsigned>(completion.count));
+    case Completion::Kind::broken: {
+      Fault fault{completion.cause, errc_of(completion.cause), std::string(chars_of(completion.bytes))};
+      return Exposed { events_ } -> on_broken(std::move(fault));
+    }
     case Completion::Kind::retired:
       world_.note("retired", id_);
       destroyable_ = true;
-      return events_.on_retired();
+      return Exposed { events_ } -> on_retired();
   }
 }
 
@@ -324,7 +343,7 @@ void SimLink::deliver_frame(Completion& completion) {
   const Bytes frame =
       domain_ ? Bytes(completion.landed.data, completion.landed.size) : Bytes(completion.bytes);
   world_.note("frame", id_, frame.size());
-  events_.on_frame(frame);
+  Exposed { events_ } -> on_frame(frame);
 }
 
 }  // namespace verbline::sim

@@ -1,5 +1,7 @@
 #include "tests/sim/machine/sim_platform.hpp"
 
+#include <sstream>
+
 #include "verbline/error.hpp"
 
 namespace verbline::sim {
@@ -70,6 +72,7 @@ void SimPoller::wait(TimePoint until) {
 }
 
 void SimPoller::wake() {
+  const Shield shield;
   if (!std::exchange(readable_, true) && on_readable) on_readable();
 }
 
@@ -123,6 +126,7 @@ std::unique_ptr<Thread> SimPlatform::spawn(const std::string& /*name*/, int /*co
 }
 
 void SimPlatform::offload(Chore /*chore*/, Task task) {
+  const Shield shield;
   if (finished_) return task();
   world_.after(network_.transit_time(), scope_, [this, task = std::move(task)]() mutable {
     schedule(scope_, [this, task = std::move(task)]() mutable {
@@ -144,12 +148,14 @@ std::vector<SocketAddress> SimPlatform::resolve(const std::string& host, std::ui
   if (network_.strikes(&Odds::fail_lookup)) {
     throw Error(Errc::unreachable, text("cannot look up ", quote(host), ": the name server is silent"));
   }
-  const Host* found = network_.find_host(host);
-  if (found == nullptr)
-    throw Error(Errc::bad_address, text("cannot look up ", quote(host), ": no such name"));
   std::vector<SocketAddress> addresses;
-  addresses.reserve(found->devices.size());
-  for (const Device& device : found->devices) addresses.push_back(device.address.with_port(port));
+  std::istringstream names(host);  // "host0.host1" stands for both
+  for (std::string name; std::getline(names, name, '.');) {
+    const Host* found = network_.find_host(name);
+    if (found == nullptr)
+      throw Error(Errc::bad_address, text("cannot look up ", quote(host), ": no such name"));
+    for (const Device& device : found->devices) addresses.push_back(device.address.with_port(port));
+  }
   return addresses;
 }
 

@@ -48,7 +48,6 @@ class SimPlatform final : public Platform {
   }
   std::unique_ptr<Poller> make_poller() override;
   std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller&, Step) override;
-  using Platform::offload;
   void offload(Chore, Task) override;
   void finish_offloaded() override;
   std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) override;

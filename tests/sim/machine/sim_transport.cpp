@@ -51,6 +51,7 @@ class SimRequest final : public ConnectRequest {
     ++transport_.dependants;
   }
   ~SimRequest() override {
+    const Shield shield;
     --transport_.dependants;
     if (answered || transport_.unplugged()) return;
     turn_away(transport_.network(), wire, Cause::disconnected, "the listener dropped the request");
@@ -66,6 +67,7 @@ class SimRequest final : public ConnectRequest {
   std::shared_ptr<Domain> domain() const override { return device; }
 
   void reject(Bytes rejection) override {
+    const Shield shield;
     require(!std::exchange(answered, true), "a request was answered twice");
     if (transport_.unplugged()) return;
     Network& network = transport_.network();
@@ -194,6 +196,7 @@ std::unique_ptr<Acceptor> SimTransport::listen(const Target& target, OnRequest o
 }
 
 std::unique_ptr<Port> SimTransport::open_port(Poller& poller) {
+  const Shield shield;
   return std::make_unique<SimPort>(*this, poller);
 }
 
@@ -237,6 +240,7 @@ SimPort::~SimPort() {
 }
 
 std::unique_ptr<Link> SimPort::dial(const Target& target, Bytes hello, LinkEvents& events) {
+  const Shield shield;
   Network& network = transport_.network();
   Host& host = transport_.host();
   ++network.traffic.dials;
@@ -261,6 +265,7 @@ std::unique_ptr<Link> SimPort::dial(const Target& target, Bytes hello, LinkEvent
 
 std::unique_ptr<Link> SimPort::accept(std::unique_ptr<ConnectRequest> any_request, Bytes answer,
                                       std::span<const Slice> receives, LinkEvents& events) {
+  const Shield shield;
   Network& network = transport_.network();
   auto& request = dynamic_cast<SimRequest&>(*any_request);
   require(!request.answered, "a request was answered twice");
@@ -283,6 +288,7 @@ std::unique_ptr<Link> SimPort::accept(std::unique_ptr<ConnectRequest> any_reques
 }
 
 std::size_t SimPort::poll() {
+  const Shield shield;
   require(!std::exchange(polling_, true), "Port::poll() was called from inside itself");
   armed_ = false;
   const std::size_t batch = ready_.empty() ? 0 : transport_.network().world().random().spread(1, 64);

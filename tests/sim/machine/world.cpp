@@ -7,6 +7,7 @@
 namespace verbline::sim {
 
 void violation(const std::string& rule) {
+  const Shield shield;
   (void)std::fflush(stdout);
   (void)std::fprintf(stderr, "violation: %s\n", rule.c_str());
   std::abort();
@@ -15,6 +16,7 @@ void violation(const std::string& rule) {
 World::World(std::uint64_t seed, bool tracing) : random_(seed), tracing_(tracing) {}
 
 void World::at(TimePoint time, const Scope& scope, Task task) {
+  const Shield shield;
   if (free_slots_.empty()) {
     free_slots_.push_back(events_.size());
     events_.emplace_back();

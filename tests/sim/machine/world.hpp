@@ -9,6 +9,7 @@
 
 #include "runtime/base/interface.hpp"
 #include "runtime/base/text.hpp"
+#include "tests/sim/machine/allocation_faults.hpp"
 #include "tests/sim/machine/random.hpp"
 #include "verbline/detail/function.hpp"
 

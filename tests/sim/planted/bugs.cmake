@@ -43,13 +43,37 @@ plant_bug(idle-link-never-judged endpoint/connection_outage.cpp
   [[probing_ = true;]]
   [[return loop_.start(liveness_, after(now, config_.heartbeat));]])
 
-plant_bug(window-never-returned mailbox/receive_stream.cpp
-  [[destination_.stats.granted -= window_;]]
-  [[destination_.stats.granted -= std::min<std::uint64_t>(window_, kFirstWindowBytes);]])
+plant_bug(window-never-returned protocol/mailbox_room.cpp
+  [[set_window(sender, 0, 0);]]
+  [[set_window(sender, sender.window_ > first_window_ ? first_window_ : 0, 0);]])
+
+plant_bug(departed-senders-not-counted protocol/mailbox_room.cpp
+  [[used() <= max_bytes_ || left_behind_ == 0]]
+  [[true]])
+
+plant_bug(window-grows-only-when-read mailbox/receive_credit.cpp
+  [[if (has_sent &&]]
+  [[if (has_sent && inlet_->refunded() != refunded_when_granted_ &&]])
+
+plant_bug(idle-windows-kept mailbox/receive_credit.cpp
+  [[if (room_is_scarce_ && credit_.available() > keep)]]
+  [[if (false)]])
+
+plant_bug(first-large-sender-keeps-the-turn protocol/mailbox_room.cpp
+  [[sender.large_served_ += sender.large_wanted_;]]
+  [[sender.large_served_ = large_clock_ = 0; for (Account& other : large_line_) other.large_served_ = 1;]])
+
+plant_bug(handler-sends-without-warning mailbox/outlet.cpp
+  [[warned_ = true;]]
+  [[return;]])
+
+plant_bug(replica-taken-for-a-restart endpoint/dialled_connection.cpp
+  [[stranger_in_its_place_ |= dialler_.current_has_worked();]]
+  [[stranger_in_its_place_ = true; give_up();]])
 
 plant_bug(sent-call-reported-as-not-run mailbox/calls.cpp
-  [[slot.position < left]]
-  [[slot.position + 1 < left]])
+  [[fail_where(is_late, left,]]
+  [[fail_where(is_late, left - 1,]])
 
 plant_bug(sleeps-without-arming progress/loop.cpp
   [[!port->arm()]]

@@ -8,7 +8,10 @@ void Swarm::begin_storm() {
   network_.odds = settings_.odds();
   scarcity_ = scarcity_ || network_.odds.fail_pin != 0 || network_.odds.fail_queue_pair != 0;
   world_.note("storm", 0, static_cast<std::uint64_t>((storm_ends_ - world_.now()) / 1ms));
-  world_.at(storm_ends_, scope_, [this] { network_.odds = {}; });
+  world_.at(storm_ends_, scope_, [this] {
+    network_.odds = {};
+    AllocationFaults::plan(0, 0);
+  });
   stalls_ += storm_ends_ - world_.now() + 4 * settings_.fabric.long_delay;
   for (Client& client : cluster_.clients) client.patience = 20ms + stalls_;
 }
@@ -44,6 +47,12 @@ void Swarm::remove_device() {
   world_.note_text(host.name, text("loses device ", rail, " for ", absence));
   Network::remove_device(host, rail);
   world_.after(absence, scope_, [&host, rail] { Network::restore_device(host, rail); });
+}
+
+// One, a few, or all until the storm ends.
+void Swarm::fail_allocations() {
+  if (within_storm() == 0s) return;
+  AllocationFaults::plan(random_.spread(1, 200) - 1, random_.pick<std::size_t>({1, 1, 3, SIZE_MAX}));
 }
 
 void Swarm::freeze_process() {

@@ -1,4 +1,5 @@
 // Counts heap blocks and wipes each as it is freed, so that a leak or a use after free shows at full speed.
+// It is also where planned allocations fail.
 #include "tests/sim/swarm/heap.hpp"
 
 #include <malloc.h>
@@ -6,6 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
+
+#include "tests/sim/machine/allocation_faults.hpp"
 
 namespace {
 
@@ -18,7 +21,7 @@ std::size_t verbline::sim::live_heap_blocks() { return live_blocks; }
 #ifndef VERBLINE_SIM_SANITIZED
 
 void* operator new(std::size_t size) {
-  void* block = std::malloc(size);
+  void* block = verbline::sim::AllocationFaults::strikes() ? nullptr : std::malloc(size);
   if (block == nullptr) throw std::bad_alloc();
   ++live_blocks;
   return block;

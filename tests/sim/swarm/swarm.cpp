@@ -17,6 +17,7 @@ Swarm::Swarm(std::uint64_t seed, bool tracing)
       world_(cluster_.world),
       network_(cluster_.network),
       random_(world_.random()) {
+  AllocationFaults::reset();
   world_.limit(20min, 3'000'000);
 }
 
@@ -26,6 +27,7 @@ RunSummary Swarm::run() {
     boot(site, settings_.config());
   }
   choose_actions();
+  if (random_.one_in(6)) connect_to_replicas();
   const bool calm = random_.one_in(10);
   for (std::size_t rounds = random_.between(1, 3); rounds > 0; --rounds) {
     play_round(!calm && !random_.one_in(6));
@@ -101,16 +103,18 @@ void Swarm::choose_actions() {
     std::size_t weight;
     std::size_t one_seed_in;
   };
-  static constexpr std::array<Choice, 26> kChoices{{
-      {&Swarm::send_burst, 24, 1},     {&Swarm::add_stream, 6, 1},     {&Swarm::add_chain, 3, 3},
-      {&Swarm::add_client, 3, 2},      {&Swarm::start_calls, 12, 1},   {&Swarm::add_connection, 1, 3},
-      {&Swarm::send_blocking, 4, 2},   {&Swarm::flush, 3, 2},          {&Swarm::receive_blocking, 2, 3},
-      {&Swarm::call_blocking, 3, 2},   {&Swarm::wait_connected, 1, 4}, {&Swarm::pause_consumer, 4, 2},
-      {&Swarm::close_consumer, 2, 4},  {&Swarm::drop_sender, 2, 3},    {&Swarm::close_endpoint, 1, 6},
-      {&Swarm::reopen_listener, 1, 6}, {&Swarm::check_memory, 1, 8},   {&Swarm::replace_link, 4, 3},
-      {&Swarm::break_link, 6, 2},      {&Swarm::block_path, 3, 3},     {&Swarm::remove_device, 2, 4},
-      {&Swarm::freeze_process, 2, 4},  {&Swarm::end_process, 1, 5},    {&Swarm::partition_for_good, 1, 12},
-      {&Swarm::connect_astray, 1, 12}, {&Swarm::add_crowd, 3, 40},
+  static constexpr std::array<Choice, 31> kChoices{{
+      {&Swarm::send_burst, 24, 1},      {&Swarm::add_stream, 6, 1},     {&Swarm::add_chain, 3, 3},
+      {&Swarm::add_client, 3, 2},       {&Swarm::start_calls, 12, 1},   {&Swarm::add_connection, 1, 3},
+      {&Swarm::send_blocking, 4, 2},    {&Swarm::flush, 3, 2},          {&Swarm::receive_blocking, 2, 3},
+      {&Swarm::call_blocking, 3, 2},    {&Swarm::wait_connected, 1, 4}, {&Swarm::pause_consumer, 4, 2},
+      {&Swarm::close_consumer, 2, 4},   {&Swarm::drop_sender, 2, 3},    {&Swarm::close_endpoint, 1, 6},
+      {&Swarm::reopen_listener, 1, 6},  {&Swarm::check_memory, 1, 8},   {&Swarm::replace_link, 4, 3},
+      {&Swarm::break_link, 6, 2},       {&Swarm::block_path, 3, 3},     {&Swarm::remove_device, 2, 4},
+      {&Swarm::freeze_process, 2, 4},   {&Swarm::end_process, 1, 5},    {&Swarm::partition_for_good, 1, 12},
+      {&Swarm::connect_astray, 1, 12},  {&Swarm::add_crowd, 3, 40},     {&Swarm::fill_unread_mailbox, 1, 8},
+      {&Swarm::come_and_go, 1, 10},     {&Swarm::batch_calls, 1, 8},    {&Swarm::share_slow_mailbox, 1, 40},
+      {&Swarm::fail_allocations, 4, 6},
   }};
   for (const Choice& choice : kChoices) {
     if (random_.one_in(choice.one_seed_in))
@@ -184,6 +188,10 @@ void Swarm::judge_end(const Route& route) {
   const std::string what = text("endpoint ", route.peer->endpoint.id(), " of ", route.home->config().name);
   const bool no_room = error && (error->errc() == Errc::out_of_memory ||
                                  std::string_view(error->what()).find("; raise") != std::string_view::npos);
+  if (AllocationFaults::have_struck() && error &&
+      (no_room || error->errc() == Errc::peer_closed || error->errc() == Errc::peer_lost)) {
+    return;
+  }
   if (scarcity_ && no_room && !route.peer->was_connected) {
     return excuse(*route.home, *route.remote, {Errc::peer_lost});
   }
@@ -227,7 +235,8 @@ void Swarm::judge_calls(Client& client) const {
     const Errc errc = call.error->errc();
     const bool over_a_limit =
         (errc == Errc::too_large && limit < Config().max_message_bytes) ||
-        (errc == Errc::out_of_memory && server.config().max_channels < Config().max_channels);
+        (errc == Errc::out_of_memory &&
+         (AllocationFaults::have_struck() || server.config().max_channels < Config().max_channels));
     require(errc == Errc::timed_out || errc == Errc::remote_error || over_a_limit ||
                 (errc == Errc::peer_closed && is_excused(client.home(), server, Errc::closed)),
             "a call of client ", client.id(), " failed without cause: ", call.error->what());

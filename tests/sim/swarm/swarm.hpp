@@ -84,6 +84,16 @@ class Swarm : Immovable {
   void reopen_listener();
   void check_memory();
 
+  // episodes.cpp: workloads that run from start to end, and then say what must have come of them.
+  template <class Done>
+  bool must_come(std::string_view what, std::span<Stream* const>, Done);
+  Sink& open_shared_sink(Process&, SinkPlan);
+  void fill_unread_mailbox();
+  void come_and_go();
+  void batch_calls();
+  void share_slow_mailbox();
+  void connect_to_replicas();
+
   // faults.cpp: what the promise covers, and then what it does not.
   void begin_storm();
   Duration within_storm();
@@ -91,6 +101,7 @@ class Swarm : Immovable {
   void break_link();
   void block_path();
   void remove_device();
+  void fail_allocations();
   void freeze_process();
   void end_process();
   void partition_for_good();

@@ -17,6 +17,13 @@ void Service::pause_for(Duration time) {
   });
 }
 
+void Service::batch(std::size_t requests) {
+  batch_size_ = requests;
+  if (batch_.size() < batch_size_) return;
+  batch_size_ = 0;
+  for (Batched& held : std::exchange(batch_, {})) answer(held.request, held.label, held.plan);
+}
+
 void Service::close() {
   closed_ = true;
   registration_ = {};
@@ -37,6 +44,10 @@ void Service::handle(Incoming& request) {
   require(is_intact(*request, label, call.plan.request_bytes), what, " arrived damaged");
   require(request.remaining() - 2 * Platform::kCoarseLag <= call.plan.timeout, what,
           " has more time remaining than it was given");
+  if (batch_size_ != 0) {
+    batch_.push_back({std::move(request), label, call.plan});
+    return batch(batch_size_);
+  }
   if (call.plan.thinking == 0s) {
     if (call.plan.answer == Answer::raise) throw std::runtime_error("the handler gave up");
     return answer(request, label, call.plan);
@@ -81,6 +92,7 @@ Label Client::begin(CallPlan plan) {
 }
 
 void Client::pump() {
+  const Shield shield;
   while (!offers_.empty() && !full_) {
     const Label label = begin(offers_.front());
     const CallPlan& plan = calls_.back().plan;
@@ -118,6 +130,7 @@ void Client::drop_caller() {
 }
 
 void Client::end(Label label, const std::string* reply, const Error* error) {
+  const Shield shield;
   Call& call = calls_[label.number];
   const TimePoint now = home_.world().now();
   const std::string what = text("call ", label.number, " of client ", id_);

@@ -27,6 +27,8 @@ class Service : Immovable {
   bool was_closed() const { return closed_; }
   void attach(Client& client) { clients_.push_back(&client); }
   void pause_for(Duration);
+  // Answers nothing until it holds this many requests, and from then on as usual. 0 ends that at once.
+  void batch(std::size_t requests);
   void close();
 
  private:
@@ -39,6 +41,13 @@ class Service : Immovable {
   std::string name_;
   std::vector<Client*> clients_;
   Registration registration_;
+  struct Batched {
+    Incoming request;
+    Label label;
+    CallPlan plan;
+  };
+  std::vector<Batched> batch_;
+  std::size_t batch_size_ = 0;
   std::size_t pauses_ = 0;
   bool closed_ = false;
 };

@@ -17,6 +17,7 @@ Peer& Process::peer(const Endpoint& endpoint) {
 }
 
 void Process::observe(const Endpoint& endpoint, State state) {
+  const Shield shield;
   Peer& changed = peer(endpoint);
   const std::string what = text("endpoint ", endpoint.id(), " is ", to_string(state));
   world().note_text(config().name, what);
@@ -41,6 +42,7 @@ std::function<void()> Process::wipe_on_release(std::span<std::byte> memory) {
 }
 
 Buffer Process::make_buffer(Label label, std::size_t size) {
+  const Shield shield;
   Random& random = world().random();
   const std::size_t margin = size == 0 || random.one_in(2) ? random.between(1, 100) : 0;
   Buffer buffer;

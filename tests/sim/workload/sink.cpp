@@ -36,13 +36,41 @@ void Sink::close() {
   std::visit([](auto& mailbox) { mailbox.close(); }, mailbox_);
 }
 
-void Sink::pause_for(Duration time) {
+void Sink::pause() {
   if (pauses_++ == 0) registration_.pause();
-  home_.act(time, [this] {
-    if (--pauses_ > 0) return;
-    registration_.resume();
-    expect_messages();
-  });
+}
+
+void Sink::resume() {
+  if (--pauses_ > 0) return;
+  registration_.resume();
+  expect_messages();
+}
+
+void Sink::pause_for(Duration time) {
+  pause();
+  home_.act(time, [this] { resume(); });
+}
+
+void Sink::check_bound(std::size_t senders) const {
+  if (may_have_dropped()) return;
+  std::uint64_t waiting = 0;
+  std::size_t largest = 0;
+  for (const Stream* stream : streams_) {
+    waiting += stream->waiting_bytes();
+    largest = std::max(largest, stream->largest());
+  }
+  const std::size_t allowance = (16 << 10) + std::min(largest, kMaxPushedBytes);
+  require(waiting <= plan_.options.max_bytes + senders * allowance + largest, name_, " holds ", waiting,
+          " bytes, with a max_bytes of ", plan_.options.max_bytes, " and ", senders, " senders at a time");
+}
+
+bool Sink::take_one() {
+  const auto take = [this]<class T>(Mailbox<T>& mailbox) {
+    Message<T> message = mailbox.try_receive();
+    if (message) accept(message);
+    return static_cast<bool>(message);
+  };
+  return std::visit(take, mailbox_);
 }
 
 Stream& Sink::stream_of(Bytes start) const {

@@ -29,6 +29,7 @@ Stream::Stream(std::uint32_t id, Process& home, const Endpoint& endpoint, Sink& 
     Outbox<T> outbox = endpoint.outbox<T>(sink.name(), plan.options);
     outbox.on_confirmed([this](std::uint64_t count) { on_confirmed(count); });
     outbox.on_writable([this] {
+      const Shield shield;
       full_ = false;
       plan_.sends_in_callback ? pump() : home_.act(1us, [this] { pump(); });
     });
@@ -51,6 +52,7 @@ std::optional<Error> Stream::error() const {
 }
 
 void Stream::on_confirmed(std::uint64_t count) {
+  const Shield shield;
   require(count >= announced_ && count <= confirmed(), "stream ", id_, ": on_confirmed announced ", count);
   announced_ = count;
   for (; !lent_.empty() && lent_.front().first < count; lent_.pop_front()) {
@@ -61,11 +63,20 @@ void Stream::on_confirmed(std::uint64_t count) {
 }
 
 // What the mailbox has accepted and the application has not taken is in the receiver's memory.
+std::uint64_t Stream::waiting_bytes() const {
+  return confirmed_ <= delivered_ ? 0 : bytes_before(confirmed_) - bytes_before(delivered_);
+}
+
+bool Stream::healthy() const {
+  const State state = endpoint_.state();
+  return home_.running() && sink_.home().running() && !error() && state != State::closing && !is_final(state);
+}
+
 void Stream::check_memory_bounds() {
-  if (confirmed_ <= delivered_) return;
+  sink_.check_bound(sink_.senders());
   const MailboxOptions& options = sink_.plan().options;
   const std::size_t large = largest_ > kMaxPushedBytes - kMaxEncodingBytes ? options.max_bytes : 0;
-  const std::uint64_t waiting = bytes_before(confirmed_) - bytes_before(delivered_);
+  const std::uint64_t waiting = waiting_bytes();
   require(waiting <= std::max<std::size_t>(options.window_bytes, 16 << 10) + large + 2 * largest_, "stream ",
           id_, ": ", waiting, " bytes wait in a mailbox with a window of ", options.window_bytes);
 }
@@ -112,6 +123,12 @@ SendResult Stream::put(std::size_t size, How how) {
       bytes_before(label.number) - bytes_before(std::min<std::uint64_t>(confirmed(), label.number));
   require(plan_.relay || unconfirmed <= plan_.options.max_bytes, "stream ", id_,
           ": the outbox took a message with ", unconfirmed, " bytes unconfirmed");
+  const auto is_about_us = [&](const std::string& line) {
+    return line.find("a handler has sent past") != std::string::npos;
+  };
+  require(unconfirmed <= plan_.options.max_bytes ||
+              std::any_of(home_.warnings().begin(), home_.warnings().end(), is_about_us),
+          "stream ", id_, ": a handler sent past max_bytes with no warning");
   largest_ = std::max(largest_, size);
   overshot_receiver_ =
       overshot_receiver_ || size + kMaxEncodingBytes > sink_.home().config().max_message_bytes;
@@ -139,6 +156,7 @@ SendResult Stream::put_as(Outbox<T>& outbox, Label label, std::size_t size, How 
   try {
     const SendResult result =
         how == How::send ? (outbox.send(message), SendResult::sent) : outbox.try_send(message);
+    require(result != SendResult::closed || outbox.why_closed(), "a closed outbox does not say why");
     require(result != SendResult::closed || outbox.error() || outbox.confirmed() < outbox.sent(),
             "a closed outbox has no error()");
     if (result != SendResult::sent || shared.size() == 0) return result;
@@ -196,7 +214,9 @@ bool Stream::explains(Errc errc) const {
     case Errc::mailbox_closed: return gone;
     case Errc::type_mismatch: return plan_.wrong_kind.has_value();
     case Errc::too_large: return overshot_receiver_;
-    case Errc::out_of_memory: return gone || sink_.home().config().max_channels < Config().max_channels;
+    case Errc::out_of_memory:
+      return gone || AllocationFaults::have_struck() ||
+             sink_.home().config().max_channels < Config().max_channels;
     default: return false;
   }
 }

@@ -53,7 +53,13 @@ class Sink : Immovable {
 
   void open();
   void close();
+  void pause();
+  void resume();
   void pause_for(Duration);
+  bool take_one();  // from a mailbox that is pulled, also while it is paused
+  // What has been confirmed and not yet taken may pass max_bytes only by an allowance for each of `senders`.
+  void check_bound(std::size_t senders) const;
+  std::size_t senders() const { return streams_.size(); }
   void attach(Stream& stream) { streams_.push_back(&stream); }
   void expect_messages();
   void take_what_waits();
@@ -100,6 +106,10 @@ class Stream : Immovable {
   std::uint64_t delivered() const { return delivered_; }
   std::uint64_t confirmed();
   std::optional<Error> error() const;
+  std::uint64_t waiting_bytes() const;  // in the mailbox, as far as the sender knows
+  std::size_t largest() const { return largest_; }
+  // Nothing has happened that would excuse it from making progress.
+  bool healthy() const;
   bool is_relay() const { return plan_.relay; }
   // Whether what the two applications did accounts for this end of the outbox.
   bool explains(Errc) const;
