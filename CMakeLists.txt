@@ -7,7 +7,7 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 endif()
 
 project(verbline
-  VERSION 0.1.0
+  VERSION 0.2.0
   DESCRIPTION "Typed messages over RDMA, shared memory and TCP that survive broken links"
   LANGUAGES CXX)
 
@@ -26,11 +26,6 @@ endif()
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
-
-add_subdirectory(transport/socket)
-add_subdirectory(transport/shm)
-add_subdirectory(transport/tcp)
-add_subdirectory(transport/verbs)
 
 if(VERBLINE_BUILD_TESTS)
   enable_testing()

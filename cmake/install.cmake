@@ -18,7 +18,8 @@ endif()
 
 install(EXPORT verbline-targets NAMESPACE verbline:: DESTINATION ${verbline_package_dir})
 configure_file(cmake/verbline-config.cmake.in verbline-config.cmake @ONLY)
-write_basic_package_version_file(verbline-config-version.cmake COMPATIBILITY SameMinorVersion)
+# A program written against one release builds with every later one.
+write_basic_package_version_file(verbline-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/rdma-core.cmake
               ${PROJECT_BINARY_DIR}/verbline-config.cmake
               ${PROJECT_BINARY_DIR}/verbline-config-version.cmake

@@ -1,7 +1,9 @@
-# The sources are compiled once, as verbline_objects; each transport's directory adds its own.
+# The sources are compiled once, as verbline_objects.
 include(GNUInstallDirs)
 
-file(GLOB_RECURSE verbline_runtime_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
+file(GLOB_RECURSE verbline_runtime_sources CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/base/*.cpp ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
+file(GLOB_RECURSE verbline_transport_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/transport/*.cpp)
 
 # Lets `target`, and what links it, include our internal headers.
 function(verbline_use_internals target)
@@ -9,7 +11,7 @@ function(verbline_use_internals target)
   target_link_libraries(${target} PUBLIC Boost::headers ${verbline_link_libraries})
 endfunction()
 
-add_library(verbline_objects OBJECT ${verbline_runtime_sources})
+add_library(verbline_objects OBJECT ${verbline_runtime_sources} ${verbline_transport_sources})
 set_target_properties(verbline_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(verbline_objects PRIVATE -fno-semantic-interposition)
 verbline_use_internals(verbline_objects)

@@ -2,8 +2,8 @@
 
 #include <sched.h>
 
-#include "runtime/base/text.hpp"
-#include "runtime/protocol/records.hpp"
+#include "base/text.hpp"
+#include "runtime/wire/records.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -13,12 +13,15 @@ constexpr std::size_t kMaxSecretBytes = 4096;
 constexpr std::size_t kMaxAllowBlocks = 4096;
 constexpr std::size_t kMaxEndpointsOrChannels = 1 << 20;
 
+std::string shown(Duration value) { return duration_text(value); }
+std::string shown(std::integral auto value) { return fmt::to_string(value); }
+
 template <class Value>
 void require_within(std::string_view member, Value value, std::type_identity_t<Value> least,
                     std::type_identity_t<Value> most) {
   if (value >= least && value <= most) return;
-  throw Error(Errc::bad_config,
-              text("Config::", member, " is ", value, "; it must be from ", least, " to ", most));
+  throw Error(Errc::bad_config, fmt::format("Config::{} is {}; it must be from {} to {}", member,
+                                            shown(value), shown(least), shown(most)));
 }
 
 }  // namespace
@@ -44,9 +47,10 @@ Config checked_config(Config config, Platform& platform) {
   require_within("allow's length", config.allow.size(), 0, kMaxAllowBlocks);
   for (const std::string& block : config.allow) {
     if (Cidr::parse(block)) continue;
-    throw Error(Errc::bad_config,
-                text("Config::allow has ", quote(block),
-                     ", which is neither an address nor a CIDR block such as 192.0.2.0/24"));
+    throw Error(
+        Errc::bad_config,
+        fmt::format("Config::allow has {}, which is neither an address nor a CIDR block such as 192.0.2.0/24",
+                    quote(block)));
   }
   return config;
 }

@@ -1,5 +1,5 @@
 #pragma once
-#include "runtime/base/platform.hpp"
+#include "base/platform.hpp"
 
 namespace verbline::detail {
 

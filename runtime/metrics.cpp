@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -10,23 +10,23 @@ namespace {
 class Exposition {
  public:
   void family(std::string_view name, std::string_view help) {
-    name_ = text("verbline_", name);
-    out_ += text("# HELP ", name_, " ", help, "\n# TYPE ", name_,
-                 name.ends_with("_total") ? " counter\n" : " gauge\n");
+    name_ = fmt::format("verbline_{}", name);
+    out_ += fmt::format("# HELP {} {}\n# TYPE {}{}", name_, help, name_,
+                        name.ends_with("_total") ? " counter\n" : " gauge\n");
   }
   template <class Number>
   void single(std::string_view name, std::string_view help, Number value) {
     family(name, help);
-    out_ += text(name_, " ", value, "\n");
+    out_ += fmt::format("{} {}\n", name_, value);
   }
   template <class Number>
   void sample(std::string_view label, std::string_view label_value, Number value) {
-    out_ += text(name_, "{", label, "=\"");
+    out_ += fmt::format("{}{{{}=\"", name_, label);
     for (const char c : label_value) {
       if (c == '\\' || c == '"') out_ += '\\';
       out_ += c;
     }
-    out_ += text("\"} ", value, "\n");
+    out_ += fmt::format("\"}} {}\n", value);
   }
   std::string take() { return std::move(out_); }
 
@@ -36,14 +36,14 @@ class Exposition {
 };
 
 template <class Pick>
-std::uint64_t sum_over_loops(const Roster& roster, Pick pick) {
+std::uint64_t sum_over_loops(const EndpointTable& endpoints, Pick pick) {
   std::uint64_t total = 0;
-  for (const auto& station : roster.stations()) total += std::invoke(pick, station->loop().counters).get();
+  for (const auto& worker : endpoints.workers()) total += std::invoke(pick, worker->loop().counters).get();
   return total;
 }
 
-void add_traffic(Exposition& out, const Roster& roster) {
-  const auto sum = [&](Counter Counters::*counter) { return sum_over_loops(roster, counter); };
+void add_traffic(Exposition& out, const EndpointTable& endpoints) {
+  const auto sum = [&](Counter Counters::*counter) { return sum_over_loops(endpoints, counter); };
   out.single("messages_sent_total", "Messages put on the wire, not counting replays.",
              sum(&Counters::messages_sent));
   out.single("messages_received_total", "Messages accepted by a mailbox.", sum(&Counters::messages_received));
@@ -65,31 +65,31 @@ void add_traffic(Exposition& out, const Roster& roster) {
   out.sample("via", "resumed", sum(&Counters::transfers_resumed));
 }
 
-void add_endpoints(Exposition& out, const Roster& roster) {
-  out.single("endpoints", "Endpoints that have not ended.", roster.size());
+void add_endpoints(Exposition& out, const EndpointTable& endpoints) {
+  out.single("endpoints", "Endpoints that have not ended.", endpoints.size());
   out.single("endpoints_failed_total", "Endpoints that have failed.",
-             sum_over_loops(roster, &Counters::endpoints_failed));
+             sum_over_loops(endpoints, &Counters::endpoints_failed));
   out.family("recoveries_total", "Broken links that were replaced, by what broke them.");
   constexpr std::array<std::string_view, 6> kNames{"disconnected", "transfer_error", "device_removed",
                                                    "silence",      "replaced",       "other"};
   std::array<std::uint64_t, kNames.size()> counts{};
   for (std::size_t cause = 0; cause < kCauses; ++cause) {
     counts[std::min(cause, counts.size() - 1)] += sum_over_loops(
-        roster, [&](const Counters& counters) -> const Counter& { return counters.recoveries[cause]; });
+        endpoints, [&](const Counters& counters) -> const Counter& { return counters.recoveries[cause]; });
   }
   for (std::size_t cause = 0; cause < counts.size(); ++cause)
     out.sample("cause", kNames[cause], counts[cause]);
 }
 
-void add_memory(Exposition& out, const Context& context, const Roster& roster) {
+void add_memory(Exposition& out, const Context& context, const EndpointTable& endpoints) {
   const Budget& budget = *context.budget;
   out.family("pool_bytes", "Memory that the pool has mapped.");
-  out.sample("use", "floor", budget.mapped(Use::floor));
-  out.sample("use", "elastic", budget.mapped(Use::elastic));
+  out.sample("use", "floor", budget.mapped(Use::reserved));
+  out.sample("use", "elastic", budget.mapped(Use::shared));
   out.sample("use", "buffers", budget.mapped(Use::buffers));
   out.family("pool_used_bytes", "Pool memory in use.");
-  out.sample("use", "floor", sum_over_loops(roster, &Counters::floor_bytes));
-  out.sample("use", "elastic", sum_over_loops(roster, &Counters::elastic_bytes));
+  out.sample("use", "floor", sum_over_loops(endpoints, &Counters::reserved_bytes));
+  out.sample("use", "elastic", sum_over_loops(endpoints, &Counters::shared_bytes));
   out.sample("use", "buffers", context.buffers->used_bytes());
   out.single("pool_limit_bytes", "Config::max_pool_bytes.", budget.max_bytes());
   out.single("pinned_bytes", "Memory registered with devices, once for each registration.", budget.pinned());
@@ -97,10 +97,10 @@ void add_memory(Exposition& out, const Context& context, const Roster& roster) {
              budget.heap_bytes.load());
 }
 
-void add_mailboxes(Exposition& out, const Roster& roster) {
+void add_mailboxes(Exposition& out, const EndpointTable& endpoints) {
   // Two names can have one printable form, and must then share a series.
-  std::multimap<std::string, std::shared_ptr<Destination>> mailboxes;
-  for (auto& mailbox : roster.directory.all()) {
+  std::multimap<std::string, std::shared_ptr<MailboxState>> mailboxes;
+  for (auto& mailbox : endpoints.directory.all()) {
     if (mailbox->spec().name != kProbeMailbox)
       mailboxes.emplace(printable(mailbox->spec().name), std::move(mailbox));
   }
@@ -114,25 +114,26 @@ void add_mailboxes(Exposition& out, const Roster& roster) {
       out.sample("mailbox", label, show(total));
     }
   };
-  using Stats = Destination::Stats;
+  using Stats = MailboxState::Stats;
   add("mailbox_messages", "Messages accepted and not yet taken.", &Stats::messages, std::identity());
   add("mailbox_bytes", "Bytes of those messages.", &Stats::bytes, std::identity());
   add("mailbox_granted_bytes", "The windows of the mailbox's senders together.", &Stats::granted,
       std::identity());
   add("slowest_handler_seconds", "The longest that one run of the handler took, to a few milliseconds.",
       &Stats::slowest_handler, [](std::uint64_t ns) {
-        return text(ns / 1'000'000'000, ".", text(1000 + ns / 1'000'000 % 1000).substr(1));
+        return fmt::format("{}.{}", ns / 1'000'000'000,
+                           fmt::format("{}", 1000 + ns / 1'000'000 % 1000).substr(1));
       });
 }
 
 }  // namespace
 
-std::string metrics_text(const Context& context, const Roster& roster) {
+std::string metrics_text(const Context& context, const EndpointTable& endpoints) {
   Exposition out;
-  add_traffic(out, roster);
-  add_endpoints(out, roster);
-  add_memory(out, context, roster);
-  add_mailboxes(out, roster);
+  add_traffic(out, endpoints);
+  add_endpoints(out, endpoints);
+  add_memory(out, context, endpoints);
+  add_mailboxes(out, endpoints);
   out.single("callback_exceptions_total", "Exceptions that left a callback.",
              context.callback_exceptions.load());
   return out.take();

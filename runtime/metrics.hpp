@@ -1,11 +1,11 @@
 #pragma once
 #include <string>
 
-#include "runtime/endpoint/roster.hpp"
+#include "runtime/endpoint/endpoint_table.hpp"
 
 namespace verbline::detail {
 
 // The Prometheus text format. Safe from any thread.
-std::string metrics_text(const Context&, const Roster&);
+std::string metrics_text(const Context&, const EndpointTable&);
 
 }  // namespace verbline::detail

@@ -1,5 +1,5 @@
 // The public calls of Runtime.
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/mailbox/queue_mailbox.hpp"
 #include "runtime/metrics.hpp"
@@ -8,17 +8,14 @@
 namespace verbline {
 namespace {
 
-using detail::text;
-
-detail::Destination::Spec mailbox_spec(std::string_view name, detail::ChannelType type,
-                                       MailboxOptions options) {
+detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelType type,
+                                        MailboxOptions options) {
   constexpr std::size_t kMaxWindowBytes = 1 << 30;
   detail::check_mailbox_name(name);
   if (options.window_bytes == 0 || options.window_bytes > kMaxWindowBytes || options.max_bytes == 0) {
-    throw Error(Errc::bad_config, text("mailbox ", detail::quote(name),
-                                       ": MailboxOptions::window_bytes must be from 1 byte to 1 GiB, and "
-                                       "max_bytes at least 1; they are ",
-                                       options.window_bytes, " and ", options.max_bytes));
+    throw Error(Errc::bad_config, fmt::format("mailbox {}: MailboxOptions::window_bytes must be from 1 byte "
+                                              "to 1 GiB, and max_bytes at least 1; they are {} and {}",
+                                              detail::quote(name), options.window_bytes, options.max_bytes));
   }
   return {std::string(name), std::move(type), std::move(options)};
 }
@@ -46,15 +43,15 @@ detail::RuntimeCore& Runtime::core() const {
   return *core_;
 }
 
-Listener Runtime::listen(std::string_view address) { return Listener(core().reception->listen(address)); }
+Listener Runtime::listen(std::string_view address) { return Listener(core().listeners->listen(address)); }
 
-Endpoint Runtime::connect(std::string_view address) { return core().roster.connect(address); }
+Endpoint Runtime::connect(std::string_view address) { return core().endpoints.connect(address); }
 
 std::shared_ptr<detail::MailboxCore> Runtime::open_mailbox(std::string_view name, detail::ChannelType type,
                                                            MailboxOptions options) {
   auto mailbox = std::make_shared<detail::QueueMailbox>(
       core().context, mailbox_spec(name, std::move(type), std::move(options)));
-  core().roster.directory.add(mailbox);
+  core().endpoints.directory.add(mailbox);
   return mailbox;
 }
 
@@ -62,22 +59,22 @@ Registration Runtime::open_handler(std::string_view name, detail::ChannelType ty
                                    detail::Consumer handler) {
   auto mailbox = std::make_shared<detail::HandlerMailbox>(
       core().context, mailbox_spec(name, std::move(type), std::move(options)), std::move(handler), true);
-  core().roster.directory.add(mailbox);
+  core().endpoints.directory.add(mailbox);
   return Registration(std::move(mailbox));
 }
 
 Registration Runtime::on_state_change(std::function<void(const Endpoint&, State)> callback) {
-  return Registration(core().roster.observers.add(std::move(callback)));
+  return Registration(core().endpoints.observers.add(std::move(callback)));
 }
 
 Buffer Runtime::allocate(std::size_t bytes) {
   const detail::Context& context = *core().context;
   if (auto buffer = context.buffers->try_allocate(bytes)) return std::move(*buffer);
   throw Error(Errc::out_of_memory,
-              text("cannot allocate ", detail::size_text(bytes), ": Buffers already hold ",
-                   detail::size_text(context.buffers->used_bytes()), " of the ",
-                   detail::size_text(context.budget->share(detail::Use::buffers)),
-                   " that they may, which is half of Config::max_pool_bytes; release some, or raise it"));
+              fmt::format("cannot allocate {}: Buffers already hold {} of the {} that they may, which is "
+                          "half of Config::max_pool_bytes; release some, or raise it",
+                          detail::size_text(bytes), detail::size_text(context.buffers->used_bytes()),
+                          detail::size_text(context.budget->share(detail::Use::buffers))));
 }
 
 Buffer Runtime::register_memory(std::span<std::byte> memory, std::function<void()> released) {
@@ -104,7 +101,7 @@ int Runtime::fd() const {
   return loop.share_descriptor();
 }
 
-std::string Runtime::metrics() const { return detail::metrics_text(*core().context, core().roster); }
+std::string Runtime::metrics() const { return detail::metrics_text(*core().context, core().endpoints); }
 
 void Runtime::shutdown(Duration linger) {
   // A handler that ends there may have been the owner of this object.

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "runtime/base/failure.hpp"
-#include "runtime/base/text.hpp"
+#include "base/failure.hpp"
+#include "base/text.hpp"
 #include "runtime/config_check.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 
@@ -12,9 +12,9 @@ namespace {
 
 constexpr Duration kDefaultLinger = 5s;
 
-std::shared_ptr<Destination> make_probe_mailbox(const std::shared_ptr<Context>& context) {
-  Destination::Spec spec{std::string(kProbeMailbox), message_channel<std::string>(), {.concurrent = true}};
-  const auto discard = [](Run& run) {
+std::shared_ptr<MailboxState> make_probe_mailbox(const std::shared_ptr<Context>& context) {
+  MailboxState::Spec spec{std::string(kProbeMailbox), message_channel<std::string>(), {.concurrent = true}};
+  const auto discard = [](MessageBatch& run) {
     run.count = 0;
     run.next = run.end;
   };
@@ -26,22 +26,22 @@ std::shared_ptr<Destination> make_probe_mailbox(const std::shared_ptr<Context>& 
 RuntimeCore::RuntimeCore(Config config, const std::shared_ptr<Platform>& platform,
                          const MakeTransports& make_transports)
     : context(std::make_shared<Context>(checked_config(std::move(config), *platform), platform)),
-      roster(context, make_transports({context->config, *platform, context->log})),
-      reception(std::make_shared<Reception>(*context, roster)),
+      endpoints(context, make_transports({context->config, *platform, context->log})),
+      listeners(std::make_shared<ListenerTable>(*context, endpoints)),
       probe_(make_probe_mailbox(context)) {
   (void)bare_error(Errc::out_of_memory);
-  roster.directory.add(probe_);
+  endpoints.directory.add(probe_);
   if (context->manual()) {
-    context->manual_loop = &roster.stations().front()->loop();
+    context->manual_loop = &endpoints.workers().front()->loop();
     return;
   }
   const std::vector<int>& cores = context->config.cores;
-  threads_.reserve(roster.stations().size());
+  threads_.reserve(endpoints.workers().size());
   try {
-    for (const auto& station : roster.stations()) {
-      Loop& loop = station->loop();
+    for (const auto& worker : endpoints.workers()) {
+      Loop& loop = worker->loop();
       const std::size_t index = threads_.size();
-      threads_.push_back(platform->spawn(text("verbline-", index), cores.empty() ? -1 : cores[index],
+      threads_.push_back(platform->spawn(fmt::format("verbline-{}", index), cores.empty() ? -1 : cores[index],
                                          loop.poller(), [&loop] { return loop.step(); }));
     }
   } catch (...) {
@@ -71,30 +71,31 @@ void RuntimeCore::let_go(std::shared_ptr<RuntimeCore> core) noexcept {
 
 void RuntimeCore::shutdown(Duration linger) {
   if (Loop::current() != nullptr) throw_would_deadlock("shutdown");
-  roster.close_all(linger);  // before the lock, so that the shortest linger counts
+  endpoints.close_all(linger);  // before the lock, so that the shortest linger counts
   const std::lock_guard lock(shutdown_mutex_);
   if (std::exchange(shut_down_, true)) return;
-  reception->close();
-  roster.directory.close_all();
+  listeners->close();
+  endpoints.directory.close_all();
   stop_threads();
   if (context->manual()) context->manual_loop = nullptr;
-  roster.dismantle();
+  endpoints.dismantle();
   context->platform->finish_offloaded();
   context->buffers->trim_all();
   context->log.close();
 }
 
 void RuntimeCore::stop_threads() {
-  for (const auto& station : roster.stations()) station->loop().stop();
+  for (const auto& worker : endpoints.workers()) worker->loop().stop();
   threads_.clear();
 }
 
 Loop& RuntimeCore::manual_loop(std::string_view operation) const {
   if (!context->manual()) {
     throw Error(Errc::bad_config,
-                text(operation, " is for a runtime with Config::threads = 0; this one has progress threads"));
+                fmt::format("{} is for a runtime with Config::threads = 0; this one has progress threads",
+                            operation));
   }
-  return roster.stations().front()->loop();
+  return endpoints.workers().front()->loop();
 }
 
 Runtime assemble_runtime(Config config, const std::shared_ptr<Platform>& platform,

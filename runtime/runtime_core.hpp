@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "runtime/assembly.hpp"
-#include "runtime/endpoint/reception.hpp"
-#include "runtime/endpoint/roster.hpp"
+#include "runtime/endpoint/endpoint_table.hpp"
+#include "runtime/endpoint/listener_table.hpp"
 
 namespace verbline::detail {
 
@@ -23,13 +23,13 @@ class RuntimeCore : Immovable {
   Loop& manual_loop(std::string_view operation) const;  // throws unless threads = 0
 
   const std::shared_ptr<Context> context;
-  Roster roster;
-  const std::shared_ptr<Reception> reception;
+  EndpointTable endpoints;
+  const std::shared_ptr<ListenerTable> listeners;
 
  private:
   void stop_threads();
 
-  std::shared_ptr<Destination> probe_;
+  std::shared_ptr<MailboxState> probe_;
   std::vector<std::unique_ptr<Thread>> threads_;
   std::shared_ptr<RuntimeCore> self_;    // on its way to the thread that destroys it
   std::recursive_mutex shutdown_mutex_;  // a handler's captures may shut down again as they are destroyed

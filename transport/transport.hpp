@@ -1,14 +1,15 @@
 // What the runtime asks of verbs, shared memory, TCP and the simulator.
 //
 // A transport moves frames over links, reliably and in order until a link breaks. Credits, replay, deadlines
-// and close belong to the runtime. A Port and its Links are used by one progress thread and never block it.
-// Their calls do not throw for a runtime failure, and never call LinkEvents: events come only from
-// Port::poll(), and the runtime may call any Port or Link function from inside one.
+// and close belong to the runtime. A TransportWorker and its Links are used by one progress thread and never
+// block it. Their calls do not throw for a runtime failure, and never call LinkEvents: events come only from
+// TransportWorker::poll(), and the runtime may call any TransportWorker or Link function from inside one.
 //
-// When an allocation fails, Port::dial, Port::accept, Link::post, Link::read and Link::post_receives may
-// throw std::bad_alloc. The first two then leave nothing behind; after the others, retire the link. Inside
-// Port::poll() and Port::arm() it breaks only the link concerned, with Cause::no_resources. Link::retire,
-// ConnectRequest::reject and all destructors need no memory. LinkEvents must not throw.
+// When an allocation fails, TransportWorker::dial, TransportWorker::accept, Link::post, Link::read and
+// Link::post_receives may throw std::bad_alloc. The first two then leave nothing behind; after the others,
+// retire the link. Inside TransportWorker::poll() and TransportWorker::arm() it breaks only the link
+// concerned, with Cause::no_resources. Link::retire, ConnectRequest::reject and all destructors need no
+// memory. LinkEvents must not throw.
 #pragma once
 #include <cstddef>
 #include <cstdint>
@@ -18,10 +19,10 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/address.hpp"
-#include "runtime/base/bytes.hpp"
-#include "runtime/base/log.hpp"
-#include "runtime/base/platform.hpp"
+#include "base/address.hpp"
+#include "base/bytes.hpp"
+#include "base/log.hpp"
+#include "base/platform.hpp"
 #include "verbline/error.hpp"
 
 namespace verbline::detail {
@@ -33,7 +34,7 @@ inline constexpr std::size_t kMaxRejectionBytes = 148;
 
 // The most that the runtime has outstanding on one link.
 inline constexpr unsigned kMaxPostedReceives = 128;
-inline constexpr unsigned kMaxUnreleasedFrames = 128;
+inline constexpr unsigned kMaxIncompleteFrames = 128;
 inline constexpr unsigned kMaxReads = 16;
 inline constexpr std::size_t kMaxReadBytes = 256 << 10;  // of one READ
 
@@ -78,7 +79,7 @@ enum class Access : std::uint8_t {
 
 // One registration. Destroying it deregisters, which blocks, from any thread and at any time, even after its
 // Transport.
-class Pin : public Interface {
+class MemoryRegion : public Interface {
  public:
   std::uint32_t local_key = 0;
   std::uint32_t remote_key = 0;
@@ -86,12 +87,12 @@ class Pin : public Interface {
 
 // The protection domain of one device. Safe from any thread. When the device goes away (once its links are
 // retired) or the Transport is destroyed, the domain revokes its Pins and stays dead; a device that returns
-// is a new Domain.
-class Domain : public Interface {
+// is a new ProtectionDomain.
+class ProtectionDomain : public Interface {
  public:
   // Blocks, but holds up no other pin or unpin. Throws Error: out_of_memory gives the limit, the bytes needed
   // and how to raise it.
-  virtual std::unique_ptr<Pin> pin(std::span<std::byte>, Access) = 0;
+  virtual std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) = 0;
   virtual bool alive() const = 0;
   // What this process may pin on all devices together; SIZE_MAX for no limit.
   virtual std::size_t pin_limit() const = 0;
@@ -100,7 +101,7 @@ class Domain : public Interface {
 struct Slice {
   std::byte* data = nullptr;
   std::uint32_t size = 0;  // never 0
-  std::uint32_t key = 0;   // a local key of the link's Domain, if it has one
+  std::uint32_t key = 0;   // a local key of the link's ProtectionDomain, if it has one
 };
 
 // Arrives as one frame: `head`, then `tail`. Only a transport that pins nothing is given a tail.
@@ -120,10 +121,10 @@ class LinkEvents : public Interface {
  public:
   virtual void on_connected(Bytes answer) = 0;  // dialled links only
   virtual void on_rejected(Bytes rejection) = 0;
-  // The bytes are lent for this call, and a peer may still be changing them. With a Domain they lie in the
-  // oldest posted receive, which is the runtime's again.
+  // The bytes are lent for this call, and a peer may still be changing them. With a ProtectionDomain they lie
+  // in the oldest posted receive, which is the runtime's again.
   virtual void on_frame(Bytes frame) = 0;
-  virtual void on_released() = 0;            // Link::released() grew outside post()
+  virtual void on_completed() = 0;           // Link::completed() grew outside post()
   virtual void on_read(unsigned count) = 0;  // the oldest `count` READs have landed
   virtual void on_broken(Fault) = 0;
   // Nothing touches the link's memory any more, here or from the peer. The Link may be destroyed inside.
@@ -135,14 +136,15 @@ class LinkEvents : public Interface {
 class Link : public Interface {
  public:
   // Null for a transport that pins nothing. On a dialled link, valid from on_connected.
-  virtual std::shared_ptr<Domain> domain() const = 0;
-  // Only with a Domain. Each holds Traits::frame_bytes. They are in place before any later post() leaves.
+  virtual std::shared_ptr<ProtectionDomain> domain() const = 0;
+  // Only with a ProtectionDomain. Each holds Traits::frame_bytes. They are in place before any later post()
+  // leaves.
   virtual void post_receives(std::span<const Slice>) = 0;
   // Takes all the frames, with one doorbell, queueing what it has no room for. The span is not kept.
   virtual void post(std::span<const OutFrame>) = 0;
   // How many of the frames posted so far, oldest first, are no longer read from. Every frame gets there
   // without further posts.
-  std::uint64_t released() const { return released_; }
+  std::uint64_t completed() const { return completed_; }
 
   virtual bool can_read() const { return false; }  // valid from the first frame
   virtual void read(std::span<const Read> /*reads*/) {}
@@ -155,10 +157,10 @@ class Link : public Interface {
   virtual void retire() = 0;
 
  protected:
-  void set_released(std::uint64_t frames) { released_ = frames; }
+  void set_completed(std::uint64_t frames) { completed_ = frames; }
 
  private:
-  std::uint64_t released_ = 0;
+  std::uint64_t completed_ = 0;
 };
 
 // What to dial or listen on. Shared memory has a name or, standing in for a plain HOST:PORT, a socket
@@ -175,12 +177,12 @@ class ConnectRequest : public Interface {
   virtual Bytes hello() const = 0;
   virtual SocketAddress peer() const = 0;     // for the allow list; 127.0.0.1 for shared memory
   virtual std::string peer_text() const = 0;  // with the scheme
-  virtual std::shared_ptr<Domain> domain() const = 0;
+  virtual std::shared_ptr<ProtectionDomain> domain() const = 0;
   virtual void reject(Bytes rejection) = 0;  // never blocks
 };
 
 // A transport's share of one progress thread. Destroyed after its Links and before its Transport.
-class Port : public Interface {
+class TransportWorker : public Interface {
  public:
   // Failures arrive as on_broken. The runtime sets the deadline, and retires the link when it passes.
   virtual std::unique_ptr<Link> dial(const Target&, Bytes hello, LinkEvents&) = 0;
@@ -207,7 +209,7 @@ struct Traits {
   Scheme scheme;
   std::uint32_t frame_bytes;       // the largest head: a multiple of 1 KiB, from 4 to 32 KiB
   std::uint32_t wire_frame_bytes;  // the largest head plus tail, a multiple of 1 KiB
-  bool pins_memory;                // its links have a Domain
+  bool pins_memory;                // its links have a ProtectionDomain
 };
 
 // One for each runtime. Making it is cheap and cannot fail: threads and devices wait for first use.
@@ -220,9 +222,10 @@ class Transport : public Interface {
   virtual std::unique_ptr<Acceptor> listen(const Target&, OnRequest on_request) = 0;
   // True if listening here takes the TCP port of the same number, as iWARP does.
   virtual bool takes_tcp_port(const Target& /*target*/) { return false; }
-  // On the progress thread. A Watcher should only note what is ready, for Port::poll() to act on. The runtime
-  // calls Poller::wait() to sleep and every few milliseconds; Port::poll() may call wait(kAtOnce) itself.
-  virtual std::unique_ptr<Port> open_port(Poller&) = 0;
+  // On the progress thread. A Watcher should only note what is ready, for TransportWorker::poll() to act on.
+  // The runtime calls Poller::wait() to sleep and every few milliseconds; TransportWorker::poll() may call
+  // wait(kAtOnce) itself.
+  virtual std::unique_ptr<TransportWorker> make_worker(Poller&) = 0;
 };
 
 // All of it outlives the Transport.

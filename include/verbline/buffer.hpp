@@ -5,7 +5,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 class Storage;
 }
@@ -36,4 +36,4 @@ class VERBLINE_API Buffer {
   std::size_t size_ = 0;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -4,7 +4,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/message.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 
 // How a call ended: with `error` if that is set, else with `reply`.
@@ -17,9 +17,9 @@ using Completion = Function<void(const Outcome&)>;
 
 class VERBLINE_API CallerCore : public Core {
  public:
-  virtual SendResult start(const Draft&, Duration timeout, Completion&&) = 0;
+  virtual SendResult start(const ErasedValue&, Duration timeout, Completion&&) = 0;
   // Has run the completion when it returns; throws if the call failed.
-  virtual void call(const Draft&, Duration timeout, Completion&&) = 0;
+  virtual void call(const ErasedValue&, Duration timeout, Completion&&) = 0;
   virtual void on_writable(std::function<void()>) = 0;
   virtual std::optional<Error> error() const = 0;
 };
@@ -42,7 +42,7 @@ class Caller {
     if (!owner_) throw Error(detail::empty_handle_error());
     Message<Reply> reply;
     core().call(
-        detail::draft_of(request, detail::measure(request)), timeout,
+        detail::erase_type(request, detail::measure(request)), timeout,
         [&reply](const detail::Outcome& outcome) { reply = Message<Reply>(outcome.origin, outcome.reply); });
     if (!reply) throw Error(reply.error().errc(), reply.error().what(), true);
     return std::move(*reply);
@@ -52,7 +52,7 @@ class Caller {
   template <class Done>
   [[nodiscard]] SendResult try_call(const T& request, Duration timeout, Done done) const {
     if (!owner_) return SendResult::closed;
-    return core().start(detail::draft_of(request, detail::measure(request)), timeout,
+    return core().start(detail::erase_type(request, detail::measure(request)), timeout,
                         [done = std::move(done)](const detail::Outcome& outcome) mutable {
                           Message<Reply> reply = outcome.error
                                                      ? Message<Reply>(outcome.error, outcome.origin.sender)
@@ -74,4 +74,4 @@ class Caller {
   std::shared_ptr<detail::Owner<detail::CallerCore>> owner_;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

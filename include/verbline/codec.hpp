@@ -1,6 +1,8 @@
 #pragma once
 
-namespace verbline {
+#include "verbline/export.hpp"
+
+namespace verbline::inline VERBLINE_ABI {
 
 // Message types. Built in: arithmetic types, enums, std::string, Buffer (zero-copy), and std::vector,
 // std::array and std::optional of any message type.
@@ -22,4 +24,4 @@ namespace verbline {
 template <class T>
 struct Codec;
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -6,7 +6,9 @@
 #include <string_view>
 #include <vector>
 
-namespace verbline {
+#include "verbline/export.hpp"
+
+namespace verbline::inline VERBLINE_ABI {
 
 using Duration = std::chrono::nanoseconds;
 inline constexpr Duration forever = Duration::max();
@@ -38,4 +40,4 @@ struct Config {
   std::size_t max_decoded_bytes = 0;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -7,7 +7,7 @@
 
 #include "verbline/outbox.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 class CallerCore;
 class EndpointCore;
@@ -71,4 +71,4 @@ class VERBLINE_API Endpoint {
   std::shared_ptr<detail::EndpointCore> core_;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

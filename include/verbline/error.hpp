@@ -6,7 +6,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 
 enum class Errc {
   bad_address = 1,   // an address that cannot be parsed, resolved or used on this host
@@ -54,7 +54,7 @@ class VERBLINE_API Error : public std::system_error {
   bool may_have_run_;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI
 
 template <>
 struct std::is_error_code_enum<verbline::Errc> : std::true_type {};

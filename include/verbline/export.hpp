@@ -2,3 +2,8 @@
 
 // Marks what the shared library exports; everything else is hidden.
 #define VERBLINE_API __attribute__((visibility("default")))
+
+// Every symbol lies in this inline namespace, so that two releases can meet in one process. It changes with
+// the ABI. Declared here, `detail` is what a later `namespace verbline::detail` reopens.
+#define VERBLINE_ABI v0_2
+namespace verbline::inline VERBLINE_ABI::detail {}

@@ -3,7 +3,7 @@
 
 #include "verbline/detail/owner.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 
 class VERBLINE_API ListenerCore : public Core {
@@ -31,4 +31,4 @@ class [[nodiscard]] Listener {
   detail::Owner<detail::ListenerCore> core_;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -1,9 +1,9 @@
 #pragma once
 #include <functional>
 
-#include "verbline/detail/run.hpp"
+#include "verbline/detail/message_batch.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 
 struct MailboxOptions {
   std::size_t window_bytes = 256 << 10;  // for each sender; 1 byte to 1 GiB
@@ -66,7 +66,7 @@ class Mailbox {
   template <class Visit>
   std::size_t take(detail::Take how_many, Duration timeout, Visit& visit) {
     return core_->take(how_many, timeout,
-                       [&visit](detail::Run& run) { detail::visit_messages<T>(run, visit); });
+                       [&visit](detail::MessageBatch& run) { detail::visit_messages<T>(run, visit); });
   }
 
   detail::Owner<detail::MailboxCore> core_;
@@ -93,4 +93,4 @@ class [[nodiscard]] Registration {
   detail::Owner<detail::RegistrationCore> core_;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -4,7 +4,7 @@
 
 #include "verbline/endpoint.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 
 using SharedError = std::shared_ptr<const Error>;
@@ -86,4 +86,4 @@ class Message {
   Endpoint sender_;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -8,7 +8,7 @@
 #include "verbline/detail/encoding.hpp"
 #include "verbline/detail/owner.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 
 enum class SendResult { sent, full, closed };
 
@@ -24,7 +24,7 @@ namespace detail {
 inline constexpr std::size_t kCacheLine = 64;
 
 // The writing end of a channel's queue. The progress thread reads up to `published`.
-struct Lane {
+struct ProducerCursor {
   static constexpr std::uint8_t kIdle = 1;      // the progress thread is not looking: tell it
   static constexpr std::uint8_t kRefusing = 2;  // closing or closed
   static constexpr std::uint8_t kUnfenced = 4;  // the progress thread cannot fence for the writer
@@ -53,10 +53,10 @@ enum class WhenFull : std::uint8_t { wait, report };
 
 class VERBLINE_API OutboxCore : public Core {
  public:
-  Lane lane;
+  ProducerCursor producer;
 
-  virtual SendResult submit(const Draft&, WhenFull) = 0;
-  virtual SendResult attend(WhenFull) = 0;  // after Lane::publish() asked for it
+  virtual SendResult submit(const ErasedValue&, WhenFull) = 0;
+  virtual SendResult attend(WhenFull) = 0;  // after ProducerCursor::publish() asked for it
   virtual void flush(Duration timeout) = 0;
   virtual std::uint64_t confirmed() const = 0;
   virtual std::optional<Error> error() const = 0;
@@ -90,7 +90,7 @@ class Outbox {
   }
 
   // These four are safe from any thread and never wait.
-  std::uint64_t sent() const { return core_ ? core_->lane.published.load(std::memory_order_acquire) : 0; }
+  std::uint64_t sent() const { return core_ ? core_->producer.published.load(std::memory_order_acquire) : 0; }
   // At least these were accepted by the mailbox; not that they were read.
   std::uint64_t confirmed() const { return core_ ? core_->confirmed() : 0; }
   // Why it takes no more messages. Those that it has may still be on their way.
@@ -115,21 +115,21 @@ class Outbox {
     constexpr std::size_t kPrefix = detail::stride_of<T> == 0 ? sizeof(std::uint32_t) : 0;
     const detail::Measure size = detail::measure(message);
     detail::OutboxCore* core = core_.get();
-    if (core == nullptr || (kPrefix != 0 && size.total() > core->lane.max_inline_bytes) ||
-        !core->lane.has_room(kPrefix + size.body)) [[unlikely]] {
+    if (core == nullptr || (kPrefix != 0 && size.total() > core->producer.max_inline_bytes) ||
+        !core->producer.has_room(kPrefix + size.body)) [[unlikely]] {
       return put_slowly(message, when_full);
     }
-    detail::Encoder out{core->lane.cursor};
+    detail::Encoder out{core->producer.cursor};
     const auto length = static_cast<std::uint32_t>(size.body);
     out.put(&length, kPrefix);
     detail::encode_message(message, size.body, out);
-    if (core->lane.publish(out.cursor)) [[unlikely]]
+    if (core->producer.publish(out.cursor)) [[unlikely]]
       return core->attend(when_full);
     return SendResult::sent;
   }
 
   [[gnu::noinline]] SendResult put_slowly(const T& message, detail::WhenFull when_full) {
-    if (core_) return core_->submit(detail::draft_of(message, detail::measure(message)), when_full);
+    if (core_) return core_->submit(detail::erase_type(message, detail::measure(message)), when_full);
     if (when_full == detail::WhenFull::wait) throw Error(detail::empty_handle_error());
     return SendResult::closed;
   }
@@ -137,4 +137,4 @@ class Outbox {
   detail::Owner<detail::OutboxCore> core_;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -15,7 +15,7 @@
 #include "verbline/codec.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 
 template <std::derived_from<google::protobuf::MessageLite> T>
 struct Codec<T> {
@@ -52,4 +52,4 @@ struct Codec<T> {
   }
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -1,13 +1,13 @@
 #pragma once
 #include <string_view>
 
-#include "verbline/detail/run.hpp"
+#include "verbline/detail/message_batch.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 
 // A request that is owed an answer.
-struct Ticket {
+struct PendingRequest {
   std::uint64_t call = 0;
   Duration patience{};            // what remained of the timeout when it was sent
   Duration arrived{};             // on the runtime's clock
@@ -18,19 +18,19 @@ struct Ticket {
 // The serving end of one Caller's channel.
 class VERBLINE_API Responder : public Core {
  public:
-  Ticket blank;  // for the run being handled: when it arrived, and what each holds besides its body
+  PendingRequest blank;  // for the run being handled: when it arrived, and what each holds besides its body
 
-  virtual void skip(const Ticket&) = 0;  // its call had ended before it was sent
-  virtual void reply(const Ticket&, const Draft&) = 0;
-  virtual void fail(const Ticket&, Errc, std::string_view reason) noexcept = 0;
-  virtual void fail_undecoded(const Ticket&, Decoded) noexcept = 0;
-  virtual Duration remaining(const Ticket&) const = 0;
+  virtual void skip(const PendingRequest&) = 0;  // its call had ended before it was sent
+  virtual void reply(const PendingRequest&, const ErasedValue&) = 0;
+  virtual void fail(const PendingRequest&, Errc, std::string_view reason) noexcept = 0;
+  virtual void fail_undecoded(const PendingRequest&, Decoded) noexcept = 0;
+  virtual Duration remaining(const PendingRequest&) const = 0;
   virtual Endpoint sender() const = 0;
   virtual std::shared_ptr<Responder> share() = 0;
 };
 
 template <class T, class Reply, class Handler>
-void visit_requests(Run&, Handler&);
+void visit_requests(MessageBatch&, Handler&);
 
 }  // namespace detail
 
@@ -41,12 +41,12 @@ template <class T, class Reply>
 class Request {
  public:
   Request() = default;
-  [[gnu::always_inline]] Request(const detail::Origin& origin, const detail::Ticket& ticket,
+  [[gnu::always_inline]] Request(const detail::Origin& origin, const detail::PendingRequest& pending,
                                  detail::Decoder bytes)  // for the runtime
-      : responder_(origin.responder), ticket_(ticket) {
+      : responder_(origin.responder), pending_(pending) {
     const detail::Decoded decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
     unanswered_ = decoded == detail::Decoded::whole;
-    if (!unanswered_) responder_->fail_undecoded(ticket_, decoded);
+    if (!unanswered_) responder_->fail_undecoded(pending_, decoded);
   }
 
   Request(Request&& other) noexcept(std::is_nothrow_move_constructible_v<T>) { take(other); }
@@ -71,20 +71,20 @@ class Request {
   // A reply over either side's max_message_bytes fails the call with too_large.
   void reply(const Reply& answer) {
     if (!unanswered_) return;
-    responder_->reply(ticket_, detail::draft_of(answer, detail::measure(answer)));
+    responder_->reply(pending_, detail::erase_type(answer, detail::measure(answer)));
     unanswered_ = false;
   }
   // The caller gets remote_error, with the first 1,024 bytes of the reason.
   void fail(std::string_view reason) { refuse(Errc::remote_error, reason); }
   // Until the caller gives up, at most: time on the wire is not counted.
   Duration remaining() const {
-    return responder_ != nullptr ? responder_->remaining(ticket_) : Duration::zero();
+    return responder_ != nullptr ? responder_->remaining(pending_) : Duration::zero();
   }
   Endpoint sender() const { return responder_ != nullptr ? responder_->sender() : Endpoint(); }
 
  private:
   template <class, class, class Handler>
-  friend void detail::visit_requests(detail::Run&, Handler&);
+  friend void detail::visit_requests(detail::MessageBatch&, Handler&);
 
   // A handler that has answered, or has moved its request away, may return anything.
   template <class Handler>
@@ -104,7 +104,7 @@ class Request {
     return *self.value_;
   }
   void refuse(Errc errc, std::string_view reason) {
-    if (std::exchange(unanswered_, false)) responder_->fail(ticket_, errc, reason);
+    if (std::exchange(unanswered_, false)) responder_->fail(pending_, errc, reason);
   }
   void drop() { refuse(Errc::remote_error, "the handler threw or dropped the request without answering"); }
   void take(Request& other) {
@@ -112,36 +112,37 @@ class Request {
     if (other.value_) value_.emplace(std::move(*other.value_));
     responder_ = other.responder_;
     kept_ = responder_ != nullptr ? responder_->share() : nullptr;
-    ticket_ = other.ticket_;
+    pending_ = other.pending_;
     unanswered_ = std::exchange(other.unanswered_, false);
   }
 
   std::optional<T> value_;
   detail::Responder* responder_ = nullptr;
   std::shared_ptr<detail::Responder> kept_;  // only once moved: the handler's own Request borrows
-  detail::Ticket ticket_;
+  detail::PendingRequest pending_;
   bool unanswered_ = false;
 };
 
 namespace detail {
 
 template <class T, class Reply, class Handler>
-void visit_requests(Run& run, Handler& handler) {
+void visit_requests(MessageBatch& run, Handler& handler) {
   Responder& responder = *run.origin->responder;
-  RunReader reader(run);
+  BatchReader reader(run);
   do {
     Decoder bytes = reader.next(request_stride_of<T>);
-    Ticket ticket{0, {}, responder.blank.arrived, responder.blank.cost, responder.blank.large_bytes};
-    if (run.attachments == nullptr) ticket.cost += bytes.body.size();
-    if (bytes.get(&ticket.call, sizeof ticket.call) && bytes.get(&ticket.patience, sizeof ticket.patience) &&
-        ticket.patience > Duration::zero()) [[likely]] {
-      Request<T, Reply> request(*run.origin, ticket, bytes);
+    PendingRequest pending{0, {}, responder.blank.arrived, responder.blank.cost, responder.blank.large_bytes};
+    if (run.attachments == nullptr) pending.cost += bytes.body.size();
+    if (bytes.get(&pending.call, sizeof pending.call) &&
+        bytes.get(&pending.patience, sizeof pending.patience) && pending.patience > Duration::zero())
+        [[likely]] {
+      Request<T, Reply> request(*run.origin, pending, bytes);
       if (request) request.hand_to(handler);
     } else {
-      responder.skip(ticket);
+      responder.skip(pending);
     }
   } while (reader.goes_on());
 }
 
 }  // namespace detail
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -9,7 +9,7 @@
 #include "verbline/mailbox.hpp"
 #include "verbline/request.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 class RuntimeCore;
 }
@@ -28,7 +28,7 @@ class VERBLINE_API Runtime {
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime();  // shutdown()
 
-  // Waits for the name look-up and the bind. Port 0 picks a free one.
+  // Waits for the name look-up and the bind. TransportWorker 0 picks a free one.
   Listener listen(std::string_view address);
   // Sends wait in their outboxes until the endpoint is connected. Throws bad_address for what cannot be
   // parsed; any other failure becomes the endpoint's error().
@@ -44,7 +44,7 @@ class VERBLINE_API Runtime {
   template <class T, class Handler>
   Registration on(std::string_view name, Handler handler, MailboxOptions options = {}) {
     return open_handler(name, detail::message_channel<T>(), std::move(options),
-                        [handler = std::move(handler)](detail::Run& run) mutable {
+                        [handler = std::move(handler)](detail::MessageBatch& run) mutable {
                           detail::visit_messages<T>(run, handler);
                         });
   }
@@ -53,7 +53,7 @@ class VERBLINE_API Runtime {
   template <class T, class Reply, class Handler>
   Registration serve(std::string_view name, Handler handler, MailboxOptions options = {}) {
     return open_handler(name, detail::call_channel<T, Reply>(), std::move(options),
-                        [handler = std::move(handler)](detail::Run& run) mutable {
+                        [handler = std::move(handler)](detail::MessageBatch& run) mutable {
                           detail::visit_requests<T, Reply>(run, handler);
                         });
   }
@@ -89,4 +89,4 @@ class VERBLINE_API Runtime {
   std::shared_ptr<detail::RuntimeCore> core_;
 };
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

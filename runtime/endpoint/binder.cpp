@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -20,14 +20,14 @@ void mark_as_one_list(std::vector<Address>& list) {
 
 }  // namespace
 
-Binder::Binder(Context& context, Roster& roster, const std::vector<Address>& addresses)
-    : context_(context), roster_(roster), plan_(addresses) {
+Binder::Binder(Context& context, EndpointTable& endpoints, const std::vector<Address>& addresses)
+    : context_(context), endpoints_(endpoints), plan_(addresses) {
   for (DialPlan::Entry& entry : plan_.entries) {
     try {
       if (entry.named) entry.resolved = context.platform->resolve(entry.address.host, entry.address.port);
     } catch (const Error& error) {
       throw Error(Errc::bad_address,
-                  text("cannot listen on ", entry.address.to_string(), ": ", error.what()));
+                  fmt::format("cannot listen on {}: {}", entry.address.to_string(), error.what()));
     }
   }
 }
@@ -35,9 +35,9 @@ Binder::Binder(Context& context, Roster& roster, const std::vector<Address>& add
 std::string Binder::key() const {
   std::string key;
   for (const DialPlan::Entry& entry : plan_.entries) {
-    key += text(scheme_name(entry.address.scheme), "/", entry.resolved.empty() ? entry.address.host : "", "/",
-                entry.address.port);
-    for (const SocketAddress& socket : entry.resolved) key += text("/", socket.host());
+    key += fmt::format("{}/{}/{}", scheme_name(entry.address.scheme),
+                       entry.resolved.empty() ? entry.address.host : "", entry.address.port);
+    for (const SocketAddress& socket : entry.resolved) key += fmt::format("/{}", socket.host());
     key += ",";
   }
   return key;
@@ -79,7 +79,7 @@ Bound Binder::bind(OnRequest on_request) {
     bound.facts.list_digest = DialPlan(reachable).entries.back().list_digest;
   }
   for (const Address& address : reachable)
-    bound.address += text(bound.address.empty() ? "" : ",", address.to_string());
+    bound.address += fmt::format("{}{}", bound.address.empty() ? "" : ",", address.to_string());
   bound.key = key();
   return bound;
 }
@@ -120,8 +120,8 @@ Binder::Attempt Binder::bind_entry(const DialPlan::Entry& entry) {
     if (failure && failure->errc() == Errc::address_in_use) throw Error(*failure);
   }
   if (!attempt.acceptors.empty()) return attempt;
-  throw failure.value_or(
-      Error(Errc::bad_address, text("cannot listen on ", address.to_string(), ": the name has no address")));
+  throw failure.value_or(Error(
+      Errc::bad_address, fmt::format("cannot listen on {}: the name has no address", address.to_string())));
 }
 
 void Binder::bind_plain(Attempt& attempt, const SocketAddress& socket) {
@@ -131,7 +131,7 @@ void Binder::bind_plain(Attempt& attempt, const SocketAddress& socket) {
   std::optional<Error> tcp = try_bind(attempt, Scheme::tcp, {socket});
   if (in_use(tcp)) throw Error(*tcp);
   std::optional<Error> rdma = try_bind(attempt, Scheme::rdma, {socket});
-  if (in_use(rdma) && !tcp && roster_.transport(Scheme::rdma)->takes_tcp_port({socket})) {
+  if (in_use(rdma) && !tcp && endpoints_.transport(Scheme::rdma)->takes_tcp_port({socket})) {
     attempt.acceptors.pop_back();
     rdma = try_bind(attempt, Scheme::rdma, {socket});
     tcp = rdma ? try_bind(attempt, Scheme::tcp, {socket})
@@ -149,20 +149,20 @@ void Binder::bind_plain(Attempt& attempt, const SocketAddress& socket) {
   for (const auto& [scheme, error] :
        {std::pair(Scheme::shm, shm), std::pair(Scheme::rdma, rdma), std::pair(Scheme::tcp, tcp)}) {
     if (error) {
-      passed_over += text("; not ", scheme_name(scheme), ": ", error->what());
+      passed_over += fmt::format("; not {}: {}", scheme_name(scheme), error->what());
     } else {
-      used += text(used.empty() ? "" : ", ", scheme_name(scheme));
+      used += fmt::format("{}{}", used.empty() ? "" : ", ", scheme_name(scheme));
     }
   }
-  choices_.push_back(
-      text("listening on ", socket.with_port(attempt.port).to_string(), " over ", used, passed_over));
+  choices_.push_back(fmt::format("listening on {} over {}{}", socket.with_port(attempt.port).to_string(),
+                                 used, passed_over));
 }
 
 std::optional<Error> Binder::try_bind(Attempt& attempt, Scheme scheme, Target target) {
-  Transport* transport = roster_.transport(scheme);
+  Transport* transport = endpoints_.transport(scheme);
   if (transport == nullptr)
     return Error(Errc::no_device,
-                 text("cannot listen: this runtime has no ", scheme_name(scheme), " transport"));
+                 fmt::format("cannot listen: this runtime has no {} transport", scheme_name(scheme)));
   if (target.name.empty()) target.socket = target.socket.with_port(attempt.port);
   try {
     auto acceptor = transport->listen(

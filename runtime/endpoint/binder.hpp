@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/endpoint/dial_plan.hpp"
-#include "runtime/endpoint/roster.hpp"
+#include "runtime/endpoint/endpoint_table.hpp"
 
 namespace verbline::detail {
 
@@ -21,7 +21,7 @@ class Binder {
  public:
   using OnRequest = std::function<void(Transport&, std::unique_ptr<ConnectRequest>)>;
 
-  Binder(Context&, Roster&, const std::vector<Address>&);  // looks the names up, and throws
+  Binder(Context&, EndpointTable&, const std::vector<Address>&);  // looks the names up, and throws
 
   std::string key() const;  // equal to Bound::key if that was bound for the same addresses
   Bound bind(OnRequest);    // throws
@@ -39,7 +39,7 @@ class Binder {
   std::optional<Error> try_bind(Attempt&, Scheme, Target);
 
   Context& context_;
-  Roster& roster_;
+  EndpointTable& endpoints_;
   DialPlan plan_;
   OnRequest on_request_;
   std::vector<std::string> choices_;

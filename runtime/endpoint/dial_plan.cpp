@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "runtime/base/text.hpp"
-#include "runtime/protocol/records.hpp"
+#include "base/text.hpp"
+#include "runtime/wire/records.hpp"
 
 namespace verbline::detail {
 
 std::string Candidate::to_string() const {
-  return text(scheme_name(scheme), "://", target.name.empty() ? target.socket.to_string() : target.name);
+  return fmt::format("{}://{}", scheme_name(scheme),
+                     target.name.empty() ? target.socket.to_string() : target.name);
 }
 
 DialPlan::DialPlan(const std::vector<Address>& addresses) {
@@ -33,7 +34,7 @@ bool DialPlan::end_list(const Address& mark) {
   if (members.size() < 2 || members.back() != first) return false;
   std::sort(members.begin(), members.end());  // a host may list its interfaces in another order next time
   std::string joined;
-  for (const std::string& member : members) joined += text(joined.empty() ? "" : ",", member);
+  for (const std::string& member : members) joined += fmt::format("{}{}", joined.empty() ? "" : ",", member);
   for (Entry& entry : std::span(entries).last(members.size())) entry.list_digest = fingerprint_of(joined);
   return true;
 }

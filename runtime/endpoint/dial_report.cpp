@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -38,14 +38,14 @@ std::optional<Error> DialReport::verdict(const std::string& peer) {
     const bool turned_away = fault.cause == Cause::foreign_peer || fault.errc == Errc::refused;
     if (turned_away && !is_another_listener(outcome) &&
         (outcome.scheme != Scheme::shm || outcomes_.size() == 1)) {
-      return Error(fault.errc, text("cannot connect to ", outcome.way, ": ", fault.text));
+      return Error(fault.errc, fmt::format("cannot connect to {}: {}", outcome.way, fault.text));
     }
     hope |= is_shortage(outcome) ? short_rounds_ < kRoundsForResources
                                  : fault.cause != Cause::unusable && !turned_away;
     if (worst == nullptr || !(is_shortage(*worst) || is_another_listener(*worst))) worst = &outcome;
   }
   if (hope) return std::nullopt;
-  return Error(worst->fault.errc, text("cannot connect to ", peer, ": ", reasons(false)));
+  return Error(worst->fault.errc, fmt::format("cannot connect to {}: {}", peer, reasons(false)));
 }
 
 Errc DialReport::timeout_errc() const {
@@ -62,8 +62,8 @@ Errc DialReport::timeout_errc() const {
 
 Error DialReport::timeout_error(const std::string& peer, Duration timeout) const {
   const std::string why = reasons(true);
-  return {timeout_errc(), text("cannot connect to ", peer, " within Config::connect_timeout, ", timeout, ": ",
-                               why.empty() ? "no attempt was answered" : why)};
+  return {timeout_errc(), fmt::format("cannot connect to {} within Config::connect_timeout, {}: {}", peer,
+                                      duration_text(timeout), why.empty() ? "no attempt was answered" : why)};
 }
 
 // The last ones, since the transport tried last is the one most likely to apply. Another listener's
@@ -77,8 +77,8 @@ std::string DialReport::reasons(bool without_unusable) const {
                         [](const Outcome* each) { return !is_another_listener(*each); });
   std::string words;
   for (const Outcome* outcome : std::span(shown).last(std::min(shown.size(), kMaxReasons))) {
-    words += text(words.empty() ? "" : " | ", outcomes_.size() > 1 ? outcome->way + ": " : "",
-                  outcome->fault.text);
+    words += fmt::format("{}{}{}", words.empty() ? "" : " | ",
+                         outcomes_.size() > 1 ? outcome->way + ": " : "", outcome->fault.text);
   }
   return words;
 }
@@ -96,7 +96,7 @@ std::string DialReport::passed_over(Scheme scheme) const {
     const auto outcome = std::find_if(outcomes_.begin(), outcomes_.end(),
                                       [&](const Outcome& each) { return each.scheme == better; });
     if (better < scheme && outcome != outcomes_.end())
-      words += text("; not ", scheme_name(better), ": ", outcome->fault.text);
+      words += fmt::format("; not {}: {}", scheme_name(better), outcome->fault.text);
   }
   return words;
 }

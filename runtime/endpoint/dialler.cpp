@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/base/failure.hpp"
-#include "runtime/base/probe.hpp"
-#include "runtime/base/text.hpp"
+#include "base/failure.hpp"
+#include "base/probe.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -15,15 +15,15 @@ constexpr Duration kLongestBackoff = 500ms;
 
 }  // namespace
 
-Dialler::Dialler(Station& station, Client& client, Supervisor& supervisor,
+Dialler::Dialler(Worker& worker, Client& client, Supervisor& supervisor,
                  const std::vector<Address>& addresses, std::string peer)
-    : station_(station),
-      loop_(station.loop()),
+    : worker_(worker),
+      loop_(worker.loop()),
       client_(client),
       plan_(addresses),
       peer_(std::move(peer)),
       look_ups_(addresses.size()),
-      queue_(station.join_dial_queue(peer_)),
+      queue_(worker.join_dial_queue(peer_)),
       backoff_(supervisor.guarded([this] { begin_round(); })),
       lookup_patience_(supervisor.guarded([this] { run_round(); })),
       turn_(supervisor.guarded([this] { client_.dial(round_[next_++]); })),
@@ -31,7 +31,7 @@ Dialler::Dialler(Station& station, Client& client, Supervisor& supervisor,
 
 Dialler::~Dialler() {
   stop();
-  station_.leave_dial_queue(peer_);
+  worker_.leave_dial_queue(peer_);
 }
 
 void Dialler::stop() {
@@ -93,7 +93,7 @@ void Dialler::run_round() {
       const std::string& host = plan_.entries[index].address.host;
       if (look_ups_[index])
         client_.on_lookup_failed(
-            host, Error(Errc::unreachable, text("the look-up of ", quote(host), " has not finished")));
+            host, Error(Errc::unreachable, fmt::format("the look-up of {} has not finished", quote(host))));
     }
   }
   lookup_patience_.cancel();

@@ -1,6 +1,6 @@
 #pragma once
 #include "runtime/endpoint/dial_plan.hpp"
-#include "runtime/endpoint/station.hpp"
+#include "runtime/endpoint/worker.hpp"
 
 namespace verbline::detail {
 
@@ -16,7 +16,7 @@ class Dialler : public ListHook<>, Immovable {
     virtual bool on_round_failed() = 0;  // whether to go on
   };
 
-  Dialler(Station&, Client&, Supervisor&, const std::vector<Address>&, std::string peer);
+  Dialler(Worker&, Client&, Supervisor&, const std::vector<Address>&, std::string peer);
   ~Dialler();
 
   void start() { begin_round(); }
@@ -51,7 +51,7 @@ class Dialler : public ListHook<>, Immovable {
   void leave_turn();
   void back_off();
 
-  Station& station_;
+  Worker& worker_;
   Loop& loop_;
   Client& client_;
   DialPlan plan_;
@@ -72,7 +72,7 @@ class Dialler : public ListHook<>, Immovable {
   Timer backoff_;
   Timer lookup_patience_;
   Job turn_;
-  Anchor looked_up_;
+  RemoteWaker looked_up_;
 };
 
 }  // namespace verbline::detail

@@ -3,7 +3,7 @@
 
 #include "runtime/endpoint/endpoint_core.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 
 using Facts = detail::EndpointCore::Facts;
 
@@ -21,7 +21,7 @@ std::string_view to_string(State state) noexcept {
 
 std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailbox, detail::ChannelType type,
                                                           OutboxOptions options) const {
-  return core_ ? core_->open_channel(mailbox, std::move(type), options).outlet : nullptr;
+  return core_ ? core_->open_channel(mailbox, std::move(type), options).outbox : nullptr;
 }
 
 std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view service,
@@ -56,4 +56,4 @@ EndpointStats Endpoint::stats() const {
           counters.frames_replayed.get(), counters.credit_stalls.get()};
 }
 
-}  // namespace verbline
+}  // namespace verbline::inline VERBLINE_ABI

@@ -1,8 +1,8 @@
 #include "runtime/endpoint/endpoint_core.hpp"
 
-#include "runtime/base/failure.hpp"
-#include "runtime/base/text.hpp"
-#include "runtime/endpoint/connection.hpp"
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "runtime/endpoint/session.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -17,42 +17,43 @@ EndpointCore::EndpointCore(Loop& loop, std::uint64_t id, std::string address)
       changed_(loop.context()),
       facts_{.address = std::move(address)} {}
 
-ChannelOrder EndpointCore::open_channel(std::string_view mailbox, ChannelType type, OutboxOptions options) {
+ChannelRequest EndpointCore::open_channel(std::string_view mailbox, ChannelType type, OutboxOptions options) {
   check_mailbox_name(mailbox);
-  const Outlet::Spec spec{text(type.calls ? "call to " : "send to ", quote(mailbox)), type.stride,
-                          type.calls ? kRequestHeadBytes : 0, std::max<std::size_t>(options.max_bytes, 1)};
-  ChannelOrder order{std::string(mailbox), std::move(type), std::make_shared<Outlet>(*loop_, spec)};
+  const OutboxState::Spec spec{fmt::format("{}{}", type.calls ? "call to " : "send to ", quote(mailbox)),
+                               type.stride, type.calls ? kRequestHeadBytes : 0,
+                               std::max<std::size_t>(options.max_bytes, 1)};
+  ChannelRequest order{std::string(mailbox), std::move(type), std::make_shared<OutboxState>(*loop_, spec)};
   if (order.type.calls)
-    order.calls = std::make_shared<Calls>(order.outlet,
-                                          Origin{Endpoint(shared_from_this()), order.mailbox,
-                                                 loop_->context().config.max_decoded_bytes, nullptr, true});
+    order.calls = std::make_shared<CallerState>(
+        order.outbox, Origin{Endpoint(shared_from_this()), order.mailbox,
+                             loop_->context().config.max_decoded_bytes, nullptr, true});
 
   const std::lock_guard lock(mutex_);
   if (refusal_) {
-    order.outlet->mark_ended(*refusal_);
+    order.outbox->mark_ended(*refusal_);
     return order;
   }
   if (const unsigned most = loop_->context().config.max_channels; channels_ >= most) {
     throw Error(Errc::out_of_memory,
-                text(spec.operation, " at ", facts_.address, ": the endpoint already has ", most,
-                     " outboxes and callers (a destroyed one counts until its messages are taken); "
-                     "reuse them, or raise Config::max_channels"));
+                fmt::format("{} at {}: the endpoint already has {} outboxes and callers (a destroyed one "
+                            "counts until its messages are taken); reuse them, or raise Config::max_channels",
+                            spec.operation, facts_.address, most));
   }
-  if (outlets_.size() >= 2 * channels_ + 16)
-    std::erase_if(outlets_, [](const auto& outlet) { return outlet.expired(); });
-  outlets_.push_back(order.outlet);
+  if (outboxes_.size() >= 2 * channels_ + 16)
+    std::erase_if(outboxes_, [](const auto& outbox) { return outbox.expired(); });
+  outboxes_.push_back(order.outbox);
   loop_->post([self = shared_from_this(), order] { self->place(order); });
   ++channels_;
   ++unplaced_;
   return order;
 }
 
-void EndpointCore::place(const ChannelOrder& order) {
+void EndpointCore::place(const ChannelRequest& order) {
   {
     const std::lock_guard lock(mutex_);
     --unplaced_;
   }
-  if (connection != nullptr) return connection->add_channel(order);
+  if (session != nullptr) return session->add_channel(order);
   order.turn_down(refusal());
 }
 
@@ -76,8 +77,9 @@ void EndpointCore::wait_connected(Duration timeout) {
   };
   if (!changed_.wait("wait_connected", timeout,
                      [&] { return connected() || is_final(fact(&Facts::state)); })) {
-    throw Error(Errc::timed_out, text("wait_connected: no link to ", fact(&Facts::address), " after ",
-                                      timeout, "; the endpoint is still trying"));
+    throw Error(Errc::timed_out,
+                fmt::format("wait_connected: no link to {} after {}; the endpoint is still trying",
+                            fact(&Facts::address), duration_text(timeout)));
   }
   if (!connected() && is_final(fact(&Facts::state))) throw refusal();
 }
@@ -86,7 +88,7 @@ void EndpointCore::close(Duration linger) noexcept {
   const std::lock_guard lock(mutex_);
   if (!is_final(facts_.state)) facts_.state = State::closing;
   refuse_locked(
-      make_error(Errc::closed, [&] { return text("the endpoint to ", facts_.address, " was closed"); }));
+      make_error(Errc::closed, [&] { return fmt::format("the endpoint to {} was closed", facts_.address); }));
   linger_ = std::min(linger_, linger);
   loop_->post(close_asked_, shared_from_this());
 }
@@ -95,12 +97,12 @@ void EndpointCore::on_close_asked() {
   std::unique_lock lock(mutex_);
   const Duration linger = std::exchange(linger_, forever);
   lock.unlock();
-  if (connection != nullptr) connection->close(refusal(), linger);
+  if (session != nullptr) session->close(refusal(), linger);
 }
 
 void EndpointCore::replace_link() {
   loop_->post([self = shared_from_this()] {
-    if (self->connection != nullptr) self->connection->replace_link();
+    if (self->session != nullptr) self->session->replace_link();
   });
 }
 
@@ -128,8 +130,8 @@ void EndpointCore::refuse_sends(const Error& why) {
 void EndpointCore::refuse_locked(const Error& why) {
   if (refusal_) return;
   refusal_ = why;
-  for (const auto& weak : outlets_) {
-    if (const auto outlet = weak.lock()) outlet->refuse(why);
+  for (const auto& weak : outboxes_) {
+    if (const auto outbox = weak.lock()) outbox->refuse(why);
   }
 }
 
@@ -139,8 +141,8 @@ void EndpointCore::set_ended(State state, const Error& why) noexcept {
     facts_.state = state;
     if (state == State::failed) facts_.error = why;
     refusal_ = why;
-    for (const auto& weak : std::exchange(outlets_, {})) {
-      if (const auto outlet = weak.lock()) outlet->mark_ended(why);
+    for (const auto& weak : std::exchange(outboxes_, {})) {
+      if (const auto outbox = weak.lock()) outbox->mark_ended(why);
     }
   }
   changed_.notify();

@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "runtime/mailbox/local_channel.hpp"
-#include "runtime/progress/signal.hpp"
+#include "runtime/mailbox/opened_channel.hpp"
+#include "runtime/progress/condition.hpp"
 
 namespace verbline::detail {
 
-class Connection;
+class Session;
 
-// Behind Endpoint: what any thread may know of a peer. The work is done by its Connection, on its loop.
+// Behind Endpoint: what any thread may know of a peer. The work is done by its Session, on its loop.
 class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovable {
  public:
   struct Facts {
@@ -34,7 +34,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     const std::lock_guard lock(mutex_);
     return facts_.*member;
   }
-  ChannelOrder open_channel(std::string_view mailbox, ChannelType, OutboxOptions);
+  ChannelRequest open_channel(std::string_view mailbox, ChannelType, OutboxOptions);
   void wait_connected(Duration timeout);
   void close(Duration linger) noexcept;
   void replace_link();
@@ -53,23 +53,23 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   }
 
   EndpointCounters counters;
-  Connection* connection = nullptr;
+  Session* session = nullptr;
 
  private:
-  void place(const ChannelOrder&);
+  void place(const ChannelRequest&);
   void on_close_asked();
   void refuse_locked(const Error& why);
   Error refusal() const;
 
   const std::shared_ptr<Loop> loop_;
   const std::uint64_t id_;
-  Signal changed_;
-  Notice close_asked_{[this] { on_close_asked(); }};
+  Condition changed_;
+  RemoteJob close_asked_{[this] { on_close_asked(); }};
 
   mutable std::mutex mutex_;
   Facts facts_;
   std::optional<Error> refusal_;  // why there can be no new sends
-  std::vector<std::weak_ptr<Outlet>> outlets_;
+  std::vector<std::weak_ptr<OutboxState>> outboxes_;
   Duration linger_ = forever;  // the shortest that the loop has yet to hear of
   std::size_t channels_ = 0;
   std::size_t unplaced_ = 0;

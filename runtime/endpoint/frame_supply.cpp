@@ -6,21 +6,22 @@ namespace verbline::detail {
 namespace {
 
 // Where nothing is pinned one is enough, and lets max_endpoints fit in max_pool_bytes.
-constexpr unsigned floor_send_frames(bool pins) { return pins ? 2 : 1; }
+constexpr unsigned reserved_send_frames(bool pins) { return pins ? 2 : 1; }
 
 }  // namespace
 
-void FrameSupply::equip(const Traits& traits, const std::shared_ptr<Domain>& domain, FrameList& in_use) {
-  FrameStore& store = station_.frames(domain, traits.frame_bytes);
+void FrameSupply::equip(const Traits& traits, const std::shared_ptr<ProtectionDomain>& domain,
+                        FrameList& in_use) {
+  FrameStore& store = worker_.frames(domain, traits.frame_bytes);
   // A floor with nothing in it moves to the new device, rather than be pinned on both.
   if (store_ == nullptr || (store_ != &store && in_use.empty())) {
     try {
-      take_floor(store, traits.pins_memory);
+      take_reserved(store, traits.pins_memory);
     } catch (const Error&) {
-      ++station_.loop().context().budget->shortages;
-      const bool old_floor_serves =
+      ++worker_.loop().context().budget->shortages;
+      const bool old_frames_serve =
           store_ != nullptr && pins_ == traits.pins_memory && store_->frame_bytes == store.frame_bytes;
-      if (!old_floor_serves) throw;
+      if (!old_frames_serve) throw;
     }
   }
   pins_ = traits.pins_memory;
@@ -34,13 +35,13 @@ void FrameSupply::equip(const Traits& traits, const std::shared_ptr<Domain>& dom
 }
 
 // The old floor is given up only once the new one is whole.
-void FrameSupply::take_floor(FrameStore& store, bool pins) {
+void FrameSupply::take_reserved(FrameStore& store, bool pins) {
   FrameList taken;
-  const unsigned sends = floor_send_frames(pins);
+  const unsigned sends = reserved_send_frames(pins);
   Frame* control = nullptr;
   try {
-    for (unsigned count = sends + (pins ? kFloorReceives : 0); count != 0; --count)
-      taken.push_back(store.floor.take());
+    for (unsigned count = sends + (pins ? kReservedReceives : 0); count != 0; --count)
+      taken.push_back(store.reserved.take());
     control = &store.control.take();
   } catch (...) {
     while (!taken.empty()) FramePool::give_back(take_front(taken));
@@ -62,7 +63,7 @@ void FrameSupply::release() {
 }
 
 void FrameSupply::give_back(Frame& frame) {
-  frame.elastic ? FramePool::give_back(frame) : spare_.push_front(frame);
+  frame.shared ? FramePool::give_back(frame) : spare_.push_front(frame);
   if (frame.tail.empty()) return;
   frame.tail = {};
   std::exchange(frame.tail_owner, {});
@@ -84,14 +85,14 @@ unsigned FrameSupply::repost(Link& link) {
   };
   while (!spent_.empty()) {
     Frame& frame = take_front(spent_);
-    if (frame.elastic && borrowed_ > wanted_) {
+    if (frame.shared && borrowed_ > wanted_) {
       --borrowed_;
       FramePool::give_back(frame);
     } else {
       post(frame);
     }
   }
-  for (; borrowed_ < wanted_ && store_->elastic.can_take(); ++borrowed_) post(store_->elastic.take());
+  for (; borrowed_ < wanted_ && store_->shared.can_take(); ++borrowed_) post(store_->shared.take());
   wanted_ = std::min(wanted_, borrowed_);
   if (count != 0) link.post_receives(std::span(slices).first(count));
   return count;
@@ -100,21 +101,21 @@ unsigned FrameSupply::repost(Link& link) {
 // What was wanted stays, so that a busy endpoint has its window back at once.
 void FrameSupply::on_link_retired() {
   spent_.splice(spent_.end(), posted_);
-  spent_.remove_and_dispose_if([](const Frame& frame) { return frame.elastic; },
+  spent_.remove_and_dispose_if([](const Frame& frame) { return frame.shared; },
                                [](Frame* frame) { FramePool::give_back(*frame); });
   borrowed_ = 0;
 }
 
 void FrameSupply::widen() {
   if (!pins_) return;
-  const unsigned factor = station_.frames_are_short() ? 2 : 4;
-  wanted_ = std::min(factor * (kFloorReceives + wanted_), kMaxPostedReceives) - kFloorReceives;
+  const unsigned factor = worker_.frames_are_short() ? 2 : 4;
+  wanted_ = std::min(factor * (kReservedReceives + wanted_), kMaxPostedReceives) - kReservedReceives;
 }
 
 bool FrameSupply::review_window() {
-  const bool idle = std::exchange(frames_lately_, 0) < kFloorReceives + borrowed_ || wanted_ == 0;
+  const bool idle = std::exchange(frames_lately_, 0) < kReservedReceives + borrowed_ || wanted_ == 0;
   if (idle) wanted_ = 0;
-  if (station_.frames_are_short()) wanted_ /= 2;  // so that latecomers get a share
+  if (worker_.frames_are_short()) wanted_ /= 2;  // so that latecomers get a share
   return idle && borrowed_ != 0;
 }
 

@@ -2,7 +2,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/endpoint/station.hpp"
+#include "runtime/endpoint/worker.hpp"
 #include "runtime/protocol/link_credit.hpp"
 
 namespace verbline::detail {
@@ -11,17 +11,17 @@ namespace verbline::detail {
 // It is also the ledger of posted receives, so nothing depends on flush completions.
 class FrameSupply : Immovable {
  public:
-  explicit FrameSupply(Station& station) : station_(station) {}
+  explicit FrameSupply(Worker& worker) : worker_(worker) {}
   ~FrameSupply() { release(); }
 
   // Makes every frame, those of `in_use` too, ready for a link of this domain. Throws out_of_memory.
-  void equip(const Traits&, const std::shared_ptr<Domain>&, FrameList& in_use);
+  void equip(const Traits&, const std::shared_ptr<ProtectionDomain>&, FrameList& in_use);
   void release();  // with no frame in use
   const Frame& control() const { return *control_; }
 
-  bool has_send_frame() { return !spare_.empty() || store_->elastic.can_take(); }
-  bool has_send_frame_at_hand() const { return !spare_.empty() || store_->elastic.has_free(); }
-  Frame& take_send_frame() { return spare_.empty() ? store_->elastic.take() : take_front(spare_); }
+  bool has_send_frame() { return !spare_.empty() || store_->shared.can_take(); }
+  bool has_send_frame_at_hand() const { return !spare_.empty() || store_->shared.has_free(); }
+  Frame& take_send_frame() { return spare_.empty() ? store_->shared.take() : take_front(spare_); }
   void give_back(Frame&);
 
   // Moves the floor's receives into the ledger, for the caller to post.
@@ -44,11 +44,11 @@ class FrameSupply : Immovable {
   bool review_window();
 
  private:
-  void take_floor(FrameStore&, bool pins);
+  void take_reserved(FrameStore&, bool pins);
   unsigned repost(Link&);
   Slice slice_of(const Frame& frame) const { return {frame.data, store_->frame_bytes, frame.key}; }
 
-  Station& station_;
+  Worker& worker_;
   FrameStore* store_ = nullptr;
   bool pins_ = false;
   Frame* control_ = nullptr;

@@ -1,6 +1,6 @@
 #include "runtime/endpoint/observers.hpp"
 
-#include "runtime/progress/gate.hpp"
+#include "runtime/progress/callback_gate.hpp"
 
 namespace verbline::detail {
 
@@ -10,19 +10,19 @@ class Observers::Observer final : public RegistrationCore {
 
   void tell(Context& context, const Endpoint& endpoint, State state) {
     const std::lock_guard lock(one_at_a_time_);
-    const Gate::Entry entry(gate_, false);
+    const CallbackGate::Entry entry(gate_, false);
     if (entry) context.guard("an on_state_change callback", [&] { callback_(endpoint, state); });
     if (entry.closed_from_inside()) callback_ = nullptr;
   }
   void set_paused(bool /*paused*/) override {}  // there is no sender to hold back
-  void release() noexcept override {
+  void on_handle_destroyed() noexcept override {
     if (gate_.close()) callback_ = nullptr;
   }
 
  private:
   Callback callback_;
   std::mutex one_at_a_time_;
-  Gate gate_;
+  CallbackGate gate_;
 };
 
 std::shared_ptr<RegistrationCore> Observers::add(Callback callback) {

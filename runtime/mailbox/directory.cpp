@@ -2,29 +2,31 @@
 
 #include <algorithm>
 
-#include "runtime/base/text.hpp"
-#include "runtime/protocol/records.hpp"
+#include "base/text.hpp"
+#include "runtime/wire/records.hpp"
 
 namespace verbline::detail {
 
 void check_mailbox_name(std::string_view name) {
   if (name.empty() || name.size() > kMaxNameBytes) {
     throw Error(Errc::bad_config,
-                text("the mailbox name ", quote(name), " must be 1 to ", kMaxNameBytes, " bytes long"));
+                fmt::format("the mailbox name {} must be 1 to {} bytes long", quote(name), kMaxNameBytes));
   }
 }
 
-void Directory::add(const std::shared_ptr<Destination>& mailbox) {
+void Directory::add(const std::shared_ptr<MailboxState>& mailbox) {
   const std::string& name = mailbox->spec().name;
-  std::shared_ptr<Destination> existing;  // may be the last reference, so it outlives the lock
+  std::shared_ptr<MailboxState> existing;  // may be the last reference, so it outlives the lock
   const std::lock_guard lock(mutex_);
   if (closed_)
-    throw Error(Errc::closed, text("cannot open mailbox ", quote(name), ": the runtime has shut down"));
+    throw Error(Errc::closed, fmt::format("cannot open mailbox {}: the runtime has shut down", quote(name)));
   existing = find(name);
   if (existing) {
-    throw Error(Errc::mailbox_exists,
-                text("cannot open mailbox ", quote(name),
-                     ": this runtime already has one of that name; close it or choose another"));
+    throw Error(
+        Errc::mailbox_exists,
+        fmt::format(
+            "cannot open mailbox {}: this runtime already has one of that name; close it or choose another",
+            quote(name)));
   }
   mailboxes_[name] = mailbox;
   if (mailboxes_.size() >= sweep_at_) {
@@ -36,14 +38,14 @@ void Directory::add(const std::shared_ptr<Destination>& mailbox) {
   waiters_.erase(first, last);
 }
 
-std::shared_ptr<Destination> Directory::find(const std::string& name) const {
+std::shared_ptr<MailboxState> Directory::find(const std::string& name) const {
   const auto entry = mailboxes_.find(name);
   auto mailbox = entry == mailboxes_.end() ? nullptr : entry->second.lock();
   return mailbox && !mailbox->closed() ? mailbox : nullptr;
 }
 
-std::shared_ptr<Destination> Directory::find_or_wait(const std::string& name, const void* waiter,
-                                                     Task added) {
+std::shared_ptr<MailboxState> Directory::find_or_wait(const std::string& name, const void* waiter,
+                                                      Task added) {
   const std::lock_guard lock(mutex_);
   auto mailbox = find(name);
   if (!mailbox) waiters_.emplace(name, std::pair(waiter, std::move(added)));
@@ -57,8 +59,8 @@ void Directory::stop_waiting(const std::string& name, const void* waiter) {
   }
 }
 
-std::vector<std::shared_ptr<Destination>> Directory::all() const {
-  std::vector<std::shared_ptr<Destination>> open;
+std::vector<std::shared_ptr<MailboxState>> Directory::all() const {
+  std::vector<std::shared_ptr<MailboxState>> open;
   const std::lock_guard lock(mutex_);
   for (const auto& [name, weak] : mailboxes_) {
     if (auto mailbox = find(name)) open.push_back(std::move(mailbox));
@@ -78,7 +80,7 @@ std::string Directory::names_like(std::string_view wanted) const {
   std::sort(names.begin(), names.end());
   std::string words;
   for (const auto& [unlikeness, name] : std::span(names).first(std::min(names.size(), kMostNames)))
-    words += text(words.empty() ? "" : ", ", quote(name));
+    words += fmt::format("{}{}", words.empty() ? "" : ", ", quote(name));
   return words;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/mailbox/destination.hpp"
+#include "runtime/mailbox/mailbox_state.hpp"
 
 namespace verbline::detail {
 
@@ -19,20 +19,20 @@ void check_mailbox_name(std::string_view name);
 class Directory : Immovable {
  public:
   // Throws mailbox_exists, or closed after close_all().
-  void add(const std::shared_ptr<Destination>&);
+  void add(const std::shared_ptr<MailboxState>&);
   // The mailbox; or null, and then `added` runs, on any thread, when one of that name is added.
-  std::shared_ptr<Destination> find_or_wait(const std::string& name, const void* waiter, Task added);
+  std::shared_ptr<MailboxState> find_or_wait(const std::string& name, const void* waiter, Task added);
   void stop_waiting(const std::string& name, const void* waiter);
 
-  std::vector<std::shared_ptr<Destination>> all() const;
+  std::vector<std::shared_ptr<MailboxState>> all() const;
   std::string names_like(std::string_view) const;  // a few, quoted, for whoever misspelt one
   void close_all() noexcept;
 
  private:
-  std::shared_ptr<Destination> find(const std::string& name) const;
+  std::shared_ptr<MailboxState> find(const std::string& name) const;
 
   mutable std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<Destination>> mailboxes_;
+  std::map<std::string, std::weak_ptr<MailboxState>> mailboxes_;
   std::multimap<std::string, std::pair<const void*, Task>> waiters_;
   std::size_t sweep_at_ = 64;
   bool closed_ = false;

@@ -1,25 +1,25 @@
 #include "runtime/mailbox/queue_mailbox.hpp"
 
-#include "runtime/base/text.hpp"
-#include "runtime/mailbox/inlet.hpp"
+#include "base/text.hpp"
+#include "runtime/mailbox/mailbox_sender.hpp"
 
 namespace verbline::detail {
 namespace {
 
 SharedError receive_error(Errc errc, const std::string& mailbox, std::string_view why) {
-  return std::make_shared<const Error>(errc, text("receive from mailbox ", quote(mailbox), ": ", why));
+  return std::make_shared<const Error>(errc, fmt::format("receive from mailbox {}: {}", quote(mailbox), why));
 }
 
 }  // namespace
 
 QueueMailbox::QueueMailbox(std::shared_ptr<Context> shared_context, Spec mailbox)
-    : Destination(std::move(shared_context), std::move(mailbox)),
+    : MailboxState(std::move(shared_context), std::move(mailbox)),
       queue_mutex_(context()),
       arrived_(context()),
       timeout_error_(receive_error(Errc::timed_out, spec().name, "no message came in time")),
       closed_error_(receive_error(Errc::closed, spec().name, "it is closed and empty")) {}
 
-void QueueMailbox::accept(Inlet& inlet, Arrival& arrival) {
+void QueueMailbox::accept(MailboxSender& inlet, ReceivedBatch& arrival) {
   {
     const std::lock_guard lock(queue_mutex_);
     if (closed()) return;
@@ -33,16 +33,16 @@ void QueueMailbox::accept(Inlet& inlet, Arrival& arrival) {
 void QueueMailbox::close() {
   {
     const std::lock_guard lock(queue_mutex_);  // so that closed and empty is final
-    Destination::close();
+    MailboxState::close();
   }
   arrived_.notify();
 }
 
-void QueueMailbox::release() noexcept {
+void QueueMailbox::on_handle_destroyed() noexcept {
   close();
   end_allocate_calls();
   ++interruptions;
-  RunQueue dropped;
+  BatchQueue dropped;
   {
     const std::lock_guard lock(queue_mutex_);
     released_ = true;
@@ -72,7 +72,7 @@ std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
   const std::size_t most = how_many == Take::one ? 1 : stats.messages.load();
   std::size_t taken = 0;
   while (taken < most) {
-    RunQueue::Entry entry;
+    BatchQueue::Entry entry;
     {
       const std::lock_guard lock(queue_mutex_);
       if (queue_.empty()) break;
@@ -85,11 +85,11 @@ std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
   return taken;
 }
 
-std::size_t QueueMailbox::visit(RunQueue::Entry& entry, Consumer& consumer) {
-  Run run = entry.inlet->run_of(entry.arrival, interruptions);
+std::size_t QueueMailbox::visit(BatchQueue::Entry& entry, Consumer& consumer) {
+  MessageBatch run = entry.inlet->run_of(entry.arrival, interruptions);
   const bool lent = entry.arrival.count > 1;
   const auto settle_taken = [&] {
-    const Arrival taken = entry.arrival.take_up_to(run);
+    const ReceivedBatch taken = entry.arrival.take_up_to(run);
     entry.inlet->settle(taken);
     return taken.count;
   };

@@ -1,29 +1,29 @@
 #pragma once
-#include "runtime/mailbox/destination.hpp"
-#include "runtime/progress/signal.hpp"
+#include "runtime/mailbox/mailbox_state.hpp"
+#include "runtime/progress/condition.hpp"
 
 namespace verbline::detail {
 
 // Behind Mailbox<T>: loops copy runs in, and application threads take them out.
-class QueueMailbox final : public Destination,
+class QueueMailbox final : public MailboxState,
                            public MailboxCore,
                            public std::enable_shared_from_this<QueueMailbox> {
  public:
   QueueMailbox(std::shared_ptr<Context>, Spec);
 
-  void accept(Inlet&, Arrival&) override;
+  void accept(MailboxSender&, ReceivedBatch&) override;
   void close() override;
   std::size_t take(Take, Duration timeout, Consumer) override;
   SharedError why_empty() const override { return closed() ? closed_error_ : timeout_error_; }
-  void release() noexcept override;
+  void on_handle_destroyed() noexcept override;
 
  private:
   std::size_t take_waiting(Take, Consumer&);
-  std::size_t visit(RunQueue::Entry&, Consumer&);
+  std::size_t visit(BatchQueue::Entry&, Consumer&);
 
   OptionalMutex queue_mutex_;  // held to move a run, never while it is decoded or visited
-  RunQueue queue_;
-  Signal arrived_;
+  BatchQueue queue_;
+  Condition arrived_;
   const SharedError timeout_error_;
   const SharedError closed_error_;
   std::atomic<std::size_t> visits_{0};  // under way, of entries that may have to be put back

@@ -17,7 +17,7 @@ void ReadQueue::post_more(Link& link) {
       continue;
     }
     const std::size_t bytes = std::min(rest.size(), kMaxReadBytes);
-    const LargeDescriptor::Part& source = transfer.descriptor.parts[transfer.requested.part];
+    const RendezvousRequest::Part& source = transfer.descriptor.parts[transfer.requested.part];
     reads[count++] = {
         {rest.data(), static_cast<std::uint32_t>(bytes), transfer.local_keys[transfer.requested.part]},
         source.address + transfer.requested.within,

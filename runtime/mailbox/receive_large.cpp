@@ -1,6 +1,6 @@
 // The part of ReceiveStream that pulls large messages, by READ or by chunks.
-#include "runtime/base/probe.hpp"
-#include "runtime/base/text.hpp"
+#include "base/probe.hpp"
+#include "base/text.hpp"
 #include "runtime/mailbox/receive_stream.hpp"
 
 namespace verbline::detail {
@@ -16,12 +16,12 @@ using Phase = Transfer::Phase;
 void ReceiveStream::on_descriptor(Bytes bytes) {
   expect(stride_ == 0 && credit_.available() != 0, "a large message without channel credit");
   auto transfer = std::make_shared<Transfer>();
-  transfer->descriptor = LargeDescriptor::parse(bytes);
+  transfer->descriptor = RendezvousRequest::parse(bytes);
   expect(transfer->descriptor.total() <= longest_, "a message over max_message_bytes");
   transfer->stream = this;
   transfer->number = transfers_announced_++;
-  transfer->cost = descriptor_cost(bytes.size());
-  transfer->announced_at = hub_.loop.now();
+  transfer->cost = rendezvous_cost(bytes.size());
+  transfer->announced_at = context_.loop.now();
   credit_.spend(transfer->cost);
   transfers_.push_back(std::move(transfer));
   if (first_waiting_ == transfers_.end()) --first_waiting_;
@@ -32,7 +32,7 @@ void ReceiveStream::begin_transfers() {
   VERBLINE_INVARIANT(!taking() || first_waiting_ != transfers_.begin() || bytes_in_transit_ == 0);
   while (taking() && first_waiting_ != transfers_.end() && bytes_in_transit_ < kMaxBytesInTransit) {
     const std::shared_ptr<Transfer> transfer = *first_waiting_;
-    if (!destination_.claim_large(*inlet_, transfer->descriptor.total())) {
+    if (!mailbox_.claim_large(*sender_, transfer->descriptor.total())) {
       VERBLINE_PROBE("large.waits_for_mailbox");
       return;
     }
@@ -40,7 +40,7 @@ void ReceiveStream::begin_transfers() {
     bytes_in_transit_ += transfer->descriptor.total() - transfer->descriptor.inline_body.size();
     transfer->phase = Phase::pinning;
     // The application's allocator is asked in the order of the messages, whichever way each then comes.
-    if (destination_.spec().options.allocate && !make_room_for(*transfer)) return;
+    if (mailbox_.spec().options.allocate && !make_room_for(*transfer)) return;
     choose_route(transfer);
   }
 }
@@ -59,43 +59,44 @@ bool ReceiveStream::make_room_for(Transfer& transfer) {
   if (!transfer.parts.empty()) return true;
   try {
     transfer.parts.reserve(transfer.descriptor.parts.size());
-    for (const LargeDescriptor::Part& part : transfer.descriptor.parts) {
+    for (const RendezvousRequest::Part& part : transfer.descriptor.parts) {
       transfer.parts.push_back(landing_place(part.size, !transfer.parts.empty()));
     }
   } catch (const std::bad_alloc&) {
     stop(Errc::out_of_memory,
-         text("the receiver has no memory for a message of ", transfer.descriptor.total(), " bytes"));
+         fmt::format("the receiver has no memory for a message of {} bytes", transfer.descriptor.total()));
   }
   return !stopped_;
 }
 
 Buffer ReceiveStream::landing_place(std::size_t bytes, bool attached) {
-  if (const auto& allocate = destination_.spec().options.allocate; attached && allocate) {
+  if (const auto& allocate = mailbox_.spec().options.allocate; attached && allocate) {
     Buffer chosen;
-    hub_.context.guard("MailboxOptions::allocate", [&] { chosen = destination_.allocate(bytes); });
+    context_.context.guard("MailboxOptions::allocate", [&] { chosen = mailbox_.allocate(bytes); });
     if (chosen.size() >= bytes) return chosen.slice(0, bytes);
     if (chosen.size() != 0) {
-      hub_.context.log.write(LogLevel::warning,
-                             text("MailboxOptions::allocate of ", quote(destination_.spec().name), " gave ",
-                                  chosen.size(), " bytes for ", bytes, "; the pool is used instead"),
-                             "short allocate");
+      context_.context.log.write(
+          LogLevel::warning,
+          fmt::format("MailboxOptions::allocate of {} gave {} bytes for {}; the pool is used instead",
+                      quote(mailbox_.spec().name), chosen.size(), bytes),
+          "short allocate");
     }
   }
-  return hub_.context.buffers->allocate_or_use_heap(bytes);
+  return context_.context.buffers->allocate_or_use_heap(bytes);
 }
 
 // Keys are good only on the link that they were announced on.
 void ReceiveStream::choose_route(const std::shared_ptr<Transfer>& transfer) {
-  Link* link = hub_.carrier.reading_link();
-  transfer->meant_for_read = transfer->descriptor.epoch != 0 && hub_.context.config.remote_read;
-  if (link == nullptr || transfer->descriptor.epoch != hub_.carrier.epoch()) return pull(*transfer);
+  Link* link = context_.carrier.reading_link();
+  transfer->meant_for_read = transfer->descriptor.epoch != 0 && context_.context.config.remote_read;
+  if (link == nullptr || transfer->descriptor.epoch != context_.carrier.epoch()) return pull(*transfer);
   if (!make_room_for(*transfer)) return;
-  const std::shared_ptr<Domain> domain = link->domain();
+  const std::shared_ptr<ProtectionDomain> domain = link->domain();
   transfer->local_keys.clear();
   for (const Buffer& part : transfer->parts) {
     Context::Pinned pinned{Context::Pinned::Status::ready};
     if (part.size() != 0)
-      pinned = hub_.context.pin(part, domain, Access::read_target, [inlet = inlet_] { inlet->wake(); });
+      pinned = context_.context.pin(part, domain, Access::read_target, [inlet = sender_] { inlet->wake(); });
     if (pinned.status == Context::Pinned::Status::pending) return;
     if (pinned.status == Context::Pinned::Status::impossible) {
       transfer->meant_for_read = false;
@@ -104,13 +105,13 @@ void ReceiveStream::choose_route(const std::shared_ptr<Transfer>& transfer) {
     transfer->local_keys.push_back(pinned.keys.local);
   }
   transfer->phase = Phase::reading;
-  hub_.reads.add(transfer);
-  hub_.carrier.transmit_soon();
+  context_.reads.add(transfer);
+  context_.carrier.transmit_soon();
 }
 
 void ReceiveStream::pull(Transfer& transfer) {
   transfer.phase = Phase::pulling;
-  hub_.send_control(Kind::pull, id_, PullRecord{transfer.number, transfer.arrived.offset});
+  context_.send_control(Kind::chunk_request, id_, ChunkRequest{transfer.number, transfer.arrived.offset});
 }
 
 void ReceiveStream::on_link_retired() {
@@ -121,17 +122,17 @@ void ReceiveStream::on_link_retired() {
     VERBLINE_PROBE("large.read_resumed_by_chunks");
     pull(*transfer);
   }
-  if (stopped_) hub_.loop.schedule(review_);
+  if (stopped_) context_.loop.schedule(review_);
 }
 
 void ReceiveStream::on_read(Transfer& transfer, std::size_t bytes) {
   if (transfer.abandoned) {
     VERBLINE_PROBE("large.read_outlives_mailbox");
-    return hub_.loop.schedule(review_);
+    return context_.loop.schedule(review_);
   }
   bytes_in_transit_ -= bytes;
   if (!transfer.all_arrived()) return begin_transfers();
-  hub_.loop.counters.transfers_read.add();
+  context_.loop.counters.transfers_read.add();
   transfer.phase = Phase::complete;
   deliver_complete();
 }
@@ -151,7 +152,7 @@ void ReceiveStream::on_chunk(Bytes payload) {
   transfer.arrived.advance(chunk.size());
   bytes_in_transit_ -= chunk.size();
   if (!transfer.all_arrived()) return begin_transfers();
-  Counters& counters = hub_.loop.counters;
+  Counters& counters = context_.loop.counters;
   (transfer.meant_for_read ? counters.transfers_resumed : counters.transfers_chunked).add();
   transfer.phase = Phase::complete;
   deliver_complete();
@@ -161,14 +162,14 @@ void ReceiveStream::deliver_complete() {
   while (!stopped_ && !transfers_.empty() && transfers_.front()->phase == Phase::complete) {
     const std::shared_ptr<Transfer> transfer = transfers_.front();
     const ByteVector& inline_body = transfer->descriptor.inline_body;
-    const auto large = std::make_shared<LargeMessage>();
+    const auto large = std::make_shared<ReceivedLarge>();
     large->attachments = std::exchange(transfer->parts, {});
     large->body = inline_body.empty() ? large->attachments.front() : copy_to_buffer(inline_body);
     large->attachments.erase(large->attachments.begin());
     large->bytes = transfer->descriptor.total();
     large->cost = transfer->cost;
     transfers_.pop_front();  // from here on the message holds its claim
-    Arrival arrival{large->body.data(), large->body.size(), 1, transfer->announced_at, large.get()};
+    ReceivedBatch arrival{large->body.data(), large->body.size(), 1, transfer->announced_at, large.get()};
     accept(arrival);
     hurry_credit();  // the sender's Buffers wait for it
     if (transfer->follower_count != 0 && !stopped_)
@@ -181,7 +182,7 @@ void ReceiveStream::deliver_complete() {
 void ReceiveStream::abandon_transfers() {
   for (const auto& transfer : transfers_) {
     if (!std::exchange(transfer->abandoned, true) && transfer->phase != Phase::waiting) {
-      destination_.release_large(transfer->descriptor.total());
+      mailbox_.release_large(transfer->descriptor.total());
     }
   }
   transfers_.remove_if([](const auto& transfer) { return !transfer->reads_in_flight(); });

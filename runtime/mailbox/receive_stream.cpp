@@ -1,31 +1,31 @@
 #include "runtime/mailbox/receive_stream.hpp"
 
-#include "runtime/base/probe.hpp"
+#include "base/probe.hpp"
 
 namespace verbline::detail {
 
-ReceiveStream::ReceiveStream(Hub& hub, std::uint32_t id, std::shared_ptr<Inlet> inlet,
+ReceiveStream::ReceiveStream(ChannelContext& context, std::uint32_t id, std::shared_ptr<MailboxSender> inlet,
                              std::uint32_t head_bytes, Job& review)
-    : hub_(hub),
+    : context_(context),
       id_(id),
-      inlet_(std::move(inlet)),
-      destination_(inlet_->destination()),
-      stride_(inlet_->stride()),
-      longest_(longest_message(hub.context.config.max_message_bytes, head_bytes)),
+      sender_(std::move(inlet)),
+      mailbox_(sender_->mailbox()),
+      stride_(sender_->stride()),
+      longest_(longest_message(context.context.config.max_message_bytes, head_bytes)),
       longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + head_bytes)),
       carries_calls_(head_bytes != 0),
       review_(review),
-      use_review_(hub.carrier.guarded([this] { review_use(); })) {
-  const bool attached = destination_.attach(*inlet_);
-  inlet_->stream = this;
+      use_review_(context.carrier.guarded([this] { review_use(); })) {
+  const bool attached = mailbox_.attach(*sender_);
+  sender_->stream = this;
   attached ? hurry_credit() : on_wake();
 }
 
 ReceiveStream::~ReceiveStream() {
   stop_taking();
   for (const auto& transfer : transfers_) transfer->stream = nullptr;
-  inlet_->stream = nullptr;
-  inlet_->detach_if_finished();
+  sender_->stream = nullptr;
+  sender_->detach_if_finished();
 }
 
 void ReceiveStream::on_record(const Record& record) {
@@ -46,14 +46,15 @@ void ReceiveStream::on_record(const Record& record) {
 }
 
 void ReceiveStream::on_run(Bytes run, std::uint32_t count) {
-  check_run(run, count, stride_, longest_pushed_);
+  check_batch(run, count, stride_, longest_pushed_);
   // Only the last message may overdraw.
-  const std::uint64_t cost = run_cost(run.size(), count);
-  expect(credit_.available() != 0 && cost < credit_.available() + run_cost(kLengthBytes + longest_pushed_, 1),
-         "messages sent without channel credit");
+  const std::uint64_t cost = batch_cost(run.size(), count);
+  expect(
+      credit_.available() != 0 && cost < credit_.available() + batch_cost(kLengthBytes + longest_pushed_, 1),
+      "messages sent without channel credit");
   credit_.spend(cost);
   if (transfers_.empty()) [[likely]]
-    return accept_run(run, count, hub_.loop.now());
+    return accept_run(run, count, context_.loop.now());
   Transfer& ahead = *transfers_.back();
   ahead.followers.insert(ahead.followers.end(), run.begin(), run.end());
   ahead.follower_count += count;
@@ -72,36 +73,36 @@ void ReceiveStream::on_run(Bytes run, std::uint32_t count) {
 }
 
 void ReceiveStream::accept_run(Bytes run, std::uint32_t count, TimePoint arrived) {
-  Arrival arrival{run.data(), run.size(), count, arrived, nullptr};
+  ReceivedBatch arrival{run.data(), run.size(), count, arrived, nullptr};
   accept(arrival);
 }
 
-void ReceiveStream::accept(Arrival& arrival) {
+void ReceiveStream::accept(ReceivedBatch& arrival) {
   const std::size_t offered = arrival.count;
   const std::uint64_t offered_bytes = arrival.size();
   const bool flushing = accepted_ < flush_until_;
-  inlet_->accepted_cost += arrival.cost();  // what is not accepted was refused by a closed mailbox
+  sender_->accepted_cost += arrival.cost();  // what is not accepted was refused by a closed mailbox
   try {
-    destination_.accept(*inlet_, arrival);
+    mailbox_.accept(*sender_, arrival);
   } catch (const std::bad_alloc&) {
-    inlet_->accepted_cost -= arrival.cost();
-    if (arrival.large != nullptr) destination_.release_large(arrival.large->bytes);
+    sender_->accepted_cost -= arrival.cost();
+    if (arrival.large != nullptr) mailbox_.release_large(arrival.large->bytes);
     throw;
   }
   const std::size_t count = offered - arrival.count;
   accepted_ += count;
-  if (carries_calls_) hub_.calls_handled += count;
+  if (carries_calls_) context_.calls_handled += count;
   accepted_bytes_ += offered_bytes - arrival.size();
-  hub_.counters.messages_received.add(count);
-  hub_.loop.counters.messages_received.add(count);
-  hub_.loop.counters.bytes_received.add(offered_bytes - arrival.size());
+  context_.counters.messages_received.add(count);
+  context_.loop.counters.messages_received.add(count);
+  context_.loop.counters.bytes_received.add(offered_bytes - arrival.size());
   if (arrival.count != 0) return on_wake();
   flushing ? hurry_credit() : owe_credit();
 }
 
 void ReceiveStream::on_wake() noexcept {
-  hub_.carrier.guard([&] {
-    if (destination_.closed()) {
+  context_.carrier.guard([&] {
+    if (mailbox_.closed()) {
       VERBLINE_PROBE("channel.mailbox_closed");
       return stop(Errc::mailbox_closed, "the mailbox was closed");
     }
@@ -117,19 +118,19 @@ void ReceiveStream::stop(Errc errc, std::string reason) {
   if (stopped_) return;
   stopped_ = ClosedRecord{accepted_, 0, errc, std::move(reason)};
   stop_taking();
-  hub_.loop.schedule(review_);
+  context_.loop.schedule(review_);
 }
 
 void ReceiveStream::on_sender_finished() {
   sender_finished_ = true;
   stop_taking();
-  hub_.loop.schedule(review_);
+  context_.loop.schedule(review_);
 }
 
 void ReceiveStream::stop_taking() {
   unlink();
   use_review_.cancel();
-  inlet_->on_sender_left();
+  sender_->on_sender_left();
   abandon_transfers();
 }
 

@@ -2,9 +2,9 @@
 #include <list>
 #include <memory>
 
-#include "runtime/mailbox/hub.hpp"
-#include "runtime/mailbox/inlet.hpp"
-#include "runtime/protocol/frame_builder.hpp"
+#include "runtime/mailbox/channel_context.hpp"
+#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/wire/frame_builder.hpp"
 
 namespace verbline::detail {
 
@@ -13,7 +13,8 @@ namespace verbline::detail {
 class ReceiveStream : public ListHook<>, Immovable {
  public:
   // `review` is scheduled when the stream stops, and afterwards whenever its owner may be able to finish.
-  ReceiveStream(Hub&, std::uint32_t id, std::shared_ptr<Inlet>, std::uint32_t head_bytes, Job& review);
+  ReceiveStream(ChannelContext&, std::uint32_t id, std::shared_ptr<MailboxSender>, std::uint32_t head_bytes,
+                Job& review);
   ~ReceiveStream();
 
   void on_record(const Record&);
@@ -31,16 +32,16 @@ class ReceiveStream : public ListHook<>, Immovable {
   bool reads_in_flight() const;
   // The sender has finished: no more credit is sent, and `review` follows each refund.
   void on_sender_finished();
-  bool all_taken() const { return inlet_->refunded() >= credit_.spent(); }
+  bool all_taken() const { return sender_->refunded() >= credit_.spent(); }
 
-  bool credit_is_due = false;  // which of the hub's lists it is in
+  bool credit_is_due = false;  // which of the context's lists it is in
 
  private:
   bool taking() const { return !stopped_ && !sender_finished_; }
   void on_run(Bytes, std::uint32_t count);
   void on_piece(const Record&);
   void accept_run(Bytes, std::uint32_t count, TimePoint arrived);
-  void accept(Arrival&);
+  void accept(ReceivedBatch&);
   void stop_taking();
 
   // In receive_credit.cpp.
@@ -63,10 +64,10 @@ class ReceiveStream : public ListHook<>, Immovable {
   void deliver_complete();
   void abandon_transfers();
 
-  Hub& hub_;
+  ChannelContext& context_;
   const std::uint32_t id_;
-  const std::shared_ptr<Inlet> inlet_;
-  Destination& destination_;
+  const std::shared_ptr<MailboxSender> sender_;
+  MailboxState& mailbox_;
   const std::uint32_t stride_;
   const std::uint64_t longest_;  // of a message with its head
   const std::uint64_t longest_pushed_;

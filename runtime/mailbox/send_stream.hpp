@@ -2,22 +2,22 @@
 #include <list>
 #include <memory>
 
-#include "runtime/mailbox/hub.hpp"
-#include "runtime/mailbox/outlet.hpp"
+#include "runtime/mailbox/channel_context.hpp"
+#include "runtime/mailbox/outbox_state.hpp"
 #include "runtime/mailbox/transfer.hpp"
 #include "runtime/protocol/channel_credit.hpp"
-#include "runtime/protocol/frame_builder.hpp"
+#include "runtime/wire/frame_builder.hpp"
 
 namespace verbline::detail {
 
-// The sending end of a stream of messages, on its endpoint's loop: packs an Outlet's queue into frames as
-// credit allows, and serves pulls. Calls that take the peer's bytes throw Errc::malformed.
+// The sending end of a stream of messages, on its endpoint's loop: packs an OutboxState's queue into frames
+// as credit allows, and serves pulls. Calls that take the peer's bytes throw Errc::malformed.
 class SendStream final : public ListHook<>, public Watch {
  public:
   static constexpr std::size_t kSmallestFragmented = 512;  // a shorter message moves whole to the next frame
 
   // `review` is scheduled whenever the stream may have become settled().
-  SendStream(Hub&, std::shared_ptr<Outlet>, Job& review);
+  SendStream(ChannelContext&, std::shared_ptr<OutboxState>, Job& review);
   ~SendStream() override;
 
   void open(std::uint32_t id, std::size_t window_bytes);
@@ -29,22 +29,22 @@ class SendStream final : public ListHook<>, public Watch {
     if (next_parcel_) make_ready();
   }
 
-  // From the outlet.
+  // From the outbox.
   bool send_alone();  // the message just written, if it is the only one and may go at once
   void on_announced();
-  void on_requests(unsigned) noexcept;  // of Outlet::Request
+  void on_requests(unsigned) noexcept;  // of OutboxState::Request
   void transmit_now(unsigned max_frames);
 
   // Takes no new messages, and delivers those it has.
   void finish(const Error& why);
   bool settled() const { return last_ != kOpenEnded && confirmed_ == last_; }
   const std::optional<Error>& finish_reason() const { return finish_reason_; }
-  // Drops what is left, and closes the outlet. The peer must no longer be able to read.
+  // Drops what is left, and closes the outbox. The peer must no longer be able to read.
   void end(const Error& why);
   bool ended() const { return ended_; }
 
   std::uint64_t packed() const { return packed_; }
-  Outlet& outlet() const { return *outlet_; }
+  OutboxState& outbox() const { return *outbox_; }
 
  private:
   static constexpr std::uint64_t kOpenEnded = UINT64_MAX;
@@ -52,7 +52,7 @@ class SendStream final : public ListHook<>, public Watch {
   struct Large {
     std::uint64_t number;
     std::uint64_t position;  // among the stream's messages
-    LargeParcel parcel;
+    OutgoingLarge large;
     Transfer::Cursor sent{};
     bool pulled = false;
   };
@@ -61,7 +61,7 @@ class SendStream final : public ListHook<>, public Watch {
     std::size_t bytes = 0;
   };
 
-  std::uint64_t unpacked() const { return std::min(outlet_->lane.published.load(), last_) - packed_; }
+  std::uint64_t unpacked() const { return std::min(outbox_->producer.published.load(), last_) - packed_; }
   void make_ready();
   bool pack_messages(FrameBuilder&);
   Span whole_messages(Bytes queue, std::uint64_t most, std::size_t room) const;
@@ -72,10 +72,10 @@ class SendStream final : public ListHook<>, public Watch {
     packed_ += messages;
     packed_bytes_ += bytes;
     credit_.spend(cost);
-    hub_.pace.note_packed(messages);
-    hub_.counters.messages_sent.add(messages);
-    hub_.loop.counters.messages_sent.add(messages);
-    hub_.loop.counters.bytes_sent.add(bytes);
+    context_.pace.note_packed(messages);
+    context_.counters.messages_sent.add(messages);
+    context_.loop.counters.messages_sent.add(messages);
+    context_.loop.counters.bytes_sent.add(bytes);
   }
   void set_remaining_times(std::span<std::byte> requests, std::size_t count) const;
   static void set_remaining_time(std::byte* head, TimePoint now);
@@ -93,12 +93,12 @@ class SendStream final : public ListHook<>, public Watch {
 
   // In send_large.cpp.
   bool announce_large();
-  std::optional<LargeDescriptor> describe(const LargeParcel&);
-  void on_pull(const PullRecord&);
+  std::optional<RendezvousRequest> describe(const OutgoingLarge&);
+  void on_pull(const ChunkRequest&);
   bool pack_chunk(FrameBuilder&);
 
-  Hub& hub_;
-  const std::shared_ptr<Outlet> outlet_;
+  ChannelContext& context_;
+  const std::shared_ptr<OutboxState> outbox_;
   const std::uint32_t stride_;
   Job& review_;
   std::uint32_t id_ = 0;
@@ -122,7 +122,7 @@ class SendStream final : public ListHook<>, public Watch {
   RecordHeader piece_of_{};
   ByteVector descriptor_;
 
-  std::optional<LargeParcel> next_parcel_;  // waits for its pins, or for the link
+  std::optional<OutgoingLarge> next_parcel_;  // waits for its pins, or for the link
   std::list<Large> announced_;
   std::list<Large*> pulls_;
   std::uint64_t larges_ = 0;
@@ -130,7 +130,7 @@ class SendStream final : public ListHook<>, public Watch {
   Job notify_;
   Job seal_;
   Timer pause_timer_;
-  Anchor pinned_;
+  RemoteWaker pinned_;
 };
 
 }  // namespace verbline::detail

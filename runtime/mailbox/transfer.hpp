@@ -1,8 +1,8 @@
 #pragma once
 #include <vector>
 
-#include "runtime/base/time.hpp"
-#include "runtime/protocol/records.hpp"
+#include "base/time.hpp"
+#include "runtime/wire/records.hpp"
 #include "verbline/buffer.hpp"
 
 namespace verbline::detail {
@@ -38,7 +38,7 @@ struct Transfer {
   bool abandoned = false;           // post no more READs
   bool meant_for_read = false;      // so that chunks count as resuming it
   std::uint64_t number = 0;
-  LargeDescriptor descriptor;
+  RendezvousRequest descriptor;
   std::uint64_t cost = 0;
   TimePoint announced_at{};
   Phase phase = Phase::waiting;

@@ -39,7 +39,8 @@ std::size_t Budget::mapped(Use use) const {
   return mapped_[index(use)];
 }
 
-bool Budget::reserve_pin(const std::shared_ptr<Domain>& domain, Use use, std::size_t bytes, bool essential) {
+bool Budget::reserve_pin(const std::shared_ptr<ProtectionDomain>& domain, Use use, std::size_t bytes,
+                         bool essential) {
   const std::size_t limit = domain->pin_limit() / 8 * kPinnedShare[index(use)];
   const std::lock_guard lock(mutex_);
   if (!essential && !fits(bytes, pinned_for(use), limit)) return false;
@@ -50,7 +51,7 @@ bool Budget::reserve_pin(const std::shared_ptr<Domain>& domain, Use use, std::si
   return true;
 }
 
-void Budget::unreserve_pin(const Domain& domain, Use use, std::size_t bytes) {
+void Budget::unreserve_pin(const ProtectionDomain& domain, Use use, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   const auto pins = std::find_if(pins_.begin(), pins_.end(),
                                  [&](const DomainPins& each) { return each.domain.get() == &domain; });
@@ -60,7 +61,7 @@ void Budget::unreserve_pin(const Domain& domain, Use use, std::size_t bytes) {
 
 std::size_t Budget::pinned() const {
   const std::lock_guard lock(mutex_);
-  return pinned_for(Use::floor) + pinned_for(Use::elastic) + pinned_for(Use::buffers);
+  return pinned_for(Use::reserved) + pinned_for(Use::shared) + pinned_for(Use::buffers);
 }
 
 // A dead domain has given its pins back to the kernel, whoever still holds them.

@@ -11,8 +11,8 @@
 namespace verbline::detail {
 
 enum class Use : std::uint8_t {
-  floor,    // the frames that each endpoint owns from the start
-  elastic,  // frames lent to busy endpoints
+  reserved,  // the frames that each endpoint owns from the start
+  shared,    // frames lent to busy endpoints
   buffers,
 };
 inline constexpr std::size_t kUses = 3;
@@ -30,8 +30,9 @@ class Budget : Immovable {
   std::size_t mapped(Use) const;
 
   // An essential pin is only counted: the device decides whether it fits.
-  [[nodiscard]] bool reserve_pin(const std::shared_ptr<Domain>&, Use, std::size_t bytes, bool essential);
-  void unreserve_pin(const Domain&, Use, std::size_t bytes);
+  [[nodiscard]] bool reserve_pin(const std::shared_ptr<ProtectionDomain>&, Use, std::size_t bytes,
+                                 bool essential);
+  void unreserve_pin(const ProtectionDomain&, Use, std::size_t bytes);
   std::size_t pinned() const;
 
   const std::weak_ptr<Platform> platform;     // whose helpers free what is slow to free
@@ -41,7 +42,7 @@ class Budget : Immovable {
 
  private:
   struct DomainPins {
-    std::shared_ptr<Domain> domain;
+    std::shared_ptr<ProtectionDomain> domain;
     std::array<std::size_t, kUses> bytes{};
   };
 

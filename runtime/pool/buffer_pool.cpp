@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/base/probe.hpp"
+#include "base/probe.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -20,8 +20,8 @@ unsigned size_class_of(std::size_t padded) { return static_cast<unsigned>(std::b
 
 class BufferPool::Block final : public Storage {
  public:
-  Block(std::shared_ptr<BufferPool> pool, std::shared_ptr<Region> region, const Gap& place)
-      : Storage(std::move(region)), pool_(std::move(pool)), place_(place) {}
+  Block(std::shared_ptr<BufferPool> pool, std::shared_ptr<MemoryRange> range, const Gap& place)
+      : Storage(std::move(range)), pool_(std::move(pool)), place_(place) {}
   ~Block() override { pool_->give_back(place_, std::move(nodes)); }
 
   GapNodes nodes;
@@ -42,10 +42,10 @@ std::optional<Buffer> BufferPool::try_allocate(std::size_t size) {
   if (size > budget_->share(Use::buffers)) return std::nullopt;
   const std::size_t padded = round_up(size, kAlignment);
   if (auto buffer = carve(size, padded, nullptr)) return buffer;
-  auto slab = Region::map(budget_, Use::buffers, next_slab_bytes(padded));
+  auto slab = MemoryRange::map(budget_, Use::buffers, next_slab_bytes(padded));
   if (!slab) {
     take_empty(true);
-    slab = Region::map(budget_, Use::buffers, round_up(size, kPageBytes));
+    slab = MemoryRange::map(budget_, Use::buffers, round_up(size, kPageBytes));
   }
   return carve(size, padded, std::move(slab));
 }
@@ -65,7 +65,7 @@ Buffer BufferPool::allocate_or_use_heap(std::size_t size) {
 }
 
 std::optional<Buffer> BufferPool::carve(std::size_t size, std::size_t padded,
-                                        std::shared_ptr<Region> new_slab) {
+                                        std::shared_ptr<MemoryRange> new_slab) {
   const unsigned size_class = size_class_of(padded);
   const std::lock_guard lock(mutex_);
   if (new_slab) {
@@ -81,14 +81,14 @@ std::optional<Buffer> BufferPool::carve(std::size_t size, std::size_t padded,
   Slab& slab = slabs_.at(gap.slab);
   GapNodes for_rest = gap.size > padded ? GapNodes::make() : GapNodes{};
   auto block =
-      std::make_shared<Block>(shared_from_this(), slab.region, Gap{size_class, padded, gap.slab, gap.offset});
+      std::make_shared<Block>(shared_from_this(), slab.range, Gap{size_class, padded, gap.slab, gap.offset});
   block->nodes = remove_gap(slab, gap);
   if (gap.size > padded)
     add_gap(slab, {size_class, gap.size - padded, gap.slab, gap.offset + padded}, std::move(for_rest));
   slab.used += padded;
   slab.used_lately = true;
   used_ += padded;
-  return Buffer(std::move(block), slab.region->memory().data() + gap.offset, size);
+  return Buffer(std::move(block), slab.range->memory().data() + gap.offset, size);
 }
 
 void BufferPool::give_back(Gap gap, GapNodes nodes) {
@@ -129,18 +129,18 @@ std::size_t BufferPool::used_bytes() const {
 
 bool BufferPool::trim_all() noexcept {
   const Slabs empty = take_empty(true);
-  for (const auto& [number, slab] : empty) slab.region->free_in_place();
+  for (const auto& [number, slab] : empty) slab.range->free_in_place();
   return !empty.empty();
 }
 
-std::vector<std::shared_ptr<Region>> BufferPool::trim_idle(TimePoint now) noexcept try {
+std::vector<std::shared_ptr<MemoryRange>> BufferPool::trim_idle(TimePoint now) noexcept try {
   {
     const std::lock_guard lock(mutex_);
     if (now < next_trim_) return {};  // every progress thread asks
     next_trim_ = now + 3s;
   }
-  std::vector<std::shared_ptr<Region>> unused;
-  for (auto& [number, slab] : take_empty(false)) unused.push_back(std::move(slab.region));
+  std::vector<std::shared_ptr<MemoryRange>> unused;
+  for (auto& [number, slab] : take_empty(false)) unused.push_back(std::move(slab.range));
   return unused;
 } catch (const std::bad_alloc&) {
   return {};  // they have been freed instead
@@ -154,7 +154,7 @@ BufferPool::Slabs BufferPool::take_empty(bool even_if_used_lately) {
     Slab& slab = entry->second;
     const bool used_lately = std::exchange(slab.used_lately, false);
     if (slab.used != 0 || (used_lately && !even_if_used_lately)) continue;
-    const std::size_t bytes = slab.region->memory().size();
+    const std::size_t bytes = slab.range->memory().size();
     remove_gap(slab, {slab.size_class, bytes, entry->first, 0});
     class_bytes_[slab.size_class] -= bytes;
     empty.insert(slabs_.extract(entry));

@@ -25,7 +25,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   // Frees every empty slab on this thread, which may take long. False if there was none.
   bool trim_all() noexcept;
   // Hands over the slabs that have stood empty for some seconds.
-  std::vector<std::shared_ptr<Region>> trim_idle(TimePoint now) noexcept;
+  std::vector<std::shared_ptr<MemoryRange>> trim_idle(TimePoint now) noexcept;
 
  private:
   class Block;
@@ -41,7 +41,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   };
   using SizesByOffset = std::map<std::size_t, std::size_t>;
   struct Slab {
-    std::shared_ptr<Region> region;
+    std::shared_ptr<MemoryRange> range;
     unsigned size_class;
     SizesByOffset gaps{};
     std::size_t used = 0;
@@ -56,7 +56,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   };
 
   std::size_t next_slab_bytes(std::size_t padded) const;
-  std::optional<Buffer> carve(std::size_t size, std::size_t padded, std::shared_ptr<Region> new_slab);
+  std::optional<Buffer> carve(std::size_t size, std::size_t padded, std::shared_ptr<MemoryRange> new_slab);
   Slabs take_empty(bool even_if_used_lately);
   void give_back(Gap, GapNodes);
   void add_gap(Slab&, const Gap&, GapNodes);

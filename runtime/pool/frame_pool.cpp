@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/base/probe.hpp"
-#include "runtime/base/text.hpp"
+#include "base/probe.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -14,7 +14,7 @@ constexpr std::size_t kLargestSlabFrames = 32;
 
 }  // namespace
 
-FramePool::FramePool(std::shared_ptr<Budget> budget, std::shared_ptr<Domain> domain, Use use,
+FramePool::FramePool(std::shared_ptr<Budget> budget, std::shared_ptr<ProtectionDomain> domain, Use use,
                      std::uint32_t frame_bytes, Counter& used_bytes)
     : budget_(std::move(budget)),
       domain_(std::move(domain)),
@@ -39,26 +39,27 @@ void FramePool::give_back(Frame& frame) {
   pool.free_.push_front(frame);
 }
 
-void FramePool::key_for(Frame& frame, const std::shared_ptr<Domain>& domain) {
+void FramePool::key_for(Frame& frame, const std::shared_ptr<ProtectionDomain>& domain) {
   const bool at_home = domain == frame.slab->pool->domain_;
-  frame.key = at_home ? frame.slab->key : frame.slab->region->pin(domain, Access::frames, true).local;
+  frame.key = at_home ? frame.slab->key : frame.slab->range->pin(domain, Access::frames, true).local;
 }
 
 void FramePool::grow() {
   const std::size_t count = std::clamp(frames_, kSmallestSlabFrames, kLargestSlabFrames);
-  auto region = Region::map(budget_, use_, count * frame_bytes_);
-  if (!region) {
-    throw Error(Errc::out_of_memory, text("the pool has no room for ", size_text(count * frame_bytes_),
-                                          " more of frames within its ", size_text(budget_->max_bytes()),
-                                          "; raise Config::max_pool_bytes"));
+  auto range = MemoryRange::map(budget_, use_, count * frame_bytes_);
+  if (!range) {
+    throw Error(
+        Errc::out_of_memory,
+        fmt::format("the pool has no room for {} more of frames within its {}; raise Config::max_pool_bytes",
+                    size_text(count * frame_bytes_), size_text(budget_->max_bytes())));
   }
-  const std::uint32_t key = domain_ ? region->pin(domain_, Access::frames, use_ == Use::floor).local : 0;
-  FrameSlab& slab = slabs_.emplace_back(FrameSlab{this, std::move(region), key, std::vector<Frame>(count)});
-  std::byte* data = slab.region->memory().data();
+  const std::uint32_t key = domain_ ? range->pin(domain_, Access::frames, use_ == Use::reserved).local : 0;
+  FrameSlab& slab = slabs_.emplace_back(FrameSlab{this, std::move(range), key, std::vector<Frame>(count)});
+  std::byte* data = slab.range->memory().data();
   for (Frame& frame : slab.frames) {
     frame.slab = &slab;
     frame.data = std::exchange(data, data + frame_bytes_);
-    frame.elastic = use_ == Use::elastic;
+    frame.shared = use_ == Use::shared;
     free_.push_back(frame);
   }
   frames_ += count;
@@ -76,14 +77,14 @@ bool FramePool::try_grow() {
   return !exhausted_;
 }
 
-void FramePool::trim(bool all, std::vector<std::shared_ptr<Region>>& unused) noexcept {
+void FramePool::trim(bool all, std::vector<std::shared_ptr<MemoryRange>>& unused) noexcept {
   exhausted_ = false;
   slabs_.remove_if([&](FrameSlab& slab) {
     const bool used_lately = std::exchange(slab.used_lately, false);
     if (slab.taken != 0 || (used_lately && !all)) return false;
     frames_ -= slab.frames.size();
     try {
-      unused.push_back(std::move(slab.region));
+      unused.push_back(std::move(slab.range));
     } catch (const std::bad_alloc&) {  // then it is freed here
     }
     return true;

@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/base/counter.hpp"
-#include "runtime/base/list.hpp"
-#include "runtime/pool/region.hpp"
+#include "base/counter.hpp"
+#include "base/list.hpp"
+#include "runtime/pool/memory_range.hpp"
 #include "verbline/buffer.hpp"
 
 namespace verbline::detail {
@@ -17,7 +17,7 @@ struct Frame : ListHook<> {
   FrameSlab* slab = nullptr;
   std::byte* data = nullptr;
   std::uint32_t key = 0;  // for the domain of the link it is used on
-  bool elastic = false;
+  bool shared = false;
 
   // While it is in the replay log:
   std::uint32_t size = 0;
@@ -29,7 +29,7 @@ using FrameList = List<Frame>;
 
 struct FrameSlab {
   FramePool* pool;
-  std::shared_ptr<Region> region;
+  std::shared_ptr<MemoryRange> range;
   std::uint32_t key;
   std::vector<Frame> frames;
   std::size_t taken = 0;
@@ -39,7 +39,7 @@ struct FrameSlab {
 // Frames of one size and use, pinned for one domain, in slabs. It belongs to one progress thread.
 class FramePool : Immovable {
  public:
-  FramePool(std::shared_ptr<Budget>, std::shared_ptr<Domain>, Use, std::uint32_t frame_bytes,
+  FramePool(std::shared_ptr<Budget>, std::shared_ptr<ProtectionDomain>, Use, std::uint32_t frame_bytes,
             Counter& used_bytes);
 
   Frame& take();  // throws out_of_memory or std::bad_alloc
@@ -49,10 +49,10 @@ class FramePool : Immovable {
   bool has_free() const { return !free_.empty(); }
   static void give_back(Frame&);
   // Makes a frame usable on a link of `domain`, which need not be its pool's. Throws out_of_memory.
-  static void key_for(Frame&, const std::shared_ptr<Domain>& domain);
+  static void key_for(Frame&, const std::shared_ptr<ProtectionDomain>& domain);
 
   // Hands over the slabs that stood empty since the last call, or with `all` every empty one.
-  void trim(bool all, std::vector<std::shared_ptr<Region>>& unused) noexcept;
+  void trim(bool all, std::vector<std::shared_ptr<MemoryRange>>& unused) noexcept;
   bool empty() const { return slabs_.empty(); }
 
  private:
@@ -60,7 +60,7 @@ class FramePool : Immovable {
   bool try_grow();
 
   const std::shared_ptr<Budget> budget_;
-  const std::shared_ptr<Domain> domain_;
+  const std::shared_ptr<ProtectionDomain> domain_;
   const Use use_;
   const std::uint32_t frame_bytes_;
   Counter& used_bytes_;
@@ -76,19 +76,19 @@ inline constexpr std::uint32_t kControlFrameBytes = 1024;
 // One thread's pools for one domain and frame size. Floors and elastic frames never share a slab, so that a
 // burst's memory can be unpinned afterwards.
 struct FrameStore {
-  FrameStore(const std::shared_ptr<Budget>& budget, const std::shared_ptr<Domain>& for_domain,
-             std::uint32_t bytes, Counter& floor_bytes, Counter& elastic_bytes)
+  FrameStore(const std::shared_ptr<Budget>& budget, const std::shared_ptr<ProtectionDomain>& for_domain,
+             std::uint32_t bytes, Counter& reserved_bytes, Counter& shared_bytes)
       : domain(for_domain),
         frame_bytes(bytes),
-        floor(budget, domain, Use::floor, bytes, floor_bytes),
-        control(budget, domain, Use::floor, kControlFrameBytes, floor_bytes),
-        elastic(budget, domain, Use::elastic, bytes, elastic_bytes) {}
+        reserved(budget, domain, Use::reserved, bytes, reserved_bytes),
+        control(budget, domain, Use::reserved, kControlFrameBytes, reserved_bytes),
+        shared(budget, domain, Use::shared, bytes, shared_bytes) {}
 
-  const std::shared_ptr<Domain> domain;  // null where nothing is pinned
+  const std::shared_ptr<ProtectionDomain> domain;  // null where nothing is pinned
   const std::uint32_t frame_bytes;
-  FramePool floor;
+  FramePool reserved;
   FramePool control;
-  FramePool elastic;
+  FramePool shared;
   unsigned users = 0;  // endpoints that draw on it
 };
 

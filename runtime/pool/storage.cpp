@@ -1,6 +1,6 @@
 #include "runtime/pool/storage.hpp"
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 #include "verbline/detail/coder.hpp"
 
 namespace verbline {
@@ -33,8 +33,8 @@ class HeapStorage final : public Storage {
 // Storage that holds the application's callback, and through it or its parent any number of other Buffers.
 class ChainedStorage final : public Storage {
  public:
-  static std::shared_ptr<ChainedStorage> make(std::shared_ptr<Region> region) {
-    return {new ChainedStorage(std::move(region)), &destroy};
+  static std::shared_ptr<ChainedStorage> make(std::shared_ptr<MemoryRange> range) {
+    return {new ChainedStorage(std::move(range)), &destroy};
   }
 
   ~ChainedStorage() override {
@@ -74,9 +74,9 @@ Buffer heap_buffer(std::size_t size, std::shared_ptr<Budget> budget) {
 }
 
 Buffer lent_buffer(const std::shared_ptr<Budget>& budget, std::span<std::byte> memory, Task released) {
-  const auto region = Region::borrow(budget, Use::buffers, memory);
-  Buffer buffer(ChainedStorage::make(region), memory.data(), memory.size());
-  region->on_release(std::move(released));  // last, so that it does not run if this call throws
+  const auto range = MemoryRange::borrow(budget, Use::buffers, memory);
+  Buffer buffer(ChainedStorage::make(range), memory.data(), memory.size());
+  range->on_release(std::move(released));  // last, so that it does not run if this call throws
   return buffer;
 }
 
@@ -91,11 +91,12 @@ Buffer copy_to_buffer(Bytes bytes) {
 
 Buffer Buffer::slice(std::size_t offset, std::size_t size, std::function<void()> released) const {
   if (offset > this->size() || size > this->size() - offset) {
-    throw Error(Errc::bad_config, detail::text("Buffer::slice: ", size, " bytes at offset ", offset,
-                                               " do not fit in a Buffer of ", this->size(), " bytes"));
+    throw Error(Errc::bad_config,
+                fmt::format("Buffer::slice: {} bytes at offset {} do not fit in a Buffer of {} bytes", size,
+                            offset, this->size()));
   }
   if (!released) return {storage_, data() + offset, size};
-  auto storage = detail::ChainedStorage::make(detail::Storage::region_of(*this));
+  auto storage = detail::ChainedStorage::make(detail::Storage::range_of(*this));
   storage->whole = *this;
   storage->released = std::move(released);
   return {std::move(storage), data() + offset, size};

@@ -2,7 +2,7 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/pool/region.hpp"
+#include "runtime/pool/memory_range.hpp"
 #include "verbline/buffer.hpp"
 
 namespace verbline::detail {
@@ -10,15 +10,15 @@ namespace verbline::detail {
 // What the copies of a Buffer share. Its destructor gives the memory back.
 class Storage : public Interface {
  public:
-  explicit Storage(std::shared_ptr<Region> region) : region_(std::move(region)) {}
+  explicit Storage(std::shared_ptr<MemoryRange> range) : range_(std::move(range)) {}
 
   // Null for heap memory, which no device can reach.
-  static std::shared_ptr<Region> region_of(const Buffer& buffer) {
-    return buffer.storage_ ? buffer.storage_->region_ : nullptr;
+  static std::shared_ptr<MemoryRange> range_of(const Buffer& buffer) {
+    return buffer.storage_ ? buffer.storage_->range_ : nullptr;
   }
 
  private:
-  std::shared_ptr<Region> region_;
+  std::shared_ptr<MemoryRange> range_;
 };
 
 // Counted in the budget's heap_bytes, if one is given. Throws std::bad_alloc.

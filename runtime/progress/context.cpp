@@ -1,7 +1,7 @@
 #include "runtime/progress/context.hpp"
 
-#include "runtime/base/probe.hpp"
-#include "runtime/base/text.hpp"
+#include "base/probe.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -21,7 +21,7 @@ Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
 
 void Context::report_exception(std::string_view what) noexcept try {
   ++callback_exceptions;
-  const std::string topic = text(what, " threw: ");
+  const std::string topic = fmt::format("{} threw: ", what);
   try {
     throw;
   } catch (const std::exception& exception) {
@@ -32,35 +32,35 @@ void Context::report_exception(std::string_view what) noexcept try {
 } catch (...) {  // out of memory; it has been counted
 }
 
-Context::Pinned Context::pin(const Buffer& buffer, const std::shared_ptr<Domain>& domain, Access access,
-                             Task retry) {
-  std::shared_ptr<Region> region = Storage::region_of(buffer);
-  if (!region) return {Pinned::Status::impossible};
-  if (const auto keys = region->keys(*domain, access)) return {Pinned::Status::ready, *keys};
-  const Region::Turn turn = region->join_pinning(platform->coarse_now(), std::move(retry));
-  if (turn == Region::Turn::refused) return {Pinned::Status::impossible};
-  if (turn == Region::Turn::wait) return {Pinned::Status::pending};
+Context::Pinned Context::pin(const Buffer& buffer, const std::shared_ptr<ProtectionDomain>& domain,
+                             Access access, Task retry) {
+  std::shared_ptr<MemoryRange> range = Storage::range_of(buffer);
+  if (!range) return {Pinned::Status::impossible};
+  if (const auto keys = range->keys(*domain, access)) return {Pinned::Status::ready, *keys};
+  const MemoryRange::Turn turn = range->join_pinning(platform->coarse_now(), std::move(retry));
+  if (turn == MemoryRange::Turn::refused) return {Pinned::Status::impossible};
+  if (turn == MemoryRange::Turn::wait) return {Pinned::Status::pending};
   try {
-    platform->offload(Chore::memory, [this, region, domain, access] {
-      region->end_pinning(try_pin(*region, domain, access) ? TimePoint{}
-                                                           : after(platform->now(), kPinRefusal));
+    platform->offload(Chore::memory, [this, range, domain, access] {
+      range->end_pinning(try_pin(*range, domain, access) ? TimePoint{} : after(platform->now(), kPinRefusal));
     });
   } catch (const std::bad_alloc&) {
-    region->end_pinning(after(platform->now(), kPinRefusal));
+    range->end_pinning(after(platform->now(), kPinRefusal));
   }
   return {Pinned::Status::pending};
 }
 
-bool Context::try_pin(Region& region, const std::shared_ptr<Domain>& domain, Access access) noexcept try {
+bool Context::try_pin(MemoryRange& range, const std::shared_ptr<ProtectionDomain>& domain,
+                      Access access) noexcept try {
   for (const bool last_try : {false, true}) {
     try {
-      region.pin(domain, access, false);
+      range.pin(domain, access, false);
       return true;
     } catch (const std::exception& error) {
       if (!last_try && buffers->trim_all()) continue;  // empty slabs may have held the pins
       VERBLINE_PROBE("large.pin_failed");
       log.write(LogLevel::info,
-                text("a large message is copied through frames instead of read: ", error.what()),
+                fmt::format("a large message is copied through frames instead of read: {}", error.what()),
                 "cannot pin");
       break;
     }
@@ -70,10 +70,10 @@ bool Context::try_pin(Region& region, const std::shared_ptr<Domain>& domain, Acc
   return false;
 }
 
-void Context::discard(std::vector<std::shared_ptr<Region>> regions) noexcept try {
-  if (regions.empty() || budget->pinned() == 0) return;
-  for (const auto& region : regions) region->free_in_place();
-  platform->offload(Chore::memory, [doomed = std::move(regions)] {});
+void Context::discard(std::vector<std::shared_ptr<MemoryRange>> ranges) noexcept try {
+  if (ranges.empty() || budget->pinned() == 0) return;
+  for (const auto& range : ranges) range->free_in_place();
+  platform->offload(Chore::memory, [doomed = std::move(ranges)] {});
 } catch (const std::bad_alloc&) {  // then they have been freed here
 }
 

@@ -3,7 +3,7 @@
 #include <exception>
 #include <memory>
 
-#include "runtime/base/log.hpp"
+#include "base/log.hpp"
 #include "runtime/pool/buffer_pool.hpp"
 
 namespace verbline::detail {
@@ -35,10 +35,10 @@ struct Context : Immovable {
     enum class Status : std::uint8_t { ready, pending, impossible } status;
     Keys keys{};
   };
-  Pinned pin(const Buffer&, const std::shared_ptr<Domain>&, Access, Task retry);
+  Pinned pin(const Buffer&, const std::shared_ptr<ProtectionDomain>&, Access, Task retry);
 
   // Unpinning can block, so it is left to a helper thread.
-  void discard(std::vector<std::shared_ptr<Region>>) noexcept;
+  void discard(std::vector<std::shared_ptr<MemoryRange>>) noexcept;
 
   const Config config;
   const std::shared_ptr<Platform> platform;
@@ -50,7 +50,7 @@ struct Context : Immovable {
   std::atomic<std::uint64_t> callback_exceptions{0};
 
  private:
-  bool try_pin(Region&, const std::shared_ptr<Domain>&, Access) noexcept;
+  bool try_pin(MemoryRange&, const std::shared_ptr<ProtectionDomain>&, Access) noexcept;
 };
 
 }  // namespace verbline::detail

@@ -1,7 +1,7 @@
 #pragma once
 #include <array>
 
-#include "runtime/base/counter.hpp"
+#include "base/counter.hpp"
 #include "transport/transport.hpp"
 
 namespace verbline::detail {
@@ -17,7 +17,7 @@ struct Counters {
   Counter link_credit_stalls, channel_credit_stalls;
   Counter transfers_read, transfers_chunked, transfers_resumed;
   Counter endpoints_failed;
-  Counter floor_bytes, elastic_bytes;
+  Counter reserved_bytes, shared_bytes;
   std::array<Counter, kCauses> recoveries;
 };
 

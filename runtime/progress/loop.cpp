@@ -28,19 +28,19 @@ bool Loop::post(Task task) {
   return true;
 }
 
-void Loop::post(Notice& notice, std::shared_ptr<void> owner) noexcept {
-  if (notice.queued.exchange(true)) return;
+void Loop::post(RemoteJob& job, std::shared_ptr<void> owner) noexcept {
+  if (job.queued.exchange(true)) return;
   const std::lock_guard lock(mutex_);
   if (stopped_) return;
-  notice.owner = std::move(owner);
-  notices_.push_back(notice);
+  job.owner = std::move(owner);
+  remote_jobs_.push_back(job);
   has_tasks_ = true;
   wake();
 }
 
-Task Anchor::waker() {
+Task RemoteWaker::waker() {
   if (!line_) line_ = std::make_shared<Line>(*this);
-  return [loop = loop_.shared_from_this(), line = line_] { loop->post(line->notice, line); };
+  return [loop = loop_.shared_from_this(), line = line_] { loop->post(line->job, line); };
 }
 
 void Loop::wake() {
@@ -54,11 +54,11 @@ void Loop::start(Timer& timer, TimePoint due) {
   nudge_host();
 }
 
-Port& Loop::port(Transport& transport) {
+TransportWorker& Loop::port(Transport& transport) {
   for (auto& [owner, port] : ports_) {
     if (owner == &transport) return *port;
   }
-  return *ports_.emplace_back(&transport, transport.open_port(*poller_)).second;
+  return *ports_.emplace_back(&transport, transport.make_worker(*poller_)).second;
 }
 
 std::size_t Loop::pass() {
@@ -88,21 +88,21 @@ std::size_t Loop::pass() {
 }
 
 std::size_t Loop::run_tasks() {
-  List<Notice> notices;
+  List<RemoteJob> remote_jobs;
   {
     const std::lock_guard lock(mutex_);
     running_tasks_.swap(tasks_);
-    notices.swap(notices_);
+    remote_jobs.swap(remote_jobs_);
     has_tasks_ = false;
   }
   for (Task& task : running_tasks_) context_->guard("the progress loop", Task(std::move(task)));
   std::size_t count = running_tasks_.size();
   running_tasks_.clear();
-  for (; !notices.empty(); ++count) {
-    Notice& notice = take_front(notices);
-    const std::shared_ptr<void> owner = std::move(notice.owner);
-    (void)notice.queued.exchange(false);  // which also shows us what every asker had done
-    context_->guard("the progress loop", notice.task);
+  for (; !remote_jobs.empty(); ++count) {
+    RemoteJob& job = take_front(remote_jobs);
+    const std::shared_ptr<void> owner = std::move(job.owner);
+    (void)job.queued.exchange(false);  // which also shows us what every asker had done
+    context_->guard("the progress loop", job.task);
   }
   return count;
 }

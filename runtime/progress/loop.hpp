@@ -6,7 +6,7 @@
 
 #include "runtime/progress/context.hpp"
 #include "runtime/progress/counters.hpp"
-#include "runtime/progress/timers.hpp"
+#include "runtime/progress/jobs.hpp"
 
 namespace verbline::detail {
 
@@ -47,7 +47,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   // Runs the task in a later pass, in order. Once the loop has stopped it is dropped, and this returns false.
   bool post(Task);
   // Likewise, and never ahead of a task that was posted before.
-  void post(Notice&, std::shared_ptr<void> owner) noexcept;
+  void post(RemoteJob&, std::shared_ptr<void> owner) noexcept;
 
   void schedule(Job& job) {
     if (job.is_linked()) return;
@@ -87,7 +87,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   void note_traffic() { traffic_ = true; }
   std::uint64_t passes() const { return passes_; }
 
-  Port& port(Transport&);
+  TransportWorker& port(Transport&);
   Poller& poller() { return *poller_; }
 
   std::optional<TimePoint> step();  // a progress thread's Step
@@ -129,7 +129,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   const bool manual_;
   const Duration spin_;
   std::unique_ptr<Poller> poller_;
-  std::vector<std::pair<Transport*, std::unique_ptr<Port>>> ports_;
+  std::vector<std::pair<Transport*, std::unique_ptr<TransportWorker>>> ports_;
 
   List<Job> jobs_;
   List<ShortTimer> short_timers_;
@@ -149,21 +149,21 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   bool descriptor_shared_ = false;
   bool fence_due_ = false;
   bool stopping_ = false;
-  Notice stop_{[this] { stopping_ = true; }};
+  RemoteJob stop_{[this] { stopping_ = true; }};
 
   alignas(64) std::mutex mutex_;
   std::vector<Task> tasks_;
-  List<Notice> notices_;
+  List<RemoteJob> remote_jobs_;
   bool stopped_ = false;
   std::atomic<bool> has_tasks_{false};
   std::atomic<bool> asleep_{false};
 };
 
 // Lets another thread wake an object of a loop that may be gone by then.
-class Anchor : Immovable {
+class RemoteWaker : Immovable {
  public:
-  Anchor(Loop& loop, Task on_wake) : loop_(loop), on_wake_(std::move(on_wake)) {}
-  ~Anchor() {
+  RemoteWaker(Loop& loop, Task on_wake) : loop_(loop), on_wake_(std::move(on_wake)) {}
+  ~RemoteWaker() {
     if (line_) line_->anchor = nullptr;
   }
 
@@ -172,10 +172,10 @@ class Anchor : Immovable {
 
  private:
   struct Line {
-    explicit Line(Anchor& to) : anchor(&to) {}
+    explicit Line(RemoteWaker& to) : anchor(&to) {}
 
-    Anchor* anchor;
-    Notice notice{[this] {
+    RemoteWaker* anchor;
+    RemoteJob job{[this] {
       if (anchor != nullptr) anchor->on_wake_();
     }};
   };

@@ -4,15 +4,17 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "verbline/export.hpp"
+
 namespace verbline::detail {
 
 inline constexpr std::size_t kMessageOverhead = 16;
 
-constexpr std::uint64_t run_cost(std::size_t bytes, std::size_t count) {
+constexpr std::uint64_t batch_cost(std::size_t bytes, std::size_t count) {
   return bytes + count * kMessageOverhead;
 }
-constexpr std::uint64_t descriptor_cost(std::size_t bytes) {
-  return std::max<std::uint64_t>(run_cost(bytes, 1), 4096);
+constexpr std::uint64_t rendezvous_cost(std::size_t bytes) {
+  return std::max<std::uint64_t>(batch_cost(bytes, 1), 4096);
 }
 
 // A message may start on any positive credit, so none is too big for a window.

@@ -1,11 +1,11 @@
 #pragma once
-#include "runtime/base/probe.hpp"
-#include "runtime/protocol/wire.hpp"
+#include "base/probe.hpp"
+#include "runtime/wire/frame.hpp"
 
 namespace verbline::detail {
 
 // The receives that each side has posted before a link's first frame, and never has fewer of.
-inline constexpr unsigned kFloorReceives = 4;
+inline constexpr unsigned kReservedReceives = 4;
 
 // One credit is one posted receive, and every frame costs one. Counted afresh on each link.
 class LinkCredit {
@@ -38,10 +38,10 @@ class LinkCredit {
   }
 
  private:
-  std::uint64_t posted_ = kCreditOrigin + kFloorReceives;
-  std::uint64_t granted_ = kCreditOrigin + kFloorReceives;
+  std::uint64_t posted_ = kCreditOrigin + kReservedReceives;
+  std::uint64_t granted_ = kCreditOrigin + kReservedReceives;
   std::uint64_t received_ = kCreditOrigin;
-  std::uint64_t limit_ = kCreditOrigin + kFloorReceives;
+  std::uint64_t limit_ = kCreditOrigin + kReservedReceives;
   std::uint64_t spent_ = kCreditOrigin;
 };
 

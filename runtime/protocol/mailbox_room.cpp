@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/base/probe.hpp"
+#include "base/probe.hpp"
 
 namespace verbline::detail {
 namespace {

@@ -2,8 +2,8 @@
 #include <boost/intrusive/set.hpp>
 #include <cstdint>
 
-#include "runtime/base/interface.hpp"
-#include "runtime/base/list.hpp"
+#include "base/interface.hpp"
+#include "base/list.hpp"
 
 namespace verbline::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
-#include "runtime/base/probe.hpp"
+#include "base/probe.hpp"
 #include "runtime/pool/frame_pool.hpp"
-#include "runtime/protocol/wire.hpp"
+#include "runtime/wire/frame.hpp"
 
 namespace verbline::detail {
 
@@ -42,8 +42,8 @@ class ReplayLog {
   }
 
   // The oldest frame, if the peer has it and the link has released it.
-  Frame* take_finished(std::uint64_t released) {
-    if (freed_ == acked_ || frames_.front().post_number > released) return nullptr;
+  Frame* take_finished(std::uint64_t completed) {
+    if (freed_ == acked_ || frames_.front().post_number > completed) return nullptr;
     ++freed_;
     return &take_front(frames_);
   }

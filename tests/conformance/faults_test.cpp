@@ -1,7 +1,7 @@
 // Broken links, lost peers, and peers that must be kept out.
 #include <algorithm>
 
-#include "runtime/protocol/handshake.hpp"
+#include "runtime/wire/handshake_messages.hpp"
 #include "tests/conformance/ordeals.hpp"
 #include "tests/conformance/tampering.hpp"
 

@@ -4,9 +4,9 @@
 #include <stdexcept>
 #include <thread>
 
+#include "base/descriptor.hpp"
+#include "base/text.hpp"
 #include "runtime/assembly.hpp"
-#include "runtime/base/descriptor.hpp"
-#include "runtime/base/text.hpp"
 #include "transport/shm/shm_transport.hpp"
 #include "transport/tcp/tcp_transport.hpp"
 #include "transport/verbs/verbs_transport.hpp"
@@ -18,7 +18,7 @@ using namespace detail;
 
 std::string setting(const char* name) {
   const char* value = std::getenv(name);
-  if (value == nullptr) throw std::runtime_error(text("set ", name, ", or run this through ctest"));
+  if (value == nullptr) throw std::runtime_error(fmt::format("set {}, or run this through ctest", name));
   return value;
 }
 
@@ -30,7 +30,7 @@ std::string fresh_port_on(const std::string& host) {
     const Descriptor probe(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
     if (bind(probe.get(), address.get(), address.size()) == 0) return address.to_string();
   }
-  throw std::runtime_error(text("no port is free on ", host));
+  throw std::runtime_error(fmt::format("no port is free on {}", host));
 }
 
 class HostFixture final : public Fixture {
@@ -60,9 +60,9 @@ class HostFixture final : public Fixture {
 
   std::string fresh_address() override {
     static unsigned names = 0;
-    if (scheme_ == "shm") return text("shm://test-", getpid(), "-", ++names);
-    if (scheme_ == "tcp") return text("tcp://", fresh_loopback_address());
-    return text(scheme_, "://", fresh_port_on(setting("VERBLINE_TEST_HOST")));
+    if (scheme_ == "shm") return fmt::format("shm://test-{}-{}", getpid(), ++names);
+    if (scheme_ == "tcp") return fmt::format("tcp://{}", fresh_loopback_address());
+    return fmt::format("{}://{}", scheme_, fresh_port_on(setting("VERBLINE_TEST_HOST")));
   }
 
   Duration now() override { return std::chrono::steady_clock::now().time_since_epoch(); }
@@ -82,7 +82,8 @@ std::unique_ptr<Fixture> make_fixture() { return make_host_fixture(setting("VERB
 
 std::string fresh_loopback_address() {
   const pid_t process = getpid();
-  return fresh_port_on(text("127.", 64 + (process >> 16), ".", (process >> 8) & 255, ".", process & 255));
+  return fresh_port_on(
+      fmt::format("127.{}.{}.{}", 64 + (process >> 16), (process >> 8) & 255, process & 255));
 }
 
 }  // namespace verbline::test

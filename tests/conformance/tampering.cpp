@@ -24,7 +24,7 @@ class TamperedEvents final : public LinkEvents {
     if (deaf_) ++tampering_.frames_lost;
     if (!deaf_) real_.on_frame(tampering_.cut_frames ? frame.first(1) : frame);
   }
-  void on_released() override { real_.on_released(); }
+  void on_completed() override { real_.on_completed(); }
   void on_read(unsigned count) override { real_.on_read(count); }
   void on_broken(Fault fault) override { real_.on_broken(std::move(fault)); }
   void on_retired() override { real_.on_retired(); }
@@ -35,9 +35,9 @@ class TamperedEvents final : public LinkEvents {
   bool deaf_ = false;
 };
 
-class TamperedPort final : public Port {
+class TamperedWorker final : public TransportWorker {
  public:
-  TamperedPort(std::unique_ptr<Port> real, Tampering& tampering)
+  TamperedWorker(std::unique_ptr<TransportWorker> real, Tampering& tampering)
       : tampering_(tampering), real_(std::move(real)) {}
 
   std::unique_ptr<Link> dial(const Target& target, Bytes hello, LinkEvents& events) override {
@@ -55,7 +55,7 @@ class TamperedPort final : public Port {
  private:
   Tampering& tampering_;
   std::deque<TamperedEvents> events_;
-  std::unique_ptr<Port> real_;
+  std::unique_ptr<TransportWorker> real_;
 };
 
 class TamperedTransport final : public Transport {
@@ -71,8 +71,8 @@ class TamperedTransport final : public Transport {
         });
   }
   bool takes_tcp_port(const Target& target) override { return real_->takes_tcp_port(target); }
-  std::unique_ptr<Port> open_port(Poller& poller) override {
-    return std::make_unique<TamperedPort>(real_->open_port(poller), *tampering_);
+  std::unique_ptr<TransportWorker> make_worker(Poller& poller) override {
+    return std::make_unique<TamperedWorker>(real_->make_worker(poller), *tampering_);
   }
 
  private:

@@ -1,7 +1,7 @@
 // Any text is either addresses that print and parse back, or a bad_address whose sentence is one clean line.
-#include "runtime/base/address.hpp"
+#include "base/address.hpp"
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 #include "verbline/error.hpp"
 

@@ -1,8 +1,8 @@
 // Any bytes are either a frame of well-formed records or `malformed`.
 #include "runtime/protocol/link_credit.hpp"
-#include "runtime/protocol/records.hpp"
+#include "runtime/wire/records.hpp"
 #include "tests/fuzz/fuzz.hpp"
-#include "verbline/detail/run.hpp"
+#include "verbline/detail/message_batch.hpp"
 
 namespace verbline::fuzz {
 namespace {
@@ -16,10 +16,10 @@ void check_round_trip(Bytes payload) {
   must(Payload::parse(encoded).encode() == encoded, "a record changes when it is encoded and parsed again");
 }
 
-// Once check_run has passed a run, typed code walks it without looking again.
+// Once check_batch has passed a run, typed code walks it without looking again.
 void walk_run(const Record& record) {
   const std::uint32_t stride = record.header.stream % 64;
-  check_run(record.payload, record.header.count, stride, kMaxPushedBytes);
+  check_batch(record.payload, record.header.count, stride, kMaxPushedBytes);
   Run run{record.payload.data(), record.payload.data() + record.payload.size(), record.header.count};
   std::size_t walked = 0;
   for (RunReader reader(run); !reader.empty();) {
@@ -33,10 +33,10 @@ void parse_payload(const Record& record) {
     case Kind::messages: return walk_run(record);
     case Kind::open: return check_round_trip<OpenRecord>(record.payload);
     case Kind::closed: return check_round_trip<ClosedRecord>(record.payload);
-    case Kind::descriptor: return check_round_trip<LargeDescriptor>(record.payload);
+    case Kind::rendezvous: return check_round_trip<RendezvousRequest>(record.payload);
     case Kind::credit: return void(parse_plain<CreditRecord>(record.payload));
     case Kind::flush: return void(parse_plain<FlushRecord>(record.payload));
-    case Kind::pull: return void(parse_plain<PullRecord>(record.payload));
+    case Kind::chunk_request: return void(parse_plain<ChunkRequest>(record.payload));
     case Kind::accept: return void(parse_plain<AcceptRecord>(record.payload));
     default: return;
   }
@@ -49,7 +49,7 @@ void try_input(Bytes frame) try {
   while (!frame.empty()) parse_payload(take_record(frame));
   LinkCredit credit;
   credit.on_frame(header.credit);
-  must(credit.available() >= kFloorReceives, "a frame took link credit away");
+  must(credit.available() >= kReservedReceives, "a frame took link credit away");
 } catch (const Error& error) {
   must(error.errc() == Errc::malformed, "a bad frame gave another error than malformed");
 }

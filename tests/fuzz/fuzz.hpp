@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "runtime/base/bytes.hpp"
+#include "base/bytes.hpp"
 
 namespace verbline::fuzz {
 

@@ -1,5 +1,5 @@
 // Private data from anyone parses or does not, and never passes for signed.
-#include "runtime/protocol/handshake.hpp"
+#include "runtime/wire/handshake_messages.hpp"
 
 #include "tests/fuzz/fuzz.hpp"
 #include "transport/transport.hpp"

@@ -1,6 +1,6 @@
 # Reads `FILE:LINE:#include "HEADER"`, split at : " < and >, and prints the lines that break a rule.
 BEGIN {
-  layers = split("^(include/)?verbline/ ^runtime/base/ ^transport/ ^runtime/pool/ ^runtime/protocol/ " \
+  layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
                  "^runtime/progress/ ^runtime/mailbox/ ^runtime/endpoint/ ^runtime/[^/]*$", pattern, " ")
 }
 

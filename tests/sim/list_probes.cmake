@@ -1,6 +1,5 @@
 # Writes OUTPUT: one map entry for each VERBLINE_PROBE under RUNTIME_DIR.
 file(GLOB_RECURSE sources ${RUNTIME_DIR}/*.cpp ${RUNTIME_DIR}/*.hpp)
-list(FILTER sources EXCLUDE REGEX "/base/probe\\.hpp$")
 set(entries "")
 foreach(source IN LISTS sources)
   file(READ ${source} code)

@@ -8,7 +8,7 @@
 #include "tests/conformance/tampering.hpp"
 #include "tests/sockets/hosts.hpp"
 #include "transport/shm/segment.hpp"
-#include "transport/socket/greeting.hpp"
+#include "transport/socket/preamble.hpp"
 
 namespace verbline::test {
 namespace {
@@ -27,11 +27,11 @@ detail::ByteVector genuine_hello(World& world) {
 
 // Gets as far as the answer, and returns what was attached to it.
 detail::Descriptor pass_handshake(World& world, const RawSocket& socket) {
-  REQUIRE(detail::send_greeting(socket.fd(), detail::GreetingKind::hello, genuine_hello(world)) == 0);
-  detail::GreetingReader reader(detail::GreetingReader::Side::dialler);
+  REQUIRE(detail::send_preamble(socket.fd(), detail::PreambleKind::hello, genuine_hello(world)) == 0);
+  detail::PreambleReader reader(detail::PreambleReader::Side::dialler);
   REQUIRE(
-      world.eventually([&] { return reader.read(socket.fd()) == detail::GreetingReader::Status::complete; }));
-  REQUIRE(reader.kind() == detail::GreetingKind::answer);
+      world.eventually([&] { return reader.read(socket.fd()) == detail::PreambleReader::Status::complete; }));
+  REQUIRE(reader.kind() == detail::PreambleKind::answer);
   return reader.take_attached();
 }
 
@@ -68,7 +68,7 @@ TEST_CASE("a connection that stays silent, or stops halfway through its hello, i
   Pair pair({[](Config& config) { config.link_timeout = 1s; }}, {}, each_transport());
   const RawSocket silent = RawSocket::dial(pair.address);
   const RawSocket hesitant = RawSocket::dial(pair.address);
-  hesitant.send(detail::kGreetingMagic);
+  hesitant.send(detail::kPreambleMagic);
   pair.check_alive();
   CHECK(silent.receive().empty());
   CHECK(hesitant.receive().empty());
@@ -127,10 +127,10 @@ TEST_CASE("a whole recorded conversation, played again to a listener with a secr
   CHECK(*mailbox.receive(pair.patience()) == 1);
 
   const RawSocket replayer = RawSocket::dial(pair.address);
-  const std::size_t hello_bytes = detail::GreetingReader::kHeaderBytes +
-                                  static_cast<std::uint8_t>(recorded[detail::GreetingReader::kSizeAt]);
+  const std::size_t hello_bytes = detail::PreambleReader::kHeaderBytes +
+                                  static_cast<std::uint8_t>(recorded[detail::PreambleReader::kSizeAt]);
   replayer.send(recorded.substr(0, hello_bytes));
-  CHECK(replayer.receive().starts_with(detail::kGreetingMagic));
+  CHECK(replayer.receive().starts_with(detail::kPreambleMagic));
   replayer.send(recorded.substr(hello_bytes));
   replayer.await_close();
   pair.check_alive();
@@ -160,7 +160,7 @@ TEST_CASE("shared memory that its owner could pull away is refused") {
     const Endpoint endpoint = client.connect(address);
     const RawSocket server = listening.accept();
     server.receive();
-    detail::send_greeting(server.fd(), detail::GreetingKind::answer, {}, offer.size == 0 ? -1 : file.get());
+    detail::send_preamble(server.fd(), detail::PreambleKind::answer, {}, offer.size == 0 ? -1 : file.get());
     const Failure failure = world.failure_of(endpoint);
     CHECK(failure == Errc::version_mismatch);
     CHECK_MESSAGE(failure.mentions(offer.complaint), failure);

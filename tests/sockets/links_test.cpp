@@ -17,7 +17,7 @@ struct LinkEnd final : detail::LinkEvents {
     frames.note(frames.count(), has_pattern(detail::chars_of(frame), frame.size()));
     if (frames.count() == retire_at) link->retire();
   }
-  void on_released() override { last_released = link->released(); }
+  void on_completed() override { last_released = link->completed(); }
   void on_read(unsigned /*count*/) override {}
   void on_broken(detail::Fault cause) override { fault = std::move(cause); }
   void on_retired() override { retired = true; }
@@ -37,10 +37,10 @@ struct LinkEnd final : detail::LinkEvents {
   bool retired = false;
 };
 
-// A Port, run by the test as a progress thread would run it.
-struct PortDriver {
-  PortDriver(detail::Platform& platform, detail::Transport& transport)
-      : poller(platform.make_poller()), port(transport.open_port(*poller)) {}
+// A TransportWorker, run by the test as a progress thread would run it.
+struct WorkerDriver {
+  WorkerDriver(detail::Platform& platform, detail::Transport& transport)
+      : poller(platform.make_poller()), port(transport.make_worker(*poller)) {}
 
   void sleep() {
     do port->poll();
@@ -54,7 +54,7 @@ struct PortDriver {
   }
 
   std::unique_ptr<detail::Poller> poller;
-  std::unique_ptr<detail::Port> port;
+  std::unique_ptr<detail::TransportWorker> port;
   std::deque<LinkEnd> ends;
 };
 
@@ -95,19 +95,19 @@ class LinkBench : public World {
                                     : detail::make_tcp_transport)({config_, *platform_, log_});
 
  public:
-  PortDriver near{*platform_, *transport_};
-  PortDriver far{*platform_, *transport_};
+  WorkerDriver near{*platform_, *transport_};
+  WorkerDriver far{*platform_, *transport_};
 };
 
 TEST_CASE("frames that do not fit are queued, and sleeping ends wake each other until all are released") {
   LinkBench bench(12);
   LinkEnd& sender = bench.near.ends[3];
-  sender.post(detail::kMaxUnreleasedFrames, 64 * KiB);
-  CHECK(sender.link->released() < detail::kMaxUnreleasedFrames);
+  sender.post(detail::kMaxIncompleteFrames, 64 * KiB);
+  CHECK(sender.link->completed() < detail::kMaxIncompleteFrames);
   CHECK(
-      bench.sleepers_reach([&] { return bench.far.ends[3].frames.count() == detail::kMaxUnreleasedFrames; }));
+      bench.sleepers_reach([&] { return bench.far.ends[3].frames.count() == detail::kMaxIncompleteFrames; }));
   CHECK(bench.far.ends[3].frames.faults() == 0);
-  CHECK(sender.last_released == detail::kMaxUnreleasedFrames);
+  CHECK(sender.last_released == detail::kMaxIncompleteFrames);
   CHECK(bench.sleepers_reach([&] {
     return !becomes_readable(bench.near.poller->descriptor(), 0ms) &&
            !becomes_readable(bench.far.poller->descriptor(), 0ms);

@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "tests/conformance/world.hpp"
-#include "transport/socket/greeting.hpp"
+#include "transport/socket/preamble.hpp"
 #include "transport/tcp/tcp_stream.hpp"
 
 namespace verbline::test {
@@ -98,9 +98,9 @@ TEST_CASE("a frame length of nothing or over the limit stops a stream") {
 }
 
 TEST_CASE("a hello may arrive a byte at a time, but not too long, with more behind it or of another kind") {
-  using Reader = detail::GreetingReader;
+  using Reader = detail::PreambleReader;
   const auto verdict = [](const std::string& after_magic, std::size_t piece) {
-    const std::string bytes = std::string(detail::kGreetingMagic) + after_magic;
+    const std::string bytes = std::string(detail::kPreambleMagic) + after_magic;
     const SocketEnds ends;
     Reader reader(Reader::Side::acceptor);
     Reader::Status status = Reader::Status::incomplete;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/descriptor.hpp"
-#include "runtime/base/interface.hpp"
+#include "base/descriptor.hpp"
+#include "base/interface.hpp"
 
 namespace verbline::test {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "runtime/base/address.hpp"
+#include "base/address.hpp"
 
 namespace verbline::test {
 namespace {

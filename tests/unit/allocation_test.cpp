@@ -86,14 +86,14 @@ TEST_CASE("an elastic frame that finds no memory is only a shortage") {
   for_each_allocation([](long n, Failing how) {
     const auto budget = std::make_shared<Budget>(16 << 20);
     Counter used;
-    FramePool pool(budget, std::make_shared<MockDomain>(), Use::elastic, 4096, used);
+    FramePool pool(budget, std::make_shared<MockDomain>(), Use::shared, 4096, used);
     bool grew = false;
     {
       const FailingAllocations failing(n, how);
       grew = pool.can_take();
     }
     CHECK(grew != FailingAllocations::struck());
-    CHECK((budget->mapped(Use::elastic) != 0) == grew);
+    CHECK((budget->mapped(Use::shared) != 0) == grew);
     CHECK((budget->pinned() != 0) == grew);
   });
 }

@@ -1,5 +1,5 @@
-#include "runtime/base/log.hpp"
-#include "runtime/base/text.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
 #include "runtime/config_check.hpp"
 #include "tests/unit/helpers.hpp"
 
@@ -81,7 +81,7 @@ TEST_CASE("repeated log lines collapse into a count, and a throwing sink is surv
     throw std::runtime_error("the sink is broken");
   });
   for (int peer = 0; peer < 1000; ++peer)
-    log.write(LogLevel::warning, text("refused peer ", peer), "refused");
+    log.write(LogLevel::warning, fmt::format("refused peer {}", peer), "refused");
   log.write(LogLevel::info, "another\nline");
   log.close();
   log.write(LogLevel::error, "too late");

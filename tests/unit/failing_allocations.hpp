@@ -1,7 +1,7 @@
 // A program that links failing_allocations.cpp can make operator new throw, on all its threads.
 #pragma once
 
-#include "runtime/base/interface.hpp"
+#include "base/interface.hpp"
 
 namespace verbline::test {
 

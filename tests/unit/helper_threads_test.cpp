@@ -51,7 +51,7 @@ TEST_CASE_FIXTURE(WithHelpers,
 TEST_CASE_FIXTURE(WithHelpers, "dropping a pinned Buffer does not wait for the unpin, but released does") {
   std::atomic<int> pins_at_release = -1;
   Buffer buffer = lent_buffer(context.budget, memory, [&] { pins_at_release = domain->pins.load(); });
-  Storage::region_of(buffer)->pin(domain, Access::read_source, false);
+  Storage::range_of(buffer)->pin(domain, Access::read_source, false);
   domain->unpinning = &held;
   buffer = {};
   CHECK(held.await_arrivals(1));
@@ -62,7 +62,7 @@ TEST_CASE_FIXTURE(WithHelpers, "dropping a pinned Buffer does not wait for the u
 }
 
 TEST_CASE_FIXTURE(WithHelpers, "an allocation takes an empty slab's room without waiting for its unpin") {
-  Storage::region_of(context.buffers->try_allocate(8 << 20).value())->pin(domain, Access::read_target, false);
+  Storage::range_of(context.buffers->try_allocate(8 << 20).value())->pin(domain, Access::read_target, false);
   domain->unpinning = &held;
   CHECK(context.buffers->try_allocate(1 << 20));
   CHECK(held.await_arrivals(1));

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/base/bytes.hpp"
+#include "base/bytes.hpp"
 #include "verbline/error.hpp"
 
 namespace verbline::detail {

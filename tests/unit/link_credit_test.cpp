@@ -14,7 +14,7 @@ struct CreditEnd {
   LinkCredit credit;
   unsigned data_left = 0;
   std::deque<std::uint16_t> in_flight;  // the credit fields of frames on their way here
-  std::uint16_t last_sent = static_cast<std::uint16_t>(kCreditOrigin + kFloorReceives);
+  std::uint16_t last_sent = static_cast<std::uint16_t>(kCreditOrigin + kReservedReceives);
 };
 using CreditState = std::array<CreditEnd, 2>;
 
@@ -82,9 +82,9 @@ TEST_CASE("two full senders never run out of link credit, and can always fall si
 }
 
 TEST_CASE("a frame without credit, or credit that runs backwards, is malformed") {
-  constexpr auto kFirstLimit = static_cast<std::uint16_t>(kCreditOrigin + kFloorReceives);
+  constexpr auto kFirstLimit = static_cast<std::uint16_t>(kCreditOrigin + kReservedReceives);
   LinkCredit credit;
-  for (unsigned frame = 0; frame < kFloorReceives; ++frame) credit.on_frame(kFirstLimit);
+  for (unsigned frame = 0; frame < kReservedReceives; ++frame) credit.on_frame(kFirstLimit);
   CHECK(errc_thrown_by([&] { credit.on_frame(kFirstLimit); }) == Errc::malformed);
   CHECK(errc_thrown_by([] { LinkCredit().on_frame(kFirstLimit - 1); }) == Errc::malformed);
 }

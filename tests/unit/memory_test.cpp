@@ -1,7 +1,7 @@
 #include <random>
 #include <thread>
 
-#include "runtime/mailbox/send_queue.hpp"
+#include "runtime/mailbox/outbox_queue.hpp"
 #include "runtime/pool/buffer_pool.hpp"
 #include "tests/unit/helpers.hpp"
 
@@ -36,7 +36,7 @@ TEST_CASE("Buffers cannot take the frames' share of the pool, and fall back to t
   const Buffer half = pool->try_allocate(1 << 20).value();
   CHECK_FALSE(pool->try_allocate(1));
   CHECK_FALSE(pool->try_allocate(SIZE_MAX));
-  CHECK(budget->reserve(Use::floor, 1 << 20));
+  CHECK(budget->reserve(Use::reserved, 1 << 20));
   const Buffer spilled = pool->allocate_or_use_heap(100);
   CHECK(budget->heap_bytes == 100);
 }
@@ -121,7 +121,7 @@ TEST_CASE("a send queue hands every message whole to another thread") {
   const auto size_of = [](std::uint32_t number) -> std::size_t {
     return number % 97 == 0 ? 32772 : 4 + number % 300;
   };
-  SendQueue queue;
+  OutboxQueue queue;
   std::atomic<std::uint32_t> published{0};
   std::thread writer([&] {
     std::byte* cursor = queue.first_cursor();

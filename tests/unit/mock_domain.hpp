@@ -7,9 +7,10 @@
 namespace verbline::test {
 
 // Counts its pins, and can hold whoever unpins.
-class MockDomain final : public detail::Domain {
+class MockDomain final : public detail::ProtectionDomain {
  public:
-  std::unique_ptr<detail::Pin> pin(std::span<std::byte> /*memory*/, detail::Access /*access*/) override {
+  std::unique_ptr<detail::MemoryRegion> pin(std::span<std::byte> /*memory*/,
+                                            detail::Access /*access*/) override {
     return std::make_unique<CountedPin>(*this);
   }
   bool alive() const override { return true; }
@@ -19,7 +20,7 @@ class MockDomain final : public detail::Domain {
   Turnstile* unpinning = nullptr;
 
  private:
-  struct CountedPin final : detail::Pin {
+  struct CountedPin final : detail::MemoryRegion {
     explicit CountedPin(MockDomain& owner) : domain(owner) { ++domain.pins; }
     ~CountedPin() override {
       if (domain.unpinning != nullptr) domain.unpinning->pass();

@@ -43,7 +43,7 @@ class StarvedTransport {
 
   StarvedTransport(Make make, Target target)
       : transport_(make({config_, *platform_, log_})),
-        port_(transport_->open_port(*poller_)),
+        port_(transport_->make_worker(*poller_)),
         target_(std::move(target)) {
     acceptor_ = transport_->listen(target_, [this](std::unique_ptr<ConnectRequest> request) {
       const std::lock_guard lock(mutex_);
@@ -62,7 +62,7 @@ class StarvedTransport {
     void on_connected(Bytes /*answer*/) override { connected = true; }
     void on_rejected(Bytes /*rejection*/) override { cause = Cause::foreign_peer; }
     void on_frame(Bytes /*frame*/) override { ++frames; }
-    void on_released() override {}
+    void on_completed() override {}
     void on_read(unsigned /*count*/) override {}
     void on_broken(Fault fault) override { cause = fault.cause; }
     void on_retired() override { link.reset(); }
@@ -146,9 +146,9 @@ class StarvedTransport {
   Log log_{*platform_, [](LogLevel /*level*/, std::string_view /*line*/) {}};
   const std::unique_ptr<Poller> poller_ = platform_->make_poller();
   ByteVector memory_ = ByteVector(2 * kBytes);
-  std::unique_ptr<Pin> pin_;
+  std::unique_ptr<MemoryRegion> pin_;
   const std::unique_ptr<Transport> transport_;
-  const std::unique_ptr<Port> port_;
+  const std::unique_ptr<TransportWorker> port_;
   Target target_;
   std::uint32_t round_ = 0;
   std::mutex mutex_;

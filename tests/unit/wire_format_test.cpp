@@ -1,9 +1,9 @@
 // The bytes of protocol version 1, written out from docs/wire-protocol.md. Every later release must still
 // read and write them.
 #include "runtime/endpoint/dial_plan.hpp"
-#include "runtime/protocol/frame_builder.hpp"
-#include "runtime/protocol/handshake.hpp"
-#include "runtime/protocol/records.hpp"
+#include "runtime/wire/frame_builder.hpp"
+#include "runtime/wire/handshake_messages.hpp"
+#include "runtime/wire/records.hpp"
 #include "tests/unit/helpers.hpp"
 #include "transport/transport.hpp"
 #include "verbline/detail/coder.hpp"
@@ -111,7 +111,7 @@ TEST_CASE("records keep their bytes") {
         from_hex("0100000000000000 0200000000000000 03000000 01 0100 6d 0100 74"));
   CHECK(ClosedRecord{1, 2, Errc::type_mismatch, "r"}.encode() ==
         from_hex("0100000000000000 0200000000000000 0c 0100 72"));
-  CHECK(LargeDescriptor{5, {{}, {0x10000, 6, 7}}, {std::byte{8}}}.encode() ==
+  CHECK(RendezvousRequest{5, {{}, {0x10000, 6, 7}}, {std::byte{8}}}.encode() ==
         from_hex("05000000 0200  0000000000000000 0000000000000000 00000000  0000010000000000 "
                  "0600000000000000 07000000  0100 08"));
   CHECK(parse_plain<CreditRecord>(from_hex("0100000000000000 0200000000000000 0300000000000000 ff"))
@@ -120,7 +120,7 @@ TEST_CASE("records keep their bytes") {
 
 TEST_CASE("a run is exactly the messages that its record says") {
   const auto verdict = [](const char* digits, std::uint32_t count, std::uint32_t stride) {
-    return errc_thrown_by([&] { check_run(from_hex(digits), count, stride, 2); });
+    return errc_thrown_by([&] { check_batch(from_hex(digits), count, stride, 2); });
   };
   CHECK_FALSE(verdict("00000000 02000000 0102", 2, 0));
   CHECK(verdict("00000000 02000000 0102", 1, 0) == Errc::malformed);

@@ -21,12 +21,13 @@ inline SocketAddress at(const std::string& host, std::uint16_t port = 0) {
 }
 
 // Registered memory.
-struct Region {
-  Region(Domain& domain, std::size_t size, Access access) : bytes(size), pin(domain.pin(bytes, access)) {}
+struct MemoryRange {
+  MemoryRange(ProtectionDomain& domain, std::size_t size, Access access)
+      : bytes(size), pin(domain.pin(bytes, access)) {}
   Slice slice(std::size_t offset, std::uint32_t size) { return {&bytes[offset], size, pin->local_key}; }
 
   ByteVector bytes;
-  std::unique_ptr<Pin> pin;
+  std::unique_ptr<MemoryRegion> pin;
 };
 
 // One end of a link, which records its events.
@@ -34,7 +35,7 @@ struct End final : LinkEvents {
   void on_connected(Bytes bytes) override { answer = chars_of(bytes); }
   void on_rejected(Bytes bytes) override { rejection = chars_of(bytes); }
   void on_frame(Bytes bytes) override { frames.emplace_back(chars_of(bytes)); }
-  void on_released() override { ++releases; }
+  void on_completed() override { ++releases; }
   void on_read(unsigned count) override { reads += count; }
   void on_broken(Fault given) override {
     CHECK_FALSE(fault);
@@ -42,8 +43,8 @@ struct End final : LinkEvents {
   }
   void on_retired() override { link.reset(); }
 
-  std::vector<Slice> make_receives(Domain& domain, unsigned count) {
-    Region& region = regions.emplace_back(domain, std::size_t{count} * kFrame, Access::frames);
+  std::vector<Slice> make_receives(ProtectionDomain& domain, unsigned count) {
+    MemoryRange& region = regions.emplace_back(domain, std::size_t{count} * kFrame, Access::frames);
     std::vector<Slice> slices;
     for (std::size_t index = 0; index < count; ++index)
       slices.push_back(region.slice(index * kFrame, kFrame));
@@ -52,7 +53,7 @@ struct End final : LinkEvents {
 
   // With one post().
   void send(const std::vector<std::string>& texts) {
-    Region& region = regions.emplace_back(*link->domain(), texts.size() * kFrame, Access::frames);
+    MemoryRange& region = regions.emplace_back(*link->domain(), texts.size() * kFrame, Access::frames);
     std::vector<OutFrame> batch;
     for (const std::string& text : texts) {
       batch.push_back({region.slice(batch.size() * kFrame, static_cast<std::uint32_t>(text.size())), {}});
@@ -61,7 +62,7 @@ struct End final : LinkEvents {
     link->post(batch);
   }
 
-  std::list<Region> regions;
+  std::list<MemoryRange> regions;
   std::unique_ptr<Link> link;
   std::optional<std::string> answer;
   std::optional<std::string> rejection;
@@ -73,11 +74,11 @@ struct End final : LinkEvents {
 
 struct Side {
   Side(Platform& platform, Log& log, Poller& poller)
-      : transport(make_verbs_transport({config, platform, log})), port(transport->open_port(poller)) {}
+      : transport(make_verbs_transport({config, platform, log})), port(transport->make_worker(poller)) {}
 
   Config config;
   std::unique_ptr<Transport> transport;
-  std::unique_ptr<Port> port;
+  std::unique_ptr<TransportWorker> port;
 };
 
 struct Pair {

@@ -111,11 +111,11 @@ TEST_CASE_FIXTURE(LinkRig, "more frames than the send queue holds arrive in orde
   for (const std::vector<std::size_t>& sizes :
        {std::vector<std::size_t>{8}, {kFrame}, {kFrame, 48, 49, 4, kFrame - 1, 4096, 8, 8}}) {
     const auto [dialler, acceptor] = connect(address, kMaxPostedReceives);
-    const auto frames = numbered_frames(kMaxUnreleasedFrames, sizes);
+    const auto frames = numbered_frames(kMaxIncompleteFrames, sizes);
     End& from = dialler;
     End& to = acceptor;
     from.send(frames);
-    until([&] { return to.frames.size() == frames.size() && from.link->released() == 1 + frames.size(); });
+    until([&] { return to.frames.size() == frames.size() && from.link->completed() == 1 + frames.size(); });
     CHECK(to.frames == frames);
   }
 }
@@ -123,12 +123,12 @@ TEST_CASE_FIXTURE(LinkRig, "more frames than the send queue holds arrive in orde
 TEST_CASE_FIXTURE(LinkRig, "an inline frame is released at once, but never ahead of an earlier frame") {
   End& end = connect(listen(at(kRail0)), 4).dialler;
   end.send({"small"});
-  CHECK(end.link->released() == 2);
+  CHECK(end.link->completed() == 2);
   end.send({std::string(kFrame, 'x')});
   end.send({"small"});
-  CHECK(end.link->released() == 2);
+  CHECK(end.link->completed() == 2);
   until([&] { return end.releases > 0; });
-  CHECK(end.link->released() == 4);
+  CHECK(end.link->completed() == 4);
 }
 
 TEST_CASE_FIXTURE(LinkRig, "pipelined READs land in order, in both directions") {
@@ -137,9 +137,9 @@ TEST_CASE_FIXTURE(LinkRig, "pipelined READs land in order, in both directions") 
     End& reader = *ends.first;
     REQUIRE(reader.link->can_read());
     constexpr std::size_t kTotal = kMaxReads * kMaxReadBytes;
-    Region& source =
+    MemoryRange& source =
         ends.second->regions.emplace_back(*ends.second->link->domain(), kTotal, Access::read_source);
-    Region& target = reader.regions.emplace_back(*reader.link->domain(), kTotal, Access::read_target);
+    MemoryRange& target = reader.regions.emplace_back(*reader.link->domain(), kTotal, Access::read_target);
     platform->fill_random(source.bytes);
     std::vector<Read> reads;
     for (std::size_t offset = 0; offset < kTotal; offset += kMaxReadBytes) {
@@ -158,9 +158,9 @@ TEST_CASE_FIXTURE(LinkRig, "short READs that share completions are each counted"
   End& reader = pair.dialler;
   constexpr std::size_t kBytes = 40 << 10;
   constexpr std::size_t kTotal = kMaxReads * kBytes;
-  Region& source =
+  MemoryRange& source =
       pair.acceptor.regions.emplace_back(*pair.acceptor.link->domain(), kTotal, Access::read_source);
-  Region& target = reader.regions.emplace_back(*reader.link->domain(), kTotal, Access::read_target);
+  MemoryRange& target = reader.regions.emplace_back(*reader.link->domain(), kTotal, Access::read_target);
   // Uneven batches, until every slot of the send queue has been used.
   for (const unsigned count : {1U, kMaxReads, 2U, 7U, kMaxReads, 8U, kMaxReads, 13U}) {
     platform->fill_random(source.bytes);
@@ -180,8 +180,8 @@ TEST_CASE_FIXTURE(LinkRig, "short READs that share completions are each counted"
 
 TEST_CASE_FIXTURE(LinkRig, "frame memory cannot be read by the peer") {
   const Pair pair = connect(listen(at(kRail0)));
-  Region& frames = pair.acceptor.regions.front();
-  Region& target =
+  MemoryRange& frames = pair.acceptor.regions.front();
+  MemoryRange& target =
       pair.dialler.regions.emplace_back(*pair.dialler.link->domain(), kFrame, Access::read_target);
   const Read read{target.slice(0, 8), reinterpret_cast<std::uintptr_t>(frames.bytes.data()),
                   frames.pin->remote_key};
@@ -221,7 +221,7 @@ TEST_CASE_FIXTURE(LinkRig, "a rejection, a dropped request, a foreign listener a
 TEST_CASE_FIXTURE(LinkRig, "frames that arrived before a disconnect are delivered before it is reported") {
   const Pair pair = connect(listen(at(kRail0)), 100);
   pair.dialler.send(numbered_frames(100, {100}));
-  while (pair.dialler.link->released() < 101) client.port->poll();
+  while (pair.dialler.link->completed() < 101) client.port->poll();
   pair.dialler.link->retire();
   while (pair.dialler.link) client.port->poll();
   CHECK(fault_of(pair.acceptor).cause == Cause::disconnected);
@@ -294,7 +294,7 @@ TEST_CASE_FIXTURE(LinkRig, "links end with their device, and the listener return
   SUBCASE("on its address") { address = listen(at(kRail0)); }
   SUBCASE("on the wildcard") { address = at(kRail0, listen(at("0.0.0.0")).port()); }
   const Pair pair = connect(address);
-  const std::shared_ptr<Domain> domain = pair.dialler.link->domain();
+  const std::shared_ptr<ProtectionDomain> domain = pair.dialler.link->domain();
   remove_device(*this, 0, [&] {
     CHECK(fault_of(pair.dialler).cause != Cause::transfer_error);
     fault_of(pair.acceptor);

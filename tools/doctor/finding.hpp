@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "transport/verbs/diagnosis.hpp"
+#include "transport/verbs/host/diagnosis.hpp"
 
 namespace verbline::doctor {
 

@@ -1,11 +1,10 @@
 #include "tools/doctor/host_checks.hpp"
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 
 namespace verbline::doctor {
 namespace {
 
-using detail::text;
 namespace verbs = detail::verbs;
 
 constexpr std::size_t kAmpleMemlock = 8 << 20;
@@ -24,7 +23,7 @@ class HostExaminer {
     if (const auto problem = verbs::kernel_problem(host_)) {
       result_.add("kernel", Verdict::failed, *problem);
     } else {
-      result_.pass("kernel", text("rdma_ucm is loaded, and ", verbs::kCmNode, " opens"));
+      result_.pass("kernel", fmt::format("rdma_ucm is loaded, and {} opens", verbs::kCmNode));
     }
     for (const verbs::DeviceReport& device : host_.devices) examine(device);
     if (!host_.devices.empty()) {
@@ -40,25 +39,26 @@ class HostExaminer {
       if (gravity_ == Verdict::warning) problem->what += ", so it is skipped";
       return result_.add("device", gravity_, *problem);
     }
-    result_.pass("device", text(device.name, " has its provider library, and ", device.node, " opens"));
+    result_.pass("device",
+                 fmt::format("{} has its provider library, and {} opens", device.name, device.node));
     for (const verbs::PortReport& port : device.ports) examine(device, port);
   }
 
   void examine(const verbs::DeviceReport& device, const verbs::PortReport& port) {
-    const std::string name = text("port ", port.number, " of ", device.name);
+    const std::string name = fmt::format("port {} of {}", port.number, device.name);
     if (const auto problem = verbs::port_problem(device, port))
       return result_.add("port", gravity_, *problem);
     const bool managed = port.kind == verbs::FabricKind::infiniband;
-    result_.pass(
-        "port", text(name, " is active (", kind_name(port.kind), managed ? ", with a subnet manager)" : ")"));
+    result_.pass("port", fmt::format("{} is active ({}{}", name, kind_name(port.kind),
+                                     managed ? ", with a subnet manager)" : ")"));
     if (const auto problem = verbs::addressing_problem(device, port))
       return result_.add("address", gravity_, *problem);
-    result_.pass("address", text(name, " has ", verbs::hosts_text(port.addresses())));
+    result_.pass("address", fmt::format("{} has {}", name, verbs::hosts_text(port.addresses())));
     examine_gids(name, port);
     for (const verbs::InterfaceReport& interface : port.interfaces) {
       const bool must_match = port.kind == verbs::FabricKind::roce;
-      result_.pass("mtu", text(interface.name, " has MTU ", interface.mtu,
-                               must_match ? ", which every peer and switch must allow too" : ""));
+      result_.pass("mtu", fmt::format("{} has MTU {}{}", interface.name, interface.mtu,
+                                      must_match ? ", which every peer and switch must allow too" : ""));
     }
   }
 
@@ -69,10 +69,11 @@ class HostExaminer {
       if (port.kind != verbs::FabricKind::roce || std::any_of(port.gids.begin(), port.gids.end(), same))
         continue;
       return result_.findings.push_back(
-          {"gid", Verdict::warning, text(name, " has no GID for ", address.host()),
+          {"gid", Verdict::warning, fmt::format("{} has no GID for {}", name, address.host()),
            "its table may be full: see `ibv_devinfo -v`, and remove unused addresses"});
     }
-    result_.pass("gid", text(name, " has ", verbs::hosts_text(port.gids), "; the route chooses among them"));
+    result_.pass("gid",
+                 fmt::format("{} has {}; the route chooses among them", name, verbs::hosts_text(port.gids)));
   }
 
   void examine_memlock() {
@@ -81,9 +82,10 @@ class HostExaminer {
         host_.memlock.allowance(std::any_of(host_.devices.begin(), host_.devices.end(), soft));
     if (limit < kAmpleMemlock)
       return result_.add("memlock", Verdict::warning, verbs::memlock_problem(limit, kAmpleMemlock));
-    result_.pass("memlock", limit == SIZE_MAX ? "this process may lock any amount of memory"
-                                              : text("this process may lock ", detail::size_text(limit),
-                                                     "; larger messages are copied"));
+    result_.pass("memlock", limit == SIZE_MAX
+                                ? "this process may lock any amount of memory"
+                                : fmt::format("this process may lock {}; larger messages are copied",
+                                              detail::size_text(limit)));
   }
 
   void note_firewall() {

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 #include "tools/doctor/host_checks.hpp"
 #include "tools/doctor/output.hpp"
 #include "tools/doctor/peer_walk.hpp"
@@ -26,7 +26,7 @@ std::string read_secret(const std::string& path) {
   if (secret.ends_with('\n')) secret.pop_back();
   if (secret.empty() || !file.eof()) {
     throw Error(Errc::bad_config,
-                detail::text("cannot read a secret of 1 byte to 64 KiB from ", detail::quote(path)));
+                fmt::format("cannot read a secret of 1 byte to 64 KiB from {}", detail::quote(path)));
   }
   return secret;
 }
@@ -35,9 +35,10 @@ std::vector<detail::Address> rdma_addresses_in(const std::string& list) {
   std::vector<detail::Address> addresses = detail::parse_addresses(list);
   for (const detail::Address& address : addresses) {
     if (address.scheme == detail::Scheme::shm || address.scheme == detail::Scheme::tcp || address.port == 0) {
-      throw Error(Errc::bad_address,
-                  detail::text("cannot examine ", address.to_string(),
-                               "; write HOST:PORT or rdma://HOST:PORT, with the listener's port"));
+      throw Error(
+          Errc::bad_address,
+          fmt::format("cannot examine {}; write HOST:PORT or rdma://HOST:PORT, with the listener's port",
+                      address.to_string()));
     }
   }
   return addresses;

@@ -4,13 +4,12 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 
 namespace verbline::doctor {
 namespace {
 
 using detail::printable;
-using detail::text;
 using Json = nlohmann::ordered_json;
 
 std::string verdict_name(Verdict verdict) {
@@ -46,15 +45,15 @@ std::string as_text(const std::vector<Examination>& examinations) {
   for (const Examination& examination : examinations) {
     out += printable(examination.subject) + "\n";
     for (const Finding& finding : examination.findings) {
-      out += text("  ", padded(verdict_name(finding.verdict), kVerdictWidth),
-                  padded(finding.step, kStepWidth), printable(finding.detail), "\n");
+      out += fmt::format("  {}{}{}\n", padded(verdict_name(finding.verdict), kVerdictWidth),
+                         padded(finding.step, kStepWidth), printable(finding.detail));
       if (!finding.fix.empty())
-        out += text("  ", padded("", kVerdictWidth + kStepWidth), "fix: ", printable(finding.fix), "\n");
+        out += fmt::format("  {}fix: {}\n", padded("", kVerdictWidth + kStepWidth), printable(finding.fix));
     }
   }
   const Finding* failure = deciding_failure(examinations);
   if (failure == nullptr) return out + "RDMA is usable.\n";
-  return text(out, "RDMA is not usable. The first step that fails: ", failure->step, ".\n");
+  return fmt::format("{}RDMA is not usable. The first step that fails: {}.\n", out, failure->step);
 }
 
 std::string as_json(const std::vector<Examination>& examinations) {

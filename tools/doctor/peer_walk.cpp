@@ -1,13 +1,12 @@
 #include "tools/doctor/peer_walk.hpp"
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 #include "verbline/verbline.hpp"
 
 namespace verbline::doctor {
 namespace {
 
 using detail::SocketAddress;
-using detail::text;
 namespace verbs = detail::verbs;
 
 constexpr std::string_view kProbeMailbox =
@@ -53,7 +52,7 @@ class Walk {
  private:
   bool look_up() try {
     candidates_ = detail::make_system_platform()->resolve(address_.host, address_.port);
-    result_.pass("name", text(address_.host, " is ", verbs::hosts_text(candidates_)));
+    result_.pass("name", fmt::format("{} is {}", address_.host, verbs::hosts_text(candidates_)));
     return true;
   } catch (const Error& error) {
     result_.findings.push_back(failure_at("name", error));
@@ -73,7 +72,7 @@ class Walk {
       result_.add("route", Verdict::failed, *problem);
       return false;
     }
-    result_.pass("route", text(peer_.host(), " is reached from ", route.source.host()));
+    result_.pass("route", fmt::format("{} is reached from {}", peer_.host(), route.source.host()));
     if (const auto problem = dial_problem(host_, peer_, route)) {
       result_.add("device", Verdict::failed, *problem);
       return false;
@@ -81,7 +80,7 @@ class Walk {
     placement_ = place(host_, route.source);
     result_.pass("device", placement_.device == nullptr
                                ? "the kernel will choose one"
-                               : text(placement_.device->name, " serves ", interface_text()));
+                               : fmt::format("{} serves {}", placement_.device->name, interface_text()));
     return true;
   }
 
@@ -90,18 +89,18 @@ class Walk {
       Runtime runtime(config_for(options_));
       const Endpoint endpoint = runtime.connect("rdma://" + peer_.to_string());
       endpoint.wait_connected();
-      result_.pass("connect", text(peer_.to_string(), " answers"));
-      result_.pass("handshake", text("the peer is ", detail::quote(endpoint.peer_name())));
+      result_.pass("connect", fmt::format("{} answers", peer_.to_string()));
+      result_.pass("handshake", fmt::format("the peer is {}", detail::quote(endpoint.peer_name())));
       const bool passed = send("small", endpoint, kSmallBytes) && send("large", endpoint, kLargeBytes);
       runtime.shutdown(passed ? options_.timeout : Duration::zero());
     } catch (const Error& error) {
       const bool answered = error.errc() == Errc::refused || error.errc() == Errc::version_mismatch;
-      if (answered) result_.pass("connect", text(peer_.to_string(), " answers"));
+      if (answered) result_.pass("connect", fmt::format("{} answers", peer_.to_string()));
       result_.findings.push_back(failure_at(answered ? "handshake" : "connect", error));
       if (error.errc() == Errc::refused) {
         result_.findings.back().fix +=
-            text(result_.findings.back().fix.empty() ? "" : "; ",
-                 "the doctor takes a secret from --secret-file or VERBLINE_SECRET");
+            fmt::format("{}the doctor takes a secret from --secret-file or VERBLINE_SECRET",
+                        result_.findings.back().fix.empty() ? "" : "; ");
       }
     }
   }
@@ -115,11 +114,12 @@ class Walk {
       result_.findings.push_back(transfer_failure(step, bytes, error));
       return false;
     }
-    result_.pass(step, text(detail::size_text(bytes), " arrived"));
+    result_.pass(step, fmt::format("{} arrived", detail::size_text(bytes)));
     if (endpoint.stats().recoveries != recoveries) {
-      result_.findings.back() = {step, Verdict::warning,
-                                 text(detail::size_text(bytes), " arrived, but the link broke on the way"),
-                                 "look for packet loss with `rdma statistic` and `ethtool -S INTERFACE`"};
+      result_.findings.back() = {
+          step, Verdict::warning,
+          fmt::format("{} arrived, but the link broke on the way", detail::size_text(bytes)),
+          "look for packet loss with `rdma statistic` and `ethtool -S INTERFACE`"};
     }
     return true;
   }
@@ -132,14 +132,14 @@ class Walk {
     const verbs::Problem lost = verbs::packets_lost(placement_.device->name, 0);
     if (bytes == kSmallBytes) return {step, Verdict::failed, lost.what, lost.fix};
     return {step, Verdict::failed,
-            text("small messages arrive and large ones do not, so the peer or a switch probably has a "
-                 "smaller MTU than ",
-                 interface_text()),
+            fmt::format("small messages arrive and large ones do not, so the peer or a switch probably has a "
+                        "smaller MTU than {}",
+                        interface_text()),
             lost.fix};
   }
 
   std::string interface_text() const {
-    return text(placement_.interface->name, " (MTU ", placement_.interface->mtu, ")");
+    return fmt::format("{} (MTU {})", placement_.interface->name, placement_.interface->mtu);
   }
 
   const detail::Address& address_;
@@ -169,7 +169,7 @@ Finding try_loopback(const SocketAddress& local, const WalkOptions& options) try
   const Endpoint endpoint = runtime.connect(listener.address());
   endpoint.wait_connected();
   transfer(endpoint, kSmallBytes, options.timeout);
-  return {"loopback", Verdict::ok, text("a message to ", local.host(), " arrived over RDMA")};
+  return {"loopback", Verdict::ok, fmt::format("a message to {} arrived over RDMA", local.host())};
 } catch (const Error& error) {
   return failure_at("loopback", error);
 }

@@ -2,8 +2,8 @@
 #include <array>
 #include <cstddef>
 
-#include "runtime/base/bytes.hpp"
-#include "runtime/base/time.hpp"
+#include "base/bytes.hpp"
+#include "base/time.hpp"
 
 namespace verbline::detail {
 

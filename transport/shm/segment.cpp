@@ -8,7 +8,7 @@
 
 #include <cerrno>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -17,13 +17,13 @@ constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
 Fault memory_fault(int error) {
   return {Cause::no_resources, Errc::out_of_memory,
-          text("cannot set up shared memory: ", errno_text(error),
-               "; check ulimit -n, vm.max_map_count and free memory")};
+          fmt::format("cannot set up shared memory: {}; check ulimit -n, vm.max_map_count and free memory",
+                      errno_text(error))};
 }
 
 Fault foreign_fault(std::string_view why) {
   return {Cause::foreign_peer, Errc::version_mismatch,
-          text("the peer's shared memory ", why, "; it is not verbline, or another version of it")};
+          fmt::format("the peer's shared memory {}; it is not verbline, or another version of it", why)};
 }
 
 MappedSegment map(int file) {
@@ -64,13 +64,13 @@ std::variant<MappedSegment, Fault> adopt_segment(int file) {
   }
   struct stat status {};
   if (fstat(file, &status) != 0 || status.st_size != sizeof(ShmSegment)) {
-    return foreign_fault(text("has ", status.st_size, " bytes where ours has ", sizeof(ShmSegment)));
+    return foreign_fault(fmt::format("has {} bytes where ours has {}", status.st_size, sizeof(ShmSegment)));
   }
   MappedSegment segment = map(file);
   if (!segment)
     return errno == EPERM || errno == EACCES ? foreign_fault("is read-only") : memory_fault(errno);
   if (const std::uint64_t layout = segment->layout; layout != ShmSegment::kLayout) {
-    return foreign_fault(text("has layout ", layout, " where ours has ", ShmSegment::kLayout));
+    return foreign_fault(fmt::format("has layout {} where ours has {}", layout, ShmSegment::kLayout));
   }
   return segment;
 }

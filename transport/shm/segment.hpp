@@ -3,7 +3,7 @@
 #include <memory>
 #include <variant>
 
-#include "runtime/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "transport/shm/ring.hpp"
 
 namespace verbline::detail {

@@ -1,11 +1,11 @@
 #include "transport/shm/shm_transport.hpp"
 
-#include "runtime/base/text.hpp"
-#include "transport/shm/rendezvous.hpp"
-#include "transport/shm/shm_port.hpp"
+#include "base/text.hpp"
+#include "transport/shm/abstract_socket.hpp"
+#include "transport/shm/shm_worker.hpp"
+#include "transport/socket/accept_thread.hpp"
 #include "transport/socket/frame_queue.hpp"
-#include "transport/socket/greeter.hpp"
-#include "transport/socket/greeting.hpp"
+#include "transport/socket/preamble.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -18,7 +18,7 @@ SocketAddress loopback() {
 class ShmTransport final : public Transport {
  public:
   explicit ShmTransport(const TransportContext& context)
-      : log_(context.log), any_user_(context.config.shm_any_user), greeter_(context, "verbline-shm") {}
+      : log_(context.log), any_user_(context.config.shm_any_user), accept_thread_(context, "verbline-shm") {}
 
   Traits traits() const override { return {Scheme::shm, kSocketFrameBytes, kSocketWireFrameBytes, false}; }
 
@@ -29,25 +29,28 @@ class ShmTransport final : public Transport {
       const ucred peer = peer_credentials(socket.get());
       if (!any_user_ && peer.uid != geteuid()) return turn_away(socket.get(), name, peer);
       on_request(std::make_unique<SocketRequest>(std::move(socket), hello, loopback(),
-                                                 text("shm://pid-", peer.pid)));
+                                                 fmt::format("shm://pid-{}", peer.pid)));
     };
-    return greeter_.open({listen_on_rendezvous(target), name, target.socket, false, std::move(on_hello)});
+    return accept_thread_.open(
+        {listen_on_abstract_socket(target), name, target.socket, false, std::move(on_hello)});
   }
 
-  std::unique_ptr<Port> open_port(Poller& poller) override { return make_shm_port(poller, any_user_); }
+  std::unique_ptr<TransportWorker> make_worker(Poller& poller) override {
+    return make_shm_worker(poller, any_user_);
+  }
 
  private:
   void turn_away(int socket, const std::string& name, const ucred& peer) {
     log_.write(LogLevel::warning,
-               text(name, " refused process ", peer.pid, " of user ", peer.uid,
-                    "; Config::shm_any_user admits other users"),
-               text("other user on ", name));
-    (void)send_greeting(socket, GreetingKind::other_user, {});
+               fmt::format("{} refused process {} of user {}; Config::shm_any_user admits other users", name,
+                           peer.pid, peer.uid),
+               fmt::format("other user on {}", name));
+    (void)send_preamble(socket, PreambleKind::other_user, {});
   }
 
   Log& log_;
   bool any_user_;
-  Greeter greeter_;
+  AcceptThread accept_thread_;
 };
 
 }  // namespace

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <vector>
 
+#include "verbline/export.hpp"
+
 namespace verbline::detail {
 
-// The links that a Port looks at on every pass; the rest wait for the Poller. Each has a `bool active`.
-// Links may be added and removed during a sweep.
+// The links that a TransportWorker looks at on every pass; the rest wait for the Poller. Each has a `bool
+// active`. Links may be added and removed during a sweep.
 template <class AnyLink>
 class ActiveSet {
  public:

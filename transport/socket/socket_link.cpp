@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -25,7 +25,7 @@ bool is_exhaustion(int error) {
 Fault socket_fault(int error) noexcept try {
   if (error == 0) return {Cause::disconnected, Errc::unreachable, "the peer closed the connection"};
   const auto fault = [&](Cause cause, Errc errc, std::string_view advice) {
-    return Fault{cause, errc, text(errno_text(error), advice)};
+    return Fault{cause, errc, fmt::format("{}{}", errno_text(error), advice)};
   };
   if (is_exhaustion(error)) {
     return fault(Cause::no_resources, Errc::out_of_memory, "; check ulimit -n and free memory");
@@ -55,13 +55,13 @@ Fault socket_fault(int error) noexcept try {
   return out_of_memory_fault();
 }
 
-SocketLink::SocketLink(SocketPort& port, LinkEvents& events) : port_(port), events_(events) {
-  ++port_.link_count_;
+SocketLink::SocketLink(SocketWorker& worker, LinkEvents& events) : worker_(worker), events_(events) {
+  ++worker_.link_count_;
 }
 
 SocketLink::~SocketLink() {
-  if (watched_ != 0) port_.poller_.unwatch(socket(), *this);
-  --port_.link_count_;
+  if (watched_ != 0) worker_.poller_.unwatch(socket(), *this);
+  --worker_.link_count_;
 }
 
 void SocketLink::send_hello(Descriptor socket, Bytes hello) {
@@ -76,7 +76,7 @@ void SocketLink::send_answer(Descriptor socket, Bytes answer, int attached) {
   phase_ = Phase::open;
   watch(EPOLLIN);
   if (!is_open()) return;
-  if (const int error = send_greeting(socket_.get(), GreetingKind::answer, answer, attached)) {
+  if (const int error = send_preamble(socket_.get(), PreambleKind::answer, answer, attached)) {
     fail(socket_fault(error));
   }
 }
@@ -93,17 +93,17 @@ void SocketLink::retire() {
 
 void SocketLink::end(Phase next) {
   if (std::exchange(phase_, next) == Phase::open) on_closing();
-  if (std::exchange(watched_, 0) != 0) port_.poller_.unwatch(socket(), *this);
+  if (std::exchange(watched_, 0) != 0) worker_.poller_.unwatch(socket(), *this);
   socket_.reset();
-  port_.make_due(*this);
-  port_.wake_if_armed();
+  worker_.make_due(*this);
+  worker_.wake_if_armed();
 }
 
 void SocketLink::watch(std::uint32_t epoll_events) {
   if (epoll_events == watched_ || !socket_) return;
   if (epoll_events == 0) {
-    port_.poller_.unwatch(socket(), *this);
-  } else if (!port_.poller_.watch(socket(), epoll_events, *this)) {
+    worker_.poller_.unwatch(socket(), *this);
+  } else if (!worker_.poller_.watch(socket(), epoll_events, *this)) {
     return fail(socket_fault(errno));
   }
   watched_ = epoll_events;
@@ -111,7 +111,7 @@ void SocketLink::watch(std::uint32_t epoll_events) {
 
 void SocketLink::on_ready(std::uint32_t epoll_events) {
   ready_ |= epoll_events;
-  port_.make_due(*this);
+  worker_.make_due(*this);
 }
 
 std::size_t SocketLink::serve() try {
@@ -136,7 +136,7 @@ std::size_t SocketLink::serve() try {
 }
 
 void SocketLink::try_hello() {
-  const int error = send_greeting(socket(), GreetingKind::hello, dial_->hello);
+  const int error = send_preamble(socket(), PreambleKind::hello, dial_->hello);
   if (error == EAGAIN) return watch(EPOLLOUT);
   if (error != 0) return fail(unanswered_fault(error));
   phase_ = Phase::awaiting_answer;
@@ -144,15 +144,15 @@ void SocketLink::try_hello() {
 }
 
 std::size_t SocketLink::read_answer() {
-  GreetingReader& reader = dial_->reader;
+  PreambleReader& reader = dial_->reader;
   switch (reader.read(socket())) {
-    case GreetingReader::Status::incomplete: break;
-    case GreetingReader::Status::ended: fail(unanswered_fault(reader.error())); break;
-    case GreetingReader::Status::foreign:
+    case PreambleReader::Status::incomplete: break;
+    case PreambleReader::Status::ended: fail(unanswered_fault(reader.error())); break;
+    case PreambleReader::Status::foreign:
       fail({Cause::foreign_peer, Errc::version_mismatch,
-            text("the peer is not verbline: it answered ", reader.quoted(), "; check the port")});
+            fmt::format("the peer is not verbline: it answered {}; check the port", reader.quoted())});
       break;
-    case GreetingReader::Status::complete: {
+    case PreambleReader::Status::complete: {
       const std::unique_ptr<Dial> dial = std::move(dial_);
       return take_answer(dial->reader);
     }
@@ -160,13 +160,13 @@ std::size_t SocketLink::read_answer() {
   return 0;
 }
 
-std::size_t SocketLink::take_answer(GreetingReader& reader) {
-  if (reader.kind() == GreetingKind::other_user) {
+std::size_t SocketLink::take_answer(PreambleReader& reader) {
+  if (reader.kind() == PreambleKind::other_user) {
     fail({Cause::unusable, Errc::refused,
           "the listener admits only its own user to shared memory; set Config::shm_any_user on both sides"});
     return 0;
   }
-  if (reader.kind() == GreetingKind::rejection) {
+  if (reader.kind() == PreambleKind::rejection) {
     end(Phase::ended);
     events_.on_rejected(reader.body());
     return 1;
@@ -178,15 +178,15 @@ std::size_t SocketLink::take_answer(GreetingReader& reader) {
   return 1;
 }
 
-void SocketPort::make_due(SocketLink& link) {
+void SocketWorker::make_due(SocketLink& link) {
   if (!link.is_linked()) due_.push_back(link);
 }
 
-void SocketPort::wake_if_armed() {
+void SocketWorker::wake_if_armed() {
   if (armed_) poller_.wake();
 }
 
-std::size_t SocketPort::serve_each_due() {
+std::size_t SocketWorker::serve_each_due() {
   DueList batch;
   batch.swap(due_);
   std::size_t events = 0;

@@ -1,11 +1,11 @@
-// The life of a link that rests on a stream socket: greetings, readiness, failure and retirement.
+// The life of a link that rests on a stream socket: preambles, readiness, failure and retirement.
 #pragma once
 #include <boost/intrusive/list.hpp>
 #include <memory>
 #include <optional>
 
-#include "runtime/base/descriptor.hpp"
-#include "transport/socket/greeting.hpp"
+#include "base/descriptor.hpp"
+#include "transport/socket/preamble.hpp"
 #include "transport/transport.hpp"
 
 namespace verbline::detail {
@@ -13,15 +13,15 @@ namespace verbline::detail {
 bool is_exhaustion(int error);           // of descriptors or kernel memory
 Fault socket_fault(int error) noexcept;  // for an errno; 0 stands for a plain close by the peer
 
-class SocketPort;
+class SocketWorker;
 using DueHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 class SocketLink : public Link, public DueHook, private Poller::Watcher {
  public:
-  SocketLink(SocketPort&, LinkEvents&);
+  SocketLink(SocketWorker&, LinkEvents&);
   ~SocketLink() override;
 
-  std::shared_ptr<Domain> domain() const final { return nullptr; }
+  std::shared_ptr<ProtectionDomain> domain() const final { return nullptr; }
   void post_receives(std::span<const Slice> /*receives*/) final {}
   void retire() final;
 
@@ -44,33 +44,33 @@ class SocketLink : public Link, public DueHook, private Poller::Watcher {
   enum class Phase : std::uint8_t { connecting, awaiting_answer, open, failing, ended, retiring, retired };
   struct Dial {
     ByteVector hello;
-    GreetingReader reader{GreetingReader::Side::dialler};
+    PreambleReader reader{PreambleReader::Side::dialler};
   };
 
   // Takes what came with the answer. It may fail the link.
-  virtual void on_answer(GreetingReader& /*answer*/) {}
+  virtual void on_answer(PreambleReader& /*answer*/) {}
   virtual std::size_t on_socket_ready(std::uint32_t epoll_events) = 0;  // while open
   // Once, just before an open link's socket is closed. An on_frame may be under way.
   virtual void on_closing() = 0;
 
   void try_hello();
   std::size_t read_answer();
-  std::size_t take_answer(GreetingReader&);
+  std::size_t take_answer(PreambleReader&);
   void end(Phase);
 
   Phase phase_ = Phase::connecting;
   std::uint32_t watched_ = 0;
   std::uint32_t ready_ = 0;
   Descriptor socket_;
-  SocketPort& port_;
+  SocketWorker& worker_;
   LinkEvents& events_;
   std::unique_ptr<Dial> dial_;
   std::optional<Fault> fault_;
 };
 
-class SocketPort : public Port {
+class SocketWorker : public TransportWorker {
  protected:
-  explicit SocketPort(Poller& poller) : poller_(poller) {}
+  explicit SocketWorker(Poller& poller) : poller_(poller) {}
 
   std::size_t link_count() const { return link_count_; }
   bool armed() const { return armed_; }

@@ -28,7 +28,7 @@ class StreamWriter {
   std::size_t written_ = 0;  // of that frame, its length included
 };
 
-// The receive memory that all the links of a Port share.
+// The receive memory that all the links of a TransportWorker share.
 class ReceiveSpace {
  public:
   // A whole number of the largest frames, so that a stream of them is seldom cut in the middle of one.

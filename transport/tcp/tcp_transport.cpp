@@ -2,17 +2,17 @@
 
 #include <cerrno>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
+#include "transport/socket/accept_thread.hpp"
 #include "transport/socket/frame_queue.hpp"
-#include "transport/socket/greeter.hpp"
-#include "transport/tcp/tcp_port.hpp"
+#include "transport/tcp/tcp_worker.hpp"
 
 namespace verbline::detail {
 namespace {
 
 class TcpTransport final : public Transport {
  public:
-  explicit TcpTransport(const TransportContext& context) : greeter_(context, "verbline-tcp") {}
+  explicit TcpTransport(const TransportContext& context) : accept_thread_(context, "verbline-tcp") {}
 
   Traits traits() const override { return {Scheme::tcp, kSocketFrameBytes, kSocketWireFrameBytes, false}; }
 
@@ -21,22 +21,22 @@ class TcpTransport final : public Transport {
     if (!socket || bind(socket.get(), target.socket.get(), target.socket.size()) != 0 ||
         ::listen(socket.get(), SOMAXCONN) != 0) {
       const int error = errno;
-      throw_listen_error(text("tcp://", target.socket.to_string()), error);
+      throw_listen_error(fmt::format("tcp://{}", target.socket.to_string()), error);
     }
     const SocketAddress bound = local_address(socket.get());
     auto on_hello = [on_request = std::move(on_request)](Descriptor accepted, Bytes hello,
                                                          const SocketAddress& peer) mutable {
       on_request(std::make_unique<SocketRequest>(std::move(accepted), hello, peer,
-                                                 text("tcp://", peer.to_string())));
+                                                 fmt::format("tcp://{}", peer.to_string())));
     };
-    return greeter_.open(
-        {std::move(socket), text("tcp://", bound.to_string()), bound, true, std::move(on_hello)});
+    return accept_thread_.open(
+        {std::move(socket), fmt::format("tcp://{}", bound.to_string()), bound, true, std::move(on_hello)});
   }
 
-  std::unique_ptr<Port> open_port(Poller& poller) override { return make_tcp_port(poller); }
+  std::unique_ptr<TransportWorker> make_worker(Poller& poller) override { return make_tcp_worker(poller); }
 
  private:
-  Greeter greeter_;
+  AcceptThread accept_thread_;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <array>
 #include <cerrno>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 #include "transport/verbs/receive_queue.hpp"
 
 namespace verbline::detail::verbs {
@@ -78,7 +78,7 @@ void Connection::dial(Owner owner, ByteVector hello) {
   });
 }
 
-std::shared_ptr<Domain> Connection::take_request(const CmEvent& request) try {
+std::shared_ptr<ProtectionDomain> Connection::take_request(const CmEvent& request) try {
   id_.reset(request.id);
   self_ = shared_from_this();
   CmChannel::hand_over(id_.get(), *this);
@@ -88,7 +88,8 @@ std::shared_ptr<Domain> Connection::take_request(const CmEvent& request) try {
   return device_->domain();
 } catch (const std::exception& error) {
   unless_out_of_memory([&] {
-    fabric_.context.log.write(LogLevel::warning, text("cannot take an RDMA connection: ", error.what()));
+    fabric_.context.log.write(LogLevel::warning,
+                              fmt::format("cannot take an RDMA connection: {}", error.what()));
   });
   turn_away(error.what());
   return nullptr;
@@ -222,8 +223,8 @@ void Connection::on_rejected(CmEvent& event) {
   const std::string_view data = chars_of(event.private_data);
   if (data.starts_with(kTurnedAway)) {
     const std::string_view reason = data.substr(kTurnedAway.size(), data.find('\0') - kTurnedAway.size());
-    return fail(
-        {Cause::disconnected, Errc::unreachable, text("the peer took no connection: ", printable(reason))});
+    return fail({Cause::disconnected, Errc::unreachable,
+                 fmt::format("the peer took no connection: {}", printable(reason))});
   }
   Fault fault = rejection_fault(event.status, peer_);
   // InfiniBand and RoCE pad private data, so none at all arrives as zeros.
@@ -240,7 +241,8 @@ Fault Connection::resolution_fault(int error) {
   const bool local = error == ENODEV || error == ENETDOWN;
   if (local && !problem) problem = dial_problem(fabric_.fresh_host(), peer_, route);
   if (problem) return problem->fault();
-  if (error == ENOMEM || error == ENODEV) return setup_fault(text("find a device for ", peer_.host()), error);
+  if (error == ENOMEM || error == ENODEV)
+    return setup_fault(fmt::format("find a device for {}", peer_.host()), error);
   return (step_ == Step::resolving_path ? path_unresolved(peer_) : host_silent(peer_)).fault();
 }
 

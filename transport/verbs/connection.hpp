@@ -2,8 +2,8 @@
 #include <atomic>
 #include <memory>
 
-#include "transport/verbs/fabric.hpp"
-#include "transport/verbs/faults.hpp"
+#include "transport/verbs/device/fabric.hpp"
+#include "transport/verbs/host/faults.hpp"
 
 namespace verbline::detail::verbs {
 
@@ -11,7 +11,7 @@ namespace verbline::detail::verbs {
 struct DataPath {
   ibv_qp* qp = nullptr;
   CompletionQueue* queue = nullptr;
-  std::shared_ptr<Domain> domain;
+  std::shared_ptr<ProtectionDomain> domain;
   PathFacts facts;
   unsigned inline_bytes = 0;
   bool signal_each = false;
@@ -45,7 +45,7 @@ class Connection final : public CmHandler,
   // The rest is for the control thread. A connection begins with dial() or take_request().
   void dial(Owner, ByteVector hello);
   // Null if it had to be turned away.
-  std::shared_ptr<Domain> take_request(const CmEvent&);
+  std::shared_ptr<ProtectionDomain> take_request(const CmEvent&);
   void accept(Owner, const ByteVector& answer, std::span<const Slice> receives);
   // These end it. turn_away() rejects for a reason of the transport's own.
   void reject(Bytes rejection);

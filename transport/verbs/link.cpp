@@ -18,8 +18,8 @@ void VerbsLink::dial(const SocketAddress& peer, Bytes hello) try {
   fail(State::stopped, {failure.fault(), Evidence::cause});
 }
 
-void VerbsLink::accept(std::shared_ptr<Connection> connection, std::shared_ptr<Domain> domain, Bytes answer,
-                       std::span<const Slice> receives) {
+void VerbsLink::accept(std::shared_ptr<Connection> connection, std::shared_ptr<ProtectionDomain> domain,
+                       Bytes answer, std::span<const Slice> receives) {
   connection_ = std::move(connection);
   domain_ = std::move(domain);
   receives_.add(receives);
@@ -82,10 +82,10 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
     return fail(State::stopped, Evidence::cause, [&] { return short_read_fault(path_->facts); });
   }
 
-  const std::uint64_t released_before = released();
+  const std::uint64_t completed_before = completed();
   sends_.complete(work.ticket);
   flush_sends();
-  if (released() != released_before) events_.on_released();
+  if (completed() != completed_before) events_.on_completed();
   if (reads != 0 && state_ < State::ended) events_.on_read(reads);
 }
 
@@ -132,7 +132,7 @@ void VerbsLink::flush_sends() {
   if (error != 0) [[unlikely]] {
     return fail_to_post(error);
   }
-  set_released(sends_.released());
+  set_completed(sends_.completed());
 }
 
 void VerbsLink::fail_to_post(int error) {

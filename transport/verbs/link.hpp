@@ -12,7 +12,7 @@ namespace verbline::detail::verbs {
 
 class VerbsLink;
 
-// The Port, as its links see it.
+// The TransportWorker, as its links see it.
 class LinkHost : public Interface {
  public:
   // enrol() gives a link the key that next_key() has just returned. Only next_key() can throw.
@@ -30,10 +30,10 @@ class VerbsLink final : public Link, public ListHook<> {
   ~VerbsLink() override { host_.forget(key_); }
 
   void dial(const SocketAddress& peer, Bytes hello);
-  void accept(std::shared_ptr<Connection>, std::shared_ptr<Domain>, Bytes answer,
+  void accept(std::shared_ptr<Connection>, std::shared_ptr<ProtectionDomain>, Bytes answer,
               std::span<const Slice> receives);
 
-  std::shared_ptr<Domain> domain() const override { return domain_; }
+  std::shared_ptr<ProtectionDomain> domain() const override { return domain_; }
   void post_receives(std::span<const Slice>) override;
   void post(std::span<const OutFrame>) override;
   bool can_read() const override { return path_ != nullptr && path_->can_read; }
@@ -41,7 +41,7 @@ class VerbsLink final : public Link, public ListHook<> {
   std::string explain_silence() const override;
   void retire() override;
 
-  // From Port::poll(). Each may destroy the link.
+  // From TransportWorker::poll(). Each may destroy the link.
   void on_completion(WorkId, const ibv_wc&);
   void on_news(Connected&);
   void on_news(Rejected&);
@@ -79,7 +79,7 @@ class VerbsLink final : public Link, public ListHook<> {
   ReceiveLedger receives_;
   std::vector<Slice> early_receives_;  // given before the queue pair was known here
   std::shared_ptr<Connection> connection_;
-  std::shared_ptr<Domain> domain_;
+  std::shared_ptr<ProtectionDomain> domain_;
   std::optional<Broken> failure_;
   std::uint64_t failure_mark_ = 0;
 };

@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "runtime/base/text.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail::verbs {
 namespace {
@@ -62,13 +62,15 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
     if (problem && error != EADDRINUSE) return problem->fault();
     // A clash with a wildcard is reported as an address that is not available.
     if (error == EADDRINUSE || error == EADDRNOTAVAIL) {
-      return {Cause::unusable, Errc::address_in_use,
-              text("RDMA port ", address_.port(),
-                   " is in use; `rdma resource show cm_id`, or for iWARP `ss -ltnp`, shows by whom")};
+      return {
+          Cause::unusable, Errc::address_in_use,
+          fmt::format(
+              "RDMA port {} is in use; `rdma resource show cm_id`, or for iWARP `ss -ltnp`, shows by whom",
+              address_.port())};
     }
     if (error == EACCES) {
       return {Cause::unusable, Errc::bad_address,
-              text("port ", address_.port(), " needs CAP_NET_BIND_SERVICE; choose one from 1024 up")};
+              fmt::format("port {} needs CAP_NET_BIND_SERVICE; choose one from 1024 up", address_.port())};
     }
     Fault fault = setup_fault("listen for RDMA", error);
     if (fault.errc == Errc::unreachable) fault.errc = Errc::no_device;
@@ -96,8 +98,10 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
     if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) fabric_.devices.remove(event.id->verbs);
     ids_.clear();
     listen_again_soon();
-    fabric_.context.log.write(LogLevel::warning, text("the listener at rdma://", address_.to_string(),
-                                                      " lost its device, and waits for it to return"));
+    fabric_.context.log.write(
+        LogLevel::warning,
+        fmt::format("the listener at rdma://{} lost its device, and waits for it to return",
+                    address_.to_string()));
   }
 
   void on_request(CmEvent& event) {
@@ -120,7 +124,8 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
 
   void listen_again() try {
     if (ids_.empty() && try_listen() != 0) return listen_again_soon();
-    fabric_.context.log.write(LogLevel::info, text("listening at rdma://", address_.to_string(), " again"));
+    fabric_.context.log.write(LogLevel::info,
+                              fmt::format("listening at rdma://{} again", address_.to_string()));
   } catch (const std::exception&) {
     listen_again_soon();
   }
@@ -181,7 +186,7 @@ std::unique_ptr<Acceptor> start_listening(Fabric& fabric, const SocketAddress& a
   return std::make_unique<VerbsAcceptor>(fabric, address, std::move(on_request));
 } catch (const Failure& failure) {
   throw Error(failure.fault().errc,
-              text("cannot listen on rdma://", address.to_string(), ": ", failure.what()));
+              fmt::format("cannot listen on rdma://{}: {}", address.to_string(), failure.what()));
 }
 
 }  // namespace verbline::detail::verbs

@@ -7,7 +7,7 @@ namespace verbline::detail::verbs {
 
 class VerbsRequest final : public ConnectRequest {
  public:
-  VerbsRequest(std::shared_ptr<Connection> connection, std::shared_ptr<Domain> domain, Bytes hello)
+  VerbsRequest(std::shared_ptr<Connection> connection, std::shared_ptr<ProtectionDomain> domain, Bytes hello)
       : peer_(connection->peer()),
         connection_(std::move(connection)),
         domain_(std::move(domain)),
@@ -17,7 +17,7 @@ class VerbsRequest final : public ConnectRequest {
   Bytes hello() const override { return hello_; }
   SocketAddress peer() const override { return peer_; }
   std::string peer_text() const override { return "rdma://" + peer_.to_string(); }
-  std::shared_ptr<Domain> domain() const override { return domain_; }
+  std::shared_ptr<ProtectionDomain> domain() const override { return domain_; }
   void reject(Bytes rejection) override;
 
   const std::shared_ptr<Connection>& connection() const { return connection_; }
@@ -26,7 +26,7 @@ class VerbsRequest final : public ConnectRequest {
  private:
   SocketAddress peer_;
   std::shared_ptr<Connection> connection_;
-  std::shared_ptr<Domain> domain_;
+  std::shared_ptr<ProtectionDomain> domain_;
   ByteVector hello_;
 };
 

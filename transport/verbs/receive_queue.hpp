@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "transport/verbs/work.hpp"
+#include "transport/verbs/device/work.hpp"
 
 namespace verbline::detail::verbs {
 

@@ -44,7 +44,7 @@ int SendQueue::flush(ibv_qp* qp, Options options) {
 unsigned SendQueue::frame_flags(const Work& work, Options options, bool last) {
   const bool is_inline = work.memory.size <= options.inline_bytes;
   if (!is_inline) pinned_until_ = posted_;
-  if (completed_ >= pinned_until_) frames_released_ = frames_posted_;
+  if (completed_ >= pinned_until_) frames_completed_ = frames_posted_;
   const bool memory_waits = pinned_until_ > signalled_until_;
   const bool signalled =
       (memory_waits && (last || options.signal_each)) || posted_ - signalled_until_ >= kLongestUnsignalledRun;
@@ -72,7 +72,7 @@ void SendQueue::complete(std::uint8_t ticket) {
   while (completed_ < reported_until_ && !awaited_[completed_ % kSendDepth]) {
     frames_done = frames_through_[completed_++ % kSendDepth];
   }
-  frames_released_ = completed_ >= pinned_until_ ? frames_posted_ : std::max(frames_released_, frames_done);
+  frames_completed_ = completed_ >= pinned_until_ ? frames_posted_ : std::max(frames_completed_, frames_done);
 }
 
 }  // namespace verbline::detail::verbs

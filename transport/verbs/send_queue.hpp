@@ -5,7 +5,7 @@
 #include <boost/circular_buffer.hpp>
 #include <cstdint>
 
-#include "transport/verbs/work.hpp"
+#include "transport/verbs/device/work.hpp"
 
 namespace verbline::detail::verbs {
 
@@ -30,7 +30,7 @@ class SendQueue {
   unsigned reads_covered(std::uint8_t ticket) const { return reads_covered_[ticket % kSendDepth]; }
 
   // How many frames, oldest first, the device no longer reads from.
-  std::uint64_t released() const { return frames_released_; }
+  std::uint64_t completed() const { return frames_completed_; }
 
  private:
   struct Work {
@@ -50,7 +50,7 @@ class SendQueue {
   unsigned read_flags(const Work&, Options, bool last_in_row);
 
   LinkKey link_;
-  boost::circular_buffer<Work> waiting_{kMaxUnreleasedFrames + kMaxReads};
+  boost::circular_buffer<Work> waiting_{kMaxIncompleteFrames + kMaxReads};
   // These count requests.
   std::uint64_t posted_ = 0;
   std::uint64_t completed_ = 0;
@@ -59,7 +59,7 @@ class SendQueue {
   std::uint64_t pinned_until_ = 0;  // through the newest frame that was not inline
   // These count frames.
   std::uint64_t frames_posted_ = 0;
-  std::uint64_t frames_released_ = 0;
+  std::uint64_t frames_completed_ = 0;
   std::array<std::uint64_t, kSendDepth> frames_through_{};  // by slot
   std::array<bool, kSendDepth> awaited_{};                  // signalled, and not yet completed
   // Since the last signalled READ.

@@ -1,7 +1,7 @@
 #include "transport/verbs/verbs_transport.hpp"
 
 #include "transport/verbs/listener.hpp"
-#include "transport/verbs/port.hpp"
+#include "transport/verbs/verbs_worker.hpp"
 
 namespace verbline::detail {
 namespace verbs {
@@ -37,7 +37,7 @@ class VerbsTransport final : public Transport {
     return false;
   }
 
-  std::unique_ptr<Port> open_port(Poller& poller) override { return make_port(fabric_, poller); }
+  std::unique_ptr<TransportWorker> make_worker(Poller& poller) override { return make_port(fabric_, poller); }
 
  private:
   Fabric fabric_;

@@ -9,7 +9,7 @@
 
 #include "verbline/buffer.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 static_assert(std::endian::native == std::endian::little, "the wire format is the host's byte order");
 
@@ -135,4 +135,4 @@ struct Decoder {
 
 VERBLINE_API Buffer copy_to_buffer(Bytes);
 
-}  // namespace verbline::detail
+}  // namespace verbline::inline VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "verbline/detail/message_type.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 template <bool Whole, class Out>
 void put_length(Out& out, std::size_t length) {
@@ -218,20 +218,20 @@ template <class T>
 }
 
 // A value about to be sent, with its type erased. It points at the value.
-struct Draft {
+struct ErasedValue {
   Measure size;
   const void* value;
-  void (*write)(const Draft&, Encoder&);
+  void (*write)(const ErasedValue&, Encoder&);
   bool runs_codec = false;  // `write` runs the application's code
 };
 
 template <class T>
-Draft draft_of(const T& value, const Measure& size) {
+ErasedValue erase_type(const T& value, const Measure& size) {
   return {size, &value,
-          [](const Draft& draft, Encoder& out) {
-            encode_message(*static_cast<const T*>(draft.value), draft.size.body, out);
+          [](const ErasedValue& value, Encoder& out) {
+            encode_message(*static_cast<const T*>(value.value), value.size.body, out);
           },
           uses_codec<T>()};
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::inline VERBLINE_ABI::detail

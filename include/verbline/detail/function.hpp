@@ -5,7 +5,9 @@
 #include <type_traits>
 #include <utility>
 
-namespace verbline::detail {
+#include "verbline/export.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
 
 template <class Signature>
 class Function;
@@ -105,4 +107,4 @@ class Function<Result(Args...)> {
 
 using Task = Function<void()>;
 
-}  // namespace verbline::detail
+}  // namespace verbline::inline VERBLINE_ABI::detail

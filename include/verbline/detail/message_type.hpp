@@ -13,7 +13,7 @@
 #include "verbline/codec.hpp"
 #include "verbline/detail/coder.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 template <class T>
 concept HasCodec = requires {
@@ -192,4 +192,4 @@ ChannelType call_channel() {
   return {"call " + signature<T>() + " -> " + signature<Reply>(), request_stride_of<T>, true};
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::inline VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The error of an empty handle.
 VERBLINE_API const Error& empty_handle_error();
@@ -20,7 +20,7 @@ class VERBLINE_API Core {
   Core& operator=(Core&&) = delete;
   virtual ~Core() = default;
 
-  virtual void release() noexcept = 0;  // the handle is gone
+  virtual void on_handle_destroyed() noexcept = 0;  // the handle is gone
 };
 
 // What makes a handle move-only and tells its Core when it is gone.
@@ -38,7 +38,7 @@ class Owner {
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
   ~Owner() {
-    if (core_) core_->release();
+    if (core_) core_->on_handle_destroyed();
   }
 
   explicit operator bool() const { return core_ != nullptr; }
@@ -49,4 +49,4 @@ class Owner {
   std::shared_ptr<SomeCore> core_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::inline VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "runtime/base/interface.hpp"
+#include "base/interface.hpp"
 
 namespace verbline::sim {
 

@@ -12,9 +12,9 @@ Network::~Network() {
 
 Host& Network::add_host(std::size_t devices) {
   const std::size_t number = hosts_.size() + 1;
-  Host& host = hosts_.emplace_back(Host{text("host", number), {}});
+  Host& host = hosts_.emplace_back(Host{fmt::format("host{}", number), {}});
   for (std::size_t rail = 0; rail < devices; ++rail) {
-    host.devices.push_back({SocketAddress::numeric(text("10.0.", rail, ".", number), 0).value()});
+    host.devices.push_back({SocketAddress::numeric(fmt::format("10.0.{}.{}", rail, number), 0).value()});
   }
   return host;
 }

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/address.hpp"
-#include "runtime/base/bytes.hpp"
+#include "base/address.hpp"
+#include "base/bytes.hpp"
 #include "tests/sim/machine/world.hpp"
 
 namespace verbline::sim {

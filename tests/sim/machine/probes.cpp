@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "runtime/base/probe.hpp"
+#include "base/probe.hpp"
 #include "tests/sim/machine/allocation_faults.hpp"
 
 namespace verbline {

@@ -6,7 +6,7 @@
 #include <initializer_list>
 #include <span>
 
-#include "runtime/base/time.hpp"
+#include "base/time.hpp"
 
 namespace verbline::sim {
 

@@ -13,7 +13,7 @@ std::size_t charge_for(std::span<std::byte> memory) {
 
 std::uint64_t address_of(const std::byte* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
-class SimPin final : public Pin {
+class SimPin final : public MemoryRegion {
  public:
   SimPin(std::shared_ptr<SimDomain> domain, std::uint32_t key) : domain_(std::move(domain)) {
     local_key = key;
@@ -27,18 +27,18 @@ class SimPin final : public Pin {
 
 }  // namespace
 
-std::unique_ptr<Pin> SimDomain::pin(std::span<std::byte> memory, Access access) {
+std::unique_ptr<MemoryRegion> SimDomain::pin(std::span<std::byte> memory, Access access) {
   const Shield shield;
   require(!memory.empty(), "an empty region was registered");
   if (!has_device_) throw Error(Errc::no_device, "cannot register memory: the device is gone");
   const std::size_t charge = charge_for(memory);
   if (charge > account_->limit - account_->pinned || network_.strikes(&Odds::fail_pin)) {
     network_.world().note("pin fails", charge);
-    throw Error(Errc::out_of_memory, text("cannot register ", size_text(charge), "; raise ulimit -l"));
+    throw Error(Errc::out_of_memory, fmt::format("cannot register {}; raise ulimit -l", size_text(charge)));
   }
   account_->pinned += charge;
   const std::uint32_t key = network_.new_key();
-  regions_.emplace(key, Region{memory, access});
+  regions_.emplace(key, MemoryRange{memory, access});
   network_.world().note("pin", key, charge);
   return std::make_unique<SimPin>(shared_from_this(), key);
 }
@@ -62,7 +62,7 @@ const char* SimDomain::objection(std::uint32_t local_key, std::uint64_t address,
 
 void SimDomain::check_local(const Slice& slice, Access access, std::string_view use) const {
   if (const char* why = objection(slice.key, address_of(slice.data), slice.size, access))
-    violation(text(use, why));
+    violation(fmt::format("{}{}", use, why));
 }
 
 bool SimDomain::is_readable(const Read& read) const {
@@ -73,7 +73,7 @@ bool SimDomain::is_readable(const Read& read) const {
 const std::byte* SimDomain::source_of(const Read& read) const {
   const std::uint32_t key = read.remote_key ^ kRemoteBit;
   if (const char* why = objection(key, read.remote_address, read.into.size, Access::read_source)) {
-    violation(text("the source of a READ", why));
+    violation(fmt::format("the source of a READ{}", why));
   }
   const std::byte* start = regions_.at(key).memory.data();
   return start + (read.remote_address - address_of(start));

@@ -14,12 +14,12 @@ struct PinAccount {
 };
 
 // Keys are never reused, and a region's local and remote keys differ, so no wrong key works by luck.
-class SimDomain final : public Domain, public std::enable_shared_from_this<SimDomain> {
+class SimDomain final : public ProtectionDomain, public std::enable_shared_from_this<SimDomain> {
  public:
   SimDomain(Network& network, std::shared_ptr<PinAccount> account)
       : network_(network), account_(std::move(account)) {}
 
-  std::unique_ptr<Pin> pin(std::span<std::byte>, Access) override;
+  std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) override;
   bool alive() const override { return !dead_; }
   std::size_t pin_limit() const override { return account_->limit; }
 
@@ -36,7 +36,7 @@ class SimDomain final : public Domain, public std::enable_shared_from_this<SimDo
   bool has_device() const { return has_device_; }
 
  private:
-  struct Region {
+  struct MemoryRange {
     std::span<std::byte> memory;
     Access access;
   };
@@ -47,7 +47,7 @@ class SimDomain final : public Domain, public std::enable_shared_from_this<SimDo
 
   Network& network_;
   std::shared_ptr<PinAccount> account_;
-  std::unordered_map<std::uint32_t, Region> regions_;
+  std::unordered_map<std::uint32_t, MemoryRange> regions_;
   std::size_t links_ = 0;
   bool has_device_ = true;
   bool dead_ = false;

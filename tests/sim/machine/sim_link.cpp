@@ -31,7 +31,7 @@ Errc errc_of(Cause cause) {
 
 }  // namespace
 
-SimLink::SimLink(SimPort& port, Role role, std::shared_ptr<Wire> wire, std::shared_ptr<SimDomain> domain,
+SimLink::SimLink(SimWorker& port, Role role, std::shared_ptr<Wire> wire, std::shared_ptr<SimDomain> domain,
                  LinkEvents& events)
     : port_(port),
       network_(port.transport().network()),
@@ -54,7 +54,7 @@ SimLink::~SimLink() {
   port_.drop_link();
 }
 
-std::shared_ptr<Domain> SimLink::domain() const {
+std::shared_ptr<ProtectionDomain> SimLink::domain() const {
   return role_ == Role::acceptor || connected_ ? domain_ : nullptr;
 }
 
@@ -85,7 +85,7 @@ void SimLink::post(std::span<const OutFrame> frames) {
   const Shield shield;
   require(role_ == Role::dialler ? connected_ : heard_, "a frame was posted before the link was ready");
   require(!retiring_, "a frame was posted after retire()");
-  require(posted_ + frames.size() - released() <= kMaxUnreleasedFrames, "send queue overrun");
+  require(posted_ + frames.size() - completed() <= kMaxIncompleteFrames, "send queue overrun");
   const bool has_room = !domain_ && !world_.random().one_in(3);
   for (const OutFrame& frame : frames) {
     check_frame(frame);
@@ -94,7 +94,7 @@ void SimLink::post(std::span<const OutFrame> frames) {
     world_.note("post", id_, copy.size());
     const bool copied_at_once = has_room || copy.size() <= network_.fabric().inline_bytes;
     outgoing_.push_back({frame, std::move(copy)});
-    if (++posted_ == released() + 1 && copied_at_once) set_released(unused_ = posted_);
+    if (++posted_ == completed() + 1 && copied_at_once) set_completed(unused_ = posted_);
   }
   // Judged now, as if the frames took no time to get there.
   if (const SimLink* to = peer(); to != nullptr && to->phase_ == Phase::working && !to->retiring_) {
@@ -305,7 +305,7 @@ void SimLink::notice_sometime() {
 void SimLink::complete(Completion completion) {
   if (retiring_) return;
   completions_.push_back(std::move(completion));
-  require(completions_.size() <= kMaxPostedReceives + kMaxUnreleasedFrames + kMaxReads + 2, "CQ overrun");
+  require(completions_.size() <= kMaxPostedReceives + kMaxIncompleteFrames + kMaxReads + 2, "CQ overrun");
   port_.has_work(*this);
 }
 
@@ -321,8 +321,8 @@ void SimLink::complete_one() {
         } -> on_rejected(completion.bytes);
     case Completion::Kind::frame: return deliver_frame(completion);
     case Completion::Kind::released:
-      set_released(completion.count);
-      return Exposed { events_ } -> on_released();
+      set_completed(completion.count);
+      return Exposed { events_ } -> on_completed();
     case Completion::Kind::read:
       reads_outstanding_ -= completion.count;
       return Exposed { events_ } -> on_read(static_cast<unsigned>(completion.count));

@@ -10,7 +10,7 @@
 
 namespace verbline::sim {
 
-class SimPort;
+class SimWorker;
 
 // What joins a dialler to its acceptor. An end is null before it is made and after it is retired.
 struct Wire {
@@ -30,10 +30,10 @@ class SimLink final : public Link {
  public:
   enum class Role : std::uint8_t { dialler, acceptor };
 
-  SimLink(SimPort&, Role, std::shared_ptr<Wire>, std::shared_ptr<SimDomain>, LinkEvents&);
+  SimLink(SimWorker&, Role, std::shared_ptr<Wire>, std::shared_ptr<SimDomain>, LinkEvents&);
   ~SimLink() override;
 
-  std::shared_ptr<Domain> domain() const override;
+  std::shared_ptr<ProtectionDomain> domain() const override;
   void post_receives(std::span<const Slice>) override;
   void post(std::span<const OutFrame>) override;
   bool can_read() const override { return domain_ != nullptr && heard_ && wire_->readable; }
@@ -54,7 +54,7 @@ class SimLink final : public Link {
   bool has_completions() const { return !completions_.empty(); }
   bool queued = false;  // in the port's list
 
-  const SimPort& port() const { return port_; }
+  const SimWorker& port() const { return port_; }
   const Wire& wire() const { return *wire_; }
   SimLink* peer() const { return role_ == Role::dialler ? wire_->acceptor : wire_->dialler; }
   std::size_t posted_receives() const { return receives_.size(); }
@@ -93,7 +93,7 @@ class SimLink final : public Link {
   void deliver_frame(Completion&);
   void notice_sometime();
 
-  SimPort& port_;
+  SimWorker& port_;
   Network& network_;
   World& world_;
   Role role_;
@@ -113,7 +113,7 @@ class SimLink final : public Link {
   std::deque<Outgoing> outgoing_;  // from frame number `forgotten_` on
   std::uint64_t posted_ = 0;
   std::uint64_t sent_ = 0;
-  std::uint64_t unused_ = 0;  // frames that are no longer read from; released() follows it
+  std::uint64_t unused_ = 0;  // frames that are no longer read from; completed() follows it
   std::uint64_t forgotten_ = 0;
   std::deque<Receive> receives_;
   std::uint64_t receives_posted_ = 0;

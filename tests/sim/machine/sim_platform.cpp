@@ -146,14 +146,14 @@ void SimPlatform::finish_offloaded() {
 std::vector<SocketAddress> SimPlatform::resolve(const std::string& host, std::uint16_t port) {
   if (const auto numeric = SocketAddress::numeric(host, port)) return {*numeric};
   if (network_.strikes(&Odds::fail_lookup)) {
-    throw Error(Errc::unreachable, text("cannot look up ", quote(host), ": the name server is silent"));
+    throw Error(Errc::unreachable, fmt::format("cannot look up {}: the name server is silent", quote(host)));
   }
   std::vector<SocketAddress> addresses;
   std::istringstream names(host);  // "host0.host1" stands for both
   for (std::string name; std::getline(names, name, '.');) {
     const Host* found = network_.find_host(name);
     if (found == nullptr)
-      throw Error(Errc::bad_address, text("cannot look up ", quote(host), ": no such name"));
+      throw Error(Errc::bad_address, fmt::format("cannot look up {}: no such name", quote(host)));
     for (const Device& device : found->devices) addresses.push_back(device.address.with_port(port));
   }
   return addresses;

@@ -2,7 +2,7 @@
 #pragma once
 #include <vector>
 
-#include "runtime/base/platform.hpp"
+#include "base/platform.hpp"
 #include "tests/sim/machine/network.hpp"
 
 namespace verbline::sim {

@@ -62,9 +62,9 @@ class SimRequest final : public ConnectRequest {
     return wire->dialling_host->devices[wire->rail].address.with_port(kFirstEphemeralPort);
   }
   std::string peer_text() const override {
-    return text(scheme_name(transport_.traits().scheme), "://", peer().to_string());
+    return fmt::format("{}://{}", scheme_name(transport_.traits().scheme), peer().to_string());
   }
-  std::shared_ptr<Domain> domain() const override { return device; }
+  std::shared_ptr<ProtectionDomain> domain() const override { return device; }
 
   void reject(Bytes rejection) override {
     const Shield shield;
@@ -180,7 +180,7 @@ std::unique_ptr<Acceptor> SimTransport::listen(const Target& target, OnRequest o
   SocketAddress address = target.socket;
   if (const auto place = network_.locate(address);
       !address.is_wildcard() && (!place || place->host != &host_)) {
-    throw Error(Errc::bad_address, text(address.host(), " is not an address of this host"));
+    throw Error(Errc::bad_address, fmt::format("{} is not an address of this host", address.host()));
   }
   if (address.port() == 0) {
     std::uint16_t port = kFirstEphemeralPort;
@@ -188,16 +188,16 @@ std::unique_ptr<Acceptor> SimTransport::listen(const Target& target, OnRequest o
     address = address.with_port(port);
   }
   if (find_acceptor(host_, address) != nullptr) {
-    throw Error(Errc::address_in_use, text("something else listens on ", address.to_string()));
+    throw Error(Errc::address_in_use, fmt::format("something else listens on {}", address.to_string()));
   }
   auto acceptor = std::make_unique<SimAcceptor>(*this, address, std::move(on_request));
   acceptors_.push_back(acceptor.get());
   return acceptor;
 }
 
-std::unique_ptr<Port> SimTransport::open_port(Poller& poller) {
+std::unique_ptr<TransportWorker> SimTransport::make_worker(Poller& poller) {
   const Shield shield;
-  return std::make_unique<SimPort>(*this, poller);
+  return std::make_unique<SimWorker>(*this, poller);
 }
 
 std::shared_ptr<SimDomain> SimTransport::domain(std::size_t rail) {
@@ -230,16 +230,16 @@ void SimTransport::unplug(bool tell_peers) {
   }
 }
 
-SimPort::SimPort(SimTransport& transport, Poller& poller) : transport_(transport), poller_(poller) {
+SimWorker::SimWorker(SimTransport& transport, Poller& poller) : transport_(transport), poller_(poller) {
   ++transport_.dependants;
 }
 
-SimPort::~SimPort() {
+SimWorker::~SimWorker() {
   require(links_ == 0, "a port was destroyed before its links");
   --transport_.dependants;
 }
 
-std::unique_ptr<Link> SimPort::dial(const Target& target, Bytes hello, LinkEvents& events) {
+std::unique_ptr<Link> SimWorker::dial(const Target& target, Bytes hello, LinkEvents& events) {
   const Shield shield;
   Network& network = transport_.network();
   Host& host = transport_.host();
@@ -263,8 +263,8 @@ std::unique_ptr<Link> SimPort::dial(const Target& target, Bytes hello, LinkEvent
   return link;
 }
 
-std::unique_ptr<Link> SimPort::accept(std::unique_ptr<ConnectRequest> any_request, Bytes answer,
-                                      std::span<const Slice> receives, LinkEvents& events) {
+std::unique_ptr<Link> SimWorker::accept(std::unique_ptr<ConnectRequest> any_request, Bytes answer,
+                                        std::span<const Slice> receives, LinkEvents& events) {
   const Shield shield;
   Network& network = transport_.network();
   auto& request = dynamic_cast<SimRequest&>(*any_request);
@@ -287,7 +287,7 @@ std::unique_ptr<Link> SimPort::accept(std::unique_ptr<ConnectRequest> any_reques
   return link;
 }
 
-std::size_t SimPort::poll() {
+std::size_t SimWorker::poll() {
   const Shield shield;
   require(!std::exchange(polling_, true), "Port::poll() was called from inside itself");
   armed_ = false;
@@ -305,13 +305,13 @@ std::size_t SimPort::poll() {
   return delivered;
 }
 
-bool SimPort::arm() {
+bool SimWorker::arm() {
   armed_ = ready_.empty();
   return armed_;
 }
 
 // Notification is one-shot: a port that sleeps without being armed is never woken.
-void SimPort::has_work(SimLink& link) {
+void SimWorker::has_work(SimLink& link) {
   if (!std::exchange(link.queued, true)) ready_.push_back(&link);
   if (std::exchange(armed_, false)) poller_.wake();
 }

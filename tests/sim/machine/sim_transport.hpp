@@ -18,7 +18,7 @@ class SimTransport final : public Transport {
 
   Traits traits() const override;
   std::unique_ptr<Acceptor> listen(const Target&, OnRequest) override;
-  std::unique_ptr<Port> open_port(Poller&) override;
+  std::unique_ptr<TransportWorker> make_worker(Poller&) override;
 
   Network& network() const { return network_; }
   Host& host() const { return host_; }
@@ -44,10 +44,10 @@ class SimTransport final : public Transport {
   bool unplugged_ = false;
 };
 
-class SimPort final : public Port {
+class SimWorker final : public TransportWorker {
  public:
-  SimPort(SimTransport&, Poller&);
-  ~SimPort() override;
+  SimWorker(SimTransport&, Poller&);
+  ~SimWorker() override;
 
   std::unique_ptr<Link> dial(const Target&, Bytes hello, LinkEvents&) override;
   std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest>, Bytes answer, std::span<const Slice> receives,

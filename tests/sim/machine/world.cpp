@@ -63,7 +63,7 @@ void World::note(std::string_view what, std::uint64_t subject, std::uint64_t det
 
 void World::note_text(std::string_view who, std::string_view line) {
   hash_ = Random::mix(hash_ + std::hash<std::string_view>()(line));
-  if (tracing_) std::printf("%12.6f %s\n", seconds(), text(who, ": ", line).c_str());
+  if (tracing_) std::printf("%12.6f %s\n", seconds(), fmt::format("{}: {}", who, line).c_str());
 }
 
 void World::limit(Duration time, std::uint64_t events) {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/base/interface.hpp"
-#include "runtime/base/text.hpp"
+#include "base/interface.hpp"
+#include "base/text.hpp"
 #include "tests/sim/machine/allocation_faults.hpp"
 #include "tests/sim/machine/random.hpp"
 #include "verbline/detail/function.hpp"
@@ -18,9 +18,15 @@ namespace verbline::sim {
 // Prints the broken rule and aborts: an exception could be swallowed by the runtime under test.
 [[noreturn]] void violation(const std::string& rule);
 
+template <class Part>
+std::string shown(const Part& part) {
+  return fmt::format("{}", part);
+}
+inline std::string shown(Duration part) { return duration_text(part); }
+
 template <class... Parts>
 void require(bool holds, const Parts&... rule) {
-  if (!holds) violation(text(rule...));
+  if (!holds) violation((shown(rule) + ...));
 }
 
 // Events scheduled in a Scope are dropped once it is destroyed.

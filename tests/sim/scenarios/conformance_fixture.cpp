@@ -22,7 +22,7 @@ class SimFixture final : public test::Fixture {
   }
 
   std::string fresh_address() override {
-    return text("rdma://", host_.devices[0].address.with_port(++port_).to_string());
+    return fmt::format("rdma://{}", host_.devices[0].address.with_port(++port_).to_string());
   }
   Duration now() override { return world_.now().time_since_epoch(); }
   void sleep(Duration time) override { world_.run_for(time); }

@@ -1,4 +1,4 @@
-#include "runtime/protocol/wire.hpp"
+#include "runtime/wire/frame.hpp"
 #include "tests/sim/scenarios/scene.hpp"
 
 namespace verbline::sim {

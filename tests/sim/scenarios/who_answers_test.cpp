@@ -1,5 +1,5 @@
 // Names, replicas, shared addresses and unproved links: an endpoint talks only to its own peer.
-#include "runtime/protocol/wire.hpp"
+#include "runtime/wire/frame.hpp"
 #include "tests/sim/scenarios/scene.hpp"
 
 namespace verbline::sim {

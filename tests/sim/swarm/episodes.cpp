@@ -144,8 +144,8 @@ void Swarm::connect_to_replicas() {
   Site& one = sites_[0];
   Site& other = sites_[1];
   if (settings_.cramped || one.listener.address().empty() || other.listener.address().empty()) return;
-  const std::string address = random_.one_in(2) ? text(address_of(one), ",", address_of(other))
-                                                : text(one.host->name, ".", other.host->name, ":7000");
+  const std::string address = random_.one_in(2) ? fmt::format("{},{}", address_of(one), address_of(other))
+                                                : fmt::format("{}.{}:7000", one.host->name, other.host->name);
   connect(*sites_.back().process, one, address);
   const Peer& peer = *routes_.back().peer;
   require(world_.run_until([&] { return peer.was_connected; }, world_.now() + 1s), "no replica answered");

@@ -44,7 +44,7 @@ void Swarm::remove_device() {
   const std::size_t rail = random_.below(settings_.rails);
   const Duration absence = within_storm();
   if (absence == 0s || !host.devices[rail].present) return;
-  world_.note_text(host.name, text("loses device ", rail, " for ", absence));
+  world_.note_text(host.name, fmt::format("loses device {} for {}", rail, duration_text(absence)));
   Network::remove_device(host, rail);
   world_.after(absence, scope_, [&host, rail] { Network::restore_device(host, rail); });
 }
@@ -58,7 +58,7 @@ void Swarm::fail_allocations() {
 void Swarm::freeze_process() {
   Process& process = *any_site().process;
   const Duration time = within_storm();
-  world_.note_text(process.config().name, text("freezes for ", time));
+  world_.note_text(process.config().name, fmt::format("freezes for {}", duration_text(time)));
   process.freeze(time);
 }
 
@@ -71,7 +71,8 @@ void Swarm::end_process() {
   excuse_everyone(old, {Errc::closed, Errc::peer_closed, Errc::timed_out, Errc::peer_lost,
                         Errc::peer_restarted, Errc::unreachable});
   const std::size_t how = random_.below(3);
-  world_.note_text(old.config().name, text("ends by ", std::array{"crash", "power cut", "shutdown"}.at(how)));
+  world_.note_text(old.config().name,
+                   fmt::format("ends by {}", std::array{"crash", "power cut", "shutdown"}.at(how)));
   if (how == 0) old.crash();
   if (how == 1) old.lose_power();
   if (how == 2) old.stop(random_.spread(1us, 1s) - 1us);
@@ -93,7 +94,7 @@ void Swarm::partition_for_good() {
   Site& site = any_site();
   undisturbed_ = false;
   const Duration time = settings_.common.recovery_timeout / 2 + random_.up_to(settings_.loss_bound());
-  world_.note_text(site.host->name, text("is cut off for ", time));
+  world_.note_text(site.host->name, fmt::format("is cut off for {}", duration_text(time)));
   excuse_everyone(*site.process, {Errc::peer_lost, Errc::unreachable});
   if (random_.one_in(2)) {
     network_.block({.host = site.host, .until = world_.now() + time});
@@ -114,7 +115,7 @@ void Swarm::connect_astray() {
   if (listed) config.secret = config.secret.empty() || random_.one_in(2) ? "a guess" : "";
   while (!listed && network_.find_host("host3") == nullptr) network_.add_host(settings_.rails);
   Process& stranger = cluster_.start(listed ? *site.host : network_.add_host(settings_.rails), config);
-  stranger.connect(text(site.host->name, random_.one_in(4) ? ":9" : ":7000"));
+  stranger.connect(fmt::format("{}{}", site.host->name, random_.one_in(4) ? ":9" : ":7000"));
   stranger.on_change = [](const Peer& peer, bool /*first_connection*/) {
     require(!peer.was_connected, "a stranger was let in");
   };

@@ -31,7 +31,7 @@ void name_the_seed(int signal) {
 RunSummary run_once(std::uint64_t seed, bool tracing) {
   (void)std::snprintf(
       last_words.data(), last_words.size(), "%s",
-      text("seed ", seed, " failed; replay it with: verbline-sim trace ", seed, "\n").c_str());
+      fmt::format("seed {} failed; replay it with: verbline-sim trace {}\n", seed, seed).c_str());
   alarm(kSecondsForOneSeed);
   return Swarm(seed, tracing).run();
 }

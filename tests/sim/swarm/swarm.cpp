@@ -55,17 +55,18 @@ void Swarm::boot(Site& site, const Config& config) {
 
 void Swarm::listen(Site& site) {
   site.listener = {};
-  site.listener = site.process->runtime().listen(text("0.0.0.0:", kPort));
+  site.listener = site.process->runtime().listen(fmt::format("0.0.0.0:{}", kPort));
 }
 
 std::string Swarm::address_of(const Site& to) {
   const std::string_view own_scheme = settings_.fabric.pins_memory ? "rdma://" : "tcp://";
   const std::string_view scheme = random_.one_in(4) ? "" : own_scheme;
-  std::string address = text(scheme, to.host->name, ":", kPort);
+  std::string address = fmt::format("{}{}:{}", scheme, to.host->name, kPort);
   if (random_.one_in(2)) {
     address.clear();
     for (const Device& device : to.host->devices) {
-      address += text(address.empty() ? "" : ",", scheme, device.address.with_port(kPort).to_string());
+      address += fmt::format("{}{}{}", address.empty() ? "" : ",", scheme,
+                             device.address.with_port(kPort).to_string());
     }
   }
   return address;
@@ -185,7 +186,8 @@ bool Swarm::is_excused(const Process& one, const Process& other, Errc errc) cons
 // An endpoint ends only for a reason that the run gave it, and no later than promised.
 void Swarm::judge_end(const Route& route) {
   const std::optional<Error> error = route.peer->endpoint.error();
-  const std::string what = text("endpoint ", route.peer->endpoint.id(), " of ", route.home->config().name);
+  const std::string what =
+      fmt::format("endpoint {} of {}", route.peer->endpoint.id(), route.home->config().name);
   const bool no_room = error && (error->errc() == Errc::out_of_memory ||
                                  std::string_view(error->what()).find("; raise") != std::string_view::npos);
   if (AllocationFaults::have_struck() && error &&
@@ -199,8 +201,8 @@ void Swarm::judge_end(const Route& route) {
   const bool dial_abandoned = error && error->errc() == Errc::peer_closed &&
                               is_excused(*route.home, *route.remote, Errc::unreachable);
   require(dial_abandoned || is_excused(*route.home, *route.remote, error ? error->errc() : Errc::closed),
-          what,
-          " ended without cause: ", error ? text(to_string(error->errc()), ": ", error->what()) : "closed");
+          what, " ended without cause: ",
+          error ? fmt::format("{}: {}", to_string(error->errc()), error->what()) : "closed");
   const auto death = deaths_.find(route.peer->endpoint.peer_name());
   if (death == deaths_.end()) return;
   require(world_.now() <= death->second + settings_.loss_bound() + stalls_, what, " ended ",

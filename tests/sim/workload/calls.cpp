@@ -36,7 +36,7 @@ void Service::handle(Incoming& request) {
   require(client != clients_.end() && label.number < (*client)->calls().size(), name_,
           " got a request that nobody sent");
   Client::Call& call = (*client)->calls()[label.number];
-  const std::string what = text("call ", label.number, " of client ", label.stream);
+  const std::string what = fmt::format("call {} of client {}", label.number, label.stream);
   home_.world().note("serve", label.stream, label.number);
   require(++call.runs == 1, what, " ran twice");
   require(!call.error || call.error->may_have_run(), what,
@@ -133,7 +133,7 @@ void Client::end(Label label, const std::string* reply, const Error* error) {
   const Shield shield;
   Call& call = calls_[label.number];
   const TimePoint now = home_.world().now();
-  const std::string what = text("call ", label.number, " of client ", id_);
+  const std::string what = fmt::format("call {} of client {}", label.number, id_);
   home_.world().note("answer", id_, label.number);
   require(!std::exchange(call.ended, true), what, " ended twice");
   require(now <= after(call.deadline, patience), what, " ended ", now - call.deadline, " after its deadline");

@@ -3,12 +3,12 @@
 namespace verbline::sim {
 
 Process& Cluster::start(Host& host, Config config, std::size_t pin_limit) {
-  config.name = text("p", processes.size());
+  config.name = fmt::format("p{}", processes.size());
   return processes.emplace_back(network, host, std::move(config), pin_limit);
 }
 
 Sink& Cluster::add_sink(Process& home, const SinkPlan& plan) {
-  return sinks.emplace_back(home, text("sink", sinks.size()), plan);
+  return sinks.emplace_back(home, fmt::format("sink{}", sinks.size()), plan);
 }
 
 Stream& Cluster::add_stream(Process& home, const Endpoint& endpoint, Sink& sink, const StreamPlan& plan) {
@@ -16,7 +16,7 @@ Stream& Cluster::add_stream(Process& home, const Endpoint& endpoint, Sink& sink,
 }
 
 Service& Cluster::add_service(Process& home, const MailboxOptions& options) {
-  return services.emplace_back(home, text("service", services.size()), options);
+  return services.emplace_back(home, fmt::format("service{}", services.size()), options);
 }
 
 Client& Cluster::add_client(Process& home, const Endpoint& endpoint, Service& service) {
@@ -26,18 +26,18 @@ Client& Cluster::add_client(Process& home, const Endpoint& endpoint, Service& se
 std::string Cluster::unsettled() {
   for (Stream& stream : streams) {
     if (stream.settled()) continue;
-    return text("stream ", stream.id(), " from ", stream.home().config().name, " to ", stream.sink().name(),
-                " sent ", stream.sent(), ", confirmed ", stream.confirmed(), ", delivered ",
-                stream.delivered());
+    return fmt::format("stream {} from {} to {} sent {}, confirmed {}, delivered {}", stream.id(),
+                       stream.home().config().name, stream.sink().name(), stream.sent(), stream.confirmed(),
+                       stream.delivered());
   }
   for (const Client& client : clients) {
-    if (!client.settled()) return text("client ", client.id(), " has calls that never ended");
+    if (!client.settled()) return fmt::format("client {} has calls that never ended", client.id());
   }
   for (Process& process : processes) {
     for (const auto& [id, peer] : process.peers()) {
       if (is_final(peer.state) || (peer.state == State::connected && peer.endpoint.state() == peer.state))
         continue;
-      return text("endpoint ", id, " of ", process.config().name, " is ", to_string(peer.state));
+      return fmt::format("endpoint {} of {} is {}", id, process.config().name, to_string(peer.state));
     }
   }
   return {};
@@ -66,7 +66,7 @@ void Cluster::check_all_returned() {
          {"verbline_pool_used_bytes", "verbline_heap_buffer_bytes", "verbline_endpoints",
           "verbline_mailbox_messages", "verbline_mailbox_bytes", "verbline_mailbox_granted_bytes"}) {
       if (const std::uint64_t value = sum_of_samples(page, gauge))
-        return text(gauge, " stays at ", value, " in\n", page);
+        return fmt::format("{} stays at {} in\n{}", gauge, value, page);
     }
     return {};
   };

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <vector>
 
-#include "runtime/base/bytes.hpp"
+#include "base/bytes.hpp"
 #include "verbline/verbline.hpp"
 
 namespace verbline::sim {

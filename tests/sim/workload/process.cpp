@@ -19,7 +19,7 @@ Peer& Process::peer(const Endpoint& endpoint) {
 void Process::observe(const Endpoint& endpoint, State state) {
   const Shield shield;
   Peer& changed = peer(endpoint);
-  const std::string what = text("endpoint ", endpoint.id(), " is ", to_string(state));
+  const std::string what = fmt::format("endpoint {} is {}", endpoint.id(), to_string(state));
   world().note_text(config().name, what);
   require(!is_final(changed.state), what, " after its final state");
   require(state != changed.state || state == State::connecting, what, " twice in a row");

@@ -1,0 +1,249 @@
+#include "base/address.hpp"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <memory>
+
+#include "base/text.hpp"
+#include "verbline/error.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kMappedPrefix = 12;  // bytes before an IPv4 address in its IPv6 form
+constexpr std::size_t kMaxHostName = 253;
+
+std::optional<unsigned> number_up_to(std::string_view digits, unsigned most) {
+  unsigned value = 0;
+  const char* end = digits.data() + digits.size();
+  const auto parsed = std::from_chars(digits.data(), end, value);
+  if (parsed.ec != std::errc{} || parsed.ptr != end || value > most) return std::nullopt;
+  return value;
+}
+
+std::string_view trimmed(std::string_view raw) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  raw.remove_prefix(std::min(raw.find_first_not_of(kSpace), raw.size()));
+  return raw.substr(0, raw.find_last_not_of(kSpace) + 1);
+}
+
+bool is_name(std::string_view name, std::size_t longest) {
+  const auto allowed = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
+           c == '-' || c == '_';
+  };
+  return !name.empty() && name.size() <= longest && std::all_of(name.begin(), name.end(), allowed);
+}
+
+[[noreturn]] void reject(std::string_view entry, std::string_view why) {
+  throw Error(Errc::bad_address, fmt::format("bad address {}: {}", quote(entry), why));
+}
+
+Scheme take_scheme(std::string_view entry, std::string_view& rest) {
+  const std::size_t mark = entry.find("://");
+  if (mark == std::string_view::npos) return Scheme::best;
+  rest = entry.substr(mark + 3);
+  const auto same = [](char typed, char lower) { return typed == lower || typed == lower - 'a' + 'A'; };
+  for (const Scheme scheme : {Scheme::shm, Scheme::rdma, Scheme::tcp}) {
+    const std::string_view name = scheme_name(scheme);
+    if (mark == name.size() && std::equal(entry.begin(), entry.begin() + mark, name.begin(), same))
+      return scheme;
+  }
+  reject(entry, "the scheme must be rdma://, tcp:// or shm://, or be left out");
+}
+
+std::string parse_host(std::string_view entry, std::string_view host) {
+  if (host.empty()) reject(entry, "the host is missing; to listen everywhere write 0.0.0.0 or [::]");
+  if (host.front() == '[' && host.back() == ']') {
+    std::string inner(host.substr(1, host.size() - 2));
+    const bool valid = inner.find(':') != std::string::npos && SocketAddress::numeric(inner, 0);
+    if (!valid) reject(entry, "the brackets do not hold an IPv6 address that this host can use");
+    return inner;
+  }
+  if (host.find(':') != std::string_view::npos)
+    reject(entry, "write an IPv6 address in brackets, as [::1]:7000");
+  if (!is_name(host, kMaxHostName)) reject(entry, "the host must be a name, an IPv4 address or [IPv6]");
+  // The resolver would read "10.1" or "010.0.0.1" as some other address.
+  const bool digits_only = host.find_first_not_of("0123456789.") == std::string_view::npos;
+  if (digits_only && !SocketAddress::numeric(std::string(host), 0)) {
+    reject(entry, "an IPv4 address is four numbers from 0 to 255, without leading zeros");
+  }
+  return std::string(host);
+}
+
+Address parse_address(std::string_view entry) {
+  std::string_view rest = entry;
+  const Scheme scheme = take_scheme(entry, rest);
+  if (scheme == Scheme::shm) {
+    if (!is_name(rest, kMaxShmName)) {
+      reject(entry,
+             fmt::format("a shared-memory name is 1 to {} letters, digits, '.', '-' or '_'", kMaxShmName));
+    }
+    return {scheme, std::string(rest), 0};
+  }
+  const std::size_t colon = rest.rfind(':');
+  if (colon == std::string_view::npos || rest.back() == ']')
+    reject(entry, "the port is missing; write HOST:PORT");
+  std::string host = parse_host(entry, rest.substr(0, colon));
+  const std::string_view digits = rest.substr(colon + 1);
+  const auto port = number_up_to(digits, UINT16_MAX);
+  if (!port) reject(entry, "the port must be a number from 0 to 65535");
+  return {scheme, std::move(host), static_cast<std::uint16_t>(*port), *port != 0 && digits.front() == '0'};
+}
+
+std::string host_and_port(const std::string& host, std::uint16_t port, bool marked = false) {
+  return fmt::format("{}{}{}", host.find(':') == std::string::npos ? host : fmt::format("[{}]", host),
+                     marked ? ":0" : ":", port);
+}
+
+}  // namespace
+
+std::string_view scheme_name(Scheme scheme) {
+  constexpr std::array<std::string_view, 4> kNames{"shm", "rdma", "tcp", ""};
+  return kNames[static_cast<std::size_t>(scheme)];
+}
+
+SocketAddress::SocketAddress(const sockaddr* raw) {
+  if (raw == nullptr || (raw->sa_family != AF_INET && raw->sa_family != AF_INET6)) return;
+  std::memcpy(&storage_, raw, raw->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+  if (family() == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&storage_.sin6_addr)) {
+    sockaddr_in plain{AF_INET, storage_.sin6_port, {}, {}};
+    std::memcpy(&plain.sin_addr, &storage_.sin6_addr.s6_addr[kMappedPrefix], sizeof plain.sin_addr);
+    storage_ = {};
+    std::memcpy(&storage_, &plain, sizeof plain);
+  }
+}
+
+std::optional<SocketAddress> SocketAddress::numeric(const std::string& host, std::uint16_t port) {
+  if (host.find('\0') != std::string::npos) return std::nullopt;
+  sockaddr_in v4{AF_INET, htons(port), {}, {}};
+  if (inet_pton(AF_INET, host.c_str(), &v4.sin_addr) == 1)
+    return SocketAddress(reinterpret_cast<sockaddr*>(&v4));
+  sockaddr_in6 v6{AF_INET6, htons(port), 0, {}, 0};
+  const std::size_t percent = host.find('%');
+  if (inet_pton(AF_INET6, host.substr(0, percent).c_str(), &v6.sin6_addr) != 1) return std::nullopt;
+  if (percent != std::string::npos) {
+    const std::string zone = host.substr(percent + 1);
+    const auto index = number_up_to(zone, UINT32_MAX);
+    v6.sin6_scope_id = index ? *index : if_nametoindex(zone.c_str());
+    if (v6.sin6_scope_id == 0) return std::nullopt;
+  }
+  return SocketAddress(reinterpret_cast<sockaddr*>(&v6));
+}
+
+SocketAddress SocketAddress::with_port(std::uint16_t port) const {
+  SocketAddress changed = *this;
+  changed.storage_.sin6_port = htons(port);
+  return changed;
+}
+
+std::array<std::uint8_t, 16> SocketAddress::ip() const {
+  std::array<std::uint8_t, 16> bytes{};
+  if (family() == AF_INET) {
+    sockaddr_in v4{};
+    std::memcpy(&v4, &storage_, sizeof v4);
+    bytes[kMappedPrefix - 2] = bytes[kMappedPrefix - 1] = 0xff;
+    std::memcpy(&bytes[kMappedPrefix], &v4.sin_addr, sizeof v4.sin_addr);
+  } else {
+    std::memcpy(bytes.data(), &storage_.sin6_addr, bytes.size());
+  }
+  return bytes;
+}
+
+bool SocketAddress::is_wildcard() const {
+  const auto bytes = ip();
+  const std::size_t first = family() == AF_INET ? kMappedPrefix : 0;
+  return family() != AF_UNSPEC &&
+         std::all_of(bytes.begin() + first, bytes.end(), [](auto b) { return b == 0; });
+}
+
+bool SocketAddress::is_loopback() const {
+  return family() == AF_INET ? ip()[kMappedPrefix] == IN_LOOPBACKNET
+                             : IN6_IS_ADDR_LOOPBACK(&storage_.sin6_addr);
+}
+
+bool SocketAddress::is_link_local() const {
+  return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&storage_.sin6_addr);
+}
+
+std::string SocketAddress::host() const {
+  std::array<char, INET6_ADDRSTRLEN> chars{};
+  const auto bytes = ip();
+  inet_ntop(family(), &bytes[family() == AF_INET ? kMappedPrefix : 0], chars.data(), chars.size());
+  if (family() != AF_INET6 || storage_.sin6_scope_id == 0) return chars.data();
+  std::array<char, IF_NAMESIZE> zone{};
+  const bool named = if_indextoname(storage_.sin6_scope_id, zone.data()) != nullptr;
+  return fmt::format("{}%{}", chars.data(), named ? zone.data() : std::to_string(storage_.sin6_scope_id));
+}
+
+std::string SocketAddress::to_string() const { return host_and_port(host(), port()); }
+
+bool SocketAddress::operator==(const SocketAddress& other) const {
+  return family() == other.family() && port() == other.port() && ip() == other.ip() &&
+         storage_.sin6_scope_id == other.storage_.sin6_scope_id;
+}
+
+std::string Address::to_string() const {
+  const std::string prefix = scheme == Scheme::best ? "" : fmt::format("{}://", scheme_name(scheme));
+  return prefix + (scheme == Scheme::shm ? host : host_and_port(host, port, marked));
+}
+
+std::vector<Address> parse_addresses(std::string_view list) {
+  std::vector<Address> addresses;
+  for (std::size_t start = 0; start <= list.size();) {
+    const std::size_t end = std::min(list.find(',', start), list.size());
+    const std::string_view entry = trimmed(list.substr(start, end - start));
+    if (entry.empty())
+      reject(list, "write HOST:PORT, rdma://HOST:PORT, tcp://HOST:PORT or shm://NAME, joined by commas");
+    if (addresses.size() == kMaxAddresses)
+      reject(list, fmt::format("a list holds at most {} addresses", kMaxAddresses));
+    addresses.push_back(parse_address(entry));
+    start = end + 1;
+  }
+  return addresses;
+}
+
+std::optional<Cidr> Cidr::parse(std::string_view block) {
+  block = trimmed(block);
+  const std::size_t slash = block.find('/');
+  const std::string host(block.substr(0, slash));
+  const auto address = SocketAddress::numeric(host, 0);
+  if (!address) return std::nullopt;
+  const unsigned width = host.find(':') == std::string::npos ? 32 : 128;
+  const auto bits = slash == std::string_view::npos ? width : number_up_to(block.substr(slash + 1), width);
+  if (!bits) return std::nullopt;
+  Cidr cidr;
+  cidr.ip_ = address->ip();
+  cidr.bits_ = *bits + 128 - width;
+  cidr.family_ = address->family();
+  return cidr;
+}
+
+bool Cidr::contains(const SocketAddress& address) const {
+  if (address.family() != family_) return false;
+  const auto ip = address.ip();
+  for (unsigned bit = 0; bit < bits_; ++bit) {
+    if ((static_cast<unsigned>(ip[bit / 8] ^ ip_[bit / 8]) & (0x80U >> (bit % 8))) != 0) return false;
+  }
+  return true;
+}
+
+std::vector<InterfaceAddress> interface_addresses() {
+  std::vector<InterfaceAddress> found;
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return found;
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, &freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const SocketAddress address(entry->ifa_addr);
+    if (address.family() != AF_UNSPEC)
+      found.push_back({entry->ifa_name, address, (entry->ifa_flags & IFF_UP) != 0});
+  }
+  return found;
+}
+
+}  // namespace verbline::detail

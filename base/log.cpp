@@ -1,0 +1,80 @@
+#include "base/log.hpp"
+
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include "base/text.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kMaxTopics = 256;
+constexpr std::size_t kMaxLineBytes = 4096;
+
+Log::Sink spdlog_sink() {
+  std::shared_ptr<spdlog::logger> logger = spdlog::get("verbline");
+  if (!logger) {  // kept out of spdlog's registry, which belongs to the host
+    logger = std::make_shared<spdlog::logger>("verbline", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    logger->set_level(spdlog::level::warn);
+  }
+  return [logger](LogLevel level, std::string_view line) {
+    constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                                 spdlog::level::err};
+    logger->log(kLevels[static_cast<std::size_t>(level)], spdlog::string_view_t(line.data(), line.size()));
+  };
+}
+
+}  // namespace
+
+Log::Log(Platform& platform, Sink sink)
+    : platform_(platform), sink_(sink ? std::move(sink) : spdlog_sink()) {}
+
+void Log::write(LogLevel level, std::string_view line, std::string_view topic) noexcept try {
+  const std::lock_guard lock(mutex_);
+  const TimePoint now = platform_.coarse_now();
+  flush_due(now);
+  line = line.substr(0, kMaxLineBytes);
+  if (topic.empty()) topic = line;
+  const std::string overflow = fmt::format("overflow {}", static_cast<int>(level));
+  if (topics_.size() >= kMaxTopics && !topics_.contains(topic)) topic = overflow;
+  const auto [entry, first] = topics_.try_emplace(std::string(topic), Repeats{now + kQuietPeriod, level});
+  if (first) return emit(level, line);
+  ++entry->second.count;
+  entry->second.last_line = line;
+} catch (...) {  // out of memory: there is nowhere left to say so
+}
+
+void Log::flush() noexcept try {
+  const std::lock_guard lock(mutex_);
+  flush_due(platform_.coarse_now());
+} catch (...) {
+}
+
+void Log::close() noexcept try {
+  const std::lock_guard lock(mutex_);
+  flush_due(kNever);
+  sink_ = nullptr;
+} catch (...) {
+}
+
+void Log::flush_due(TimePoint now) {
+  std::vector<Repeats> due;
+  for (auto entry = topics_.begin(); entry != topics_.end();) {
+    const bool ended = entry->second.quiet_until <= now;
+    if (ended && entry->second.count > 0) due.push_back(std::move(entry->second));
+    entry = ended ? topics_.erase(entry) : std::next(entry);
+  }
+  for (const Repeats& repeats : due) {
+    emit(repeats.level, fmt::format("{} (repeated {}{}", repeats.last_line, repeats.count,
+                                    repeats.count == 1 ? " time)" : " times)"));
+  }
+}
+
+void Log::emit(LogLevel level, std::string_view line) {
+  try {
+    if (sink_) sink_(level, printable(line));
+  } catch (...) {  // a failing sink must not take the runtime with it
+  }
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,46 @@
+#pragma once
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "base/platform.hpp"
+#include "verbline/config.hpp"
+
+namespace verbline::detail {
+
+// Safe from any thread. The host's sink runs inside these calls, so hold no lock of your own.
+class Log : Immovable {
+ public:
+  using Sink = std::function<void(LogLevel, std::string_view)>;
+  static constexpr Duration kQuietPeriod = 10s;
+
+  Log(Platform&, Sink);
+
+  // Writes one printable line. Lines on the same `topic` (by default, the same line) within the next
+  // kQuietPeriod collapse into a count.
+  void write(LogLevel, std::string_view line, std::string_view topic = {}) noexcept;
+  // Writes the counts whose quiet period has ended.
+  void flush() noexcept;
+  // Writes every count; the sink is never called afterwards.
+  void close() noexcept;
+
+ private:
+  struct Repeats {
+    TimePoint quiet_until;
+    LogLevel level;
+    std::size_t count = 0;
+    std::string last_line{};
+  };
+
+  void flush_due(TimePoint now);
+  void emit(LogLevel, std::string_view line);
+
+  Platform& platform_;
+  std::recursive_mutex mutex_;  // the sink may call back into the runtime
+  Sink sink_;
+  std::map<std::string, Repeats, std::less<>> topics_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,86 @@
+// Everything the runtime takes from the operating system, so that a simulator can stand in for it.
+#pragma once
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/address.hpp"
+#include "base/interface.hpp"
+#include "base/time.hpp"
+#include "verbline/detail/function.hpp"
+
+namespace verbline::detail {
+
+// Where one thread sleeps. Only wake() may be called from other threads.
+class Poller : public Interface {
+ public:
+  class Watcher : public Interface {
+   public:
+    virtual void on_ready(std::uint32_t epoll_events) = 0;
+  };
+
+  // Starts watching a descriptor, or changes its epoll events. False, with errno set, on failure.
+  [[nodiscard]] virtual bool watch(int fd, std::uint32_t epoll_events, Watcher&) = 0;
+  // The watcher is not called again, even by a wait() that is under way.
+  virtual void unwatch(int fd, Watcher&) = 0;
+  // Blocks until a descriptor is ready, wake() is called or `until` passes (kAtOnce: never blocks), and
+  // calls the watchers. It may return early. Not reentrant.
+  virtual void wait(TimePoint until) = 0;
+  // Ends the current wait(), or else the next one.
+  virtual void wake() = 0;
+  // For the host's own loop: readable whenever wait(alarm) would not block.
+  virtual int descriptor() = 0;
+  virtual void set_alarm(TimePoint alarm) = 0;
+};
+
+// Destroying it waits for the thread to end.
+class Thread : public Interface {};
+
+// One step of a thread's work. It returns when to run next (kAtOnce, or a time to wait for in the
+// thread's Poller), or nothing to end the thread.
+using Step = Function<std::optional<TimePoint>()>;
+
+// What an offloaded task waits for. Each kind has threads of its own, so that none can starve another.
+enum class Chore : std::uint8_t { memory, look_up, dial };
+
+// Every call is safe from any thread.
+class Platform : public Interface {
+ public:
+  virtual TimePoint now() = 0;
+  // The same clock, cheaper to read, and up to kCoarseLag behind.
+  virtual TimePoint coarse_now() = 0;
+  static constexpr Duration kCoarseLag = 10ms;
+
+  virtual void fill_random(std::span<std::byte>) = 0;  // fit for nonces
+
+  // Blocks while `word` holds `seen`, until unpark(word) or `until`. It may return early.
+  virtual void park(std::atomic<std::uint32_t>& word, std::uint32_t seen, TimePoint until) = 0;
+  virtual void unpark(std::atomic<std::uint32_t>& word) = 0;  // all who wait
+
+  // A full memory barrier on every thread of the process, so that a frequent path can go without its own.
+  // Where the kernel refuses that, can_fence_others() is false and only the caller is fenced.
+  virtual bool can_fence_others() const = 0;
+  virtual void fence_others() = 0;
+
+  // These throw Error. The thread has every signal blocked, and is pinned to `core` unless that is negative.
+  virtual std::unique_ptr<Poller> make_poller() = 0;
+  virtual std::unique_ptr<Thread> spawn(const std::string& name, int core, Poller&, Step) = 0;
+
+  // Runs a task that may block on a helper thread, so that it stalls nothing else. The task must not throw.
+  // Throws std::bad_alloc if it was not taken.
+  virtual void offload(Chore, Task) = 0;
+  // Waits for the offloaded tasks and ends the helper threads for good: later tasks run on their caller.
+  virtual void finish_offloaded() = 0;
+
+  // Blocks. Throws bad_address for a name that is not known, unreachable when the look-up failed.
+  virtual std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) = 0;
+  virtual std::string host_name() = 0;
+};
+
+std::shared_ptr<Platform> make_system_platform();  // one for each runtime
+
+}  // namespace verbline::detail

@@ -1,0 +1,33 @@
+#pragma once
+#include <cstdio>
+#include <cstdlib>
+
+#include "verbline/export.hpp"
+
+// VERBLINE_PROBE("name") marks a rare branch, and VERBLINE_INVARIANT(condition) something that only a bug of
+// ours can break. Both exist only in builds with VERBLINE_CHECKED, as the simulator's is: a release never
+// aborts its host.
+#ifdef VERBLINE_CHECKED
+
+namespace verbline::detail {
+
+// Defined by the simulator, which reports the probes that no run reached.
+void probe_reached(const char* name);
+
+[[noreturn]] inline void invariant_broken(const char* condition, const char* file, int line) {
+  (void)std::fprintf(stderr, "%s:%d: broken invariant: %s\n", file, line, condition);
+  std::abort();
+}
+
+}  // namespace verbline::detail
+
+#define VERBLINE_PROBE(name) ::verbline::detail::probe_reached(name)
+#define VERBLINE_INVARIANT(condition) \
+  ((condition) ? void() : ::verbline::detail::invariant_broken(#condition, __FILE__, __LINE__))
+
+#else
+
+#define VERBLINE_PROBE(name) void()
+#define VERBLINE_INVARIANT(condition) void(sizeof(condition))
+
+#endif

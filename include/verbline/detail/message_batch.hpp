@@ -1,0 +1,73 @@
+#pragma once
+#include <algorithm>
+#include <atomic>
+
+#include "verbline/detail/function.hpp"
+#include "verbline/message.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+// Consecutive messages of one channel, handed to typed code with one indirect call.
+struct MessageBatch {
+  const std::byte* next = nullptr;
+  const std::byte* end = nullptr;
+  std::uint32_t count = 0;
+  // The run stops early when `interruptions` changes: a pause, a close or a full outbox.
+  std::uint32_t interruptions_seen = 0;
+  const std::atomic<std::uint32_t>* interruptions = nullptr;
+  const Origin* origin = nullptr;
+  // Set for a large message, which comes alone and has no length before it.
+  const std::vector<Buffer>* attachments = nullptr;
+};
+
+// Walks a MessageBatch in registers, and writes back how far it came.
+class BatchReader {
+ public:
+  explicit BatchReader(MessageBatch& run) : run_(run), next_(run.next), count_(run.count) {}
+  BatchReader(const BatchReader&) = delete;
+  BatchReader(BatchReader&&) = delete;
+  BatchReader& operator=(const BatchReader&) = delete;
+  BatchReader& operator=(BatchReader&&) = delete;
+  ~BatchReader() {
+    run_.next = next_;
+    run_.count = count_;
+  }
+
+  [[gnu::always_inline]] Decoder next(std::uint32_t stride) {
+    --count_;
+    if (stride != 0) return {{std::exchange(next_, next_ + stride), stride}};
+    if (run_.attachments != nullptr) return {{std::exchange(next_, run_.end), run_.end}, *run_.attachments};
+    // Lengths were checked on arrival, but a shared-memory peer could have changed them since.
+    Decoder in{{next_, run_.end}};
+    std::uint32_t length = 0;
+    Bytes body;
+    if (in.get(&length, sizeof length)) in.take(length, body);
+    next_ = in.body.data();
+    return {body};
+  }
+
+  bool empty() const { return count_ == 0; }
+  bool goes_on() const {
+    return count_ != 0 && run_.interruptions->load(std::memory_order_relaxed) == run_.interruptions_seen;
+  }
+
+ private:
+  MessageBatch& run_;
+  const std::byte* next_;
+  std::uint32_t count_;
+};
+
+// Takes at least one message from the run. A message that was begun stays taken, also when this throws.
+using Consumer = Function<void(MessageBatch&)>;
+
+template <class T, class Visit>
+void visit_messages(MessageBatch& run, Visit& visit) {
+  const Origin& origin = *run.origin;
+  BatchReader reader(run);
+  do {
+    Message<T> message(origin, reader.next(stride_of<T>));
+    visit(message);
+  } while (reader.goes_on());
+}
+
+}  // namespace verbline::inline VERBLINE_ABI::detail

@@ -1,0 +1,84 @@
+#include "runtime/mailbox/mailbox_sender.hpp"
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "runtime/mailbox/receive_stream.hpp"
+
+namespace verbline::detail {
+
+Errc errc_of(Decoded why) { return why == Decoded::no_memory ? Errc::out_of_memory : Errc::malformed; }
+
+std::string why_undecoded(const Origin& origin, Decoded why) {
+  if (why == Decoded::malformed) return "does not decode; check that both ends use the same Codec";
+  if (why == Decoded::no_memory) return "does not fit in the receiver's memory once it is decoded";
+  return fmt::format(
+      "would decode to more than the receiver's Config::max_decoded_bytes, {}; split it, or raise the limit "
+      "there",
+      size_text(origin.max_decoded_bytes));
+}
+
+SharedError undecodable_error(const Origin& origin, Decoded why) noexcept {
+  const auto words = [&] {
+    return fmt::format("{}{} from {} {}", origin.replies ? "a reply of " : "a message for ",
+                       quote(origin.mailbox), origin.sender.peer_address(), why_undecoded(origin, why));
+  };
+  return share(make_error(errc_of(why), words, origin.replies));
+}
+
+void MailboxSender::settle(const ReceivedBatch& arrival) {
+  if (arrival.large != nullptr) mailbox_->release_large(arrival.large->bytes);
+  refund(arrival.cost());
+}
+
+void MailboxSender::refund(std::uint64_t cost) {
+  if (loop_->is_mine()) {
+    refunded_here_ += cost;
+    if (sender_left_) on_sender_left();
+    if (stream != nullptr) stream->on_refund();
+  } else if (refunded_elsewhere_.fetch_add(cost) + cost >= report_from_.load()) {
+    report_refunds();
+  }
+}
+
+void MailboxSender::report_refunds_from(std::uint64_t total) {
+  if (loop_->manual()) return;
+  const std::uint64_t threshold = total - std::min(total, refunded_here_);
+  report_from_ = threshold;
+  if (refunded_elsewhere_.load() >= threshold) report_refunds();
+}
+
+void MailboxSender::report_refunds() {
+  if (report_from_.exchange(kReported) != kReported) loop_->post(refunds_reported_, shared_from_this());
+}
+
+void MailboxSender::on_refunds_reported() {
+  if (sender_left_) on_sender_left();
+  if (stream != nullptr) stream->on_refunds_reported();
+}
+
+void MailboxSender::on_sender_left() {
+  sender_left_ = true;
+  const std::uint64_t taken = std::min(refunded(), accepted_cost);
+  mailbox_->leave(*this, accepted_cost - taken);
+  if (taken != accepted_cost) report_refunds_from(taken + 1);
+}
+
+void MailboxSender::on_woken() {
+  mailbox_->resume(*this);
+  if (stream != nullptr) stream->on_wake();
+  detach_if_finished();
+}
+
+void MailboxSender::drop_backlog() {
+  while (!backlog.empty()) {
+    const BatchQueue::Entry entry = backlog.pop();
+    mailbox_->note_removed(entry.arrival);
+    settle(entry.arrival);
+  }
+}
+
+void MailboxSender::detach_if_finished() {
+  if (stream == nullptr && backlog.empty()) mailbox_->detach(*this);
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,180 @@
+// The half of OutboxState that follows its stream: confirmation, closing, and telling the application.
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/mailbox/outbox_state.hpp"
+
+namespace verbline::detail {
+namespace {
+
+template <class Callback>
+std::shared_ptr<Callback> shared(Callback callback) {
+  return callback ? std::make_shared<Callback>(std::move(callback)) : nullptr;
+}
+
+}  // namespace
+
+Error OutboxState::error_for(const Error& cause) const noexcept {
+  return make_error(cause.errc(), [&] { return fmt::format("{}: {}", spec_.operation, cause.what()); });
+}
+
+void OutboxState::refuse(const Error& why) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!error_) error_ = error_for(why);
+    producer.attention.fetch_or(ProducerCursor::kRefusing);
+  }
+  changed_.notify();
+}
+
+Error OutboxState::refusal() const {
+  const std::lock_guard lock(mutex_);
+  return *error_;
+}
+
+std::optional<Error> OutboxState::error() const {
+  const std::lock_guard lock(mutex_);
+  return ended_ || confirmed() == producer.published ? error_ : std::nullopt;
+}
+
+std::optional<Error> OutboxState::why_closed() const {
+  const std::lock_guard lock(mutex_);
+  return error_;
+}
+
+std::uint64_t OutboxState::seal() {
+  const std::lock_guard lock(mutex_);
+  if (!sealed_at_) sealed_at_ = producer.published.load();
+  return *sealed_at_;
+}
+
+void OutboxState::mark_ended(const Error& why) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (ended_) return;
+    error_ = error_for(why);
+    producer.attention.fetch_or(ProducerCursor::kRefusing);
+    if (!sealed_at_) sealed_at_ = producer.published.load();
+    ended_ = true;
+  }
+  changed_.notify();
+}
+
+void OutboxState::end(const Error& why) {
+  mark_ended(why);
+  std::list<OutgoingLarge> unsent;
+  {
+    const std::lock_guard lock(mutex_);
+    unsent.swap(larges_);
+  }
+  ask(kNotify);
+}
+
+OutgoingLarge OutboxState::take_large() {
+  const std::lock_guard lock(mutex_);
+  OutgoingLarge large = std::move(larges_.front());
+  larges_.pop_front();
+  return large;
+}
+
+void OutboxState::set_terms(std::size_t window_bytes, std::size_t frame_room) {
+  window_bytes_ = window_bytes;
+  frame_room_ = spec_.stride != 0 && spec_.stride <= frame_room / 16 ? frame_room - frame_room % spec_.stride
+                                                                     : frame_room;
+  if (loop_->manual()) producer.limit = producer.cursor;  // so that the next send sees them
+}
+
+void OutboxState::set_confirmed(std::uint64_t messages, std::uint64_t bytes) {
+  confirmed_bytes_.store(bytes, std::memory_order_release);
+  confirmed_.store(messages, std::memory_order_release);
+}
+
+bool OutboxState::waits_for_confirmation() const {
+  const std::uint64_t carried = full_at_carried_;
+  return carried - std::min<std::uint64_t>(carried, confirmed_bytes_) >= spec_.max_unconfirmed_bytes;
+}
+
+bool OutboxState::has_paused_senders() const {
+  const std::lock_guard lock(mutex_);
+  return !paused_.empty();
+}
+
+void OutboxState::notify() {
+  const bool last_time = ended_;
+  const bool has_room = refusing() || room_at({full_at_queued_, full_at_carried_}) != 0;
+  if (has_room) room_wanted_ = false;
+  changed_.notify();
+  if (has_room) report_room();
+  report_confirmed();
+  if (last_time) drop_callbacks();  // they may hold the handle that would otherwise drop them
+}
+
+void OutboxState::report_room() {
+  std::vector<std::shared_ptr<MailboxSender>> paused;
+  std::shared_ptr<std::function<void()>> callback;
+  {
+    const std::lock_guard lock(mutex_);
+    paused.swap(paused_);
+    if (on_writable_ && writable_owed_.exchange(false)) callback = on_writable_;
+  }
+  for (const auto& inlet : paused) {
+    --inlet->full_outboxes;
+    inlet->wake();
+  }
+  if (!callback) return;
+  if (const CallbackGate::Entry entry(callbacks_, false); entry)
+    context_.guard("an on_writable callback", *callback);
+}
+
+void OutboxState::report_confirmed() {
+  std::shared_ptr<std::function<void(std::uint64_t)>> callback;
+  const std::uint64_t messages = confirmed();
+  {
+    const std::lock_guard lock(mutex_);
+    if (!on_confirmed_ || (messages == reported_confirmed_ && ended_ == reported_end_)) return;
+    reported_confirmed_ = messages;
+    reported_end_ = ended_;
+    callback = on_confirmed_;
+  }
+  if (const CallbackGate::Entry entry(callbacks_, false); entry) {
+    context_.guard("an on_confirmed callback", [&] { (*callback)(messages); });
+  }
+}
+
+void OutboxState::on_writable(std::function<void()> callback) {
+  auto replaced = shared(std::move(callback));
+  {
+    const std::lock_guard lock(mutex_);
+    on_writable_.swap(replaced);
+  }
+  if (writable_owed_ || ended_) ask(kNotify);
+}
+
+void OutboxState::on_confirmed(std::function<void(std::uint64_t)> callback) {
+  auto replaced = shared(std::move(callback));
+  {
+    const std::lock_guard lock(mutex_);
+    on_confirmed_.swap(replaced);
+  }
+  ask(kNotify);
+}
+
+void OutboxState::end_callbacks() noexcept {
+  callbacks_.close();
+  drop_callbacks();
+}
+
+void OutboxState::drop_callbacks() noexcept {
+  decltype(on_writable_) writable;
+  decltype(on_confirmed_) confirmation;
+  const std::lock_guard lock(mutex_);
+  writable.swap(on_writable_);
+  confirmation.swap(on_confirmed_);
+}
+
+void OutboxState::on_handle_destroyed() noexcept {
+  end_callbacks();
+  ask(kReleased);
+}
+
+}  // namespace verbline::detail

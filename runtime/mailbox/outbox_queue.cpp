@@ -1,0 +1,67 @@
+#include "runtime/mailbox/outbox_queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kFirstSegmentBytes = 4 << 10;
+constexpr std::size_t kLargestSegmentBytes = 68 << 10;  // two of the longest messages
+
+}  // namespace
+
+OutboxQueue::OutboxQueue() : head_(std::make_unique<Segment>(kFirstSegmentBytes)) {
+  tail_ = head_.get();
+  read_ = head_->bytes.get();
+}
+
+OutboxQueue::~OutboxQueue() {
+  trim();
+  while (head_) head_ = std::move(head_->next);  // without recursion
+}
+
+std::span<std::byte> OutboxQueue::room(std::byte* cursor, std::size_t need) {
+  const std::span<std::byte> rest(cursor, tail_->bytes.get() + tail_->capacity);
+  if (rest.size() >= need) return rest;
+
+  std::unique_ptr<Segment> next;
+  bool reader_behind = false;
+  {
+    const std::lock_guard lock(spares_mutex_);
+    reader_behind = ++segments_in_use_ > 2;
+    while (spares_ && spares_->capacity < std::max(need, tail_->capacity)) spares_ = std::move(spares_->next);
+    next = std::move(spares_);
+    if (next) spares_ = std::move(next->next);
+  }
+  if (!next) {
+    // Two small segments are enough for an outbox whose reader keeps up.
+    const std::size_t size =
+        reader_behind ? std::min(2 * tail_->capacity, kLargestSegmentBytes) : tail_->capacity;
+    next = std::make_unique<Segment>(std::max(need, size));
+  }
+  tail_start_ = written(cursor);
+  Segment* full = std::exchange(tail_, next.get());
+  full->next = std::move(next);
+  full->end.store(cursor, std::memory_order_release);
+  return {tail_->bytes.get(), tail_->capacity};
+}
+
+std::byte* OutboxQueue::next_segment() {
+  std::unique_ptr<Segment> used = std::move(head_);
+  head_ = std::move(used->next);
+  read_ = head_->bytes.get();
+  used->end.store(nullptr, std::memory_order_relaxed);
+  const std::lock_guard lock(spares_mutex_);
+  --segments_in_use_;
+  used->next = std::move(spares_);
+  spares_ = std::move(used);
+  return head_->end.load(std::memory_order_acquire);
+}
+
+void OutboxQueue::trim() {
+  const std::lock_guard lock(spares_mutex_);
+  while (spares_) spares_ = std::move(spares_->next);
+}
+
+}  // namespace verbline::detail

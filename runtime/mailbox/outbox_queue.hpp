@@ -1,0 +1,59 @@
+#pragma once
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "base/interface.hpp"
+
+namespace verbline::detail {
+
+// An outbox's bytes between its one writer and the loop: a chain of segments that start at 4 KiB, grow with
+// use and are recycled. A message never straddles two. How much may be read is published elsewhere.
+class OutboxQueue : Immovable {
+ public:
+  OutboxQueue();
+  ~OutboxQueue();
+
+  // The writer, which keeps its own cursor.
+  std::byte* first_cursor() const { return tail_->bytes.get(); }
+  // The room from `cursor` on, or that of a new segment if it is less than `need`.
+  std::span<std::byte> room(std::byte* cursor, std::size_t need);
+  std::uint64_t written(const std::byte* cursor) const {
+    return tail_start_ + static_cast<std::uint64_t>(cursor - tail_->bytes.get());
+  }
+
+  // The loop. With a message known to be there, front() starts at it and ends no earlier than the last one
+  // in its segment.
+  std::span<std::byte> front() {
+    std::byte* end = head_->end.load(std::memory_order_acquire);
+    while (end == read_) end = next_segment();
+    return {read_, end != nullptr ? end : head_->bytes.get() + head_->capacity};
+  }
+  void pop(std::size_t bytes) { read_ += bytes; }
+  void trim();
+
+ private:
+  struct Segment {
+    explicit Segment(std::size_t size) : bytes(new std::byte[size]), capacity(size) {}
+
+    std::unique_ptr<std::byte[]> bytes;  // NOLINT(modernize-avoid-c-arrays): left uninitialised
+    std::size_t capacity;
+    std::unique_ptr<Segment> next;
+    std::atomic<std::byte*> end{nullptr};  // set once the writer has moved on to `next`
+  };
+
+  std::byte* next_segment();
+
+  Segment* tail_;
+  std::uint64_t tail_start_ = 0;
+
+  alignas(64) std::unique_ptr<Segment> head_;
+  std::byte* read_;
+
+  std::mutex spares_mutex_;          // taken once a segment
+  std::unique_ptr<Segment> spares_;  // a chain, so that the loop allocates nothing
+  std::size_t segments_in_use_ = 1;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,246 @@
+// The writer's half of OutboxState.
+#include "runtime/mailbox/outbox_state.hpp"
+
+#include <algorithm>
+
+#include "base/probe.hpp"
+#include "base/text.hpp"
+#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/mailbox/send_stream.hpp"
+
+namespace verbline::detail {
+
+void throw_size_changed() {
+  throw Error(Errc::malformed,
+              "cannot send: Codec::size gave two different sizes for one value; it must not change while the "
+              "value is being sent");
+}
+
+OutboxState::OutboxState(Loop& loop, Spec spec)
+    : loop_(loop.shared_from_this()), context_(loop.context()), spec_(std::move(spec)), changed_(context_) {
+  producer.cursor = producer.limit = queue_.first_cursor();
+  producer.max_inline_bytes = std::min(kMaxPushedBytes, context_.config.max_message_bytes);
+  if (!loop.manual() && !context_.platform->can_fence_others())
+    producer.attention |= ProducerCursor::kUnfenced;
+}
+
+OutboxState::Position OutboxState::position() const {
+  const std::uint64_t queued = queue_.written(producer.cursor);
+  return {queued, queued + large_bytes_};
+}
+
+std::uint64_t OutboxState::room_at(const Position& at) const {
+  const auto left = [](std::uint64_t limit, std::uint64_t written, std::uint64_t gone) {
+    return limit - std::min(limit, written - std::min(written, gone));
+  };
+  return std::min(left(window_bytes_, at.queued, packed_bytes_),
+                  left(spec_.max_unconfirmed_bytes, at.carried, confirmed_bytes_));
+}
+
+// `sent` if the message may be written.
+SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
+  if (refusing()) return refused(when_full);
+  if (size.total() > context_.config.max_message_bytes && !spec_.never_full) {
+    throw Error(Errc::too_large,
+                fmt::format("{}: the message has {} bytes, and Config::max_message_bytes is {}; split it, or "
+                            "raise the limit on both sides",
+                            spec_.operation, size.total(), context_.config.max_message_bytes));
+  }
+  if (loop_->between_polls()) transmit_full_frames();
+  while (room_at(position()) == 0) {
+    if (spec_.never_full || when_full == WhenFull::wait) {
+      if (pause_a_sender() || spec_.never_full) {
+        warn_if_past_max_bytes();
+        break;
+      }
+      wait_for_room(forever);
+    } else {
+      writable_owed_ = true;
+      want_room();
+      // A close that came in between may already have made its last call to on_writable.
+      return refusing() ? SendResult::closed : SendResult::full;
+    }
+    if (refusing()) return refused(when_full);
+  }
+  return SendResult::sent;
+}
+
+SendResult OutboxState::refused(WhenFull when_full) const {
+  if (when_full == WhenFull::wait) throw refusal();
+  return SendResult::closed;
+}
+
+bool OutboxState::wait_for_room(Duration timeout) {
+  const Position full_at{full_at_queued_, full_at_carried_};
+  return changed_.wait(spec_.operation, timeout,
+                       [&] { return refusing() || !room_wanted_ || room_at(full_at) != 0; });
+}
+
+void OutboxState::want_room() {
+  const Position at = position();
+  full_at_queued_ = at.queued;
+  full_at_carried_ = at.carried;
+  if (!room_wanted_.exchange(true)) ask(kRoomWanted);
+}
+
+// Back-pressure travels up a chain of handlers: the sender of the message being handled waits for our room.
+// Replies, whoever writes them, hold back their own caller's requests.
+bool OutboxState::pause_a_sender() {
+  const std::shared_ptr<MailboxSender> requests = requests_.lock();
+  MailboxSender* inlet = spec_.never_full ? requests.get() : HandlerScope::current;
+  if (inlet != nullptr) {
+    const std::lock_guard lock(mutex_);
+    const auto same = [&](const auto& paused) { return paused.get() == inlet; };
+    if (!ended_ && std::none_of(paused_.begin(), paused_.end(), same)) {
+      VERBLINE_PROBE("outbox.pauses_sender");
+      paused_.push_back(inlet->shared_from_this());
+      ++inlet->full_outboxes;
+      inlet->mailbox().interrupt();
+    }
+  }
+  want_room();
+  return inlet != nullptr;
+}
+
+void OutboxState::warn_if_past_max_bytes() {
+  if (warned_ || spec_.never_full || !waits_for_confirmation()) return;
+  warned_ = true;
+  context_.log.write(
+      LogLevel::warning,
+      fmt::format(
+          "{}: a handler has sent past OutboxOptions::max_bytes, {}; send cannot wait there, so the outbox "
+          "grows with whatever one call of the handler sends; use try_send and on_writable to bound it",
+          spec_.operation, size_text(spec_.max_unconfirmed_bytes)));
+}
+
+// Lets the inline path write until the segment, the room or (with threads = 0) a frame is full.
+void OutboxState::open_cursor(std::size_t need) {
+  const std::span<std::byte> segment = queue_.room(producer.cursor, need);
+  producer.cursor = segment.data();
+  const Position at = position();
+  std::uint64_t room = room_at(at);
+  if (loop_->manual()) {
+    const std::uint64_t frame = frame_room_;
+    room = std::min(room, frame - (at.queued - packed_bytes_) % frame + need - 1);
+  }
+  // The message that crosses the limit is still taken, but none after it.
+  producer.limit = producer.cursor + std::clamp<std::uint64_t>(room, need, segment.size());
+}
+
+void OutboxState::transmit_full_frames() {
+  if (stream == nullptr) return;
+  const Position at = position();
+  const std::uint64_t frames = room_at(at) == 0 ? UINT32_MAX : (at.queued - packed_bytes_) / frame_room_;
+  if (frames != 0) stream->transmit_now(static_cast<unsigned>(frames));
+}
+
+EncodedMessage OutboxState::encode(const ErasedValue& value) const {
+  EncodedMessage message{value.size};
+  if (value.size.total() > kMaxPushedBytes) {
+    message.large = make_large(value);
+  } else {
+    message.small.resize(value.size.body, boost::container::default_init);
+    Encoder out{message.small.data()};
+    value.write(value, out);
+  }
+  return message;
+}
+
+ErasedValue OutboxState::copy_of(const EncodedMessage& message) {
+  return {message.size, &message, [](const ErasedValue& value, Encoder& out) {
+            const auto& bytes = static_cast<const EncodedMessage*>(value.value)->small;
+            out.put(bytes.data(), bytes.size());
+          }};
+}
+
+// Its body begins with room for the head.
+OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
+  const std::size_t body_bytes = spec_.head_bytes + value.size.body;
+  const bool in_descriptor = body_bytes <= RendezvousRequest::kMaxInlineBody;
+  OutgoingLarge large{{}, spec_.head_bytes + value.size.total()};
+  Buffer body;
+  try {
+    if (body_bytes != 0)
+      body = in_descriptor ? heap_buffer(body_bytes) : context_.buffers->allocate_or_use_heap(body_bytes);
+  } catch (const std::bad_alloc&) {
+    throw Error(Errc::out_of_memory,
+                fmt::format("{}: no memory to encode a message of {} bytes", spec_.operation, body_bytes));
+  }
+  large.parts.reserve(1 + value.size.attachments);
+  Encoder out{body.data() + spec_.head_bytes, &large.parts};
+  value.write(value, out);
+  large.parts.insert(large.parts.begin(), std::move(body));
+  return large;
+}
+
+SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
+                                  std::initializer_list<std::uint64_t> head) {
+  Encoder{large.parts.front().data()}.put(head.begin(), spec_.head_bytes);
+  producer.cursor = producer.limit = queue_.room(producer.cursor, kLengthBytes).data();
+  std::unique_lock lock(mutex_);  // so that no seal comes between the large and its marker
+  if (sealed_at_) {
+    lock.unlock();
+    return refused(when_full);
+  }
+  large_bytes_ += larges_.emplace_back(std::move(large)).bytes - kLengthBytes;
+  store(producer.cursor, kLargeMarker);
+  producer.limit += kLengthBytes;  // the next message comes back here, to have its room measured
+  const bool needs_attention = producer.publish(producer.limit);
+  lock.unlock();
+  if (needs_attention) return attend(when_full);
+  if (loop_->between_polls() && stream != nullptr) stream->transmit_now(UINT32_MAX);  // it fills a frame
+  return SendResult::sent;
+}
+
+SendResult OutboxState::attend(WhenFull when_full) {
+  if ((producer.attention.load(std::memory_order_relaxed) & ProducerCursor::kUnfenced) != 0 &&
+      producer.attention.fetch_or(ProducerCursor::kUnfenced) == ProducerCursor::kUnfenced) [[unlikely]] {
+    return SendResult::sent;  // that was the writer's own fence, and the loop is watching
+  }
+  if (refusing()) [[unlikely]] {
+    std::unique_lock lock(mutex_);
+    if (sealed_at_ && producer.count > *sealed_at_) {  // it lost a race with the close
+      producer.published.store(--producer.count);
+      lock.unlock();
+      return refused(when_full);
+    }
+  }
+  const bool on_loop = loop_->is_mine() && stream != nullptr;
+  if (on_loop && stream->send_alone()) return SendResult::sent;  // and the producer is idle again
+  if (loop_->manual()) {
+    producer.attention.store(producer.attention.load(std::memory_order_relaxed) & ProducerCursor::kRefusing,
+                             std::memory_order_relaxed);
+  } else {
+    producer.attention.fetch_and(ProducerCursor::kRefusing | ProducerCursor::kUnfenced);
+  }
+  if (on_loop) {
+    stream->on_announced();
+  } else {
+    ask(kAnnounced);
+  }
+  return SendResult::sent;
+}
+
+void OutboxState::flush(Duration timeout) {
+  const std::uint64_t sent = producer.count;
+  if (confirmed() >= sent) return;
+  ask(kFlushWanted);
+  if (!changed_.wait("flush", timeout, [&] { return confirmed() >= sent || ended_; })) {
+    throw Error(Errc::timed_out, fmt::format("{}: flush timed out after {} with {} of {} messages confirmed; "
+                                             "the mailbox may be unread or the peer away",
+                                             spec_.operation, duration_text(timeout), confirmed(), sent));
+  }
+  if (confirmed() < sent) throw refusal();
+}
+
+void OutboxState::ask(Request request) noexcept {
+  if (requests_for_loop_.fetch_or(request) == 0) loop_->post(asked_, shared_from_this());
+}
+
+void OutboxState::on_asked() {
+  const unsigned requests = requests_for_loop_.exchange(0);
+  if (stream != nullptr) stream->on_requests(requests);
+  if ((requests & kNotify) != 0) notify();
+}
+
+}  // namespace verbline::detail

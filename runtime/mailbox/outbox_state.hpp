@@ -1,0 +1,192 @@
+#pragma once
+#include <atomic>
+#include <boost/container/small_vector.hpp>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "runtime/mailbox/outbox_queue.hpp"
+#include "runtime/progress/callback_gate.hpp"
+#include "runtime/progress/condition.hpp"
+#include "runtime/wire/records.hpp"
+#include "verbline/mailbox.hpp"
+
+namespace verbline::detail {
+
+class MailboxSender;
+class SendStream;
+
+// A large message on its way out: the encoded body, then its attached Buffers.
+struct OutgoingLarge {
+  std::vector<Buffer> parts;
+  std::uint64_t bytes = 0;
+};
+inline constexpr std::uint32_t kLargeMarker = UINT32_MAX;  // in the queue, in place of a length
+
+// A message that has been encoded ahead, so that writers who share a lock hold it only for a copy.
+struct EncodedMessage {
+  Measure size;
+  boost::container::small_vector<std::byte, 256> small{};
+  OutgoingLarge large{};
+};
+
+// The application's side of a stream: an outbox, a caller's requests or a service's replies. One writer at a
+// time fills it, and the endpoint's loop empties it through a SendStream.
+class OutboxState final : public OutboxCore, public std::enable_shared_from_this<OutboxState> {
+ public:
+  struct Spec {
+    std::string operation;  // begins its errors: send to "ticks"
+    std::uint32_t stride = 0;
+    std::uint32_t head_bytes = 0;  // before each body, and outside max_message_bytes
+    std::size_t max_unconfirmed_bytes = OutboxOptions{}.max_bytes;
+    bool never_full = false;  // replies cannot be turned away
+  };
+
+  // What other threads ask of the loop, as bits.
+  enum Request : unsigned {
+    kAnnounced = 1,
+    kRoomWanted = 2,
+    kFlushWanted = 4,
+    kReleased = 8,
+    kOutOfMemory = 16,  // a message that cannot be turned away was lost, so the endpoint must fail
+    kNotify = 32,
+  };
+
+  OutboxState(Loop&, Spec);
+
+  // The writer.
+  SendResult submit(const ErasedValue& value, WhenFull when_full) override { return put(value, when_full); }
+  // The head is 64-bit words, Spec::head_bytes in all.
+  template <class... Words>
+  SendResult put(const ErasedValue& value, WhenFull when_full, Words... head) {
+    const std::size_t prefix = spec_.stride == 0 ? kLengthBytes : 0;
+    const std::size_t length = sizeof...(head) * sizeof(std::uint64_t) + value.size.body;
+    if (value.size.total() > producer.max_inline_bytes || !producer.has_room(prefix + length)) [[unlikely]] {
+      if (const SendResult result = admit(value.size, when_full); result != SendResult::sent) return result;
+      if (value.size.total() > kMaxPushedBytes) return put_large(make_large(value), when_full, {head...});
+      open_cursor(prefix + length);
+    }
+    if (prefix != 0) store(producer.cursor, static_cast<std::uint32_t>(length));
+    Encoder out{producer.cursor + prefix};
+    (out.put(&head, sizeof head), ...);
+    value.write(value, out);
+    return producer.publish(out.cursor) ? attend(when_full) : SendResult::sent;
+  }
+  // A message that is not taken can be put again.
+  template <class... Words>
+  SendResult put(EncodedMessage& message, WhenFull when_full, Words... head) {
+    if (message.size.total() <= kMaxPushedBytes) return put(copy_of(message), when_full, head...);
+    if (const SendResult result = admit(message.size, when_full); result != SendResult::sent) return result;
+    return put_large(std::move(message.large), when_full, {head...});
+  }
+  SendResult attend(WhenFull) override;
+  void flush(Duration timeout) override;
+  bool wait_for_room(Duration timeout);  // after put() reported `full`
+
+  // Any thread.
+  std::uint64_t confirmed() const override { return confirmed_.load(std::memory_order_acquire); }
+  std::optional<Error> error() const override;
+  std::optional<Error> why_closed() const override;
+  // Whether writing it could take long, or run the application's code.
+  bool is_slow(const ErasedValue& value) const {
+    return (value.runs_codec || value.size.total() > kMaxPushedBytes) && !loop_->manual() &&
+           value.size.total() <= context_.config.max_message_bytes;
+  }
+  EncodedMessage encode(const ErasedValue&) const;
+  void ask(Request) noexcept;
+  void on_writable(std::function<void()>) override;
+  void on_confirmed(std::function<void(std::uint64_t)>) override;
+  void on_handle_destroyed() noexcept override;
+  void end_callbacks() noexcept;
+  void refuse(const Error& why);  // further sends; the first reason stands
+  bool refusing() const { return (producer.attention.load() & ProducerCursor::kRefusing) != 0; }
+  Error refusal() const;
+  Error error_for(const Error& cause) const noexcept;
+  const Spec& spec() const { return spec_; }
+  Loop& loop() const { return *loop_; }
+
+  // The loop.
+  void answer_to(std::weak_ptr<MailboxSender> requests) {
+    requests_ = std::move(requests);
+  }  // before any reply
+  OutboxQueue& queue() { return queue_; }
+  OutgoingLarge take_large();
+  std::uint64_t
+  seal();  // after refuse() and a fence: fixes how many messages count as sent, and returns that
+  void set_terms(std::size_t window_bytes, std::size_t frame_room);
+  void on_packed(std::size_t queue_bytes) {
+    packed_bytes_.store(packed_bytes_.load(std::memory_order_relaxed) + queue_bytes,
+                        std::memory_order_release);
+  }
+  void set_confirmed(std::uint64_t messages, std::uint64_t bytes);
+  void mark_ended(const Error&);  // runs none of the application's code
+  void end(const Error&);         // also drops what was not sent, and tells the application
+  bool room_wanted() const { return room_wanted_.load(std::memory_order_relaxed); }
+  bool waits_for_confirmation() const;
+  bool has_paused_senders() const;
+  void owe_writable() { writable_owed_ = true; }
+  void notify();  // waiters, paused senders and callbacks
+
+  SendStream* stream = nullptr;
+
+ private:
+  struct Position {
+    std::uint64_t queued;   // bytes ever written to the queue
+    std::uint64_t carried;  // and with large messages at their full size
+  };
+
+  Position position() const;
+  std::uint64_t room_at(const Position&) const;
+  SendResult admit(const Measure&, WhenFull);
+  SendResult refused(WhenFull) const;
+  bool pause_a_sender();
+  void want_room();
+  void open_cursor(std::size_t need);
+  static ErasedValue copy_of(const EncodedMessage&);
+  OutgoingLarge make_large(const ErasedValue&) const;
+  SendResult put_large(OutgoingLarge, WhenFull, std::initializer_list<std::uint64_t> head);
+  void warn_if_past_max_bytes();
+  void transmit_full_frames();
+  void on_asked();
+  void report_room();
+  void report_confirmed();
+  void drop_callbacks() noexcept;
+
+  const std::shared_ptr<Loop> loop_;
+  Context& context_;
+  const Spec spec_;
+  std::weak_ptr<MailboxSender> requests_;
+  OutboxQueue queue_;
+  std::uint64_t large_bytes_ = 0;  // the writer's
+  bool warned_ = false;
+
+  alignas(kCacheLine) std::atomic<std::uint64_t> packed_bytes_{0};
+  std::atomic<std::uint64_t> confirmed_{0};
+  std::atomic<std::uint64_t> confirmed_bytes_{0};
+  std::atomic<std::size_t> window_bytes_{MailboxOptions{}.window_bytes};
+  std::atomic<std::size_t> frame_room_{SIZE_MAX};
+  std::atomic<bool> ended_{false};
+
+  // Where the writer stood when it found no room.
+  std::atomic<std::uint64_t> full_at_queued_{0};
+  std::atomic<std::uint64_t> full_at_carried_{0};
+  std::atomic<bool> room_wanted_{false};
+  std::atomic<bool> writable_owed_{false};
+  Condition changed_;
+  std::atomic<unsigned> requests_for_loop_{0};
+  RemoteJob asked_{[this] { on_asked(); }};
+
+  mutable std::mutex mutex_;
+  std::optional<Error> error_;
+  std::optional<std::uint64_t> sealed_at_;
+  std::list<OutgoingLarge> larges_;
+  std::vector<std::shared_ptr<MailboxSender>> paused_;
+  std::shared_ptr<std::function<void()>> on_writable_;
+  std::shared_ptr<std::function<void(std::uint64_t)>> on_confirmed_;
+  std::uint64_t reported_confirmed_ = 0;
+  bool reported_end_ = false;
+  CallbackGate callbacks_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,73 @@
+#pragma once
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/pool/budget.hpp"
+
+namespace verbline::detail {
+
+struct Keys {
+  std::uint32_t local = 0;
+  std::uint32_t remote = 0;
+};
+
+// A range of memory and its registrations, each made when a device first needs it. Thread-safe.
+// Unpinning and unmapping can take seconds, so the last owner of Buffers' memory leaves them to a helper
+// thread.
+class MemoryRange : Immovable {
+ public:
+  // Fresh pages charged to the budget, or null if it has no room. Both throw std::bad_alloc.
+  static std::shared_ptr<MemoryRange> map(const std::shared_ptr<Budget>&, Use, std::size_t bytes);
+  static std::shared_ptr<MemoryRange> borrow(const std::shared_ptr<Budget>&, Use, std::span<std::byte>);
+  ~MemoryRange();
+
+  // `released` runs last, once no device can touch the memory. For the range's maker only.
+  void on_release(Task released) { released_ = std::move(released); }
+  // Its last owner frees it, however long that takes.
+  void free_in_place() { in_place_ = true; }
+
+  std::span<std::byte> memory() const { return memory_; }
+  std::optional<Keys> keys(const ProtectionDomain&, Access) const;
+  // Blocks the first time. Throws out_of_memory.
+  Keys pin(const std::shared_ptr<ProtectionDomain>&, Access, bool essential);
+
+  // For pins made on a helper thread. Joining gives `start` to the one who must do the work, and `refused`
+  // for a while after a failure; otherwise `waiter` runs when end_pinning() is called.
+  enum class Turn : std::uint8_t { start, wait, refused };
+  Turn join_pinning(TimePoint now, Task waiter);
+  void end_pinning(TimePoint refuse_until) noexcept;
+
+ private:
+  enum class Pages : std::uint8_t { borrowed, mapped, leaving };
+  struct Registered {
+    std::shared_ptr<ProtectionDomain> domain;
+    Access access;
+    std::unique_ptr<MemoryRegion> pin;
+  };
+
+  MemoryRange(std::shared_ptr<Budget>, Use, std::span<std::byte>);
+  static void destroy(MemoryRange*) noexcept;
+  bool slow_to_free() const;
+  bool start_leaving();
+  void drop(Registered&);
+
+  const std::shared_ptr<Budget> budget_;
+  const Use use_;
+  std::span<std::byte> memory_;
+  Pages pages_ = Pages::borrowed;
+  bool in_place_ = false;
+  Task released_;
+  mutable std::mutex mutex_;
+  std::list<Registered> registered_;
+  std::vector<Task> waiters_;
+  TimePoint refuse_until_{};
+};
+
+inline constexpr std::size_t kPageBytes = 4096;
+constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace verbline::detail

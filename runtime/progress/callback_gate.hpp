@@ -1,0 +1,74 @@
+#pragma once
+#include <atomic>
+#include <cstdint>
+
+#include "base/interface.hpp"
+
+namespace verbline::detail {
+
+// Stands before a handle's callbacks, so that destroying the handle can end them. Thread-safe.
+class CallbackGate : Immovable {
+ public:
+  // One that is not `shared` among threads needs no locked instructions.
+  explicit CallbackGate(bool shared = true) : shared_(shared) {}
+
+  // Stays inside the gate, if it got in, until it is destroyed.
+  class Entry : Immovable {
+   public:
+    // An exclusive entry does not get in while another is inside.
+    Entry(CallbackGate& gate, bool exclusive) : gate_(gate), outer_(innermost_) {
+      std::uint32_t state = gate.state_.load(std::memory_order_relaxed);
+      while ((state & kClosed) == 0 && (!exclusive || state == 0)) {
+        if (!gate.shared_ ||
+            gate.state_.compare_exchange_weak(state, state + kOne, std::memory_order_acquire)) {
+          innermost_ = this;
+          return;
+        }
+      }
+    }
+    ~Entry() {
+      if (!*this) return;
+      innermost_ = outer_;
+      if (gate_.shared_ && (gate_.state_.fetch_sub(kOne) & kClosed) != 0) gate_.state_.notify_all();
+    }
+
+    explicit operator bool() const { return innermost_ == this; }
+    // The callback closed the gate itself, so it falls to this entry's holder to destroy it.
+    bool closed_from_inside() const { return closed_from_inside_; }
+
+   private:
+    friend class CallbackGate;
+
+    CallbackGate& gate_;
+    Entry* outer_;
+    bool closed_from_inside_ = false;
+  };
+
+  bool occupied() const { return state_ >= kOne; }
+
+  // Lets nobody else in, and waits for the other threads inside. True if it falls to the caller to destroy
+  // the callback: it was the first to close, and is not inside.
+  bool close() {
+    std::uint32_t state = state_.fetch_or(kClosed);
+    const bool first = (state & kClosed) == 0;
+    std::uint32_t own = 0;
+    for (Entry* entry = innermost_; entry != nullptr; entry = entry->outer_) {
+      if (&entry->gate_ != this) continue;
+      entry->closed_from_inside_ |= first;
+      own += kOne;
+    }
+    if (!first && own != 0) return false;  // the first is waiting for us
+    for (state |= kClosed; shared_ && state != (own | kClosed); state = state_) state_.wait(state);
+    return first && own == 0;
+  }
+
+ private:
+  static constexpr std::uint32_t kClosed = 1;
+  static constexpr std::uint32_t kOne = 2;
+  static inline constinit thread_local Entry* innermost_ = nullptr;
+
+  const bool shared_;
+  std::atomic<std::uint32_t> state_{0};
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,14 @@
+#include "runtime/progress/condition.hpp"
+
+#include "base/text.hpp"
+
+namespace verbline::detail {
+
+void throw_would_deadlock(std::string_view operation) {
+  throw Error(Errc::would_deadlock,
+              fmt::format("{} would have to wait, which a callback must not do: it runs on the thread that "
+                          "makes progress; use a call that does not wait, or another thread",
+                          operation));
+}
+
+}  // namespace verbline::detail

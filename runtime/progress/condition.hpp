@@ -1,0 +1,73 @@
+#pragma once
+#include <atomic>
+
+#include "runtime/progress/loop.hpp"
+
+namespace verbline::detail {
+
+[[noreturn]] void throw_would_deadlock(std::string_view operation);
+
+// Where application threads wait for a condition that a loop makes true. With threads = 0 they drive the
+// loop.
+class Condition : Immovable {
+ public:
+  explicit Condition(Context& context) : context_(context) {}
+
+  // After changing the condition. It makes a system call only if somebody sleeps.
+  void notify() {
+    if (context_.manual() || (word_.fetch_add(kStep) & kSleepers) == 0) return;
+    word_.fetch_and(~kSleepers);
+    context_.platform->unpark(word_);
+  }
+
+  // Whether `done` held within the timeout. Throws would_deadlock rather than wait in a callback.
+  template <class Done>
+  bool wait(std::string_view operation, Duration timeout, Done done) {
+    if (done()) return true;
+    if (Loop::current() != nullptr) {
+      if (timeout > Duration::zero()) throw_would_deadlock(operation);
+      return false;
+    }
+    Platform& platform = *context_.platform;
+    const bool timed = timeout != forever && timeout > Duration::zero();
+    const TimePoint deadline = timed ? after(platform.now(), timeout) : kNever;
+    do {
+      if (context_.manual()) {
+        if (context_.manual_loop == nullptr) return done();
+        context_.manual_loop->poll(timeout);
+      } else if (timeout > Duration::zero()) {
+        const std::uint32_t seen = word_.fetch_or(kSleepers) | kSleepers;
+        if (done()) return true;
+        platform.park(word_, seen, deadline);
+      }
+      if (done()) return true;
+      if (timed) timeout = deadline - platform.now();
+    } while (timeout > Duration::zero());
+    return false;
+  }
+
+ private:
+  static constexpr std::uint32_t kSleepers = 1;
+  static constexpr std::uint32_t kStep = 2;
+
+  Context& context_;
+  std::atomic<std::uint32_t> word_{0};
+};
+
+// A mutex that costs nothing with threads = 0.
+class OptionalMutex {
+ public:
+  explicit OptionalMutex(const Context& context) : needed_(!context.manual()) {}
+  void lock() {
+    if (needed_) mutex_.lock();
+  }
+  void unlock() {
+    if (needed_) mutex_.unlock();
+  }
+
+ private:
+  const bool needed_;
+  std::mutex mutex_;
+};
+
+}  // namespace verbline::detail

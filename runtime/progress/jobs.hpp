@@ -1,0 +1,78 @@
+// Work that a Loop does later. Each belongs to one loop's thread, and destroying it cancels it.
+#pragma once
+#include <atomic>
+#include <boost/intrusive/set.hpp>
+#include <memory>
+
+#include "base/interface.hpp"
+#include "base/list.hpp"
+#include "base/time.hpp"
+#include "verbline/detail/function.hpp"
+
+namespace verbline::detail {
+
+// Runs at the end of the current pass. Its task may destroy it, as its last act.
+struct Job : ListHook<>, Immovable {
+  explicit Job(Task work) : task(std::move(work)) {}
+  Task task;
+};
+
+struct Timer : boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>,
+               Immovable {
+  explicit Timer(Task work) : task(std::move(work)) {}
+  void cancel() { unlink(); }
+  bool operator<(const Timer& other) const { return due < other.due; }
+
+  Task task;
+  TimePoint due = kNever;
+};
+using TimerSet = boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>>;
+
+// Always kDelay ahead, so it waits in a list and is cheap enough to start and cancel for every message.
+struct ShortTimer : ListHook<>, Immovable {
+  static constexpr Duration kDelay = 1ms;
+
+  explicit ShortTimer(Task work) : task(std::move(work)) {}
+  void cancel() { unlink(); }
+
+  Task task;
+  TimePoint due = kNever;
+};
+
+// Work that any thread may ask for. Asking cannot fail, and counts once however often it is done before the
+// work begins. The loop keeps its owner alive meanwhile.
+struct RemoteJob : ListHook<>, Immovable {
+  explicit RemoteJob(Task work) : task(std::move(work)) {}
+
+  Task task;
+  std::shared_ptr<void> owner;
+  std::atomic<bool> queued{false};
+};
+
+// Something that another thread writes without telling the loop, which therefore looks on every pass.
+class Watch : public ListHook<Watch>, public Interface {
+ public:
+  virtual void look() = 0;
+  virtual void ask_writer_to_announce() = 0;  // its next write
+
+  std::uint64_t since_pass = 0;
+};
+
+// Answers for a part of a loop's work, so that an exception there fails that part and nothing else.
+class Supervisor : public Interface {
+ public:
+  virtual void on_exception() noexcept = 0;  // from a catch block
+
+  template <class Work>
+  void guard(Work work) noexcept try {
+    work();
+  } catch (...) {
+    on_exception();
+  }
+  template <class Work>
+  Task guarded(Work work) {
+    return [this, work] { guard(work); };
+  }
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,123 @@
+// The layout of frames. docs/wire-protocol.md is its specification.
+#pragma once
+#include <cstdint>
+#include <string_view>
+
+#include "base/bytes.hpp"
+
+namespace verbline::detail {
+
+// What a link may use beyond version 1: the bits that both its hello and its answer carry.
+using Features = std::uint16_t;
+inline constexpr Features kCreditRecall = 1;  // the recall and yield records
+
+struct FrameHeader {
+  static constexpr std::uint16_t kReplyWanted = 1;
+  static constexpr std::uint16_t kMoreWanted = 2;  // data waits for link credit
+  static constexpr std::uint16_t kGiveBack = 4;    // spend your credit above the floor
+  static constexpr std::uint16_t kGreeting = 8;    // a link's first frame, with a Greeting and no records
+  static constexpr std::uint16_t kDone = 16;       // both goodbyes have arrived
+  static constexpr std::uint16_t kAbort = 32;      // the sender's endpoint has failed
+  static constexpr std::uint16_t kKnownFlags = 63;
+
+  std::uint16_t flags = 0;
+  std::uint16_t credit = 0;  // these three are the low bits of cumulative counters
+  std::uint32_t sequence = 0;
+  std::uint32_t ack = 0;
+};
+
+enum class Kind : std::uint8_t {
+  // From a stream's sender.
+  messages = 1,
+  fragment,
+  rendezvous,
+  chunk,
+  flush,
+  // From a stream's receiver.
+  credit,
+  chunk_request,
+  // From the side that opened a channel.
+  open,
+  end,
+  // From the side that has the mailbox.
+  accept,
+  closed,
+  freed,
+  goodbye,
+  // With kCreditRecall.
+  recall,  // from a stream's receiver
+  yield,   // from its sender
+};
+
+struct RecordHeader {
+  Kind kind{};
+  std::uint8_t reserved = 0;
+  std::uint16_t count = 0;   // of messages; for a fragment or descriptor, the bytes of the whole
+  std::uint32_t stream = 0;  // twice the channel's number, plus one for its replies
+  std::uint32_t size = 0;    // of the payload
+};
+static_assert(sizeof(FrameHeader) == 12 && sizeof(RecordHeader) == 12);
+
+// Headers are stored and loaded as words: a struct that is copied whole and used by field stalls the
+// processor's store forwarding.
+inline void store_header(std::byte* to, const FrameHeader& header) {
+  store(to, header.flags | std::uint64_t{header.credit} << 16 | std::uint64_t{header.sequence} << 32);
+  store(to + sizeof(std::uint64_t), header.ack);
+}
+inline void store_header(std::byte* to, const RecordHeader& header) {
+  store(to, static_cast<std::uint64_t>(header.kind) | std::uint64_t{header.count} << 16 |
+                std::uint64_t{header.stream} << 32);
+  store(to + sizeof(std::uint64_t), header.size);
+}
+
+constexpr std::uint32_t stream_id(std::uint32_t channel, bool replies) {
+  return 2 * channel + (replies ? 1 : 0);
+}
+
+// Counters start just below their wrap on the wire, so that every session crosses it.
+inline constexpr std::uint64_t kSequenceOrigin = (std::uint64_t{1} << 32) - 16;
+inline constexpr std::uint64_t kCreditOrigin = (1 << 16) - 16;
+
+// The first value from `known` on whose low bits are `truncated`.
+template <class Truncated>
+constexpr std::uint64_t widen(Truncated truncated, std::uint64_t known) {
+  return known + static_cast<Truncated>(truncated - known);
+}
+
+// Throws Errc::malformed, which fails the peer's endpoint and nothing else.
+[[noreturn]] void malformed(std::string_view what);
+
+inline void expect(bool holds, const char* otherwise) {
+  if (!holds) [[unlikely]]
+    malformed(otherwise);
+}
+
+inline FrameHeader take_frame_header(Bytes& frame) {
+  expect(frame.size() >= sizeof(FrameHeader), "a frame shorter than its header");
+  const auto word = load<std::uint64_t>(frame.data());
+  const FrameHeader header{static_cast<std::uint16_t>(word), static_cast<std::uint16_t>(word >> 16),
+                           static_cast<std::uint32_t>(word >> 32),
+                           load<std::uint32_t>(frame.data() + sizeof word)};
+  expect((header.flags & ~FrameHeader::kKnownFlags) == 0, "unknown frame flags");
+  frame = frame.subspan(sizeof header);
+  return header;
+}
+
+struct Record {
+  RecordHeader header;
+  Bytes payload;
+};
+
+inline Record take_record(Bytes& records) {
+  expect(records.size() >= sizeof(RecordHeader), "a record shorter than its header");
+  const auto word = load<std::uint64_t>(records.data());
+  const auto size = load<std::uint32_t>(records.data() + sizeof word);
+  expect(size <= records.size() - sizeof(RecordHeader), "a record longer than its frame");
+  const Bytes payload = records.subspan(sizeof(RecordHeader), size);
+  records = records.subspan(sizeof(RecordHeader) + size);
+  return {{static_cast<Kind>(word), 0, static_cast<std::uint16_t>(word >> 16),
+           static_cast<std::uint32_t>(word >> 32), size},
+          payload};
+}
+
+}  // namespace verbline::detail

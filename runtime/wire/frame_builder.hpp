@@ -1,0 +1,62 @@
+#pragma once
+#include "runtime/pool/frame_pool.hpp"
+#include "runtime/wire/frame.hpp"
+
+namespace verbline::detail {
+
+// Appends records to a frame, leaving room for its header.
+class FrameBuilder {
+ public:
+  // `wire_bytes` above `frame_bytes` lets the frame end in a tail, which is sent from where it lies.
+  FrameBuilder(Frame& frame, std::uint32_t frame_bytes, std::uint32_t wire_bytes)
+      : frame_(frame), capacity_(frame_bytes), wire_bytes_(wire_bytes) {
+    frame_.size = sizeof(FrameHeader);
+  }
+
+  bool empty() const { return frame_.size == sizeof(FrameHeader); }
+  bool fits(std::size_t payload) const { return frame_.size + sizeof(RecordHeader) + payload <= capacity_; }
+  // For the payload of one more record.
+  std::size_t room() const { return fits(0) ? capacity_ - frame_.size - sizeof(RecordHeader) : 0; }
+
+  void close() { capacity_ = wire_bytes_ = frame_.size; }  // nothing more fits
+
+  void add(Kind kind, std::uint32_t stream, std::size_t count, Bytes payload) {
+    std::byte* place = begin(kind, stream, count, payload.size());
+    if (!payload.empty()) std::memcpy(place, payload.data(), payload.size());
+    frame_.size += static_cast<std::uint32_t>(payload.size());
+  }
+
+  // Adds as much of `rest`, which lies in `owner`, as the frame takes, and returns how much that was.
+  std::size_t add_chunk(std::uint32_t stream, std::uint64_t transfer, Bytes rest, const Buffer& owner) {
+    if (room() <= sizeof transfer) return 0;
+    const bool as_tail = wire_bytes_ > capacity_;
+    const std::size_t most = room() - sizeof transfer + (wire_bytes_ - capacity_);
+    const Bytes chunk = rest.first(std::min(rest.size(), most));
+    std::byte* place = begin(Kind::chunk, stream, 0, sizeof transfer + chunk.size());
+    store(place, transfer);
+    frame_.size += sizeof transfer;
+    if (as_tail) {
+      frame_.tail = chunk;
+      frame_.tail_owner = owner;
+      close();
+    } else {
+      std::memcpy(place + sizeof transfer, chunk.data(), chunk.size());
+      frame_.size += static_cast<std::uint32_t>(chunk.size());
+    }
+    return chunk.size();
+  }
+
+ private:
+  std::byte* begin(Kind kind, std::uint32_t stream, std::size_t count, std::size_t size) {
+    store_header(frame_.data + frame_.size, RecordHeader{kind, 0, static_cast<std::uint16_t>(count), stream,
+                                                         static_cast<std::uint32_t>(size)});
+    frame_.size += sizeof(RecordHeader);
+    return frame_.data + frame_.size;
+  }
+
+  Frame& frame_;
+  std::uint32_t capacity_;
+  std::uint32_t wire_bytes_;
+};
+
+}  // namespace verbline::detail

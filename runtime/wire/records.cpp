@@ -1,0 +1,139 @@
+#include "runtime/wire/records.hpp"
+
+#include "verbline/detail/coder.hpp"
+
+namespace verbline::detail {
+
+void malformed(std::string_view what) { throw Error(Errc::malformed, std::string(what)); }
+
+// FNV-1a.
+std::uint64_t fingerprint_of(std::string_view signature) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : signature) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return hash;
+}
+
+ByteVector OpenRecord::encode() const {
+  ByteVector bytes;
+  ByteWriter out(bytes);
+  out.put(fingerprint);
+  out.put(patience.count());
+  out.put(stride);
+  out.put(static_cast<std::uint8_t>(calls));
+  out.put_text(mailbox, kMaxNameBytes);
+  out.put_text(signature, kMaxSignatureBytes);
+  return bytes;
+}
+
+OpenRecord OpenRecord::parse(Bytes payload) {
+  ByteReader in(payload);
+  OpenRecord open;
+  open.fingerprint = in.get<std::uint64_t>();
+  open.patience = Duration(in.get<Duration::rep>());
+  open.stride = in.get<std::uint32_t>();
+  open.calls = in.get<std::uint8_t>() != 0;
+  open.mailbox = in.get_text();
+  open.signature = in.get_text();
+  expect(in.ok() && open.mailbox.size() <= kMaxNameBytes && open.signature.size() <= kMaxSignatureBytes,
+         "a bad open record");
+  return open;
+}
+
+ByteVector ClosedRecord::encode() const {
+  ByteVector bytes;
+  ByteWriter out(bytes);
+  out.put(confirmed);
+  out.put(started);
+  out.put(static_cast<std::uint8_t>(errc));
+  out.put_text(reason, kMaxReasonBytes + 2 * kMaxSignatureBytes);
+  return bytes;
+}
+
+ClosedRecord ClosedRecord::parse(Bytes payload) {
+  ByteReader in(payload);
+  ClosedRecord closed;
+  closed.confirmed = in.get<std::uint64_t>();
+  closed.started = in.get<std::uint64_t>();
+  const auto errc = static_cast<Errc>(in.get<std::uint8_t>());
+  for (const Errc known :
+       {Errc::no_such_mailbox, Errc::type_mismatch, Errc::out_of_memory, Errc::peer_closed}) {
+    if (errc == known) closed.errc = known;
+  }
+  closed.reason = in.get_text();
+  expect(in.ok(), "a bad closed record");
+  return closed;
+}
+
+std::uint64_t RendezvousRequest::total() const {
+  std::uint64_t bytes = inline_body.size();
+  for (const Part& part : parts) bytes += part.size;
+  return bytes;
+}
+
+ByteVector RendezvousRequest::encode() const {
+  ByteVector bytes;
+  bytes.reserve(sizeof *this + parts.size() * sizeof(Part) + inline_body.size());
+  ByteWriter out(bytes);
+  out.put(epoch);
+  out.put(static_cast<std::uint16_t>(parts.size()));
+  for (const Part& part : parts) {
+    out.put(part.size);
+    out.put(part.address);
+    out.put(part.key);
+  }
+  out.put_text(chars_of(inline_body), kMaxInlineBody);
+  return bytes;
+}
+
+RendezvousRequest RendezvousRequest::parse(Bytes payload) {
+  constexpr std::uint64_t kMaxPartBytes = std::uint64_t{1} << 48;  // so that the total cannot overflow
+  ByteReader in(payload);
+  RendezvousRequest descriptor;
+  descriptor.epoch = in.get<std::uint32_t>();
+  const std::size_t count = in.get<std::uint16_t>();
+  expect(count >= 1 && count <= 1 + kMaxAttachments, "a descriptor with no or too many parts");
+  descriptor.parts.reserve(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    const Part part{in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint32_t>()};
+    expect(part.size <= kMaxPartBytes && (index == 0 || part.size > kMaxPushedBytes),
+           "a descriptor with a bad part");
+    descriptor.parts.push_back(part);
+  }
+  const Bytes body = bytes_of(in.get_text());
+  expect(in.ok() && body.size() <= kMaxInlineBody && (body.empty() || descriptor.parts[0].size == 0),
+         "a bad descriptor");
+  descriptor.inline_body.assign(body.begin(), body.end());
+  expect(descriptor.total() > kMaxPushedBytes, "a descriptor for a small message");
+  return descriptor;
+}
+
+void check_lengths(Bytes run, std::uint32_t count, std::size_t longest) {
+  for (; count != 0; --count) {
+    expect(run.size() >= kLengthBytes, "fewer messages than their record says");
+    const std::size_t length = load<std::uint32_t>(run.data());
+    expect(length <= longest && length <= run.size() - kLengthBytes,
+           "a message longer than its record or the limit");
+    run = run.subspan(kLengthBytes + length);
+  }
+  expect(run.empty(), "more messages than their record says");
+}
+
+void RecordQueue::push(Kind kind, std::uint32_t stream, Bytes payload) {
+  ByteWriter out(bytes_);
+  out.put(RecordHeader{kind, 0, 0, stream, static_cast<std::uint32_t>(payload.size())});
+  out.put_bytes(payload);
+}
+
+Record RecordQueue::front() const {
+  Bytes rest = Bytes(bytes_).subspan(taken_);
+  return take_record(rest);
+}
+
+void RecordQueue::pop() {
+  taken_ += sizeof(RecordHeader) + front().payload.size();
+  if (taken_ < bytes()) return;
+  bytes_.erase(bytes_.begin(), bytes_.begin() + static_cast<std::ptrdiff_t>(taken_));
+  taken_ = 0;
+}
+
+}  // namespace verbline::detail

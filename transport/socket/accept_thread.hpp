@@ -1,0 +1,91 @@
+// Accepts connections on listening sockets and reads their hellos, on a thread of its own.
+#pragma once
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "transport/transport.hpp"
+
+namespace verbline::detail {
+
+// A connection whose hello has arrived.
+class SocketRequest final : public ConnectRequest {
+ public:
+  SocketRequest(Descriptor socket, Bytes hello, const SocketAddress& peer, std::string peer_text)
+      : socket_(std::move(socket)),
+        hello_(hello.begin(), hello.end()),
+        peer_(peer),
+        peer_text_(std::move(peer_text)) {}
+
+  Bytes hello() const override { return hello_; }
+  SocketAddress peer() const override { return peer_; }
+  std::string peer_text() const override { return peer_text_; }
+  std::shared_ptr<ProtectionDomain> domain() const override { return nullptr; }
+  void reject(Bytes rejection) override;
+
+  // The socket of a request that a AcceptThread made.
+  static Descriptor socket_of(std::unique_ptr<ConnectRequest>);
+
+ private:
+  Descriptor socket_;
+  ByteVector hello_;
+  SocketAddress peer_;
+  std::string peer_text_;
+};
+
+// A socket that listens, and what to do with its peers.
+struct ListeningSocket {
+  Descriptor socket;
+  std::string name;       // for the log, with the scheme
+  SocketAddress address;  // with the real port; empty for shm://NAME
+  bool on_network = false;
+  Function<void(Descriptor, Bytes hello, const SocketAddress& peer)> on_hello;
+};
+
+// Throws the Error for a failed socket(), bind() or listen().
+[[noreturn]] void throw_listen_error(const std::string& name, int error);
+
+// Safe from any thread. It outlives the Acceptors it makes.
+class AcceptThread : Immovable {
+ public:
+  AcceptThread(const TransportContext&, std::string thread_name);
+  ~AcceptThread();
+
+  std::unique_ptr<Acceptor> open(ListeningSocket);  // starts the thread on first use; throws Error
+
+ private:
+  class OpenSocket;
+  class Newcomer;
+  class SocketAcceptor;
+
+  void close(OpenSocket&);
+  // The rest runs on the thread.
+  std::optional<TimePoint> step();
+  OpenSocket* closing_door();
+  void remove(OpenSocket&);
+  TimePoint serve(OpenSocket&, TimePoint now);
+  void accept_batch(OpenSocket&, TimePoint now);
+  void pause(OpenSocket&, TimePoint now, int error);
+  bool hear(Newcomer&);
+  void dismiss_oldest(std::string_view why);
+  void report(const Newcomer&, std::string_view why);
+
+  TransportContext context_;
+  std::string thread_name_;
+  Duration patience_;
+  std::size_t max_newcomers_;
+  std::unique_ptr<Poller> poller_;
+  std::list<Newcomer> newcomers_;  // oldest first
+
+  std::mutex mutex_;  // guards what follows
+  std::condition_variable socket_removed_;
+  std::list<OpenSocket> listening_;
+  bool stopping_ = false;
+  std::unique_ptr<Thread> thread_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,93 @@
+#include "transport/verbs/device/protection_domain.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/descriptor.hpp"
+#include "base/text.hpp"
+#include "transport/verbs/host/diagnosis.hpp"
+#include "transport/verbs/host/faults.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+unsigned flags_for(Access access, bool iwarp) {
+  if (access == Access::read_source) return IBV_ACCESS_REMOTE_READ;
+  // iWARP delivers the answer to a READ as the peer's write.
+  if (access == Access::read_target && iwarp) return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+  return IBV_ACCESS_LOCAL_WRITE;
+}
+
+// By the kernel's count, which includes other runtimes and the device's own queues.
+std::size_t bytes_pinned() {
+  constexpr std::string_view kLabel = "VmPin:";
+  const Descriptor file(::open("/proc/self/status", O_RDONLY | O_CLOEXEC));
+  std::array<char, 4096> status{};
+  if (!file || ::read(file.get(), status.data(), status.size() - 1) <= 0) return 0;
+  const char* line = std::strstr(status.data(), kLabel.data());
+  return line == nullptr ? 0 : std::strtoull(line + kLabel.size(), nullptr, 10) << 10;
+}
+
+}  // namespace
+
+VerbsDomain::Registration::~Registration() {
+  const std::shared_lock in_use(domain_->revoking_);
+  region.reset();
+  const std::lock_guard lock(domain_->list_mutex_);
+  unlink();
+}
+
+VerbsDomain::VerbsDomain(ibv_context* context, DeviceTraits traits)
+    : traits_(std::move(traits)), pd_(ibv_alloc_pd(context)) {
+  if (!pd_) throw Failure(setup_fault("allocate a protection domain", errno));
+}
+
+std::unique_ptr<MemoryRegion> VerbsDomain::pin(std::span<std::byte> memory, Access access) {
+  const auto removed = [this] { return Error(Errc::no_device, removal_fault(traits_.name).text); };
+  if (!alive()) throw removed();  // without waiting for revoke()
+  auto registration = std::make_unique<Registration>(shared_from_this());
+  const std::shared_lock in_use(revoking_);
+  if (!pd_) throw removed();
+  MrHandle& region = registration->region;
+  region.reset(ibv_reg_mr(pd_.get(), memory.data(), memory.size(), flags_for(access, traits_.iwarp)));
+  if (!region) refuse(memory.size(), errno);
+  registration->local_key = region->lkey;
+  registration->remote_key = region->rkey;
+  const std::lock_guard lock(list_mutex_);
+  registrations_.push_back(*registration);
+  return registration;
+}
+
+std::size_t VerbsDomain::pin_limit() const { return this_host().memlock().allowance(traits_.soft_iwarp); }
+
+void VerbsDomain::revoke() {
+  alive_.store(false, std::memory_order_release);
+  const std::lock_guard alone(revoking_);
+  for (Registration& registration : registrations_) registration.region.reset();
+  pd_.reset();
+}
+
+void VerbsDomain::refuse(std::size_t bytes, int error) const {
+  const std::string action = fmt::format("cannot pin {} for {}: ", size_text(bytes), traits_.name);
+  if (error == EIO || error == ENODEV)
+    throw Error(Errc::no_device, action + removal_fault(traits_.name).text);
+  if (error == EFAULT || error == EINVAL || error == EOPNOTSUPP) {
+    throw Error(Errc::bad_config,
+                fmt::format("{}{}; the memory must be mapped, and of a kind that can be pinned", action,
+                            errno_text(error)));
+  }
+  const std::size_t limit = pin_limit();
+  const std::size_t needed = bytes_pinned() + bytes;
+  const auto partial_pages = 2 * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  if (needed + partial_pages > limit) {
+    throw Error(Errc::out_of_memory, action + memlock_problem(limit, needed).sentence());
+  }
+  throw Error(Errc::out_of_memory, fmt::format("{}{}; check free memory, and max_mr in `ibv_devinfo -v`",
+                                               action, errno_text(error)));
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,59 @@
+#pragma once
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+
+#include "base/list.hpp"
+#include "transport/transport.hpp"
+#include "transport/verbs/device/handles.hpp"
+
+namespace verbline::detail::verbs {
+
+struct DeviceTraits {
+  std::string name;
+  bool iwarp = false;
+  bool soft_iwarp = false;
+  bool soft_roce = false;
+  unsigned max_completions = 0;   // in one queue
+  std::uint8_t reads_served = 0;  // READs that a peer may have in flight here
+  std::uint8_t reads_issued = 0;
+};
+
+class VerbsDomain final : public ProtectionDomain, public std::enable_shared_from_this<VerbsDomain> {
+ public:
+  // Throws Failure.
+  VerbsDomain(ibv_context*, DeviceTraits);
+
+  std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) override;
+  bool alive() const override { return alive_.load(std::memory_order_acquire); }
+  std::size_t pin_limit() const override;
+
+  // These two belong to the control thread. revoke() follows the last queue pair.
+  ibv_pd* pd() const { return pd_.get(); }
+  void revoke();
+
+ private:
+  class Registration final : public MemoryRegion, public ListHook<> {
+   public:
+    explicit Registration(std::shared_ptr<VerbsDomain> domain) : domain_(std::move(domain)) {}
+    ~Registration() override;
+
+    MrHandle region;
+
+   private:
+    std::shared_ptr<VerbsDomain> domain_;
+  };
+
+  [[noreturn]] void refuse(std::size_t bytes, int error) const;
+
+  const DeviceTraits traits_;
+  std::atomic<bool> alive_{true};
+  std::shared_mutex revoking_;  // shared by pins and unpins, which never wait for each other
+  PdHandle pd_;
+  std::mutex list_mutex_;  // never held in the kernel
+  List<Registration> registrations_;
+};
+
+}  // namespace verbline::detail::verbs

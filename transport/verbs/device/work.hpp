@@ -1,0 +1,52 @@
+// The depth of a link's queues, and the names of its work requests.
+#pragma once
+#include <cstdint>
+
+#include "transport/transport.hpp"
+
+namespace verbline::detail::verbs {
+
+inline constexpr std::uint32_t kFrameBytes = 8 << 10;
+// 512 KiB in flight fills a fast fabric; what the runtime posts beyond that waits in the link.
+inline constexpr unsigned kSendDepth = 64;
+inline constexpr unsigned kReceiveDepth = kMaxPostedReceives;
+// A flush completes every request, signalled or not.
+inline constexpr unsigned kCompletionsPerLink = kSendDepth + kReceiveDepth;
+
+// Names a link within its TransportWorker. Completions can outlive their queue pair, so a slot's users are
+// numbered.
+struct LinkKey {
+  static constexpr unsigned kBits = 24;
+  static constexpr std::uint32_t kMask = (1U << kBits) - 1;
+
+  std::uint32_t slot = 0;
+  std::uint32_t generation = 0;
+};
+
+enum class WorkKind : std::uint8_t { receive, send, read };
+
+// A wr_id: all that a failed completion can be trusted to say about its request.
+struct WorkId {
+  LinkKey link;
+  WorkKind kind;
+  std::uint8_t ticket = 0;  // the low bits of the request's number in the send queue
+
+  constexpr std::uint64_t pack() const {
+    return std::uint64_t{link.slot} << kSlotShift | std::uint64_t{link.generation} << kGenerationShift |
+           std::uint64_t{static_cast<std::uint8_t>(kind)} << kKindShift | ticket;
+  }
+  static constexpr WorkId unpack(std::uint64_t id) {
+    return {{static_cast<std::uint32_t>(id >> kSlotShift),
+             static_cast<std::uint32_t>(id >> kGenerationShift) & LinkKey::kMask},
+            static_cast<WorkKind>(static_cast<std::uint8_t>(id >> kKindShift)),
+            static_cast<std::uint8_t>(id)};
+  }
+
+  static constexpr unsigned kKindShift = 8;
+  static constexpr unsigned kGenerationShift = 16;
+  static constexpr unsigned kSlotShift = kGenerationShift + LinkKey::kBits;
+};
+static_assert(256 % kSendDepth == 0, "a ticket gives its slot");
+static_assert(kSendDepth <= UINT8_MAX, "a ticket tells all outstanding requests apart");
+
+}  // namespace verbline::detail::verbs

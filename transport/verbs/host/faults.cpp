@@ -1,0 +1,136 @@
+#include "transport/verbs/host/faults.hpp"
+
+#include <cerrno>
+
+#include "base/text.hpp"
+#include "transport/verbs/host/diagnosis.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+// Reasons of the InfiniBand connection manager, which RoCE shares. iWARP gives a negative errno instead.
+constexpr int kNoListener = 8;
+constexpr int kStaleConnection = 10;
+constexpr int kInvalidMtu = 26;
+constexpr int kConsumerRejected = 28;
+
+Fault transfer_fault(std::string sentence) {
+  return {Cause::transfer_error, Errc::unreachable, std::move(sentence)};
+}
+
+std::string_view meaning_of(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_LOC_LEN_ERR: return "the peer sent more than a frame holds; check that it is verbline";
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+      return "the peer had no receive posted, which credits rule out between verbline peers; please report "
+             "it";
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_ACCESS_ERR:
+      return "the device could not use local memory; check that registered memory stays mapped";
+    case IBV_WC_REM_ACCESS_ERR:
+      return "the peer refused a READ of its memory; it may have just given the transfer up";
+    case IBV_WC_REM_INV_REQ_ERR:
+    case IBV_WC_BAD_RESP_ERR:
+      return "one end could not make sense of the other's packets; check that both have the same MTU";
+    case IBV_WC_REM_OP_ERR:
+    case IBV_WC_REM_ABORT_ERR:
+      return "the peer's device could not finish the transfer; see dmesg on that host";
+    default:
+      return "the device could not finish the transfer; check the port with `rdma link`, and see dmesg";
+  }
+}
+
+}  // namespace
+
+Fault completion_fault(const ibv_wc& completion, const PathFacts& path) {
+  const std::string vendor =
+      completion.vendor_err == 0 ? "" : fmt::format(", vendor code {}", completion.vendor_err);
+  const std::string status =
+      fmt::format("completion status {} on {} ({}{}): ", static_cast<int>(completion.status), path.device,
+                  ibv_wc_status_str(completion.status), vendor);
+  const bool unanswered =
+      completion.status == IBV_WC_RETRY_EXC_ERR || completion.status == IBV_WC_RESP_TIMEOUT_ERR;
+  return transfer_fault(fmt::format("{}{}", status,
+                                    unanswered ? packets_lost(path.device, path.packet_bytes).sentence()
+                                               : std::string(meaning_of(completion.status))));
+}
+
+Fault stopped_fault(const PathFacts& path) {
+  // iWARP stops the queue pair as soon as TCP closes, ahead of the event that says so.
+  if (path.iwarp) return {Cause::disconnected, Errc::unreachable, "the iWARP connection was closed or reset"};
+  // Soft-RoCE says no more than this about a packet that it could not send.
+  return transfer_fault(
+      fmt::format("the queue pair on {} entered the error state, and the device gave no reason; see dmesg, "
+                  "and check that the route is up and its MTU allows packets of up to {} bytes",
+                  path.device, path.packet_bytes));
+}
+
+Fault short_read_fault(const PathFacts& path) {
+  return transfer_fault(
+      fmt::format("{} completed a READ without its last packet, as Soft-RoCE does when packets are lost; no "
+                  "data is affected",
+                  path.device));
+}
+
+Fault post_fault(int error, const PathFacts& path) {
+  return transfer_fault(
+      fmt::format("{} took no more work for the queue pair: {}", path.device, errno_text(error)));
+}
+
+Fault async_fault(ibv_event_type type, std::string_view device) {
+  if (type == IBV_EVENT_PORT_ERR) {
+    return transfer_fault(fmt::format("the port of {} went down; check the cable and `rdma link`", device));
+  }
+  return transfer_fault(fmt::format("{} reported \"{}\"; see dmesg", device, ibv_event_type_str(type)));
+}
+
+Fault removal_fault(std::string_view device) {
+  return {Cause::device_removed, Errc::no_device,
+          fmt::format("device {} was removed or reset; see `rdma link` and dmesg", device)};
+}
+
+Fault disconnect_fault() {
+  return {Cause::disconnected, Errc::unreachable, "the peer ended the RDMA connection"};
+}
+
+Fault rejection_fault(int status, const SocketAddress& peer) {
+  switch (status) {
+    case kNoListener: return nobody_listening(peer, false).fault();
+    case -ECONNREFUSED: return nobody_listening(peer, true).fault();
+    case kConsumerRejected:
+    case -ECONNRESET: return foreign_listener(peer).fault();
+    case kStaleConnection:
+      return {Cause::disconnected, Errc::unreachable,
+              "the peer's kernel still remembers an earlier connection"};
+    case kInvalidMtu:
+      return {
+          Cause::no_route, Errc::unreachable,
+          "the peer refused this side's MTU; give both ends the same with `ip link set INTERFACE mtu BYTES`"};
+    default:
+      return {
+          Cause::disconnected, Errc::unreachable,
+          fmt::format(
+              "the peer's kernel rejected the connection with reason {}; run `verbline-doctor` on that host",
+              status)};
+  }
+}
+
+Fault setup_fault(std::string_view action, int error) {
+  const std::string what = fmt::format("cannot {}: {}", action, errno_text(error));
+  if (error == EMFILE || error == ENFILE) {
+    return {Cause::no_resources, Errc::out_of_memory, what + "; raise the limit with `ulimit -n`"};
+  }
+  if (error != ENOMEM && error != EAGAIN && error != ENOSPC) {
+    return {Cause::no_route, Errc::unreachable, what + "; run `verbline-doctor`, and see dmesg"};
+  }
+  const std::size_t limit = this_host().memlock().allowance(false);
+  const std::string memlock = limit == SIZE_MAX ? ""
+                                                : fmt::format(
+                                                      ", and raise RLIMIT_MEMLOCK ({}), which some devices "
+                                                      "charge for queues, with `ulimit -l unlimited`",
+                                                      size_text(limit));
+  return {Cause::no_resources, Errc::out_of_memory,
+          fmt::format("{}; compare `rdma resource` with the limits in `ibv_devinfo -v`{}", what, memlock)};
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,176 @@
+#include "transport/verbs/host/host_report.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "base/text.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+constexpr const char* kDevices = "/sys/class/infiniband";
+constexpr const char* kNodes = "/sys/class/infiniband_verbs";
+constexpr const char* kInterfaces = "/sys/class/net";
+// GID tables have hundreds of entries and fill from the front.
+constexpr unsigned kLongestGidGap = 16;
+
+unsigned number_in(std::string_view digits) {
+  unsigned number = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  return number;
+}
+
+// "4: ACTIVE" gives "ACTIVE".
+std::string label_in(const std::string& line) { return line.substr(line.find(' ') + 1); }
+
+std::string without_colons(std::string hex) {
+  std::erase(hex, ':');
+  return hex;
+}
+
+// "eth0:1" is a second address of eth0.
+std::string_view interface_of(const InterfaceAddress& entry) {
+  return std::string_view(entry.interface).substr(0, entry.interface.find(':'));
+}
+
+class PortReader {
+ public:
+  PortReader(const HostSource& source, const std::string& device_path, const std::string& number)
+      : source_(source), device_path_(device_path), path_(fmt::format("{}/ports/{}", device_path, number)) {
+    port_.number = number_in(number);
+  }
+
+  PortReport read(const std::vector<InterfaceAddress>& addresses) && {
+    port_.state = label_in(source_.read(path_ + "/state"));
+    if (source_.read(path_ + "/link_layer") == "InfiniBand") port_.kind = FabricKind::infiniband;
+    if (label_in(source_.read(device_path_ + "/node_type")) == "RNIC") port_.kind = FabricKind::iwarp;
+    read_gids();
+    if (port_.kind != FabricKind::roce) match_hardware_addresses();
+    if (names_.empty()) name_interface(source_.read(device_path_ + "/parent"));  // Soft-RoCE without a GID
+    for (const std::string& name : names_) {
+      InterfaceReport interface {
+        name, number_in(source_.read(fmt::format("{}/{}/mtu", kInterfaces, name)))
+      };
+      for (const InterfaceAddress& entry : addresses) {
+        if (interface_of(entry) == name) interface.addresses.push_back(entry.address);
+      }
+      port_.interfaces.push_back(std::move(interface));
+    }
+    return std::move(port_);
+  }
+
+ private:
+  void name_interface(const std::string& name) {
+    if (!name.empty()) names_.insert(name);
+  }
+
+  void read_gids() {
+    for (unsigned index = 0, gap = 0; gap < kLongestGidGap; ++index, ++gap) {
+      const auto gid = SocketAddress::numeric(source_.read(fmt::format("{}/gids/{}", path_, index)), 0);
+      if (!gid || gid->is_wildcard()) continue;
+      gap = 0;
+      if (std::find(port_.gids.begin(), port_.gids.end(), *gid) == port_.gids.end())
+        port_.gids.push_back(*gid);
+      name_interface(source_.read(fmt::format("{}/gid_attrs/ndevs/{}", path_, index)));
+    }
+  }
+
+  // An IPoIB address ends in the port's GUID, and an iWARP GID begins with the MAC address.
+  void match_hardware_addresses() {
+    constexpr std::size_t kGidDigits = 32;
+    constexpr std::size_t kMacDigits = 12;
+    const std::string gid = without_colons(source_.read(path_ + "/gids/0"));
+    if (gid.size() != kGidDigits) return;
+    for (const std::string& name : source_.list(kInterfaces)) {
+      const std::string address =
+          without_colons(source_.read(fmt::format("{}/{}/address", kInterfaces, name)));
+      const bool matches = port_.kind == FabricKind::iwarp ? address == gid.substr(0, kMacDigits)
+                                                           : address.ends_with(gid.substr(kGidDigits / 2));
+      if (matches) name_interface(name);
+    }
+  }
+
+  const HostSource& source_;
+  std::string device_path_;
+  std::string path_;
+  PortReport port_;
+  std::set<std::string> names_;
+};
+
+DeviceReport read_device(const HostSource& source, const std::string& name, const HostReport& host) {
+  DeviceReport device{name};
+  const std::string path = fmt::format("{}/{}", kDevices, name);
+  for (const std::string& node : source.list(kNodes)) {
+    if (source.read(fmt::format("{}/{}/ibdev", kNodes, node)) == name)
+      device.node = "/dev/infiniband/" + node;
+  }
+  if (!device.node.empty()) device.node_error = source.open_error(device.node);
+  device.soft_iwarp = source.read(path + "/node_desc").starts_with("Software iWARP");
+  for (const std::string& number : source.list(path + "/ports")) {
+    device.ports.push_back(PortReader(source, path, number).read(host.addresses));
+  }
+  return device;
+}
+
+}  // namespace
+
+std::vector<SocketAddress> PortReport::addresses() const {
+  std::vector<SocketAddress> found;
+  for (const InterfaceReport& interface : interfaces) {
+    for (const SocketAddress& address : interface.addresses) {
+      if (!address.is_link_local() && !address.is_loopback()) found.push_back(address);
+    }
+  }
+  return found;
+}
+
+std::vector<SocketAddress> HostReport::rdma_addresses(bool active_only) const {
+  std::vector<SocketAddress> found;
+  for (const DeviceReport& device : devices) {
+    for (const PortReport& port : device.ports) {
+      if (!device.opens() || (active_only && !port.active())) continue;
+      for (const SocketAddress& address : port.addresses()) {
+        if (std::find(found.begin(), found.end(), address) == found.end()) found.push_back(address);
+      }
+    }
+  }
+  return found;
+}
+
+bool has_rdma_device(const HostSource& source) { return !source.list(kDevices).empty(); }
+
+HostReport inspect(const HostSource& source) {
+  HostReport host;
+  host.memlock = source.memlock();
+  const std::vector<std::string> names = source.list(kDevices);
+  if (names.empty()) return host;
+  host.addresses = source.addresses();
+  host.cm_error = source.open_error(kCmNode);
+  host.cm_module = !source.read("/sys/class/misc/rdma_cm/abi_version").empty();
+  const std::vector<std::string> provided = source.verbs_devices();
+  for (const std::string& name : names) {
+    host.devices.push_back(read_device(source, name, host));
+    host.devices.back().has_provider = std::find(provided.begin(), provided.end(), name) != provided.end();
+  }
+  return host;
+}
+
+Placement place(const HostReport& host, const SocketAddress& local) {
+  const auto holder =
+      std::find_if(host.addresses.begin(), host.addresses.end(),
+                   [&](const InterfaceAddress& entry) { return entry.address.ip() == local.ip(); });
+  if (holder == host.addresses.end()) return {};
+  Placement found{&*holder};
+  for (const DeviceReport& device : host.devices) {
+    for (const PortReport& port : device.ports) {
+      for (const InterfaceReport& interface : port.interfaces) {
+        const bool better = found.device == nullptr || !found.device->opens();
+        if (better && interface.name == interface_of(*holder)) found = {&*holder, &device, &port, &interface};
+      }
+    }
+  }
+  return found;
+}
+
+}  // namespace verbline::detail::verbs

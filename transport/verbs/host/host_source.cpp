@@ -1,0 +1,101 @@
+#include "transport/verbs/host/host_source.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <memory>
+
+#include "base/descriptor.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+class SystemHost final : public HostSource {
+ public:
+  std::string read(const std::string& path) const override {
+    const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    std::array<char, 256> chars{};
+    if (!file || ::read(file.get(), chars.data(), chars.size() - 1) <= 0) return {};
+    const std::string_view content = chars.data();
+    return std::string(content.substr(0, content.find('\n')));
+  }
+
+  std::vector<std::string> list(const std::string& path) const override {
+    std::vector<std::string> names;
+    DIR* directory = opendir(path.c_str());
+    if (directory == nullptr) return names;
+    while (const dirent* entry = readdir(directory)) {
+      if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
+    }
+    closedir(directory);
+    std::sort(names.begin(), names.end());
+    return names;
+  }
+
+  int open_error(const std::string& path) const override {
+    const Descriptor node(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+    return node ? 0 : errno;
+  }
+
+  std::vector<std::string> verbs_devices() const override {
+    std::vector<std::string> names;
+    ibv_device** devices = ibv_get_device_list(nullptr);
+    if (devices == nullptr) return names;
+    for (ibv_device** device = devices; *device != nullptr; ++device) {
+      names.emplace_back(ibv_get_device_name(*device));
+    }
+    ibv_free_device_list(devices);
+    return names;
+  }
+
+  std::vector<InterfaceAddress> addresses() const override { return interface_addresses(); }
+
+  Route route_to(const SocketAddress& peer) const override {
+    // Connecting a datagram socket only looks the route up.
+    const Descriptor probe(socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    sockaddr_storage source{};
+    auto* raw = reinterpret_cast<sockaddr*>(&source);
+    socklen_t size = sizeof source;
+    if (!probe || connect(probe.get(), peer.get(), peer.size()) != 0 ||
+        getsockname(probe.get(), raw, &size) != 0) {
+      return {.error = errno};
+    }
+    return {.source = SocketAddress(raw).with_port(0)};
+  }
+
+  Memlock memlock() const override {
+    rlimit limit{};
+    const bool unlimited = getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY;
+    if (unlimited) return {};
+    return {limit.rlim_cur, holds_ipc_lock() && in_first_user_namespace()};
+  }
+
+ private:
+  static bool holds_ipc_lock() {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+    return syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0;
+  }
+
+  // A rootless container's capabilities do not lift the limit. Only the first namespace maps every user.
+  bool in_first_user_namespace() const {
+    const std::string users = read("/proc/self/uid_map");
+    return users.empty() || users.ends_with(" 4294967295");
+  }
+};
+
+}  // namespace
+
+const HostSource& this_host() {
+  static const auto* const host = new SystemHost;  // outlives a static Runtime
+  return *host;
+}
+
+}  // namespace verbline::detail::verbs

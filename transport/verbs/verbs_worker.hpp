@@ -1,0 +1,10 @@
+#pragma once
+#include <memory>
+
+#include "transport/verbs/device/fabric.hpp"
+
+namespace verbline::detail::verbs {
+
+std::unique_ptr<TransportWorker> make_port(Fabric&, Poller&);
+
+}  // namespace verbline::detail::verbs
