@@ -41,7 +41,7 @@ bool is_name(std::string_view name, std::size_t longest) {
 }
 
 [[noreturn]] void reject(std::string_view entry, std::string_view why) {
-  throw Error(Errc::bad_address, fmt::format("bad address {}: {}", quote(entry), why));
+  throw errorf(Errc::bad_address, "bad address {}: {}", quote(entry), why);
 }
 
 Scheme take_scheme(std::string_view entry, std::string_view& rest) {

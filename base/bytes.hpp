@@ -20,6 +20,11 @@ inline std::string_view chars_of(Bytes bytes) {
 }
 
 template <class T>
+Bytes plain_bytes(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+template <class T>
 T load(const std::byte* from) {
   T value;
   std::memcpy(&value, from, sizeof value);
@@ -69,7 +74,7 @@ class ByteWriter {
   }
   template <class T>
   void put(const T& value) {
-    put_bytes(std::as_bytes(std::span(&value, 1)));
+    put_bytes(plain_bytes(value));
   }
   // A 16-bit length, then at most `longest` bytes.
   void put_text(std::string_view chars, std::uint16_t longest) {

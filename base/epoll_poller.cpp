@@ -35,9 +35,8 @@ class EpollPoller final : public Poller {
   EpollPoller() {
     if (!epoll_ || wake_.fd() < 0 || timer_.fd() < 0 || !watch(wake_.fd(), EPOLLIN, wake_) ||
         !watch(timer_.fd(), EPOLLIN, timer_)) {
-      throw Error(Errc::out_of_memory,
-                  fmt::format("cannot create a progress loop: {}; raise the limit with ulimit -n",
-                              errno_text(errno)));
+      throw errorf(Errc::out_of_memory, "cannot create a progress loop: {}; raise the limit with ulimit -n",
+                   errno_text(errno));
     }
   }
 

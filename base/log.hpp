@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/platform.hpp"
-#include "verbline/config.hpp"
+#include "base/text.hpp"
 
 namespace verbline::detail {
 
@@ -21,6 +21,10 @@ class Log : Immovable {
   // Writes one printable line. Lines on the same `topic` (by default, the same line) within the next
   // kQuietPeriod collapse into a count.
   void write(LogLevel, std::string_view line, std::string_view topic = {}) noexcept;
+  template <class... Args>
+  void warn(std::string_view topic, fmt::format_string<Args...> words, Args&&... args) {
+    write(LogLevel::warning, fmt::format(words, std::forward<Args>(args)...), topic);
+  }
   // Writes the counts whose quiet period has ended.
   void flush() noexcept;
   // Writes every count; the sink is never called afterwards.

@@ -59,8 +59,7 @@ std::thread start_thread(const std::string& name, const cpu_set_t& cores, Task b
   pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores);
   return thread;
 } catch (const std::system_error& error) {
-  throw Error(Errc::out_of_memory,
-              fmt::format("cannot start thread {}: {}; check ulimit -u", name, error.what()));
+  throw errorf(Errc::out_of_memory, "cannot start thread {}: {}; check ulimit -u", name, error.what());
 }
 
 class SystemThread final : public Thread {
@@ -88,9 +87,10 @@ class SystemThread final : public Thread {
     if (error == 0) return;
     abandoned_ = true;
     poller_.wake();
-    throw Error(Errc::bad_config, fmt::format("Config::cores: cannot pin a thread to core {}: {}; lscpu and "
-                                              "the process's cpuset show the cores it may use",
-                                              core, errno_text(error)));
+    throw errorf(Errc::bad_config,
+                 "Config::cores: cannot pin a thread to core {}: {}; lscpu and "
+                 "the process's cpuset show the cores it may use",
+                 core, errno_text(error));
   }
 
  private:
@@ -199,7 +199,7 @@ class SystemPlatform final : public Platform {
     while (!out.empty()) {
       const ssize_t got = getrandom(out.data(), out.size(), 0);
       if (got < 0 && errno != EINTR)
-        throw Error(Errc::bad_config, fmt::format("getrandom failed: {}", errno_text(errno)));
+        throw errorf(Errc::bad_config, "getrandom failed: {}", errno_text(errno));
       if (got > 0) out = out.subspan(static_cast<std::size_t>(got));
     }
   }
@@ -243,9 +243,9 @@ class SystemPlatform final : public Platform {
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* first = nullptr;
     if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first)) {
-      throw Error(error == EAI_NONAME || error == EAI_NODATA ? Errc::bad_address : Errc::unreachable,
-                  fmt::format("cannot look up {}: {}; check the name with getent hosts", quote(host),
-                              gai_strerror(error)));
+      throw errorf(error == EAI_NONAME || error == EAI_NODATA ? Errc::bad_address : Errc::unreachable,
+                   "cannot look up {}: {}; check the name with getent hosts", quote(host),
+                   gai_strerror(error));
     }
     const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, &freeaddrinfo);
     std::vector<SocketAddress> found;

@@ -6,8 +6,14 @@
 #include <string_view>
 
 #include "verbline/config.hpp"
+#include "verbline/error.hpp"
 
 namespace verbline::detail {
+
+template <class... Args>
+Error errorf(Errc errc, fmt::format_string<Args...> words, Args&&... args) {
+  return {errc, fmt::format(words, std::forward<Args>(args)...)};
+}
 
 // "250 ms", "2 s", "forever".
 std::string duration_text(Duration);

@@ -20,8 +20,8 @@ template <class Value>
 void require_within(std::string_view member, Value value, std::type_identity_t<Value> least,
                     std::type_identity_t<Value> most) {
   if (value >= least && value <= most) return;
-  throw Error(Errc::bad_config, fmt::format("Config::{} is {}; it must be from {} to {}", member,
-                                            shown(value), shown(least), shown(most)));
+  throw errorf(Errc::bad_config, "Config::{} is {}; it must be from {} to {}", member, shown(value),
+               shown(least), shown(most));
 }
 
 }  // namespace
@@ -47,10 +47,9 @@ Config checked_config(Config config, Platform& platform) {
   require_within("allow's length", config.allow.size(), 0, kMaxAllowBlocks);
   for (const std::string& block : config.allow) {
     if (Cidr::parse(block)) continue;
-    throw Error(
-        Errc::bad_config,
-        fmt::format("Config::allow has {}, which is neither an address nor a CIDR block such as 192.0.2.0/24",
-                    quote(block)));
+    throw errorf(Errc::bad_config,
+                 "Config::allow has {}, which is neither an address nor a CIDR block such as 192.0.2.0/24",
+                 quote(block));
   }
   return config;
 }

@@ -120,10 +120,8 @@ void add_mailboxes(Exposition& out, const EndpointTable& endpoints) {
   add("mailbox_granted_bytes", "The windows of the mailbox's senders together.", &Stats::granted,
       std::identity());
   add("slowest_handler_seconds", "The longest that one run of the handler took, to a few milliseconds.",
-      &Stats::slowest_handler, [](std::uint64_t ns) {
-        return fmt::format("{}.{}", ns / 1'000'000'000,
-                           fmt::format("{}", 1000 + ns / 1'000'000 % 1000).substr(1));
-      });
+      &Stats::slowest_handler,
+      [](std::uint64_t ns) { return fmt::format("{}.{:03}", ns / 1'000'000'000, ns / 1'000'000 % 1000); });
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #pragma once
 #include <string>
 
-#include "runtime/endpoint/endpoint_table.hpp"
+#include "runtime/connect/endpoint_table.hpp"
 
 namespace verbline::detail {
 

@@ -1,8 +1,8 @@
 // The public calls of Runtime.
 #include "base/text.hpp"
-#include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/mailbox/queue_mailbox.hpp"
 #include "runtime/metrics.hpp"
+#include "runtime/rpc/service.hpp"
 #include "runtime/runtime_core.hpp"
 
 namespace verbline {
@@ -13,9 +13,10 @@ detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelTy
   constexpr std::size_t kMaxWindowBytes = 1 << 30;
   detail::check_mailbox_name(name);
   if (options.window_bytes == 0 || options.window_bytes > kMaxWindowBytes || options.max_bytes == 0) {
-    throw Error(Errc::bad_config, fmt::format("mailbox {}: MailboxOptions::window_bytes must be from 1 byte "
-                                              "to 1 GiB, and max_bytes at least 1; they are {} and {}",
-                                              detail::quote(name), options.window_bytes, options.max_bytes));
+    throw detail::errorf(Errc::bad_config,
+                         "mailbox {}: MailboxOptions::window_bytes must be from 1 byte "
+                         "to 1 GiB, and max_bytes at least 1; they are {} and {}",
+                         detail::quote(name), options.window_bytes, options.max_bytes);
   }
   return {std::string(name), std::move(type), std::move(options)};
 }
@@ -57,8 +58,10 @@ std::shared_ptr<detail::MailboxCore> Runtime::open_mailbox(std::string_view name
 
 Registration Runtime::open_handler(std::string_view name, detail::ChannelType type, MailboxOptions options,
                                    detail::Consumer handler) {
-  auto mailbox = std::make_shared<detail::HandlerMailbox>(
-      core().context, mailbox_spec(name, std::move(type), std::move(options)), std::move(handler), true);
+  const auto spec = mailbox_spec(name, std::move(type), std::move(options));
+  auto mailbox = spec.type.two_way
+                     ? std::make_shared<detail::Service>(core().context, spec, std::move(handler))
+                     : std::make_shared<detail::HandlerMailbox>(core().context, spec, std::move(handler));
   core().endpoints.directory.add(mailbox);
   return Registration(std::move(mailbox));
 }
@@ -70,11 +73,11 @@ Registration Runtime::on_state_change(std::function<void(const Endpoint&, State)
 Buffer Runtime::allocate(std::size_t bytes) {
   const detail::Context& context = *core().context;
   if (auto buffer = context.buffers->try_allocate(bytes)) return std::move(*buffer);
-  throw Error(Errc::out_of_memory,
-              fmt::format("cannot allocate {}: Buffers already hold {} of the {} that they may, which is "
-                          "half of Config::max_pool_bytes; release some, or raise it",
-                          detail::size_text(bytes), detail::size_text(context.buffers->used_bytes()),
-                          detail::size_text(context.budget->share(detail::Use::buffers))));
+  throw detail::errorf(Errc::out_of_memory,
+                       "cannot allocate {}: Buffers already hold {} of the {} that they may, which is "
+                       "half of Config::max_pool_bytes; release some, or raise it",
+                       detail::size_text(bytes), detail::size_text(context.buffers->used_bytes()),
+                       detail::size_text(context.budget->share(detail::Use::buffers)));
 }
 
 Buffer Runtime::register_memory(std::span<std::byte> memory, std::function<void()> released) {

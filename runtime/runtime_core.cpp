@@ -14,11 +14,11 @@ constexpr Duration kDefaultLinger = 5s;
 
 std::shared_ptr<MailboxState> make_probe_mailbox(const std::shared_ptr<Context>& context) {
   MailboxState::Spec spec{std::string(kProbeMailbox), message_channel<std::string>(), {.concurrent = true}};
-  const auto discard = [](MessageBatch& run) {
-    run.count = 0;
-    run.next = run.end;
+  const auto discard = [](MessageBatch& batch) {
+    batch.count = 0;
+    batch.next = batch.end;
   };
-  return std::make_shared<HandlerMailbox>(context, std::move(spec), discard, true);
+  return std::make_shared<HandlerMailbox>(context, std::move(spec), discard);
 }
 
 }  // namespace
@@ -51,7 +51,8 @@ RuntimeCore::RuntimeCore(Config config, const std::shared_ptr<Platform>& platfor
 }
 
 RuntimeCore::~RuntimeCore() {
-  const Loop::Outside outside;  // another runtime's callback may destroy this one, and then has to wait
+  const Loop::Inside outside(
+      nullptr);  // another runtime's callback may destroy this one, and then has to wait
   context->guard("shutting down", [this] { shutdown(kDefaultLinger); });
 }
 
@@ -91,9 +92,8 @@ void RuntimeCore::stop_threads() {
 
 Loop& RuntimeCore::manual_loop(std::string_view operation) const {
   if (!context->manual()) {
-    throw Error(Errc::bad_config,
-                fmt::format("{} is for a runtime with Config::threads = 0; this one has progress threads",
-                            operation));
+    throw errorf(Errc::bad_config,
+                 "{} is for a runtime with Config::threads = 0; this one has progress threads", operation);
   }
   return endpoints.workers().front()->loop();
 }

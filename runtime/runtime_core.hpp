@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "runtime/assembly.hpp"
-#include "runtime/endpoint/endpoint_table.hpp"
-#include "runtime/endpoint/listener_table.hpp"
+#include "runtime/connect/endpoint_table.hpp"
+#include "runtime/connect/listener_table.hpp"
 
 namespace verbline::detail {
 

@@ -2,6 +2,7 @@
 #include "verbline/endpoint.hpp"
 
 #include "runtime/endpoint/endpoint_core.hpp"
+#include "runtime/rpc/caller_state.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
 
@@ -21,12 +22,20 @@ std::string_view to_string(State state) noexcept {
 
 std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailbox, detail::ChannelType type,
                                                           OutboxOptions options) const {
-  return core_ ? core_->open_channel(mailbox, std::move(type), options).outbox : nullptr;
+  if (!core_) return nullptr;
+  const detail::OutboxState::Spec spec{
+      "send to " + detail::quote(mailbox), {type.stride}, std::max<std::size_t>(options.max_bytes, 1)};
+  auto outbox = std::make_shared<detail::OutboxState>(core_->loop(), spec);
+  core_->open_channel({std::string(mailbox), std::move(type), outbox});
+  return outbox;
 }
 
 std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view service,
                                                           detail::ChannelType type) const {
-  return core_ ? core_->open_channel(service, std::move(type), {}).calls : nullptr;
+  if (!core_) return nullptr;
+  auto caller = std::make_shared<detail::CallerState>(core_->loop(), *this, std::string(service), type);
+  core_->open_channel({std::string(service), std::move(type), caller->requests(), caller});
+  return caller;
 }
 
 void Endpoint::wait_connected(Duration timeout) const {

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "runtime/endpoint/session.hpp"
+#include "runtime/mailbox/directory.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -11,50 +11,31 @@ bool is_final(State state) { return state == State::closed || state == State::fa
 
 }  // namespace
 
-EndpointCore::EndpointCore(Loop& loop, std::uint64_t id, std::string address)
-    : loop_(loop.shared_from_this()),
-      id_(id),
-      changed_(loop.context()),
-      facts_{.address = std::move(address)} {}
-
-ChannelRequest EndpointCore::open_channel(std::string_view mailbox, ChannelType type, OutboxOptions options) {
-  check_mailbox_name(mailbox);
-  const OutboxState::Spec spec{fmt::format("{}{}", type.calls ? "call to " : "send to ", quote(mailbox)),
-                               type.stride, type.calls ? kRequestHeadBytes : 0,
-                               std::max<std::size_t>(options.max_bytes, 1)};
-  ChannelRequest order{std::string(mailbox), std::move(type), std::make_shared<OutboxState>(*loop_, spec)};
-  if (order.type.calls)
-    order.calls = std::make_shared<CallerState>(
-        order.outbox, Origin{Endpoint(shared_from_this()), order.mailbox,
-                             loop_->context().config.max_decoded_bytes, nullptr, true});
-
+void EndpointCore::open_channel(ChannelRequest request) {
+  check_mailbox_name(request.mailbox);
   const std::lock_guard lock(mutex_);
-  if (refusal_) {
-    order.outbox->mark_ended(*refusal_);
-    return order;
-  }
+  if (refusal_) return request.outbox->mark_ended(*refusal_);
   if (const unsigned most = loop_->context().config.max_channels; channels_ >= most) {
-    throw Error(Errc::out_of_memory,
-                fmt::format("{} at {}: the endpoint already has {} outboxes and callers (a destroyed one "
-                            "counts until its messages are taken); reuse them, or raise Config::max_channels",
-                            spec.operation, facts_.address, most));
+    throw errorf(Errc::out_of_memory,
+                 "{} at {}: the endpoint already has {} outboxes and callers (a destroyed one "
+                 "counts until its messages are taken); reuse them, or raise Config::max_channels",
+                 request.outbox->spec().operation, facts_.address, most);
   }
   if (outboxes_.size() >= 2 * channels_ + 16)
     std::erase_if(outboxes_, [](const auto& outbox) { return outbox.expired(); });
-  outboxes_.push_back(order.outbox);
-  loop_->post([self = shared_from_this(), order] { self->place(order); });
+  outboxes_.push_back(request.outbox);
+  loop_->remote().post([self = shared_from_this(), placed = std::move(request)] { self->place(placed); });
   ++channels_;
   ++unplaced_;
-  return order;
 }
 
-void EndpointCore::place(const ChannelRequest& order) {
+void EndpointCore::place(const ChannelRequest& request) {
   {
     const std::lock_guard lock(mutex_);
     --unplaced_;
   }
-  if (session != nullptr) return session->add_channel(order);
-  order.turn_down(refusal());
+  if (session != nullptr) return session->add_channel(request);
+  request.turn_down(refusal());
 }
 
 Error EndpointCore::refusal() const {
@@ -62,7 +43,7 @@ Error EndpointCore::refusal() const {
   return *refusal_;
 }
 
-void EndpointCore::on_channel_ended() {
+void EndpointCore::on_channel_freed() {
   const std::lock_guard lock(mutex_);
   --channels_;
 }
@@ -77,9 +58,8 @@ void EndpointCore::wait_connected(Duration timeout) {
   };
   if (!changed_.wait("wait_connected", timeout,
                      [&] { return connected() || is_final(fact(&Facts::state)); })) {
-    throw Error(Errc::timed_out,
-                fmt::format("wait_connected: no link to {} after {}; the endpoint is still trying",
-                            fact(&Facts::address), duration_text(timeout)));
+    throw errorf(Errc::timed_out, "wait_connected: no link to {} after {}; the endpoint is still trying",
+                 fact(&Facts::address), duration_text(timeout));
   }
   if (!connected() && is_final(fact(&Facts::state))) throw refusal();
 }
@@ -90,7 +70,7 @@ void EndpointCore::close(Duration linger) noexcept {
   refuse_locked(
       make_error(Errc::closed, [&] { return fmt::format("the endpoint to {} was closed", facts_.address); }));
   linger_ = std::min(linger_, linger);
-  loop_->post(close_asked_, shared_from_this());
+  close_asked_.post(shared_from_this());
 }
 
 void EndpointCore::on_close_asked() {
@@ -101,7 +81,7 @@ void EndpointCore::on_close_asked() {
 }
 
 void EndpointCore::replace_link() {
-  loop_->post([self = shared_from_this()] {
+  loop_->remote().post([self = shared_from_this()] {
     if (self->session != nullptr) self->session->replace_link();
   });
 }
@@ -113,13 +93,21 @@ void EndpointCore::set_peer(std::string address, std::string name, std::uint64_t
   facts_.instance = instance;
 }
 
-void EndpointCore::set_state(State state) {
-  {
+void EndpointCore::report(State state) {
+  if (!is_final(state)) {
     const std::lock_guard lock(mutex_);
     facts_.was_connected |= state == State::connected;
     if (facts_.state != State::closing) facts_.state = state;
   }
   changed_.notify();
+  if (untold_.size() == untold_.capacity()) untold_.pop_back();
+  untold_.push_back(state);
+  loop_->defer(tell_, shared_from_this());
+}
+
+void EndpointCore::tell_observers() {
+  for (const State state : std::exchange(untold_, {}))
+    observers_.tell(loop_->context(), Endpoint(shared_from_this()), state);
 }
 
 void EndpointCore::refuse_sends(const Error& why) {

@@ -1,16 +1,15 @@
 #pragma once
+#include <boost/container/static_vector.hpp>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "runtime/mailbox/opened_channel.hpp"
-#include "runtime/progress/condition.hpp"
+#include "runtime/channel/opened_channel.hpp"
+#include "runtime/endpoint/observers.hpp"
 
 namespace verbline::detail {
-
-class Session;
 
 // Behind Endpoint: what any thread may know of a peer. The work is done by its Session, on its loop.
 class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovable {
@@ -24,7 +23,19 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     bool was_connected = false;
   };
 
-  EndpointCore(Loop&, std::uint64_t id, std::string address);
+  // What the handle asks of its Session, on the loop.
+  class Control : public Interface {
+   public:
+    virtual void add_channel(const ChannelRequest&) = 0;
+    virtual void close(const Error& why, Duration linger) = 0;
+    virtual void replace_link() = 0;
+  };
+
+  EndpointCore(Loop& loop, Observers& observers, std::uint64_t id, std::string address)
+      : loop_(loop.shared_from_this()),
+        observers_(observers),
+        id_(id),
+        facts_{.address = std::move(address)} {}
 
   // Any thread.
   Loop& loop() const { return *loop_; }
@@ -34,18 +45,18 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     const std::lock_guard lock(mutex_);
     return facts_.*member;
   }
-  ChannelRequest open_channel(std::string_view mailbox, ChannelType, OutboxOptions);
+  void open_channel(ChannelRequest);
   void wait_connected(Duration timeout);
   void close(Duration linger) noexcept;
   void replace_link();
 
   // The loop.
   void set_peer(std::string address, std::string name, std::uint64_t instance);
-  void set_state(State);
+  void report(State);  // the observers hear of it once the protocol's work is done
   void refuse_sends(const Error& why);
   // Makes the state and every outbox's error final, in one step.
   void set_ended(State, const Error& why) noexcept;
-  void on_channel_ended();
+  void on_channel_freed();
   // Whether a channel is still on its way to the loop. Once sends are refused, no other can follow.
   bool has_unplaced_channels() const {
     const std::lock_guard lock(mutex_);
@@ -53,18 +64,22 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   }
 
   EndpointCounters counters;
-  Session* session = nullptr;
+  Control* session = nullptr;
 
  private:
   void place(const ChannelRequest&);
   void on_close_asked();
+  void tell_observers();
   void refuse_locked(const Error& why);
   Error refusal() const;
 
   const std::shared_ptr<Loop> loop_;
+  Observers& observers_;
   const std::uint64_t id_;
-  Condition changed_;
-  RemoteJob close_asked_{[this] { on_close_asked(); }};
+  Condition changed_{loop_->context()};
+  RemoteJob close_asked_{loop_->remote(), [this] { on_close_asked(); }};
+  boost::container::static_vector<State, 8> untold_;  // of one pass
+  Callback tell_{[this] { tell_observers(); }};
 
   mutable std::mutex mutex_;
   Facts facts_;

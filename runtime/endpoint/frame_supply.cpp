@@ -12,13 +12,13 @@ constexpr unsigned reserved_send_frames(bool pins) { return pins ? 2 : 1; }
 
 void FrameSupply::equip(const Traits& traits, const std::shared_ptr<ProtectionDomain>& domain,
                         FrameList& in_use) {
-  FrameStore& store = worker_.frames(domain, traits.frame_bytes);
-  // A floor with nothing in it moves to the new device, rather than be pinned on both.
+  FrameStore& store = stores_.get(domain, traits.frame_bytes);
+  // A reserve with nothing in it moves to the new device, rather than be pinned on both.
   if (store_ == nullptr || (store_ != &store && in_use.empty())) {
     try {
       take_reserved(store, traits.pins_memory);
     } catch (const Error&) {
-      ++worker_.loop().context().budget->shortages;
+      stores_.note_shortage();
       const bool old_frames_serve =
           store_ != nullptr && pins_ == traits.pins_memory && store_->frame_bytes == store.frame_bytes;
       if (!old_frames_serve) throw;
@@ -34,7 +34,7 @@ void FrameSupply::equip(const Traits& traits, const std::shared_ptr<ProtectionDo
   ++store.users;
 }
 
-// The old floor is given up only once the new one is whole.
+// The old reserve is given up only once the new one is whole.
 void FrameSupply::take_reserved(FrameStore& store, bool pins) {
   FrameList taken;
   const unsigned sends = reserved_send_frames(pins);
@@ -108,14 +108,14 @@ void FrameSupply::on_link_retired() {
 
 void FrameSupply::widen() {
   if (!pins_) return;
-  const unsigned factor = worker_.frames_are_short() ? 2 : 4;
+  const unsigned factor = stores_.are_short() ? 2 : 4;
   wanted_ = std::min(factor * (kReservedReceives + wanted_), kMaxPostedReceives) - kReservedReceives;
 }
 
 bool FrameSupply::review_window() {
   const bool idle = std::exchange(frames_lately_, 0) < kReservedReceives + borrowed_ || wanted_ == 0;
   if (idle) wanted_ = 0;
-  if (worker_.frames_are_short()) wanted_ /= 2;  // so that latecomers get a share
+  if (stores_.are_short()) wanted_ /= 2;  // so that latecomers get a share
   return idle && borrowed_ != 0;
 }
 

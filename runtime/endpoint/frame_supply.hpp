@@ -2,16 +2,18 @@
 #include <span>
 #include <vector>
 
-#include "runtime/endpoint/worker.hpp"
+#include "runtime/pool/frame_pool.hpp"
 #include "runtime/protocol/link_credit.hpp"
+#include "transport/transport.hpp"
 
 namespace verbline::detail {
 
-// The frames of one endpoint: its floor, which it hands from link to link, and what it borrows under load.
-// It is also the ledger of posted receives, so nothing depends on flush completions.
+// The frames of one endpoint: those reserved for it, which it hands from link to link, and the shared ones
+// that it borrows under load. It is also the ledger of posted receives, so nothing depends on flush
+// completions. It belongs to one loop.
 class FrameSupply : Immovable {
  public:
-  explicit FrameSupply(Worker& worker) : worker_(worker) {}
+  explicit FrameSupply(FrameStores& stores) : stores_(stores) {}
   ~FrameSupply() { release(); }
 
   // Makes every frame, those of `in_use` too, ready for a link of this domain. Throws out_of_memory.
@@ -24,15 +26,15 @@ class FrameSupply : Immovable {
   Frame& take_send_frame() { return spare_.empty() ? store_->shared.take() : take_front(spare_); }
   void give_back(Frame&);
 
-  // Moves the floor's receives into the ledger, for the caller to post.
+  // Moves the reserved receives into the ledger, for the caller to post.
   std::vector<Slice> first_receives();
   void on_received() {
     ++frames_lately_;
     if (pins_) spent_.push_back(take_front(posted_));
   }
   // Posts receives up to the window, and returns how many credits that adds.
-  unsigned replenish(Link& link, const LinkCredit& credit) {
-    if (!pins_) return kMaxPostedReceives - static_cast<unsigned>(credit.window());
+  unsigned replenish(Link& link, std::uint64_t window) {
+    if (!pins_) return kMaxPostedReceives - static_cast<unsigned>(window);
     return spent_.empty() && borrowed_ >= wanted_ ? 0 : repost(link);
   }
   void on_link_retired();
@@ -48,14 +50,14 @@ class FrameSupply : Immovable {
   unsigned repost(Link&);
   Slice slice_of(const Frame& frame) const { return {frame.data, store_->frame_bytes, frame.key}; }
 
-  Worker& worker_;
+  FrameStores& stores_;
   FrameStore* store_ = nullptr;
   bool pins_ = false;
   Frame* control_ = nullptr;
-  FrameList spare_;   // the floor's send frames
+  FrameList spare_;   // the reserved send frames
   FrameList posted_;  // oldest first
   FrameList spent_;
-  unsigned borrowed_ = 0;  // elastic receives
+  unsigned borrowed_ = 0;  // shared receives
   unsigned wanted_ = 0;
   std::uint64_t frames_lately_ = 0;
 };

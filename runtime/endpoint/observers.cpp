@@ -6,7 +6,7 @@ namespace verbline::detail {
 
 class Observers::Observer final : public RegistrationCore {
  public:
-  explicit Observer(Callback callback) : callback_(std::move(callback)) {}
+  explicit Observer(Observe callback) : callback_(std::move(callback)) {}
 
   void tell(Context& context, const Endpoint& endpoint, State state) {
     const std::lock_guard lock(one_at_a_time_);
@@ -20,12 +20,12 @@ class Observers::Observer final : public RegistrationCore {
   }
 
  private:
-  Callback callback_;
+  Observe callback_;
   std::mutex one_at_a_time_;
   CallbackGate gate_;
 };
 
-std::shared_ptr<RegistrationCore> Observers::add(Callback callback) {
+std::shared_ptr<RegistrationCore> Observers::add(Observe callback) {
   if (!callback) throw Error(Errc::bad_config, "on_state_change: the callback is empty");
   auto observer = std::make_shared<Observer>(std::move(callback));
   const std::lock_guard lock(mutex_);

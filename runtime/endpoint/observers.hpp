@@ -12,9 +12,9 @@ namespace verbline::detail {
 // The callbacks of Runtime::on_state_change. Thread-safe.
 class Observers : Immovable {
  public:
-  using Callback = std::function<void(const Endpoint&, State)>;
+  using Observe = std::function<void(const Endpoint&, State)>;
 
-  std::shared_ptr<RegistrationCore> add(Callback);
+  std::shared_ptr<RegistrationCore> add(Observe);
   void tell(Context&, const Endpoint&, State) noexcept;
 
  private:
@@ -22,8 +22,7 @@ class Observers : Immovable {
 
   std::mutex mutex_;
   using All = std::vector<std::weak_ptr<Observer>>;
-  std::shared_ptr<const All> observers_ =
-      std::make_shared<All>();  // replaced, so that telling copies nothing
+  std::shared_ptr<const All> observers_ = std::make_shared<All>();  // replaced, so telling copies nothing
 };
 
 }  // namespace verbline::detail

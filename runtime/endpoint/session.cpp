@@ -1,106 +1,70 @@
-// The part of Session that runs a link: greetings, frames in and frames out.
+// The part of Session that runs a link: frames in, frames out, and its loss.
 #include "runtime/endpoint/session.hpp"
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 #include "base/text.hpp"
-#include "runtime/endpoint/endpoint_table.hpp"
 
 namespace verbline::detail {
 
-Session::Session(EndpointTable& endpoints, Worker& worker, std::shared_ptr<EndpointCore> core, bool dials)
-    : endpoints_(endpoints),
-      worker_(worker),
-      loop_(worker.loop()),
-      context_(loop_.context()),
-      config_(context_.config),
-      core_(std::move(core)),
-      driver_(worker, *this, core_->counters),
-      dials_(dials),
-      transmit_([this] { transmit(UINT32_MAX); }),
-      review_(guarded([this] { review_close(); })),
-      channels_(loop_, *this, endpoints.directory, Endpoint(core_), core_->counters, review_),
-      liveness_(guarded([this] { check_liveness(); })),
-      linger_(guarded([this] { on_linger_over(); })),
-      call_grace_([this] { channels_.give_up_calls(); }) {
+Session::Session(SessionHost& host, std::shared_ptr<EndpointCore> core, Role role)
+    : host_(host), core_(std::move(core)), handshake_(role, config_, context_.instance) {
   core_->session = this;
 }
 
-Session::~Session() { core_->session = nullptr; }
-
-void Session::add_channel(const ChannelRequest& order) {
+void Session::add_channel(const ChannelRequest& request) {
   try {
-    channels_.add(order);
+    channels_.add(request);
   } catch (const std::bad_alloc&) {
     on_exception();
-    order.turn_down(bare_error(Errc::out_of_memory));
+    request.turn_down(bare_error(Errc::out_of_memory));
   }
-  if (closing_) loop_.schedule(review_);
-}
-
-void Session::report(State state) {
-  if (state != State::closed && state != State::failed) core_->set_state(state);
-  endpoints_.observers.tell(context_, Endpoint(core_), state);
-}
-
-void Session::adopt(std::unique_ptr<Link> link, std::string peer_address, Duration patience) {
-  VERBLINE_INVARIANT(!link_ && !ending_);
-  link_ = std::move(link);
-  link_address_ = std::move(peer_address);
-  phase_ = Phase::handshake;
-  made_progress_ = probing_ = suspected_ = false;
-  patience_ = patience;
-  loop_.start(liveness_, after(loop_.exact_now(), patience));
-}
-
-void Session::begin_frames(const Token& nonce, std::uint64_t peer_last_received) {
-  nonce_ = nonce;
-  peer_last_received_ = peer_last_received;
-  phase_ = Phase::greeting;
-  // An answer repeats our id and epoch, so it is fresh. A hello may be a replay, and waits for its greeting.
-  if (!dials_) return;
-  resume_pipe();
-  greet();
-  transmit_soon();
-}
-
-void Session::resume_pipe() {
-  if (!driver_.resume(*link_, peer_last_received_)) return;
-  VERBLINE_PROBE("recovery.handshake_acks");
-  made_progress_ = true;
-  stop_outage_clock();
-}
-
-void Session::greet() {
-  driver_.greet(Greeting{greeting_proof(nonce_, dials_, config_.secret), context_.instance,
-                         config_.max_message_bytes, config_.max_channels, config_.name}
-                    .encode());
+  if (life_.close_reason()) loop_.schedule(review_);
 }
 
 // Whatever goes wrong with one peer's bytes, or for want of memory, fails that endpoint alone.
-void Session::on_exception() noexcept try { fail_from_exception(); } catch (...) {
-  fail(bare_error(Errc::out_of_memory));
-}
-
-void Session::fail_from_exception() {
+void Session::on_exception() noexcept try {
   try {
     throw;
   } catch (const Error& error) {
     if (error.errc() != Errc::malformed)
-      return fail(Error(error.errc(), fmt::format("{}: {}", peer_address(), error.what())));
+      return fail(errorf(error.errc(), "{}: {}", peer_address(), error.what()));
     const std::string words = fmt::format("{} broke the protocol: it sent {}", link_address_, error.what());
     // Until it has greeted, the link has not shown that it speaks for the peer.
-    phase_ == Phase::greeting ? lose_link({Cause::foreign_peer, Errc::malformed, words})
-                              : fail(Error(Errc::malformed, words));
+    const bool proved = handshake_.state() != Handshake::State::awaiting_greeting;
+    proved ? fail(Error(Errc::malformed, words)) : lose_link({Cause::foreign_peer, Errc::malformed, words});
   } catch (const std::exception& error) {
-    fail(Error(Errc::out_of_memory,
-               fmt::format("cannot go on with {}: an allocation failed ({}); check free memory and ulimit -v",
-                           peer_address(), error.what())));
+    fail(errorf(Errc::out_of_memory,
+                "cannot go on with {}: an allocation failed ({}); check free memory and ulimit -v",
+                peer_address(), error.what()));
   }
+} catch (...) {
+  fail(bare_error(Errc::out_of_memory));
+}
+
+void Session::adopt(std::unique_ptr<Link> link, std::string peer_address, Duration patience) {
+  VERBLINE_INVARIANT(!link_ && !ended());
+  link_ = std::move(link);
+  link_address_ = std::move(peer_address);
+  made_progress_ = false;
+  handshake_.handle_link_made();
+  loop_.start(liveness_check_, liveness_.handle_link_made(loop_.exact_now(), patience));
+}
+
+// Once what the peer says it has can be trusted: for a dialler with the answer, for an acceptor with the
+// greeting.
+void Session::resume_link() {
+  if (!driver_.resume(*link_, handshake_.peer_last_received())) return;
+  VERBLINE_PROBE("recovery.handshake_acks");
+  made_progress_ = true;
+  if (recovery_.handle_progress()) deadline_.cancel();
 }
 
 void Session::on_frame(Bytes frame) {
-  guard([&] { phase_ == Phase::up ? receive(frame, nullptr) : receive_first(frame); });
+  guard([&] { link_is_up() ? receive(frame, nullptr) : receive_first(frame); });
+  if (!channels_.delivery.take_due()) return;
+  loop_.call_application();  // the link takes the frame back when this event returns
+  if (channels_.delivery.take_doorbell()) transmit(UINT32_MAX);
 }
 
 // Nothing in the frame counts until its greeting has answered the nonce.
@@ -108,92 +72,90 @@ void Session::on_frame(Bytes frame) {
   std::array<std::byte, kMaxGreetingFrameBytes> copy{};  // the peer could change what we have checked
   const Bytes frame = Bytes(copy).first(std::min(lent.size(), copy.size()));
   std::copy_n(lent.begin(), frame.size(), copy.begin());
-  Bytes payload = frame;
-  expect(phase_ == Phase::greeting && (take_frame_header(payload).flags & FrameHeader::kGreeting) != 0,
-         "a frame before its greeting");
-  const std::optional<Greeting> greeting = Greeting::parse(payload);
-  expect(greeting.has_value(), "a bad greeting");
-  expect(same_token(greeting->proof, greeting_proof(nonce_, !dials_, config_.secret)),
-         "a greeting that does not answer the nonce");
-  expect(!established_ || greeting->instance == peer_instance_, "the greeting of another process");
-  if (!dials_) resume_pipe();
-  receive(frame, &*greeting);
+  const Greeting greeting = handshake_.check_first_frame(frame);
+  if (handshake_.role() == Role::acceptor) resume_link();
+  receive(frame, &greeting);
 }
 
 void Session::receive(Bytes frame, const Greeting* proved) {
-  const LinkDriver::Heard heard = driver_.receive(frame);
-  last_heard_ = loop_.now();
-  probing_ = suspected_ = false;
+  const ReliableLink::Heard heard = driver_.receive(frame);
+  liveness_.handle_heard(loop_.now(), true);
   transmit_soon();
   if ((heard.flags & FrameHeader::kGreeting) != 0) [[unlikely]] {
     expect(proved != nullptr, "a greeting out of turn");
     on_greeting(*proved);
   } else if (!heard.payload.empty()) {
     made_progress_ = true;
-    if (channels_.on_records(heard.payload)) transmit(UINT32_MAX);
+    loop_.note_traffic();
+    channels_.on_records(heard.payload);
   }
   made_progress_ |= heard.ack_moved;
-  if (in_outage_ && phase_ == Phase::up && (heard.ack_moved || driver_.log().all_acked())) [[unlikely]]
-    stop_outage_clock();
+  if (recovery_.state() != Recovery::State::healthy) [[unlikely]] {
+    const bool carries = link_is_up() && (heard.ack_moved || driver_.protocol().log().all_acked());
+    if (carries && recovery_.handle_progress()) deadline_.cancel();
+  }
 
   if (heard.flags < FrameHeader::kDone) [[likely]]
     return;
-  peer_done_ = (heard.flags & FrameHeader::kDone) != 0;
+  if ((heard.flags & FrameHeader::kDone) != 0) life_.handle_peer_done();
   review_close();
-  if ((heard.flags & FrameHeader::kAbort) != 0) {
-    VERBLINE_PROBE("close.peer_aborted");
-    fail(Error(
-        Errc::peer_closed,
-        fmt::format("{} gave up on the endpoint before a clean close; its log says why", peer_address())));
-  }
+  if ((heard.flags & FrameHeader::kAbort) == 0) return;
+  VERBLINE_PROBE("close.peer_aborted");
+  fail(errorf(Errc::peer_closed, "{} gave up on the endpoint before a clean close; its log says why",
+              peer_address()));
 }
 
 void Session::on_greeting(const Greeting& greeting) {
-  if (!dials_) greet();
-  phase_ = Phase::up;
-  owed_since_ = kNever;
-  loop_.start(liveness_, after(loop_.now(), config_.heartbeat));
-  peer_instance_ = greeting.instance;
+  if (handshake_.role() == Role::acceptor) driver_.greet(handshake_.make_greeting());
   core_->set_peer(link_address_, greeting.name, greeting.instance);
-  on_link_up();
-  channels_.on_link_up();
-  if (std::exchange(established_, true)) return note_recovery();
-
-  channels_.start({greeting.max_message_bytes, greeting.max_channels,
-                   driver_.sizes().frame_bytes - sizeof(FrameHeader) - sizeof(RecordHeader), features_});
-  report(State::connected);
-  if (closing_) {
-    report(State::closing);
+  const bool first = handshake_.handle_greeting(greeting);
+  loop_.start(liveness_check_, liveness_.handle_link_up(loop_.now()));
+  if (first) {
+    deadline_.cancel();
+    core_->report(State::connected);
+    if (life_.close_reason()) core_->report(State::closing);
     loop_.schedule(review_);
   }
+  on_link_up(first);
+  channels_.on_link_up();
+  const std::size_t frame_room = handshake_.sizes().frame_bytes - sizeof(FrameHeader) - sizeof(RecordHeader);
+  if (first)
+    return channels_.start(
+        {greeting.max_message_bytes, greeting.max_channels, frame_room, handshake_.features()});
+
+  VERBLINE_PROBE("recovery.resumed");
+  core_->counters.recoveries.add();
+  loop_.counters.recoveries[static_cast<std::size_t>(recovery_.cause())].add();
+  if (life_.close_reason()) return;
+  context_.log.write(LogLevel::info, fmt::format("the link to {} is back", link_address_), "link is back");
+  core_->report(State::connected);
 }
 
 void Session::on_read(unsigned count) {
-  last_heard_ = loop_.now();
-  suspected_ = false;
+  liveness_.handle_heard(loop_.now(), false);
   made_progress_ = true;
   loop_.note_traffic();
   transmit_soon();
-  guard([&] { channels_.reads().on_read(count, *link_); });
+  guard([&] { channels_.reads.on_read(count, *link_); });
 }
 
 Link* Session::reading_link() {
-  return phase_ == Phase::up && config_.remote_read && link_->can_read() ? link_.get() : nullptr;
+  return link_is_up() && config_.remote_read && link_->can_read() ? link_.get() : nullptr;
 }
 
 void Session::transmit_now(unsigned max_frames) {
   {
-    const Loop::Inside inside(loop_);
+    const Loop::Inside inside(&loop_);
     loop_.tick();
     transmit(max_frames);
-    if (channels_.has_records()) transmit_soon();
+    if (channels_.scheduler.has_records()) transmit_soon();
   }
   loop_.on_worked_between_polls();
 }
 
 // Not if the transmit that must follow would cost the host's own loop a wake-up.
 bool Session::may_post_alone() {
-  return phase_ == Phase::up && !loop_.new_work_wakes_host() && driver_.may_post_alone();
+  return link_is_up() && !loop_.new_work_wakes_host() && driver_.may_post_alone();
 }
 
 void Session::post_alone(std::uint32_t stream, Bytes message) {
@@ -202,45 +164,70 @@ void Session::post_alone(std::uint32_t stream, Bytes message) {
 }
 
 void Session::transmit(unsigned max_frames) {
-  // A resuming dialler does not wait for the acceptor's greeting, which would add a round trip to the gap.
-  if (phase_ != Phase::up && !(phase_ == Phase::greeting && dials_ && established_)) return;
+  if (!handshake_.may_send_records()) return;
   guard([&] {
-    channels_.reads().post(*link_);
-    driver_.transmit(channels_, max_frames);
+    channels_.reads.post(*link_);
+    driver_.transmit(channels_.scheduler, max_frames);
   });
-  if (phase_ == Phase::up) expect_answer_if_owed();
-  if (goodbye_queued_) [[unlikely]]
+  const bool owed = driver_.protocol().awaits_peer() || channels_.reads.busy();
+  const TimePoint due = link_is_up() ? liveness_.handle_transmit(loop_.now(), owed) : kNever;
+  if (due != kNever) loop_.start_no_later_than(liveness_check_, due);
+  if (life_.state() > SessionLife::State::draining) [[unlikely]]
     loop_.schedule(review_);
 }
 
+void Session::check_liveness() {
+  if (liveness_.state() == Liveness::State::idle) {
+    const std::uint64_t sequence = driver_.protocol().log().last_appended();
+    if (std::exchange(idle_at_sequence_, sequence) == sequence &&
+        std::exchange(trimmed_at_sequence_, sequence) != sequence)
+      channels_.trim();
+  }
+  const Liveness::Step step = liveness_.handle_timer(loop_.now());
+  if (step.action == Liveness::Action::probe) driver_.announce(FrameHeader::kReplyWanted);
+  if (step.action != Liveness::Action::give_up) return loop_.start(liveness_check_, step.next);
+  VERBLINE_PROBE("link.silent");
+  const std::string hint = link_->explain_silence();
+  const std::string waited = duration_text(liveness_.patience());
+  lose_link(
+      {Cause::silence, Errc::unreachable, "no answer for " + waited + (hint.empty() ? "" : "; " + hint)});
+}
+
 void Session::replace_link() {
-  if (phase_ == Phase::up)
+  if (link_is_up())
     guard([&] { lose_link({Cause::replaced, Errc::unreachable, "replace_link() was called"}); });
 }
 
 void Session::lose_link(Fault fault) {
-  if (phase_ == Phase::none || phase_ == Phase::retiring) return;
-  link_was_up_ = phase_ == Phase::up;
-  phase_ = Phase::retiring;
-  liveness_.cancel();
+  if (!handshake_.handle_link_lost()) return;
+  liveness_check_.cancel();
   driver_.on_link_lost();
   link_->retire();
   fault_ = std::move(fault);
-  if (ending_) return;
-  if (closing_ || channels_.peer_said_goodbye()) review_close();
-  if (established_ && !ending_) note_outage(*fault_, link_was_up_);
+  review_close();
+  if (handshake_.established() && !ended()) note_outage(fault_);
+}
+
+void Session::note_outage(const Fault& fault) {
+  if (recovery_.handle_link_lost(fault, handshake_, loop_.exact_now()))
+    loop_.start(deadline_, recovery_.deadline());
+  if (!handshake_.link_was_up() || life_.reported_closed()) return;
+  context_.log.write(fault.cause == Cause::replaced ? LogLevel::info : LogLevel::warning,
+                     fmt::format("the link to {} broke: {}; recovering", link_address_, fault.text),
+                     fmt::format("link broke {}", static_cast<int>(fault.cause)));
+  if (!life_.close_reason()) core_->report(State::recovering);
 }
 
 // Only now may frames be rewritten, and Buffers that the peer could read be given back.
 void Session::on_retired() {
   link_.reset();
-  phase_ = Phase::none;
+  handshake_.handle_link_retired();
   driver_.on_link_retired();
   guard([&] {
     channels_.on_link_retired();
-    if (!ending_) on_link_gone(*std::exchange(fault_, std::nullopt), link_was_up_);
+    if (!ended()) on_link_gone(Fault(std::move(fault_)));
   });
-  if (ending_ && phase_ == Phase::none) loop_.schedule(conclude_);
+  if (ended() && !link_) loop_.schedule(conclude_);
 }
 
 }  // namespace verbline::detail

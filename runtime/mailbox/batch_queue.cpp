@@ -1,7 +1,5 @@
 #include "runtime/mailbox/batch_queue.hpp"
 
-#include "runtime/mailbox/mailbox_sender.hpp"
-
 namespace verbline::detail {
 namespace {
 
@@ -11,27 +9,25 @@ constexpr std::size_t kMaxKeptBlocks = 16;
 
 }  // namespace
 
-void BatchQueue::push(MailboxSender& inlet, const ReceivedBatch& arrival, std::size_t lent) {
+void BatchQueue::push(MailboxSender& sender, const ReceivedBatch& batch, std::size_t lent) {
   if (entries_.reserve() <= lent) entries_.set_capacity(2 * (entries_.size() + lent) + 4);
-  if (arrival.large != nullptr) {
-    return entries_.push_back(
-        {arrival, inlet.shared_from_this(), nullptr, arrival.large->shared_from_this()});
+  if (batch.large != nullptr) {
+    return entries_.push_back({batch, sender.shared_from_this(), nullptr, batch.large->shared_from_this()});
   }
-  Block& block = block_with_room(arrival.length);
+  Block& block = block_with_room(batch.length);
   std::byte* place = block.bytes.get() + block.used;
-  std::memcpy(place, arrival.data, arrival.length);
-  block.used += arrival.length;
-  if (!entries_.empty() && entries_.back().inlet.get() == &inlet && entries_.back().block == &block) {
-    ReceivedBatch& last = entries_.back().arrival;
-    // A request's remaining time counts from its own arrival.
-    if (last.data + last.length == place && (!inlet.carries_calls() || last.time == arrival.time)) {
-      last.length += arrival.length;
-      last.count += arrival.count;
+  std::memcpy(place, batch.data, batch.length);
+  block.used += batch.length;
+  if (!entries_.empty() && entries_.back().sender.get() == &sender && entries_.back().block == &block) {
+    ReceivedBatch& last = entries_.back().batch;
+    // Whoever answers a message may need to know when it came.
+    if (last.data + last.length == place && (!sender.format().two_way || last.time == batch.time)) {
+      last.length += batch.length;
+      last.count += batch.count;
       return;
     }
   }
-  entries_.push_back(
-      {{place, arrival.length, arrival.count, arrival.time}, inlet.shared_from_this(), &block});
+  entries_.push_back({{place, batch.length, batch.count, batch.time}, sender.shared_from_this(), &block});
 }
 
 BatchQueue::Entry BatchQueue::pop() {
@@ -42,11 +38,11 @@ BatchQueue::Entry BatchQueue::pop() {
 
 BatchQueue::Entry BatchQueue::pop_one_message() {
   Entry& front = entries_.front();
-  if (front.arrival.count == 1) return pop();
-  MessageBatch run{front.arrival.data, front.arrival.data + front.arrival.length,
-                   static_cast<std::uint32_t>(front.arrival.count)};
-  BatchReader(run).next(front.inlet->stride());
-  return {front.arrival.take_up_to(run), front.inlet, front.block};
+  if (front.batch.count == 1) return pop();
+  MessageBatch view{front.batch.data, front.batch.data + front.batch.length,
+                    static_cast<std::uint32_t>(front.batch.count)};
+  BatchReader(view).next(front.sender->format().stride);
+  return {front.batch.take_up_to(view), front.sender, front.block};
 }
 
 BatchQueue::Block& BatchQueue::block_with_room(std::size_t bytes) {

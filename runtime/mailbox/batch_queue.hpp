@@ -4,48 +4,11 @@
 #include <memory>
 #include <vector>
 
-#include "base/time.hpp"
-#include "runtime/protocol/channel_credit.hpp"
-#include "verbline/detail/message_batch.hpp"
+#include "runtime/mailbox/mailbox_sender.hpp"
 
 namespace verbline::detail {
 
-class MailboxSender;
-
-// A large message that has arrived whole.
-struct ReceivedLarge : std::enable_shared_from_this<ReceivedLarge> {
-  Buffer body;
-  std::vector<Buffer> attachments;
-  std::uint64_t bytes = 0;  // which it has claimed from its mailbox
-  std::uint64_t cost = 0;
-};
-
-// Messages of one channel on their way to the application. Everything is lent.
-struct ReceivedBatch {
-  const std::byte* data = nullptr;
-  std::size_t length = 0;
-  std::size_t count = 0;
-  TimePoint time{};
-  ReceivedLarge* large = nullptr;
-
-  std::uint64_t cost() const { return large != nullptr ? large->cost : batch_cost(length, count); }
-  std::uint64_t size() const { return large != nullptr ? large->bytes : length; }
-  // Removes what was taken from a MessageBatch of these messages, and returns it.
-  ReceivedBatch take_up_to(const MessageBatch& run) {
-    const auto taken = static_cast<std::size_t>(run.next - data);
-    const std::size_t messages = count - run.count;
-    length -= taken;
-    count = run.count;
-    return {std::exchange(data, run.next), taken, messages, time,
-            messages != 0 ? std::exchange(large, nullptr) : nullptr};
-  }
-  void clear() {
-    length = count = 0;
-    large = nullptr;
-  }
-};
-
-// Copies of arrivals, in order, in blocks that are recycled. One thread at a time uses the queue, but an
+// Copies of batches, in order, in blocks that are recycled. One thread at a time uses the queue, but an
 // Entry keeps its bytes alive wherever it goes.
 class BatchQueue {
  public:
@@ -63,8 +26,8 @@ class BatchQueue {
     }
   };
   struct Entry {
-    ReceivedBatch arrival;
-    std::shared_ptr<MailboxSender> inlet;
+    ReceivedBatch batch;
+    std::shared_ptr<MailboxSender> sender;
     boost::intrusive_ptr<Block> block;
     std::shared_ptr<ReceivedLarge> large{};
   };

@@ -9,8 +9,8 @@ namespace verbline::detail {
 
 void check_mailbox_name(std::string_view name) {
   if (name.empty() || name.size() > kMaxNameBytes) {
-    throw Error(Errc::bad_config,
-                fmt::format("the mailbox name {} must be 1 to {} bytes long", quote(name), kMaxNameBytes));
+    throw errorf(Errc::bad_config, "the mailbox name {} must be 1 to {} bytes long", quote(name),
+                 kMaxNameBytes);
   }
 }
 
@@ -18,15 +18,13 @@ void Directory::add(const std::shared_ptr<MailboxState>& mailbox) {
   const std::string& name = mailbox->spec().name;
   std::shared_ptr<MailboxState> existing;  // may be the last reference, so it outlives the lock
   const std::lock_guard lock(mutex_);
-  if (closed_)
-    throw Error(Errc::closed, fmt::format("cannot open mailbox {}: the runtime has shut down", quote(name)));
+  if (closed_) throw errorf(Errc::closed, "cannot open mailbox {}: the runtime has shut down", quote(name));
   existing = find(name);
   if (existing) {
-    throw Error(
+    throw errorf(
         Errc::mailbox_exists,
-        fmt::format(
-            "cannot open mailbox {}: this runtime already has one of that name; close it or choose another",
-            quote(name)));
+        "cannot open mailbox {}: this runtime already has one of that name; close it or choose another",
+        quote(name));
   }
   mailboxes_[name] = mailbox;
   if (mailboxes_.size() >= sweep_at_) {

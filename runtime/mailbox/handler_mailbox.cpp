@@ -2,85 +2,20 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "runtime/mailbox/mailbox_sender.hpp"
 
 namespace verbline::detail {
 
 HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mailbox, Consumer handler,
-                               bool pausable)
+                               std::string_view role)
     : MailboxState(std::move(shared_context), std::move(mailbox)),
       handler_(std::move(handler)),
-      description_(
-          fmt::format("{}{}", pausable ? "the handler of " : "a call's callback for ", quote(spec().name))),
-      pausable_(pausable),
+      description_(fmt::format("{} {}", role.empty() ? "the handler of" : role, quote(spec().name))),
+      pausable_(role.empty()),
       gate_(!context().manual()) {}
 
-bool HandlerMailbox::may_run(const MailboxSender& inlet) const {
-  return !paused_ && !closing_ && inlet.full_outboxes == 0;
-}
-
-void HandlerMailbox::accept(MailboxSender& inlet, ReceivedBatch& arrival) {
-  if (inlet.backlog.empty()) handle(inlet, arrival);
-  if (arrival.count == 0 || closed()) return;
-  inlet.backlog.push(inlet, arrival);
-  note_stored(arrival);
-  arrival.clear();
-}
-
-void HandlerMailbox::resume(MailboxSender& inlet) {
-  if (closed()) inlet.drop_backlog();
-  while (!inlet.backlog.empty()) {
-    BatchQueue::Entry entry = inlet.backlog.pop();
-    note_removed(entry.arrival);
-    const bool had_turn = handle(inlet, entry.arrival);
-    if (entry.arrival.count == 0) {
-      if (inlet.backlog.empty()) inlet.backlog = {};  // gives its blocks back
-      continue;
-    }
-    note_stored(entry.arrival);
-    inlet.backlog.put_back(std::move(entry));
-    if (!had_turn) return;
-    break;
-  }
-  waiting_.leave(inlet);
-}
-
-void HandlerMailbox::detach(MailboxSender& inlet) {
-  waiting_.leave(inlet);
-  MailboxState::detach(inlet);
-}
-
-// False if the rest of the arrival waits for its turn.
-bool HandlerMailbox::handle(MailboxSender& inlet, ReceivedBatch& arrival) {
-  while (arrival.count != 0) {
-    // The run is made first, so that a pause which this check misses still interrupts it.
-    MessageBatch run = inlet.run_of(arrival, interruptions);
-    if (!may_run(inlet)) break;
-    if (!waiting_.allow(inlet) || !try_run(inlet, arrival, run)) [[unlikely]] {
-      waiting_.join(inlet, gate_);
-      return false;
-    }
-    waiting_.on_handler_free(inlet);
-  }
-  return true;
-}
-
-inline bool HandlerMailbox::try_run(MailboxSender& inlet, ReceivedBatch& arrival, MessageBatch& run) {
-  const CallbackGate::Entry entry(gate_, !spec().options.concurrent);
-  if (!entry) return false;
-  if (inlet.carries_calls()) inlet.prepare(arrival);
-  Loop& loop = inlet.loop();
-  const TimePoint began = loop.now();
-  {
-    const HandlerScope handling(pausable_ ? &inlet : nullptr);
-    context().guard(description_, [&] { handler_(run); });
-  }
-  const ReceivedBatch handled = arrival.take_up_to(run);
-  inlet.carries_calls() ? inlet.on_handled(handled) : inlet.settle(handled);
-  loop.tick();
-  if (loop.now() != began) if_memory_allows([&] { note_duration(loop.now() - began); });
-  if (entry.closed_from_inside()) handler_ = {};
-  return true;
+std::shared_ptr<MailboxSender> HandlerMailbox::make_sender(Loop& loop, Endpoint sender,
+                                                           std::uint64_t /*limit*/) {
+  return std::make_shared<HandlerSender>(loop, *this, std::move(sender));
 }
 
 void HandlerMailbox::note_duration(Duration duration) {
@@ -89,11 +24,10 @@ void HandlerMailbox::note_duration(Duration duration) {
          !stats.slowest_handler.compare_exchange_weak(slowest, duration.count())) {
   }
   if (duration < context().config.link_timeout / 4) return;
-  context().log.write(LogLevel::warning,
-                      fmt::format("{} held its progress thread for {}, which silences every link on that "
-                                  "thread; move slow work to another thread, or use a Mailbox",
-                                  description_, duration_text(duration)),
-                      description_);
+  context().log.warn(description_,
+                     "{} held its progress thread for {}, which silences every link on that thread; move "
+                     "slow work to another thread, or use a Mailbox",
+                     description_, duration_text(duration));
 }
 
 void HandlerMailbox::set_paused(bool paused) {
@@ -110,6 +44,81 @@ void HandlerMailbox::close() {
   waiting_.close();
   end_allocate_calls();
   if (ours_to_destroy) handler_ = {};
+}
+
+void HandlerSender::accept(ReceivedBatch& batch) {
+  if (backlog_.empty()) handle(batch);
+  if (batch.count == 0 || handler_.closed()) return;
+  backlog_.push(*this, batch);
+  handler_.note_stored(std::exchange(batch, {}));
+}
+
+void HandlerSender::on_woken() {
+  MailboxSender::on_woken();
+  loop().defer(resume_, shared_from_this());
+}
+
+void HandlerSender::resume() {
+  if (handler_.closed()) drop_backlog();
+  while (!backlog_.empty()) {
+    BatchQueue::Entry entry = backlog_.pop();
+    handler_.note_removed(entry.batch);
+    const bool had_turn = handle(entry.batch);
+    if (entry.batch.count == 0) {
+      if (backlog_.empty()) backlog_ = {};  // gives its blocks back
+      continue;
+    }
+    handler_.note_stored(entry.batch);
+    backlog_.put_back(std::move(entry));
+    if (!had_turn) return;
+    break;
+  }
+  handler_.waiting_.leave(*this);
+}
+
+void HandlerSender::drop_backlog() {
+  while (!backlog_.empty()) {
+    const BatchQueue::Entry entry = backlog_.pop();
+    handler_.note_removed(entry.batch);
+    settle(entry.batch);
+  }
+}
+
+void HandlerSender::detach_if_finished() {
+  if (stream != nullptr || !backlog_.empty()) return;
+  handler_.waiting_.leave(*this);
+  MailboxSender::detach_if_finished();
+}
+
+// False if the rest of the batch waits for its turn.
+bool HandlerSender::handle(ReceivedBatch& batch) {
+  while (batch.count != 0) {
+    // The view is made first, so that a pause which this check misses still interrupts it.
+    MessageBatch view = view_of(batch, handler_.interruptions);
+    if (handler_.paused_ || handler_.closing_ || full_outboxes != 0) break;
+    if (!handler_.waiting_.allow(*this) || !try_run(batch, view)) [[unlikely]] {
+      handler_.waiting_.join(*this, handler_.gate_);
+      return false;
+    }
+    handler_.waiting_.on_handler_free(*this);
+  }
+  return true;
+}
+
+inline bool HandlerSender::try_run(ReceivedBatch& batch, MessageBatch& view) {
+  const CallbackGate::Entry entry(handler_.gate_, !handler_.spec().options.concurrent);
+  if (!entry) return false;
+  before_handler(batch);
+  const TimePoint began = loop().now();
+  {
+    const HandlerScope scope(handler_.pausable_ ? this : nullptr);
+    handler_.context().guard(handler_.description_, [&] { handler_.handler_(view); });
+  }
+  after_handler(batch.take_up_to(view));
+  loop().tick();
+  if (loop().now() != began) if_memory_allows([&] { handler_.note_duration(loop().now() - began); });
+  if (entry.closed_from_inside()) handler_.handler_ = {};
+  return true;
 }
 
 }  // namespace verbline::detail

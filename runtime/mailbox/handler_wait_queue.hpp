@@ -1,9 +1,5 @@
 #pragma once
-#include <atomic>
-#include <mutex>
-
-#include "runtime/mailbox/mailbox_sender.hpp"
-#include "runtime/progress/callback_gate.hpp"
+#include "runtime/mailbox/mailbox_state.hpp"
 
 namespace verbline::detail {
 
@@ -11,21 +7,49 @@ namespace verbline::detail {
 // at a time in order, so that no loop spins and none is starved. Thread-safe, and free while nobody waits.
 class HandlerWaitQueue : Immovable {
  public:
-  bool allow(const MailboxSender& inlet) { return !waiting_ || is_first(inlet); }
-  void join(MailboxSender&, const CallbackGate& handler);
-  void on_handler_free(const MailboxSender& by) {
-    if (waiting_) wake_first_unless(&by);
+  struct Waiter : ListHook<Waiter> {
+    explicit Waiter(MailboxState::Member& its_sender) : sender(its_sender) {}
+    MailboxState::Member& sender;
+  };
+
+  bool allow(const Waiter& waiter) {
+    if (!waiting_) return true;
+    const std::lock_guard lock(mutex_);
+    return line_.empty() || is_first(waiter);
   }
-  void leave(MailboxSender&);
-  void close();
+  void join(Waiter& waiter, const CallbackGate& handler) {
+    const std::lock_guard lock(mutex_);
+    if (closed_) return;
+    if (!waiter.is_linked()) line_.push_back(waiter);
+    waiting_ = true;
+    // The thread that was in the way may have left without seeing us.
+    if (is_first(waiter) && !handler.occupied()) waiter.sender.wake();
+  }
+  void on_handler_free(const Waiter& by) {
+    if (!waiting_) return;
+    const std::lock_guard lock(mutex_);
+    if (!line_.empty() && !is_first(by)) line_.front().sender.wake();
+  }
+  void leave(Waiter& waiter) {
+    if (!waiting_) return;
+    const std::lock_guard lock(mutex_);
+    const bool was_first = is_first(waiter);
+    waiter.unlink();
+    waiting_ = !line_.empty();
+    if (was_first && waiting_) line_.front().sender.wake();
+  }
+  void close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    line_.clear();
+  }
 
  private:
-  bool is_first(const MailboxSender&);
-  void wake_first_unless(const MailboxSender*);
+  bool is_first(const Waiter& waiter) const { return !line_.empty() && &line_.front() == &waiter; }
 
   std::atomic<bool> waiting_{false};
   std::mutex mutex_;
-  List<MailboxSender, HandlerWaitQueue> line_;
+  List<Waiter, Waiter> line_;
   bool closed_ = false;
 };
 

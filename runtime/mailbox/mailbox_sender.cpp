@@ -2,7 +2,6 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "runtime/mailbox/receive_stream.hpp"
 
 namespace verbline::detail {
 
@@ -19,15 +18,21 @@ std::string why_undecoded(const Origin& origin, Decoded why) {
 
 SharedError undecodable_error(const Origin& origin, Decoded why) noexcept {
   const auto words = [&] {
-    return fmt::format("{}{} from {} {}", origin.replies ? "a reply of " : "a message for ",
+    return fmt::format("{} {} from {} {}", origin.replies ? "a reply of" : "a message for",
                        quote(origin.mailbox), origin.sender.peer_address(), why_undecoded(origin, why));
   };
   return share(make_error(errc_of(why), words, origin.replies));
 }
 
-void MailboxSender::settle(const ReceivedBatch& arrival) {
-  if (arrival.large != nullptr) mailbox_->release_large(arrival.large->bytes);
-  refund(arrival.cost());
+MailboxSender::MailboxSender(Loop& loop, std::shared_ptr<MailboxState> mailbox, Endpoint sender,
+                             Responder* responder)
+    : loop_(loop.shared_from_this()),
+      mailbox_(std::move(mailbox)),
+      origin_{std::move(sender), mailbox_->spec().name, loop.context().config.max_decoded_bytes, responder} {}
+
+void MailboxSender::settle(const ReceivedBatch& batch) {
+  if (batch.large != nullptr) mailbox_->release_large(batch.large->bytes);
+  refund(batch.cost());
 }
 
 void MailboxSender::refund(std::uint64_t cost) {
@@ -48,7 +53,7 @@ void MailboxSender::report_refunds_from(std::uint64_t total) {
 }
 
 void MailboxSender::report_refunds() {
-  if (report_from_.exchange(kReported) != kReported) loop_->post(refunds_reported_, shared_from_this());
+  if (report_from_.exchange(kReported) != kReported) refunds_reported_.post(shared_from_this());
 }
 
 void MailboxSender::on_refunds_reported() {
@@ -59,26 +64,8 @@ void MailboxSender::on_refunds_reported() {
 void MailboxSender::on_sender_left() {
   sender_left_ = true;
   const std::uint64_t taken = std::min(refunded(), accepted_cost);
-  mailbox_->leave(*this, accepted_cost - taken);
+  mailbox_->with_room([&](MailboxRoom& room) { room.leave(*this, accepted_cost - taken); });
   if (taken != accepted_cost) report_refunds_from(taken + 1);
-}
-
-void MailboxSender::on_woken() {
-  mailbox_->resume(*this);
-  if (stream != nullptr) stream->on_wake();
-  detach_if_finished();
-}
-
-void MailboxSender::drop_backlog() {
-  while (!backlog.empty()) {
-    const BatchQueue::Entry entry = backlog.pop();
-    mailbox_->note_removed(entry.arrival);
-    settle(entry.arrival);
-  }
-}
-
-void MailboxSender::detach_if_finished() {
-  if (stream == nullptr && backlog.empty()) mailbox_->detach(*this);
 }
 
 }  // namespace verbline::detail

@@ -4,28 +4,67 @@
 #include <mutex>
 #include <string>
 
-#include "runtime/mailbox/batch_queue.hpp"
 #include "runtime/progress/callback_gate.hpp"
-#include "runtime/progress/context.hpp"
+#include "runtime/progress/loop.hpp"
+#include "runtime/protocol/channel_credit.hpp"
 #include "runtime/protocol/mailbox_room.hpp"
+#include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 
 namespace verbline::detail {
 
-// A mailbox as its channels see it, whether it is a queue or a handler: its type, its senders, and the memory
-// that they share. Thread-safe.
-class MailboxState : public Interface {
+class MailboxSender;
+
+// A large message that has arrived whole.
+struct ReceivedLarge : std::enable_shared_from_this<ReceivedLarge> {
+  Buffer body;
+  std::vector<Buffer> attachments;
+  std::uint64_t bytes = 0;  // which it has claimed from its mailbox
+  std::uint64_t cost = 0;
+};
+
+// Messages of one stream on their way to the application. Everything is lent.
+struct ReceivedBatch {
+  const std::byte* data = nullptr;
+  std::size_t length = 0;
+  std::size_t count = 0;
+  TimePoint time{};
+  ReceivedLarge* large = nullptr;
+
+  std::uint64_t cost() const { return large != nullptr ? large->cost : batch_cost(length, count); }
+  std::uint64_t size() const { return large != nullptr ? large->bytes : length; }
+  // Removes what typed code has taken of these messages, and returns it.
+  ReceivedBatch take_up_to(const MessageBatch& rest) {
+    const auto taken = static_cast<std::size_t>(rest.next - data);
+    const std::size_t messages = count - rest.count;
+    length -= taken;
+    count = rest.count;
+    return {std::exchange(data, rest.next), taken, messages, time,
+            messages != 0 ? std::exchange(large, nullptr) : nullptr};
+  }
+};
+
+// A mailbox as its senders see it, whether it is a queue or a handler: its type, and the room that they
+// share. Thread-safe.
+class MailboxState : public Interface, public std::enable_shared_from_this<MailboxState> {
  public:
   struct Spec {
     std::string name;
     ChannelType type;
     MailboxOptions options;
+    StreamFormat format{type.stride};
   };
   struct Stats {
     std::atomic<std::uint64_t> messages{0};  // accepted and not yet taken
     std::atomic<std::uint64_t> bytes{0};
     std::atomic<std::uint64_t> granted{0};
     std::atomic<Duration::rep> slowest_handler{0};
+  };
+  // A sender, as far as the mailbox needs to know it.
+  class Member : public MailboxRoom::Account, public Interface {
+   public:
+    virtual void wake() noexcept = 0;  // to look again at the mailbox's state and room
+    std::uint64_t number = 0;
   };
 
   MailboxState(std::shared_ptr<Context> context, Spec spec)
@@ -36,36 +75,36 @@ class MailboxState : public Interface {
   const Spec& spec() const { return spec_; }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
   virtual void close();
-  void interrupt() { ++interruptions; }  // ends the runs that are being handled, for a fresh look
+  void interrupt() { ++interruptions; }  // ends the batches that are being handled, for a fresh look
 
-  // These run on the inlet's loop. accept() removes from the arrival what it took: all of it, unless closed.
-  virtual void accept(MailboxSender&, ReceivedBatch&) = 0;
-  virtual void resume(MailboxSender& /*inlet*/) {}  // its backlog may move again
-
-  [[nodiscard]] bool attach(MailboxSender&);  // false once closed
-  virtual void detach(MailboxSender&);
+  virtual std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint,
+                                                     std::uint64_t peer_max_message_bytes) = 0;
+  [[nodiscard]] bool attach(const std::shared_ptr<Member>&);  // false once closed
+  void detach(const Member&);
 
   // Calls MailboxOptions::allocate, one thread at a time, and never once the handle is gone.
   Buffer allocate(std::size_t bytes);
 
-  // The calls of MailboxRoom. An inlet that has to wait is woken when it should ask again.
-  struct Grant {
-    std::uint64_t window;
-    bool scarce;
-  };
-  std::uint64_t first_window() const { return room_.first_window(); }
-  Grant resize_window(MailboxSender&, std::uint64_t outstanding, std::uint64_t wanted);
-  void leave(MailboxSender&, std::uint64_t waiting);
-  [[nodiscard]] bool claim_large(MailboxSender&, std::uint64_t bytes);
-  void release_large(std::uint64_t bytes);
-
-  void note_stored(const ReceivedBatch& arrival) {
-    stats.messages.fetch_add(arrival.count, std::memory_order_relaxed);
-    stats.bytes.fetch_add(arrival.size(), std::memory_order_relaxed);
+  // Calls `use` with the room locked, and wakes the senders that this has served.
+  template <class Use>
+  void with_room(Use use) {
+    const std::lock_guard lock(mutex_);
+    use(room_);
+    stats.granted.store(room_.windows(), std::memory_order_relaxed);
+    while (MailboxRoom::Account* sender = room_.take_changed()) static_cast<Member*>(sender)->wake();
   }
-  void note_removed(const ReceivedBatch& arrival) {
-    stats.messages.fetch_sub(arrival.count, std::memory_order_relaxed);
-    stats.bytes.fetch_sub(arrival.size(), std::memory_order_relaxed);
+  std::uint64_t first_window() const { return room_.first_window(); }
+  void release_large(std::uint64_t bytes) {
+    with_room([&](MailboxRoom& room) { room.release_large(bytes); });
+  }
+
+  void note_stored(const ReceivedBatch& batch) {
+    stats.messages.fetch_add(batch.count, std::memory_order_relaxed);
+    stats.bytes.fetch_add(batch.size(), std::memory_order_relaxed);
+  }
+  void note_removed(const ReceivedBatch& batch) {
+    stats.messages.fetch_sub(batch.count, std::memory_order_relaxed);
+    stats.bytes.fetch_sub(batch.size(), std::memory_order_relaxed);
   }
 
   Stats stats;
@@ -78,8 +117,6 @@ class MailboxState : public Interface {
   std::atomic<std::uint32_t> interruptions{0};  // see MessageBatch
 
  private:
-  void wake_changed();
-
   const std::shared_ptr<Context> context_;
   const Spec spec_;
   std::atomic<bool> closed_{false};
@@ -88,7 +125,7 @@ class MailboxState : public Interface {
   CallbackGate allocate_gate_;
 
   std::mutex mutex_;
-  std::map<std::uint64_t, std::shared_ptr<MailboxSender>> senders_;
+  std::map<std::uint64_t, std::shared_ptr<Member>> senders_;
   std::uint64_t senders_seen_ = 0;
   MailboxRoom room_;
 };

@@ -7,9 +7,9 @@
 namespace verbline::detail {
 namespace {
 
-template <class Callback>
-std::shared_ptr<Callback> shared(Callback callback) {
-  return callback ? std::make_shared<Callback>(std::move(callback)) : nullptr;
+template <class Held>
+std::shared_ptr<Held> shared(Held callback) {
+  return callback ? std::make_shared<Held>(std::move(callback)) : nullptr;
 }
 
 }  // namespace
@@ -79,8 +79,9 @@ OutgoingLarge OutboxState::take_large() {
 
 void OutboxState::set_terms(std::size_t window_bytes, std::size_t frame_room) {
   window_bytes_ = window_bytes;
-  frame_room_ = spec_.stride != 0 && spec_.stride <= frame_room / 16 ? frame_room - frame_room % spec_.stride
-                                                                     : frame_room;
+  frame_room_ = spec_.format.stride != 0 && spec_.format.stride <= frame_room / 16
+                    ? frame_room - frame_room % spec_.format.stride
+                    : frame_room;
   if (loop_->manual()) producer.limit = producer.cursor;  // so that the next send sees them
 }
 
@@ -117,9 +118,9 @@ void OutboxState::report_room() {
     paused.swap(paused_);
     if (on_writable_ && writable_owed_.exchange(false)) callback = on_writable_;
   }
-  for (const auto& inlet : paused) {
-    --inlet->full_outboxes;
-    inlet->wake();
+  for (const auto& sender : paused) {
+    --sender->full_outboxes;
+    sender->wake();
   }
   if (!callback) return;
   if (const CallbackGate::Entry entry(callbacks_, false); entry)
@@ -174,7 +175,7 @@ void OutboxState::drop_callbacks() noexcept {
 
 void OutboxState::on_handle_destroyed() noexcept {
   end_callbacks();
-  ask(kReleased);
+  ask(kHandleDestroyed);
 }
 
 }  // namespace verbline::detail

@@ -6,7 +6,6 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 #include "runtime/mailbox/mailbox_sender.hpp"
-#include "runtime/mailbox/send_stream.hpp"
 
 namespace verbline::detail {
 
@@ -41,10 +40,10 @@ std::uint64_t OutboxState::room_at(const Position& at) const {
 SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
   if (refusing()) return refused(when_full);
   if (size.total() > context_.config.max_message_bytes && !spec_.never_full) {
-    throw Error(Errc::too_large,
-                fmt::format("{}: the message has {} bytes, and Config::max_message_bytes is {}; split it, or "
-                            "raise the limit on both sides",
-                            spec_.operation, size.total(), context_.config.max_message_bytes));
+    throw errorf(Errc::too_large,
+                 "{}: the message has {} bytes, and Config::max_message_bytes is {}; split it, or "
+                 "raise the limit on both sides",
+                 spec_.operation, size.total(), context_.config.max_message_bytes);
   }
   if (loop_->between_polls()) transmit_full_frames();
   while (room_at(position()) == 0) {
@@ -84,33 +83,31 @@ void OutboxState::want_room() {
 }
 
 // Back-pressure travels up a chain of handlers: the sender of the message being handled waits for our room.
-// Replies, whoever writes them, hold back their own caller's requests.
 bool OutboxState::pause_a_sender() {
-  const std::shared_ptr<MailboxSender> requests = requests_.lock();
-  MailboxSender* inlet = spec_.never_full ? requests.get() : HandlerScope::current;
-  if (inlet != nullptr) {
+  const std::shared_ptr<MailboxSender> held_back = held_back_.lock();
+  MailboxSender* sender = spec_.never_full ? held_back.get() : HandlerScope::current;
+  if (sender != nullptr) {
     const std::lock_guard lock(mutex_);
-    const auto same = [&](const auto& paused) { return paused.get() == inlet; };
+    const auto same = [&](const auto& paused) { return paused.get() == sender; };
     if (!ended_ && std::none_of(paused_.begin(), paused_.end(), same)) {
       VERBLINE_PROBE("outbox.pauses_sender");
-      paused_.push_back(inlet->shared_from_this());
-      ++inlet->full_outboxes;
-      inlet->mailbox().interrupt();
+      paused_.push_back(sender->shared_from_this());
+      ++sender->full_outboxes;
+      sender->mailbox().interrupt();
     }
   }
   want_room();
-  return inlet != nullptr;
+  return sender != nullptr;
 }
 
 void OutboxState::warn_if_past_max_bytes() {
   if (warned_ || spec_.never_full || !waits_for_confirmation()) return;
   warned_ = true;
-  context_.log.write(
-      LogLevel::warning,
-      fmt::format(
-          "{}: a handler has sent past OutboxOptions::max_bytes, {}; send cannot wait there, so the outbox "
-          "grows with whatever one call of the handler sends; use try_send and on_writable to bound it",
-          spec_.operation, size_text(spec_.max_unconfirmed_bytes)));
+  context_.log.warn(
+      {},
+      "{}: a handler has sent past OutboxOptions::max_bytes, {}; send cannot wait there, so the outbox "
+      "grows with whatever one call of the handler sends; use try_send and on_writable to bound it",
+      spec_.operation, size_text(spec_.max_unconfirmed_bytes));
 }
 
 // Lets the inline path write until the segment, the room or (with threads = 0) a frame is full.
@@ -155,19 +152,19 @@ ErasedValue OutboxState::copy_of(const EncodedMessage& message) {
 
 // Its body begins with room for the head.
 OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
-  const std::size_t body_bytes = spec_.head_bytes + value.size.body;
-  const bool in_descriptor = body_bytes <= RendezvousRequest::kMaxInlineBody;
-  OutgoingLarge large{{}, spec_.head_bytes + value.size.total()};
+  const std::size_t body_bytes = spec_.format.head_bytes + value.size.body;
+  const bool is_inline = body_bytes <= RendezvousRequest::kMaxInlineBody;
+  OutgoingLarge large{{}, spec_.format.head_bytes + value.size.total()};
   Buffer body;
   try {
     if (body_bytes != 0)
-      body = in_descriptor ? heap_buffer(body_bytes) : context_.buffers->allocate_or_use_heap(body_bytes);
+      body = is_inline ? heap_buffer(body_bytes) : context_.buffers->allocate_or_use_heap(body_bytes);
   } catch (const std::bad_alloc&) {
-    throw Error(Errc::out_of_memory,
-                fmt::format("{}: no memory to encode a message of {} bytes", spec_.operation, body_bytes));
+    throw errorf(Errc::out_of_memory, "{}: no memory to encode a message of {} bytes", spec_.operation,
+                 body_bytes);
   }
   large.parts.reserve(1 + value.size.attachments);
-  Encoder out{body.data() + spec_.head_bytes, &large.parts};
+  Encoder out{body.data() + spec_.format.head_bytes, &large.parts};
   value.write(value, out);
   large.parts.insert(large.parts.begin(), std::move(body));
   return large;
@@ -175,7 +172,7 @@ OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
 
 SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
                                   std::initializer_list<std::uint64_t> head) {
-  Encoder{large.parts.front().data()}.put(head.begin(), spec_.head_bytes);
+  Encoder{large.parts.front().data()}.put(head.begin(), spec_.format.head_bytes);
   producer.cursor = producer.limit = queue_.room(producer.cursor, kLengthBytes).data();
   std::unique_lock lock(mutex_);  // so that no seal comes between the large and its marker
   if (sealed_at_) {
@@ -226,21 +223,22 @@ void OutboxState::flush(Duration timeout) {
   if (confirmed() >= sent) return;
   ask(kFlushWanted);
   if (!changed_.wait("flush", timeout, [&] { return confirmed() >= sent || ended_; })) {
-    throw Error(Errc::timed_out, fmt::format("{}: flush timed out after {} with {} of {} messages confirmed; "
-                                             "the mailbox may be unread or the peer away",
-                                             spec_.operation, duration_text(timeout), confirmed(), sent));
+    throw errorf(Errc::timed_out,
+                 "{}: flush timed out after {} with {} of {} messages confirmed; "
+                 "the mailbox may be unread or the peer away",
+                 spec_.operation, duration_text(timeout), confirmed(), sent);
   }
   if (confirmed() < sent) throw refusal();
 }
 
 void OutboxState::ask(Request request) noexcept {
-  if (requests_for_loop_.fetch_or(request) == 0) loop_->post(asked_, shared_from_this());
+  if (requests_for_loop_.fetch_or(request) == 0) asked_.post(shared_from_this());
 }
 
 void OutboxState::on_asked() {
   const unsigned requests = requests_for_loop_.exchange(0);
   if (stream != nullptr) stream->on_requests(requests);
-  if ((requests & kNotify) != 0) notify();
+  if ((requests & kNotify) != 0) notify_soon();
 }
 
 }  // namespace verbline::detail

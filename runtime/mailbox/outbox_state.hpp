@@ -15,7 +15,6 @@
 namespace verbline::detail {
 
 class MailboxSender;
-class SendStream;
 
 // A large message on its way out: the encoded body, then its attached Buffers.
 struct OutgoingLarge {
@@ -31,16 +30,27 @@ struct EncodedMessage {
   OutgoingLarge large{};
 };
 
-// The application's side of a stream: an outbox, a caller's requests or a service's replies. One writer at a
-// time fills it, and the endpoint's loop empties it through a SendStream.
+// The application's side of a stream that it sends on. One writer at a time fills it, and the endpoint's loop
+// empties it through its Reader.
 class OutboxState final : public OutboxCore, public std::enable_shared_from_this<OutboxState> {
  public:
   struct Spec {
     std::string operation;  // begins its errors: send to "ticks"
-    std::uint32_t stride = 0;
-    std::uint32_t head_bytes = 0;  // before each body, and outside max_message_bytes
+    StreamFormat format;
     std::size_t max_unconfirmed_bytes = OutboxOptions{}.max_bytes;
-    bool never_full = false;  // replies cannot be turned away
+    bool never_full = false;  // its messages cannot be turned away
+    // Has the last word on the heads of messages as they leave.
+    void (*stamp)(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) = nullptr;
+    bool halves_bursts = false;  // into two frames
+  };
+
+  // The stream's side, on the loop.
+  class Reader : public Interface {
+   public:
+    virtual bool send_alone() = 0;  // posts the one message that waits, if that can be done this instant
+    virtual void on_announced() = 0;
+    virtual void on_requests(unsigned) noexcept = 0;
+    virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
   };
 
   // What other threads ask of the loop, as bits.
@@ -48,7 +58,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     kAnnounced = 1,
     kRoomWanted = 2,
     kFlushWanted = 4,
-    kReleased = 8,
+    kHandleDestroyed = 8,
     kOutOfMemory = 16,  // a message that cannot be turned away was lost, so the endpoint must fail
     kNotify = 32,
   };
@@ -57,10 +67,10 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
 
   // The writer.
   SendResult submit(const ErasedValue& value, WhenFull when_full) override { return put(value, when_full); }
-  // The head is 64-bit words, Spec::head_bytes in all.
+  // The head is 64-bit words, StreamFormat::head_bytes in all.
   template <class... Words>
   SendResult put(const ErasedValue& value, WhenFull when_full, Words... head) {
-    const std::size_t prefix = spec_.stride == 0 ? kLengthBytes : 0;
+    const std::size_t prefix = spec_.format.stride == 0 ? kLengthBytes : 0;
     const std::size_t length = sizeof...(head) * sizeof(std::uint64_t) + value.size.body;
     if (value.size.total() > producer.max_inline_bytes || !producer.has_room(prefix + length)) [[unlikely]] {
       if (const SendResult result = admit(value.size, when_full); result != SendResult::sent) return result;
@@ -107,17 +117,18 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   Loop& loop() const { return *loop_; }
 
   // The loop.
-  void answer_to(std::weak_ptr<MailboxSender> requests) {
-    requests_ = std::move(requests);
-  }  // before any reply
+  // Before any message: whom to pause, in place of the sender of the message being handled.
+  void hold_back_when_full(std::weak_ptr<MailboxSender> sender) { held_back_ = std::move(sender); }
   OutboxQueue& queue() { return queue_; }
   OutgoingLarge take_large();
-  std::uint64_t
-  seal();  // after refuse() and a fence: fixes how many messages count as sent, and returns that
+  std::uint64_t seal();  // after refuse() and a fence: fixes and returns how many messages count as sent
   void set_terms(std::size_t window_bytes, std::size_t frame_room);
-  void on_packed(std::size_t queue_bytes) {
-    packed_bytes_.store(packed_bytes_.load(std::memory_order_relaxed) + queue_bytes,
-                        std::memory_order_release);
+  void stamp(std::byte* first, std::size_t count, std::uint32_t stride) const {
+    if (spec_.stamp != nullptr) spec_.stamp(first, count, stride, loop_->exact_now());
+  }
+  void pop(std::size_t bytes) {
+    queue_.pop(bytes);
+    packed_bytes_.store(packed_bytes_.load(std::memory_order_relaxed) + bytes, std::memory_order_release);
   }
   void set_confirmed(std::uint64_t messages, std::uint64_t bytes);
   void mark_ended(const Error&);  // runs none of the application's code
@@ -126,9 +137,9 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   bool waits_for_confirmation() const;
   bool has_paused_senders() const;
   void owe_writable() { writable_owed_ = true; }
-  void notify();  // waiters, paused senders and callbacks
+  void notify_soon() { loop_->defer(notify_, shared_from_this()); }  // waiters, paused senders and callbacks
 
-  SendStream* stream = nullptr;
+  Reader* stream = nullptr;
 
  private:
   struct Position {
@@ -149,6 +160,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void warn_if_past_max_bytes();
   void transmit_full_frames();
   void on_asked();
+  void notify();
   void report_room();
   void report_confirmed();
   void drop_callbacks() noexcept;
@@ -156,7 +168,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   const std::shared_ptr<Loop> loop_;
   Context& context_;
   const Spec spec_;
-  std::weak_ptr<MailboxSender> requests_;
+  std::weak_ptr<MailboxSender> held_back_;
   OutboxQueue queue_;
   std::uint64_t large_bytes_ = 0;  // the writer's
   bool warned_ = false;
@@ -175,7 +187,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::atomic<bool> writable_owed_{false};
   Condition changed_;
   std::atomic<unsigned> requests_for_loop_{0};
-  RemoteJob asked_{[this] { on_asked(); }};
+  RemoteJob asked_{loop_->remote(), [this] { on_asked(); }};
+  Callback notify_{[this] { notify(); }};
 
   mutable std::mutex mutex_;
   std::optional<Error> error_;

@@ -1,7 +1,6 @@
 #include "runtime/mailbox/queue_mailbox.hpp"
 
 #include "base/text.hpp"
-#include "runtime/mailbox/mailbox_sender.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -19,14 +18,22 @@ QueueMailbox::QueueMailbox(std::shared_ptr<Context> shared_context, Spec mailbox
       timeout_error_(receive_error(Errc::timed_out, spec().name, "no message came in time")),
       closed_error_(receive_error(Errc::closed, spec().name, "it is closed and empty")) {}
 
-void QueueMailbox::accept(MailboxSender& inlet, ReceivedBatch& arrival) {
+std::shared_ptr<MailboxSender> QueueMailbox::make_sender(Loop& loop, Endpoint peer, std::uint64_t /*limit*/) {
+  struct Sender final : MailboxSender {
+    using MailboxSender::MailboxSender;
+    void accept(ReceivedBatch& batch) override { static_cast<QueueMailbox&>(mailbox()).accept(*this, batch); }
+  };
+  return std::make_shared<Sender>(loop, shared_from_this(), std::move(peer));
+}
+
+void QueueMailbox::accept(MailboxSender& sender, ReceivedBatch& batch) {
   {
     const std::lock_guard lock(queue_mutex_);
     if (closed()) return;
-    queue_.push(inlet, arrival, visits_);
-    note_stored(arrival);
+    queue_.push(sender, batch, visits_);
+    note_stored(batch);
   }
-  arrival.clear();
+  batch = {};
   arrived_.notify();
 }
 
@@ -45,7 +52,7 @@ void QueueMailbox::on_handle_destroyed() noexcept {
   BatchQueue dropped;
   {
     const std::lock_guard lock(queue_mutex_);
-    released_ = true;
+    handle_destroyed_ = true;
     std::swap(dropped, queue_);
   }
 }
@@ -77,8 +84,8 @@ std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
       const std::lock_guard lock(queue_mutex_);
       if (queue_.empty()) break;
       entry = how_many == Take::one ? queue_.pop_one_message() : queue_.pop();
-      note_removed(entry.arrival);
-      if (entry.arrival.count > 1) ++visits_;
+      note_removed(entry.batch);
+      if (entry.batch.count > 1) ++visits_;
     }
     taken += visit(entry, consumer);
   }
@@ -86,19 +93,19 @@ std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
 }
 
 std::size_t QueueMailbox::visit(BatchQueue::Entry& entry, Consumer& consumer) {
-  MessageBatch run = entry.inlet->run_of(entry.arrival, interruptions);
-  const bool lent = entry.arrival.count > 1;
+  MessageBatch view = entry.sender->view_of(entry.batch, interruptions);
+  const bool lent = entry.batch.count > 1;
   const auto settle_taken = [&] {
-    const ReceivedBatch taken = entry.arrival.take_up_to(run);
-    entry.inlet->settle(taken);
+    const ReceivedBatch taken = entry.batch.take_up_to(view);
+    entry.sender->settle(taken);
     return taken.count;
   };
   try {
-    consumer(run);
+    consumer(view);
   } catch (...) {
     settle_taken();
-    if (const std::lock_guard lock(queue_mutex_); run.count != 0 && !released_) {
-      note_stored(entry.arrival);
+    if (const std::lock_guard lock(queue_mutex_); view.count != 0 && !handle_destroyed_) {
+      note_stored(entry.batch);
       queue_.put_back(std::move(entry));
     }
     if (lent) --visits_;

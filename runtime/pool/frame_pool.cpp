@@ -48,10 +48,9 @@ void FramePool::grow() {
   const std::size_t count = std::clamp(frames_, kSmallestSlabFrames, kLargestSlabFrames);
   auto range = MemoryRange::map(budget_, use_, count * frame_bytes_);
   if (!range) {
-    throw Error(
-        Errc::out_of_memory,
-        fmt::format("the pool has no room for {} more of frames within its {}; raise Config::max_pool_bytes",
-                    size_text(count * frame_bytes_), size_text(budget_->max_bytes())));
+    throw errorf(Errc::out_of_memory,
+                 "the pool has no room for {} more of frames within its {}; raise Config::max_pool_bytes",
+                 size_text(count * frame_bytes_), size_text(budget_->max_bytes()));
   }
   const std::uint32_t key = domain_ ? range->pin(domain_, Access::frames, use_ == Use::reserved).local : 0;
   FrameSlab& slab = slabs_.emplace_back(FrameSlab{this, std::move(range), key, std::vector<Frame>(count)});
@@ -88,6 +87,25 @@ void FramePool::trim(bool all, std::vector<std::shared_ptr<MemoryRange>>& unused
     } catch (const std::bad_alloc&) {  // then it is freed here
     }
     return true;
+  });
+}
+
+FrameStore& FrameStores::get(const std::shared_ptr<ProtectionDomain>& domain, std::uint32_t frame_bytes) {
+  for (FrameStore& store : stores_) {
+    if (store.domain == domain && store.frame_bytes == frame_bytes) return store;
+  }
+  return stores_.emplace_back(budget_, domain, frame_bytes, reserved_bytes_, shared_bytes_);
+}
+
+void FrameStores::review(bool trimming, std::vector<std::shared_ptr<MemoryRange>>& unused) {
+  const std::uint64_t shortages = budget_->shortages;
+  short_ = std::exchange(shortages_seen_, shortages) != shortages;
+  stores_.remove_if([&](FrameStore& store) {
+    const bool dead = store.domain && !store.domain->alive();
+    if (!trimming && !short_ && !dead) return false;
+    for (FramePool* pool : {&store.reserved, &store.control, &store.shared})
+      pool->trim(short_ || dead, unused);
+    return store.users == 0 && store.reserved.empty() && store.control.empty() && store.shared.empty();
   });
 }
 

@@ -73,7 +73,7 @@ class FramePool : Immovable {
 // Holds an endpoint's greeting and status frames.
 inline constexpr std::uint32_t kControlFrameBytes = 1024;
 
-// One thread's pools for one domain and frame size. Floors and elastic frames never share a slab, so that a
+// One thread's pools for one domain and frame size. Reserved and shared frames never share a slab, so that a
 // burst's memory can be unpinned afterwards.
 struct FrameStore {
   FrameStore(const std::shared_ptr<Budget>& budget, const std::shared_ptr<ProtectionDomain>& for_domain,
@@ -90,6 +90,28 @@ struct FrameStore {
   FramePool control;
   FramePool shared;
   unsigned users = 0;  // endpoints that draw on it
+};
+
+// All of one progress thread's frames.
+class FrameStores : Immovable {
+ public:
+  FrameStores(std::shared_ptr<Budget> budget, Counter& reserved_bytes, Counter& shared_bytes)
+      : budget_(std::move(budget)), reserved_bytes_(reserved_bytes), shared_bytes_(shared_bytes) {}
+
+  FrameStore& get(const std::shared_ptr<ProtectionDomain>&, std::uint32_t frame_bytes);
+  void note_shortage() { ++budget_->shortages; }
+  bool are_short() const { return short_; }  // some thread has lately been refused a frame
+  // Now and then. Hands over the slabs that are no longer needed.
+  void review(bool trimming, std::vector<std::shared_ptr<MemoryRange>>& unused);
+  void clear() { stores_.clear(); }
+
+ private:
+  const std::shared_ptr<Budget> budget_;
+  Counter& reserved_bytes_;
+  Counter& shared_bytes_;
+  std::list<FrameStore> stores_;
+  std::uint64_t shortages_seen_ = 0;
+  bool short_ = false;
 };
 
 }  // namespace verbline::detail

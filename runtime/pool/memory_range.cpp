@@ -81,14 +81,22 @@ std::optional<Keys> MemoryRange::keys(const ProtectionDomain& domain, Access acc
 
 Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access access, bool essential) {
   if (const auto known = keys(*domain, access)) return *known;
+  std::list<Registered> dead;  // dropped first, to make room, and without the lock, which loops take
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto next = registered_.begin(); next != registered_.end();) {
+      const auto each = next++;
+      if (!each->domain->alive()) dead.splice(dead.end(), registered_, each);
+    }
+  }
+  for (Registered& each : dead) drop(each);
   std::list<Registered> entry;  // made first, so that nothing fails once the memory is pinned
   Registered& fresh = entry.emplace_back(Registered{domain, access, nullptr});
   if (!budget_->reserve_pin(domain, use_, memory_.size(), essential)) {
-    throw Error(
+    throw errorf(
         Errc::out_of_memory,
-        fmt::format(
-            "pinning {} more would leave too little of the {} that may be locked; raise it with ulimit -l",
-            size_text(memory_.size()), size_text(domain->pin_limit())));
+        "pinning {} more would leave too little of the {} that may be locked; raise it with ulimit -l",
+        size_text(memory_.size()), size_text(domain->pin_limit()));
   }
   try {
     fresh.pin = domain->pin(memory_, access);
@@ -97,16 +105,8 @@ Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access ac
     throw;
   }
   const Keys made{fresh.pin->local_key, fresh.pin->remote_key};
-  std::list<Registered> dead;  // dropped without the lock, which loops take
-  {
-    const std::lock_guard lock(mutex_);
-    for (auto next = registered_.begin(); next != registered_.end();) {
-      const auto each = next++;
-      if (!each->domain->alive()) dead.splice(dead.end(), registered_, each);
-    }
-    registered_.splice(registered_.end(), entry);
-  }
-  for (Registered& each : dead) drop(each);
+  const std::lock_guard lock(mutex_);
+  registered_.splice(registered_.end(), entry);
   return made;
 }
 

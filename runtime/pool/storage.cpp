@@ -31,7 +31,7 @@ class HeapStorage final : public Storage {
 };
 
 // Storage that holds the application's callback, and through it or its parent any number of other Buffers.
-class ChainedStorage final : public Storage {
+class ChainedStorage final : public Storage, public HeldReleases::Held {
  public:
   static std::shared_ptr<ChainedStorage> make(std::shared_ptr<MemoryRange> range) {
     return {new ChainedStorage(std::move(range)), &destroy};
@@ -52,6 +52,7 @@ class ChainedStorage final : public Storage {
 
   // Beyond a small depth, the rest of a chain is destroyed in a loop rather than on the stack.
   static void destroy(ChainedStorage* storage) noexcept {
+    if (HeldReleases::current != nullptr) return HeldReleases::current->add(*storage);
     constexpr unsigned kMaxDepth = 16;
     thread_local unsigned depth = 0;
     thread_local ChainedStorage* waiting = nullptr;
@@ -91,9 +92,9 @@ Buffer copy_to_buffer(Bytes bytes) {
 
 Buffer Buffer::slice(std::size_t offset, std::size_t size, std::function<void()> released) const {
   if (offset > this->size() || size > this->size() - offset) {
-    throw Error(Errc::bad_config,
-                fmt::format("Buffer::slice: {} bytes at offset {} do not fit in a Buffer of {} bytes", size,
-                            offset, this->size()));
+    throw detail::errorf(Errc::bad_config,
+                         "Buffer::slice: {} bytes at offset {} do not fit in a Buffer of {} bytes", size,
+                         offset, this->size());
   }
   if (!released) return {storage_, data() + offset, size};
   auto storage = detail::ChainedStorage::make(detail::Storage::range_of(*this));

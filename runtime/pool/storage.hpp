@@ -2,6 +2,7 @@
 #include <functional>
 #include <memory>
 
+#include "base/list.hpp"
 #include "runtime/pool/memory_range.hpp"
 #include "verbline/buffer.hpp"
 
@@ -19,6 +20,33 @@ class Storage : public Interface {
 
  private:
   std::shared_ptr<MemoryRange> range_;
+};
+
+// Keeps `released` callbacks from running wherever their Buffers happen to be dropped. One thread at a time.
+class HeldReleases : Immovable {
+ public:
+  struct Held : ListHook<>, Interface {};
+  // Holds those of this thread's Buffers; or with null, none.
+  class Scope : Immovable {
+   public:
+    explicit Scope(HeldReleases* holder) : outer_(std::exchange(current, holder)) {}
+    ~Scope() { current = outer_; }
+
+   private:
+    HeldReleases* outer_;
+  };
+  static inline constinit thread_local HeldReleases* current = nullptr;
+
+  bool empty() const { return held_.empty(); }
+  void add(Held& storage) { held_.push_back(storage); }
+  std::size_t run() {
+    std::size_t count = 0;
+    for (; !empty(); ++count) delete &take_front(held_);
+    return count;
+  }
+
+ private:
+  List<Held> held_;
 };
 
 // Counted in the budget's heap_bytes, if one is given. Throws std::bad_alloc.

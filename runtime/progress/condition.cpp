@@ -5,10 +5,10 @@
 namespace verbline::detail {
 
 void throw_would_deadlock(std::string_view operation) {
-  throw Error(Errc::would_deadlock,
-              fmt::format("{} would have to wait, which a callback must not do: it runs on the thread that "
-                          "makes progress; use a call that does not wait, or another thread",
-                          operation));
+  throw errorf(Errc::would_deadlock,
+               "{} would have to wait, which a callback must not do: it runs on the thread that "
+               "makes progress; use a call that does not wait, or another thread",
+               operation);
 }
 
 }  // namespace verbline::detail

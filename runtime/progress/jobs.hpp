@@ -1,6 +1,5 @@
 // Work that a Loop does later. Each belongs to one loop's thread, and destroying it cancels it.
 #pragma once
-#include <atomic>
 #include <boost/intrusive/set.hpp>
 #include <memory>
 
@@ -39,14 +38,12 @@ struct ShortTimer : ListHook<>, Immovable {
   TimePoint due = kNever;
 };
 
-// Work that any thread may ask for. Asking cannot fail, and counts once however often it is done before the
-// work begins. The loop keeps its owner alive meanwhile.
-struct RemoteJob : ListHook<>, Immovable {
-  explicit RemoteJob(Task work) : task(std::move(work)) {}
+// A Job that may call the application, and so waits until the protocol's work is done.
+struct Callback : ListHook<>, Immovable {
+  explicit Callback(Task work) : task(std::move(work)) {}
 
   Task task;
-  std::shared_ptr<void> owner;
-  std::atomic<bool> queued{false};
+  std::shared_ptr<void> owner;  // kept until it has run
 };
 
 // Something that another thread writes without telling the loop, which therefore looks on every pass.

@@ -5,9 +5,16 @@
 namespace verbline::detail {
 namespace {
 
+// The exact clock costs as much as an empty pass, so most passes read only the coarse one.
 constexpr std::uint64_t kPassesPerClockRead = 64;
 constexpr std::uint64_t kPassesWatched = 2048;  // at least, before a silent writer has to announce itself
 constexpr std::size_t kMaxJobsPerPass = 4096;
+
+std::size_t run_jobs(List<Job>& jobs) {
+  std::size_t count = 0;
+  for (; count < kMaxJobsPerPass && !jobs.empty(); ++count) take_front(jobs).task();
+  return count;
+}
 
 }  // namespace
 
@@ -19,90 +26,56 @@ Loop::Loop(std::shared_ptr<Context> context)
       poller_(platform_.make_poller()),
       now_(platform_.now()) {}
 
-bool Loop::post(Task task) {
-  const std::lock_guard lock(mutex_);  // also keeps the poller alive for wake()
-  if (stopped_) return false;
-  tasks_.push_back(std::move(task));
-  has_tasks_ = true;
-  wake();
-  return true;
-}
-
-void Loop::post(RemoteJob& job, std::shared_ptr<void> owner) noexcept {
-  if (job.queued.exchange(true)) return;
-  const std::lock_guard lock(mutex_);
-  if (stopped_) return;
-  job.owner = std::move(owner);
-  remote_jobs_.push_back(job);
-  has_tasks_ = true;
-  wake();
-}
-
-Task RemoteWaker::waker() {
-  if (!line_) line_ = std::make_shared<Line>(*this);
-  return [loop = loop_.shared_from_this(), line = line_] { loop->post(line->job, line); };
-}
-
-void Loop::wake() {
-  if (asleep_ && asleep_.exchange(false)) poller_->wake();
-}
-
 void Loop::start(Timer& timer, TimePoint due) {
   timer.cancel();
   timer.due = due;
   if (due != kNever) timers_.insert(timer);
-  nudge_host();
+  if (new_work_wakes_host()) remote_.wake();
 }
 
-TransportWorker& Loop::port(Transport& transport) {
-  for (auto& [owner, port] : ports_) {
-    if (owner == &transport) return *port;
+TransportWorker& Loop::worker_of(Transport& transport) {
+  for (auto& [owner, worker] : transports_) {
+    if (owner == &transport) return *worker;
   }
-  return *ports_.emplace_back(&transport, transport.make_worker(*poller_)).second;
+  return *transports_.emplace_back(&transport, transport.make_worker(*poller_)).second;
 }
 
+// Links are read before any timer fires, so that a stall of our own is not blamed on a peer.
 std::size_t Loop::pass() {
-  const Inside inside(*this);
-  if (++passes_ % kPassesPerClockRead == 0 || slept_) {
-    slept_ = false;
-    asleep_.store(false, std::memory_order_relaxed);
+  const Inside inside(this);
+  if (++passes_ % kPassesPerClockRead == 0 || std::exchange(slept_, false)) {
+    remote_.stay_awake();
     read_clock();
     if (passes_ % kPassesWatched == 0) stop_watching(passes_ - kPassesWatched);
   }
   tick();
   std::size_t work = 0;
   in_pass_ = true;
-  try {
+  context_->guard("the progress loop", [&] {
     if (std::exchange(descriptors_due_, false)) poller_->wait(kAtOnce);
-    if (has_tasks_.load(std::memory_order_relaxed)) work += run_tasks();
-    // By index, since an event may open another port.
-    for (std::size_t index = 0; index < ports_.size(); ++index) work += ports_[index].second->poll();
+    if (remote_.has_work()) work += remote_.run(*context_);
+    // By index, since an event may start another transport.
+    for (std::size_t index = 0; index < transports_.size(); ++index)
+      work += transports_[index].second->poll();
     for (auto watch = watches_.begin(); watch != watches_.end();) (watch++)->look();
     if (next_timer() <= now_) work += run_timers();
-    work += run_jobs();
-  } catch (...) {
-    context_->report_exception("the progress loop");
-  }
+    for (const std::size_t most = work + kMaxJobsPerPass; work < most && has_local_work();) {
+      work += run_jobs(jobs_);
+      if (!callbacks_.empty() || !releases_.empty()) work += call_application();
+      work += run_jobs(transmits_);
+    }
+  });
   in_pass_ = false;
   return work;
 }
 
-std::size_t Loop::run_tasks() {
-  List<RemoteJob> remote_jobs;
-  {
-    const std::lock_guard lock(mutex_);
-    running_tasks_.swap(tasks_);
-    remote_jobs.swap(remote_jobs_);
-    has_tasks_ = false;
-  }
-  for (Task& task : running_tasks_) context_->guard("the progress loop", Task(std::move(task)));
-  std::size_t count = running_tasks_.size();
-  running_tasks_.clear();
-  for (; !remote_jobs.empty(); ++count) {
-    RemoteJob& job = take_front(remote_jobs);
-    const std::shared_ptr<void> owner = std::move(job.owner);
-    (void)job.queued.exchange(false);  // which also shows us what every asker had done
-    context_->guard("the progress loop", job.task);
+std::size_t Loop::call_application() {
+  const HeldReleases::Scope unheld(nullptr);
+  std::size_t count = releases_.empty() ? 0 : releases_.run();
+  for (; !callbacks_.empty(); ++count) {
+    Callback& callback = take_front(callbacks_);
+    const std::shared_ptr<void> owner = std::move(callback.owner);
+    callback.task();
   }
   return count;
 }
@@ -131,12 +104,6 @@ std::size_t Loop::run_timers() {
   return count;
 }
 
-std::size_t Loop::run_jobs() {
-  std::size_t count = 0;
-  for (; count < kMaxJobsPerPass && !jobs_.empty(); ++count) take_front(jobs_).task();
-  return count;
-}
-
 TimePoint Loop::next_timer() const {
   const TimePoint due = timers_.empty() ? kNever : timers_.begin()->due;
   return short_timers_.empty() ? due : std::min(due, short_timers_.front().due);
@@ -159,15 +126,14 @@ bool Loop::spinning() {
 
 // When to wake at the latest, or kAtOnce if work has come up.
 TimePoint Loop::prepare_to_sleep() {
-  const Inside inside(*this);
+  const Inside inside(this);
   stop_watching(UINT64_MAX);
-  if (!jobs_.empty()) return kAtOnce;
-  for (auto& [transport, port] : ports_) {
-    if (!port->arm()) return kAtOnce;
+  if (has_local_work()) return kAtOnce;
+  for (auto& [transport, worker] : transports_) {
+    if (!worker->arm()) return kAtOnce;
   }
   slept_ = true;
-  asleep_ = true;
-  return has_tasks_ ? kAtOnce : next_timer();
+  return remote_.try_sleep() ? next_timer() : kAtOnce;
 }
 
 std::optional<TimePoint> Loop::step() {
@@ -208,14 +174,13 @@ int Loop::share_descriptor() {
 }
 
 void Loop::dismantle() {
-  for (bool last = false; !last;) {
-    const Inside inside(*this);
-    run_tasks();
-    const std::lock_guard lock(mutex_);
-    last = stopped_ = !has_tasks_;
-  }
   descriptor_shared_ = false;
-  ports_.clear();
+  do {
+    const Inside inside(this);
+    remote_.run(*context_);
+    call_application();
+  } while (!remote_.try_close());
+  transports_.clear();
   poller_.reset();
 }
 

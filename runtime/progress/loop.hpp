@@ -1,38 +1,29 @@
 #pragma once
-#include <atomic>
 #include <memory>
-#include <mutex>
 #include <vector>
 
-#include "runtime/progress/context.hpp"
 #include "runtime/progress/counters.hpp"
 #include "runtime/progress/jobs.hpp"
+#include "runtime/progress/remote_queue.hpp"
 
 namespace verbline::detail {
 
-// One progress thread's loop, or with threads = 0 the application's. Only post(), is_mine() and the counters
-// are for other threads.
+// One progress thread's loop, or with threads = 0 the application's. Only remote(), is_mine(), stop() and the
+// counters are for other threads.
 class Loop : public std::enable_shared_from_this<Loop>, Immovable {
  public:
   explicit Loop(std::shared_ptr<Context>);
 
-  // Marks this thread as doing a loop's work, where nothing may wait.
+  // Marks this thread as doing a loop's work, where nothing may wait; or with null, as doing none.
   class Inside : Immovable {
    public:
-    explicit Inside(Loop& loop) : outer_(std::exchange(current_, &loop)) {}
+    explicit Inside(Loop* loop)
+        : outer_(std::exchange(current_, loop)), hold_(loop != nullptr ? &loop->releases_ : nullptr) {}
     ~Inside() { current_ = outer_; }
 
    private:
     Loop* outer_;
-  };
-  // Lets a thread wait although it is in some loop's callback.
-  class Outside : Immovable {
-   public:
-    Outside() = default;
-    ~Outside() { current_ = outer_; }
-
-   private:
-    Loop* outer_ = std::exchange(current_, nullptr);
+    HeldReleases::Scope hold_;
   };
   static Loop* current() { return current_; }
   // Whether this thread may touch what the loop owns.
@@ -43,22 +34,22 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   bool manual() const { return manual_; }
   Context& context() const { return *context_; }
   const std::shared_ptr<Context>& shared_context() const { return context_; }
+  RemoteQueue& remote() { return remote_; }
 
-  // Runs the task in a later pass, in order. Once the loop has stopped it is dropped, and this returns false.
-  bool post(Task);
-  // Likewise, and never ahead of a task that was posted before.
-  void post(RemoteJob&, std::shared_ptr<void> owner) noexcept;
-
-  void schedule(Job& job) {
-    if (job.is_linked()) return;
-    jobs_.push_back(job);
-    nudge_host();
+  // Later in this pass, in this order.
+  void schedule(Job& job) { enqueue(jobs_, job); }
+  void defer(Callback& callback, std::shared_ptr<void> owner = nullptr) {
+    callback.owner = std::move(owner);
+    enqueue(callbacks_, callback);
   }
+  void schedule_transmit(Job& job) { enqueue(transmits_, job); }
+  // The one place from which the application's code runs: once the protocol's work is done, and after a frame
+  // whose bytes a handler is to read before the link takes them back.
+  std::size_t call_application();
+
   void start(ShortTimer& timer) {
-    if (timer.is_linked()) return;
-    timer.due = now_ + ShortTimer::kDelay;
-    short_timers_.push_back(timer);
-    nudge_host();
+    if (!timer.is_linked()) timer.due = now_ + ShortTimer::kDelay;
+    enqueue(short_timers_, timer);
   }
   void start(Timer&, TimePoint due);
   void start_no_later_than(Timer& timer, TimePoint due) {
@@ -87,7 +78,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   void note_traffic() { traffic_ = true; }
   std::uint64_t passes() const { return passes_; }
 
-  TransportWorker& port(Transport&);
+  TransportWorker& worker_of(Transport&);
   Poller& poller() { return *poller_; }
 
   std::optional<TimePoint> step();  // a progress thread's Step
@@ -95,32 +86,35 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   std::size_t poll(Duration wait);
   void poll_if_overdue();
   void on_worked_between_polls() {
-    if (descriptor_shared_) jobs_.empty() ? poller_->set_alarm(next_timer()) : wake();
+    if (descriptor_shared_) has_local_work() ? remote_.wake() : poller_->set_alarm(next_timer());
   }
   void after_pass(Task task) { after_pass_ = std::move(task); }  // destroyed as poll() returns
   int share_descriptor();
   bool new_work_wakes_host() const { return descriptor_shared_ && current_ != this; }
 
-  void stop() noexcept { post(stop_, nullptr); }  // from any thread: step() will end the loop's
-  void dismantle();                               // afterwards, from the thread that joined it
+  void stop() noexcept { stop_.post(nullptr); }  // step() will end the thread
+  void dismantle();                              // afterwards, from the thread that joined it
 
   Counters counters;
 
  private:
+  template <class Item>
+  void enqueue(List<Item>& list, Item& item) {
+    if (item.is_linked()) return;
+    list.push_back(item);
+    if (new_work_wakes_host()) remote_.wake();
+  }
+  bool has_local_work() const {
+    return !jobs_.empty() || !callbacks_.empty() || !transmits_.empty() || !releases_.empty();
+  }
   std::size_t pass();
-  std::size_t run_tasks();
   void stop_watching(std::uint64_t since_before);
   std::size_t run_timers();
-  std::size_t run_jobs();
   void on_coarse_tick(TimePoint coarse);
   void read_clock();
   bool spinning();
   TimePoint prepare_to_sleep();
   TimePoint next_timer() const;
-  void wake();
-  void nudge_host() {
-    if (new_work_wakes_host()) wake();
-  }
 
   static inline constinit thread_local Loop* current_ = nullptr;
 
@@ -129,13 +123,15 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   const bool manual_;
   const Duration spin_;
   std::unique_ptr<Poller> poller_;
-  std::vector<std::pair<Transport*, std::unique_ptr<TransportWorker>>> ports_;
+  std::vector<std::pair<Transport*, std::unique_ptr<TransportWorker>>> transports_;
 
   List<Job> jobs_;
+  List<Callback> callbacks_;
+  HeldReleases releases_;
+  List<Job> transmits_;
   List<ShortTimer> short_timers_;
   TimerSet timers_;
   List<Watch, Watch> watches_;
-  std::vector<Task> running_tasks_;
   Task after_pass_;
 
   TimePoint now_;
@@ -149,14 +145,9 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   bool descriptor_shared_ = false;
   bool fence_due_ = false;
   bool stopping_ = false;
-  RemoteJob stop_{[this] { stopping_ = true; }};
 
-  alignas(64) std::mutex mutex_;
-  std::vector<Task> tasks_;
-  List<RemoteJob> remote_jobs_;
-  bool stopped_ = false;
-  std::atomic<bool> has_tasks_{false};
-  std::atomic<bool> asleep_{false};
+  alignas(64) RemoteQueue remote_{*poller_};
+  RemoteJob stop_{remote_, [this] { stopping_ = true; }};
 };
 
 // Lets another thread wake an object of a loop that may be gone by then.
@@ -164,25 +155,27 @@ class RemoteWaker : Immovable {
  public:
   RemoteWaker(Loop& loop, Task on_wake) : loop_(loop), on_wake_(std::move(on_wake)) {}
   ~RemoteWaker() {
-    if (line_) line_->anchor = nullptr;
+    if (shared_) shared_->target = nullptr;
   }
 
   // A function for any thread, which cannot fail. It has `on_wake` run on the loop, if this still lives.
-  Task waker();
+  Task waker() {
+    if (!shared_) shared_ = std::make_shared<Shared>(*this);
+    return [shared = shared_] { shared->job.post(shared); };
+  }
 
  private:
-  struct Line {
-    explicit Line(RemoteWaker& to) : anchor(&to) {}
+  struct Shared {
+    explicit Shared(RemoteWaker& waker) : target(&waker) {}
 
-    RemoteWaker* anchor;
-    RemoteJob job{[this] {
-      if (anchor != nullptr) anchor->on_wake_();
-    }};
+    RemoteWaker* target;
+    std::shared_ptr<Loop> loop = target->loop_.shared_from_this();
+    RemoteJob job{loop->remote(), [this] { target != nullptr ? target->on_wake_() : void(); }};
   };
 
   Loop& loop_;
   Task on_wake_;
-  std::shared_ptr<Line> line_;
+  std::shared_ptr<Shared> shared_;
 };
 
 }  // namespace verbline::detail

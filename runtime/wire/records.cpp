@@ -19,7 +19,7 @@ ByteVector OpenRecord::encode() const {
   out.put(fingerprint);
   out.put(patience.count());
   out.put(stride);
-  out.put(static_cast<std::uint8_t>(calls));
+  out.put(static_cast<std::uint8_t>(two_way));
   out.put_text(mailbox, kMaxNameBytes);
   out.put_text(signature, kMaxSignatureBytes);
   return bytes;
@@ -31,7 +31,7 @@ OpenRecord OpenRecord::parse(Bytes payload) {
   open.fingerprint = in.get<std::uint64_t>();
   open.patience = Duration(in.get<Duration::rep>());
   open.stride = in.get<std::uint32_t>();
-  open.calls = in.get<std::uint8_t>() != 0;
+  open.two_way = in.get<std::uint8_t>() != 0;
   open.mailbox = in.get_text();
   open.signature = in.get_text();
   expect(in.ok() && open.mailbox.size() <= kMaxNameBytes && open.signature.size() <= kMaxSignatureBytes,
@@ -88,34 +88,34 @@ ByteVector RendezvousRequest::encode() const {
 RendezvousRequest RendezvousRequest::parse(Bytes payload) {
   constexpr std::uint64_t kMaxPartBytes = std::uint64_t{1} << 48;  // so that the total cannot overflow
   ByteReader in(payload);
-  RendezvousRequest descriptor;
-  descriptor.epoch = in.get<std::uint32_t>();
+  RendezvousRequest request;
+  request.epoch = in.get<std::uint32_t>();
   const std::size_t count = in.get<std::uint16_t>();
-  expect(count >= 1 && count <= 1 + kMaxAttachments, "a descriptor with no or too many parts");
-  descriptor.parts.reserve(count);
+  expect(count >= 1 && count <= 1 + kMaxAttachments, "a rendezvous request with no or too many parts");
+  request.parts.reserve(count);
   for (std::size_t index = 0; index < count; ++index) {
     const Part part{in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint32_t>()};
     expect(part.size <= kMaxPartBytes && (index == 0 || part.size > kMaxPushedBytes),
-           "a descriptor with a bad part");
-    descriptor.parts.push_back(part);
+           "a rendezvous request with a bad part");
+    request.parts.push_back(part);
   }
   const Bytes body = bytes_of(in.get_text());
-  expect(in.ok() && body.size() <= kMaxInlineBody && (body.empty() || descriptor.parts[0].size == 0),
-         "a bad descriptor");
-  descriptor.inline_body.assign(body.begin(), body.end());
-  expect(descriptor.total() > kMaxPushedBytes, "a descriptor for a small message");
-  return descriptor;
+  expect(in.ok() && body.size() <= kMaxInlineBody && (body.empty() || request.parts[0].size == 0),
+         "a bad rendezvous request");
+  request.inline_body.assign(body.begin(), body.end());
+  expect(request.total() > kMaxPushedBytes, "a rendezvous request for a small message");
+  return request;
 }
 
-void check_lengths(Bytes run, std::uint32_t count, std::size_t longest) {
+void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest) {
   for (; count != 0; --count) {
-    expect(run.size() >= kLengthBytes, "fewer messages than their record says");
-    const std::size_t length = load<std::uint32_t>(run.data());
-    expect(length <= longest && length <= run.size() - kLengthBytes,
+    expect(batch.size() >= kLengthBytes, "fewer messages than their record says");
+    const std::size_t length = load<std::uint32_t>(batch.data());
+    expect(length <= longest && length <= batch.size() - kLengthBytes,
            "a message longer than its record or the limit");
-    run = run.subspan(kLengthBytes + length);
+    batch = batch.subspan(kLengthBytes + length);
   }
-  expect(run.empty(), "more messages than their record says");
+  expect(batch.empty(), "more messages than their record says");
 }
 
 void RecordQueue::push(Kind kind, std::uint32_t stream, Bytes payload) {

@@ -14,15 +14,19 @@ namespace verbline::detail {
 inline constexpr std::uint16_t kMaxNameBytes = 255;
 inline constexpr std::uint16_t kMaxSignatureBytes = 512;  // only shown; the fingerprint covers all of it
 inline constexpr std::uint16_t kMaxReasonBytes = 1024;
-inline constexpr std::size_t kLengthBytes =
-    sizeof(std::uint32_t);  // before each message of a stream with no stride
-inline constexpr std::size_t kReplyHeadBytes = 8;
+inline constexpr std::size_t kLengthBytes = 4;  // before each message of a stream with no stride
 
-// With its head, by the receiver's limit. A failed call's reason must get through however small that is.
-constexpr std::uint64_t longest_message(std::uint64_t max_message_bytes, std::uint32_t head_bytes) {
-  const std::uint64_t least = head_bytes == kReplyHeadBytes ? kMaxReasonBytes : 0;
-  return std::clamp(max_message_bytes, least, UINT64_MAX - head_bytes) + head_bytes;
-}
+// How the messages of one stream are laid out.
+struct StreamFormat {
+  std::uint32_t stride = 0;
+  std::uint32_t head_bytes = 0;   // before each body, and outside max_message_bytes
+  std::uint64_t least_limit = 0;  // so much gets through, however small max_message_bytes is
+  bool two_way = false;
+
+  std::uint64_t longest(std::uint64_t max_message_bytes) const {
+    return std::clamp(max_message_bytes, least_limit, UINT64_MAX - head_bytes) + head_bytes;
+  }
+};
 
 struct CreditRecord {
   std::uint64_t limit;            // cumulative channel credit
@@ -52,18 +56,22 @@ Plain parse_plain(Bytes payload) {
   return load<Plain>(payload.data());
 }
 
+std::uint64_t fingerprint_of(std::string_view signature);
+
 struct OpenRecord {
   std::uint64_t fingerprint = 0;
   Duration patience{};  // how long to wait for the mailbox to appear
   std::uint32_t stride = 0;
-  bool calls = false;
+  bool two_way = false;
   std::string mailbox;
   std::string signature;
 
   ByteVector encode() const;
   static OpenRecord parse(Bytes);
+  bool asks_for(std::string_view its_signature, std::uint32_t its_stride, bool is_two_way) const {
+    return fingerprint == fingerprint_of(its_signature) && stride == its_stride && two_way == is_two_way;
+  }
 };
-std::uint64_t fingerprint_of(std::string_view signature);
 
 struct ClosedRecord {
   std::uint64_t confirmed = 0;
@@ -94,22 +102,18 @@ struct RendezvousRequest {
   static RendezvousRequest parse(Bytes);
 };
 
-// Both check that `run` is exactly `count` messages, none longer than `longest`.
-void check_lengths(Bytes run, std::uint32_t count, std::size_t longest);
-inline void check_batch(Bytes run, std::uint32_t count, std::uint32_t stride, std::size_t longest) {
+// Both check that `batch` is exactly `count` messages, none longer than `longest`.
+void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest);
+inline void check_batch(Bytes batch, std::uint32_t count, std::uint32_t stride, std::size_t longest) {
   expect(count != 0, "a record without messages");
-  if (stride == 0) return check_lengths(run, count, longest);
-  expect(run.size() == std::size_t{count} * stride && stride <= longest, "messages of the wrong size");
+  if (stride == 0) return check_lengths(batch, count, longest);
+  expect(batch.size() == std::size_t{count} * stride && stride <= longest, "messages of the wrong size");
 }
 
 // Records that wait for a frame, in order.
 class RecordQueue {
  public:
   void push(Kind, std::uint32_t stream, Bytes payload = {});
-  template <class Plain>
-  void push_plain(Kind kind, std::uint32_t stream, const Plain& payload) {
-    push(kind, stream, std::as_bytes(std::span(&payload, 1)));
-  }
   bool empty() const { return bytes_.empty(); }
   std::size_t bytes() const { return bytes_.size() - taken_; }
   Record front() const;

@@ -18,7 +18,10 @@ TEST_CASE("replies that their caller does not read hold back its requests, which
   };
   for (std::size_t count = 0; count < kHeld; ++count) call();
   REQUIRE(pair.eventually([&] { return requests.size() == kHeld; }, &pair.client));
-  pair.client.poll();
+  // A round trip brings the link credit back, which the last call needs to leave without another poll.
+  auto probe = pair.endpoint.outbox<std::string>("verbline.probe");
+  probe.send("");
+  probe.flush();
 
   for (auto& request : requests.take()) request.reply(std::string(32 * KiB, 'p'));
   call();  // the first after a poll, so it leaves at once

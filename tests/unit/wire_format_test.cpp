@@ -1,6 +1,6 @@
 // The bytes of protocol version 1, written out from docs/wire-protocol.md. Every later release must still
 // read and write them.
-#include "runtime/endpoint/dial_plan.hpp"
+#include "runtime/connect/dial_plan.hpp"
 #include "runtime/wire/frame_builder.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 #include "runtime/wire/records.hpp"

@@ -41,10 +41,9 @@ class ShmTransport final : public Transport {
 
  private:
   void turn_away(int socket, const std::string& name, const ucred& peer) {
-    log_.write(LogLevel::warning,
-               fmt::format("{} refused process {} of user {}; Config::shm_any_user admits other users", name,
-                           peer.pid, peer.uid),
-               fmt::format("other user on {}", name));
+    log_.warn(fmt::format("other user on {}", name),
+              "{} refused process {} of user {}; Config::shm_any_user admits other users", name, peer.pid,
+              peer.uid);
     (void)send_preamble(socket, PreambleKind::other_user, {});
   }
 

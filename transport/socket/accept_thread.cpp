@@ -70,7 +70,7 @@ Descriptor SocketRequest::socket_of(std::unique_ptr<ConnectRequest> request) {
 
 void throw_listen_error(const std::string& name, int error) {
   const auto failure = [&](Errc errc, std::string_view advice) {
-    return Error(errc, fmt::format("cannot listen on {}: {}; {}", name, errno_text(error), advice));
+    return errorf(errc, "cannot listen on {}: {}; {}", name, errno_text(error), advice);
   };
   if (is_exhaustion(error)) throw failure(Errc::out_of_memory, "check ulimit -n and free memory");
   if (error == EADDRINUSE) throw failure(Errc::address_in_use, "ss -lp shows which process has it");
@@ -235,9 +235,8 @@ void AcceptThread::accept_batch(OpenSocket& listening, TimePoint now) {
 void AcceptThread::pause(OpenSocket& listening, TimePoint now, int error) {
   listening.readiness.stop();
   listening.paused_until = after(now, kAcceptPause);
-  context_.log.write(LogLevel::warning,
-                     fmt::format("{} cannot accept: {}; peers wait until it can (check ulimit -n)",
-                                 listening.spec.name, errno_text(error)));
+  context_.log.warn({}, "{} cannot accept: {}; peers wait until it can (check ulimit -n)",
+                    listening.spec.name, errno_text(error));
 }
 
 // True once the newcomer is dealt with.
@@ -263,9 +262,8 @@ void AcceptThread::dismiss_oldest(std::string_view why) {
 void AcceptThread::report(const Newcomer& newcomer, std::string_view why) {
   const ListeningSocket& spec = newcomer.listening.spec;
   const std::string from = spec.on_network ? newcomer.peer.to_string() : "this host";
-  context_.log.write(LogLevel::warning,
-                     fmt::format("{} dropped a connection from {}: {}", spec.name, from, why),
-                     fmt::format("foreign traffic on {}", spec.name));
+  context_.log.warn(fmt::format("foreign traffic on {}", spec.name), "{} dropped a connection from {}: {}",
+                    spec.name, from, why);
 }
 
 }  // namespace verbline::detail

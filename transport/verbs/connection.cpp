@@ -87,10 +87,8 @@ std::shared_ptr<ProtectionDomain> Connection::take_request(const CmEvent& reques
   agree_on_reads(request.reads_served, request.reads_issued);
   return device_->domain();
 } catch (const std::exception& error) {
-  unless_out_of_memory([&] {
-    fabric_.context.log.write(LogLevel::warning,
-                              fmt::format("cannot take an RDMA connection: {}", error.what()));
-  });
+  unless_out_of_memory(
+      [&] { fabric_.context.log.warn({}, "cannot take an RDMA connection: {}", error.what()); });
   turn_away(error.what());
   return nullptr;
 }

@@ -98,10 +98,8 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
     if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) fabric_.devices.remove(event.id->verbs);
     ids_.clear();
     listen_again_soon();
-    fabric_.context.log.write(
-        LogLevel::warning,
-        fmt::format("the listener at rdma://{} lost its device, and waits for it to return",
-                    address_.to_string()));
+    fabric_.context.log.warn({}, "the listener at rdma://{} lost its device, and waits for it to return",
+                             address_.to_string());
   }
 
   void on_request(CmEvent& event) {
@@ -185,8 +183,7 @@ std::unique_ptr<Acceptor> start_listening(Fabric& fabric, const SocketAddress& a
   fabric.wake();
   return std::make_unique<VerbsAcceptor>(fabric, address, std::move(on_request));
 } catch (const Failure& failure) {
-  throw Error(failure.fault().errc,
-              fmt::format("cannot listen on rdma://{}: {}", address.to_string(), failure.what()));
+  throw errorf(failure.fault().errc, "cannot listen on rdma://{}: {}", address.to_string(), failure.what());
 }
 
 }  // namespace verbline::detail::verbs

@@ -174,7 +174,7 @@ std::string signature() {
 struct ChannelType {
   std::string signature;
   std::uint32_t stride = 0;
-  bool calls = false;
+  bool two_way = false;
 };
 
 template <class T>

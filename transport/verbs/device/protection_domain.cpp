@@ -76,9 +76,8 @@ void VerbsDomain::refuse(std::size_t bytes, int error) const {
   if (error == EIO || error == ENODEV)
     throw Error(Errc::no_device, action + removal_fault(traits_.name).text);
   if (error == EFAULT || error == EINVAL || error == EOPNOTSUPP) {
-    throw Error(Errc::bad_config,
-                fmt::format("{}{}; the memory must be mapped, and of a kind that can be pinned", action,
-                            errno_text(error)));
+    throw errorf(Errc::bad_config, "{}{}; the memory must be mapped, and of a kind that can be pinned",
+                 action, errno_text(error));
   }
   const std::size_t limit = pin_limit();
   const std::size_t needed = bytes_pinned() + bytes;
@@ -86,8 +85,8 @@ void VerbsDomain::refuse(std::size_t bytes, int error) const {
   if (needed + partial_pages > limit) {
     throw Error(Errc::out_of_memory, action + memlock_problem(limit, needed).sentence());
   }
-  throw Error(Errc::out_of_memory, fmt::format("{}{}; check free memory, and max_mr in `ibv_devinfo -v`",
-                                               action, errno_text(error)));
+  throw errorf(Errc::out_of_memory, "{}{}; check free memory, and max_mr in `ibv_devinfo -v`", action,
+               errno_text(error));
 }
 
 }  // namespace verbline::detail::verbs

@@ -1,0 +1,70 @@
+#pragma once
+#include "runtime/channel/receive_stream.hpp"
+#include "runtime/channel/send_stream.hpp"
+#include "runtime/mailbox/directory.hpp"
+#include "runtime/protocol/channel_life.hpp"
+
+namespace verbline::detail {
+
+// What the MailboxSender of a two-way channel also is: it owes an answer for each message that reaches its
+// handler. All on the channel's loop.
+class TwoWayAcceptor : public Interface {
+ public:
+  virtual const std::shared_ptr<OutboxState>& answers() const = 0;
+  virtual std::uint64_t stop_handling() = 0;  // drops what waits, and returns how many reached the handler
+  // Until they all are, `review` follows each answer. Null ends that.
+  virtual bool all_answered(Job* review) = 0;
+};
+
+// A channel that the peer opened. It belongs to one loop.
+class AcceptedChannel : Immovable {
+ public:
+  AcceptedChannel(const ChannelContext& context, Directory& directory, std::uint32_t number,
+                  OpenRecord request, Task on_freed)
+      : context_(context),
+        directory_(directory),
+        number_(number),
+        request_(std::move(request)),
+        on_freed_(std::move(on_freed)) {}
+  ~AcceptedChannel();
+
+  void find_mailbox();
+  void on_end();
+  ReceiveStream* receiving() { return stream_ ? &*stream_ : nullptr; }
+  SendStream* sending() { return answers_ ? &*answers_ : nullptr; }
+
+  // For the session's close. Only a two-way channel has anything to do: it takes no more messages, and sends
+  // the answers that it owes, or with `give_up` those that it has.
+  void finish(bool give_up);
+  bool settled() const { return !answers_ || answers_->ended() || answers_->window().settled(); }
+  void end(const Error& why) noexcept;
+
+ private:
+  enum class Answers : std::uint8_t { go_on, send_those_owed, send_those_ready };
+
+  bool awaits_mailbox() const { return life_.state() == AcceptorLife::State::awaiting_mailbox; }
+  void accept(MailboxState&);
+  void refuse(ClosedRecord);
+  void refuse_mistake(Errc, const std::string& reason);
+  void warn_of(Errc, const std::string& reason) const;
+  std::string no_mailbox(std::string_view when) const;
+  void on_no_mailbox();
+  void stop_waiting();
+  void review();
+
+  const ChannelContext& context_;
+  Directory& directory_;
+  const std::uint32_t number_;
+  const OpenRecord request_;
+  Task on_freed_;  // may destroy this
+  AcceptorLife life_;
+  Answers closing_ = Answers::go_on;
+  Job review_{context_.link.guarded([this] { review(); })};
+  Timer patience_{context_.link.guarded([this] { on_no_mailbox(); })};
+  RemoteWaker mailbox_added_{context_.loop, context_.link.guarded([this] { find_mailbox(); })};
+  std::shared_ptr<TwoWayAcceptor> acceptor_;
+  std::optional<ReceiveStream> stream_;
+  std::optional<SendStream> answers_;
+};
+
+}  // namespace verbline::detail

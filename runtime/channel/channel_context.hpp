@@ -1,0 +1,43 @@
+#pragma once
+#include "runtime/channel/frame_scheduler.hpp"
+#include "runtime/transfer/read_queue.hpp"
+#include "verbline/endpoint.hpp"
+
+namespace verbline::detail {
+
+// What the peer's greeting said, and the link's frame size.
+struct PeerTerms {
+  std::uint64_t max_message_bytes = UINT64_MAX;
+  std::uint32_t max_channels = 0;
+  std::size_t frame_room = 0;  // for one record's payload
+  Features features = 0;
+};
+
+// Has a frame's messages delivered as soon as the protocol is done with that frame. It belongs to one loop.
+class FrameDelivery {
+ public:
+  void note_due() { due_ = true; }
+  bool take_due() { return std::exchange(due_, false); }
+  // Answers to so many are worth a doorbell at once, so that the peer has work while we read on.
+  void note_answerable(std::size_t messages) { answerable_ += messages; }
+  bool take_doorbell() { return std::exchange(answerable_, 0) >= 16; }
+
+ private:
+  bool due_ = false;
+  std::size_t answerable_ = 0;
+};
+
+// The parts of a session that its channels use. The ChannelMux hands them this, and they cannot change it.
+struct ChannelContext {
+  Loop& loop;
+  SessionLink& link;
+  FrameScheduler& scheduler;
+  ReadQueue& reads;
+  FrameDelivery& delivery;
+  const PeerTerms& terms;
+  const Endpoint endpoint;
+  EndpointCounters& counters;
+  Job& changed;  // scheduled when a channel may have become settled, or the peer has said goodbye
+};
+
+}  // namespace verbline::detail

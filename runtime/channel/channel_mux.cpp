@@ -1,0 +1,167 @@
+#include "runtime/channel/channel_mux.hpp"
+
+namespace verbline::detail {
+namespace {
+
+// An honest peer can have us queue an accept, a closed and a freed record for each channel, and some chunk
+// requests.
+constexpr std::size_t kControlBytesPerChannel = 4096;
+constexpr std::size_t kControlBytesBesides = 1 << 20;
+
+template <class Table, class Visit>
+void for_each_in(const Table& table, Visit visit) {
+  for (const auto& channel : table) {
+    if (channel) visit(*channel);
+  }
+}
+
+template <class Table>
+auto& channel_in(const Table& table, std::uint32_t number) {
+  expect(number < table.size() && table[number], "a record for a channel that is not open");
+  return *table[number];
+}
+
+}  // namespace
+
+template <class Visit>
+void ChannelMux::for_each(Visit visit) const {
+  for_each_in(opened_, visit);
+  for_each_in(accepted_, visit);
+}
+
+void ChannelMux::add(const ChannelRequest& request) {
+  while (first_free_ < opened_.size() && opened_[first_free_]) ++first_free_;
+  if (first_free_ == opened_.size()) opened_.emplace_back();
+  const auto number = static_cast<std::uint32_t>(first_free_);
+  opened_[number] = std::make_unique<OpenedChannel>(context_, number, request);
+  if (finish_reason_) opened_[number]->finish(*finish_reason_);
+  if (started_) open_or_drop(number);
+}
+
+void ChannelMux::start(const PeerTerms& terms) {
+  terms_ = terms;
+  started_ = true;
+  for (std::uint32_t number = 0; number < opened_.size(); ++number) open_or_drop(number);
+}
+
+void ChannelMux::open_or_drop(std::uint32_t number) {
+  opened_[number]->open();
+  if (opened_[number]->sending()->ended()) free_opened(number);
+}
+
+void ChannelMux::free_opened(std::uint32_t number) {
+  opened_[number].reset();
+  first_free_ = std::min<std::size_t>(first_free_, number);
+  context_.link.on_channel_freed();
+}
+
+inline void ChannelMux::to_receiver(const Record& record) {
+  const std::uint32_t number = record.header.stream / 2;
+  const bool answers = record.header.stream % 2 != 0;
+  ReceiveStream* stream =
+      answers ? channel_in(opened_, number).receiving() : channel_in(accepted_, number).receiving();
+  if (stream != nullptr) [[likely]]
+    return stream->on_record(record);
+  expect(answers && opened_[number]->life().end_sent(), "messages for a channel that was not accepted");
+}
+
+inline void ChannelMux::to_sender(const Record& record) {
+  const std::uint32_t number = record.header.stream / 2;
+  const bool answers = record.header.stream % 2 != 0;
+  SendStream* stream =
+      answers ? channel_in(accepted_, number).sending() : channel_in(opened_, number).sending();
+  expect(stream != nullptr, "credit for answers that a channel does not have");
+  stream->on_record(record);
+}
+
+void ChannelMux::on_records(Bytes records) {
+  scheduler.pace.note_heard();
+  while (!records.empty()) {
+    switch (const Record record = take_record(records); record.header.kind) {
+      case Kind::messages:
+      case Kind::fragment:
+      case Kind::rendezvous:
+      case Kind::chunk:
+      case Kind::flush: to_receiver(record); break;
+      case Kind::credit:
+      case Kind::chunk_request: to_sender(record); break;
+      default: dispatch_control(record, record.header.stream / 2);
+    }
+  }
+}
+
+[[gnu::noinline]] void ChannelMux::dispatch_control(const Record& record, std::uint32_t number) {
+  switch (record.header.kind) {
+    case Kind::recall:
+    case Kind::yield:
+      expect((terms_.features & kCreditRecall) != 0, "a record of a feature that was not agreed");
+      return record.header.kind == Kind::recall ? to_sender(record) : to_receiver(record);
+    case Kind::open: return on_open(number, record.payload);
+    case Kind::end: return channel_in(accepted_, number).on_end();
+    case Kind::accept:
+      return channel_in(opened_, number).on_accept(parse_plain<AcceptRecord>(record.payload));
+    case Kind::closed: return channel_in(opened_, number).on_closed(ClosedRecord::parse(record.payload));
+    case Kind::freed: channel_in(opened_, number).life().handle_freed(); return free_opened(number);
+    case Kind::goodbye: peer_said_goodbye_ = true; return context_.loop.schedule(context_.changed);
+    default: malformed("a record of unknown kind");
+  }
+}
+
+void ChannelMux::on_open(std::uint32_t number, Bytes payload) {
+  const std::size_t max_channels = context_.loop.context().config.max_channels;
+  expect(number < max_channels && !peer_said_goodbye_, "a channel past max_channels, or after goodbye");
+  expect(scheduler.control_bytes() <= kControlBytesBesides + 2 * max_channels * kControlBytesPerChannel,
+         "channels opened faster than their answers were read");
+  if (number >= accepted_.size()) accepted_.resize(number + 1);
+  expect(!accepted_[number], "a channel opened twice");
+  accepted_[number] =
+      std::make_unique<AcceptedChannel>(context_, directory_, number, OpenRecord::parse(payload),
+                                        [this, number] { accepted_[number].reset(); });
+  if (finish_reason_) accepted_[number]->finish(gave_up_answers_);
+  accepted_[number]->find_mailbox();
+}
+
+void ChannelMux::on_link_up() {
+  for_each([](auto& channel) {
+    if (SendStream* stream = channel.sending()) stream->on_link_up();
+  });
+}
+
+void ChannelMux::on_link_retired() {
+  reads.on_link_retired();
+  for_each([](auto& channel) {
+    if (ReceiveStream* stream = channel.receiving()) stream->on_link_retired();
+  });
+}
+
+void ChannelMux::trim() {
+  for_each([](auto& channel) {
+    if (SendStream* stream = channel.sending()) stream->outbox().queue().trim();
+  });
+}
+
+void ChannelMux::finish(const Error& why) {
+  finish_reason_ = why;
+  for_each_in(opened_, [&](OpenedChannel& channel) { channel.finish(why); });
+  for_each_in(accepted_, [](AcceptedChannel& channel) { channel.finish(false); });
+}
+
+void ChannelMux::give_up_answers() {
+  if (std::exchange(gave_up_answers_, true)) return;
+  for_each_in(opened_, [&](OpenedChannel& channel) { channel.give_up_answers(*finish_reason_); });
+  for_each_in(accepted_, [](AcceptedChannel& channel) { channel.finish(true); });
+}
+
+bool ChannelMux::settled() const {
+  const auto settled = [](const auto& channel) { return !channel || channel->settled(); };
+  return std::all_of(opened_.begin(), opened_.end(), settled) &&
+         std::all_of(accepted_.begin(), accepted_.end(), settled);
+}
+
+void ChannelMux::end(const Error& why) noexcept {
+  for_each([&](auto& channel) { channel.end(why); });
+  opened_.clear();
+  accepted_.clear();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,58 @@
+#pragma once
+#include "runtime/channel/accepted_channel.hpp"
+#include "runtime/channel/opened_channel.hpp"
+
+namespace verbline::detail {
+
+// All the channels of one session, and the sorting of arriving records to them. It belongs to one loop.
+class ChannelMux : Immovable {
+ public:
+  // `changed` is scheduled when settled() or peer_said_goodbye() may have changed.
+  ChannelMux(Loop& loop, SessionLink& link, Directory& directory, Endpoint endpoint,
+             EndpointCounters& counters, Job& changed)
+      : scheduler(loop, link),
+        context_{loop, link, scheduler, reads, delivery, terms_, std::move(endpoint), counters, changed},
+        directory_(directory) {}
+
+  void add(const ChannelRequest&);
+  void start(const PeerTerms&);  // at the first greeting
+  void on_records(Bytes);        // throws Errc::malformed
+  void on_link_up();
+  void on_link_retired();
+  void trim();  // gives back what a burst left
+
+  // Closing: no new sends; then no more waiting for answers; then goodbye once settled().
+  void finish(const Error& why);
+  void give_up_answers();
+  bool settled() const;
+  bool peer_said_goodbye() const { return peer_said_goodbye_; }
+  // The session has ended, and no link can read any more.
+  void end(const Error& why) noexcept;
+
+  FrameScheduler scheduler;
+  ReadQueue reads;
+  FrameDelivery delivery;
+
+ private:
+  template <class Visit>
+  void for_each(Visit) const;
+  void to_receiver(const Record&);
+  void to_sender(const Record&);
+  void dispatch_control(const Record&, std::uint32_t number);
+  void on_open(std::uint32_t number, Bytes);
+  void open_or_drop(std::uint32_t number);
+  void free_opened(std::uint32_t number);
+
+  PeerTerms terms_;
+  const ChannelContext context_;
+  Directory& directory_;
+  std::vector<std::unique_ptr<OpenedChannel>> opened_;
+  std::vector<std::unique_ptr<AcceptedChannel>> accepted_;
+  std::size_t first_free_ = 0;  // in opened_, at the earliest
+  std::optional<Error> finish_reason_;
+  bool started_ = false;
+  bool gave_up_answers_ = false;
+  bool peer_said_goodbye_ = false;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,47 @@
+#include "runtime/channel/frame_scheduler.hpp"
+
+namespace verbline::detail {
+
+void FrameScheduler::owe_credit(CreditSource& source) {
+  if (source.is_linked()) return;
+  source.credit_is_due = false;
+  credit_owed_.push_back(source);
+  loop_.start(credit_timer_);
+}
+
+void FrameScheduler::hurry_credit(CreditSource& source) {
+  if (source.is_linked() && source.credit_is_due) return;
+  source.unlink();
+  source.credit_is_due = true;
+  credit_due_.push_back(source);
+  if (credit_owed_.empty()) credit_timer_.cancel();
+  link_.transmit_soon();
+}
+
+void FrameScheduler::hurry_all_credit() {
+  for (CreditSource& source : credit_owed_) source.credit_is_due = true;
+  credit_due_.splice(credit_due_.end(), credit_owed_);
+  credit_timer_.cancel();
+}
+
+void FrameScheduler::pack(FrameBuilder& frame) {
+  for (; !control_.empty(); control_.pop()) {
+    const Record record = control_.front();
+    if (!frame.fits(record.payload.size())) return;
+    frame.add(record.header.kind, record.header.stream, 0, record.payload);
+    goodbye_is_packed_ |= record.header.kind == Kind::goodbye;
+  }
+  if (pace.take_credit_ride()) hurry_all_credit();
+  while (!credit_due_.empty()) {
+    if (!frame.fits(sizeof(CreditRecord))) return;
+    take_front(credit_due_).pack_credit(frame);
+  }
+  while (!ready_.empty()) {
+    MessageSource& source = take_front(ready_);
+    if (!source.pack(frame)) continue;
+    add(source);
+    if (frame.room() < MessageSource::kSmallestFragmented) return;
+  }
+}
+
+}  // namespace verbline::detail

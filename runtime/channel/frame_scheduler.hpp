@@ -1,0 +1,73 @@
+#pragma once
+#include "runtime/channel/send_pace.hpp"
+#include "runtime/transfer/transfer.hpp"
+#include "runtime/wire/frame_builder.hpp"
+
+namespace verbline::detail {
+
+// What channels need of their session. All on its loop.
+class SessionLink : public TransferLink {
+ public:
+  virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
+  // Whether one message could be posted this instant, even from inside a handler; and doing so.
+  virtual bool may_post_alone() = 0;
+  virtual void post_alone(std::uint32_t stream, Bytes message) = 0;
+  virtual void on_channel_freed() = 0;  // one that this side opened no longer counts against max_channels
+};
+
+// Decides what goes into a session's next frame: control records, then credit, and then the streams that have
+// messages, which take turns by frame. No timer delays a message: batching comes from backlog alone. It
+// belongs to one loop.
+class FrameScheduler : Immovable {
+ public:
+  class MessageSource : public ListHook<MessageSource>, public Interface {
+   public:
+    static constexpr std::size_t kSmallestFragmented =
+        512;                               // a shorter message moves whole to the next frame
+    virtual bool pack(FrameBuilder&) = 0;  // true if it has more for the next frame
+  };
+  class CreditSource : public ListHook<CreditSource>, public Interface {
+   public:
+    virtual void pack_credit(FrameBuilder&) = 0;
+    bool credit_is_due = false;  // which list it is in
+  };
+
+  FrameScheduler(Loop& loop, SessionLink& link) : pace(loop), loop_(loop), link_(link) {}
+
+  void send_control(Kind kind, std::uint32_t stream, Bytes payload = {}) {
+    control_.push(kind, stream, payload);
+    link_.transmit_soon();
+  }
+  std::size_t control_bytes() const { return control_.bytes(); }
+  void add(MessageSource& source) {
+    if (!source.is_linked()) ready_.push_back(source);
+  }
+  void owe_credit(CreditSource&);    // it leaves within a millisecond
+  void hurry_credit(CreditSource&);  // it leaves in this pass
+  void want_reply() { reply_wanted_ = true; }
+
+  bool has_records() const { return !ready_.empty() || !credit_due_.empty() || !control_.empty(); }
+  void pack(FrameBuilder&);
+  bool take_reply_wanted() { return std::exchange(reply_wanted_, false); }
+  bool goodbye_is_packed() const { return goodbye_is_packed_; }
+
+  SendPace pace;
+
+ private:
+  void hurry_all_credit();
+
+  Loop& loop_;
+  SessionLink& link_;
+  RecordQueue control_;
+  List<MessageSource, MessageSource> ready_;
+  List<CreditSource, CreditSource> credit_due_;
+  List<CreditSource, CreditSource> credit_owed_;
+  ShortTimer credit_timer_{[this] {
+    hurry_all_credit();
+    link_.transmit_soon();
+  }};
+  bool reply_wanted_ = false;
+  bool goodbye_is_packed_ = false;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,223 @@
+#include "runtime/channel/receive_stream.hpp"
+
+#include "base/probe.hpp"
+#include "base/text.hpp"
+
+namespace verbline::detail {
+
+ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id,
+                             std::shared_ptr<MailboxSender> sender, Job& review)
+    : context_(context),
+      id_(id),
+      sender_(std::move(sender)),
+      mailbox_(sender_->mailbox()),
+      format_(sender_->format()),
+      longest_(format_.longest(context.loop.context().config.max_message_bytes)),
+      longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + format_.head_bytes)),
+      review_(review),
+      window_(mailbox_.first_window(), mailbox_.spec().options.window_bytes) {
+  const bool attached = mailbox_.attach(sender_);
+  sender_->stream = this;
+  attached ? return_credit(true) : on_wake();
+}
+
+ReceiveStream::~ReceiveStream() {
+  stop_taking();
+  sender_->stream = nullptr;
+  sender_->detach_if_finished();
+}
+
+void ReceiveStream::on_record(const Record& record) {
+  expect(!sender_finished_, "a record after its channel's end");
+  if (stopped_) return;
+  switch (record.header.kind) {
+    case Kind::messages:
+      expect(partial_.empty(), "messages in the middle of another");
+      return (void)on_batch(record.payload, record.header.count);
+    case Kind::chunk: return transfers_.on_chunk(record.payload);
+    case Kind::flush:
+      window_.handle_flush(parse_plain<FlushRecord>(record.payload));
+      return window_.flushing() ? void() : return_credit(true);
+    case Kind::yield: {
+      const auto yield = parse_plain<YieldRecord>(record.payload);
+      window_.handle_yield(yield);
+      sender_->accepted_cost += yield.credit;
+      return sender_->refund(yield.credit);
+    }
+    default: return on_piece(record);
+  }
+}
+
+// True if the bytes are needed until deliver().
+inline bool ReceiveStream::on_batch(Bytes bytes, std::uint32_t count) {
+  check_batch(bytes, count, format_.stride, longest_pushed_);
+  window_.handle_messages(batch_cost(bytes.size(), count), batch_cost(kLengthBytes + longest_pushed_, 1));
+  if (Transfer* ahead = transfers_.last()) [[unlikely]] {
+    ahead->followers.insert(ahead->followers.end(), bytes.begin(), bytes.end());
+    ahead->follower_count += count;
+    return false;
+  }
+  arrived_.push_back({bytes.data(), bytes.size(), count, context_.loop.now()});
+  deliver_soon();
+  return true;
+}
+
+[[gnu::noinline]] void ReceiveStream::on_piece(const Record& record) {
+  if (partial_.empty()) partial_of_ = record.header;
+  expect(record.header.kind == partial_of_.kind && record.header.count == partial_of_.count &&
+             !record.payload.empty() && partial_.size() + record.payload.size() <= partial_of_.count,
+         "a fragment that does not fit its message");
+  partial_.reserve(partial_of_.count);
+  partial_.insert(partial_.end(), record.payload.begin(), record.payload.end());
+  if (partial_.size() < partial_of_.count) return;
+  if (partial_of_.kind == Kind::fragment) {
+    assembled_.resize(assembled_in_use_ + 1);
+    if (on_batch(partial_, 1)) partial_.swap(assembled_[assembled_in_use_++]);
+  } else {
+    expect(format_.stride == 0, "a large message on a stream of small ones");
+    const std::uint64_t cost = rendezvous_cost(partial_.size());
+    window_.handle_messages(cost, cost);
+    RendezvousRequest request = RendezvousRequest::parse(partial_);
+    expect(request.total() <= longest_, "a message over max_message_bytes");
+    transfers_.add(std::move(request), cost);
+  }
+  partial_.clear();
+}
+
+inline void ReceiveStream::deliver_soon() {
+  context_.loop.defer(deliver_);
+  context_.delivery.note_due();
+}
+
+void ReceiveStream::deliver() {
+  context_.link.guard([&] {
+    for (const ReceivedBatch& batch : arrived_) hand_over(batch);
+    while (taking() && transfers_.last() != nullptr) {
+      const auto [large, transfer] = transfers_.take_complete();
+      if (!large) break;
+      hand_over({large->body.data(), large->body.size(), 1, transfer->announced_at, large.get()});
+      return_credit(true);  // the sender's Buffers wait for it
+      const ByteVector& followers = transfer->followers;
+      if (transfer->follower_count != 0)
+        hand_over({followers.data(), followers.size(), transfer->follower_count, transfer->announced_at});
+    }
+  });
+  arrived_.clear();
+  assembled_in_use_ = 0;
+}
+
+void ReceiveStream::hand_over(ReceivedBatch batch) {
+  if (!taking()) return;
+  const std::size_t offered = batch.count;
+  const std::uint64_t offered_bytes = batch.size();
+  const bool flushing = window_.flushing();
+  sender_->accepted_cost += batch.cost();  // what is not accepted was refused by a closed mailbox
+  try {
+    sender_->accept(batch);
+  } catch (const std::bad_alloc&) {
+    sender_->accepted_cost -= batch.cost();
+    if (batch.large != nullptr) mailbox_.release_large(batch.large->bytes);
+    stop_taking();  // nothing may follow a gap
+    throw;
+  }
+  const std::size_t count = offered - batch.count;
+  const std::uint64_t bytes = offered_bytes - batch.size();
+  window_.handle_accepted(count, bytes);
+  if (format_.two_way) context_.delivery.note_answerable(count);
+  context_.counters.messages_received.add(count);
+  context_.loop.counters.messages_received.add(count);
+  context_.loop.counters.bytes_received.add(bytes);
+  batch.count != 0 ? on_wake() : return_credit(flushing);
+}
+
+void ReceiveStream::on_wake() noexcept {
+  context_.link.guard([&] {
+    if (mailbox_.closed()) {
+      VERBLINE_PROBE("channel.mailbox_closed");
+      return stop(Errc::mailbox_closed, "the mailbox was closed");
+    }
+    if (!taking()) return;
+    update_window() ? return_credit(true) : watch_use();
+    transfers_.advance();
+  });
+}
+
+void ReceiveStream::request_chunks(const ChunkRequest& request) {
+  context_.scheduler.send_control(Kind::chunk_request, id_, plain_bytes(request));
+}
+
+void ReceiveStream::on_no_memory(std::uint64_t bytes) {
+  stop(Errc::out_of_memory, fmt::format("the receiver has no memory for a message of {} bytes", bytes));
+}
+
+void ReceiveStream::stop(Errc errc, std::string reason) {
+  if (stopped_) return;
+  stopped_ = ClosedRecord{window_.accepted(), 0, errc, std::move(reason)};
+  stop_taking();
+  context_.loop.schedule(review_);
+}
+
+void ReceiveStream::on_sender_finished() {
+  sender_finished_ = true;
+  stop_taking();
+}
+
+void ReceiveStream::stop_taking() {
+  window_.close();
+  unlink();
+  use_review_.cancel();
+  sender_->on_sender_left();
+  transfers_.abandon();
+}
+
+void ReceiveStream::on_refund() {
+  sender_finished_ ? context_.loop.schedule(review_)
+                   : return_credit(sender_->refunded() >= window_.urgent_from());
+}
+
+void ReceiveStream::on_refunds_reported() {
+  const std::uint64_t refunded = sender_->refunded();
+  if (sender_finished_ || refunded != window_.refunded_when_granted()) on_refund();
+  if (!taking() || (is_linked() && credit_is_due)) return;  // pack_credit() asks again
+  sender_->report_refunds_from(std::max(is_linked() ? window_.urgent_from() : 0, refunded + 1));
+}
+
+inline void ReceiveStream::return_credit(bool urgent) {
+  if (taking()) urgent ? context_.scheduler.hurry_credit(*this) : context_.scheduler.owe_credit(*this);
+}
+
+void ReceiveStream::pack_credit(FrameBuilder& frame) {
+  window_.note_demand();
+  update_window();
+  const std::uint64_t refunded = sender_->refunded();
+  frame.add(Kind::credit, id_, 0, plain_bytes(window_.make_credit(refunded)));
+  sender_->report_refunds_from(refunded + 1);
+  watch_use();
+}
+
+// True if it has grown.
+bool ReceiveStream::update_window() {
+  bool grown = false;
+  mailbox_.with_room([&](MailboxRoom& room) {
+    const std::uint64_t window =
+        room.resize(*sender_, window_.outstanding(sender_->refunded()), window_.wanted());
+    grown = window_.handle_grant(window, room.scarce());
+  });
+  return grown;
+}
+
+void ReceiveStream::watch_use() {
+  if (window_.poll_watch()) context_.loop.start(use_review_, context_.loop.now() + ReceiveWindow::kUsePeriod);
+}
+
+void ReceiveStream::review_use() {
+  const std::optional<RecallRecord> recall = window_.end_watch(sender_->refunded());
+  if (recall && (context_.terms.features & kCreditRecall) != 0) {
+    VERBLINE_PROBE("window.recalled");
+    context_.scheduler.send_control(Kind::recall, id_, plain_bytes(*recall));
+  }
+  if (update_window()) return_credit(true);
+  if (window_.used_while_watched()) watch_use();
+}
+
+}  // namespace verbline::detail

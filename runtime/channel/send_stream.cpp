@@ -1,0 +1,272 @@
+#include "runtime/channel/send_stream.hpp"
+
+#include "base/probe.hpp"
+#include "base/text.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::size_t kSmallestFragment = 64;
+constexpr std::uint64_t kBurstWorthHalving = 48;
+constexpr Duration kLongPause = 5s;
+
+}  // namespace
+
+SendStream::SendStream(const ChannelContext& context, std::shared_ptr<OutboxState> outbox, Job& review)
+    : context_(context), outbox_(std::move(outbox)), spec_(outbox_->spec()), review_(review) {
+  outbox_->stream = this;
+}
+
+void SendStream::open(std::uint32_t id, std::size_t window_bytes) {
+  id_ = id;
+  window_.open(spec_.format.longest(context_.terms.max_message_bytes));
+  outbox_->set_terms(window_bytes, context_.terms.frame_room);
+  flush();
+}
+
+void SendStream::make_ready() {
+  if (ended()) return;
+  Watch::unlink();
+  context_.scheduler.add(*this);
+  context_.link.transmit_soon();
+}
+
+void SendStream::on_announced() {
+  context_.scheduler.pace.take_first_send() ? transmit_now(UINT32_MAX) : make_ready();
+}
+
+void SendStream::transmit_now(unsigned max_frames) {
+  if (ended()) return;
+  context_.scheduler.add(*this);
+  context_.link.transmit_now(max_frames);
+}
+
+bool SendStream::pack(FrameBuilder& frame) {
+  const std::uint64_t packed_before = window_.packed();
+  const bool had_piece = !piece_.empty();
+  while (pack_messages(frame)) continue;
+  while (transfers_.has_chunks() && transfers_.pack_chunk(frame, id_)) continue;
+  if (outbox_->room_wanted() && (had_piece || window_.packed() != packed_before)) outbox_->notify_soon();
+
+  if (!piece_.empty() || transfers_.has_chunks()) return true;
+  if (next_large_) return false;
+  if (unpacked() == 0) {
+    rest();
+    return false;
+  }
+  if (window_.poll_stall()) {
+    context_.counters.credit_stalls.add();
+    context_.loop.counters.channel_credit_stalls.add();
+  }
+  return window_.has_credit();
+}
+
+// Adds one record, and says whether another might follow in this frame.
+bool SendStream::pack_messages(FrameBuilder& frame) {
+  if (!piece_.empty()) return pack_piece(frame);
+  const std::uint64_t waiting = unpacked();
+  if (waiting == 0 || !window_.has_credit()) return false;
+  const std::span<std::byte> queue = outbox_->queue().front();
+  const std::uint32_t stride = spec_.format.stride;
+  const bool halve = spec_.halves_bursts && waiting >= kBurstWorthHalving &&
+                     waiting * stride < frame.room() && !std::exchange(halved_, true);
+  const std::uint64_t most = std::min<std::uint64_t>(halve ? waiting / 2 : waiting, UINT16_MAX);
+  const SendWindow::Span span = window_.whole_messages(queue, stride, most, frame.room());
+  if (span.count == 0) return pack_single(frame, queue);
+
+  outbox_->stamp(queue.data(), span.count, stride);
+  frame.add(Kind::messages, id_, span.count, queue.first(span.bytes));
+  pop_packed(span);
+  if (halve) frame.close();
+  return span.count != waiting;
+}
+
+// The books are kept afterwards, while the message is on its way.
+bool SendStream::send_alone() {
+  FrameScheduler& scheduler = context_.scheduler;
+  if (!scheduler.pace.may_go_alone() || scheduler.has_records() || unpacked() != 1 || !window_.has_credit())
+    return false;
+  const std::span<std::byte> queue = outbox_->queue().front();
+  const auto span = window_.whole_messages(queue, spec_.format.stride, 1, context_.terms.frame_room);
+  if (span.count == 0 || !context_.link.may_post_alone()) return false;
+  VERBLINE_PROBE("channel.sent_alone");
+  outbox_->stamp(queue.data(), 1, spec_.format.stride);
+  context_.link.post_alone(id_, queue.first(span.bytes));
+  pop_packed(span);
+  (void)scheduler.pace.take_first_send();
+  if (outbox_->room_wanted()) outbox_->notify_soon();
+  return true;
+}
+
+inline void SendStream::count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost) {
+  window_.handle_packed(messages, bytes, cost);
+  context_.scheduler.pace.note_packed(messages);
+  context_.counters.messages_sent.add(messages);
+  context_.loop.counters.messages_sent.add(messages);
+  context_.loop.counters.bytes_sent.add(bytes);
+}
+
+inline void SendStream::pop_packed(SendWindow::Span span) {
+  outbox_->pop(span.bytes);
+  count_packed(span.count, span.bytes, batch_cost(span.bytes, span.count));
+}
+
+// The next message is large, too large, or does not fit.
+[[gnu::noinline]] bool SendStream::pack_single(FrameBuilder& frame, std::span<std::byte> queue) {
+  const std::uint32_t stride = spec_.format.stride;
+  const std::uint32_t length = stride != 0 ? stride : load<std::uint32_t>(queue.data());
+  if (length == kLargeMarker) return announce_large();
+  const std::size_t bytes = length + (stride == 0 ? kLengthBytes : 0);
+  if (refuse_if_too_large(length) || bytes < kSmallestFragmented || frame.room() < kSmallestFragment)
+    return false;
+  outbox_->stamp(queue.data(), 1, stride);
+  piece_ = queue.first(bytes);
+  piece_of_ = {Kind::fragment, 0, static_cast<std::uint16_t>(bytes)};
+  count_packed(1, bytes, batch_cost(bytes, 1));
+  return true;
+}
+
+bool SendStream::announce_large() {
+  if (!next_large_) next_large_ = outbox_->take_large();
+  const std::uint64_t bytes = next_large_->bytes;
+  std::optional<RendezvousRequest> request;
+  if (refuse_if_too_large(bytes) || !(request = transfers_.describe(*next_large_))) return false;
+  outbox_->stamp(next_large_->parts.front().data(), 1, spec_.format.head_bytes);
+  request_ = transfers_.announce(std::move(*request), *std::exchange(next_large_, {}), window_.packed());
+  piece_ = request_;
+  piece_of_ = {Kind::rendezvous, 0, static_cast<std::uint16_t>(request_.size())};
+  count_packed(1, bytes, rendezvous_cost(request_.size()));
+  return true;
+}
+
+[[gnu::noinline]] bool SendStream::pack_piece(FrameBuilder& frame) {
+  const Bytes part = piece_.first(std::min(piece_.size(), frame.room()));
+  if (part.empty()) return false;
+  frame.add(piece_of_.kind, id_, piece_of_.count, part);
+  piece_ = piece_.subspan(part.size());
+  if (piece_.empty()) outbox_->pop(piece_of_.kind == Kind::fragment ? piece_of_.count : kLengthBytes);
+  return piece_.empty();
+}
+
+// The messages before it are still delivered.
+bool SendStream::refuse_if_too_large(std::uint64_t bytes) {
+  if (window_.takes(bytes)) return false;
+  VERBLINE_PROBE("channel.too_large_for_peer");
+  finish_reason_ = errorf(
+      Errc::too_large,
+      "a message has {} bytes, and Config::max_message_bytes of {} is {}; split it, or raise the limit there",
+      bytes - spec_.format.head_bytes, context_.endpoint.peer_address(), context_.terms.max_message_bytes);
+  outbox_->refuse(*finish_reason_);
+  window_.seal(window_.packed());
+  next_large_.reset();
+  context_.loop.schedule(review_);
+  return true;
+}
+
+void SendStream::on_record(const Record& record) {
+  if (ended()) return;
+  expect(window_.state() == SendWindow::State::open, "credit for a channel that was not accepted");
+  if (record.header.kind == Kind::credit) [[likely]] {
+    const auto credit = parse_plain<CreditRecord>(record.payload);
+    if (!window_.has_credit()) make_ready();
+    window_.handle_credit(credit);
+    confirm(credit.confirmed);
+    outbox_->set_confirmed(credit.confirmed, credit.confirmed_bytes);
+    outbox_->notify_soon();
+    if (window_.settled()) context_.loop.schedule(review_);
+  } else if (record.header.kind == Kind::chunk_request) {
+    transfers_.on_chunk_request(parse_plain<ChunkRequest>(record.payload));
+    make_ready();
+  } else if (const auto yield =
+                 window_.handle_recall(parse_plain<RecallRecord>(record.payload), published())) {
+    context_.scheduler.send_control(Kind::yield, id_, plain_bytes(*yield));
+  }
+}
+
+void SendStream::confirm(std::uint64_t messages) {
+  window_.handle_confirmed(messages, !piece_.empty());
+  transfers_.give_back(messages);
+}
+
+void SendStream::on_requests(unsigned requests) noexcept {
+  context_.link.guard([&] {
+    if ((requests & OutboxState::kAnnounced) != 0) on_announced();
+    if ((requests & OutboxState::kRoomWanted) != 0) {
+      if (outbox_->waits_for_confirmation()) window_.want_flush();
+      if (outbox_->has_paused_senders() && !spec_.never_full)
+        context_.loop.start(long_pause_, context_.loop.now() + kLongPause);
+      outbox_->notify_soon();
+    }
+    if ((requests & OutboxState::kFlushWanted) != 0) window_.want_flush();
+    flush();
+    if ((requests & OutboxState::kHandleDestroyed) != 0)
+      finish(Error(Errc::closed, "its handle was destroyed"));
+    if ((requests & OutboxState::kOutOfMemory) != 0) throw std::bad_alloc();
+  });
+}
+
+void SendStream::warn_of_long_pause() {
+  if (!outbox_->has_paused_senders()) return;
+  context_.loop.context().log.warn({},
+                                   "{} at {}: the outbox has been full for {}, and a handler that sends into "
+                                   "it is paused; handlers that send in a cycle must use try_send",
+                                   spec_.operation, context_.endpoint.peer_address(),
+                                   duration_text(kLongPause));
+}
+
+void SendStream::flush() {
+  const std::optional<FlushRecord> record = window_.poll_flush(published());
+  if (!record) return;
+  context_.scheduler.want_reply();
+  context_.scheduler.send_control(Kind::flush, id_, plain_bytes(*record));
+}
+
+// A writer on another thread may have passed its check, so only the seal says how many messages there are.
+void SendStream::finish(const Error& why) {
+  if (finish_reason_ || ended()) return;
+  finish_reason_ = why;
+  outbox_->refuse(why);
+  outbox_->notify_soon();
+  context_.loop.note_flags_set();
+  context_.loop.schedule(seal_);
+}
+
+void SendStream::seal() {
+  if (ended()) return;
+  context_.loop.fence();
+  window_.seal(outbox_->seal());
+  make_ready();
+  window_.want_flush();
+  flush();
+  context_.loop.schedule(review_);
+}
+
+void SendStream::end(const Error& why) {
+  if (!window_.end()) return;
+  MessageSource::unlink();
+  Watch::unlink();
+  piece_ = {};
+  transfers_.give_back(UINT64_MAX);
+  next_large_.reset();
+  outbox_->set_confirmed(window_.confirmed(), 0);
+  outbox_->end(why);
+}
+
+// The queue is empty. A writer on another thread is watched for a while, which spares it from announcing.
+void SendStream::rest() {
+  halved_ = false;
+  if (context_.loop.manual()) {
+    std::atomic<std::uint8_t>& attention = outbox_->producer.attention;
+    return attention.store(attention.load(std::memory_order_relaxed) | ProducerCursor::kIdle,
+                           std::memory_order_relaxed);
+  }
+  // A handler's next answer can go alone only if it announces it.
+  if (context_.scheduler.pace.seems_to_answer()) ask_writer_to_announce();
+  context_.loop.watch(*this);
+}
+
+void SendStream::look() {
+  if (unpacked() != 0) make_ready();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,77 @@
+#pragma once
+#include "runtime/channel/channel_context.hpp"
+#include "runtime/protocol/send_window.hpp"
+#include "runtime/transfer/outgoing_transfers.hpp"
+
+namespace verbline::detail {
+
+// The sending end of a stream of messages: packs an outbox's queue into frames as its window allows. It
+// belongs to one loop.
+class SendStream final : public FrameScheduler::MessageSource, public OutboxState::Reader, public Watch {
+ public:
+  // `review` is scheduled whenever the stream may have become settled.
+  SendStream(const ChannelContext&, std::shared_ptr<OutboxState>, Job& review);
+  ~SendStream() override { outbox_->stream = nullptr; }
+
+  void open(std::uint32_t id, std::size_t window_bytes);
+  void on_record(const Record&);  // these two throw Errc::malformed
+  void confirm(std::uint64_t messages);
+  void on_link_up() {
+    if (next_large_) make_ready();
+  }
+
+  // Takes no new messages, and delivers those it has.
+  void finish(const Error& why);
+  const std::optional<Error>& finish_reason() const { return finish_reason_; }
+  // Drops what is left, and closes the outbox. The peer must no longer be able to read.
+  void end(const Error& why);
+  bool ended() const { return window_.state() == SendWindow::State::ended; }
+
+  const SendWindow& window() const { return window_; }
+  OutboxState& outbox() const { return *outbox_; }
+
+ private:
+  bool pack(FrameBuilder&) override;
+  bool send_alone() override;
+  void on_announced() override;
+  void on_requests(unsigned) noexcept override;
+  void transmit_now(unsigned max_frames) override;
+  void look() override;
+  void ask_writer_to_announce() override { outbox_->producer.attention.fetch_or(ProducerCursor::kIdle); }
+
+  std::uint64_t published() const { return outbox_->producer.published.load(); }
+  std::uint64_t unpacked() const { return window_.unpacked(published()); }
+  void make_ready();
+  bool pack_messages(FrameBuilder&);
+  bool pack_single(FrameBuilder&, std::span<std::byte> queue);
+  bool announce_large();
+  bool pack_piece(FrameBuilder&);
+  void pop_packed(SendWindow::Span);
+  void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost);
+  bool refuse_if_too_large(std::uint64_t bytes);
+  void flush();
+  void seal();
+  void warn_of_long_pause();
+  void rest();
+
+  const ChannelContext& context_;
+  const std::shared_ptr<OutboxState> outbox_;
+  const OutboxState::Spec& spec_;
+  Job& review_;
+  std::uint32_t id_ = 0;
+  SendWindow window_;
+  std::optional<Error> finish_reason_;
+  bool halved_ = false;
+
+  // A message or rendezvous request that spans frames.
+  Bytes piece_;
+  RecordHeader piece_of_{};
+  ByteVector request_;
+
+  std::optional<OutgoingLarge> next_large_;  // waits for its pins, or for the link
+  OutgoingTransfers transfers_{context_.loop, context_.link, [this] { make_ready(); }};
+  Job seal_{context_.link.guarded([this] { seal(); })};
+  Timer long_pause_{[this] { warn_of_long_pause(); }};
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,71 @@
+#include "runtime/connect/accepted_session.hpp"
+
+#include "base/failure.hpp"
+#include "base/probe.hpp"
+#include "base/text.hpp"
+
+namespace verbline::detail {
+
+void AcceptedSession::on_hello(IncomingConnect incoming) {
+  // Once it is overdue, to replace the link would be to fail.
+  const bool takes_links =
+      !ended() && recovery_.state() != Recovery::State::overdue && incoming.transport == &transport_;
+  if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
+    return incoming.request->reject(rejection->encode());
+  if (link() == nullptr) return accept(std::move(incoming));
+  VERBLINE_PROBE("accept.replaces_link");
+  waiting_ = std::move(incoming);
+  lose_link({Cause::replaced, Errc::unreachable, "the peer dialled a new one"});
+}
+
+void AcceptedSession::accept(IncomingConnect incoming) {
+  const Traits traits = transport_.traits();
+  TransportWorker& worker = loop_.worker_of(transport_);
+  std::string address = incoming.request->peer_text();
+  std::vector<Slice> receives;
+  try {
+    receives =
+        driver_.equip(traits, incoming.request->domain(), handshake_.agree_terms(incoming.hello, traits));
+  } catch (const Error& error) {
+    VERBLINE_PROBE("accept.no_frames");
+    context_.log.warn("no frames", "refused {}: {}", address, error.what());
+    incoming.request->reject(Rejection{Rejection::Reason::no_room, context_.instance, error.what()}.encode());
+    return drop_unless_established();
+  }
+  Token nonce{};
+  context_.platform->fill_random(nonce);
+  const ByteVector answer =
+      handshake_.make_answer(incoming.hello, incoming.listener, driver_.protocol().last_received(), nonce);
+  adopt(worker.accept(std::move(incoming.request), answer, receives, *this), std::move(address),
+        handshake_.established() ? config_.link_timeout : first_patience());
+}
+
+void AcceptedSession::on_link_gone(const Fault& fault) {
+  if (recovery_.handle_link_retired(handshake_, loop_.now()) == Recovery::Action::give_up) return give_up();
+  if (waiting_) return accept(*std::exchange(waiting_, std::nullopt));
+  if (!handshake_.established() && fault.cause == Cause::foreign_peer)
+    context_.log.warn("bad greeting", "dropped {}", fault.text);
+  drop_unless_established();
+}
+
+// The application has not been shown such an endpoint.
+void AcceptedSession::drop_unless_established() {
+  handshake_.forget_unproved_hello();
+  if (handshake_.established()) return;
+  VERBLINE_PROBE("accept.dropped_unseen");
+  fail(Error(Errc::unreachable, "the peer never greeted"));
+}
+
+void AcceptedSession::on_deadline() {
+  if (!handshake_.established()) return drop_unless_established();
+  if (recovery_.handle_deadline(handshake_, loop_.now()) == Recovery::Action::give_up) give_up();
+}
+
+void AcceptedSession::on_ending() noexcept {
+  if (waiting_)
+    if_memory_allows(
+        [&] { waiting_->request->reject(forgotten(waiting_->hello, context_.instance).encode()); });
+  waiting_.reset();
+}
+
+}  // namespace verbline::detail

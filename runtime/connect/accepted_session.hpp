@@ -1,0 +1,38 @@
+#pragma once
+#include "runtime/endpoint/session.hpp"
+
+namespace verbline::detail {
+
+// A hello that has passed its listener's gates.
+struct IncomingConnect {
+  Transport* transport;
+  std::unique_ptr<ConnectRequest> request;
+  Hello hello;
+  ListenerFacts listener;
+};
+
+// A session whose peer dials: it takes each newer hello's link in place of the one that it has. It belongs to
+// one loop.
+class AcceptedSession final : public Session {
+ public:
+  AcceptedSession(SessionHost& host, std::shared_ptr<EndpointCore> core, Transport& transport)
+      : Session(host, std::move(core), Role::acceptor), transport_(transport) {}
+
+  void start() override { loop_.start(deadline_, after(loop_.now(), first_patience())); }
+  void on_hello(IncomingConnect);
+
+ private:
+  void on_link_gone(const Fault&) override;
+  void on_deadline() override;
+  void on_ending() noexcept override;
+
+  // A first greeting may be as late as connect_timeout allows: the dialler may not be polling yet.
+  Duration first_patience() const { return std::max(config_.connect_timeout, config_.link_timeout); }
+  void accept(IncomingConnect);
+  void drop_unless_established();
+
+  Transport& transport_;
+  std::optional<IncomingConnect> waiting_;  // for the old link to be retired
+};
+
+}  // namespace verbline::detail

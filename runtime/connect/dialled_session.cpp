@@ -1,0 +1,150 @@
+#include "runtime/connect/dialled_session.hpp"
+
+#include "base/probe.hpp"
+#include "base/text.hpp"
+
+namespace verbline::detail {
+
+void DialledSession::start() {
+  context_.platform->fill_random(id_);
+  loop_.start(deadline_, after(loop_.exact_now(), config_.connect_timeout));
+  dialler_.start();
+}
+
+// Before a deadline, the addresses that are left share the time, so that a silent one cannot hide the rest.
+Duration DialledSession::patience() const {
+  const auto left = static_cast<Duration::rep>(dialler_.attempts_left());
+  const bool hurried = !handshake_.established() || recovery_.state() == Recovery::State::last_round;
+  if (!hurried || left == 1 || dialler_.held_up_by_others()) return config_.link_timeout;
+  return std::clamp((deadline_.due - loop_.now()) / left, config_.link_timeout / 4, config_.link_timeout);
+}
+
+void DialledSession::dial(const Candidate& candidate) {
+  transport_ = find_transport(transports_, candidate.scheme);
+  if (transport_ == nullptr)
+    return on_attempt_failed({Cause::unusable, Errc::no_device, "this runtime has no such transport"});
+  TransportWorker* worker = nullptr;
+  ByteVector hello;
+  try {
+    hello = handshake_.make_hello(id_, transport_->traits(), candidate.list_digest,
+                                  driver_.protocol().last_received());
+    worker = &loop_.worker_of(*transport_);
+  } catch (const Error& error) {
+    return on_attempt_failed({Cause::no_resources, error.errc(), error.what()});
+  }
+  std::string address = candidate.to_string();
+  adopt(worker->dial(candidate.target, hello, *this), std::move(address), patience());
+}
+
+void DialledSession::on_answer(Bytes answer) {
+  const Handshake::Verdict verdict = handshake_.handle_answer(answer, driver_.protocol().log());
+  if (!goes_on(verdict)) return;
+  // The listener came up in the middle of our round.
+  const Candidate& candidate = dialler_.current();
+  if (!handshake_.established() && candidate.chosen_for_user &&
+      report_.missed_better(candidate.scheme, verdict.offers) && !std::exchange(retried_better_, true)) {
+    dialler_.restart_round();
+    return lose_link({Cause::replaced, Errc::unreachable, "a better transport was tried again"});
+  }
+  std::vector<Slice> receives;
+  try {
+    receives = driver_.equip(transport_->traits(), link()->domain(), handshake_.sizes());
+  } catch (const Error& error) {
+    VERBLINE_PROBE("dial.no_frames");
+    const Cause cause = error.errc() == Errc::no_device ? Cause::device_removed : Cause::no_resources;
+    return lose_link({cause, error.errc(), error.what()});
+  }
+  if (!receives.empty()) link()->post_receives(receives);
+  resume_link();
+  driver_.greet(handshake_.make_greeting());
+  transmit_soon();
+}
+
+// Acts on any verdict but `accepted`.
+bool DialledSession::goes_on(const Handshake::Verdict& verdict) {
+  using enum Handshake::Verdict::Kind;
+  if (verdict.from_our_peer) recovery_.handle_peer_answered();
+  switch (verdict.kind) {
+    case accepted: return true;
+    case try_next: lose_link(verdict.fault); break;
+    case another_process:
+      recovery_.handle_another_process(dialler_.current_has_worked());
+      lose_link({Cause::foreign_peer, Errc::unreachable,
+                 "another process answered at " + dialler_.current().to_string()});
+      break;
+    case refused:
+      fail(errorf(verdict.fault.errc, "cannot connect to {}: {}", dialler_.current().to_string(),
+                  verdict.fault.text));
+      break;
+    case peer_gave_up:
+      VERBLINE_PROBE("recovery.peer_gave_up_first");
+      fail(errorf(Errc::peer_lost,
+                  "lost {}: it had given up on this endpoint before the link came back; its log says why",
+                  peer_address()));
+  }
+  return false;
+}
+
+// Acts on any action but `go_on`.
+bool DialledSession::goes_on(Recovery::Action action) {
+  if (action == Recovery::Action::give_up) give_up();
+  if (action == Recovery::Action::begin_last_round) {
+    loop_.start(deadline_, recovery_.deadline());
+    dialler_.restart_round();
+    lose_link({Cause::replaced, Errc::unreachable, "the attempt made way for a last round"});
+  }
+  return action == Recovery::Action::go_on;
+}
+
+void DialledSession::on_link_up(bool first) {
+  const Candidate candidate = dialler_.current();
+  dialler_.attempt_succeeded();
+  link_up_at_ = loop_.now();
+  recovery_.begin_round();
+  const DialReport report = std::exchange(report_, {});
+  if (!first || !candidate.chosen_for_user) return;
+  context_.log.write(report.better_one_broken(candidate.scheme) ? LogLevel::warning : LogLevel::info,
+                     fmt::format("{} is reached over {}{}", asked_for_, scheme_name(candidate.scheme),
+                                 report.passed_over(candidate.scheme)));
+}
+
+void DialledSession::on_link_gone(const Fault& fault) {
+  if (!handshake_.link_was_up()) return on_attempt_failed(fault);
+  if (!goes_on(recovery_.handle_link_retired(handshake_, loop_.now()))) return;
+  const bool lasted = loop_.now() - link_up_at_ >= config_.link_timeout / 2;
+  dialler_.redial(made_progress() || fault.cause == Cause::replaced || lasted);
+}
+
+void DialledSession::on_attempt_failed(const Fault& fault) {
+  if (!handshake_.established())
+    report_.add(dialler_.current().to_string(), dialler_.current().scheme, fault);
+  dialler_.attempt_failed();
+}
+
+void DialledSession::on_lookup_failed(const std::string& host, const Error& error) {
+  if (!handshake_.established())
+    report_.add(host, Scheme::best, {Cause::no_route, error.errc(), error.what()});
+}
+
+bool DialledSession::on_round_failed() {
+  if (handshake_.established()) {
+    goes_on(recovery_.handle_round_failed());
+    recovery_.begin_round();
+  } else if (const std::optional<Error> error = report_.verdict(asked_for_)) {
+    fail(*error);
+  }
+  return !ended();
+}
+
+void DialledSession::on_deadline() {
+  if (dialler_.held_up_by_others()) return loop_.start(deadline_, loop_.now() + config_.link_timeout);
+  if (handshake_.established()) return (void)goes_on(recovery_.handle_deadline(handshake_, loop_.now()));
+  VERBLINE_PROBE("dial.connect_timeout");
+  if (link() != nullptr && report_.empty()) {
+    report_.add(dialler_.current().to_string(), dialler_.current().scheme,
+                {Cause::silence, Errc::unreachable, "no answer. " + link()->explain_silence()});
+  }
+  fail(report_.timeout_error(asked_for_, config_.connect_timeout));
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,169 @@
+#include "runtime/connect/endpoint_table.hpp"
+
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "base/probe.hpp"
+#include "base/text.hpp"
+#include "runtime/connect/accepted_session.hpp"
+#include "runtime/connect/dialled_session.hpp"
+
+namespace verbline::detail {
+
+EndpointTable::EndpointTable(const std::shared_ptr<Context>& context, Transports transports)
+    : context_(*context),
+      transports_(std::move(transports)),
+      emptied_(*context),
+      loads_(std::max(context->config.threads, 1U)) {
+  const auto on_removed = [this](std::uint64_t id) { remove(id); };
+  while (workers_.size() < loads_.size())
+    workers_.push_back(std::make_unique<Worker>(context, directory, on_removed));
+}
+
+// The task is posted first, since the entry can be taken back if a later step fails, and the task cannot.
+template <class Make>
+EndpointTable::Entry& EndpointTable::add(std::string address, Make make) {
+  const auto index =
+      static_cast<std::size_t>(std::min_element(loads_.begin(), loads_.end()) - loads_.begin());
+  Worker& worker = *workers_[index];
+  auto core = std::make_shared<EndpointCore>(worker.loop(), observers, ++last_id_, std::move(address));
+  worker.loop().remote().post([this, &worker, core, make = std::move(make)] { start(worker, core, make); });
+  Entry& entry = entries_.emplace(last_id_, Entry{std::move(core), index}).first->second;
+  ++loads_[index];
+  return entry;
+}
+
+template <class Make>
+void EndpointTable::start(Worker& worker, const std::shared_ptr<EndpointCore>& core, const Make& make) {
+  std::unique_lock lock(mutex_);
+  const auto entry = entries_.find(core->id());
+  if (entry == entries_.end()) return;
+  const bool dialled = !entry->second.accepted_id;
+  lock.unlock();
+  try {
+    Session& session = worker.add(core->id(), make(worker, core));
+    session.guard([&] { session.start(); });
+  } catch (const std::bad_alloc&) {
+    core->set_ended(State::failed, bare_error(Errc::out_of_memory));
+    if (dialled) core->report(State::failed);
+    remove(core->id());
+  }
+}
+
+Endpoint EndpointTable::connect(std::string_view address) {
+  std::vector<Address> addresses = parse_addresses(address);
+  std::string shown;
+  for (const Address& each : addresses) {
+    if (each.scheme != Scheme::shm && each.port == 0) {
+      throw errorf(
+          Errc::bad_address,
+          "cannot connect to {}: port 0 is only for listen(); Listener::address() gives the real one",
+          each.to_string());
+    }
+    shown += fmt::format("{}{}", shown.empty() ? "" : ",", each.to_string());
+  }
+  const std::lock_guard lock(mutex_);
+  if (closed_) throw errorf(Errc::closed, "cannot connect to {}: the runtime has shut down", shown);
+  if (entries_.size() >= context_.config.max_endpoints) {
+    throw errorf(Errc::out_of_memory,
+                 "cannot connect to {}: the runtime already has {} "
+                 "endpoints; close some, or raise Config::max_endpoints",
+                 shown, entries_.size());
+  }
+  const auto make = [this, addresses = std::move(addresses)](Worker& worker, const auto& core) {
+    return std::make_unique<DialledSession>(worker, transports_, core, addresses);
+  };
+  return Endpoint(add(shown, make).core);
+}
+
+void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> request, const Hello& hello,
+                          ListenerFacts listener, Function<Task()> admit_new) {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<EndpointCore> core;
+  if (const auto rejection = find_or_admit(transport, *request, hello, admit_new, core)) {
+    lock.unlock();
+    if (rejection->reason == Rejection::Reason::no_room) {
+      context_.log.warn("max_endpoints", "refused {}: {}", request->peer_text(), rejection->detail);
+    }
+    return request->reject(rejection->encode());
+  }
+  core->loop().remote().post([core, &transport, request = std::move(request), hello, listener]() mutable {
+    if (core->session == nullptr)
+      return request->reject(forgotten(hello, core->loop().context().instance).encode());
+    auto& session = static_cast<AcceptedSession&>(*core->session);
+    session.guard([&] { session.on_hello({&transport, std::move(request), hello, listener}); });
+  });
+}
+
+std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, const ConnectRequest& request,
+                                                      const Hello& hello, Function<Task()>& admit_new,
+                                                      std::shared_ptr<EndpointCore>& core) {
+  if (const auto known = accepted_.find(hello.id); known != accepted_.end()) {
+    core = entries_.at(known->second).core;
+    return std::nullopt;
+  }
+  if (hello.resume) return forgotten(hello, context_.instance);
+  if (entries_.size() >= context_.config.max_endpoints) {
+    VERBLINE_PROBE("accept.max_endpoints");
+    return Rejection{Rejection::Reason::no_room, context_.instance,
+                     fmt::format("the listener already has {} endpoints; raise its Config::max_endpoints",
+                                 entries_.size())};
+  }
+  if (closed_) return Rejection{Rejection::Reason::not_listening, context_.instance};
+  Entry& entry = add(request.peer_text(), [&transport](Worker& worker, const auto& its_core) {
+    return std::make_unique<AcceptedSession>(worker, its_core, transport);
+  });
+  core = entry.core;
+  entry.accepted_id = hello.id;
+  try {
+    accepted_.emplace(hello.id, core->id());
+  } catch (const std::bad_alloc&) {
+    erase(core->id());
+    throw;
+  }
+  entry.on_end = admit_new();
+  if (entry.on_end) return std::nullopt;
+  VERBLINE_PROBE("accept.listener_closed");
+  erase(core->id());
+  return Rejection{Rejection::Reason::not_listening, context_.instance};
+}
+
+Task EndpointTable::erase(std::uint64_t id) {
+  Entry entry = std::move(entries_.extract(id).mapped());
+  if (entry.accepted_id) accepted_.erase(*entry.accepted_id);
+  --loads_[entry.worker];
+  return std::move(entry.on_end);
+}
+
+void EndpointTable::remove(std::uint64_t id) {
+  std::unique_lock lock(mutex_);
+  Task on_end = erase(id);
+  lock.unlock();
+  if (on_end) on_end();
+  emptied_.notify();
+}
+
+void EndpointTable::close_all(Duration linger) {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    for (const auto& [id, entry] : entries_) entry.core->close(linger);
+  }
+  // Each endpoint's own timer enforces the linger, and its link then retires promptly.
+  emptied_.wait("shutdown", forever, [this] { return size() == 0; });
+}
+
+std::size_t EndpointTable::size() const {
+  const std::lock_guard lock(mutex_);
+  return entries_.size();
+}
+
+void EndpointTable::dismantle() {
+  for (const auto& worker : workers_) {
+    worker->loop().dismantle();
+    worker->frames().clear();
+  }
+  transports_.clear();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,110 @@
+#include "runtime/connect/listener_table.hpp"
+
+#include <algorithm>
+
+#include "base/probe.hpp"
+#include "base/text.hpp"
+
+namespace verbline::detail {
+
+class ListenerTable::Handle final : public ListenerCore {
+ public:
+  explicit Handle(std::shared_ptr<ListenerTable> listeners) : listeners_(std::move(listeners)) {}
+  std::string address() const override { return *its_address; }
+  void on_handle_destroyed() noexcept override { listeners_->leave(*binding, true); }
+
+  // Set without allocating, so that nothing can fail once the address is bound.
+  Binding* binding = nullptr;
+  std::shared_ptr<const std::string> its_address;
+
+ private:
+  const std::shared_ptr<ListenerTable> listeners_;
+};
+
+ListenerTable::ListenerTable(Context& context, EndpointTable& endpoints)
+    : context_(context), endpoints_(endpoints) {
+  for (const std::string& block : context.config.allow) allow_.push_back(*Cidr::parse(block));
+}
+
+std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address) {
+  Binder binder(context_, endpoints_, parse_addresses(address));
+  const auto handle = std::make_shared<Handle>(shared_from_this());
+  {
+    const std::lock_guard one_at_a_time(binding_mutex_);
+    if (closed_)
+      throw errorf(Errc::closed, "cannot listen on {}: the runtime has shut down", printable(address));
+    Binding* binding = reopen(binder.key());
+    if (binding == nullptr) {
+      std::list<Binding> fresh(1);
+      binding = &fresh.front();
+      Bound bound =
+          binder.bind([this, binding](Transport& transport, std::unique_ptr<ConnectRequest> request) {
+            on_request(*binding, transport, std::move(request));
+          });
+      binding->address = std::make_shared<const std::string>(bound.address);
+      bindings_.splice(bindings_.end(), fresh);
+      const std::lock_guard lock(users_mutex_);
+      binding->bound = std::move(bound);
+      binding->open = true;
+    }
+    handle->binding = binding;
+    handle->its_address = binding->address;
+  }
+  binder.log_choices();
+  return handle;
+}
+
+ListenerTable::Binding* ListenerTable::reopen(const std::string& key) {
+  const std::lock_guard lock(users_mutex_);
+  for (Binding& binding : bindings_) {
+    if (binding.open || binding.bound.key != key) continue;
+    binding.open = true;
+    ++binding.users;
+    return &binding;
+  }
+  return nullptr;
+}
+
+void ListenerTable::leave(Binding& binding, bool listener) {
+  const std::lock_guard one_at_a_time(binding_mutex_);
+  if (closed_) return;
+  {
+    const std::lock_guard lock(users_mutex_);
+    if (listener) binding.open = false;
+    if (--binding.users != 0) return;
+  }
+  binding.bound.acceptors.clear();  // which waits for a running on_request
+  bindings_.remove_if([&](const Binding& each) { return &each == &binding; });
+}
+
+void ListenerTable::close() {
+  const std::lock_guard one_at_a_time(binding_mutex_);
+  closed_ = true;
+  for (Binding& binding : bindings_) binding.bound.acceptors.clear();
+  bindings_.clear();
+}
+
+void ListenerTable::on_request(Binding& binding, Transport& transport,
+                               std::unique_ptr<ConnectRequest> request) {
+  context_.guard("accepting a peer", [&] {
+    const std::optional<Hello> hello = Hello::parse(request->hello());
+    if (const auto rejection = check_hello(request->hello(), hello, request->peer(), allow_, context_.config,
+                                           context_.instance)) {
+      VERBLINE_PROBE("accept.refused");
+      context_.log.warn(fmt::format("refused {}", static_cast<int>(rejection->reason)), "refused {}: {}",
+                        request->peer_text(), rejection->detail);
+      return request->reject(rejection->encode());
+    }
+    std::unique_lock lock(users_mutex_);
+    const ListenerFacts facts = binding.bound.facts;
+    lock.unlock();
+    endpoints_.route(transport, std::move(request), *hello, facts, [this, &binding]() -> Task {
+      const std::lock_guard counting(users_mutex_);
+      if (!binding.open) return {};
+      ++binding.users;
+      return [this, &binding] { leave(binding, false); };
+    });
+  });
+}
+
+}  // namespace verbline::detail

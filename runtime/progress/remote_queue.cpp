@@ -1,0 +1,78 @@
+#include "runtime/progress/remote_queue.hpp"
+
+namespace verbline::detail {
+
+RemoteJob::RemoteJob(RemoteQueue& queue, Task task) : queue_(queue), task_(std::move(task)) {
+  const std::lock_guard lock(queue.mutex_);
+  for (; queue.nodes_ <= queue.live_jobs_; ++queue.nodes_) queue.jobs_.reserve(1);
+  ++queue.live_jobs_;
+}
+
+void RemoteJob::post(std::shared_ptr<void> owner) noexcept {
+  RemoteQueue& queue = queue_;
+  if (queued_.exchange(true)) return;
+  owner_ = owner;  // the copy keeps the queue alive while the loop may already be running the job
+  queue.jobs_.bounded_push(this);
+  queue.has_work_ = true;
+  queue.closed_ ? queue.drop_jobs() : queue.wake();
+}
+
+void RemoteQueue::post(Task task) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (closed_) return;
+    tasks_.push_back(std::move(task));
+    has_work_ = has_tasks_ = true;
+  }
+  wake();
+}
+
+void RemoteQueue::wake() {
+  if (!asleep_ || !asleep_.exchange(false)) return;
+  const std::lock_guard lock(mutex_);
+  if (!closed_) poller_.wake();
+}
+
+std::size_t RemoteQueue::run(Context& context) {
+  has_work_ = false;
+  List<RemoteJob> jobs;  // taken first, so that every task that was posted before one of them is seen
+  jobs_.consume_all([&](RemoteJob* job) { jobs.push_back(*job); });
+  if (has_tasks_.exchange(false)) {
+    const std::lock_guard lock(mutex_);
+    running_tasks_.swap(tasks_);
+  }
+  for (Task& task : running_tasks_) context.guard("the progress loop", Task(std::move(task)));
+  std::size_t count = running_tasks_.size();
+  running_tasks_.clear();
+  for (; !jobs.empty(); ++count) {
+    RemoteJob& job = take_front(jobs);
+    const std::shared_ptr<void> owner = std::move(job.owner_);
+    (void)job.queued_.exchange(false);  // which also shows us what everyone who asked had done
+    context.guard("the progress loop", job.task_);
+  }
+  return count;
+}
+
+bool RemoteQueue::try_sleep() {
+  asleep_ = true;
+  return !has_work_;
+}
+
+bool RemoteQueue::try_close() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (has_work_) return false;
+    closed_ = true;
+  }
+  drop_jobs();
+  return true;
+}
+
+void RemoteQueue::drop_jobs() {
+  jobs_.consume_all([](RemoteJob* job) {
+    (void)job->queued_.exchange(true);
+    std::exchange(job->owner_, {});
+  });
+}
+
+}  // namespace verbline::detail

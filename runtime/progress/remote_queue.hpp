@@ -1,0 +1,69 @@
+#pragma once
+#include <atomic>
+#include <boost/lockfree/queue.hpp>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/list.hpp"
+#include "runtime/progress/context.hpp"
+
+namespace verbline::detail {
+
+class RemoteJob;
+
+// How other threads hand work to a loop, and wake it. Tasks are rare and take a lock; jobs take none.
+class RemoteQueue : Immovable {
+ public:
+  explicit RemoteQueue(Poller& poller) : poller_(poller) {}
+
+  // Any thread. Once the queue is closed, a task is dropped.
+  void post(Task);
+  void wake();
+
+  // The loop.
+  bool has_work() const { return has_work_.load(std::memory_order_relaxed); }
+  std::size_t run(Context&);
+  bool try_sleep();  // false if work has come
+  void stay_awake() { asleep_.store(false, std::memory_order_relaxed); }
+  bool try_close();  // likewise
+
+ private:
+  friend RemoteJob;
+
+  void drop_jobs();
+
+  Poller& poller_;
+  std::vector<Task> running_tasks_;
+  boost::lockfree::queue<RemoteJob*> jobs_{0};  // has a node for each RemoteJob, so a push never allocates
+  std::atomic<std::size_t> live_jobs_{0};
+  std::atomic<bool> has_work_{false};
+  std::atomic<bool> has_tasks_{false};
+  std::atomic<bool> asleep_{false};
+  std::atomic<bool> closed_{false};
+
+  std::mutex mutex_;  // for what follows, and so that the poller outlives a wake()
+  std::vector<Task> tasks_;
+  std::size_t nodes_ = 0;
+};
+
+// Work for a loop that any thread may ask for. It must not outlive its queue.
+class RemoteJob : public ListHook<>, Immovable {
+ public:
+  RemoteJob(RemoteQueue&, Task);
+  ~RemoteJob() { --queue_.live_jobs_; }
+
+  // Cannot fail, and counts once however often it is done before the work begins. The work never overtakes a
+  // task that was posted before. `owner` is kept until then.
+  void post(std::shared_ptr<void> owner) noexcept;
+
+ private:
+  friend RemoteQueue;
+
+  RemoteQueue& queue_;
+  Task task_;
+  std::shared_ptr<void> owner_;
+  std::atomic<bool> queued_{false};
+};
+
+}  // namespace verbline::detail

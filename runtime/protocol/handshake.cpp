@@ -1,0 +1,103 @@
+#include "runtime/protocol/handshake.hpp"
+
+#include <algorithm>
+
+#include "base/probe.hpp"
+#include "base/text.hpp"
+
+namespace verbline::detail {
+
+using Reason = Rejection::Reason;
+
+std::optional<Rejection> check_hello(Bytes bytes, const std::optional<Hello>& hello,
+                                     const SocketAddress& peer, std::span<const Cidr> allow,
+                                     const Config& config, std::uint64_t instance) {
+  const auto reject = [&](Reason reason, std::string why) {
+    return Rejection{reason, instance, std::move(why)};
+  };
+  if (!allow.empty() &&
+      std::none_of(allow.begin(), allow.end(), [&](const Cidr& block) { return block.contains(peer); }))
+    return reject(Reason::not_allowed, peer.host() + " is not in the listener's Config::allow");
+  const std::string ours = fmt::format("the listener speaks {} to {}", kOldestVersion, kNewestVersion);
+  if (!hello) return reject(Reason::version, "the hello is not verbline's; " + ours);
+  if (hello->oldest_version > kNewestVersion || hello->newest_version < kOldestVersion) {
+    return reject(Reason::version, fmt::format("the dialler speaks protocol versions {} to {}, {}",
+                                               hello->oldest_version, hello->newest_version, ours));
+  }
+  if (hello->has_secret == config.secret.empty()) {
+    return reject(Reason::secret,
+                  fmt::format("only the {} has a Config::secret; set the same one on both sides",
+                              config.secret.empty() ? "dialler" : "listener"));
+  }
+  if (!config.secret.empty() && !Hello::authentic(bytes, config.secret))
+    return reject(Reason::secret, "the two sides' Config::secret differ; set the same one on both");
+  if (hello->sizes.usable()) return std::nullopt;
+  return reject(Reason::version,
+                fmt::format("the dialler's frames have {} bytes, and the listener needs at least 4096",
+                            hello->sizes.frame_bytes));
+}
+
+Rejection forgotten(const Hello& hello, std::uint64_t instance) {
+  VERBLINE_PROBE("accept.unknown_endpoint");
+  // A dialler that has heard nothing yet may simply try again.
+  return {hello.resume ? Reason::unknown_endpoint : Reason::stale_epoch, instance};
+}
+
+// A newer epoch shows that the dialler has left the old link, however alive that looks from here.
+std::optional<Rejection> Handshake::handle_hello(const Hello& hello, const ReplayLog& log,
+                                                 bool session_takes_links) {
+  if (hello.epoch <= newest_epoch_) {
+    VERBLINE_PROBE("accept.stale_epoch");
+    return Rejection{Reason::stale_epoch, instance_};
+  }
+  if (!session_takes_links || (hello.resume && !established_) || !log.can_resume_after(hello.last_received))
+    return forgotten(hello, instance_);
+  newest_epoch_ = hello.epoch;
+  return std::nullopt;
+}
+
+const FrameSizes& Handshake::agree_terms(const Hello& hello, const Traits& traits) {
+  if (established_) return sizes_;
+  features_ = hello.features & kOurFeatures;
+  return sizes_ = hello.sizes.shared_with({traits.frame_bytes, traits.wire_frame_bytes});
+}
+
+ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& listener,
+                                  std::uint64_t last_received, const Token& nonce) {
+  nonce_ = nonce;
+  peer_last_received_ = hello.last_received;
+  const Answer answer{kNewestVersion, listener.offers, features_, hello.id, hello.epoch,
+                      sizes_,         last_received,   instance_, nonce,    listener.list_digest};
+  return answer.encode(config_.secret);
+}
+
+ByteVector Handshake::make_greeting() const {
+  const Token proof = greeting_proof(nonce_, role_ == Role::dialler, config_.secret);
+  return Greeting{proof, instance_, config_.max_message_bytes, config_.max_channels, config_.name}.encode();
+}
+
+Greeting Handshake::check_first_frame(Bytes frame) const {
+  expect(state_ == State::awaiting_greeting && (take_frame_header(frame).flags & FrameHeader::kGreeting) != 0,
+         "a frame before its greeting");
+  std::optional<Greeting> greeting = Greeting::parse(frame);
+  expect(greeting.has_value(), "a bad greeting");
+  expect(same_token(greeting->proof, greeting_proof(nonce_, role_ != Role::dialler, config_.secret)),
+         "a greeting that does not answer the nonce");
+  expect(!established_ || greeting->instance == peer_instance_, "the greeting of another process");
+  return std::move(*greeting);
+}
+
+bool Handshake::handle_greeting(const Greeting& greeting) {
+  state_ = State::up;
+  peer_instance_ = greeting.instance;
+  if (role_ == Role::acceptor) epoch_ = newest_epoch_;
+  return !std::exchange(established_, true);
+}
+
+bool Handshake::handle_link_lost() {
+  if (state_ == State::no_link || state_ == State::retiring) return false;
+  link_was_up_ = std::exchange(state_, State::retiring) == State::up;
+  return true;
+}
+
+}  // namespace verbline::detail

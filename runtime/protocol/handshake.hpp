@@ -1,0 +1,91 @@
+#pragma once
+#include "runtime/protocol/replay_log.hpp"
+#include "runtime/wire/handshake_messages.hpp"
+#include "transport/transport.hpp"
+
+namespace verbline::detail {
+
+enum class Role : std::uint8_t { dialler, acceptor };
+
+// The listener's own gates: its allow list, versions and secret. `hello` is what `bytes` parsed to.
+std::optional<Rejection> check_hello(Bytes bytes, const std::optional<Hello>& hello,
+                                     const SocketAddress& peer, std::span<const Cidr> allow, const Config&,
+                                     std::uint64_t instance);
+// The answer to a hello for an endpoint that is not, or no longer, here.
+Rejection forgotten(const Hello&, std::uint64_t instance);
+
+// One session's hellos, answers and greetings, link after link, and the terms that they fix.
+class Handshake {
+ public:
+  enum class State : std::uint8_t { no_link, awaiting_answer, awaiting_greeting, up, retiring };
+
+  Handshake(Role role, const Config& config, std::uint64_t instance)
+      : role_(role), config_(config), instance_(instance) {}
+
+  Role role() const { return role_; }
+  State state() const { return state_; }
+  bool established() const { return established_; }  // some link has been up
+  bool link_was_up() const { return link_was_up_; }  // the last one that was lost
+  // A resuming dialler does not wait for the acceptor's greeting, which would add a round trip to the gap.
+  bool may_send_records() const {
+    return state_ == State::up ||
+           (state_ == State::awaiting_greeting && role_ == Role::dialler && established_);
+  }
+  std::uint32_t epoch() const { return epoch_; }
+  Features features() const { return features_; }
+  const FrameSizes& sizes() const { return sizes_; }
+  std::uint64_t peer_last_received() const { return peer_last_received_; }
+
+  // The dialler, in handshake_dial.cpp. With a `list_digest`, only the listener with that list will do.
+  struct Verdict {
+    enum class Kind : std::uint8_t { accepted, try_next, another_process, refused, peer_gave_up } kind;
+    Fault fault{};
+    bool from_our_peer = false;  // of an established session
+    std::uint8_t offers = 0;
+  };
+  ByteVector make_hello(Token id, const Traits&, std::uint64_t list_digest, std::uint64_t last_received);
+  Verdict handle_answer(Bytes, const ReplayLog&);
+  Verdict handle_rejection(Bytes) const;
+
+  // The acceptor. Unless a hello is rejected, it is answered, once any link that the session has is retired.
+  std::optional<Rejection> handle_hello(const Hello&, const ReplayLog&, bool session_takes_links);
+  const FrameSizes& agree_terms(const Hello&, const Traits&);
+  ByteVector make_answer(const Hello&, const ListenerFacts&, std::uint64_t last_received, const Token& nonce);
+  void forget_unproved_hello() { newest_epoch_ = epoch_; }
+
+  void handle_link_made() {
+    state_ = role_ == Role::dialler ? State::awaiting_answer : State::awaiting_greeting;
+  }
+  ByteVector make_greeting() const;
+  Greeting check_first_frame(Bytes) const;  // throws Errc::malformed, and changes nothing
+  bool handle_greeting(const Greeting&);    // true the first time
+  bool handle_link_lost();                  // false if there was none to lose
+  void handle_link_retired() { state_ = State::no_link; }
+
+ private:
+  Verdict judge_answer(const Answer&, Bytes, const ReplayLog&);
+  Verdict judge_rejection(const Rejection&) const;
+  Verdict turned_away(Errc, std::string why) const;
+
+  const Role role_;
+  const Config& config_;
+  const std::uint64_t instance_;
+  State state_ = State::no_link;
+  bool established_ = false;
+  bool link_was_up_ = false;
+
+  // Fixed once it is established.
+  Features features_ = 0;
+  FrameSizes sizes_;
+  std::uint64_t peer_instance_ = 0;
+
+  // Of the latest link.
+  std::uint32_t epoch_ = 0;
+  std::uint32_t newest_epoch_ = 0;  // an acceptor's is above epoch_ while a link has yet to be proved
+  Hello hello_;                     // a dialler's
+  std::uint64_t list_digest_ = 0;
+  Token nonce_{};
+  std::uint64_t peer_last_received_ = 0;
+};
+
+}  // namespace verbline::detail

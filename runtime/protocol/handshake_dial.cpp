@@ -1,0 +1,105 @@
+// The dialler's half of Handshake.
+#include "base/text.hpp"
+#include "runtime/protocol/handshake.hpp"
+
+namespace verbline::detail {
+namespace {
+
+using Verdict = Handshake::Verdict;
+
+Verdict try_next(Cause cause, Errc errc, std::string why) {
+  return {Verdict::Kind::try_next, {cause, errc, std::move(why)}};
+}
+
+Verdict not_verbline() {
+  return try_next(Cause::foreign_peer, Errc::version_mismatch,
+                  "what answered there is not verbline; check the port");
+}
+
+}  // namespace
+
+// An endpoint keeps its transport, so a first connect that falls back presents itself as another.
+ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t list_digest,
+                                 std::uint64_t last_received) {
+  id.back() ^= static_cast<std::byte>(traits.scheme);
+  list_digest_ = list_digest;
+  hello_ = {.features = kOurFeatures,
+            .id = id,
+            .epoch = ++epoch_,
+            .resume = established_,
+            .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
+            .last_received = last_received};
+  return hello_.encode(config_.secret);
+}
+
+// Whatever another process says, our peer may be at one of the other addresses.
+Verdict Handshake::handle_answer(Bytes bytes, const ReplayLog& log) {
+  const std::optional<Answer> answer = Answer::parse(bytes);
+  if (!answer || answer->version < kOldestVersion || answer->version > kNewestVersion) return not_verbline();
+  if (established_ && answer->instance != peer_instance_) return {Verdict::Kind::another_process};
+  Verdict verdict = judge_answer(*answer, bytes, log);
+  verdict.from_our_peer = established_;
+  return verdict;
+}
+
+Verdict Handshake::handle_rejection(Bytes bytes) const {
+  const std::optional<Rejection> rejection = Rejection::parse(bytes);
+  if (!rejection) return not_verbline();
+  if (established_ && rejection->instance != peer_instance_) return {Verdict::Kind::another_process};
+  Verdict verdict = judge_rejection(*rejection);
+  verdict.from_our_peer = established_;
+  return verdict;
+}
+
+// An answer repeats our id and epoch under its MAC, so unlike a hello it is known to be fresh.
+Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayLog& log) {
+  if (!established_ && list_digest_ != 0 && answer.list_digest != list_digest_) {
+    return try_next(Cause::foreign_peer, Errc::unreachable,
+                    "another listener answered there than the one that gave this address; if that host's "
+                    "addresses have changed, take its Listener::address() again");
+  }
+  if (!config_.secret.empty() && !Answer::authentic(bytes, config_.secret))
+    return turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret");
+  const FrameSizes sizes = established_ ? sizes_ : answer.sizes.shared_with(hello_.sizes);
+  const Features features = established_ ? features_ : answer.features & kOurFeatures;
+  if (answer.features != features || answer.id != hello_.id || answer.epoch != epoch_ || !sizes.usable() ||
+      answer.sizes != sizes || !log.can_resume_after(answer.last_received)) {
+    return try_next(Cause::foreign_peer, Errc::malformed, "the listener's answer does not fit our hello");
+  }
+  state_ = State::awaiting_greeting;
+  sizes_ = sizes;
+  features_ = features;
+  nonce_ = answer.nonce;
+  peer_last_received_ = answer.last_received;
+  return {.kind = Verdict::Kind::accepted, .offers = answer.offers};
+}
+
+Verdict Handshake::judge_rejection(const Rejection& rejection) const {
+  using enum Rejection::Reason;
+  const std::string detail = printable(rejection.detail);
+  if (established_ && rejection.reason == unknown_endpoint) return {Verdict::Kind::peer_gave_up};
+  switch (rejection.reason) {
+    case version:
+      return turned_away(Errc::version_mismatch,
+                         fmt::format("we speak protocol versions {} to {}, and {}; upgrade the older side",
+                                     kOldestVersion, kNewestVersion, detail));
+    case secret: return turned_away(Errc::refused, "refused: " + detail);
+    case not_listening:
+      return try_next(Cause::nobody_listening, Errc::unreachable, "its listener is closed, or not open yet");
+    case no_room: return try_next(Cause::no_resources, Errc::out_of_memory, "refused: " + detail);
+    case unknown_endpoint:
+    case stale_epoch:
+      return try_next(Cause::disconnected, Errc::unreachable, "the listener has seen a newer attempt");
+    default: return try_next(Cause::foreign_peer, Errc::refused, "refused: " + detail);
+  }
+}
+
+// No other address or transport will change this peer's mind. On a listener's own list, though, it may not be
+// the peer that spoke.
+Verdict Handshake::turned_away(Errc errc, std::string why) const {
+  const bool final = !established_ && list_digest_ == 0;
+  return {final ? Verdict::Kind::refused : Verdict::Kind::try_next,
+          {Cause::foreign_peer, errc, std::move(why)}};
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,98 @@
+#pragma once
+#include <optional>
+
+#include "runtime/protocol/channel_credit.hpp"
+#include "runtime/wire/records.hpp"
+
+namespace verbline::detail {
+
+// A stream's receiver: how wide a window it wants, and what credit it grants. MailboxRoom decides how much of
+// that it gets. `refunded` is the cost of all that the application has taken. A handle_ call throws
+// Errc::malformed for a sender that goes beyond its credit.
+class ReceiveWindow {
+ public:
+  // `watched`: room is scarce and the sender has credit to spare, so its use is measured for kUsePeriod.
+  enum class State : std::uint8_t { open, watched, closed };
+  static constexpr Duration kUsePeriod = 100ms;
+
+  ReceiveWindow(std::uint64_t first, std::uint64_t widest) : first_(first), widest_(widest) {}
+
+  State state() const { return state_; }
+  std::uint64_t accepted() const { return accepted_; }
+  bool all_taken(std::uint64_t refunded) const { return refunded >= credit_.spent(); }
+  bool flushing() const { return accepted_ < flush_until_; }  // so confirmations must not wait
+  std::uint64_t refunded_when_granted() const { return refunded_when_granted_; }
+  std::uint64_t urgent_from() const { return refunded_when_granted_ + window_ / 2; }  // of `refunded`
+
+  // Only the last message may overdraw.
+  void handle_messages(std::uint64_t cost, std::uint64_t cost_of_longest) {
+    expect(credit_.available() != 0 && cost < credit_.available() + cost_of_longest,
+           "messages sent without channel credit");
+    credit_.spend(cost);
+  }
+  void handle_yield(const YieldRecord& yield) {
+    expect(yield.credit <= credit_.available(), "a yield of credit that it did not have");
+    credit_.spend(yield.credit);
+    spent_when_granted_ += yield.credit;
+    spent_when_watched_ += yield.credit;
+  }
+  void handle_flush(const FlushRecord& flush) { flush_until_ = flush.messages; }
+  void handle_accepted(std::uint64_t messages, std::uint64_t bytes) {
+    accepted_ += messages;
+    accepted_bytes_ += bytes;
+  }
+  void close() { state_ = State::closed; }
+
+  // A sender that has used half its window wants four times as much, whether or not it is being read.
+  void note_demand() {
+    const bool has_sent = std::exchange(spent_when_granted_, credit_.spent()) != credit_.spent();
+    if (has_sent && credit_.available() <= window_ / 2) wanted_ = std::min(4 * window_, widest_);
+  }
+  std::uint64_t wanted() const { return wanted_; }
+  std::uint64_t outstanding(std::uint64_t refunded) const {
+    return credit_.limit() - std::min(credit_.limit(), refunded);
+  }
+  bool handle_grant(std::uint64_t window, bool room_is_scarce) {  // true if it has grown
+    room_is_scarce_ = room_is_scarce;
+    return std::exchange(window_, window) < window;
+  }
+  CreditRecord make_credit(std::uint64_t refunded) {
+    refunded_when_granted_ = refunded;
+    credit_.raise_to(refunded + window_);
+    return {credit_.limit(), accepted_, accepted_bytes_};
+  }
+
+  bool poll_watch() {  // true if end_watch() is to follow in kUsePeriod
+    if (state_ != State::open || !room_is_scarce_ || credit_.available() <= first_) return false;
+    state_ = State::watched;
+    spent_when_watched_ = credit_.spent();
+    return true;
+  }
+  bool used_while_watched() const { return credit_.spent() != spent_when_watched_; }
+  // The sender keeps twice what it has used. If it cannot be asked for the rest, it only gets less from now
+  // on.
+  std::optional<RecallRecord> end_watch(std::uint64_t refunded) {
+    state_ = State::open;
+    const std::uint64_t keep = std::max(first_, 2 * (credit_.spent() - spent_when_watched_));
+    if (!room_is_scarce_ || credit_.available() <= keep) return std::nullopt;
+    wanted_ = std::min(wanted_, credit_.spent() - refunded + keep);
+    return RecallRecord{keep};
+  }
+
+ private:
+  const std::uint64_t first_;
+  const std::uint64_t widest_;
+  State state_ = State::open;
+  ChannelCredit credit_;
+  std::uint64_t window_ = 0;
+  std::uint64_t wanted_ = 0;
+  bool room_is_scarce_ = false;
+  std::uint64_t spent_when_granted_ = 0;
+  std::uint64_t spent_when_watched_ = 0;
+  std::uint64_t refunded_when_granted_ = 0;
+  std::uint64_t accepted_ = 0;
+  std::uint64_t accepted_bytes_ = 0;
+  std::uint64_t flush_until_ = 0;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,49 @@
+#pragma once
+#include "runtime/protocol/handshake.hpp"
+
+namespace verbline::detail {
+
+// The outage clock of an established session, and the verdict when it runs out. It stops only when a link
+// carries something, so one that dies on every first frame still ends in peer_lost.
+class Recovery {
+ public:
+  // `overdue`: past the deadline, but a link was up, and has until it dies. In its `last_round` a dialler
+  // tries each address once more.
+  enum class State : std::uint8_t { healthy, recovering, overdue, last_round };
+  enum class Action : std::uint8_t { go_on, begin_last_round, give_up };
+
+  explicit Recovery(const Config& config) : config_(config) {}
+
+  State state() const { return state_; }
+  Cause cause() const { return cause_; }  // that broke the last link that was up
+  TimePoint deadline() const { return deadline_; }
+
+  bool handle_link_lost(const Fault&, const Handshake&, TimePoint now);  // true if that starts the clock
+  bool handle_progress() { return std::exchange(state_, State::healthy) != State::healthy; }  // or stops it
+  Action handle_deadline(const Handshake&, TimePoint now);
+  Action handle_link_retired(const Handshake&, TimePoint now);
+
+  // A dialler's rounds. Another process is the peer's successor only where the peer itself had been reached.
+  void handle_peer_answered() { peer_answered_ = true; }
+  void handle_another_process(bool in_its_place) { stranger_in_its_place_ |= in_its_place; }
+  Action handle_round_failed() const;
+  void begin_round() { peer_answered_ = stranger_in_its_place_ = false; }
+
+  Error verdict(const std::string& peer) const;  // after give_up
+
+ private:
+  bool peer_was_replaced() const { return stranger_in_its_place_ && !peer_answered_; }
+  Action begin_last_round(TimePoint now);
+
+  const Config& config_;
+  State state_ = State::healthy;
+  TimePoint deadline_ = kNever;
+  Cause cause_{};
+  std::string why_broken_;
+  std::string last_attempt_;
+  unsigned fruitless_links_ = 0;
+  bool peer_answered_ = false;
+  bool stranger_in_its_place_ = false;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,96 @@
+#pragma once
+#include <algorithm>
+#include <tuple>
+#include <vector>
+
+#include "base/time.hpp"
+#include "verbline/caller.hpp"
+
+namespace verbline::detail {
+
+// The calls in flight on one Caller. An id is a slot's index and generation. Its user locks it.
+class CallTable {
+ public:
+  struct Slot {
+    Completion done;  // empty if the slot is free
+    TimePoint deadline{};
+    std::uint64_t position = 0;  // of its request in the stream
+    SharedError failure;         // that it is about to end with
+    std::uint32_t generation = 0;
+    std::uint32_t next_free = kNoSlot;
+  };
+
+  bool empty() const { return in_flight_ == 0; }
+  // The id that the next add() takes; none with 65,536 in flight.
+  std::optional<std::uint64_t> next_id() {
+    if (first_free_ == kNoSlot && !add_slot()) [[unlikely]]
+      return std::nullopt;
+    return id_of(first_free_);
+  }
+  void add(Completion& done, TimePoint deadline, std::uint64_t position) {
+    Slot& slot = slots_[first_free_];
+    first_free_ = slot.next_free;
+    ++in_flight_;
+    slot.done = std::move(done);
+    slot.deadline = deadline;
+    slot.position = position;
+  }
+  // Empty if that call has ended, or is about to fail.
+  Completion take(std::uint64_t id) {
+    const std::uint32_t index = id & (kMaxCalls - 1);
+    return index < slots_.size() && id == id_of(index) && slots_[index].done && !slots_[index].failure
+               ? vacate(index)
+               : Completion();
+  }
+
+  // `verdict` gives the error of a call that is to fail, or null. Returns the earliest deadline of the
+  // others.
+  template <class Verdict>
+  TimePoint fail_where(Verdict verdict) {
+    TimePoint earliest = kNever;
+    for (std::uint32_t index = 0; index < slots_.size(); ++index) {
+      Slot& slot = slots_[index];
+      if (!slot.done || slot.failure) continue;
+      slot.failure = verdict(slot);
+      slot.failure ? failed_.push_back(index) : void(earliest = std::min(earliest, slot.deadline));
+    }
+    std::sort(failed_.begin(), failed_.end(),
+              [&](auto a, auto b) { return slots_[a].position > slots_[b].position; });
+    return earliest;
+  }
+  // In the order that they were made.
+  std::pair<Completion, SharedError> take_failed() {
+    if (failed_.empty()) return {};
+    const std::uint32_t index = failed_.back();
+    failed_.pop_back();
+    return {vacate(index), std::move(slots_[index].failure)};
+  }
+
+ private:
+  static constexpr std::uint32_t kMaxCalls = 1 << 16;
+  static constexpr std::uint32_t kNoSlot = UINT32_MAX;
+
+  std::uint64_t id_of(std::uint32_t index) const {
+    return index + std::uint64_t{slots_[index].generation} * kMaxCalls;
+  }
+  [[gnu::noinline]] bool add_slot() {
+    if (slots_.size() == kMaxCalls) return false;
+    if (failed_.capacity() == slots_.size()) failed_.reserve(2 * slots_.size() + 1);
+    slots_.emplace_back().generation = 1;
+    first_free_ = static_cast<std::uint32_t>(slots_.size() - 1);
+    return true;
+  }
+  Completion vacate(std::uint32_t index) {
+    ++slots_[index].generation;
+    slots_[index].next_free = std::exchange(first_free_, index);
+    --in_flight_;
+    return std::move(slots_[index].done);
+  }
+
+  std::vector<Slot> slots_;
+  std::vector<std::uint32_t> failed_;  // has room for all, so that failing them cannot fail
+  std::uint32_t first_free_ = kNoSlot;
+  std::uint32_t in_flight_ = 0;
+};
+
+}  // namespace verbline::detail

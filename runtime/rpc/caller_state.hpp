@@ -1,0 +1,75 @@
+#pragma once
+#include "runtime/channel/opened_channel.hpp"
+#include "runtime/rpc/call_table.hpp"
+
+namespace verbline::detail {
+
+// Behind Caller<T, Reply>: starts calls from any thread, and on its loop ends each with its reply, its
+// deadline or its channel's failure.
+class CallerState final : public CallerCore,
+                          public TwoWayOpener,
+                          public std::enable_shared_from_this<CallerState> {
+ public:
+  CallerState(Loop&, Endpoint, const std::string& service, const ChannelType&);
+
+  const std::shared_ptr<OutboxState>& requests() const { return requests_; }
+  SendResult start(const ErasedValue&, Duration timeout, Completion&&) override;
+  void call(const ErasedValue&, Duration timeout, Completion&&) override;
+  void on_writable(std::function<void()> callback) override { requests_->on_writable(std::move(callback)); }
+  std::optional<Error> error() const override { return requests_->why_closed(); }
+  void on_handle_destroyed() noexcept override { requests_->on_handle_destroyed(); }
+
+ private:
+  struct Deadline {
+    TimePoint earliest;  // what the service is told
+    TimePoint latest;    // when the call fails
+  };
+
+  // A Message is an ErasedValue or an EncodedMessage.
+  template <class Message>
+  SendResult start_until(Message&, Deadline, Completion&, std::uint64_t& id);
+  template <class Message>
+  std::uint64_t start_when_room(Message&, Deadline, Completion&);
+  Duration time_left(Deadline) const;
+  Deadline deadline_for(Duration timeout) const;
+  Completion take(std::uint64_t id);
+  Error timeout_error(bool may_have_run) const noexcept;
+
+  // The loop.
+  void attach(const SendWindow&, Job& review) override;
+  void detach() override;
+  void set_peer_limit(std::uint64_t max_message_bytes) override {
+    peer_max_message_bytes_ = max_message_bytes;
+  }
+  std::shared_ptr<MailboxSender> make_answer_sink() override;
+  void give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) override;
+  bool idle() const override;
+  void on_replies(MessageBatch&);
+  void arm_timer();
+  void expire();
+  template <class Doomed>
+  void fail_where(Doomed, std::uint64_t ran_below, const Error& maybe_run, const Error& not_run);
+  void complete_failed();
+  void complete(Completion&, const Outcome&);
+  void after_completions();
+
+  const std::shared_ptr<OutboxState> requests_;
+  Loop& loop_ = requests_->loop();
+  Context& context_ = loop_.context();
+  const Origin origin_;
+  std::atomic<std::uint64_t> peer_max_message_bytes_{UINT64_MAX};
+  std::atomic<bool> slots_wanted_{false};
+  Condition slot_freed_{context_};
+  RemoteJob earlier_deadline_{loop_.remote(), [this] { arm_timer(); }};
+
+  mutable OptionalMutex mutex_{context_};  // for the writer's side of `requests_`, and these:
+  CallTable calls_;
+  TimePoint earliest_ = kNever;  // no later than any deadline
+
+  const SendWindow* window_ = nullptr;  // while attached
+  Job* review_ = nullptr;
+  Timer deadlines_{[this] { expire(); }};
+  Callback complete_failed_{[this] { complete_failed(); }};
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,44 @@
+#pragma once
+#include <list>
+
+#include "runtime/mailbox/outbox_state.hpp"
+#include "runtime/transfer/transfer.hpp"
+#include "runtime/wire/frame_builder.hpp"
+
+namespace verbline::detail {
+
+// One stream's large messages, from their announcement until they are confirmed: it pins them for the peer's
+// READs, and sends chunks where the peer asks for those. It belongs to one loop.
+class OutgoingTransfers : Immovable {
+ public:
+  OutgoingTransfers(Loop& loop, TransferLink& link, Task on_pinned)
+      : context_(loop.context()), link_(link), pinned_(loop, std::move(on_pinned)) {}
+
+  // Nothing until the link is up, and while a part is being pinned.
+  std::optional<RendezvousRequest> describe(const OutgoingLarge&);
+  // Keeps the stream's message number `position`, and returns the request's bytes.
+  ByteVector announce(RendezvousRequest, OutgoingLarge, std::uint64_t position);
+  void on_chunk_request(const ChunkRequest&);  // throws Errc::malformed
+  bool has_chunks() const { return !requested_.empty(); }
+  bool pack_chunk(FrameBuilder&, std::uint32_t stream);  // false if the frame had no room
+  // The Buffers of the stream's first `messages` are the application's again.
+  void give_back(std::uint64_t messages);
+
+ private:
+  struct Announced : ListHook<> {
+    std::uint64_t number = 0;
+    std::uint64_t position = 0;
+    std::vector<Buffer> parts;
+    PartCursor sent;
+    bool requested = false;
+  };
+
+  Context& context_;
+  TransferLink& link_;
+  RemoteWaker pinned_;
+  std::list<Announced> announced_;
+  List<Announced> requested_;
+  std::uint64_t count_ = 0;
+};
+
+}  // namespace verbline::detail
