@@ -12,7 +12,7 @@
 #include "base/text.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kMappedPrefix = 12;  // bytes before an IPv4 address in its IPv6 form

@@ -10,7 +10,7 @@
 
 #include "verbline/detail/coder.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 using ByteVector = std::vector<std::byte>;
 
@@ -53,6 +53,10 @@ class ByteReader {
     const Bytes taken = take(sizeof(T));
     return ok_ ? load<T>(taken.data()) : T{};
   }
+  template <class... Fields>
+  void read(Fields&... fields) {
+    ((fields = get<Fields>()), ...);
+  }
   std::string_view get_text() { return chars_of(take(get<std::uint16_t>())); }
   Bytes rest() const { return rest_; }
   bool ok() const { return ok_; }
@@ -62,29 +66,34 @@ class ByteReader {
   bool ok_ = true;
 };
 
-// Appends to a vector.
-class ByteWriter {
- public:
-  explicit ByteWriter(ByteVector& out) : out_(out) {}
-
-  void put_bytes(Bytes bytes) {
-    const std::size_t at = out_.size();
-    out_.resize(at + bytes.size());
-    std::copy(bytes.begin(), bytes.end(), out_.data() + at);
-  }
-  template <class T>
-  void put(const T& value) {
-    put_bytes(plain_bytes(value));
-  }
-  // A 16-bit length, then at most `longest` bytes.
-  void put_text(std::string_view chars, std::uint16_t longest) {
-    chars = chars.substr(0, longest);
-    put(static_cast<std::uint16_t>(chars.size()));
-    put_bytes(bytes_of(chars));
-  }
-
- private:
-  ByteVector& out_;
+// A 16-bit length, then at most `longest` bytes.
+struct WireText {
+  std::string_view chars;
+  std::uint16_t longest;
 };
+
+// Appends each field: spans and WireText as they say, and anything else as its own bytes.
+template <class... Fields>
+void append(ByteVector& out, const Fields&... fields) {
+  const auto put = [&out]<class Field>(const Field& field) {
+    if constexpr (std::is_same_v<Field, WireText>) {
+      const Bytes chars = bytes_of(field.chars.substr(0, field.longest));
+      append(out, static_cast<std::uint16_t>(chars.size()), chars);
+    } else if constexpr (std::is_same_v<Field, Bytes>) {
+      out.resize(out.size() + field.size());
+      std::copy_backward(field.begin(), field.end(), out.end());
+    } else {
+      append(out, plain_bytes(field));
+    }
+  };
+  (put(fields), ...);
+}
+
+template <class... Fields>
+ByteVector pack(const Fields&... fields) {
+  ByteVector out;
+  append(out, fields...);
+  return out;
+}
 
 }  // namespace verbline::detail

@@ -4,7 +4,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Written by one thread and read by any, so it needs no locked instruction.
 class Counter {

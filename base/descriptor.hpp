@@ -5,7 +5,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Owns a file descriptor.
 class Descriptor {

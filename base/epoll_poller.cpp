@@ -11,7 +11,7 @@
 #include "base/text.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // An eventfd or timerfd, which only has to be emptied when it fires.

@@ -63,4 +63,4 @@ std::shared_ptr<const Error> detail::share(const Error& error) noexcept try {
   return {std::shared_ptr<void>(), &bare_error(error.errc(), error.may_have_run())};
 }
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

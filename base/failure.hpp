@@ -5,7 +5,7 @@
 
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Errors with their code and no details. A runtime makes them as it starts; from then on this cannot fail.
 const Error& bare_error(Errc, bool may_have_run = false);

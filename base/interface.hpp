@@ -1,7 +1,7 @@
 #pragma once
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // A base for objects that others point at: never copied or moved.
 class Immovable {

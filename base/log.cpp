@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kMaxTopics = 256;
@@ -65,8 +65,8 @@ void Log::flush_due(TimePoint now) {
     entry = ended ? topics_.erase(entry) : std::next(entry);
   }
   for (const Repeats& repeats : due) {
-    emit(repeats.level, fmt::format("{} (repeated {}{}", repeats.last_line, repeats.count,
-                                    repeats.count == 1 ? " time)" : " times)"));
+    emit(repeats.level, fmt::format("{} (repeated {} time{})", repeats.last_line, repeats.count,
+                                    repeats.count == 1 ? "" : "s"));
   }
 }
 

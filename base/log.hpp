@@ -8,7 +8,7 @@
 #include "base/platform.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Safe from any thread. The host's sink runs inside these calls, so hold no lock of your own.
 class Log : Immovable {

@@ -13,7 +13,7 @@
 #include "base/time.hpp"
 #include "verbline/detail/function.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Where one thread sleeps. Only wake() may be called from other threads.
 class Poller : public Interface {

@@ -9,7 +9,7 @@
 // aborts its host.
 #ifdef VERBLINE_CHECKED
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Defined by the simulator, which reports the probes that no run reached.
 void probe_reached(const char* name);

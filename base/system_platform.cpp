@@ -19,7 +19,7 @@
 #include "base/text.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 TimePoint read_clock(clockid_t clock) {
@@ -88,8 +88,8 @@ class SystemThread final : public Thread {
     abandoned_ = true;
     poller_.wake();
     throw errorf(Errc::bad_config,
-                 "Config::cores: cannot pin a thread to core {}: {}; lscpu and "
-                 "the process's cpuset show the cores it may use",
+                 "Config::cores: cannot pin a thread to core {}: {}; lscpu and the process's cpuset show the "
+                 "cores it may use",
                  core, errno_text(error));
   }
 

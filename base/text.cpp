@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <system_error>
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // The length of the printable UTF-8 character that starts `rest`, or 0.
@@ -46,7 +46,7 @@ std::string printable(std::string_view raw) {
 
 std::string quote(std::string_view raw) {
   constexpr std::size_t kLongest = 300;
-  return fmt::format("\"{}{}", printable(raw.substr(0, kLongest)), raw.size() > kLongest ? "...\"" : "\"");
+  return fmt::format("\"{}{}\"", printable(raw.substr(0, kLongest)), raw.size() > kLongest ? "..." : "");
 }
 
 std::string size_text(std::size_t bytes) {

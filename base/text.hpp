@@ -8,7 +8,7 @@
 #include "verbline/config.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 template <class... Args>
 Error errorf(Errc errc, fmt::format_string<Args...> words, Args&&... args) {

@@ -3,7 +3,7 @@
 
 #include "verbline/config.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace): internal namespace only
 

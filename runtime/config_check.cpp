@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kMaxThreads = 256;

@@ -3,7 +3,7 @@
 
 #include "runtime/connect/endpoint_table.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The Prometheus text format. Safe from any thread.
 std::string metrics_text(const Context&, const EndpointTable&);

@@ -4,7 +4,7 @@
 #include "transport/tcp/tcp_transport.hpp"
 #include "transport/verbs/verbs_transport.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace {
 
 std::vector<std::unique_ptr<detail::Transport>> make_real_transports(

@@ -5,7 +5,7 @@
 #include "runtime/rpc/service.hpp"
 #include "runtime/runtime_core.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace {
 
 detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelType type,
@@ -14,8 +14,8 @@ detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelTy
   detail::check_mailbox_name(name);
   if (options.window_bytes == 0 || options.window_bytes > kMaxWindowBytes || options.max_bytes == 0) {
     throw detail::errorf(Errc::bad_config,
-                         "mailbox {}: MailboxOptions::window_bytes must be from 1 byte "
-                         "to 1 GiB, and max_bytes at least 1; they are {} and {}",
+                         "mailbox {}: MailboxOptions::window_bytes must be from 1 byte to 1 GiB, and "
+                         "max_bytes at least 1; they are {} and {}",
                          detail::quote(name), options.window_bytes, options.max_bytes);
   }
   return {std::string(name), std::move(type), std::move(options)};
@@ -74,8 +74,8 @@ Buffer Runtime::allocate(std::size_t bytes) {
   const detail::Context& context = *core().context;
   if (auto buffer = context.buffers->try_allocate(bytes)) return std::move(*buffer);
   throw detail::errorf(Errc::out_of_memory,
-                       "cannot allocate {}: Buffers already hold {} of the {} that they may, which is "
-                       "half of Config::max_pool_bytes; release some, or raise it",
+                       "cannot allocate {}: Buffers already hold {} of the {} that they may, which is half "
+                       "of Config::max_pool_bytes; release some, or raise it",
                        detail::size_text(bytes), detail::size_text(context.buffers->used_bytes()),
                        detail::size_text(context.budget->share(detail::Use::buffers)));
 }

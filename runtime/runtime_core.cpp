@@ -7,7 +7,7 @@
 #include "runtime/config_check.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr Duration kDefaultLinger = 5s;
@@ -63,6 +63,7 @@ void RuntimeCore::let_go(std::shared_ptr<RuntimeCore> core) noexcept {
   Context& context = *core->context;
   context.log.write(LogLevel::error,
                     "a Runtime was destroyed from its own callback; it shuts down once that has returned");
+  if (context.manual() && context.manual_loop == nullptr) return;  // shutdown() is running, and holds it
   if (context.manual()) return context.manual_loop->after_pass([last = std::move(core)] {});
   RuntimeCore& doomed = *core;
   doomed.self_ = std::move(core);  // and stays, if no thread can be had

@@ -7,7 +7,7 @@
 #include "runtime/connect/endpoint_table.hpp"
 #include "runtime/connect/listener_table.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Behind Runtime: owns the parts, starts the threads, and takes it all down in order.
 class RuntimeCore : Immovable {

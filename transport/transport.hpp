@@ -25,7 +25,7 @@
 #include "base/platform.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // rdma_cm's limits on private data. Received private data may be padded with zeros, beyond these limits too.
 inline constexpr std::size_t kMaxHelloBytes = 56;

@@ -74,4 +74,4 @@ class Caller {
   std::shared_ptr<detail::Owner<detail::CallerCore>> owner_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

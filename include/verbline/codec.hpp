@@ -1,5 +1,4 @@
 #pragma once
-
 #include "verbline/export.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -9,8 +8,7 @@ namespace verbline::inline VERBLINE_ABI {
 //
 // A trivially copyable struct without pointers or views names itself and travels as its bytes; the two ends
 // compare its name, size and alignment:
-//   struct Tick { static constexpr std::string_view message_name = "demo.Tick"; std::uint64_t id; double
-//   price; };
+//   struct Tick { static constexpr std::string_view message_name = "demo.Tick"; double price; };
 //
 // Any default-constructible struct may also list its fields, of any message types; their order and types are
 // then compared too:
@@ -24,4 +22,4 @@ namespace verbline::inline VERBLINE_ABI {
 template <class T>
 struct Codec;
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

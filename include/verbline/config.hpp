@@ -40,4 +40,4 @@ struct Config {
   std::size_t max_decoded_bytes = 0;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

@@ -28,13 +28,11 @@ struct EndpointStats {
 };
 
 // One peer. A copyable, thread-safe handle; only wait_connected waits. The endpoint lives until it is closed
-// or fails; both are final, so connect again and make new outboxes. What had arrived is still delivered
-// afterwards.
+// or fails; both are final, so connect again and make new outboxes. What had arrived is still delivered.
 class VERBLINE_API Endpoint {
  public:
   Endpoint() = default;
-  explicit Endpoint(std::shared_ptr<detail::EndpointCore> core)
-      : core_(std::move(core)) {}  // for the runtime
+  explicit Endpoint(std::shared_ptr<detail::EndpointCore> core) : core_(std::move(core)) {}  // internal
 
   // A name is 1 to 255 bytes. Past Config::max_channels these throw out_of_memory. The peer's verdict
   // (no_such_mailbox, type_mismatch) comes later, as the handle's error().
@@ -49,8 +47,7 @@ class VERBLINE_API Endpoint {
 
   // Waits through connecting and recovering. Throws timed_out, or the reason why the endpoint ended.
   void wait_connected(Duration timeout = forever) const;
-  // Refuses new sends, and closes once both sides' messages are confirmed; fails with timed_out after
-  // `linger`.
+  // Refuses new sends, and closes once both sides' messages are confirmed; past `linger`, fails timed_out.
   void close(Duration linger = std::chrono::seconds(5)) const;
   void replace_link() const;  // breaks the link as a fault would, for drills
 
@@ -71,4 +68,4 @@ class VERBLINE_API Endpoint {
   std::shared_ptr<detail::EndpointCore> core_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

@@ -54,7 +54,7 @@ class VERBLINE_API Error : public std::system_error {
   bool may_have_run_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline
 
 template <>
 struct std::is_error_code_enum<verbline::Errc> : std::true_type {};

@@ -4,6 +4,5 @@
 #define VERBLINE_API __attribute__((visibility("default")))
 
 // Every symbol lies in this inline namespace, so that two releases can meet in one process. It changes with
-// the ABI. Declared here, `detail` is what a later `namespace verbline::detail` reopens.
+// the ABI.
 #define VERBLINE_ABI v0_2
-namespace verbline::inline VERBLINE_ABI::detail {}

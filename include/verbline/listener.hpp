@@ -14,13 +14,11 @@ class VERBLINE_API ListenerCore : public Core {
 }  // namespace detail
 
 // Move-only and thread-safe. Once it is destroyed no new peer is taken, but its endpoints live on and can
-// resume, so the address stays bound until the last of them ends. This runtime may listen there again at
-// once.
+// resume, so the address stays bound until the last of them ends. This runtime may still listen there again.
 class [[nodiscard]] Listener {
  public:
   Listener() = default;
-  explicit Listener(std::shared_ptr<detail::ListenerCore> core)
-      : core_(std::move(core)) {}  // for the runtime
+  explicit Listener(std::shared_ptr<detail::ListenerCore> core) : core_(std::move(core)) {}  // internal
 
   // As connect() takes it: the real port, and for a wildcard all usable addresses. If those lie on several
   // interfaces it ends with the first again, as in A:7471,B:7471,A:07471. Given all of that, connect() takes
@@ -31,4 +29,4 @@ class [[nodiscard]] Listener {
   detail::Owner<detail::ListenerCore> core_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

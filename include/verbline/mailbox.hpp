@@ -66,7 +66,7 @@ class Mailbox {
   template <class Visit>
   std::size_t take(detail::Take how_many, Duration timeout, Visit& visit) {
     return core_->take(how_many, timeout,
-                       [&visit](detail::MessageBatch& run) { detail::visit_messages<T>(run, visit); });
+                       [&visit](detail::MessageBatch& batch) { detail::visit_messages<T>(batch, visit); });
   }
 
   detail::Owner<detail::MailboxCore> core_;
@@ -93,4 +93,4 @@ class [[nodiscard]] Registration {
   detail::Owner<detail::RegistrationCore> core_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

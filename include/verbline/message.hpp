@@ -86,4 +86,4 @@ class Message {
   Endpoint sender_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

@@ -137,4 +137,4 @@ class Outbox {
   detail::Owner<detail::OutboxCore> core_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

@@ -52,4 +52,4 @@ struct Codec<T> {
   }
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

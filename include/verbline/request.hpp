@@ -145,4 +145,4 @@ void visit_requests(MessageBatch& run, Handler& handler) {
 }
 
 }  // namespace detail
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

@@ -28,7 +28,7 @@ class VERBLINE_API Runtime {
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime();  // shutdown()
 
-  // Waits for the name look-up and the bind. TransportWorker 0 picks a free one.
+  // Waits for the name look-up and the bind. Port 0 picks a free one.
   Listener listen(std::string_view address);
   // Sends wait in their outboxes until the endpoint is connected. Throws bad_address for what cannot be
   // parsed; any other failure becomes the endpoint's error().
@@ -44,8 +44,8 @@ class VERBLINE_API Runtime {
   template <class T, class Handler>
   Registration on(std::string_view name, Handler handler, MailboxOptions options = {}) {
     return open_handler(name, detail::message_channel<T>(), std::move(options),
-                        [handler = std::move(handler)](detail::MessageBatch& run) mutable {
-                          detail::visit_messages<T>(run, handler);
+                        [handler = std::move(handler)](detail::MessageBatch& batch) mutable {
+                          detail::visit_messages<T>(batch, handler);
                         });
   }
   // Handler(Request<T, Reply>&). If it returns a Reply, and has neither answered nor moved the request away,
@@ -53,8 +53,8 @@ class VERBLINE_API Runtime {
   template <class T, class Reply, class Handler>
   Registration serve(std::string_view name, Handler handler, MailboxOptions options = {}) {
     return open_handler(name, detail::call_channel<T, Reply>(), std::move(options),
-                        [handler = std::move(handler)](detail::MessageBatch& run) mutable {
-                          detail::visit_requests<T, Reply>(run, handler);
+                        [handler = std::move(handler)](detail::MessageBatch& batch) mutable {
+                          detail::visit_requests<T, Reply>(batch, handler);
                         });
   }
 
@@ -89,4 +89,4 @@ class VERBLINE_API Runtime {
   std::shared_ptr<detail::RuntimeCore> core_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

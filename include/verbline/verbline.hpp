@@ -2,10 +2,9 @@
 //
 // - Failures throw Error; back-pressure and an empty mailbox are return values. Destructors never throw.
 // - Every handle is default-constructible as empty, and may outlive its Runtime: it is then closed.
-// - Callbacks run on a progress thread, and those of one handle never overlap. There, a call that would have
-// to
-//   wait (send, receive, flush, call, wait_connected, shutdown) throws would_deadlock; Outbox::send has one
-//   exception. An exception that leaves a callback is logged and counted, and the runtime goes on.
+// - Callbacks run on a progress thread, and those of one handle never overlap. There, a call that would
+//   have to wait (send, receive, flush, call, wait_connected, shutdown) throws would_deadlock; Outbox::send
+//   has one exception. An exception that leaves a callback is logged and counted, and the runtime goes on.
 // - With threads = 0, one thread at a time uses the runtime and its handles. To peers, not polling for
 //   link_timeout looks like an outage.
 // - Later releases may append struct members and enum values, and add overloads and defaulted arguments.

@@ -4,7 +4,7 @@
 #include "runtime/mailbox/directory.hpp"
 #include "runtime/protocol/channel_life.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // What the MailboxSender of a two-way channel also is: it owes an answer for each message that reaches its
 // handler. All on the channel's loop.

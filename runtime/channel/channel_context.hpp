@@ -3,7 +3,7 @@
 #include "runtime/transfer/read_queue.hpp"
 #include "verbline/endpoint.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // What the peer's greeting said, and the link's frame size.
 struct PeerTerms {

@@ -1,6 +1,6 @@
 #include "runtime/channel/channel_mux.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // An honest peer can have us queue an accept, a closed and a freed record for each channel, and some chunk

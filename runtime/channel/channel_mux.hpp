@@ -2,7 +2,7 @@
 #include "runtime/channel/accepted_channel.hpp"
 #include "runtime/channel/opened_channel.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // All the channels of one session, and the sorting of arriving records to them. It belongs to one loop.
 class ChannelMux : Immovable {

@@ -1,6 +1,6 @@
 #include "runtime/channel/frame_scheduler.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 void FrameScheduler::owe_credit(CreditSource& source) {
   if (source.is_linked()) return;

@@ -3,7 +3,7 @@
 #include "runtime/transfer/transfer.hpp"
 #include "runtime/wire/frame_builder.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // What channels need of their session. All on its loop.
 class SessionLink : public TransferLink {

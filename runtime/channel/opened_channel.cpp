@@ -4,7 +4,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 OpenedChannel::OpenedChannel(const ChannelContext& context, std::uint32_t number, ChannelRequest request)
     : context_(context), number_(number), request_(std::move(request)) {

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id,
                              std::shared_ptr<MailboxSender> sender, Job& review)

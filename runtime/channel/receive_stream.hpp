@@ -3,7 +3,7 @@
 #include "runtime/protocol/receive_window.hpp"
 #include "runtime/transfer/incoming_transfers.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The receiving end of a stream of messages: puts them together, hands them to the mailbox in order, and
 // returns credit. It belongs to one loop.

@@ -4,7 +4,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 void AcceptedSession::on_hello(IncomingConnect incoming) {
   // Once it is overdue, to replace the link would be to fail.

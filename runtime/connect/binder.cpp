@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kTriesForFreePort = 16;  // a port that one transport picks may be taken on another

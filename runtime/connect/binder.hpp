@@ -6,7 +6,7 @@
 #include "runtime/connect/dial_plan.hpp"
 #include "runtime/connect/endpoint_table.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // What one listen() has bound.
 struct Bound {

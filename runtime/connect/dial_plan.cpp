@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 Transport* find_transport(const Transports& all, Scheme scheme) {
   const auto is_it = [&](const auto& each) { return each->traits().scheme == scheme; };

@@ -5,7 +5,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 using Transports = std::vector<std::unique_ptr<Transport>>;
 Transport* find_transport(const Transports&, Scheme);

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kRoundsForResources = 3;  // a shortage may pass, but is not worth the whole timeout

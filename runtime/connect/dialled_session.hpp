@@ -2,7 +2,7 @@
 #include "runtime/connect/dial_report.hpp"
 #include "runtime/connect/worker.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // A session that we dial, and dial again after each broken link. It belongs to one loop.
 class DialledSession final : public Session, public Dialler::Client {

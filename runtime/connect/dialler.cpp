@@ -6,7 +6,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kMaxDialsAtOnce = 16;

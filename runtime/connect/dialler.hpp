@@ -4,7 +4,7 @@
 #include "runtime/connect/dial_plan.hpp"
 #include "runtime/progress/loop.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 class Dialler;
 

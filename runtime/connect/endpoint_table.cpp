@@ -8,7 +8,7 @@
 #include "runtime/connect/accepted_session.hpp"
 #include "runtime/connect/dialled_session.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 EndpointTable::EndpointTable(const std::shared_ptr<Context>& context, Transports transports)
     : context_(*context),
@@ -66,8 +66,8 @@ Endpoint EndpointTable::connect(std::string_view address) {
   if (closed_) throw errorf(Errc::closed, "cannot connect to {}: the runtime has shut down", shown);
   if (entries_.size() >= context_.config.max_endpoints) {
     throw errorf(Errc::out_of_memory,
-                 "cannot connect to {}: the runtime already has {} "
-                 "endpoints; close some, or raise Config::max_endpoints",
+                 "cannot connect to {}: the runtime already has {} endpoints; close some, or raise "
+                 "Config::max_endpoints",
                  shown, entries_.size());
   }
   const auto make = [this, addresses = std::move(addresses)](Worker& worker, const auto& core) {

@@ -6,7 +6,7 @@
 
 #include "runtime/connect/worker.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // A runtime's endpoints, the workers that they live on, and what their sessions share. Thread-safe.
 class EndpointTable : Immovable {

@@ -5,7 +5,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 class ListenerTable::Handle final : public ListenerCore {
  public:

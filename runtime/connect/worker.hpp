@@ -4,7 +4,7 @@
 #include "runtime/connect/dialler.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // What one progress thread owns: its loop, sessions, frames and dial queues. Used on that thread, apart from
 // loop().

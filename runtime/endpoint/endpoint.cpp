@@ -65,4 +65,4 @@ EndpointStats Endpoint::stats() const {
           counters.frames_replayed.get(), counters.credit_stalls.get()};
 }
 
-}  // namespace verbline::inline VERBLINE_ABI
+}  // namespace verbline

@@ -4,7 +4,7 @@
 #include "base/text.hpp"
 #include "runtime/mailbox/directory.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 bool is_final(State state) { return state == State::closed || state == State::failed; }
@@ -17,8 +17,8 @@ void EndpointCore::open_channel(ChannelRequest request) {
   if (refusal_) return request.outbox->mark_ended(*refusal_);
   if (const unsigned most = loop_->context().config.max_channels; channels_ >= most) {
     throw errorf(Errc::out_of_memory,
-                 "{} at {}: the endpoint already has {} outboxes and callers (a destroyed one "
-                 "counts until its messages are taken); reuse them, or raise Config::max_channels",
+                 "{} at {}: the endpoint already has {} outboxes and callers (a destroyed one counts until "
+                 "its messages are taken); reuse them, or raise Config::max_channels",
                  request.outbox->spec().operation, facts_.address, most);
   }
   if (outboxes_.size() >= 2 * channels_ + 16)

@@ -9,7 +9,7 @@
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/endpoint/observers.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Behind Endpoint: what any thread may know of a peer. The work is done by its Session, on its loop.
 class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovable {

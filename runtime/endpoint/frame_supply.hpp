@@ -6,7 +6,7 @@
 #include "runtime/protocol/link_credit.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The frames of one endpoint: those reserved for it, which it hands from link to link, and the shared ones
 // that it borrows under load. It is also the ledger of posted receives, so nothing depends on flush

@@ -4,7 +4,7 @@
 #include "runtime/protocol/reliable_link.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Does what a ReliableLink decides: fills frames, posts them, and keeps receives posted. It belongs to one
 // loop.

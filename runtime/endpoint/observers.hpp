@@ -7,7 +7,7 @@
 #include "runtime/progress/context.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The callbacks of Runtime::on_state_change. Thread-safe.
 class Observers : Immovable {

@@ -5,7 +5,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 Session::Session(SessionHost& host, std::shared_ptr<EndpointCore> core, Role role)
     : host_(host), core_(std::move(core)), handshake_(role, config_, context_.instance) {

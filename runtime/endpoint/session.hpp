@@ -6,7 +6,7 @@
 #include "runtime/protocol/recovery.hpp"
 #include "runtime/protocol/session_life.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // What a session needs of the thread that it lives on.
 class SessionHost : public Interface {

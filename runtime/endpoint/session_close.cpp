@@ -4,7 +4,7 @@
 #include "base/text.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 void Session::close(const Error& why, Duration linger) {
   if (ended()) return;

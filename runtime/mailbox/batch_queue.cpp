@@ -1,6 +1,6 @@
 #include "runtime/mailbox/batch_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kFirstBlockBytes = 1 << 10;

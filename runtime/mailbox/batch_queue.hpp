@@ -6,7 +6,7 @@
 
 #include "runtime/mailbox/mailbox_sender.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Copies of batches, in order, in blocks that are recycled. One thread at a time uses the queue, but an
 // Entry keeps its bytes alive wherever it goes.

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 void check_mailbox_name(std::string_view name) {
   if (name.empty() || name.size() > kMaxNameBytes) {

@@ -2,7 +2,7 @@
 #include "runtime/mailbox/batch_queue.hpp"
 #include "runtime/mailbox/handler_wait_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Behind Runtime::on: the handler, and who may run it. Thread-safe.
 class HandlerMailbox : public MailboxState, public RegistrationCore {

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 Errc errc_of(Decoded why) { return why == Decoded::no_memory ? Errc::out_of_memory : Errc::malformed; }
 

@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/mailbox/mailbox_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Of a message that did not decode. The words follow its subject.
 Errc errc_of(Decoded);

@@ -1,6 +1,6 @@
 #include "runtime/mailbox/mailbox_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 void MailboxState::close() {
   decltype(senders_) senders;

@@ -11,7 +11,7 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 class MailboxSender;
 

@@ -4,7 +4,7 @@
 #include "runtime/mailbox/mailbox_sender.hpp"
 #include "runtime/mailbox/outbox_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 template <class Held>
@@ -52,6 +52,7 @@ void OutboxState::mark_ended(const Error& why) {
   {
     const std::lock_guard lock(mutex_);
     if (ended_) return;
+    publish_confirmed();
     error_ = error_for(why);
     producer.attention.fetch_or(ProducerCursor::kRefusing);
     if (!sealed_at_) sealed_at_ = producer.published.load();
@@ -85,9 +86,15 @@ void OutboxState::set_terms(std::size_t window_bytes, std::size_t frame_room) {
   if (loop_->manual()) producer.limit = producer.cursor;  // so that the next send sees them
 }
 
+// A Buffer's `released` runs before its message is seen to be confirmed.
 void OutboxState::set_confirmed(std::uint64_t messages, std::uint64_t bytes) {
-  confirmed_bytes_.store(bytes, std::memory_order_release);
-  confirmed_.store(messages, std::memory_order_release);
+  latest_confirmed_ = {messages, bytes};
+  if (!loop_->holds_releases()) publish_confirmed();
+}
+
+void OutboxState::publish_confirmed() {
+  confirmed_bytes_.store(latest_confirmed_.second, std::memory_order_release);
+  confirmed_.store(latest_confirmed_.first, std::memory_order_release);
 }
 
 bool OutboxState::waits_for_confirmation() const {
@@ -101,6 +108,7 @@ bool OutboxState::has_paused_senders() const {
 }
 
 void OutboxState::notify() {
+  publish_confirmed();
   const bool last_time = ended_;
   const bool has_room = refusing() || room_at({full_at_queued_, full_at_carried_}) != 0;
   if (has_room) room_wanted_ = false;

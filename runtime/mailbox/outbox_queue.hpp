@@ -6,10 +6,12 @@
 
 #include "base/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // An outbox's bytes between its one writer and the loop: a chain of segments that start at 4 KiB, grow with
 // use and are recycled. A message never straddles two. How much may be read is published elsewhere.
+// Even a send on the loop passes through it: the copy costs about three instructions for 32 bytes, and in
+// return all threads share one path, and outboxes that are used in turn still share record headers.
 class OutboxQueue : Immovable {
  public:
   OutboxQueue();

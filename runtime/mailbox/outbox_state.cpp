@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "runtime/mailbox/mailbox_sender.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 void throw_size_changed() {
   throw Error(Errc::malformed,
@@ -41,8 +41,8 @@ SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
   if (refusing()) return refused(when_full);
   if (size.total() > context_.config.max_message_bytes && !spec_.never_full) {
     throw errorf(Errc::too_large,
-                 "{}: the message has {} bytes, and Config::max_message_bytes is {}; split it, or "
-                 "raise the limit on both sides",
+                 "{}: the message has {} bytes, and Config::max_message_bytes is {}; split it, or raise the "
+                 "limit on both sides",
                  spec_.operation, size.total(), context_.config.max_message_bytes);
   }
   if (loop_->between_polls()) transmit_full_frames();
@@ -105,8 +105,8 @@ void OutboxState::warn_if_past_max_bytes() {
   warned_ = true;
   context_.log.warn(
       {},
-      "{}: a handler has sent past OutboxOptions::max_bytes, {}; send cannot wait there, so the outbox "
-      "grows with whatever one call of the handler sends; use try_send and on_writable to bound it",
+      "{}: a handler has sent past OutboxOptions::max_bytes, {}; send cannot wait there, so the outbox grows "
+      "with whatever one call of the handler sends; use try_send and on_writable to bound it",
       spec_.operation, size_text(spec_.max_unconfirmed_bytes));
 }
 
@@ -224,8 +224,8 @@ void OutboxState::flush(Duration timeout) {
   ask(kFlushWanted);
   if (!changed_.wait("flush", timeout, [&] { return confirmed() >= sent || ended_; })) {
     throw errorf(Errc::timed_out,
-                 "{}: flush timed out after {} with {} of {} messages confirmed; "
-                 "the mailbox may be unread or the peer away",
+                 "{}: flush timed out after {} with {} of {} messages confirmed; the mailbox may be unread "
+                 "or the peer away",
                  spec_.operation, duration_text(timeout), confirmed(), sent);
   }
   if (confirmed() < sent) throw refusal();

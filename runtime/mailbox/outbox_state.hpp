@@ -12,7 +12,7 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 class MailboxSender;
 
@@ -160,6 +160,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void warn_if_past_max_bytes();
   void transmit_full_frames();
   void on_asked();
+  void publish_confirmed();
   void notify();
   void report_room();
   void report_confirmed();
@@ -174,6 +175,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   bool warned_ = false;
 
   alignas(kCacheLine) std::atomic<std::uint64_t> packed_bytes_{0};
+  std::pair<std::uint64_t, std::uint64_t> latest_confirmed_;  // the loop's, of the next two
   std::atomic<std::uint64_t> confirmed_{0};
   std::atomic<std::uint64_t> confirmed_bytes_{0};
   std::atomic<std::size_t> window_bytes_{MailboxOptions{}.window_bytes};

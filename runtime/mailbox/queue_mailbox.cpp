@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 SharedError receive_error(Errc errc, const std::string& mailbox, std::string_view why) {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 std::size_t index(Use use) { return static_cast<std::size_t>(use); }
 
-// In eighths, by Use. Floors may take whatever is free, which is never less than three eighths: that is also
-// the room in which a failover pins its frames a second time.
+// In eighths, by Use. Reserves may take whatever is free, which is never less than three eighths: that is
+// also the room in which a failover pins its frames a second time.
 constexpr std::array<std::size_t, kUses> kMappedShare{8, 1, 4};
 constexpr std::array<std::size_t, kUses> kPinnedShare{8, 2, 3};
 

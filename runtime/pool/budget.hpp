@@ -8,7 +8,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 enum class Use : std::uint8_t {
   reserved,  // the frames that each endpoint owns from the start

@@ -5,7 +5,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kAlignment = 64;

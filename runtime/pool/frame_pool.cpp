@@ -5,7 +5,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // Slabs double in between: small enough at first for a low pin limit, and pinned in well under a millisecond.

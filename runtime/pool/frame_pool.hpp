@@ -8,7 +8,7 @@
 #include "runtime/pool/memory_range.hpp"
 #include "verbline/buffer.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 class FramePool;
 struct FrameSlab;

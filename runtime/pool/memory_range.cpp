@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 std::shared_ptr<MemoryRange> MemoryRange::map(const std::shared_ptr<Budget>& budget, Use use,
                                               std::size_t bytes) {

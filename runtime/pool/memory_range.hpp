@@ -8,7 +8,7 @@
 
 #include "runtime/pool/budget.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 struct Keys {
   std::uint32_t local = 0;

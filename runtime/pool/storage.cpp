@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "verbline/detail/coder.hpp"
 
-namespace verbline {
+namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 namespace {
 

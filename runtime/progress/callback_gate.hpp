@@ -4,7 +4,7 @@
 
 #include "base/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Stands before a handle's callbacks, so that destroying the handle can end them. Thread-safe.
 class CallbackGate : Immovable {

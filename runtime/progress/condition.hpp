@@ -3,7 +3,7 @@
 
 #include "runtime/progress/loop.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 [[noreturn]] void throw_would_deadlock(std::string_view operation);
 

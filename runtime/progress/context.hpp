@@ -6,7 +6,7 @@
 #include "base/log.hpp"
 #include "runtime/pool/buffer_pool.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 class Loop;
 

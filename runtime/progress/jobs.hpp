@@ -8,7 +8,7 @@
 #include "base/time.hpp"
 #include "verbline/detail/function.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Runs at the end of the current pass. Its task may destroy it, as its last act.
 struct Job : ListHook<>, Immovable {

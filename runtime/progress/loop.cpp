@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // The exact clock costs as much as an empty pass, so most passes read only the coarse one.

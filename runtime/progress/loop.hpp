@@ -6,7 +6,7 @@
 #include "runtime/progress/jobs.hpp"
 #include "runtime/progress/remote_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // One progress thread's loop, or with threads = 0 the application's. Only remote(), is_mine(), stop() and the
 // counters are for other threads.
@@ -46,6 +46,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   // The one place from which the application's code runs: once the protocol's work is done, and after a frame
   // whose bytes a handler is to read before the link takes them back.
   std::size_t call_application();
+  bool holds_releases() const { return !releases_.empty(); }  // of Buffers; they run before any Callback
 
   void start(ShortTimer& timer) {
     if (!timer.is_linked()) timer.due = now_ + ShortTimer::kDelay;

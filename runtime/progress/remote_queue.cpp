@@ -1,6 +1,6 @@
 #include "runtime/progress/remote_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 RemoteJob::RemoteJob(RemoteQueue& queue, Task task) : queue_(queue), task_(std::move(task)) {
   const std::lock_guard lock(queue.mutex_);
@@ -34,7 +34,7 @@ void RemoteQueue::wake() {
 }
 
 std::size_t RemoteQueue::run(Context& context) {
-  has_work_ = false;
+  (void)has_work_.exchange(false);  // a plain store could land after the look at the queue
   List<RemoteJob> jobs;  // taken first, so that every task that was posted before one of them is seen
   jobs_.consume_all([&](RemoteJob* job) { jobs.push_back(*job); });
   if (has_tasks_.exchange(false)) {
@@ -64,6 +64,7 @@ bool RemoteQueue::try_close() {
     if (has_work_) return false;
     closed_ = true;
   }
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // whoever has not seen that, we see
   drop_jobs();
   return true;
 }

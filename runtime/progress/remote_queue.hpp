@@ -8,7 +8,7 @@
 #include "base/list.hpp"
 #include "runtime/progress/context.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 class RemoteJob;
 

@@ -6,7 +6,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kMessageOverhead = 16;
 

@@ -3,7 +3,7 @@
 #pragma once
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // At the side that opens it.
 class OpenerLife {

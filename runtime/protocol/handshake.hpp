@@ -3,7 +3,7 @@
 #include "runtime/wire/handshake_messages.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 enum class Role : std::uint8_t { dialler, acceptor };
 

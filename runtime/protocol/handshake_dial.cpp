@@ -2,7 +2,7 @@
 #include "base/text.hpp"
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 using Verdict = Handshake::Verdict;

@@ -5,7 +5,7 @@
 #include "base/interface.hpp"
 #include "base/list.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 inline constexpr std::uint64_t kFirstWindowBytes = 16 << 10;
 

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 bool Recovery::handle_link_lost(const Fault& fault, const Handshake& handshake, TimePoint now) {
   const bool informative = fault.cause != Cause::replaced && fault.cause != Cause::disconnected;

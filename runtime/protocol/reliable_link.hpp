@@ -4,7 +4,7 @@
 #include "runtime/protocol/link_credit.hpp"
 #include "runtime/protocol/replay_log.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The sequence of frames between two ends, over one link after another: link credit, acks, status frames and
 // replay. `completed` is how many of the current link's posts it has finished with.

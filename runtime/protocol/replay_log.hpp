@@ -3,7 +3,7 @@
 #include "runtime/pool/frame_pool.hpp"
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The sequenced frames that the peer may still need, or that a link may still read, oldest first.
 class ReplayLog {
@@ -41,7 +41,7 @@ class ReplayLog {
     return std::exchange(acked_, sequence) != sequence;
   }
 
-  // The oldest frame, if the peer has it and the link has released it.
+  // The oldest frame, if the peer has it and the link has completed it.
   Frame* take_finished(std::uint64_t completed) {
     if (freed_ == acked_ || frames_.front().post_number > completed) return nullptr;
     ++freed_;

@@ -3,7 +3,7 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/detail/message_type.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // A request's head is its call's id and the time that remains.
 inline StreamFormat request_format(const ChannelType& type) {

@@ -6,7 +6,7 @@
 #include "base/time.hpp"
 #include "verbline/caller.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The calls in flight on one Caller. An id is a slot's index and generation. Its user locks it.
 class CallTable {
@@ -37,10 +37,15 @@ class CallTable {
   }
   // Empty if that call has ended, or is about to fail.
   Completion take(std::uint64_t id) {
-    const std::uint32_t index = id & (kMaxCalls - 1);
-    return index < slots_.size() && id == id_of(index) && slots_[index].done && !slots_[index].failure
-               ? vacate(index)
-               : Completion();
+    return holds(id) && !slots_[id % kMaxCalls].failure ? vacate(id % kMaxCalls) : Completion();
+  }
+  // Ends a call without its completion, even one that is about to fail. False if that has begun to run.
+  bool withdraw(std::uint64_t id) {
+    if (!holds(id)) return false;
+    slots_[id % kMaxCalls].failure.reset();
+    std::erase(failed_, id % kMaxCalls);
+    vacate(id % kMaxCalls);
+    return true;
   }
 
   // `verdict` gives the error of a call that is to fail, or null. Returns the earliest deadline of the
@@ -72,6 +77,10 @@ class CallTable {
 
   std::uint64_t id_of(std::uint32_t index) const {
     return index + std::uint64_t{slots_[index].generation} * kMaxCalls;
+  }
+  bool holds(std::uint64_t id) const {
+    const std::uint32_t index = id % kMaxCalls;
+    return index < slots_.size() && id == id_of(index) && slots_[index].done;
   }
   [[gnu::noinline]] bool add_slot() {
     if (slots_.size() == kMaxCalls) return false;

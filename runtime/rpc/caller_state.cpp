@@ -6,7 +6,7 @@
 #include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/rpc/call_format.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // A blocking call ends by itself if its loop, held up by some handler, is this late in timing it out.
@@ -131,7 +131,7 @@ void CallerState::call(const ErasedValue& value, Duration timeout, Completion&& 
       encoded ? start_when_room(*encoded, deadline, done) : start_when_room(value, deadline, done);
   const auto finished = [&] { return ending->finished.load(); };
   if (!ending->wait("call", std::min(time_left(deadline), forever - kLoopGrace) + kLoopGrace, finished)) {
-    if (take(id)) throw timeout_error(true);
+    if (const std::lock_guard lock(mutex_); calls_.withdraw(id)) throw timeout_error(true);
     ending->wait("call", forever, finished);  // the loop has just begun to complete it
   }
   if (ending->error) throw Error(*ending->error);

@@ -2,7 +2,7 @@
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/rpc/call_table.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Behind Caller<T, Reply>: starts calls from any thread, and on its loop ends each with its reply, its
 // deadline or its channel's failure.

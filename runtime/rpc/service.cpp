@@ -6,7 +6,7 @@
 #include "runtime/rpc/call_format.hpp"
 #include "verbline/request.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // One Caller's requests, and their replies. A request keeps its credit until it is answered, from any thread.

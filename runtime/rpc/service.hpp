@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/mailbox/handler_mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Behind Runtime::serve: a handler whose senders are callers. Thread-safe.
 class Service final : public HandlerMailbox {

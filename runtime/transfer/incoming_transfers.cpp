@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // Enough to keep a link busy, and little enough for the pool's share of a low pin limit.

@@ -4,7 +4,7 @@
 #include "runtime/mailbox/mailbox_sender.hpp"
 #include "runtime/transfer/read_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Fetches one stream's large messages as its mailbox has room, by READ or by chunks. It belongs to one loop.
 class IncomingTransfers final : public Transfer::Events {

@@ -1,6 +1,6 @@
 #include "runtime/transfer/outgoing_transfers.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // If any part cannot be pinned, the message is announced without keys.
 std::optional<RendezvousRequest> OutgoingTransfers::describe(const OutgoingLarge& message) {

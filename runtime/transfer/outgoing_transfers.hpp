@@ -5,7 +5,7 @@
 #include "runtime/transfer/transfer.hpp"
 #include "runtime/wire/frame_builder.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // One stream's large messages, from their announcement until they are confirmed: it pins them for the peer's
 // READs, and sends chunks where the peer asks for those. It belongs to one loop.

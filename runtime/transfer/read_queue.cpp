@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 void ReadQueue::post_more(Link& link) {
   std::array<Read, kMaxReads> reads;

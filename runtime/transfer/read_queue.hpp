@@ -4,7 +4,7 @@
 
 #include "runtime/transfer/transfer.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The READs of one link, pipelined in the order that their transfers began. It keeps a transfer's memory
 // alive until the device is done with it, whatever becomes of its channel.

@@ -5,7 +5,7 @@
 #include "runtime/wire/records.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // What large messages need of their session. All on its loop.
 class TransferLink : public Supervisor {

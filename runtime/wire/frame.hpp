@@ -5,7 +5,7 @@
 
 #include "base/bytes.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // What a link may use beyond version 1: the bits that both its hello and its answer carry.
 using Features = std::uint16_t;
@@ -14,7 +14,7 @@ inline constexpr Features kCreditRecall = 1;  // the recall and yield records
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
   static constexpr std::uint16_t kMoreWanted = 2;  // data waits for link credit
-  static constexpr std::uint16_t kGiveBack = 4;    // spend your credit above the floor
+  static constexpr std::uint16_t kGiveBack = 4;    // spend your credit above the reserve
   static constexpr std::uint16_t kGreeting = 8;    // a link's first frame, with a Greeting and no records
   static constexpr std::uint16_t kDone = 16;       // both goodbyes have arrived
   static constexpr std::uint16_t kAbort = 32;      // the sender's endpoint has failed
@@ -52,7 +52,7 @@ enum class Kind : std::uint8_t {
 struct RecordHeader {
   Kind kind{};
   std::uint8_t reserved = 0;
-  std::uint16_t count = 0;   // of messages; for a fragment or descriptor, the bytes of the whole
+  std::uint16_t count = 0;   // of messages; for a fragment or rendezvous, the bytes of the whole
   std::uint32_t stream = 0;  // twice the channel's number, plus one for its replies
   std::uint32_t size = 0;    // of the payload
 };

@@ -5,7 +5,7 @@
 
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // "VBL" and a letter for the kind, which also keeps one kind's MAC from passing for another's.
@@ -39,9 +39,9 @@ bool signed_by(Bytes message, std::size_t signed_bytes, std::string_view secret)
   return same_token(in.get<Token>(), expected) && in.ok();
 }
 
-void put_sizes(ByteWriter& out, const FrameSizes& sizes) {
-  out.put(static_cast<std::uint8_t>(sizes.frame_bytes >> 10));
-  out.put(static_cast<std::uint8_t>(sizes.wire_bytes >> 12));
+std::array<std::uint8_t, 2> short_form(const FrameSizes& sizes) {
+  return {static_cast<std::uint8_t>(sizes.frame_bytes >> 10),
+          static_cast<std::uint8_t>(sizes.wire_bytes >> 12)};
 }
 
 FrameSizes get_sizes(ByteReader& in) {
@@ -54,18 +54,10 @@ bool starts_with(ByteReader& in, std::string_view magic) { return chars_of(in.ta
 }  // namespace
 
 ByteVector Hello::encode(std::string_view secret) const {
-  ByteVector bytes;
-  ByteWriter out(bytes);
-  out.put_bytes(bytes_of(kHelloMagic));
-  out.put(newest_version);
-  out.put(oldest_version);
-  out.put(features);
-  out.put(id);
-  out.put(epoch);
-  out.put(static_cast<std::uint16_t>((resume ? kResume : 0) | (secret.empty() ? 0 : kHasSecret)));
-  put_sizes(out, sizes);
-  out.put(last_received);
-  out.put(mac(bytes, secret));
+  const auto flags = static_cast<std::uint16_t>((resume ? kResume : 0) | (secret.empty() ? 0 : kHasSecret));
+  ByteVector bytes = pack(bytes_of(kHelloMagic), newest_version, oldest_version, features, id, epoch, flags);
+  append(bytes, short_form(sizes), last_received);
+  append(bytes, mac(bytes, secret));
   return bytes;
 }
 
@@ -73,14 +65,11 @@ std::optional<Hello> Hello::parse(Bytes bytes) {
   ByteReader in(bytes);
   if (!starts_with(in, kHelloMagic)) return std::nullopt;
   Hello hello;
-  hello.newest_version = in.get<std::uint8_t>();
-  hello.oldest_version = in.get<std::uint8_t>();
+  in.read(hello.newest_version, hello.oldest_version);
   // Only this much is fixed for all versions.
   if (in.ok() && (hello.oldest_version > kNewestVersion || hello.newest_version < kOldestVersion))
     return hello;
-  hello.features = in.get<std::uint16_t>();
-  hello.id = in.get<Token>();
-  hello.epoch = in.get<std::uint32_t>();
+  in.read(hello.features, hello.id, hello.epoch);
   const auto flags = in.get<std::uint16_t>();
   hello.resume = (flags & kResume) != 0;
   hello.has_secret = (flags & kHasSecret) != 0;
@@ -95,20 +84,10 @@ bool Hello::authentic(Bytes hello, std::string_view secret) {
 }
 
 ByteVector Answer::encode(std::string_view secret) const {
-  ByteVector bytes;
-  ByteWriter out(bytes);
-  out.put_bytes(bytes_of(kAnswerMagic));
-  out.put(version);
-  out.put(offers);
-  out.put(features);
-  out.put(id);
-  out.put(epoch);
-  put_sizes(out, sizes);
-  out.put(last_received);
-  out.put(instance);
-  out.put(nonce);
-  if ((features & kListDigest) != 0) out.put(list_digest);
-  out.put(mac(bytes, secret));
+  ByteVector bytes = pack(bytes_of(kAnswerMagic), version, offers, features, id, epoch, short_form(sizes));
+  append(bytes, last_received, instance, nonce);
+  if ((features & kListDigest) != 0) append(bytes, list_digest);
+  append(bytes, mac(bytes, secret));
   return bytes;
 }
 
@@ -116,15 +95,9 @@ std::optional<Answer> Answer::parse(Bytes bytes) {
   ByteReader in(bytes);
   if (!starts_with(in, kAnswerMagic)) return std::nullopt;
   Answer answer;
-  answer.version = in.get<std::uint8_t>();
-  answer.offers = in.get<std::uint8_t>();
-  answer.features = in.get<std::uint16_t>();
-  answer.id = in.get<Token>();
-  answer.epoch = in.get<std::uint32_t>();
+  in.read(answer.version, answer.offers, answer.features, answer.id, answer.epoch);
   answer.sizes = get_sizes(in);
-  answer.last_received = in.get<std::uint64_t>();
-  answer.instance = in.get<std::uint64_t>();
-  answer.nonce = in.get<Token>();
+  in.read(answer.last_received, answer.instance, answer.nonce);
   if ((answer.features & kListDigest) != 0) answer.list_digest = in.get<std::uint64_t>();
   in.get<Token>();
   return in.ok() ? std::optional(answer) : std::nullopt;
@@ -138,13 +111,7 @@ bool Answer::authentic(Bytes answer, std::string_view secret) {
 }
 
 ByteVector Rejection::encode() const {
-  ByteVector bytes;
-  ByteWriter out(bytes);
-  out.put_bytes(bytes_of(kRejectionMagic));
-  out.put(reason);
-  out.put(instance);
-  out.put_text(detail, kMaxDetailBytes);
-  return bytes;
+  return pack(bytes_of(kRejectionMagic), reason, instance, WireText{detail, kMaxDetailBytes});
 }
 
 std::optional<Rejection> Rejection::parse(Bytes bytes) {
@@ -155,14 +122,7 @@ std::optional<Rejection> Rejection::parse(Bytes bytes) {
 }
 
 ByteVector Greeting::encode() const {
-  ByteVector bytes;
-  ByteWriter out(bytes);
-  out.put(proof);
-  out.put(instance);
-  out.put(max_message_bytes);
-  out.put(max_channels);
-  out.put_text(name, kMaxNameBytes);
-  return bytes;
+  return pack(proof, instance, max_message_bytes, max_channels, WireText{name, kMaxNameBytes});
 }
 
 std::optional<Greeting> Greeting::parse(Bytes bytes) {
@@ -173,12 +133,7 @@ std::optional<Greeting> Greeting::parse(Bytes bytes) {
 }
 
 Token greeting_proof(const Token& nonce, bool from_dialler, std::string_view secret) {
-  if (secret.empty()) return nonce;
-  ByteVector bytes;
-  ByteWriter out(bytes);
-  out.put_bytes(bytes_of(from_dialler ? "VBLd" : "VBLl"));
-  out.put(nonce);
-  return mac(bytes, secret);
+  return secret.empty() ? nonce : mac(pack(bytes_of(from_dialler ? "VBLd" : "VBLl"), nonce), secret);
 }
 
 bool same_token(const Token& left, const Token& right) {

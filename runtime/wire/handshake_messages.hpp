@@ -6,7 +6,7 @@
 
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 inline constexpr std::uint8_t kOldestVersion = 1;
 inline constexpr std::uint8_t kNewestVersion = 1;

@@ -2,7 +2,7 @@
 
 #include "verbline/detail/coder.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 void malformed(std::string_view what) { throw Error(Errc::malformed, std::string(what)); }
 
@@ -14,23 +14,14 @@ std::uint64_t fingerprint_of(std::string_view signature) {
 }
 
 ByteVector OpenRecord::encode() const {
-  ByteVector bytes;
-  ByteWriter out(bytes);
-  out.put(fingerprint);
-  out.put(patience.count());
-  out.put(stride);
-  out.put(static_cast<std::uint8_t>(two_way));
-  out.put_text(mailbox, kMaxNameBytes);
-  out.put_text(signature, kMaxSignatureBytes);
-  return bytes;
+  return pack(fingerprint, patience, stride, two_way, WireText{mailbox, kMaxNameBytes},
+              WireText{signature, kMaxSignatureBytes});
 }
 
 OpenRecord OpenRecord::parse(Bytes payload) {
   ByteReader in(payload);
   OpenRecord open;
-  open.fingerprint = in.get<std::uint64_t>();
-  open.patience = Duration(in.get<Duration::rep>());
-  open.stride = in.get<std::uint32_t>();
+  in.read(open.fingerprint, open.patience, open.stride);
   open.two_way = in.get<std::uint8_t>() != 0;
   open.mailbox = in.get_text();
   open.signature = in.get_text();
@@ -40,20 +31,14 @@ OpenRecord OpenRecord::parse(Bytes payload) {
 }
 
 ByteVector ClosedRecord::encode() const {
-  ByteVector bytes;
-  ByteWriter out(bytes);
-  out.put(confirmed);
-  out.put(started);
-  out.put(static_cast<std::uint8_t>(errc));
-  out.put_text(reason, kMaxReasonBytes + 2 * kMaxSignatureBytes);
-  return bytes;
+  const WireText words{reason, kMaxReasonBytes + 2 * kMaxSignatureBytes};
+  return pack(confirmed, started, static_cast<std::uint8_t>(errc), words);
 }
 
 ClosedRecord ClosedRecord::parse(Bytes payload) {
   ByteReader in(payload);
   ClosedRecord closed;
-  closed.confirmed = in.get<std::uint64_t>();
-  closed.started = in.get<std::uint64_t>();
+  in.read(closed.confirmed, closed.started);
   const auto errc = static_cast<Errc>(in.get<std::uint8_t>());
   for (const Errc known :
        {Errc::no_such_mailbox, Errc::type_mismatch, Errc::out_of_memory, Errc::peer_closed}) {
@@ -73,15 +58,9 @@ std::uint64_t RendezvousRequest::total() const {
 ByteVector RendezvousRequest::encode() const {
   ByteVector bytes;
   bytes.reserve(sizeof *this + parts.size() * sizeof(Part) + inline_body.size());
-  ByteWriter out(bytes);
-  out.put(epoch);
-  out.put(static_cast<std::uint16_t>(parts.size()));
-  for (const Part& part : parts) {
-    out.put(part.size);
-    out.put(part.address);
-    out.put(part.key);
-  }
-  out.put_text(chars_of(inline_body), kMaxInlineBody);
+  append(bytes, epoch, static_cast<std::uint16_t>(parts.size()));
+  for (const Part& part : parts) append(bytes, part.size, part.address, part.key);
+  append(bytes, WireText{chars_of(inline_body), kMaxInlineBody});
   return bytes;
 }
 
@@ -119,9 +98,7 @@ void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest) {
 }
 
 void RecordQueue::push(Kind kind, std::uint32_t stream, Bytes payload) {
-  ByteWriter out(bytes_);
-  out.put(RecordHeader{kind, 0, 0, stream, static_cast<std::uint32_t>(payload.size())});
-  out.put_bytes(payload);
+  append(bytes_, RecordHeader{kind, 0, 0, stream, static_cast<std::uint32_t>(payload.size())}, payload);
 }
 
 Record RecordQueue::front() const {

@@ -9,7 +9,7 @@
 #include "runtime/wire/frame.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 inline constexpr std::uint16_t kMaxNameBytes = 255;
 inline constexpr std::uint16_t kMaxSignatureBytes = 512;  // only shown; the fingerprint covers all of it

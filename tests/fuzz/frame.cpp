@@ -16,21 +16,23 @@ void check_round_trip(Bytes payload) {
   must(Payload::parse(encoded).encode() == encoded, "a record changes when it is encoded and parsed again");
 }
 
-// Once check_batch has passed a run, typed code walks it without looking again.
-void walk_run(const Record& record) {
+// Once check_batch has passed a batch, typed code walks it without looking again.
+void walk_batch(const Record& record) {
   const std::uint32_t stride = record.header.stream % 64;
   check_batch(record.payload, record.header.count, stride, kMaxPushedBytes);
-  Run run{record.payload.data(), record.payload.data() + record.payload.size(), record.header.count};
+  MessageBatch batch{record.payload.data(), record.payload.data() + record.payload.size(),
+                     record.header.count};
   std::size_t walked = 0;
-  for (RunReader reader(run); !reader.empty();) {
+  for (BatchReader reader(batch); !reader.empty();) {
     walked += reader.next(stride).body.size() + (stride == 0 ? kLengthBytes : 0);
   }
-  must(walked == record.payload.size() && run.next == run.end, "a checked run is not exactly its messages");
+  must(walked == record.payload.size() && batch.next == batch.end,
+       "a checked batch is not exactly its messages");
 }
 
 void parse_payload(const Record& record) {
   switch (record.header.kind) {
-    case Kind::messages: return walk_run(record);
+    case Kind::messages: return walk_batch(record);
     case Kind::open: return check_round_trip<OpenRecord>(record.payload);
     case Kind::closed: return check_round_trip<ClosedRecord>(record.payload);
     case Kind::rendezvous: return check_round_trip<RendezvousRequest>(record.payload);

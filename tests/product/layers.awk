@@ -1,7 +1,8 @@
 # Reads `FILE:LINE:#include "HEADER"`, split at : " < and >, and prints the lines that break a rule.
 BEGIN {
   layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
-                 "^runtime/progress/ ^runtime/mailbox/ ^runtime/endpoint/ ^runtime/[^/]*$", pattern, " ")
+                 "^runtime/progress/ ^runtime/mailbox/ ^runtime/transfer/ ^runtime/channel/ ^runtime/rpc/ " \
+                 "^runtime/endpoint/ ^runtime/connect/ ^runtime/[^/]*$", pattern, " ")
 }
 
 function layer(path,  at) {
@@ -19,6 +20,7 @@ function broken_rule(file, header, quoted) {
   if (quoted && !layer(header)) return "our headers are named from the root, and lie in a layer"
   if (layer(header) > layer(file)) return "it belongs to a later layer"
   if (layer(file) == 1 && header ~ /^(boost|spdlog|fmt|openssl)\//) return "public headers need no dependency"
+  if (file ~ /^runtime\/protocol\// && header ~ /^(mutex|thread|atomic|base\/(platform|log).hpp)$/) return "state machines are pure"
   if (header ~ /^(infiniband|rdma)\// && transport(file) != "verbs") return "verbs stay in transport/verbs"
   if (transport(header) == "" || transport(header) == transport(file)) return ""
   if (transport(header) == "socket" && transport(file) != "") return ""

@@ -3,7 +3,7 @@
 #include "runtime/config_check.hpp"
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 std::string reprinted(std::string_view list) {

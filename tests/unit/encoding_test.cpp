@@ -3,7 +3,7 @@
 #include "runtime/pool/storage.hpp"
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 struct Point {

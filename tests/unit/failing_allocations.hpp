@@ -1,5 +1,6 @@
 // A program that links failing_allocations.cpp can make operator new throw, on all its threads.
 #pragma once
+#include <initializer_list>
 
 #include "base/interface.hpp"
 

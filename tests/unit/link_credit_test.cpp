@@ -7,7 +7,7 @@
 
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 struct CreditEnd {

@@ -4,8 +4,9 @@
 #include "runtime/mailbox/outbox_queue.hpp"
 #include "runtime/pool/buffer_pool.hpp"
 #include "tests/unit/helpers.hpp"
+#include "tests/unit/mock_domain.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 TEST_CASE("Buffers never overlap, and their slabs empty again") {
@@ -39,6 +40,25 @@ TEST_CASE("Buffers cannot take the frames' share of the pool, and fall back to t
   CHECK(budget->reserve(Use::reserved, 1 << 20));
   const Buffer spilled = pool->allocate_or_use_heap(100);
   CHECK(budget->heap_bytes == 100);
+}
+
+TEST_CASE("memory gives up its pin on a removed device before it is pinned on another") {
+  struct Successor final : ProtectionDomain {
+    explicit Successor(const test::MockDomain& earlier) : removed(earlier) {}
+    std::unique_ptr<MemoryRegion> pin(std::span<std::byte> /*memory*/, Access /*access*/) override {
+      CHECK(removed.pins == 0);
+      return std::make_unique<MemoryRegion>();
+    }
+    bool alive() const override { return true; }
+    std::size_t pin_limit() const override { return SIZE_MAX; }
+    const test::MockDomain& removed;
+  };
+  const auto platform = make_system_platform();
+  const auto first = std::make_shared<test::MockDomain>();
+  const auto range = MemoryRange::map(std::make_shared<Budget>(8 << 20, platform), Use::reserved, 4096);
+  range->pin(first, Access::frames, true);
+  first->present = false;
+  range->pin(std::make_shared<Successor>(*first), Access::frames, true);
 }
 
 TEST_CASE("a small Buffer does not keep a large slab alive") {

@@ -13,10 +13,11 @@ class MockDomain final : public detail::ProtectionDomain {
                                             detail::Access /*access*/) override {
     return std::make_unique<CountedPin>(*this);
   }
-  bool alive() const override { return true; }
+  bool alive() const override { return present; }
   std::size_t pin_limit() const override { return SIZE_MAX; }
 
   std::atomic<int> pins{0};
+  bool present = true;
   Turnstile* unpinning = nullptr;
 
  private:

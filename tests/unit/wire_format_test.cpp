@@ -8,7 +8,7 @@
 #include "transport/transport.hpp"
 #include "verbline/detail/coder.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr Token kSomeId{std::byte{0xaa}};

@@ -9,7 +9,7 @@
 #include "transport/socket/accept_thread.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // A NAME holds no colon, so it never collides with a socket address.

@@ -8,7 +8,7 @@
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 std::string shm_address_text(const Target&);  // with the scheme
 

@@ -7,7 +7,7 @@
 #include "transport/socket/frame_queue.hpp"
 #include "transport/socket/preamble.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 SocketAddress loopback() {

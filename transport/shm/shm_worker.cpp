@@ -10,7 +10,7 @@
 #include "transport/socket/active_set.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // Time is counted in passes.

@@ -3,7 +3,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 std::unique_ptr<TransportWorker> make_shm_worker(Poller&, bool any_user);
 

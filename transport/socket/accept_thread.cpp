@@ -10,7 +10,7 @@
 #include "transport/socket/preamble.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr int kAcceptBatch = 64;
@@ -158,7 +158,7 @@ void AcceptThread::close(OpenSocket& listening) {
 
 std::optional<TimePoint> AcceptThread::step() try {
   // Closing comes first and allocates nothing, since a destructor waits for it.
-  while (OpenSocket* listening = closing_door()) remove(*listening);
+  while (OpenSocket* listening = closing_socket()) remove(*listening);
   std::vector<OpenSocket*> open_sockets;
   {
     const std::lock_guard lock(mutex_);
@@ -177,13 +177,13 @@ std::optional<TimePoint> AcceptThread::step() try {
 } catch (const std::exception& error) {
   newcomers_.clear();  // one may be half handed over; real peers dial again
   context_.log.write(LogLevel::error, error.what(), "accepting failed");
-  // A peer that waits keeps its listening readable, which would end the pause at once.
+  // A peer that waits keeps its socket readable, which would end the pause at once.
   const std::lock_guard lock(mutex_);
   for (OpenSocket& listening : listening_) listening.readiness.stop();
   return after(context_.platform.now(), kAcceptPause);
 }
 
-AcceptThread::OpenSocket* AcceptThread::closing_door() {
+AcceptThread::OpenSocket* AcceptThread::closing_socket() {
   const std::lock_guard lock(mutex_);
   for (OpenSocket& listening : listening_) {
     if (listening.removed != nullptr) return &listening;
@@ -200,7 +200,7 @@ void AcceptThread::remove(OpenSocket& listening) {
   socket_removed_.notify_all();
 }
 
-// Returns when the listening next needs attention, if no peer comes.
+// Returns when the socket next needs attention, if no peer comes.
 TimePoint AcceptThread::serve(OpenSocket& listening, TimePoint now) {
   if (now >= listening.paused_until) {
     if (!listening.readiness.start(listening.spec.socket.get())) pause(listening, now, errno);
@@ -247,8 +247,7 @@ bool AcceptThread::hear(Newcomer& newcomer) {
   newcomer.readiness.stop();
   if (status == Status::complete) {
     newcomer.listening.spec.on_hello(std::move(newcomer.socket), newcomer.reader.body(), newcomer.peer);
-  } else if (!newcomer.reader.received()
-                  .empty()) {  // a health check connects and leaves, which is not worth a line
+  } else if (!newcomer.reader.received().empty()) {  // a health check that sends nothing is not worth a line
     report(newcomer, fmt::format("it is not verbline: it sent {}", newcomer.reader.quoted()));
   }
   return true;

@@ -10,7 +10,7 @@
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // A connection whose hello has arrived.
 class SocketRequest final : public ConnectRequest {
@@ -27,7 +27,7 @@ class SocketRequest final : public ConnectRequest {
   std::shared_ptr<ProtectionDomain> domain() const override { return nullptr; }
   void reject(Bytes rejection) override;
 
-  // The socket of a request that a AcceptThread made.
+  // The socket of a request that an AcceptThread made.
   static Descriptor socket_of(std::unique_ptr<ConnectRequest>);
 
  private:
@@ -65,7 +65,7 @@ class AcceptThread : Immovable {
   void close(OpenSocket&);
   // The rest runs on the thread.
   std::optional<TimePoint> step();
-  OpenSocket* closing_door();
+  OpenSocket* closing_socket();
   void remove(OpenSocket&);
   TimePoint serve(OpenSocket&, TimePoint now);
   void accept_batch(OpenSocket&, TimePoint now);

@@ -4,7 +4,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 inline constexpr std::uint32_t kSocketFrameBytes = 16 << 10;
 inline constexpr std::uint32_t kSocketWireFrameBytes = 64 << 10;

@@ -7,7 +7,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // Room for one SCM_RIGHTS descriptor; padding lets the kernel fit a second.

@@ -7,7 +7,7 @@
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // The line end makes a text server answer at once, so a dialler learns quickly that it is not ours.
 inline constexpr std::string_view kPreambleMagic = "VBLN\r\n";

@@ -8,7 +8,7 @@
 #include "transport/socket/preamble.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 bool is_exhaustion(int error);           // of descriptors or kernel memory
 Fault socket_fault(int error) noexcept;  // for an errno; 0 stands for a plain close by the peer

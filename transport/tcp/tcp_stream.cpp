@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kFramesPerCall = 64;

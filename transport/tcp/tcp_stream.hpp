@@ -9,7 +9,7 @@
 
 #include "transport/socket/frame_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kFrameLengthBytes = sizeof(std::uint32_t);
 

@@ -7,7 +7,7 @@
 #include "transport/socket/frame_queue.hpp"
 #include "transport/tcp/tcp_worker.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 class TcpTransport final : public Transport {

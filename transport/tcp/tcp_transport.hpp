@@ -3,7 +3,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 std::unique_ptr<Transport> make_tcp_transport(const TransportContext&);
 

@@ -11,7 +11,7 @@
 #include "transport/socket/socket_link.hpp"
 #include "transport/tcp/tcp_stream.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // Reading a busy link directly saves the epoll call before each read. Time is counted in passes.

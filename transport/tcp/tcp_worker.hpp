@@ -4,7 +4,7 @@
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 // Non-blocking, with the options that links need; accepted sockets inherit them. Empty, with errno set, on
 // failure.

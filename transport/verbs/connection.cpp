@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "transport/verbs/receive_queue.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr std::uint8_t kRetries = 6;  // Soft-RoCE takes 7 for "forever"

@@ -5,7 +5,7 @@
 #include "transport/verbs/device/fabric.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // What a link needs of its connection to move data. It never changes, and is valid until the link is retired.
 struct DataPath {

@@ -1,6 +1,6 @@
 #include "transport/verbs/link.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 VerbsLink::VerbsLink(Fabric& fabric, LinkHost& host, std::shared_ptr<NoticeBoard> board, LinkEvents& events)
     : fabric_(fabric), host_(host), board_(std::move(board)), events_(events), key_(host.next_key()) {

@@ -8,7 +8,7 @@
 #include "transport/verbs/receive_queue.hpp"
 #include "transport/verbs/send_queue.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 class VerbsLink;
 

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr int kBacklog = 1024;  // the kernel's default cap

@@ -3,7 +3,7 @@
 
 #include "transport/verbs/connection.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 class VerbsRequest final : public ConnectRequest {
  public:

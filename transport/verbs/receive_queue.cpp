@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 int post_receives(ibv_qp* qp, LinkKey link, std::span<const Slice> receives) {
   if (receives.empty()) return 0;

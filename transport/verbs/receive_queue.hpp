@@ -6,7 +6,7 @@
 
 #include "transport/verbs/device/work.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // Posts them as one list. Returns 0 or an errno.
 int post_receives(ibv_qp*, LinkKey, std::span<const Slice>);

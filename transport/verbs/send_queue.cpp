@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 // So that a full queue always has a completion coming, and half of it is free again before the rest has left.

@@ -7,7 +7,7 @@
 
 #include "transport/verbs/device/work.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // Our own account of a queue pair's send queue. A slot counts as free only once a later completion has been
 // polled, as on mlx5, and what finds no slot waits here in order.

@@ -3,7 +3,7 @@
 #include "transport/verbs/listener.hpp"
 #include "transport/verbs/verbs_worker.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 namespace verbs {
 namespace {
 

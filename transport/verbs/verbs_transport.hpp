@@ -8,7 +8,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::inline VERBLINE_ABI::detail {
 
 std::unique_ptr<Transport> make_verbs_transport(const TransportContext&);
 

@@ -5,7 +5,7 @@
 #include "transport/verbs/link.hpp"
 #include "transport/verbs/listener.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 class VerbsWorker final : public TransportWorker, private LinkHost {

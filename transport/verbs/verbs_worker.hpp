@@ -3,7 +3,7 @@
 
 #include "transport/verbs/device/fabric.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 std::unique_ptr<TransportWorker> make_port(Fabric&, Poller&);
 

@@ -135,4 +135,4 @@ struct Decoder {
 
 VERBLINE_API Buffer copy_to_buffer(Bytes);
 
-}  // namespace verbline::inline VERBLINE_ABI::detail
+}  // namespace verbline::detail

@@ -234,4 +234,4 @@ ErasedValue erase_type(const T& value, const Measure& size) {
           uses_codec<T>()};
 }
 
-}  // namespace verbline::inline VERBLINE_ABI::detail
+}  // namespace verbline::detail

@@ -107,4 +107,4 @@ class Function<Result(Args...)> {
 
 using Task = Function<void()>;
 
-}  // namespace verbline::inline VERBLINE_ABI::detail
+}  // namespace verbline::detail

@@ -70,4 +70,4 @@ void visit_messages(MessageBatch& run, Visit& visit) {
   } while (reader.goes_on());
 }
 
-}  // namespace verbline::inline VERBLINE_ABI::detail
+}  // namespace verbline::detail

@@ -192,4 +192,4 @@ ChannelType call_channel() {
   return {"call " + signature<T>() + " -> " + signature<Reply>(), request_stride_of<T>, true};
 }
 
-}  // namespace verbline::inline VERBLINE_ABI::detail
+}  // namespace verbline::detail

@@ -49,4 +49,4 @@ class Owner {
   std::shared_ptr<SomeCore> core_;
 };
 
-}  // namespace verbline::inline VERBLINE_ABI::detail
+}  // namespace verbline::detail

@@ -45,6 +45,7 @@ void Swarm::remove_device() {
   const Duration absence = within_storm();
   if (absence == 0s || !host.devices[rail].present) return;
   world_.note_text(host.name, fmt::format("loses device {} for {}", rail, duration_text(absence)));
+  device_removed_ = true;
   Network::remove_device(host, rail);
   world_.after(absence, scope_, [&host, rail] { Network::restore_device(host, rail); });
 }

@@ -121,6 +121,7 @@ class Swarm : Immovable {
   Duration stalls_{};  // the most that frozen or delayed threads can have added to any deadline
   bool undisturbed_ = true;
   bool scarcity_ = settings_.cramped;
+  bool device_removed_ = false;
   Scope scope_;
 };
 

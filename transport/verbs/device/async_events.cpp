@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 struct Subscribers {

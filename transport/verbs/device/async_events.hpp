@@ -6,7 +6,7 @@
 
 #include "base/interface.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // A copy of an acknowledged event. The objects it names may be gone: compare the pointers, never follow them.
 struct AsyncEvent {

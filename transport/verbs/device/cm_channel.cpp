@@ -9,7 +9,7 @@
 #include "base/text.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 bool CmChannel::open() {
   EventChannelHandle channel(rdma_create_event_channel());

@@ -5,7 +5,7 @@
 #include "transport/verbs/device/control_thread.hpp"
 #include "transport/verbs/device/handles.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // A copy of an event that has been acknowledged, so that its handler may destroy the id.
 struct CmEvent {

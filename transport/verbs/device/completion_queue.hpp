@@ -9,7 +9,7 @@
 #include "transport/verbs/device/handles.hpp"
 #include "transport/verbs/device/spare.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // A CQ and its completion channel. The control thread makes it, shares out its room and destroys it; in
 // between it is lent to one TransportWorker, which polls it.

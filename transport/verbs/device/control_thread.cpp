@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 thread_local const ControlThread* running_here = nullptr;

@@ -9,7 +9,7 @@
 #include "base/platform.hpp"
 #include "transport/verbs/device/spare.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // Runs whatever may block in the kernel, so that progress threads never do.
 class ControlThread : Immovable {

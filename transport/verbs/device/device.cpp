@@ -9,7 +9,7 @@
 #include "base/text.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr std::uint32_t kSoftIwarpVendor = 0x626d74;

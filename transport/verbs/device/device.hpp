@@ -10,7 +10,7 @@
 #include "transport/verbs/device/notices.hpp"
 #include "transport/verbs/device/protection_domain.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // A connection, as its device sees it. Neither call may detach it.
 class DeviceUser : public Interface {

@@ -6,7 +6,7 @@
 #include "transport/verbs/device/device.hpp"
 #include "transport/verbs/host/diagnosis.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // What one transport's ports, listeners and connections share.
 //

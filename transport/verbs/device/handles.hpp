@@ -8,7 +8,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 template <auto destroy>
 struct DestroyWith {

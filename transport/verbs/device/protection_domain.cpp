@@ -12,7 +12,7 @@
 #include "transport/verbs/host/diagnosis.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 unsigned flags_for(Access access, bool iwarp) {

@@ -9,7 +9,7 @@
 #include "transport/transport.hpp"
 #include "transport/verbs/device/handles.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 struct DeviceTraits {
   std::string name;

@@ -6,7 +6,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // A place in a queue, allocated ahead for an item that must get through when memory has run out.
 template <class Item>

@@ -4,7 +4,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 inline constexpr std::uint32_t kFrameBytes = 8 << 10;
 // 512 KiB in flight fills a fast fabric; what the runtime posts beyond that waits in the link.

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 Problem unusable(std::string what, std::string fix) {
@@ -186,8 +186,8 @@ std::optional<Problem> dial_problem(const HostReport& host, const SocketAddress&
 Problem memlock_problem(std::size_t limit, std::size_t needed) {
   return {Cause::no_resources, Errc::out_of_memory,
           fmt::format("RLIMIT_MEMLOCK is {}, and RDMA needs {}", size_text(limit), size_text(needed)),
-          "raise it with `ulimit -l unlimited`, LimitMEMLOCK=infinity in a systemd unit, or "
-          "`--ulimit memlock=-1` for a container"};
+          "raise it with `ulimit -l unlimited`, LimitMEMLOCK=infinity in a systemd unit, or `--ulimit "
+          "memlock=-1` for a container"};
 }
 
 Problem host_silent(const SocketAddress& peer) {
@@ -221,18 +221,17 @@ Problem foreign_listener(const SocketAddress& peer) {
   return {Cause::foreign_peer, Errc::version_mismatch,
           fmt::format("what listens at {} is not verbline over RDMA: it gave no reason for refusing",
                       peer.to_string()),
-          "check the port, and that the listener is bound to this very address, with "
-          "`rdma resource show cm_id` on that host"};
+          "check the port, and that the listener is bound to this very address, with `rdma resource show "
+          "cm_id` on that host"};
 }
 
 Problem packets_lost(std::string_view device, unsigned packet_bytes) {
   const std::string size =
       packet_bytes == 0 ? "" : fmt::format(", in packets of up to {} bytes", packet_bytes);
-  return {
-      Cause::transfer_error, Errc::unreachable,
-      fmt::format("the peer stopped acknowledging what {} sends{}", device, size),
-      "check that the peer and the path are up and, if only large messages fail, that both ends and every "
-      "switch have the same MTU (`ip link show`, `ip link set INTERFACE mtu BYTES`)"};
+  return {Cause::transfer_error, Errc::unreachable,
+          fmt::format("the peer stopped acknowledging what {} sends{}", device, size),
+          "check that the peer and the path are up and, if only large messages fail, that both ends and "
+          "every switch have the same MTU (`ip link show`, `ip link set INTERFACE mtu BYTES`)"};
 }
 
 std::string hosts_text(const std::vector<SocketAddress>& addresses) {

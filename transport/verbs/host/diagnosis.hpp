@@ -8,7 +8,7 @@
 #include "transport/transport.hpp"
 #include "transport/verbs/host/host_report.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 struct Problem {
   Cause cause;

@@ -7,7 +7,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 // What a link sends through, as far as explanations need it.
 struct PathFacts {

@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr const char* kDevices = "/sys/class/infiniband";

@@ -5,7 +5,7 @@
 
 #include "transport/verbs/host/host_source.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 inline constexpr const char* kCmNode = "/dev/infiniband/rdma_cm";
 

@@ -7,7 +7,7 @@
 #include "base/address.hpp"
 #include "base/interface.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 struct Memlock {
   std::size_t limit = SIZE_MAX;  // RLIMIT_MEMLOCK

@@ -1,0 +1,54 @@
+// When the application's code runs, and what it may see then.
+#include "runtime/mailbox/outbox_state.hpp"
+#include "runtime/rpc/call_table.hpp"
+#include "tests/unit/helpers.hpp"
+#include "verbline/runtime.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+namespace {
+
+TEST_CASE("a Buffer dropped in a protocol step is released after it, and before its message is confirmed") {
+  const auto loop =
+      std::make_shared<Loop>(std::make_shared<Context>(Config{.threads = 0}, make_system_platform()));
+  const auto outbox = std::make_shared<OutboxState>(*loop, OutboxState::Spec{"send", {}});
+  std::optional<std::uint64_t> confirmed_at_release;
+  {
+    const Loop::Inside protocol_step(loop.get());
+    heap_buffer(1).slice(0, 1, [&] { confirmed_at_release = outbox->confirmed(); });
+    outbox->set_confirmed(1, 1);
+    outbox->notify_soon();
+    CHECK_FALSE(confirmed_at_release);
+  }
+  loop->poll(0s);
+  CHECK(confirmed_at_release == 0U);
+  CHECK(outbox->confirmed() == 1);
+  loop->dismantle();
+}
+
+TEST_CASE("a blocking call can give up while its failure waits behind another callback") {
+  CallTable calls;
+  const std::uint64_t id = calls.next_id().value();
+  Completion done = [](const Outcome&) {};
+  calls.add(done, kAtOnce, 0);
+  calls.fail_where(
+      [](const CallTable::Slot&) { return std::make_shared<const Error>(Errc::timed_out, "late"); });
+  CHECK(calls.withdraw(id));
+  CHECK(calls.empty());
+  CHECK_FALSE(static_cast<bool>(calls.take_failed().first));
+  CHECK_FALSE(calls.withdraw(id));
+}
+
+TEST_CASE("a callback that only the shutdown gets to run may destroy its runtime") {
+  std::optional<Runtime> runtime(std::in_place,
+                                 Config{.threads = 0, .log = [](LogLevel, std::string_view) {}});
+  const Endpoint endpoint = runtime->connect("shm://nobody-listens-here");
+  auto outbox = endpoint.outbox<int>("numbers");
+  endpoint.close(0s);
+  while (runtime->metrics().find("\nverbline_endpoints 0") == std::string::npos) runtime->poll(1ms);
+  outbox.on_confirmed([&](std::uint64_t) { runtime.reset(); });
+  runtime->shutdown();
+  CHECK_FALSE(runtime);
+}
+
+}  // namespace
+}  // namespace verbline::detail

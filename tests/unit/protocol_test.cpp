@@ -1,0 +1,256 @@
+// The protocol's state machines, each driven by hand: no runtime, link or clock.
+#include "runtime/protocol/channel_life.hpp"
+#include "runtime/protocol/liveness.hpp"
+#include "runtime/protocol/receive_window.hpp"
+#include "runtime/protocol/recovery.hpp"
+#include "runtime/protocol/reliable_link.hpp"
+#include "runtime/protocol/send_window.hpp"
+#include "runtime/protocol/session_life.hpp"
+#include "tests/unit/helpers.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+namespace {
+
+constexpr Traits kSomeTraits{Scheme::tcp, 8192, 8192, false};
+constexpr TimePoint kOutset{1000s};
+constexpr std::uint64_t kAcceptorInstance = 2;
+
+ByteVector greeting_frame(const Handshake& from) {
+  return pack(FrameHeader{FrameHeader::kGreeting}, Bytes(from.make_greeting()));
+}
+
+struct TwoEnds {
+  Hello dial() {
+    dialler.handle_link_made();
+    return Hello::parse(dialler.make_hello({}, kSomeTraits, 0, kSequenceOrigin)).value();
+  }
+  ByteVector answer(Handshake& by, const Hello& hello) {
+    by.agree_terms(hello, kSomeTraits);
+    by.handle_link_made();
+    return by.make_answer(hello, {}, kSequenceOrigin, Token{std::byte{++nonces}});
+  }
+  void connect() {
+    const Hello hello = dial();
+    REQUIRE_FALSE(acceptor.handle_hello(hello, log, true));
+    REQUIRE(dialler.handle_answer(answer(acceptor, hello), log).kind == Handshake::Verdict::Kind::accepted);
+    acceptor.handle_greeting(acceptor.check_first_frame(greeting_frame(dialler)));
+    dialler.handle_greeting(dialler.check_first_frame(greeting_frame(acceptor)));
+  }
+  void break_link() {
+    for (Handshake* end : {&dialler, &acceptor}) {
+      end->handle_link_lost();
+      end->handle_link_retired();
+    }
+  }
+
+  Config config{.secret = "shared"};
+  Handshake dialler{Role::dialler, config, 1};
+  Handshake acceptor{Role::acceptor, config, kAcceptorInstance};
+  ReplayLog log;
+  std::uint8_t nonces = 0;
+};
+
+TEST_CASE_FIXTURE(TwoEnds, "a first link carries no records until both ends have greeted") {
+  const Hello hello = dial();
+  CHECK_FALSE(hello.resume);
+  (void)dialler.handle_answer(answer(acceptor, hello), log);
+  CHECK_FALSE(dialler.may_send_records());
+  CHECK(dialler.handle_greeting(dialler.check_first_frame(greeting_frame(acceptor))));
+  CHECK(dialler.may_send_records());
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "a live session takes only a hello of a later epoch") {
+  connect();
+  Hello hello = dial();
+  CHECK(hello.resume);
+  --hello.epoch;
+  CHECK(acceptor.handle_hello(hello, log, true).value().reason == Rejection::Reason::stale_epoch);
+  ++hello.epoch;
+  CHECK(acceptor.handle_hello(hello, log, false).value().reason == Rejection::Reason::unknown_endpoint);
+  CHECK_FALSE(acceptor.handle_hello(hello, log, true));
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "a greeting of an earlier link proves nothing") {
+  connect();
+  const ByteVector recorded = greeting_frame(dialler);
+  break_link();
+  answer(acceptor, dial());
+  CHECK_THROWS_AS(acceptor.check_first_frame(recorded), Error);
+  CHECK(acceptor.state() == Handshake::State::awaiting_greeting);
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "another process's answer is told apart from our peer's") {
+  connect();
+  break_link();
+  Handshake replica(Role::acceptor, config, kAcceptorInstance + 1);
+  using Kind = Handshake::Verdict::Kind;
+  CHECK(dialler.handle_answer(answer(replica, dial()), log).kind == Kind::another_process);
+  CHECK(dialler.handle_rejection(forgotten(dial(), kAcceptorInstance + 1).encode()).kind ==
+        Kind::another_process);
+  CHECK(dialler.handle_rejection(forgotten(dial(), kAcceptorInstance).encode()).kind == Kind::peer_gave_up);
+}
+
+TEST_CASE_FIXTURE(TwoEnds,
+                  "a dialler gives up one round after its deadline, however many links came up unused") {
+  Recovery recovery(config);
+  const Fault fault{Cause::transfer_error, Errc::unreachable, "cut"};
+  connect();
+  break_link();
+  CHECK(recovery.handle_link_lost(fault, dialler, kOutset));
+  connect();
+  break_link();
+  CHECK_FALSE(recovery.handle_link_lost(fault, dialler, kOutset + 1s));
+  CHECK(recovery.deadline() == kOutset + config.recovery_timeout);
+  CHECK(recovery.handle_round_failed() == Recovery::Action::go_on);
+  CHECK(recovery.handle_deadline(dialler, recovery.deadline()) == Recovery::Action::begin_last_round);
+  CHECK(recovery.handle_round_failed() == Recovery::Action::give_up);
+  CHECK(recovery.verdict("peer").errc() == Errc::peer_lost);
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "a peer has restarted only if a stranger is in its place and it answers nowhere") {
+  Recovery recovery(config);
+  recovery.handle_another_process(false);
+  CHECK(recovery.handle_round_failed() == Recovery::Action::go_on);
+  recovery.handle_another_process(true);
+  CHECK(recovery.handle_round_failed() == Recovery::Action::give_up);
+  CHECK(recovery.verdict("peer").errc() == Errc::peer_restarted);
+  recovery.handle_peer_answered();
+  CHECK(recovery.handle_round_failed() == Recovery::Action::go_on);
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "goodbye waits for confirmations, and closed for both goodbyes") {
+  using enum SessionLife::Action;
+  connect();
+  SessionLife life;
+  CHECK(life.handle_close(Error(Errc::closed, "by us")));
+  CHECK(life.poll({}, dialler, log) == wait);
+  CHECK(life.poll({.settled = true}, dialler, log) == say_goodbye);
+  Frame goodbye;
+  log.append(goodbye);
+  CHECK(life.poll({true, true, false}, dialler, log) == wait);
+  CHECK(life.poll({true, true, true}, dialler, log) == report_closed);
+  CHECK(life.poll({true, true, true}, dialler, log) == wait);
+  log.on_ack(static_cast<std::uint32_t>(log.last_posted()));
+  CHECK(life.poll({true, true, true}, dialler, log) == say_done);
+  life.handle_peer_done();
+  CHECK(life.poll({true, true, true}, dialler, log) == end);
+}
+
+TEST_CASE("an idle link is probed, and given up only after link_timeout and a second look") {
+  const Config config;
+  Liveness liveness(config);
+  liveness.handle_heard(kOutset, true);
+  TimePoint now = liveness.handle_link_up(kOutset);
+  CHECK(liveness.handle_timer(now - 1ms).action == Liveness::Action::wait);
+  CHECK(liveness.handle_timer(now).action == Liveness::Action::probe);
+  now += config.link_timeout;
+  const Liveness::Step second_look = liveness.handle_timer(now);
+  CHECK(second_look.action == Liveness::Action::wait);
+  SUBCASE("silent") { CHECK(liveness.handle_timer(second_look.next).action == Liveness::Action::give_up); }
+  SUBCASE("answered late") {
+    liveness.handle_heard(now, true);
+    CHECK(liveness.handle_timer(second_look.next).action == Liveness::Action::wait);
+  }
+}
+
+struct DataFrame : Frame {
+  DataFrame() { data = bytes.data(); }
+  std::array<std::byte, sizeof(FrameHeader) + 1> bytes{};
+};
+
+TEST_CASE("a new link replays exactly the frames that the peer lacks") {
+  ReliableLink sender;
+  ReliableLink receiver;
+  std::array<DataFrame, 3> frames;
+  sender.resume(kSequenceOrigin);
+  receiver.resume(kSequenceOrigin);
+  for (DataFrame& frame : frames) sender.stamp_new(frame);
+  CHECK_FALSE(sender.may_post_data(0));  // the last credit is not for data
+  receiver.handle_frame(frames[0].bytes);
+
+  CHECK(sender.resume(receiver.last_received()));
+  receiver.resume(kSequenceOrigin);
+  CHECK(&sender.stamp_next_replay() == &frames[1]);
+  CHECK(&sender.stamp_next_replay() == &frames[2]);
+  CHECK(sender.state() == ReliableLink::State::sending);
+  CHECK_THROWS_AS(receiver.handle_frame(frames[2].bytes), Error);
+}
+
+TEST_CASE("an ack waits for a ride, and gets a frame of its own after the delay") {
+  ReliableLink sender;
+  ReliableLink receiver;
+  DataFrame frame;
+  sender.resume(kSequenceOrigin);
+  receiver.resume(kSequenceOrigin);
+  sender.stamp_new(frame);
+  receiver.handle_frame(frame.bytes);
+  CHECK(receiver.ack_waits());
+  CHECK_FALSE(receiver.status_due());
+  receiver.handle_ack_delay_over();
+  CHECK(receiver.status_due());
+  std::array<std::byte, sizeof(FrameHeader)> status{};
+  receiver.stamp(status.data());
+  CHECK(sender.handle_frame(status).ack_moved);
+  CHECK_FALSE(sender.awaits_peer());
+}
+
+TEST_CASE("a channel's end waits for its READs, and an accept may cross it") {
+  OpenerLife life;
+  CHECK_FALSE(life.try_open(4, 4));
+  CHECK(life.try_open(3, 4));
+  CHECK_THROWS_AS(life.handle_freed(), Error);
+  CHECK_FALSE(life.poll_end(true, true));
+  CHECK(life.poll_end(true, false));
+  CHECK_FALSE(life.handle_accept(1));
+  CHECK_THROWS_AS(life.handle_accept(1), Error);
+}
+
+TEST_CASE("a channel's number is freed only after its end, once its messages are taken") {
+  AcceptorLife life;
+  life.handle_accepted();
+  CHECK_FALSE(life.closed_due(true, true));
+  CHECK(life.closed_due(true, false));
+  CHECK_FALSE(life.freed_due(false));
+  life.handle_end();
+  CHECK_FALSE(life.freed_due(true));
+  CHECK(life.freed_due(false));
+  CHECK_THROWS_AS(life.handle_end(), Error);
+}
+
+TEST_CASE("only a sender's last message may overdraw its credit, and only what it sent is confirmed") {
+  constexpr std::uint32_t kStride = 16;
+  const ByteVector queue(std::size_t{100} * kStride);
+  SendWindow window;
+  window.open(kStride);
+  window.handle_credit({2 * batch_cost(kStride, 1) + 1, 0, 0});
+  const SendWindow::Span span = window.whole_messages(queue, kStride, 100, queue.size());
+  CHECK(span.count == 3);
+  window.handle_packed(span.count, span.bytes, batch_cost(span.bytes, span.count));
+  CHECK(window.poll_stall());
+  CHECK_FALSE(window.poll_stall());
+  CHECK_THROWS_AS(window.handle_confirmed(4, false), Error);
+  window.seal(3);
+  window.handle_confirmed(3, false);
+  CHECK(window.settled());
+}
+
+TEST_CASE("a window wants to grow with use, and idle credit is recalled only while room is scarce") {
+  constexpr std::uint64_t kFirst = 1000;
+  ReceiveWindow window(kFirst, 16 * kFirst);
+  window.handle_grant(kFirst, false);
+  CHECK(window.make_credit(0).limit == kFirst);
+  window.handle_messages(kFirst / 2, 1);
+  window.note_demand();
+  CHECK(window.wanted() == 4 * kFirst);
+  CHECK(window.handle_grant(window.wanted(), false));
+  window.make_credit(kFirst / 2);
+  CHECK_FALSE(window.poll_watch());
+  window.handle_grant(4 * kFirst, true);
+  CHECK(window.poll_watch());
+  CHECK(window.end_watch(kFirst / 2).value().keep == kFirst);
+  CHECK_THROWS_AS(window.handle_yield({5 * kFirst}), Error);
+  CHECK_THROWS_AS(window.handle_messages(5 * kFirst, 1), Error);
+}
+
+}  // namespace
+}  // namespace verbline::detail
