@@ -43,8 +43,7 @@ class FramePool : Immovable {
             Counter& used_bytes);
 
   Frame& take();  // throws out_of_memory or std::bad_alloc
-  // These never throw, and after one failure do not try to grow again until the next trim().
-  Frame* try_take() { return can_take() ? &take() : nullptr; }
+  // This never throws, and after one failure does not try to grow again until the next trim().
   bool can_take() { return has_free() || try_grow(); }
   bool has_free() const { return !free_.empty(); }
   static void give_back(Frame&);

@@ -194,8 +194,8 @@ void Swarm::judge_end(const Route& route) {
       (no_room || error->errc() == Errc::peer_closed || error->errc() == Errc::peer_lost)) {
     return;
   }
-  // A removed device takes its pins with it, and a cramped process may have no room to make them again.
-  if (no_room && (route.peer->was_connected ? settings_.cramped && device_removed_ : scarcity_)) {
+  // A removed device takes its pins with it, and there may be no room to make them again.
+  if (scarcity_ && no_room && (!route.peer->was_connected || device_removed_)) {
     return excuse(*route.home, *route.remote, {Errc::peer_lost});
   }
   // A first connect can run out of time just after the acceptor has seen its greeting.
