@@ -6,6 +6,11 @@ target_compile_options(unit_test PRIVATE -O0)
 # It replaces operator new, so its tests are a program of their own.
 add_library(verbline_failing_allocations OBJECT failing_allocations.cpp)
 verbline_use_internals(verbline_failing_allocations)
+if(VERBLINE_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # TSan's own operator new cannot be overridden, and only linking as C leaves it out.
+  target_link_options(verbline_failing_allocations INTERFACE --driver-mode=gcc)
+  target_link_libraries(verbline_failing_allocations INTERFACE stdc++)
+endif()
 add_executable(unit_allocation_test allocation_test.cpp)
 target_link_libraries(unit_allocation_test PRIVATE verbline_failing_allocations verbline_internal verbline_test_main)
 target_compile_options(unit_allocation_test PRIVATE -O0)
