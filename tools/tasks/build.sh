@@ -126,5 +126,5 @@ configure_tsan() {
 
 task_tsan() {
   step "set-up" configure_tsan
-  run_sanitized build/tsan sanitize "$@"
+  TSAN_OPTIONS="suppressions=$PWD/tests/tsan-suppressions.txt ${TSAN_OPTIONS:-}" run_sanitized build/tsan sanitize "$@"
 }
