@@ -10,7 +10,7 @@ plant_bug(frame-reused-before-release endpoint/link_driver.cpp
 
 plant_bug(buffers-freed-before-retirement endpoint/session_close.cpp
   [[on_ending();]]
-  [[on_ending(); if (failure_) loop_.remote().post([this] { channels_.end(*failure_); });]])
+  [[on_ending(); if (failure_) if_memory_allows([&] { loop_.remote().post([this] { channels_.end(*failure_); }); });]])
 
 plant_bug(last-credit-spent-on-data protocol/link_credit.hpp
   [[bool may_send_data() const { return available() >= 2; }
