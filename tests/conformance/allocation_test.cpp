@@ -51,7 +51,7 @@ void exchange(Fixture& fixture, const std::string& address, unsigned slowness, S
   auto buffers = peer.outbox<Buffer>("buffers");
   buffers.send(patterned_buffer(client, 64 * KiB).slice(0, 40 * KiB, [] {}));
   auto mailbox = server.mailbox<Buffer>("buffers");
-  peer.outbox<Number>("texts").send(0);
+  (void)peer.outbox<Number>("texts").try_send(0);  // the wrong type, which may be known by now
   for (int round = 0; round < 2; ++round) {
     for (const std::size_t size : kSizes) texts.send(pattern(size));
     if (round == 0) peer.replace_link();
