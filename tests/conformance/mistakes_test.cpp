@@ -101,7 +101,7 @@ using Pages = std::vector<std::optional<std::array<char, 4096>>>;
 TEST_CASE("a wrong type is logged once on each side, with both types") {
   Pair pair;
   const auto mailbox = pair.server.mailbox<double>("prices");
-  pair.endpoint.outbox<float>("prices").send(1.5F);
+  (void)pair.endpoint.outbox<float>("prices").try_send(1.5F);  // it may have been refused already
   CHECK(pair.eventually([&] { return pair.logged("\"prices\" takes float64, not float32") == 2; }));
   CHECK(pair.logged("refused a sender") == 1);
 }
