@@ -4,6 +4,7 @@
 #include <array>
 #include <cerrno>
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
 #include "transport/verbs/receive_queue.hpp"
 
@@ -87,8 +88,7 @@ std::shared_ptr<ProtectionDomain> Connection::take_request(const CmEvent& reques
   agree_on_reads(request.reads_served, request.reads_issued);
   return device_->domain();
 } catch (const std::exception& error) {
-  unless_out_of_memory(
-      [&] { fabric_.context.log.warn({}, "cannot take an RDMA connection: {}", error.what()); });
+  if_memory_allows([&] { fabric_.context.log.warn({}, "cannot take an RDMA connection: {}", error.what()); });
   turn_away(error.what());
   return nullptr;
 }
@@ -305,7 +305,7 @@ void Connection::fail(Fault fault, Evidence evidence) noexcept {
   failed_ = true;
   if (retiring_) return;
   tell(for_broken_, Broken{std::move(fault), evidence});
-  unless_out_of_memory([this] { for_broken_ = {}; });  // a later fault may say more
+  if_memory_allows([this] { for_broken_ = {}; });  // a later fault may say more
 }
 
 void Connection::tell(Spare<Notice>& place, decltype(LinkNotice::news) news) noexcept {
@@ -329,7 +329,7 @@ void Connection::destroy_queue_pair() {
   const int error = ibv_destroy_qp(std::exchange(id_->qp, nullptr));  // rdma_destroy_qp would hide the result
   path_.queue->abandon(kCompletionsPerLink);
   if (error != 0 && !device_->removed()) {
-    unless_out_of_memory(
+    if_memory_allows(
         [&] { fabric_.context.log.write(LogLevel::error, setup_fault("destroy a queue pair", error).text); });
   }
 }

@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
 #include "transport/verbs/host/faults.hpp"
 
@@ -49,7 +50,7 @@ void CmChannel::on_ready(std::uint32_t /*epoll_events*/) {
       unacknowledged.reset();
       handler->on_cm_event(copy);
     } catch (const std::exception& error) {
-      unless_out_of_memory(
+      if_memory_allows(
           [&] { log_.write(LogLevel::error, fmt::format("RDMA connection event: {}", error.what())); });
     }
   }

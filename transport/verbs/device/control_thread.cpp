@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
@@ -106,7 +107,7 @@ void ControlThread::attempt(Task& task) {
   try {
     task();
   } catch (const std::exception& error) {
-    unless_out_of_memory(
+    if_memory_allows(
         [&] { log_.write(LogLevel::error, fmt::format("RDMA control thread: {}", error.what())); });
   }
 }

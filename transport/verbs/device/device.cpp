@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
 #include "transport/verbs/host/faults.hpp"
 
@@ -137,7 +138,7 @@ void Device::remove() {
   owner_.thread.poller().unwatch(context_->async_fd, *this);
   for (DeviceUser* user : users_) user->on_device_removed();
   recall_queues_if_unused();
-  unless_out_of_memory([this] { owner_.log.write(LogLevel::warning, removal_fault(traits_.name).text); });
+  if_memory_allows([this] { owner_.log.write(LogLevel::warning, removal_fault(traits_.name).text); });
 }
 
 void Device::recall_queues_if_unused() {
@@ -172,7 +173,7 @@ Device& Devices::of(rdma_cm_id* id) {
   if (!subscription_) {
     // A link whose event is lost still ends, by its completions or its silence.
     subscription_.emplace([this](const AsyncEvent& event) {
-      unless_out_of_memory([&] { thread.post([this, event] { on_async_event(event); }); });
+      if_memory_allows([&] { thread.post([this, event] { on_async_event(event); }); });
     });
   }
   return *devices_.emplace_back(std::make_unique<Device>(*this, id));

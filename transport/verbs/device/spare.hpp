@@ -27,11 +27,4 @@ class Spare {
   std::list<Item> node_;
 };
 
-// For what can be left undone, such as a line in the log.
-template <class Action>
-void unless_out_of_memory(Action action) try {
-  action();
-} catch (const std::bad_alloc&) {
-}
-
 }  // namespace verbline::detail::verbs
