@@ -5,12 +5,12 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <charconv>
 #include <cstring>
-#include <memory>
 
-#include "base/text.hpp"
-#include "verbline/error.hpp"
+#include "base/failure.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -26,18 +26,11 @@ std::optional<unsigned> number_up_to(std::string_view digits, unsigned most) {
   return value;
 }
 
-std::string_view trimmed(std::string_view raw) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  raw.remove_prefix(std::min(raw.find_first_not_of(kSpace), raw.size()));
-  return raw.substr(0, raw.find_last_not_of(kSpace) + 1);
-}
+std::string_view trimmed(std::string_view raw) { return boost::trim_copy(raw, std::locale::classic()); }
 
 bool is_name(std::string_view name, std::size_t longest) {
-  const auto allowed = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
-           c == '-' || c == '_';
-  };
-  return !name.empty() && name.size() <= longest && std::all_of(name.begin(), name.end(), allowed);
+  const auto allowed = boost::is_alnum(std::locale::classic()) || boost::is_any_of(".-_");
+  return !name.empty() && name.size() <= longest && boost::all(name, allowed);
 }
 
 [[noreturn]] void reject(std::string_view entry, std::string_view why) {
@@ -48,12 +41,8 @@ Scheme take_scheme(std::string_view entry, std::string_view& rest) {
   const std::size_t mark = entry.find("://");
   if (mark == std::string_view::npos) return Scheme::best;
   rest = entry.substr(mark + 3);
-  const auto same = [](char typed, char lower) { return typed == lower || typed == lower - 'a' + 'A'; };
-  for (const Scheme scheme : {Scheme::shm, Scheme::rdma, Scheme::tcp}) {
-    const std::string_view name = scheme_name(scheme);
-    if (mark == name.size() && std::equal(entry.begin(), entry.begin() + mark, name.begin(), same))
-      return scheme;
-  }
+  for (const Scheme scheme : {Scheme::shm, Scheme::rdma, Scheme::tcp})
+    if (boost::iequals(entry.substr(0, mark), scheme_name(scheme), std::locale::classic())) return scheme;
   reject(entry, "the scheme must be rdma://, tcp:// or shm://, or be left out");
 }
 
@@ -70,9 +59,8 @@ std::string parse_host(std::string_view entry, std::string_view host) {
   if (!is_name(host, kMaxHostName)) reject(entry, "the host must be a name, an IPv4 address or [IPv6]");
   // The resolver would read "10.1" or "010.0.0.1" as some other address.
   const bool digits_only = host.find_first_not_of("0123456789.") == std::string_view::npos;
-  if (digits_only && !SocketAddress::numeric(std::string(host), 0)) {
+  if (digits_only && !SocketAddress::numeric(std::string(host), 0))
     reject(entry, "an IPv4 address is four numbers from 0 to 255, without leading zeros");
-  }
   return std::string(host);
 }
 
@@ -134,6 +122,13 @@ std::optional<SocketAddress> SocketAddress::numeric(const std::string& host, std
     if (v6.sin6_scope_id == 0) return std::nullopt;
   }
   return SocketAddress(reinterpret_cast<sockaddr*>(&v6));
+}
+
+SocketAddress SocketAddress::of_socket(int socket) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  return getsockname(socket, address, &size) == 0 ? SocketAddress(address) : SocketAddress();
 }
 
 SocketAddress SocketAddress::with_port(std::uint16_t port) const {
@@ -227,9 +222,8 @@ std::optional<Cidr> Cidr::parse(std::string_view block) {
 bool Cidr::contains(const SocketAddress& address) const {
   if (address.family() != family_) return false;
   const auto ip = address.ip();
-  for (unsigned bit = 0; bit < bits_; ++bit) {
+  for (unsigned bit = 0; bit < bits_; ++bit)
     if ((static_cast<unsigned>(ip[bit / 8] ^ ip_[bit / 8]) & (0x80U >> (bit % 8))) != 0) return false;
-  }
   return true;
 }
 

@@ -25,6 +25,8 @@ class SocketAddress {
   // Nothing unless `host` is a numeric address; IPv6 may carry a %zone.
   static std::optional<SocketAddress> numeric(const std::string& host, std::uint16_t port);
 
+  static SocketAddress of_socket(int socket);  // its local one; empty on failure
+
   int family() const { return storage_.sin6_family; }
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   socklen_t size() const { return family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6); }

@@ -1,12 +1,6 @@
 #pragma once
 #include <algorithm>
-#include <bit>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <span>
 #include <string_view>
-#include <vector>
 
 #include "verbline/detail/coder.hpp"
 

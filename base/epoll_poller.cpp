@@ -1,5 +1,3 @@
-#include "base/epoll_poller.hpp"
-
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -8,8 +6,8 @@
 #include <cerrno>
 
 #include "base/descriptor.hpp"
-#include "base/text.hpp"
-#include "verbline/error.hpp"
+#include "base/failure.hpp"
+#include "base/platform.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -48,18 +46,16 @@ class EpollPoller final : public Poller {
 
   void unwatch(int fd, Watcher& watcher) override {
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
-    for (epoll_event& event : pending_) {
+    for (epoll_event& event : pending_)
       if (event.data.ptr == &watcher) event.data.ptr = nullptr;
-    }
   }
 
   void wait(TimePoint until) override {
     if (until != kAtOnce) set_alarm(until);
     const int count = epoll_wait(epoll_.get(), ready_.data(), kBatch, until == kAtOnce ? 0 : -1);
     pending_ = std::span(ready_).first(static_cast<std::size_t>(std::max(count, 0)));
-    for (const epoll_event& event : pending_) {
+    for (const epoll_event& event : pending_)
       if (auto* watcher = static_cast<Watcher*>(event.data.ptr)) watcher->on_ready(event.events);
-    }
     pending_ = {};
     if (std::exchange(timer_.rang, false)) alarm_ = kNever;
   }

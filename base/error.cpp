@@ -1,5 +1,3 @@
-#include "verbline/error.hpp"
-
 #include <array>
 #include <vector>
 

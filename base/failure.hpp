@@ -1,11 +1,16 @@
 // Reporting a failure must work when memory has run out, since that is often the failure.
 #pragma once
-#include <memory>
 #include <new>
 
+#include "base/text.hpp"
 #include "verbline/error.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
+
+template <class... Args>
+Error errorf(Errc errc, fmt::format_string<Args...> words, Args&&... args) {
+  return {errc, fmt::format(words, std::forward<Args>(args)...)};
+}
 
 // Errors with their code and no details. A runtime makes them as it starts; from then on this cannot fail.
 const Error& bare_error(Errc, bool may_have_run = false);

@@ -44,6 +44,10 @@ void Log::write(LogLevel level, std::string_view line, std::string_view topic) n
 } catch (...) {  // out of memory: there is nowhere left to say so
 }
 
+void Log::report(std::string_view what, const std::exception& error) noexcept {
+  if_memory_allows([&] { write(LogLevel::error, fmt::format("{}: {}", what, error.what())); });
+}
+
 void Log::flush() noexcept try {
   const std::lock_guard lock(mutex_);
   flush_due(platform_.coarse_now());
@@ -70,11 +74,9 @@ void Log::flush_due(TimePoint now) {
   }
 }
 
-void Log::emit(LogLevel level, std::string_view line) {
-  try {
-    if (sink_) sink_(level, printable(line));
-  } catch (...) {  // a failing sink must not take the runtime with it
-  }
+void Log::emit(LogLevel level, std::string_view line) try {
+  if (sink_) sink_(level, printable(line));
+} catch (...) {  // a failing sink must not take the runtime with it
 }
 
 }  // namespace verbline::detail

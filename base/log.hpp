@@ -2,11 +2,10 @@
 #include <functional>
 #include <map>
 #include <mutex>
-#include <string>
 #include <string_view>
 
+#include "base/failure.hpp"
 #include "base/platform.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -25,6 +24,7 @@ class Log : Immovable {
   void warn(std::string_view topic, fmt::format_string<Args...> words, Args&&... args) {
     write(LogLevel::warning, fmt::format(words, std::forward<Args>(args)...), topic);
   }
+  void report(std::string_view what, const std::exception&) noexcept;  // as an error, if memory allows
   // Writes the counts whose quiet period has ended.
   void flush() noexcept;
   // Writes every count; the sink is never called afterwards.

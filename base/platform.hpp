@@ -1,17 +1,14 @@
 // Everything the runtime takes from the operating system, so that a simulator can stand in for it.
 #pragma once
 #include <atomic>
-#include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "base/address.hpp"
-#include "base/interface.hpp"
+#include "base/ranges.hpp"
 #include "base/time.hpp"
 #include "verbline/detail/function.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -82,5 +79,6 @@ class Platform : public Interface {
 };
 
 std::shared_ptr<Platform> make_system_platform();  // one for each runtime
+std::unique_ptr<Poller> make_epoll_poller();       // throws out_of_memory when descriptors have run out
 
 }  // namespace verbline::detail

@@ -1,6 +1,4 @@
 #pragma once
-#include <cstdio>
-#include <cstdlib>
 
 #include "verbline/export.hpp"
 
@@ -13,11 +11,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 // Defined by the simulator, which reports the probes that no run reached.
 void probe_reached(const char* name);
-
-[[noreturn]] inline void invariant_broken(const char* condition, const char* file, int line) {
-  (void)std::fprintf(stderr, "%s:%d: broken invariant: %s\n", file, line, condition);
-  std::abort();
-}
+[[noreturn]] void invariant_broken(const char* condition, const char* file, int line);
 
 }  // namespace verbline::detail
 

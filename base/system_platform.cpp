@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <climits>
 #include <condition_variable>
 #include <csignal>
@@ -14,10 +13,8 @@
 #include <mutex>
 #include <thread>
 
-#include "base/epoll_poller.hpp"
+#include "base/failure.hpp"
 #include "base/platform.hpp"
-#include "base/text.hpp"
-#include "verbline/error.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -36,24 +33,16 @@ cpu_set_t allowed_cores() {
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
-class SignalsBlocked : Immovable {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 // The host's signals must go to the host's threads, so ours start with all of them blocked.
 // They run on `cores`, not on the one core of a pinned thread that happens to start them.
 std::thread start_thread(const std::string& name, const cpu_set_t& cores, Task body) try {
   const std::string short_name = name.substr(0, 15);
-  const SignalsBlocked blocked;
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const auto restore = [](const sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
+  const std::unique_ptr<sigset_t, decltype(restore)> restored_on_return(&before);
   std::thread thread(std::move(body));
   pthread_setname_np(thread.native_handle(), short_name.c_str());
   pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores);
@@ -118,9 +107,8 @@ class Helpers : public std::enable_shared_from_this<Helpers>, Immovable {
     Threads ending = std::exchange(threads_, {});
     ending.splice(ending.end(), ended_);
     lock.unlock();
-    for (std::thread& thread : ending) {
+    for (std::thread& thread : ending)
       thread.get_id() == std::this_thread::get_id() ? thread.detach() : thread.join();
-    }
     lock.lock();
     while (!tasks_.empty()) run_next(lock);  // if this was the only thread
   }
@@ -249,10 +237,8 @@ class SystemPlatform final : public Platform {
     }
     const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, &freeaddrinfo);
     std::vector<SocketAddress> found;
-    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-      const SocketAddress address = SocketAddress(entry->ai_addr).with_port(port);
-      if (std::find(found.begin(), found.end(), address) == found.end()) found.push_back(address);
-    }
+    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next)
+      add_once(found, SocketAddress(entry->ai_addr).with_port(port));
     return found;
   }
 

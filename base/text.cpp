@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <boost/nowide/utf/utf.hpp>
 #include <system_error>
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -8,20 +9,10 @@ namespace {
 
 // The length of the printable UTF-8 character that starts `rest`, or 0.
 std::size_t printable_length(std::string_view rest) {
-  const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(rest[at]); };
-  const unsigned lead = byte(0);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const std::size_t length = 2U + (lead >= 0xe0 ? 1U : 0U) + (lead >= 0xf0 ? 1U : 0U);
-  if (lead < 0xc2 || lead > 0xf4 || rest.size() < length) return 0;
-  unsigned code = lead & (0x7fU >> length);
-  for (std::size_t at = 1; at < length; ++at) {
-    if ((byte(at) & 0xc0U) != 0x80) return 0;
-    code = code << 6U | (byte(at) & 0x3fU);
-  }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  const bool control = code < 0xa0 || code == 0x2028 || code == 0x2029;
-  const bool invalid = (code >= 0xd800 && code < 0xe000) || code > 0x10ffff;
-  return overlong || control || invalid ? 0 : length;
+  auto end = rest.begin();
+  const auto code = boost::nowide::utf::utf_traits<char>::decode(end, rest.end());
+  const bool control = code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x2028 || code == 0x2029;
+  return control || !boost::nowide::utf::is_valid_codepoint(code) ? 0 : end - rest.begin();
 }
 
 }  // namespace

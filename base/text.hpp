@@ -1,18 +1,16 @@
 #pragma once
 #include <spdlog/fmt/fmt.h>
 
-#include <cstddef>
-#include <string>
-#include <string_view>
-
 #include "verbline/config.hpp"
-#include "verbline/error.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-template <class... Args>
-Error errorf(Errc errc, fmt::format_string<Args...> words, Args&&... args) {
-  return {errc, fmt::format(words, std::forward<Args>(args)...)};
+// What `show` makes of each item, with the separator between.
+template <class Items, class Show>
+std::string joined(const Items& items, std::string_view separator, Show show) {
+  std::vector<std::string> parts;
+  for (const auto& item : items) parts.emplace_back(std::invoke(show, item));
+  return fmt::format("{}", fmt::join(parts, separator));
 }
 
 // "250 ms", "2 s", "forever".

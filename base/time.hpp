@@ -1,5 +1,4 @@
 #pragma once
-#include <chrono>
 
 #include "verbline/config.hpp"
 

@@ -1,7 +1,4 @@
 #pragma once
-#include <functional>
-#include <memory>
-#include <vector>
 
 #include "transport/transport.hpp"
 #include "verbline/runtime.hpp"
@@ -13,5 +10,8 @@ using MakeTransports = std::function<std::vector<std::unique_ptr<Transport>>(con
 
 // A runtime on the given platform and transports. Runtime's own constructor passes the real ones.
 Runtime assemble_runtime(Config, const std::shared_ptr<Platform>&, const MakeTransports&);
+
+// The Config with its defaults filled in. Throws bad_config.
+Config checked_config(Config, Platform&);
 
 }  // namespace verbline::detail

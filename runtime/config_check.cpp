@@ -1,8 +1,8 @@
-#include "runtime/config_check.hpp"
+#include "runtime/assembly.hpp"
 
 #include <sched.h>
 
-#include "base/text.hpp"
+#include "base/failure.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

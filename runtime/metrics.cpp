@@ -1,8 +1,7 @@
-#include "runtime/metrics.hpp"
-
 #include <map>
 
 #include "base/text.hpp"
+#include "runtime/runtime_core.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -126,14 +125,14 @@ void add_mailboxes(Exposition& out, const EndpointTable& endpoints) {
 
 }  // namespace
 
-std::string metrics_text(const Context& context, const EndpointTable& endpoints) {
+std::string RuntimeCore::metrics() const {
   Exposition out;
   add_traffic(out, endpoints);
   add_endpoints(out, endpoints);
-  add_memory(out, context, endpoints);
+  add_memory(out, *context, endpoints);
   add_mailboxes(out, endpoints);
   out.single("callback_exceptions_total", "Exceptions that left a callback.",
-             context.callback_exceptions.load());
+             context->callback_exceptions.load());
   return out.take();
 }
 

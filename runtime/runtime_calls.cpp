@@ -1,7 +1,6 @@
 // The public calls of Runtime.
-#include "base/text.hpp"
+#include "base/failure.hpp"
 #include "runtime/mailbox/queue_mailbox.hpp"
-#include "runtime/metrics.hpp"
 #include "runtime/rpc/service.hpp"
 #include "runtime/runtime_core.hpp"
 
@@ -104,7 +103,7 @@ int Runtime::fd() const {
   return loop.share_descriptor();
 }
 
-std::string Runtime::metrics() const { return detail::metrics_text(*core().context, core().endpoints); }
+std::string Runtime::metrics() const { return core().metrics(); }
 
 void Runtime::shutdown(Duration linger) {
   // A handler that ends there may have been the owner of this object.

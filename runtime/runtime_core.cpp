@@ -3,8 +3,6 @@
 #include <thread>
 
 #include "base/failure.hpp"
-#include "base/text.hpp"
-#include "runtime/config_check.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

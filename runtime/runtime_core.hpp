@@ -1,7 +1,4 @@
 #pragma once
-#include <memory>
-#include <mutex>
-#include <vector>
 
 #include "runtime/assembly.hpp"
 #include "runtime/connect/endpoint_table.hpp"
@@ -20,6 +17,7 @@ class RuntimeCore : Immovable {
   static void let_go(std::shared_ptr<RuntimeCore>) noexcept;
 
   void shutdown(Duration linger);
+  std::string metrics() const;                          // in metrics.cpp
   Loop& manual_loop(std::string_view operation) const;  // throws unless threads = 0
 
   const std::shared_ptr<Context> context;

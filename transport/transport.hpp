@@ -11,18 +11,10 @@
 // concerned, with Cause::no_resources. Link::retire, ConnectRequest::reject and all destructors need no
 // memory. LinkEvents must not throw.
 #pragma once
-#include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <new>
-#include <span>
-#include <string>
-#include <vector>
 
-#include "base/address.hpp"
 #include "base/bytes.hpp"
 #include "base/log.hpp"
-#include "base/platform.hpp"
 #include "verbline/error.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -174,10 +166,18 @@ struct Target {
 // Destroying it unanswered drops the peer.
 class ConnectRequest : public Interface {
  public:
-  virtual Bytes hello() const = 0;
-  virtual SocketAddress peer() const = 0;     // for the allow list; 127.0.0.1 for shared memory
-  virtual std::string peer_text() const = 0;  // with the scheme
-  virtual std::shared_ptr<ProtectionDomain> domain() const = 0;
+  ConnectRequest(Bytes said, const SocketAddress& from, std::string from_text,
+                 std::shared_ptr<ProtectionDomain> its_domain = nullptr)
+      : hello(said.begin(), said.end()),
+        peer(from),
+        peer_text(std::move(from_text)),
+        domain(std::move(its_domain)) {}
+
+  const ByteVector hello;
+  const SocketAddress peer;     // for the allow list; 127.0.0.1 for shared memory
+  const std::string peer_text;  // with the scheme
+  const std::shared_ptr<ProtectionDomain> domain;
+
   virtual void reject(Bytes rejection) = 0;  // never blocks
 };
 
@@ -234,5 +234,10 @@ struct TransportContext {
   Platform& platform;
   Log& log;
 };
+
+// Only runtime/runtime.cpp calls these.
+std::unique_ptr<Transport> make_shm_transport(const TransportContext&);
+std::unique_ptr<Transport> make_verbs_transport(const TransportContext&);
+std::unique_ptr<Transport> make_tcp_transport(const TransportContext&);
 
 }  // namespace verbline::detail

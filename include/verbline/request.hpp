@@ -18,7 +18,7 @@ struct PendingRequest {
 // The serving end of one Caller's channel.
 class VERBLINE_API Responder : public Core {
  public:
-  PendingRequest blank;  // for the run being handled: when it arrived, and what each holds besides its body
+  PendingRequest blank;  // for the batch being handled: when it arrived, and what each holds besides its body
 
   virtual void skip(const PendingRequest&) = 0;  // its call had ended before it was sent
   virtual void reply(const PendingRequest&, const ErasedValue&) = 0;
@@ -57,8 +57,6 @@ class Request {
     }
     return *this;
   }
-  Request(const Request&) = delete;
-  Request& operator=(const Request&) = delete;
   ~Request() { drop(); }
 
   explicit operator bool() const { return value_.has_value(); }
@@ -126,17 +124,17 @@ class Request {
 namespace detail {
 
 template <class T, class Reply, class Handler>
-void visit_requests(MessageBatch& run, Handler& handler) {
-  Responder& responder = *run.origin->responder;
-  BatchReader reader(run);
+void visit_requests(MessageBatch& batch, Handler& handler) {
+  Responder& responder = *batch.origin->responder;
+  BatchReader reader(batch);
   do {
     Decoder bytes = reader.next(request_stride_of<T>);
     PendingRequest pending{0, {}, responder.blank.arrived, responder.blank.cost, responder.blank.large_bytes};
-    if (run.attachments == nullptr) pending.cost += bytes.body.size();
+    if (batch.attachments == nullptr) pending.cost += bytes.body.size();
     if (bytes.get(&pending.call, sizeof pending.call) &&
         bytes.get(&pending.patience, sizeof pending.patience) && pending.patience > Duration::zero())
         [[likely]] {
-      Request<T, Reply> request(*run.origin, pending, bytes);
+      Request<T, Reply> request(*batch.origin, pending, bytes);
       if (request) request.hand_to(handler);
     } else {
       responder.skip(pending);

@@ -24,8 +24,6 @@ class VERBLINE_API Runtime {
   explicit Runtime(Config = {});
   Runtime(Runtime&&) noexcept;
   Runtime& operator=(Runtime&&) noexcept;
-  Runtime(const Runtime&) = delete;
-  Runtime& operator=(const Runtime&) = delete;
   ~Runtime();  // shutdown()
 
   // Waits for the name look-up and the bind. Port 0 picks a free one.

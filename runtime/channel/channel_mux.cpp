@@ -10,9 +10,8 @@ constexpr std::size_t kControlBytesBesides = 1 << 20;
 
 template <class Table, class Visit>
 void for_each_in(const Table& table, Visit visit) {
-  for (const auto& channel : table) {
+  for (const auto& channel : table)
     if (channel) visit(*channel);
-  }
 }
 
 template <class Table>
@@ -154,8 +153,7 @@ void ChannelMux::give_up_answers() {
 
 bool ChannelMux::settled() const {
   const auto settled = [](const auto& channel) { return !channel || channel->settled(); };
-  return std::all_of(opened_.begin(), opened_.end(), settled) &&
-         std::all_of(accepted_.begin(), accepted_.end(), settled);
+  return all_of(opened_, settled) && all_of(accepted_, settled);
 }
 
 void ChannelMux::end(const Error& why) noexcept {

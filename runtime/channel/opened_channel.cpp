@@ -2,7 +2,6 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 

@@ -1,7 +1,7 @@
 #include "runtime/channel/send_stream.hpp"
 
+#include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {

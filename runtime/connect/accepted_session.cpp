@@ -2,7 +2,6 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -21,11 +20,11 @@ void AcceptedSession::on_hello(IncomingConnect incoming) {
 void AcceptedSession::accept(IncomingConnect incoming) {
   const Traits traits = transport_.traits();
   TransportWorker& worker = loop_.worker_of(transport_);
-  std::string address = incoming.request->peer_text();
+  std::string address = incoming.request->peer_text;
   std::vector<Slice> receives;
   try {
     receives =
-        driver_.equip(traits, incoming.request->domain(), handshake_.agree_terms(incoming.hello, traits));
+        driver_.equip(traits, incoming.request->domain, handshake_.agree_terms(incoming.hello, traits));
   } catch (const Error& error) {
     VERBLINE_PROBE("accept.no_frames");
     context_.log.warn("no frames", "refused {}: {}", address, error.what());

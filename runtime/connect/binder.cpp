@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/text.hpp"
+#include "base/failure.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -13,9 +13,8 @@ constexpr unsigned kTriesForFreePort = 16;  // a port that one transport picks m
 // Repeats the first entry that has a port, as DialPlan reads it.
 void mark_as_one_list(std::vector<Address>& list) {
   list.resize(std::min(list.size(), kMaxAddresses - 1));
-  const auto first =
-      std::find_if(list.begin(), list.end(), [](const Address& each) { return each.scheme != Scheme::shm; });
-  if (first != list.end()) list.push_back({first->scheme, first->host, first->port, true});
+  if (const auto* first = find_if(list, [](const Address& each) { return each.scheme != Scheme::shm; }))
+    list.push_back({first->scheme, first->host, first->port, true});
 }
 
 }  // namespace
@@ -32,14 +31,11 @@ Binder::Binder(Context& context, EndpointTable& endpoints, const std::vector<Add
 }
 
 std::string Binder::key() const {
-  std::string key;
-  for (const DialPlan::Entry& entry : plan_.entries) {
-    key += fmt::format("{}/{}/{}", scheme_name(entry.address.scheme),
-                       entry.resolved.empty() ? entry.address.host : "", entry.address.port);
-    for (const SocketAddress& socket : entry.resolved) key += fmt::format("/{}", socket.host());
-    key += ",";
-  }
-  return key;
+  return joined(plan_.entries, ",", [](const DialPlan::Entry& entry) {
+    return fmt::format("{}/{}/{}/{}", scheme_name(entry.address.scheme),
+                       entry.resolved.empty() ? entry.address.host : "", entry.address.port,
+                       joined(entry.resolved, "/", &SocketAddress::host));
+  });
 }
 
 Bound Binder::bind(OnRequest on_request) {
@@ -59,15 +55,13 @@ Bound Binder::bind(OnRequest on_request) {
     }
     entry.address.port = attempt.port;
     if (entry.address.scheme == Scheme::shm) reachable.push_back(entry.address);
-    const bool wildcard = std::any_of(entry.resolved.begin(), entry.resolved.end(),
-                                      [](const SocketAddress& socket) { return socket.is_wildcard(); });
+    const bool wildcard = any_of(entry.resolved, &SocketAddress::is_wildcard);
     for (auto& [scheme, acceptor] : attempt.acceptors) {
       bound.facts.offers |= static_cast<std::uint8_t>(1U << static_cast<unsigned>(scheme));
       for (const SocketAddress& socket : acceptor->addresses()) {
         if (wildcard) from_wildcards.push_back(socket.with_port(0));
         const Address address{entry.address.scheme, socket.host(), socket.port()};
-        if (std::find(reachable.begin(), reachable.end(), address) == reachable.end())
-          reachable.push_back(address);
+        add_once(reachable, address);
       }
       bound.acceptors.push_back(std::move(acceptor));
     }
@@ -77,25 +71,22 @@ Bound Binder::bind(OnRequest on_request) {
     mark_as_one_list(reachable);
     bound.facts.list_digest = DialPlan(reachable).entries.back().list_digest;
   }
-  for (const Address& address : reachable)
-    bound.address += fmt::format("{}{}", bound.address.empty() ? "" : ",", address.to_string());
+  bound.address = joined(reachable, ",", &Address::to_string);
   bound.key = key();
   return bound;
 }
 
 // Of several interfaces, one may be a bridge whose address every host has.
 bool Binder::needs_mark(const std::vector<SocketAddress>& from_wildcards) const {
-  if (std::any_of(plan_.entries.begin(), plan_.entries.end(),
-                  [](const DialPlan::Entry& entry) { return entry.list_digest != 0; })) {
+  if (any_of(plan_.entries, &DialPlan::Entry::list_digest)) {
     return true;  // an earlier address() is being listened on again
   }
   if (from_wildcards.size() < 2) return false;
   const std::vector<InterfaceAddress> own = interface_addresses();
   std::set<std::string> interfaces;
   for (const SocketAddress& socket : from_wildcards) {
-    const auto found = std::find_if(own.begin(), own.end(),
-                                    [&](const InterfaceAddress& each) { return each.address == socket; });
-    interfaces.insert(found == own.end() ? socket.host() : found->interface);
+    const auto* found = find_if(own, [&](const InterfaceAddress& each) { return each.address == socket; });
+    interfaces.insert(found == nullptr ? socket.host() : found->interface);
   }
   return interfaces.size() > 1;
 }
@@ -143,18 +134,18 @@ void Binder::bind_plain(Attempt& attempt, const SocketAddress& socket) {
   const std::optional<Error> shm = try_bind(attempt, Scheme::shm, {socket});
   if (in_use(shm)) throw Error(*shm);
 
-  std::string used;
+  std::vector<std::string_view> used;
   std::string passed_over;
   for (const auto& [scheme, error] :
        {std::pair(Scheme::shm, shm), std::pair(Scheme::rdma, rdma), std::pair(Scheme::tcp, tcp)}) {
     if (error) {
       passed_over += fmt::format("; not {}: {}", scheme_name(scheme), error->what());
     } else {
-      used += fmt::format("{}{}", used.empty() ? "" : ", ", scheme_name(scheme));
+      used.push_back(scheme_name(scheme));
     }
   }
   choices_.push_back(fmt::format("listening on {} over {}{}", socket.with_port(attempt.port).to_string(),
-                                 used, passed_over));
+                                 fmt::join(used, ", "), passed_over));
 }
 
 std::optional<Error> Binder::try_bind(Attempt& attempt, Scheme scheme, Target target) {
@@ -173,10 +164,6 @@ std::optional<Error> Binder::try_bind(Attempt& attempt, Scheme scheme, Target ta
   } catch (const Error& error) {
     return error;
   }
-}
-
-void Binder::log_choices() const {
-  for (const std::string& line : choices_) context_.log.write(LogLevel::info, line);
 }
 
 }  // namespace verbline::detail

@@ -1,7 +1,5 @@
 #pragma once
 #include <functional>
-#include <string>
-#include <vector>
 
 #include "runtime/connect/dial_plan.hpp"
 #include "runtime/connect/endpoint_table.hpp"
@@ -25,7 +23,7 @@ class Binder {
 
   std::string key() const;  // equal to Bound::key if that was bound for the same addresses
   Bound bind(OnRequest);    // throws
-  void log_choices() const;
+  const std::vector<std::string>& choices() const { return choices_; }  // for the log
 
  private:
   struct Attempt {

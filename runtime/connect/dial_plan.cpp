@@ -1,16 +1,13 @@
 #include "runtime/connect/dial_plan.hpp"
 
-#include <algorithm>
-
 #include "base/text.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
 Transport* find_transport(const Transports& all, Scheme scheme) {
-  const auto is_it = [&](const auto& each) { return each->traits().scheme == scheme; };
-  const auto found = std::find_if(all.begin(), all.end(), is_it);
-  return found == all.end() ? nullptr : found->get();
+  const auto* found = find_if(all, [&](const auto& each) { return each->traits().scheme == scheme; });
+  return found == nullptr ? nullptr : found->get();
 }
 
 std::string Candidate::to_string() const {
@@ -34,13 +31,12 @@ DialPlan::DialPlan(const std::vector<Address>& addresses) {
 bool DialPlan::end_list(const Address& mark) {
   const std::string first = Address{mark.scheme, mark.host, mark.port}.to_string();
   std::vector<std::string> members;
-  for (auto entry = entries.rbegin(); entry != entries.rend() && entry->list_digest == 0; ++entry) {
+  for (auto entry = entries.rbegin(); entry != entries.rend() && entry->list_digest == 0; ++entry)
     if (members.emplace_back(entry->address.to_string()) == first) break;
-  }
   if (members.size() < 2 || members.back() != first) return false;
   std::sort(members.begin(), members.end());  // a host may list its interfaces in another order next time
-  const std::string joined = fmt::format("{}", fmt::join(members, ","));
-  for (Entry& entry : std::span(entries).last(members.size())) entry.list_digest = fingerprint_of(joined);
+  const std::uint64_t digest = fingerprint_of(joined(members, ",", std::identity()));
+  for (Entry& entry : std::span(entries).last(members.size())) entry.list_digest = digest;
   return true;
 }
 
@@ -57,11 +53,7 @@ std::vector<Candidate> DialPlan::candidates(std::optional<Scheme> only) const {
     }
   }
   if (only) std::erase_if(all, [&](const Candidate& candidate) { return candidate.scheme != *only; });
-  if (std::all_of(all.begin(), all.end(),
-                  [](const Candidate& candidate) { return candidate.chosen_for_user; })) {
-    std::stable_sort(all.begin(), all.end(),
-                     [](const Candidate& a, const Candidate& b) { return a.scheme < b.scheme; });
-  }
+  if (all_of(all, &Candidate::chosen_for_user)) std::ranges::stable_sort(all, {}, &Candidate::scheme);
   return all;
 }
 

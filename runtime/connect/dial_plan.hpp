@@ -1,7 +1,5 @@
 #pragma once
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "transport/transport.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
+#include "base/failure.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -22,7 +22,7 @@ void DialReport::add(const std::string& way, Scheme scheme, Fault fault) {
 }
 
 std::optional<Error> DialReport::verdict(const std::string& peer) {
-  short_rounds_ += std::any_of(outcomes_.begin(), outcomes_.end(), is_shortage) ? 1 : 0;
+  short_rounds_ += any_of(outcomes_, is_shortage) ? 1 : 0;
   const Outcome* worst = nullptr;
   bool hope = outcomes_.empty();
   for (const Outcome& outcome : outcomes_) {
@@ -42,8 +42,7 @@ std::optional<Error> DialReport::verdict(const std::string& peer) {
 }
 
 Errc DialReport::timeout_errc() const {
-  if (!outcomes_.empty() && std::all_of(outcomes_.begin(), outcomes_.end(), is_shortage))
-    return Errc::out_of_memory;
+  if (!outcomes_.empty() && all_of(outcomes_, is_shortage)) return Errc::out_of_memory;
   Errc errc = Errc::unreachable;
   for (const Outcome& outcome : outcomes_) {
     if (outcome.fault.cause == Cause::unusable) continue;
@@ -63,21 +62,17 @@ Error DialReport::timeout_error(const std::string& peer, Duration timeout) const
 // answer is the least expected, and so is never left out.
 std::string DialReport::reasons(bool without_unusable) const {
   std::vector<const Outcome*> shown;
-  for (const Outcome& outcome : outcomes_) {
+  for (const Outcome& outcome : outcomes_)
     if (!without_unusable || outcome.fault.cause != Cause::unusable) shown.push_back(&outcome);
-  }
   std::stable_partition(shown.begin(), shown.end(),
                         [](const Outcome* each) { return !is_another_listener(*each); });
-  std::string words;
-  for (const Outcome* outcome : std::span(shown).last(std::min(shown.size(), kMaxReasons))) {
-    words += fmt::format("{}{}{}", words.empty() ? "" : " | ",
-                         outcomes_.size() > 1 ? outcome->way + ": " : "", outcome->fault.text);
-  }
-  return words;
+  return joined(std::span(shown).last(std::min(shown.size(), kMaxReasons)), " | ", [&](const Outcome* each) {
+    return (outcomes_.size() > 1 ? each->way + ": " : "") + each->fault.text;
+  });
 }
 
 bool DialReport::missed_better(Scheme scheme, std::uint8_t offers) const {
-  return std::any_of(outcomes_.begin(), outcomes_.end(), [&](const Outcome& outcome) {
+  return any_of(outcomes_, [&](const Outcome& outcome) {
     return outcome.scheme < scheme && outcome.fault.cause == Cause::nobody_listening &&
            (offers >> static_cast<unsigned>(outcome.scheme) & 1) != 0;
   });
@@ -86,16 +81,15 @@ bool DialReport::missed_better(Scheme scheme, std::uint8_t offers) const {
 std::string DialReport::passed_over(Scheme scheme) const {
   std::string words;
   for (const Scheme better : {Scheme::shm, Scheme::rdma}) {
-    const auto outcome = std::find_if(outcomes_.begin(), outcomes_.end(),
-                                      [&](const Outcome& each) { return each.scheme == better; });
-    if (better < scheme && outcome != outcomes_.end())
+    const auto* outcome = find_if(outcomes_, [&](const Outcome& each) { return each.scheme == better; });
+    if (better < scheme && outcome != nullptr)
       words += fmt::format("; not {}: {}", scheme_name(better), outcome->fault.text);
   }
   return words;
 }
 
 bool DialReport::better_one_broken(Scheme scheme) const {
-  return std::any_of(outcomes_.begin(), outcomes_.end(), [&](const Outcome& outcome) {
+  return any_of(outcomes_, [&](const Outcome& outcome) {
     return outcome.scheme < scheme && outcome.fault.cause != Cause::unusable &&
            outcome.fault.cause != Cause::nobody_listening && !is_another_listener(outcome);
   });

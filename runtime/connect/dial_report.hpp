@@ -1,7 +1,4 @@
 #pragma once
-#include <optional>
-#include <string>
-#include <vector>
 
 #include "runtime/connect/dial_plan.hpp"
 

@@ -4,7 +4,6 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -86,7 +85,7 @@ void Dialler::on_looked_up() {
 }
 
 bool Dialler::looking_up() const {
-  return std::any_of(look_ups_.begin(), look_ups_.end(), [](const auto& each) { return each != nullptr; });
+  return any_of(look_ups_, [](auto& each) { return each != nullptr; });
 }
 
 void Dialler::run_round() {
@@ -103,8 +102,8 @@ void Dialler::run_round() {
   round_ = plan_.candidates(good_.empty() ? std::nullopt : std::optional(good_.back().scheme));
   next_ = 0;
   if (!good_.empty()) {
-    const auto last_used = std::find_if(round_.begin(), round_.end(),
-                                        [&](const Candidate& each) { return each.same_place(good_.back()); });
+    const auto last_used =
+        std::ranges::find_if(round_, [&](auto& each) { return each.same_place(good_.back()); });
     if (last_used == round_.end()) {
       round_.push_back(good_.back());  // a name may drop a peer that still serves those it has
     } else {
@@ -153,8 +152,7 @@ void Dialler::attempt_failed() {
 }
 
 bool Dialler::current_has_worked() const {
-  return std::any_of(good_.begin(), good_.end(),
-                     [&](const Candidate& each) { return each.same_place(current()); });
+  return any_of(good_, [&](const Candidate& each) { return each.same_place(current()); });
 }
 
 void Dialler::attempt_succeeded() {

@@ -4,7 +4,6 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 #include "runtime/connect/accepted_session.hpp"
 #include "runtime/connect/dialled_session.hpp"
 
@@ -23,8 +22,7 @@ EndpointTable::EndpointTable(const std::shared_ptr<Context>& context, Transports
 // The task is posted first, since the entry can be taken back if a later step fails, and the task cannot.
 template <class Make>
 EndpointTable::Entry& EndpointTable::add(std::string address, Make make) {
-  const auto index =
-      static_cast<std::size_t>(std::min_element(loads_.begin(), loads_.end()) - loads_.begin());
+  const auto index = static_cast<std::size_t>(std::ranges::min_element(loads_) - loads_.begin());
   Worker& worker = *workers_[index];
   auto core = std::make_shared<EndpointCore>(worker.loop(), observers, ++last_id_, std::move(address));
   worker.loop().remote().post([this, &worker, core, make = std::move(make)] { start(worker, core, make); });
@@ -52,7 +50,7 @@ void EndpointTable::start(Worker& worker, const std::shared_ptr<EndpointCore>& c
 
 Endpoint EndpointTable::connect(std::string_view address) {
   std::vector<Address> addresses = parse_addresses(address);
-  std::string shown;
+  const std::string shown = joined(addresses, ",", &Address::to_string);
   for (const Address& each : addresses) {
     if (each.scheme != Scheme::shm && each.port == 0) {
       throw errorf(
@@ -60,7 +58,6 @@ Endpoint EndpointTable::connect(std::string_view address) {
           "cannot connect to {}: port 0 is only for listen(); Listener::address() gives the real one",
           each.to_string());
     }
-    shown += fmt::format("{}{}", shown.empty() ? "" : ",", each.to_string());
   }
   const std::lock_guard lock(mutex_);
   if (closed_) throw errorf(Errc::closed, "cannot connect to {}: the runtime has shut down", shown);
@@ -82,9 +79,8 @@ void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> 
   std::shared_ptr<EndpointCore> core;
   if (const auto rejection = find_or_admit(transport, *request, hello, admit_new, core)) {
     lock.unlock();
-    if (rejection->reason == Rejection::Reason::no_room) {
-      context_.log.warn("max_endpoints", "refused {}: {}", request->peer_text(), rejection->detail);
-    }
+    if (rejection->reason == Rejection::Reason::no_room)
+      context_.log.warn("max_endpoints", "refused {}: {}", request->peer_text, rejection->detail);
     return request->reject(rejection->encode());
   }
   core->loop().remote().post([core, &transport, request = std::move(request), hello, listener]() mutable {
@@ -110,7 +106,7 @@ std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, cons
                                  entries_.size())};
   }
   if (closed_) return Rejection{Rejection::Reason::not_listening, context_.instance};
-  Entry& entry = add(request.peer_text(), [&transport](Worker& worker, const auto& its_core) {
+  Entry& entry = add(request.peer_text, [&transport](Worker& worker, const auto& its_core) {
     return std::make_unique<AcceptedSession>(worker, its_core, transport);
   });
   core = entry.core;
@@ -144,11 +140,10 @@ void EndpointTable::remove(std::uint64_t id) {
 }
 
 void EndpointTable::close_all(Duration linger) {
-  {
-    const std::lock_guard lock(mutex_);
-    closed_ = true;
-    for (const auto& [id, entry] : entries_) entry.core->close(linger);
-  }
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  for (const auto& [id, entry] : entries_) entry.core->close(linger);
+  lock.unlock();
   // Each endpoint's own timer enforces the linger, and its link then retires promptly.
   emptied_.wait("shutdown", forever, [this] { return size() == 0; });
 }

@@ -1,5 +1,4 @@
 #pragma once
-#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>

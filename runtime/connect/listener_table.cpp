@@ -1,9 +1,7 @@
 #include "runtime/connect/listener_table.hpp"
 
-#include <algorithm>
-
+#include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -50,7 +48,7 @@ std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address) {
     handle->binding = binding;
     handle->its_address = binding->address;
   }
-  binder.log_choices();
+  for (const std::string& line : binder.choices()) context_.log.write(LogLevel::info, line);
   return handle;
 }
 
@@ -87,12 +85,12 @@ void ListenerTable::close() {
 void ListenerTable::on_request(Binding& binding, Transport& transport,
                                std::unique_ptr<ConnectRequest> request) {
   context_.guard("accepting a peer", [&] {
-    const std::optional<Hello> hello = Hello::parse(request->hello());
-    if (const auto rejection = check_hello(request->hello(), hello, request->peer(), allow_, context_.config,
-                                           context_.instance)) {
+    const std::optional<Hello> hello = Hello::parse(request->hello);
+    if (const auto rejection =
+            check_hello(request->hello, hello, request->peer, allow_, context_.config, context_.instance)) {
       VERBLINE_PROBE("accept.refused");
       context_.log.warn(fmt::format("refused {}", static_cast<int>(rejection->reason)), "refused {}: {}",
-                        request->peer_text(), rejection->detail);
+                        request->peer_text, rejection->detail);
       return request->reject(rejection->encode());
     }
     std::unique_lock lock(users_mutex_);

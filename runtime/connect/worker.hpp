@@ -1,5 +1,4 @@
 #pragma once
-#include <map>
 
 #include "runtime/connect/dialler.hpp"
 #include "runtime/endpoint/session.hpp"

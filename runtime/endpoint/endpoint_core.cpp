@@ -1,7 +1,6 @@
 #include "runtime/endpoint/endpoint_core.hpp"
 
 #include "base/failure.hpp"
-#include "base/text.hpp"
 #include "runtime/mailbox/directory.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -14,7 +13,7 @@ bool is_final(State state) { return state == State::closed || state == State::fa
 void EndpointCore::open_channel(ChannelRequest request) {
   check_mailbox_name(request.mailbox);
   const std::lock_guard lock(mutex_);
-  if (refusal_) return request.outbox->mark_ended(*refusal_);
+  if (facts_.refusal) return request.outbox->mark_ended(*facts_.refusal);
   if (const unsigned most = loop_->context().config.max_channels; channels_ >= most) {
     throw errorf(Errc::out_of_memory,
                  "{} at {}: the endpoint already has {} outboxes and callers (a destroyed one counts until "
@@ -26,21 +25,16 @@ void EndpointCore::open_channel(ChannelRequest request) {
   outboxes_.push_back(request.outbox);
   loop_->remote().post([self = shared_from_this(), placed = std::move(request)] { self->place(placed); });
   ++channels_;
-  ++unplaced_;
+  ++facts_.unplaced_channels;
 }
 
 void EndpointCore::place(const ChannelRequest& request) {
   {
     const std::lock_guard lock(mutex_);
-    --unplaced_;
+    --facts_.unplaced_channels;
   }
   if (session != nullptr) return session->add_channel(request);
   request.turn_down(refusal());
-}
-
-Error EndpointCore::refusal() const {
-  const std::lock_guard lock(mutex_);
-  return *refusal_;
 }
 
 void EndpointCore::on_channel_freed() {
@@ -116,11 +110,10 @@ void EndpointCore::refuse_sends(const Error& why) {
 }
 
 void EndpointCore::refuse_locked(const Error& why) {
-  if (refusal_) return;
-  refusal_ = why;
-  for (const auto& weak : outboxes_) {
+  if (facts_.refusal) return;
+  facts_.refusal = why;
+  for (const auto& weak : outboxes_)
     if (const auto outbox = weak.lock()) outbox->refuse(why);
-  }
 }
 
 void EndpointCore::set_ended(State state, const Error& why) noexcept {
@@ -128,10 +121,9 @@ void EndpointCore::set_ended(State state, const Error& why) noexcept {
     const std::lock_guard lock(mutex_);
     facts_.state = state;
     if (state == State::failed) facts_.error = why;
-    refusal_ = why;
-    for (const auto& weak : std::exchange(outboxes_, {})) {
+    facts_.refusal = why;
+    for (const auto& weak : std::exchange(outboxes_, {}))
       if (const auto outbox = weak.lock()) outbox->mark_ended(why);
-    }
   }
   changed_.notify();
 }

@@ -1,10 +1,7 @@
 #pragma once
 #include <boost/container/static_vector.hpp>
-#include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/endpoint/observers.hpp"
@@ -21,6 +18,9 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     std::string name{};
     std::uint64_t instance = 0;
     bool was_connected = false;
+    std::optional<Error> refusal{};  // why there can be no new sends
+    std::size_t unplaced_channels =
+        0;  // on their way to the loop; once sends are refused, no other can follow
   };
 
   // What the handle asks of its Session, on the loop.
@@ -57,11 +57,6 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   // Makes the state and every outbox's error final, in one step.
   void set_ended(State, const Error& why) noexcept;
   void on_channel_freed();
-  // Whether a channel is still on its way to the loop. Once sends are refused, no other can follow.
-  bool has_unplaced_channels() const {
-    const std::lock_guard lock(mutex_);
-    return unplaced_ != 0;
-  }
 
   EndpointCounters counters;
   Control* session = nullptr;
@@ -71,7 +66,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   void on_close_asked();
   void tell_observers();
   void refuse_locked(const Error& why);
-  Error refusal() const;
+  Error refusal() const { return *fact(&Facts::refusal); }
 
   const std::shared_ptr<Loop> loop_;
   Observers& observers_;
@@ -83,11 +78,9 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
 
   mutable std::mutex mutex_;
   Facts facts_;
-  std::optional<Error> refusal_;  // why there can be no new sends
   std::vector<std::weak_ptr<OutboxState>> outboxes_;
   Duration linger_ = forever;  // the shortest that the loop has yet to hear of
   std::size_t channels_ = 0;
-  std::size_t unplaced_ = 0;
 };
 
 }  // namespace verbline::detail

@@ -26,9 +26,8 @@ void FrameSupply::equip(const Traits& traits, const std::shared_ptr<ProtectionDo
   }
   pins_ = traits.pins_memory;
   FramePool::key_for(*control_, domain);
-  for (FrameList* list : {&spare_, &spent_, &in_use}) {
+  for (FrameList* list : {&spare_, &spent_, &in_use})
     for (Frame& frame : *list) FramePool::key_for(frame, domain);
-  }
   if (store_ != nullptr) --store_->users;
   store_ = &store;
   ++store.users;
@@ -55,9 +54,8 @@ void FrameSupply::take_reserved(FrameStore& store, bool pins) {
 
 void FrameSupply::release() {
   on_link_retired();
-  for (FrameList* list : {&spare_, &spent_}) {
+  for (FrameList* list : {&spare_, &spent_})
     while (!list->empty()) FramePool::give_back(take_front(*list));
-  }
   if (control_ != nullptr) FramePool::give_back(*std::exchange(control_, nullptr));
   if (store_ != nullptr) --std::exchange(store_, nullptr)->users;
 }

@@ -1,6 +1,4 @@
 #pragma once
-#include <span>
-#include <vector>
 
 #include "runtime/pool/frame_pool.hpp"
 #include "runtime/protocol/link_credit.hpp"

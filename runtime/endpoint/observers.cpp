@@ -40,9 +40,8 @@ void Observers::tell(Context& context, const Endpoint& endpoint, State state) no
   std::unique_lock lock(mutex_);
   const auto observers = observers_;
   lock.unlock();
-  for (const auto& weak : *observers) {
+  for (const auto& weak : *observers)
     if (const auto observer = weak.lock()) observer->tell(context, endpoint, state);
-  }
 }
 
 }  // namespace verbline::detail

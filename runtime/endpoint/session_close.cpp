@@ -1,7 +1,6 @@
 // The part of Session that ends it: by goodbyes, or by failure.
 #include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 #include "runtime/endpoint/session.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -34,8 +33,8 @@ void Session::review_close() {
     channels_.give_up_answers();
   }
   while (!ended() && life_.close_reason()) {
-    const bool settled = life_.state() == SessionLife::State::draining && !core_->has_unplaced_channels() &&
-                         channels_.settled();
+    const bool settled = life_.state() == SessionLife::State::draining &&
+                         core_->fact(&EndpointCore::Facts::unplaced_channels) == 0 && channels_.settled();
     const SessionLife::ChannelFacts facts{settled, channels_.scheduler.goodbye_is_packed(),
                                           channels_.peer_said_goodbye()};
     switch (life_.poll(facts, handshake_, driver_.protocol().log())) {

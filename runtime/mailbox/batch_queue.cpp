@@ -11,9 +11,8 @@ constexpr std::size_t kMaxKeptBlocks = 16;
 
 void BatchQueue::push(MailboxSender& sender, const ReceivedBatch& batch, std::size_t lent) {
   if (entries_.reserve() <= lent) entries_.set_capacity(2 * (entries_.size() + lent) + 4);
-  if (batch.large != nullptr) {
+  if (batch.large != nullptr)
     return entries_.push_back({batch, sender.shared_from_this(), nullptr, batch.large->shared_from_this()});
-  }
   Block& block = block_with_room(batch.length);
   std::byte* place = block.bytes.get() + block.used;
   std::memcpy(place, batch.data, batch.length);

@@ -1,8 +1,6 @@
 #include "runtime/mailbox/directory.hpp"
 
-#include <algorithm>
-
-#include "base/text.hpp"
+#include "base/failure.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -52,17 +50,15 @@ std::shared_ptr<MailboxState> Directory::find_or_wait(const std::string& name, c
 
 void Directory::stop_waiting(const std::string& name, const void* waiter) {
   const std::lock_guard lock(mutex_);
-  for (auto [entry, last] = waiters_.equal_range(name); entry != last;) {
+  for (auto [entry, last] = waiters_.equal_range(name); entry != last;)
     entry = entry->second.first == waiter ? waiters_.erase(entry) : std::next(entry);
-  }
 }
 
 std::vector<std::shared_ptr<MailboxState>> Directory::all() const {
   std::vector<std::shared_ptr<MailboxState>> open;
   const std::lock_guard lock(mutex_);
-  for (const auto& [name, weak] : mailboxes_) {
+  for (const auto& [name, weak] : mailboxes_)
     if (auto mailbox = find(name)) open.push_back(std::move(mailbox));
-  }
   return open;
 }
 
@@ -76,22 +72,17 @@ std::string Directory::names_like(std::string_view wanted) const {
     if (name != kProbeMailbox) names.emplace_back((name.begin() - head) + (name.rbegin() - tail), name);
   }
   std::sort(names.begin(), names.end());
-  std::string words;
-  for (const auto& [unlikeness, name] : std::span(names).first(std::min(names.size(), kMostNames)))
-    words += fmt::format("{}{}", words.empty() ? "" : ", ", quote(name));
-  return words;
+  names.resize(std::min(names.size(), kMostNames));
+  return joined(names, ", ", [](const auto& each) { return quote(each.second); });
 }
 
 void Directory::close_all() noexcept {
-  decltype(mailboxes_) mailboxes;
-  {
-    const std::lock_guard lock(mutex_);
-    closed_ = true;
-    mailboxes.swap(mailboxes_);
-  }
-  for (const auto& [name, weak] : mailboxes) {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  const auto mailboxes = std::exchange(mailboxes_, {});
+  lock.unlock();
+  for (const auto& [name, weak] : mailboxes)
     if (const auto mailbox = weak.lock()) mailbox->close();
-  }
 }
 
 }  // namespace verbline::detail

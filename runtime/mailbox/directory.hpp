@@ -1,8 +1,4 @@
 #pragma once
-#include <map>
-#include <memory>
-#include <mutex>
-#include <string>
 #include <vector>
 
 #include "runtime/mailbox/mailbox_state.hpp"

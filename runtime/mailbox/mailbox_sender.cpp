@@ -1,7 +1,6 @@
 #include "runtime/mailbox/mailbox_sender.hpp"
 
 #include "base/failure.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 

@@ -3,12 +3,10 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 void MailboxState::close() {
-  decltype(senders_) senders;
-  {
-    const std::lock_guard lock(mutex_);
-    closed_ = true;
-    senders.swap(senders_);
-  }
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  const auto senders = std::exchange(senders_, {});
+  lock.unlock();
   for (const auto& [number, sender] : senders) sender->wake();
 }
 

@@ -1,8 +1,6 @@
 #pragma once
 #include <map>
-#include <memory>
 #include <mutex>
-#include <string>
 
 #include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/loop.hpp"

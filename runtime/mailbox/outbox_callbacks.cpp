@@ -1,35 +1,28 @@
 // The half of OutboxState that follows its stream: confirmation, closing, and telling the application.
 #include "base/failure.hpp"
-#include "base/text.hpp"
 #include "runtime/mailbox/mailbox_sender.hpp"
 #include "runtime/mailbox/outbox_state.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
-namespace {
 
+// The old one is destroyed without the lock.
 template <class Held>
-std::shared_ptr<Held> shared(Held callback) {
-  return callback ? std::make_shared<Held>(std::move(callback)) : nullptr;
+void OutboxState::replace(std::shared_ptr<Held>& place, Held callback) {
+  auto other = callback ? std::make_shared<Held>(std::move(callback)) : nullptr;
+  const std::lock_guard lock(mutex_);
+  place.swap(other);
 }
-
-}  // namespace
 
 Error OutboxState::error_for(const Error& cause) const noexcept {
   return make_error(cause.errc(), [&] { return fmt::format("{}: {}", spec_.operation, cause.what()); });
 }
 
 void OutboxState::refuse(const Error& why) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (!error_) error_ = error_for(why);
-    producer.attention.fetch_or(ProducerCursor::kRefusing);
-  }
+  std::unique_lock lock(mutex_);
+  if (!error_) error_ = error_for(why);
+  producer.attention.fetch_or(ProducerCursor::kRefusing);
+  lock.unlock();
   changed_.notify();
-}
-
-Error OutboxState::refusal() const {
-  const std::lock_guard lock(mutex_);
-  return *error_;
 }
 
 std::optional<Error> OutboxState::error() const {
@@ -63,11 +56,9 @@ void OutboxState::mark_ended(const Error& why) {
 
 void OutboxState::end(const Error& why) {
   mark_ended(why);
-  std::list<OutgoingLarge> unsent;
-  {
-    const std::lock_guard lock(mutex_);
-    unsent.swap(larges_);
-  }
+  std::unique_lock lock(mutex_);
+  const std::list<OutgoingLarge> unsent = std::exchange(larges_, {});
+  lock.unlock();
   ask(kNotify);
 }
 
@@ -119,13 +110,10 @@ void OutboxState::notify() {
 }
 
 void OutboxState::report_room() {
-  std::vector<std::shared_ptr<MailboxSender>> paused;
-  std::shared_ptr<std::function<void()>> callback;
-  {
-    const std::lock_guard lock(mutex_);
-    paused.swap(paused_);
-    if (on_writable_ && writable_owed_.exchange(false)) callback = on_writable_;
-  }
+  std::unique_lock lock(mutex_);
+  const auto paused = std::exchange(paused_, {});
+  const auto callback = on_writable_ && writable_owed_.exchange(false) ? on_writable_ : nullptr;
+  lock.unlock();
   for (const auto& sender : paused) {
     --sender->full_outboxes;
     sender->wake();
@@ -136,35 +124,24 @@ void OutboxState::report_room() {
 }
 
 void OutboxState::report_confirmed() {
-  std::shared_ptr<std::function<void(std::uint64_t)>> callback;
   const std::uint64_t messages = confirmed();
-  {
-    const std::lock_guard lock(mutex_);
-    if (!on_confirmed_ || (messages == reported_confirmed_ && ended_ == reported_end_)) return;
-    reported_confirmed_ = messages;
-    reported_end_ = ended_;
-    callback = on_confirmed_;
-  }
-  if (const CallbackGate::Entry entry(callbacks_, false); entry) {
+  std::unique_lock lock(mutex_);
+  if (!on_confirmed_ || (messages == reported_confirmed_ && ended_ == reported_end_)) return;
+  reported_confirmed_ = messages;
+  reported_end_ = ended_;
+  const auto callback = on_confirmed_;
+  lock.unlock();
+  if (const CallbackGate::Entry entry(callbacks_, false); entry)
     context_.guard("an on_confirmed callback", [&] { (*callback)(messages); });
-  }
 }
 
 void OutboxState::on_writable(std::function<void()> callback) {
-  auto replaced = shared(std::move(callback));
-  {
-    const std::lock_guard lock(mutex_);
-    on_writable_.swap(replaced);
-  }
+  replace(on_writable_, std::move(callback));
   if (writable_owed_ || ended_) ask(kNotify);
 }
 
 void OutboxState::on_confirmed(std::function<void(std::uint64_t)> callback) {
-  auto replaced = shared(std::move(callback));
-  {
-    const std::lock_guard lock(mutex_);
-    on_confirmed_.swap(replaced);
-  }
+  replace(on_confirmed_, std::move(callback));
   ask(kNotify);
 }
 
@@ -174,11 +151,8 @@ void OutboxState::end_callbacks() noexcept {
 }
 
 void OutboxState::drop_callbacks() noexcept {
-  decltype(on_writable_) writable;
-  decltype(on_confirmed_) confirmation;
-  const std::lock_guard lock(mutex_);
-  writable.swap(on_writable_);
-  confirmation.swap(on_confirmed_);
+  replace(on_writable_, {});
+  replace(on_confirmed_, {});
 }
 
 void OutboxState::on_handle_destroyed() noexcept {

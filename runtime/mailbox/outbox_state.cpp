@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 #include "runtime/mailbox/mailbox_sender.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -89,7 +89,7 @@ bool OutboxState::pause_a_sender() {
   if (sender != nullptr) {
     const std::lock_guard lock(mutex_);
     const auto same = [&](const auto& paused) { return paused.get() == sender; };
-    if (!ended_ && std::none_of(paused_.begin(), paused_.end(), same)) {
+    if (!ended_ && none_of(paused_, same)) {
       VERBLINE_PROBE("outbox.pauses_sender");
       paused_.push_back(sender->shared_from_this());
       ++sender->full_outboxes;
@@ -210,11 +210,7 @@ SendResult OutboxState::attend(WhenFull when_full) {
   } else {
     producer.attention.fetch_and(ProducerCursor::kRefusing | ProducerCursor::kUnfenced);
   }
-  if (on_loop) {
-    stream->on_announced();
-  } else {
-    ask(kAnnounced);
-  }
+  on_loop ? stream->on_announced() : ask(kAnnounced);
   return SendResult::sent;
 }
 

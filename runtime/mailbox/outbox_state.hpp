@@ -1,10 +1,6 @@
 #pragma once
-#include <atomic>
 #include <boost/container/small_vector.hpp>
 #include <list>
-#include <memory>
-#include <mutex>
-#include <string>
 
 #include "runtime/mailbox/outbox_queue.hpp"
 #include "runtime/progress/callback_gate.hpp"
@@ -111,7 +107,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void end_callbacks() noexcept;
   void refuse(const Error& why);  // further sends; the first reason stands
   bool refusing() const { return (producer.attention.load() & ProducerCursor::kRefusing) != 0; }
-  Error refusal() const;
+  Error refusal() const { return *why_closed(); }
   Error error_for(const Error& cause) const noexcept;
   const Spec& spec() const { return spec_; }
   Loop& loop() const { return *loop_; }
@@ -165,6 +161,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void report_room();
   void report_confirmed();
   void drop_callbacks() noexcept;
+  template <class Held>
+  void replace(std::shared_ptr<Held>&, Held callback);
 
   const std::shared_ptr<Loop> loop_;
   Context& context_;

@@ -49,12 +49,10 @@ void QueueMailbox::on_handle_destroyed() noexcept {
   close();
   end_allocate_calls();
   ++interruptions;
-  BatchQueue dropped;
-  {
-    const std::lock_guard lock(queue_mutex_);
-    handle_destroyed_ = true;
-    std::swap(dropped, queue_);
-  }
+  BatchQueue dropped;  // once the lock is free
+  const std::lock_guard lock(queue_mutex_);
+  handle_destroyed_ = true;
+  std::swap(dropped, queue_);
 }
 
 std::size_t QueueMailbox::take(Take how_many, Duration timeout, Consumer consumer) {

@@ -44,17 +44,16 @@ bool Budget::reserve_pin(const std::shared_ptr<ProtectionDomain>& domain, Use us
   const std::size_t limit = domain->pin_limit() / 8 * kPinnedShare[index(use)];
   const std::lock_guard lock(mutex_);
   if (!essential && !fits(bytes, pinned_for(use), limit)) return false;
-  auto pins =
-      std::find_if(pins_.begin(), pins_.end(), [&](const DomainPins& each) { return each.domain == domain; });
-  if (pins == pins_.end()) pins = pins_.insert(pins, {domain});
+  DomainPins* pins = find_if(pins_, [&](const DomainPins& each) { return each.domain == domain; });
+  if (pins == nullptr) pins = &pins_.emplace_back(DomainPins{domain});
   pins->bytes[index(use)] += bytes;
   return true;
 }
 
 void Budget::unreserve_pin(const ProtectionDomain& domain, Use use, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  const auto pins = std::find_if(pins_.begin(), pins_.end(),
-                                 [&](const DomainPins& each) { return each.domain.get() == &domain; });
+  const auto pins =
+      std::ranges::find_if(pins_, [&](const auto& each) { return each.domain.get() == &domain; });
   pins->bytes[index(use)] -= bytes;
   if (pins->bytes == decltype(pins->bytes){}) pins_.erase(pins);
 }

@@ -1,10 +1,7 @@
 #pragma once
 #include <array>
 #include <atomic>
-#include <cstddef>
-#include <memory>
 #include <mutex>
-#include <vector>
 
 #include "transport/transport.hpp"
 

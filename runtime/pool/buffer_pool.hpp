@@ -1,10 +1,8 @@
 #pragma once
 #include <array>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <set>
-#include <tuple>
 
 #include "runtime/pool/storage.hpp"
 
@@ -34,10 +32,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
     std::size_t size;
     std::uint64_t slab;  // older slabs first, so that newer ones empty
     std::size_t offset;
-    bool operator<(const Gap& other) const {
-      return std::tie(size_class, size, slab, offset) <
-             std::tie(other.size_class, other.size, other.slab, other.offset);
-    }
+    auto operator<=>(const Gap&) const = default;
   };
   using SizesByOffset = std::map<std::size_t, std::size_t>;
   struct Slab {

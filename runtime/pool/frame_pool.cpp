@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -13,14 +13,6 @@ constexpr std::size_t kSmallestSlabFrames = 8;
 constexpr std::size_t kLargestSlabFrames = 32;
 
 }  // namespace
-
-FramePool::FramePool(std::shared_ptr<Budget> budget, std::shared_ptr<ProtectionDomain> domain, Use use,
-                     std::uint32_t frame_bytes, Counter& used_bytes)
-    : budget_(std::move(budget)),
-      domain_(std::move(domain)),
-      use_(use),
-      frame_bytes_(frame_bytes),
-      used_bytes_(used_bytes) {}
 
 Frame& FramePool::take() {
   if (free_.empty()) grow();
@@ -82,18 +74,14 @@ void FramePool::trim(bool all, std::vector<std::shared_ptr<MemoryRange>>& unused
     const bool used_lately = std::exchange(slab.used_lately, false);
     if (slab.taken != 0 || (used_lately && !all)) return false;
     frames_ -= slab.frames.size();
-    try {
-      unused.push_back(std::move(slab.range));
-    } catch (const std::bad_alloc&) {  // then it is freed here
-    }
+    if_memory_allows([&] { unused.push_back(std::move(slab.range)); });  // else it is freed here
     return true;
   });
 }
 
 FrameStore& FrameStores::get(const std::shared_ptr<ProtectionDomain>& domain, std::uint32_t frame_bytes) {
-  for (FrameStore& store : stores_) {
+  for (FrameStore& store : stores_)
     if (store.domain == domain && store.frame_bytes == frame_bytes) return store;
-  }
   return stores_.emplace_back(budget_, domain, frame_bytes, reserved_bytes_, shared_bytes_);
 }
 

@@ -1,7 +1,4 @@
 #pragma once
-#include <list>
-#include <memory>
-#include <vector>
 
 #include "base/counter.hpp"
 #include "base/list.hpp"
@@ -39,8 +36,9 @@ struct FrameSlab {
 // Frames of one size and use, pinned for one domain, in slabs. It belongs to one progress thread.
 class FramePool : Immovable {
  public:
-  FramePool(std::shared_ptr<Budget>, std::shared_ptr<ProtectionDomain>, Use, std::uint32_t frame_bytes,
-            Counter& used_bytes);
+  FramePool(const std::shared_ptr<Budget>& budget, const std::shared_ptr<ProtectionDomain>& domain, Use use,
+            std::uint32_t frame_bytes, Counter& used_bytes)
+      : budget_(budget), domain_(domain), use_(use), frame_bytes_(frame_bytes), used_bytes_(used_bytes) {}
 
   Frame& take();  // throws out_of_memory or std::bad_alloc
   // This never throws, and after one failure does not try to grow again until the next trim().

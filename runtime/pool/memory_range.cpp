@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "base/text.hpp"
+#include "base/failure.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -24,9 +24,6 @@ std::shared_ptr<MemoryRange> MemoryRange::borrow(const std::shared_ptr<Budget>& 
                                                  std::span<std::byte> memory) {
   return {new MemoryRange(budget, use, memory), &destroy};
 }
-
-MemoryRange::MemoryRange(std::shared_ptr<Budget> budget, Use use, std::span<std::byte> memory)
-    : budget_(std::move(budget)), use_(use), memory_(memory) {}
 
 MemoryRange::~MemoryRange() {
   for (Registered& registered : registered_) drop(registered);
@@ -118,18 +115,11 @@ MemoryRange::Turn MemoryRange::join_pinning(TimePoint now, Task waiter) {
 }
 
 void MemoryRange::end_pinning(TimePoint refuse_until) noexcept {
-  std::vector<Task> waiters;
-  {
-    const std::lock_guard lock(mutex_);
-    refuse_until_ = refuse_until;
-    waiters.swap(waiters_);
-  }
-  for (Task& waiter : waiters) {
-    try {
-      waiter();
-    } catch (const std::bad_alloc&) {  // the others must still hear
-    }
-  }
+  std::unique_lock lock(mutex_);
+  refuse_until_ = refuse_until;
+  std::vector<Task> waiters = std::exchange(waiters_, {});
+  lock.unlock();
+  for (Task& waiter : waiters) if_memory_allows(std::move(waiter));  // the others must still hear
 }
 
 }  // namespace verbline::detail

@@ -1,10 +1,7 @@
 #pragma once
 #include <list>
-#include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "runtime/pool/budget.hpp"
 
@@ -49,7 +46,8 @@ class MemoryRange : Immovable {
     std::unique_ptr<MemoryRegion> pin;
   };
 
-  MemoryRange(std::shared_ptr<Budget>, Use, std::span<std::byte>);
+  MemoryRange(std::shared_ptr<Budget> budget, Use use, std::span<std::byte> memory)
+      : budget_(std::move(budget)), use_(use), memory_(memory) {}
   static void destroy(MemoryRange*) noexcept;
   bool slow_to_free() const;
   bool start_leaving();

@@ -1,6 +1,6 @@
 #include "runtime/pool/storage.hpp"
 
-#include "base/text.hpp"
+#include "base/failure.hpp"
 #include "verbline/detail/coder.hpp"
 
 namespace verbline::inline VERBLINE_ABI {

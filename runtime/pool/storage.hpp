@@ -1,6 +1,4 @@
 #pragma once
-#include <functional>
-#include <memory>
 
 #include "base/list.hpp"
 #include "runtime/pool/memory_range.hpp"

@@ -2,7 +2,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "base/interface.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 

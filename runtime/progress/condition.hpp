@@ -5,8 +5,6 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-[[noreturn]] void throw_would_deadlock(std::string_view operation);
-
 // Where application threads wait for a condition that a loop makes true. With threads = 0 they drive the
 // loop.
 class Condition : Immovable {

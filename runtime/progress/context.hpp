@@ -1,7 +1,6 @@
 #pragma once
 #include <atomic>
 #include <exception>
-#include <memory>
 
 #include "base/log.hpp"
 #include "runtime/pool/buffer_pool.hpp"

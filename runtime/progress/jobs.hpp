@@ -3,10 +3,10 @@
 #include <boost/intrusive/set.hpp>
 #include <memory>
 
-#include "base/interface.hpp"
 #include "base/list.hpp"
 #include "base/time.hpp"
 #include "verbline/detail/function.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -28,21 +28,16 @@ struct Timer : boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost
 using TimerSet = boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>>;
 
 // Always kDelay ahead, so it waits in a list and is cheap enough to start and cancel for every message.
-struct ShortTimer : ListHook<>, Immovable {
+struct ShortTimer : Job {
+  using Job::Job;
   static constexpr Duration kDelay = 1ms;
-
-  explicit ShortTimer(Task work) : task(std::move(work)) {}
   void cancel() { unlink(); }
-
-  Task task;
   TimePoint due = kNever;
 };
 
 // A Job that may call the application, and so waits until the protocol's work is done.
-struct Callback : ListHook<>, Immovable {
-  explicit Callback(Task work) : task(std::move(work)) {}
-
-  Task task;
+struct Callback : Job {
+  using Job::Job;
   std::shared_ptr<void> owner;  // kept until it has run
 };
 

@@ -34,9 +34,8 @@ void Loop::start(Timer& timer, TimePoint due) {
 }
 
 TransportWorker& Loop::worker_of(Transport& transport) {
-  for (auto& [owner, worker] : transports_) {
+  for (auto& [owner, worker] : transports_)
     if (owner == &transport) return *worker;
-  }
   return *transports_.emplace_back(&transport, transport.make_worker(*poller_)).second;
 }
 
@@ -129,9 +128,8 @@ TimePoint Loop::prepare_to_sleep() {
   const Inside inside(this);
   stop_watching(UINT64_MAX);
   if (has_local_work()) return kAtOnce;
-  for (auto& [transport, worker] : transports_) {
+  for (auto& [transport, worker] : transports_)
     if (!worker->arm()) return kAtOnce;
-  }
   slept_ = true;
   return remote_.try_sleep() ? next_timer() : kAtOnce;
 }
@@ -182,6 +180,13 @@ void Loop::dismantle() {
   } while (!remote_.try_close());
   transports_.clear();
   poller_.reset();
+}
+
+void throw_would_deadlock(std::string_view operation) {
+  throw errorf(Errc::would_deadlock,
+               "{} would have to wait, which a callback must not do: it runs on the thread that makes "
+               "progress; use a call that does not wait, or another thread",
+               operation);
 }
 
 }  // namespace verbline::detail

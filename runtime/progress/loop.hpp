@@ -1,6 +1,4 @@
 #pragma once
-#include <memory>
-#include <vector>
 
 #include "runtime/progress/counters.hpp"
 #include "runtime/progress/jobs.hpp"
@@ -150,6 +148,9 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   alignas(64) RemoteQueue remote_{*poller_};
   RemoteJob stop_{remote_, [this] { stopping_ = true; }};
 };
+
+// For a call that would have to wait while Loop::current() is set.
+[[noreturn]] void throw_would_deadlock(std::string_view operation);
 
 // Lets another thread wake an object of a loop that may be gone by then.
 class RemoteWaker : Immovable {

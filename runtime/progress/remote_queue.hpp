@@ -1,7 +1,5 @@
 #pragma once
-#include <atomic>
 #include <boost/lockfree/queue.hpp>
-#include <memory>
 #include <mutex>
 #include <vector>
 

@@ -1,7 +1,5 @@
 #include "runtime/protocol/handshake.hpp"
 
-#include <algorithm>
-
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
@@ -15,8 +13,7 @@ std::optional<Rejection> check_hello(Bytes bytes, const std::optional<Hello>& he
   const auto reject = [&](Reason reason, std::string why) {
     return Rejection{reason, instance, std::move(why)};
   };
-  if (!allow.empty() &&
-      std::none_of(allow.begin(), allow.end(), [&](const Cidr& block) { return block.contains(peer); }))
+  if (!allow.empty() && none_of(allow, [&](const Cidr& block) { return block.contains(peer); }))
     return reject(Reason::not_allowed, peer.host() + " is not in the listener's Config::allow");
   const std::string ours = fmt::format("the listener speaks {} to {}", kOldestVersion, kNewestVersion);
   if (!hello) return reject(Reason::version, "the hello is not verbline's; " + ours);

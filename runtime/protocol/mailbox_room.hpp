@@ -2,8 +2,8 @@
 #include <boost/intrusive/set.hpp>
 #include <cstdint>
 
-#include "base/interface.hpp"
 #include "base/list.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 

@@ -1,6 +1,5 @@
 #pragma once
 #include <algorithm>
-#include <tuple>
 #include <vector>
 
 #include "base/time.hpp"
@@ -59,8 +58,7 @@ class CallTable {
       slot.failure = verdict(slot);
       slot.failure ? failed_.push_back(index) : void(earliest = std::min(earliest, slot.deadline));
     }
-    std::sort(failed_.begin(), failed_.end(),
-              [&](auto a, auto b) { return slots_[a].position > slots_[b].position; });
+    std::ranges::sort(failed_, std::greater(), [&](auto index) { return slots_[index].position; });
     return earliest;
   }
   // In the order that they were made.

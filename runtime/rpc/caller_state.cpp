@@ -2,7 +2,6 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "base/text.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/rpc/call_format.hpp"
 

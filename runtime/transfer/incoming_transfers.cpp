@@ -133,9 +133,8 @@ void IncomingTransfers::on_read(Transfer& transfer, std::size_t bytes) {
 void IncomingTransfers::on_chunk(Bytes payload) {
   const auto number = parse_plain<std::uint64_t>(payload);
   const Bytes chunk = payload.subspan(sizeof number);
-  const auto found = std::find_if(transfers_.begin(), transfers_.end(),
-                                  [&](const auto& each) { return each->number == number; });
-  expect(found != transfers_.end() && (*found)->phase == Phase::chunked, "a chunk that was not asked for");
+  const auto* found = find_if(transfers_, [&](const auto& each) { return each->number == number; });
+  expect(found != nullptr && (*found)->phase == Phase::chunked, "a chunk that was not asked for");
   const std::shared_ptr<Transfer> transfer = *found;  // a stop would drop it
   if (!make_room_for(*transfer)) return;
   const std::span<std::byte> rest = transfer->arrived.rest(transfer->parts);
@@ -183,8 +182,6 @@ void IncomingTransfers::abandon() {
   first_waiting_ = transfers_.end();
 }
 
-bool IncomingTransfers::reads_in_flight() const {
-  return std::any_of(transfers_.begin(), transfers_.end(), std::mem_fn(&Transfer::reads_in_flight));
-}
+bool IncomingTransfers::reads_in_flight() const { return any_of(transfers_, &Transfer::reads_in_flight); }
 
 }  // namespace verbline::detail

@@ -1,5 +1,4 @@
 #pragma once
-#include <list>
 
 #include "runtime/mailbox/mailbox_sender.hpp"
 #include "runtime/transfer/read_queue.hpp"

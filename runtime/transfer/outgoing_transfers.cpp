@@ -39,9 +39,8 @@ ByteVector OutgoingTransfers::announce(RendezvousRequest request, OutgoingLarge 
 }
 
 void OutgoingTransfers::on_chunk_request(const ChunkRequest& request) {
-  const auto large = std::find_if(announced_.begin(), announced_.end(),
-                                  [&](const Announced& each) { return each.number == request.transfer; });
-  expect(large != announced_.end() && !std::exchange(large->requested, true),
+  auto* large = find_if(announced_, [&](const Announced& each) { return each.number == request.transfer; });
+  expect(large != nullptr && !std::exchange(large->requested, true),
          "a chunk request for no message, or a second one");
   for (std::uint64_t skip = request.offset; skip != 0;) {
     const std::size_t step = std::min<std::uint64_t>(skip, large->sent.rest(large->parts).size());

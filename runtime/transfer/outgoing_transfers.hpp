@@ -1,5 +1,4 @@
 #pragma once
-#include <list>
 
 #include "runtime/mailbox/outbox_state.hpp"
 #include "runtime/transfer/transfer.hpp"

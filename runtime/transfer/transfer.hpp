@@ -1,5 +1,4 @@
 #pragma once
-#include <vector>
 
 #include "runtime/progress/jobs.hpp"
 #include "runtime/wire/records.hpp"

@@ -1,7 +1,5 @@
 // The layout of frames. docs/wire-protocol.md is its specification.
 #pragma once
-#include <cstdint>
-#include <string_view>
 
 #include "base/bytes.hpp"
 

@@ -2,7 +2,6 @@
 // appended.
 #pragma once
 #include <algorithm>
-#include <string>
 #include <vector>
 
 #include "base/time.hpp"

@@ -7,9 +7,7 @@
 #include "base/descriptor.hpp"
 #include "base/text.hpp"
 #include "runtime/assembly.hpp"
-#include "transport/shm/shm_transport.hpp"
-#include "transport/tcp/tcp_transport.hpp"
-#include "transport/verbs/verbs_transport.hpp"
+#include "transport/transport.hpp"
 
 namespace verbline::test {
 namespace {

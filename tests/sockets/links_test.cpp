@@ -2,8 +2,7 @@
 #include <deque>
 
 #include "tests/sockets/hosts.hpp"
-#include "transport/shm/shm_transport.hpp"
-#include "transport/tcp/tcp_transport.hpp"
+#include "transport/transport.hpp"
 
 namespace verbline::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
-#include "base/interface.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::test {
 

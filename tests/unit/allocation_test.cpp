@@ -7,8 +7,7 @@
 #include "runtime/progress/context.hpp"
 #include "tests/unit/mock_domain.hpp"
 #include "tests/unit/starved_transport.hpp"
-#include "transport/shm/shm_transport.hpp"
-#include "transport/tcp/tcp_transport.hpp"
+#include "transport/transport.hpp"
 
 namespace verbline::test {
 namespace {

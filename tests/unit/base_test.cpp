@@ -1,6 +1,6 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "runtime/config_check.hpp"
+#include "runtime/assembly.hpp"
 #include "tests/unit/helpers.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

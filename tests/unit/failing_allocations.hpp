@@ -2,7 +2,7 @@
 #pragma once
 #include <initializer_list>
 
-#include "base/interface.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::test {
 

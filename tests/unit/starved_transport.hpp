@@ -125,7 +125,7 @@ class StarvedTransport {
     dialler.link = port_->dial(target_, std::as_bytes(std::span(&round_, 1)), dialler);
     std::unique_ptr<ConnectRequest> request;
     if (!await([&] { return (request = take_request()) != nullptr; })) return failure();
-    if (const auto domain = request->domain(); domain && !pin_) pin_ = domain->pin(memory_, Access::frames);
+    if (const auto domain = request->domain; domain && !pin_) pin_ = domain->pin(memory_, Access::frames);
     const Slice receive{memory_.data(), kBytes, pin_ ? pin_->local_key : 0};
     accepted.link = port_->accept(std::move(request), bytes_of("answer"), {&receive, 1}, accepted);
     if (!await([&] { return dialler.connected; })) return failure();
@@ -137,7 +137,7 @@ class StarvedTransport {
   // Those of earlier rounds are dropped.
   std::unique_ptr<ConnectRequest> take_request() {
     const std::lock_guard lock(mutex_);
-    if (request_ && load<std::uint32_t>(request_->hello().data()) != round_) request_.reset();
+    if (request_ && load<std::uint32_t>(request_->hello.data()) != round_) request_.reset();
     return std::move(request_);
   }
 

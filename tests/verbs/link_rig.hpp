@@ -8,7 +8,7 @@
 #include <mutex>
 #include <optional>
 
-#include "transport/verbs/verbs_transport.hpp"
+#include "transport/transport.hpp"
 
 namespace verbline::test {
 
@@ -139,7 +139,7 @@ class LinkRig {
   Pair accept(End& dialler, std::unique_ptr<ConnectRequest> request, unsigned receives = 2) {
     REQUIRE_MESSAGE(request, dialler.fault->text);
     End& acceptor = ends_.emplace_back();
-    const std::vector<Slice> slices = acceptor.make_receives(*request->domain(), 1);
+    const std::vector<Slice> slices = acceptor.make_receives(*request->domain, 1);
     acceptor.link = server.port->accept(std::move(request), bytes_of("answer"), slices, acceptor);
     until([&] { return dialler.answer || dialler.fault; });
     REQUIRE_MESSAGE(dialler.answer, dialler.fault->text);

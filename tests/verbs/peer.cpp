@@ -134,7 +134,7 @@ void accept_anyone(const Arguments& arguments) {
 void pass_on_as_newer(const Arguments& arguments) {
   impersonate(arguments.at(0), [&](LinkRig& rig, auto request) {
     constexpr std::size_t kVersionsAt = 4;
-    std::string hello(chars_of(request->hello()));
+    std::string hello(chars_of(request->hello));
     hello.replace(kVersionsAt, 2, 2, 9);
     End& end = rig.dial(socket_address(arguments.at(1)), hello);
     rig.until([&] { return end.rejection.has_value(); });

@@ -86,8 +86,8 @@ TEST_CASE_FIXTURE(LinkRig, "the hello and the answer travel with the handshake")
   End& dialler = dial(listen(at(kRail0)));
   auto request = request_of(dialler);
   REQUIRE(request);
-  CHECK(chars_of(request->hello()).starts_with("hello"));
-  CHECK(request->peer().host() == kRail0);
+  CHECK(chars_of(request->hello).starts_with("hello"));
+  CHECK(request->peer.host() == kRail0);
   const Pair pair = accept(dialler, std::move(request));
   CHECK(dialler.answer->starts_with("answer"));
   exchange(pair);

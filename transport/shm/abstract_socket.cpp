@@ -2,7 +2,6 @@
 
 #include <sys/un.h>
 
-#include <algorithm>
 #include <cerrno>
 
 #include "base/text.hpp"
@@ -38,9 +37,8 @@ Descriptor open_socket() {
 
 bool is_this_host(const SocketAddress& address) {
   if (address.is_loopback() || address.is_wildcard()) return true;
-  const std::vector<InterfaceAddress> own = interface_addresses();
-  return std::any_of(own.begin(), own.end(),
-                     [&](const InterfaceAddress& entry) { return entry.address == address.with_port(0); });
+  return any_of(interface_addresses(),
+                [&](const InterfaceAddress& entry) { return entry.address == address.with_port(0); });
 }
 
 // The listeners that TCP would choose between, in its order.
@@ -54,11 +52,6 @@ std::vector<std::string> names_to_try(const Target& target) {
   if (is_v4) names.push_back(fmt::format("0.0.0.0:{}", address.port()));
   names.push_back(fmt::format("[::]:{}", address.port()));
   return names;
-}
-
-Fault connect_fault(int error) {
-  if (error != EAGAIN) return socket_fault(error);
-  return {Cause::silence, Errc::unreachable, "the listener has too many connections waiting"};
 }
 
 }  // namespace
@@ -77,16 +70,16 @@ Descriptor listen_on_abstract_socket(const Target& target) {
 }
 
 std::variant<Descriptor, Fault> dial_abstract_socket(const Target& target, bool any_user) {
-  if (target.name.empty() && !is_this_host(target.socket)) {
+  if (target.name.empty() && !is_this_host(target.socket))
     return Fault{Cause::unusable, Errc::unreachable, fmt::format("{} is another host", target.socket.host())};
-  }
   Descriptor socket = open_socket();
   if (!socket) return socket_fault(errno);
   for (const std::string& name : names_to_try(target)) {
     const AbstractAddress address(name);
     if (connect(socket.get(), address.get(), address.size()) != 0) {
       if (errno == ECONNREFUSED) continue;
-      return connect_fault(errno);
+      if (errno != EAGAIN) return socket_fault(errno);
+      return Fault{Cause::silence, Errc::unreachable, "the listener has too many connections waiting"};
     }
     const uid_t user = peer_credentials(socket.get()).uid;
     if (any_user || user == geteuid()) return socket;

@@ -2,7 +2,6 @@
 #pragma once
 #include <sys/socket.h>
 
-#include <string>
 #include <variant>
 
 #include "base/descriptor.hpp"

@@ -6,7 +6,6 @@
 //
 // The peer can write any of this memory at any time. Each value is read once, and none can lead outside it.
 #pragma once
-#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -130,9 +129,8 @@ class RingWriter {
   // leaves that line in the reader's cache.
   void hide_stale_bytes(std::uint64_t next) {
     const auto stale = std::bit_cast<SlotHeader>(ring_->header_at(next).load(std::memory_order_relaxed));
-    if (stale.tag == SlotHeader::tag_for(slot_number_ + 1)) {
+    if (stale.tag == SlotHeader::tag_for(slot_number_ + 1))
       ring_->header_at(next).store(0, std::memory_order_relaxed);
-    }
   }
 
   // The reader's polling takes the first line away after each write to it, so that line is written last.
@@ -144,9 +142,8 @@ class RingWriter {
       std::memcpy(to, head.data, head.size);
       return;
     }
-    if (head.size > kFirstLineBytes) {
+    if (head.size > kFirstLineBytes)
       copier_.copy(to + kFirstLineBytes, Bytes(head.data, head.size).subspan(kFirstLineBytes));
-    }
     std::memcpy(to, head.data, kFirstLineBytes);
   }
 

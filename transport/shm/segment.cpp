@@ -59,19 +59,16 @@ std::variant<MappedSegment, Fault> adopt_segment(int file) {
   if (seals < 0 || (seals & kSeals) != kSeals) return foreign_fault("is not sealed");
   // A hole punched in huge pages may be impossible to fill again.
   struct statfs filesystem {};
-  if (fstatfs(file, &filesystem) != 0 || filesystem.f_type != TMPFS_MAGIC) {
+  if (fstatfs(file, &filesystem) != 0 || filesystem.f_type != TMPFS_MAGIC)
     return foreign_fault("is not ordinary memory");
-  }
   struct stat status {};
-  if (fstat(file, &status) != 0 || status.st_size != sizeof(ShmSegment)) {
+  if (fstat(file, &status) != 0 || status.st_size != sizeof(ShmSegment))
     return foreign_fault(fmt::format("has {} bytes where ours has {}", status.st_size, sizeof(ShmSegment)));
-  }
   MappedSegment segment = map(file);
   if (!segment)
     return errno == EPERM || errno == EACCES ? foreign_fault("is read-only") : memory_fault(errno);
-  if (const std::uint64_t layout = segment->layout; layout != ShmSegment::kLayout) {
+  if (const std::uint64_t layout = segment->layout; layout != ShmSegment::kLayout)
     return foreign_fault(fmt::format("has layout {} where ours has {}", layout, ShmSegment::kLayout));
-  }
   return segment;
 }
 

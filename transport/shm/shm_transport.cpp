@@ -1,18 +1,260 @@
-#include "transport/shm/shm_transport.hpp"
+// A link is awake, and its ring polled on every pass, or asleep, and the peer rings a bell for it: one byte
+// on the socket, which also tells of the peer's death.
 
-#include "base/text.hpp"
+#include <cerrno>
+
 #include "transport/shm/abstract_socket.hpp"
-#include "transport/shm/shm_worker.hpp"
+#include "transport/shm/segment.hpp"
 #include "transport/socket/accept_thread.hpp"
-#include "transport/socket/frame_queue.hpp"
-#include "transport/socket/preamble.hpp"
+#include "transport/socket/active_set.hpp"
+#include "transport/socket/socket_link.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
-SocketAddress loopback() {
-  const sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-  return SocketAddress(reinterpret_cast<const sockaddr*>(&address));
+// Time is counted in passes.
+constexpr std::size_t kFewLinks = 8;          // so few are all polled, and spinning needs no system call
+constexpr std::uint32_t kIdlePasses = 16384;  // among more, a link that is idle this long goes to sleep
+constexpr std::size_t kCheckInterval = 1024;  // between looks at the bells of sleeping links
+constexpr std::size_t kPassesPerEvent = 16;   // a pass that delivers is a long one
+
+// Of one link in one pass.
+constexpr std::size_t kMaxFrames = 32;
+constexpr std::size_t kMaxBytes = 128 << 10;
+
+// The read position is published after this much while frames keep coming, and when they pause.
+constexpr std::size_t kPublishWhenBusy = 32 << 10;
+constexpr std::size_t kPublishWhenIdle = 1 << 10;
+static_assert(kPublishWhenBusy < kLastSlotOffset, "a writer must have room once its reader has caught up");
+
+// Messages with lengths are found one from another, so their lines would cross from the writer one by one.
+// Unless it is inlined, g++ takes this for a function without effect.
+[[gnu::always_inline]] inline void fetch_ahead(Bytes frame) {
+  constexpr std::size_t kMostBytes = 4 << 10;
+  const std::size_t bytes = std::min(sizeof(SlotHeader) + frame.size(), kMostBytes);
+  for (std::size_t at = kLineBytes; at < bytes; at += kLineBytes)
+    __builtin_prefetch(&frame[at - sizeof(SlotHeader)]);
+}
+
+class ShmLink;
+
+class ShmWorker final : public SocketWorker {
+ public:
+  ShmWorker(Poller& poller, bool any_user) : SocketWorker(poller), any_user_(any_user) {}
+
+  std::unique_ptr<Link> dial(const Target&, Bytes hello, LinkEvents&) override;
+  std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest>, Bytes answer, std::span<const Slice>,
+                               LinkEvents&) override;
+  std::size_t poll() override;
+  bool arm() override;
+
+ private:
+  friend ShmLink;
+
+  ActiveSet<ShmLink> polled_;
+  std::size_t since_check_ = 0;
+  bool any_user_;
+};
+
+class ShmLink final : public SocketLink {
+ public:
+  ShmLink(ShmWorker& worker, LinkEvents& events) : SocketLink(worker, events), worker_(worker) {}
+  ~ShmLink() override { worker_.polled_.remove(*this); }
+
+  // False if it failed the link.
+  bool attach(std::variant<MappedSegment, Fault> mapped, Ring ShmSegment::*in, Ring ShmSegment::*out) {
+    if (auto* fault = std::get_if<Fault>(&mapped)) {
+      fail(std::move(*fault));
+      return false;
+    }
+    segment_ = std::get<MappedSegment>(std::move(mapped));
+    reader_ = RingReader((*segment_).*in);
+    writer_ = RingWriter((*segment_).*out);
+    worker_.polled_.add(*this);
+    return true;
+  }
+
+  void post(std::span<const OutFrame> frames) override try {
+    if (!is_open()) return;
+    note_traffic();  // an answer is likely
+    if (backlog_.empty()) frames = frames.subspan(write(frames));
+    if (frames.empty()) return;
+    backlog_.push(frames);
+    // No poll may come before the thread sleeps.
+    if (worker_.armed()) {
+      do writer_.sleep();
+      while (write_backlog() && !backlog_.empty());
+    }
+  } catch (const std::bad_alloc&) {
+    fail(out_of_memory_fault());  // some of the frames may have been written
+  }
+
+  std::size_t poll() {
+    if (asleep_) [[unlikely]] {
+      asleep_ = false;
+      reader_.stay_awake();
+    }
+    std::size_t count = 0;
+    if (!backlog_.empty() && write_backlog()) {
+      idle_passes_ = 0;
+      events().on_completed();
+      ++count;
+    }
+    if (reader_.has_slot()) return count + receive();
+    if (reader_.unpublished() >= kPublishWhenIdle) publish();
+    if (hung_up_) fail(socket_fault(0));
+    ++idle_passes_;
+    return count;
+  }
+
+  bool long_idle() const { return idle_passes_ >= kIdlePasses; }
+
+  // False if there is work after all.
+  bool try_sleep() {
+    if (reader_.unpublished() >= kPublishWhenIdle) publish();
+    asleep_ = true;
+    reader_.sleep();
+    if (reader_.has_slot() || hung_up_) return false;
+    if (backlog_.empty()) return true;
+    writer_.sleep();
+    return !writer_.has_room(backlog_.waiting().front());
+  }
+
+  bool active = false;
+
+ private:
+  void on_answer(PreambleReader& answer) override {
+    if (answer.attachment_dropped()) return fail(socket_fault(EMFILE));
+    attach(adopt_segment(answer.take_attached().get()), &ShmSegment::to_dialler, &ShmSegment::to_acceptor);
+  }
+
+  // What the peer wrote before it hung up is still delivered.
+  std::size_t on_socket_ready(std::uint32_t /*ready*/) override {
+    std::array<std::byte, 64> bells{};
+    const ssize_t got = recv(socket(), bells.data(), bells.size(), MSG_DONTWAIT);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
+      hung_up_ = true;
+      watch(0);
+    }
+    asleep_ = true;  // whatever the flag says now, poll() clears it
+    note_traffic();
+    return 0;
+  }
+
+  void on_closing() override {
+    worker_.polled_.remove(*this);
+    writer_.write_last();
+  }
+
+  void note_traffic() {
+    idle_passes_ = 0;
+    worker_.polled_.add(*this);
+  }
+
+  std::size_t receive() {
+    idle_passes_ = 0;
+    std::size_t count = 0;
+    for (std::size_t bytes = 0; count < kMaxFrames && bytes < kMaxBytes && is_open(); ++count) {
+      Bytes frame;
+      if (const RingReader::Found found = reader_.next(frame); found != RingReader::Found::frame) {
+        if (found != RingReader::Found::nothing) end_of_ring(found);
+        break;
+      }
+      fetch_ahead(frame);
+      events().on_frame(frame);
+      bytes += frame.size();
+      // A small frame's answer should not wait behind this.
+      if (bytes > kLineBytes && reader_.unpublished() >= kPublishWhenBusy) publish();
+    }
+    return count;
+  }
+
+  [[gnu::cold]] void end_of_ring(RingReader::Found found) {
+    if (found == RingReader::Found::last) return fail(socket_fault(0));
+    fail(fault_or_out_of_memory([] {
+      return Fault{Cause::transfer_error, Errc::malformed,
+                   "the peer wrote an impossible frame size to shared memory"};
+    }));
+  }
+
+  std::size_t write(std::span<const OutFrame> frames) {
+    std::size_t count = 0;
+    while (count < frames.size() && writer_.try_write(frames[count])) ++count;
+    if (count == 0) return 0;
+    set_completed(completed() + count);
+    if (writer_.finish_batch()) ring_bell();
+    return count;
+  }
+
+  bool write_backlog() {
+    const std::size_t count = write(backlog_.waiting());
+    backlog_.pop(count);
+    return count > 0;
+  }
+
+  void publish() {
+    if (reader_.publish()) ring_bell();
+  }
+
+  // A full socket already holds a bell, and a closed one will be seen by reading it.
+  void ring_bell() {
+    const std::byte bell{};
+    if (is_open() && send(socket(), &bell, 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && is_exhaustion(errno))
+      fail(socket_fault(errno));
+  }
+
+  bool asleep_ = true;  // the peer may think so
+  bool hung_up_ = false;
+  std::uint32_t idle_passes_ = 0;
+  RingReader reader_;
+  FrameQueue backlog_;
+  RingWriter writer_;
+  ShmWorker& worker_;
+  MappedSegment segment_;
+};
+
+std::unique_ptr<Link> ShmWorker::dial(const Target& target, Bytes hello, LinkEvents& events) {
+  auto link = std::make_unique<ShmLink>(*this, events);
+  auto dialled = dial_abstract_socket(target, any_user_);
+  if (auto* socket = std::get_if<Descriptor>(&dialled)) {
+    link->send_hello(std::move(*socket), hello);
+  } else {
+    link->fail(std::get<Fault>(std::move(dialled)));
+  }
+  return link;
+}
+
+std::unique_ptr<Link> ShmWorker::accept(std::unique_ptr<ConnectRequest> request, Bytes answer,
+                                        std::span<const Slice> /*receives*/, LinkEvents& events) {
+  auto link = std::make_unique<ShmLink>(*this, events);
+  Descriptor file;
+  if (link->attach(create_segment(file), &ShmSegment::to_acceptor, &ShmSegment::to_dialler))
+    link->send_answer(SocketRequest::socket_of(*request), answer, file.get());
+  return link;
+}
+
+std::size_t ShmWorker::poll() {
+  if (link_count() > polled_.size() && ++since_check_ >= kCheckInterval) {
+    since_check_ = 0;
+    check_sockets();
+  }
+  std::size_t events = serve_due();
+  polled_.sweep([&](ShmLink& link) {
+    events += link.poll();
+    return !link.long_idle() || link_count() <= kFewLinks || polled_.size() == 1 || !link.try_sleep();
+  });
+  since_check_ += events * kPassesPerEvent;
+  return events;
+}
+
+bool ShmWorker::arm() {
+  bool quiet = true;
+  polled_.sweep([&](ShmLink& link) {
+    const bool sleeps = link.try_sleep();
+    quiet = quiet && sleeps;
+    return !sleeps || link_count() <= kFewLinks;
+  });
+  return quiet && arm_unless_due();
 }
 
 class ShmTransport final : public Transport {
@@ -28,7 +270,8 @@ class ShmTransport final : public Transport {
                                                                      const SocketAddress& /*peer*/) mutable {
       const ucred peer = peer_credentials(socket.get());
       if (!any_user_ && peer.uid != geteuid()) return turn_away(socket.get(), name, peer);
-      on_request(std::make_unique<SocketRequest>(std::move(socket), hello, loopback(),
+      on_request(std::make_unique<SocketRequest>(std::move(socket), hello,
+                                                 *SocketAddress::numeric("127.0.0.1", 0),
                                                  fmt::format("shm://pid-{}", peer.pid)));
     };
     return accept_thread_.open(
@@ -36,7 +279,7 @@ class ShmTransport final : public Transport {
   }
 
   std::unique_ptr<TransportWorker> make_worker(Poller& poller) override {
-    return make_shm_worker(poller, any_user_);
+    return std::make_unique<ShmWorker>(poller, any_user_);
   }
 
  private:

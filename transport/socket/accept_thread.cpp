@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/text.hpp"
-#include "transport/socket/preamble.hpp"
+#include "base/failure.hpp"
 #include "transport/socket/socket_link.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -64,10 +63,6 @@ void SocketRequest::reject(Bytes rejection) {
   socket_.reset();
 }
 
-Descriptor SocketRequest::socket_of(std::unique_ptr<ConnectRequest> request) {
-  return std::move(static_cast<SocketRequest&>(*request).socket_);
-}
-
 void throw_listen_error(const std::string& name, int error) {
   const auto failure = [&](Errc errc, std::string_view advice) {
     return errorf(errc, "cannot listen on {}: {}; {}", name, errno_text(error), advice);
@@ -110,8 +105,8 @@ class AcceptThread::SocketAcceptor final : public Acceptor {
 
   std::uint16_t port() const override { return listening_.spec.address.port(); }
   std::vector<SocketAddress> addresses() const override {
-    if (!listening_.spec.on_network) return {};
-    return reachable_addresses(listening_.spec.address);
+    return listening_.spec.on_network ? reachable_addresses(listening_.spec.address)
+                                      : std::vector<SocketAddress>();
   }
 
  private:
@@ -126,13 +121,10 @@ AcceptThread::AcceptThread(const TransportContext& context, std::string thread_n
       max_newcomers_(newcomer_limit()) {}
 
 AcceptThread::~AcceptThread() {
-  if (!thread_) return;
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  poller_->wake();
-  thread_.reset();
+  const std::unique_ptr<Thread> ending = std::move(thread_);  // joined once the lock is free
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  if (ending) poller_->wake();
 }
 
 std::unique_ptr<Acceptor> AcceptThread::open(ListeningSocket spec) {
@@ -168,9 +160,8 @@ std::optional<TimePoint> AcceptThread::step() try {
 
   const TimePoint now = context_.platform.now();
   newcomers_.remove_if([this](Newcomer& newcomer) { return newcomer.readiness.take() && hear(newcomer); });
-  while (!newcomers_.empty() && newcomers_.front().deadline <= now) {
+  while (!newcomers_.empty() && newcomers_.front().deadline <= now)
     dismiss_oldest(fmt::format("it sent no hello within {}", duration_text(patience_)));
-  }
   TimePoint next = kNever;
   for (OpenSocket* listening : open_sockets) next = std::min(next, serve(*listening, now));
   return newcomers_.empty() ? next : std::min(next, newcomers_.front().deadline);
@@ -185,10 +176,7 @@ std::optional<TimePoint> AcceptThread::step() try {
 
 AcceptThread::OpenSocket* AcceptThread::closing_socket() {
   const std::lock_guard lock(mutex_);
-  for (OpenSocket& listening : listening_) {
-    if (listening.removed != nullptr) return &listening;
-  }
-  return nullptr;
+  return find_if(listening_, [](const OpenSocket& each) { return each.removed != nullptr; });
 }
 
 void AcceptThread::remove(OpenSocket& listening) {
@@ -225,9 +213,8 @@ void AcceptThread::accept_batch(OpenSocket& listening, TimePoint now) {
     Newcomer& newcomer = newcomers_.emplace_back(listening, std::move(socket), SocketAddress(from),
                                                  after(now, patience_), *poller_);
     if (hear(newcomer) || !newcomer.readiness.start(newcomer.socket.get())) newcomers_.pop_back();
-    if (newcomers_.size() > max_newcomers_) {
+    if (newcomers_.size() > max_newcomers_)
       dismiss_oldest(fmt::format("it had sent no hello, and {} newer connections wait", max_newcomers_));
-    }
   }
 }
 

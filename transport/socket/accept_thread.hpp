@@ -2,10 +2,7 @@
 #pragma once
 #include <condition_variable>
 #include <list>
-#include <memory>
 #include <mutex>
-#include <string>
-#include <vector>
 
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
@@ -15,26 +12,18 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // A connection whose hello has arrived.
 class SocketRequest final : public ConnectRequest {
  public:
-  SocketRequest(Descriptor socket, Bytes hello, const SocketAddress& peer, std::string peer_text)
-      : socket_(std::move(socket)),
-        hello_(hello.begin(), hello.end()),
-        peer_(peer),
-        peer_text_(std::move(peer_text)) {}
+  SocketRequest(Descriptor socket, Bytes said, const SocketAddress& from, std::string from_text)
+      : ConnectRequest(said, from, std::move(from_text)), socket_(std::move(socket)) {}
 
-  Bytes hello() const override { return hello_; }
-  SocketAddress peer() const override { return peer_; }
-  std::string peer_text() const override { return peer_text_; }
-  std::shared_ptr<ProtectionDomain> domain() const override { return nullptr; }
   void reject(Bytes rejection) override;
 
   // The socket of a request that an AcceptThread made.
-  static Descriptor socket_of(std::unique_ptr<ConnectRequest>);
+  static Descriptor socket_of(ConnectRequest& it) {
+    return std::move(static_cast<SocketRequest&>(it).socket_);
+  }
 
  private:
   Descriptor socket_;
-  ByteVector hello_;
-  SocketAddress peer_;
-  std::string peer_text_;
 };
 
 // A socket that listens, and what to do with its peers.

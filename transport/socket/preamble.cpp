@@ -25,9 +25,8 @@ void take_descriptors(const msghdr& message, Descriptor& kept) {
   const cmsghdr* control = CMSG_FIRSTHDR(&message);
   if (control == nullptr || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS) return;
   const auto* start = static_cast<const std::byte*>(message.msg_control);
-  for (std::size_t at = CMSG_LEN(0); at + sizeof(int) <= control->cmsg_len; at += sizeof(int)) {
+  for (std::size_t at = CMSG_LEN(0); at + sizeof(int) <= control->cmsg_len; at += sizeof(int))
     kept.reset(load<int>(start + at));
-  }
 }
 
 }  // namespace

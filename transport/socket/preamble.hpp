@@ -1,9 +1,7 @@
 // The one message each way that opens a socket link: the magic, a kind, a size and that many bytes.
 #pragma once
 #include <array>
-#include <cstdint>
 
-#include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
 

@@ -27,9 +27,8 @@ Fault socket_fault(int error) noexcept try {
   const auto fault = [&](Cause cause, Errc errc, std::string_view advice) {
     return Fault{cause, errc, fmt::format("{}{}", errno_text(error), advice)};
   };
-  if (is_exhaustion(error)) {
+  if (is_exhaustion(error))
     return fault(Cause::no_resources, Errc::out_of_memory, "; check ulimit -n and free memory");
-  }
   switch (error) {
     case ECONNREFUSED:
       return {Cause::nobody_listening, Errc::unreachable,
@@ -76,9 +75,8 @@ void SocketLink::send_answer(Descriptor socket, Bytes answer, int attached) {
   phase_ = Phase::open;
   watch(EPOLLIN);
   if (!is_open()) return;
-  if (const int error = send_preamble(socket_.get(), PreambleKind::answer, answer, attached)) {
+  if (const int error = send_preamble(socket_.get(), PreambleKind::answer, answer, attached))
     fail(socket_fault(error));
-  }
 }
 
 void SocketLink::fail(Fault fault) {
@@ -96,7 +94,7 @@ void SocketLink::end(Phase next) {
   if (std::exchange(watched_, 0) != 0) worker_.poller_.unwatch(socket(), *this);
   socket_.reset();
   worker_.make_due(*this);
-  worker_.wake_if_armed();
+  if (worker_.armed_) worker_.poller_.wake();
 }
 
 void SocketLink::watch(std::uint32_t epoll_events) {
@@ -182,19 +180,11 @@ void SocketWorker::make_due(SocketLink& link) {
   if (!link.is_linked()) due_.push_back(link);
 }
 
-void SocketWorker::wake_if_armed() {
-  if (armed_) poller_.wake();
-}
-
 std::size_t SocketWorker::serve_each_due() {
-  DueList batch;
+  List<SocketLink> batch;
   batch.swap(due_);
   std::size_t events = 0;
-  while (!batch.empty()) {
-    SocketLink& link = batch.front();
-    batch.pop_front();
-    events += link.serve();
-  }
+  while (!batch.empty()) events += take_front(batch).serve();
   return events;
 }
 

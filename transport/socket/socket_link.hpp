@@ -1,12 +1,9 @@
 // The life of a link that rests on a stream socket: preambles, readiness, failure and retirement.
 #pragma once
-#include <boost/intrusive/list.hpp>
-#include <memory>
 #include <optional>
 
-#include "base/descriptor.hpp"
+#include "base/list.hpp"
 #include "transport/socket/preamble.hpp"
-#include "transport/transport.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -14,9 +11,8 @@ bool is_exhaustion(int error);           // of descriptors or kernel memory
 Fault socket_fault(int error) noexcept;  // for an errno; 0 stands for a plain close by the peer
 
 class SocketWorker;
-using DueHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-class SocketLink : public Link, public DueHook, private Poller::Watcher {
+class SocketLink : public Link, public ListHook<>, private Poller::Watcher {
  public:
   SocketLink(SocketWorker&, LinkEvents&);
   ~SocketLink() override;
@@ -85,14 +81,12 @@ class SocketWorker : public TransportWorker {
 
  private:
   friend SocketLink;
-  using DueList = boost::intrusive::list<SocketLink, boost::intrusive::constant_time_size<false>>;
 
   void make_due(SocketLink&);
-  void wake_if_armed();
   std::size_t serve_each_due();
 
   Poller& poller_;
-  DueList due_;
+  List<SocketLink> due_;
   std::size_t link_count_ = 0;
   bool armed_ = false;
 };

@@ -5,7 +5,6 @@
 #include <array>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "transport/socket/frame_queue.hpp"
 

@@ -1,14 +1,210 @@
-#include "transport/tcp/tcp_transport.hpp"
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
 
 #include <cerrno>
 
 #include "base/text.hpp"
 #include "transport/socket/accept_thread.hpp"
-#include "transport/socket/frame_queue.hpp"
-#include "transport/tcp/tcp_worker.hpp"
+#include "transport/socket/active_set.hpp"
+#include "transport/socket/socket_link.hpp"
+#include "transport/tcp/tcp_stream.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
+
+// Reading a busy link directly saves the epoll call before each read. Time is counted in passes.
+constexpr std::size_t kMaxDirectLinks = 2;
+constexpr std::uint64_t kBusyPasses = 8192;  // two reads this close make a link direct; heartbeats never are
+constexpr std::uint64_t kIdlePasses = 512;   // and this many empty ones end that
+constexpr unsigned kMaxCheckInterval = 32;   // between epoll calls, which find the other links
+
+void set_option(int socket, int level, int option, int value) {
+  (void)setsockopt(socket, level, option, &value, sizeof value);
+}
+
+// Accepted sockets inherit these options. Empty, with errno set, on failure.
+Descriptor open_tcp_socket(int family) {
+  Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP));
+  if (!socket) return socket;
+  set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  // On dialled sockets too, or one in TIME_WAIT would keep a later listener from its port.
+  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (family == AF_INET6) set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  return socket;
+}
+
+// Dialling a free local port in the ephemeral range can pick that same port to dial from.
+bool met_itself(int socket, const SocketAddress& target) {
+  const SocketAddress local = SocketAddress::of_socket(socket);
+  if (local.port() != target.port() || (local.ip() != target.ip() && !target.is_wildcard())) return false;
+  const linger reset{1, 0};  // no TIME_WAIT, which would keep the port from the real listener
+  (void)setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+  return true;
+}
+
+class TcpLink;
+
+class TcpWorker final : public SocketWorker {
+ public:
+  explicit TcpWorker(Poller& poller) : SocketWorker(poller) {}
+
+  std::unique_ptr<Link> dial(const Target&, Bytes hello, LinkEvents&) override;
+  std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest>, Bytes answer, std::span<const Slice>,
+                               LinkEvents&) override;
+  std::size_t poll() override;
+  bool arm() override;
+
+ private:
+  friend TcpLink;
+
+  void note_traffic(TcpLink&);
+
+  ReceiveSpace space_;
+  ActiveSet<TcpLink> direct_;
+  std::uint64_t pass_ = kBusyPasses;
+  unsigned check_interval_ = 1;
+  unsigned since_check_ = 0;
+};
+
+class TcpLink final : public SocketLink {
+ public:
+  TcpLink(TcpWorker& worker, LinkEvents& events)
+      : SocketLink(worker, events), worker_(worker), reader_(worker.space_) {}
+  ~TcpLink() override { worker_.direct_.remove(*this); }
+
+  void post(std::span<const OutFrame> frames) override try {
+    if (!is_open() || send_error_ != 0) return;
+    if (backlog_.empty()) frames = frames.subspan(write(frames));
+    if (frames.empty()) return;
+    backlog_.push(frames);
+    watch_backlog();
+  } catch (const std::bad_alloc&) {
+    fail(out_of_memory_fault());  // part of a frame may have been written
+  }
+
+  std::size_t receive() try {
+    const ssize_t got = reader_.fill(socket());
+    if (got <= 0) {
+      const int error = got < 0 ? errno : send_error_;
+      if ((error != EAGAIN && error != EINTR) || send_error_ != 0)
+        fail(socket_fault(send_error_ != 0 ? send_error_ : error));
+      return 0;
+    }
+    worker_.note_traffic(*this);
+    std::size_t count = 0;
+    for (Bytes frame = reader_.next(); !frame.empty(); frame = reader_.next()) {
+      events().on_frame(frame);
+      ++count;
+      if (!is_open()) return count;
+    }
+    if (const auto length = reader_.bad_length()) {
+      fail({Cause::transfer_error, Errc::malformed,
+            fmt::format("the peer announced a frame of {} bytes; the limit is {}", *length,
+                        kSocketWireFrameBytes)});
+    } else if (reader_.filled_up() && !active) {
+      on_ready(EPOLLIN);
+    }
+    return count;
+  } catch (const std::bad_alloc&) {
+    fail(out_of_memory_fault());
+    return 0;
+  }
+
+  bool active = false;
+  std::uint64_t last_traffic = 0;  // a pass
+
+ private:
+  std::size_t on_socket_ready(std::uint32_t ready) override {
+    std::size_t count = 0;
+    if ((ready & EPOLLOUT) != 0 && !backlog_.empty()) {
+      const std::size_t written = write(backlog_.waiting());
+      backlog_.pop(written);
+      watch_backlog();
+      if (written > 0 && is_open()) {
+        events().on_completed();
+        ++count;
+      }
+    }
+    // A direct link is read later in the same pass.
+    return (ready & ~EPOLLOUT) != 0 && is_open() && !active ? count + receive() : count;
+  }
+
+  void on_closing() override {
+    worker_.direct_.remove(*this);
+    // Closing with unread bytes would reset the connection, and drop what we wrote last.
+    std::array<std::byte, kSocketFrameBytes> unread;
+    for (std::size_t bytes = 0; bytes < ReceiveSpace::kSharedBytes; bytes += unread.size())
+      if (recv(socket(), unread.data(), unread.size(), MSG_DONTWAIT | MSG_TRUNC) < std::ssize(unread)) return;
+  }
+
+  // A failed send ends the link only once the frames that had arrived are delivered.
+  std::size_t write(std::span<const OutFrame> frames) {
+    const StreamWriter::Result result = writer_.write(socket(), frames);
+    if (result.error != 0) {
+      send_error_ = result.error;
+      on_ready(EPOLLIN);
+    }
+    set_completed(completed() + result.frames);
+    return result.frames;
+  }
+
+  void watch_backlog() { watch(backlog_.empty() ? EPOLLIN : EPOLLIN | EPOLLOUT); }
+
+  TcpWorker& worker_;
+  StreamReader reader_;
+  StreamWriter writer_;
+  FrameQueue backlog_;
+  int send_error_ = 0;
+};
+
+std::unique_ptr<Link> TcpWorker::dial(const Target& target, Bytes hello, LinkEvents& events) {
+  auto link = std::make_unique<TcpLink>(*this, events);
+  Descriptor socket = open_tcp_socket(target.socket.family());
+  if (!socket ||
+      (connect(socket.get(), target.socket.get(), target.socket.size()) != 0 && errno != EINPROGRESS)) {
+    link->fail(socket_fault(errno));
+  } else if (met_itself(socket.get(), target.socket)) {
+    link->fail(socket_fault(ECONNREFUSED));
+  } else {
+    link->send_hello(std::move(socket), hello);
+  }
+  return link;
+}
+
+std::unique_ptr<Link> TcpWorker::accept(std::unique_ptr<ConnectRequest> request, Bytes answer,
+                                        std::span<const Slice> /*receives*/, LinkEvents& events) {
+  auto link = std::make_unique<TcpLink>(*this, events);
+  link->send_answer(SocketRequest::socket_of(*request), answer);
+  return link;
+}
+
+std::size_t TcpWorker::poll() {
+  ++pass_;
+  if (link_count() > 0 && ++since_check_ >= check_interval_) {
+    since_check_ = 0;
+    check_interval_ = std::min(2 * check_interval_, kMaxCheckInterval);
+    if (!armed() || !any_due()) check_sockets();  // else the sleep has just done it
+  }
+  std::size_t events = serve_due();
+  direct_.sweep([&](TcpLink& link) {
+    if (link.last_traffic != pass_) events += link.receive();
+    return pass_ - link.last_traffic < kIdlePasses;
+  });
+  since_check_ += static_cast<unsigned>(events);  // a pass that delivers is a long one
+  return events;
+}
+
+bool TcpWorker::arm() {
+  direct_.sweep([](TcpLink& /*link*/) { return false; });
+  return arm_unless_due();
+}
+
+void TcpWorker::note_traffic(TcpLink& link) {
+  const bool busy = pass_ - std::exchange(link.last_traffic, pass_) < kBusyPasses;
+  if (!busy || link.active) return;
+  if (direct_.size() < kMaxDirectLinks) return direct_.add(link);
+  check_interval_ = 1;  // more links are busy than can be read directly
+}
 
 class TcpTransport final : public Transport {
  public:
@@ -23,7 +219,7 @@ class TcpTransport final : public Transport {
       const int error = errno;
       throw_listen_error(fmt::format("tcp://{}", target.socket.to_string()), error);
     }
-    const SocketAddress bound = local_address(socket.get());
+    const SocketAddress bound = SocketAddress::of_socket(socket.get());
     auto on_hello = [on_request = std::move(on_request)](Descriptor accepted, Bytes hello,
                                                          const SocketAddress& peer) mutable {
       on_request(std::make_unique<SocketRequest>(std::move(accepted), hello, peer,
@@ -33,7 +229,9 @@ class TcpTransport final : public Transport {
         {std::move(socket), fmt::format("tcp://{}", bound.to_string()), bound, true, std::move(on_hello)});
   }
 
-  std::unique_ptr<TransportWorker> make_worker(Poller& poller) override { return make_tcp_worker(poller); }
+  std::unique_ptr<TransportWorker> make_worker(Poller& poller) override {
+    return std::make_unique<TcpWorker>(poller);
+  }
 
  private:
   AcceptThread accept_thread_;

@@ -1,12 +1,10 @@
 #include "transport/verbs/connection.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 
 #include "base/failure.hpp"
-#include "base/text.hpp"
-#include "transport/verbs/receive_queue.hpp"
+#include "transport/verbs/queues.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
@@ -128,7 +126,7 @@ void Connection::retire() {
   fabric_.linger(for_lingering_, peer_);
   // Until it is established, the link has lent it no memory and need not wait.
   if (step_ == Step::established) return;
-  tell(for_retired_, Retired{});
+  tell(Retired{}, std::move(for_retired_));
   owner_ = {};
 }
 
@@ -221,8 +219,7 @@ void Connection::on_rejected(CmEvent& event) {
   const std::string_view data = chars_of(event.private_data);
   if (data.starts_with(kTurnedAway)) {
     const std::string_view reason = data.substr(kTurnedAway.size(), data.find('\0') - kTurnedAway.size());
-    return fail({Cause::disconnected, Errc::unreachable,
-                 fmt::format("the peer took no connection: {}", printable(reason))});
+    return fail(disconnect_fault("the peer took no connection: " + printable(reason)));
   }
   Fault fault = rejection_fault(event.status, peer_);
   // InfiniBand and RoCE pad private data, so none at all arrives as zeros.
@@ -304,16 +301,12 @@ void Connection::agree_on_reads(std::uint8_t served, std::uint8_t issued) {
 void Connection::fail(Fault fault, Evidence evidence) noexcept {
   failed_ = true;
   if (retiring_) return;
-  tell(for_broken_, Broken{std::move(fault), evidence});
+  tell(Broken{std::move(fault), evidence}, std::move(for_broken_));
   if_memory_allows([this] { for_broken_ = {}; });  // a later fault may say more
 }
 
-void Connection::tell(Spare<Notice>& place, decltype(LinkNotice::news) news) noexcept {
-  if (owner_.board) owner_.board->post(place, LinkNotice{owner_.key, std::move(news)});
-}
-
-void Connection::tell(decltype(LinkNotice::news) news) {
-  if (owner_.board) owner_.board->post(LinkNotice{owner_.key, std::move(news)});
+void Connection::tell(decltype(LinkNotice::news) news, Spare<Notice>&& place) noexcept {
+  if (owner_.board) owner_.board->post(LinkNotice{owner_.key, std::move(news)}, std::move(place));
 }
 
 void Connection::destroy_queue_pair() {
@@ -341,7 +334,7 @@ void Connection::close_if_idle() {
 void Connection::close() {
   const std::shared_ptr<Connection> alive = std::move(self_);
   destroy_queue_pair();
-  tell(for_retired_, Retired{});
+  tell(Retired{}, std::move(for_retired_));
   id_.reset();
   if (lingering_) fabric_.stop_lingering(peer_);
   if (device_ != nullptr) std::exchange(device_, nullptr)->detach(*this);

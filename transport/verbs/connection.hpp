@@ -1,5 +1,4 @@
 #pragma once
-#include <atomic>
 #include <memory>
 
 #include "transport/verbs/device/fabric.hpp"
@@ -40,7 +39,7 @@ class Connection final : public CmHandler,
   const DataPath* data_path() const { return published_.load(std::memory_order_acquire) ? &path_ : nullptr; }
   std::string explain_silence() const;
   // Posts the one task that ends it, which needs no memory.
-  void post_ending(Task task) noexcept { fabric_.thread.post(for_ending_, std::move(task)); }
+  void post_ending(Task task) noexcept { fabric_.thread.post(std::move(task), std::move(for_ending_)); }
 
   // The rest is for the control thread. A connection begins with dial() or take_request().
   void dial(Owner, ByteVector hello);
@@ -85,8 +84,7 @@ class Connection final : public CmHandler,
   rdma_conn_param parameters(Bytes private_data) const;
   void agree_on_reads(std::uint8_t served, std::uint8_t issued);
   void fail(Fault, Evidence = Evidence::report) noexcept;
-  void tell(decltype(LinkNotice::news));
-  void tell(Spare<Notice>&, decltype(LinkNotice::news)) noexcept;
+  void tell(decltype(LinkNotice::news), Spare<Notice>&& place = {}) noexcept;
   void destroy_queue_pair();
   void close_if_idle();
   void close();

@@ -22,7 +22,7 @@ void VerbsLink::accept(std::shared_ptr<Connection> connection, std::shared_ptr<P
                        Bytes answer, std::span<const Slice> receives) {
   connection_ = std::move(connection);
   domain_ = std::move(domain);
-  receives_.add(receives);
+  receives_.insert(receives_.end(), receives.begin(), receives.end());
   fabric_.thread.post([connection = connection_, owner = Connection::Owner{board_, key_},
                        copy = ByteVector(answer.begin(), answer.end()),
                        buffers = std::vector(receives.begin(), receives.end())]() mutable {
@@ -32,11 +32,11 @@ void VerbsLink::accept(std::shared_ptr<Connection> connection, std::shared_ptr<P
 
 void VerbsLink::post_receives(std::span<const Slice> receives) {
   if (state_ != State::working) return;
-  receives_.add(receives);
+  receives_.insert(receives_.end(), receives.begin(), receives.end());
   if (path_ == nullptr) [[unlikely]] {
     early_receives_.insert(early_receives_.end(), receives.begin(), receives.end());
-  } else if (const int error = verbs::post_receives(path_->qp, key_, receives)) {
-    fail_to_post(error);
+  } else {
+    check_post(verbs::post_receives(path_->qp, key_, receives));
   }
 }
 
@@ -72,15 +72,17 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
       fail(State::stopped, Evidence::symptom, [&] { return stopped_fault(path_->facts); });
     return;
   }
-  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
     return fail(State::stopped, Evidence::cause, [&] { return completion_fault(completion, path_->facts); });
-  }
   if (state_ == State::stopped) return;
-  if (work.kind == WorkKind::receive) return events_.on_frame({receives_.take(), completion.byte_len});
-  const unsigned reads = work.kind == WorkKind::read ? sends_.reads_covered(work.ticket) : 0;
-  if (!read_guard_.landed(reads)) [[unlikely]] {
-    return fail(State::stopped, Evidence::cause, [&] { return short_read_fault(path_->facts); });
+  if (work.kind == WorkKind::receive) {
+    const Bytes frame(receives_.front().data, completion.byte_len);
+    receives_.pop_front();
+    return events_.on_frame(frame);
   }
+  const unsigned reads = work.kind == WorkKind::read ? sends_.reads_covered(work.ticket) : 0;
+  if (!read_guard_.landed(reads)) [[unlikely]]
+    return fail(State::stopped, Evidence::cause, [&] { return short_read_fault(path_->facts); });
 
   const std::uint64_t completed_before = completed();
   sends_.complete(work.ticket);
@@ -122,21 +124,17 @@ void VerbsLink::take_data_path() {
   if (path_ == nullptr) return;
   domain_ = path_->domain;
   failure_mark_ = path_->queue->mark();
-  const int error = verbs::post_receives(path_->qp, key_, std::exchange(early_receives_, {}));
-  if (error != 0) fail_to_post(error);
+  check_post(verbs::post_receives(path_->qp, key_, std::exchange(early_receives_, {})));
 }
 
 void VerbsLink::flush_sends() {
   if (state_ != State::working || path_ == nullptr) return;
-  const int error = sends_.flush(path_->qp, {path_->inline_bytes, path_->signal_each});
-  if (error != 0) [[unlikely]] {
-    return fail_to_post(error);
-  }
-  set_completed(sends_.completed());
+  check_post(sends_.flush(path_->qp, {path_->inline_bytes, path_->signal_each}));
+  if (state_ == State::working) set_completed(sends_.completed());
 }
 
-void VerbsLink::fail_to_post(int error) {
-  fail(State::ending, Evidence::symptom, [&] { return post_fault(error, path_->facts); });
+void VerbsLink::check_post(int error) {
+  if (error != 0) fail(State::ending, Evidence::symptom, [&] { return post_fault(error, path_->facts); });
 }
 
 void VerbsLink::fail(State state, Broken failure) {

@@ -1,12 +1,10 @@
 #pragma once
-#include <memory>
 #include <optional>
 #include <vector>
 
 #include "transport/verbs/connection.hpp"
+#include "transport/verbs/queues.hpp"
 #include "transport/verbs/read_guard.hpp"
-#include "transport/verbs/receive_queue.hpp"
-#include "transport/verbs/send_queue.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
@@ -65,7 +63,7 @@ class VerbsLink final : public Link, public ListHook<> {
   void fail(State state, Evidence evidence, Explain explain) {
     fail(state, {fault_or_out_of_memory(explain), evidence});
   }
-  void fail_to_post(int error);
+  void check_post(int error);
 
   Fabric& fabric_;
   LinkHost& host_;
@@ -76,8 +74,8 @@ class VerbsLink final : public Link, public ListHook<> {
   const DataPath* path_ = nullptr;
   ReadGuard read_guard_;
   SendQueue sends_{key_};
-  ReceiveLedger receives_;
-  std::vector<Slice> early_receives_;  // given before the queue pair was known here
+  boost::circular_buffer<Slice> receives_{kReceiveDepth};  // oldest first, as a queue pair fills them
+  std::vector<Slice> early_receives_;                      // given before the queue pair was known here
   std::shared_ptr<Connection> connection_;
   std::shared_ptr<ProtectionDomain> domain_;
   std::optional<Broken> failure_;

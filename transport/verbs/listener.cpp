@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "base/text.hpp"
+#include "base/failure.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
@@ -23,9 +23,8 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
   std::vector<SocketAddress> start() {
     fabric_.open();
     // The kernel treats loopback as a wildcard, which would admit the whole fabric.
-    if (address_.is_loopback() || address_.is_wildcard()) {
+    if (address_.is_loopback() || address_.is_wildcard())
       if (const auto problem = listen_problem(fabric_.host(), address_)) throw Failure(problem->fault());
-    }
     int error = try_listen();
     for (int pick = 1; error == EADDRINUSE && port() == 0 && pick < kPortPicks; ++pick) error = try_listen();
     if (error != 0) throw Failure(listen_fault(error));
@@ -147,7 +146,7 @@ class VerbsAcceptor final : public Acceptor {
     });
   }
   ~VerbsAcceptor() override {
-    fabric_.thread.run(for_closing_, [this] { listening_.reset(); });
+    fabric_.thread.run([this] { listening_.reset(); }, std::move(for_closing_));
   }
 
   std::uint16_t port() const override { return port_; }
@@ -164,17 +163,15 @@ class VerbsAcceptor final : public Acceptor {
 }  // namespace
 
 VerbsRequest::~VerbsRequest() {
-  if (!connection_) return;
-  connection_->post_ending(
-      [connection = connection_] { connection->turn_away("it is busy or shutting down"); });
+  if (connection)
+    connection->post_ending([ending = connection] { ending->turn_away("it is busy or shutting down"); });
 }
 
 void VerbsRequest::reject(Bytes rejection) try {
-  if (!connection_) return;
-  connection_->post_ending([connection = connection_, copy = ByteVector(rejection.begin(), rejection.end())] {
-    connection->reject(copy);
-  });
-  connection_.reset();
+  if (!connection) return;
+  ByteVector copy(rejection.begin(), rejection.end());
+  connection->post_ending([ending = connection, bytes = std::move(copy)] { ending->reject(bytes); });
+  connection.reset();
 } catch (const std::bad_alloc&) {  // then the destructor turns it away
 }
 

@@ -1,5 +1,4 @@
 #pragma once
-#include <memory>
 
 #include "transport/verbs/connection.hpp"
 
@@ -7,27 +6,13 @@ namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 class VerbsRequest final : public ConnectRequest {
  public:
-  VerbsRequest(std::shared_ptr<Connection> connection, std::shared_ptr<ProtectionDomain> domain, Bytes hello)
-      : peer_(connection->peer()),
-        connection_(std::move(connection)),
-        domain_(std::move(domain)),
-        hello_(hello.begin(), hello.end()) {}
+  VerbsRequest(std::shared_ptr<Connection> over, std::shared_ptr<ProtectionDomain> its_domain, Bytes said)
+      : ConnectRequest(said, over->peer(), "rdma://" + over->peer().to_string(), std::move(its_domain)),
+        connection(std::move(over)) {}
   ~VerbsRequest() override;
-
-  Bytes hello() const override { return hello_; }
-  SocketAddress peer() const override { return peer_; }
-  std::string peer_text() const override { return "rdma://" + peer_.to_string(); }
-  std::shared_ptr<ProtectionDomain> domain() const override { return domain_; }
   void reject(Bytes rejection) override;
 
-  const std::shared_ptr<Connection>& connection() const { return connection_; }
-  void mark_accepted() { connection_.reset(); }
-
- private:
-  SocketAddress peer_;
-  std::shared_ptr<Connection> connection_;
-  std::shared_ptr<ProtectionDomain> domain_;
-  ByteVector hello_;
+  std::shared_ptr<Connection> connection;  // until it is answered
 };
 
 // Throws Error.

@@ -42,8 +42,6 @@ class Function<Result(Args...)> {
     }
     return *this;
   }
-  Function(const Function&) = delete;
-  Function& operator=(const Function&) = delete;
   ~Function() { reset(); }
 
   explicit operator bool() const { return invoke_ != nullptr; }

@@ -12,7 +12,7 @@ struct MessageBatch {
   const std::byte* next = nullptr;
   const std::byte* end = nullptr;
   std::uint32_t count = 0;
-  // The run stops early when `interruptions` changes: a pause, a close or a full outbox.
+  // The batch stops early when `interruptions` changes: a pause, a close or a full outbox.
   std::uint32_t interruptions_seen = 0;
   const std::atomic<std::uint32_t>* interruptions = nullptr;
   const Origin* origin = nullptr;
@@ -21,24 +21,21 @@ struct MessageBatch {
 };
 
 // Walks a MessageBatch in registers, and writes back how far it came.
-class BatchReader {
+class BatchReader : Immovable {
  public:
-  explicit BatchReader(MessageBatch& run) : run_(run), next_(run.next), count_(run.count) {}
-  BatchReader(const BatchReader&) = delete;
-  BatchReader(BatchReader&&) = delete;
-  BatchReader& operator=(const BatchReader&) = delete;
-  BatchReader& operator=(BatchReader&&) = delete;
+  explicit BatchReader(MessageBatch& batch) : batch_(batch), next_(batch.next), count_(batch.count) {}
   ~BatchReader() {
-    run_.next = next_;
-    run_.count = count_;
+    batch_.next = next_;
+    batch_.count = count_;
   }
 
   [[gnu::always_inline]] Decoder next(std::uint32_t stride) {
     --count_;
     if (stride != 0) return {{std::exchange(next_, next_ + stride), stride}};
-    if (run_.attachments != nullptr) return {{std::exchange(next_, run_.end), run_.end}, *run_.attachments};
+    if (batch_.attachments != nullptr)
+      return {{std::exchange(next_, batch_.end), batch_.end}, *batch_.attachments};
     // Lengths were checked on arrival, but a shared-memory peer could have changed them since.
-    Decoder in{{next_, run_.end}};
+    Decoder in{{next_, batch_.end}};
     std::uint32_t length = 0;
     Bytes body;
     if (in.get(&length, sizeof length)) in.take(length, body);
@@ -48,22 +45,22 @@ class BatchReader {
 
   bool empty() const { return count_ == 0; }
   bool goes_on() const {
-    return count_ != 0 && run_.interruptions->load(std::memory_order_relaxed) == run_.interruptions_seen;
+    return count_ != 0 && batch_.interruptions->load(std::memory_order_relaxed) == batch_.interruptions_seen;
   }
 
  private:
-  MessageBatch& run_;
+  MessageBatch& batch_;
   const std::byte* next_;
   std::uint32_t count_;
 };
 
-// Takes at least one message from the run. A message that was begun stays taken, also when this throws.
+// Takes at least one message from the batch. A message that was begun stays taken, also when this throws.
 using Consumer = Function<void(MessageBatch&)>;
 
 template <class T, class Visit>
-void visit_messages(MessageBatch& run, Visit& visit) {
-  const Origin& origin = *run.origin;
-  BatchReader reader(run);
+void visit_messages(MessageBatch& batch, Visit& visit) {
+  const Origin& origin = *batch.origin;
+  BatchReader reader(batch);
   do {
     Message<T> message(origin, reader.next(stride_of<T>));
     visit(message);

@@ -2,6 +2,7 @@
 #include <memory>
 #include <utility>
 
+#include "verbline/detail/interface.hpp"
 #include "verbline/error.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -11,15 +12,8 @@ VERBLINE_API const Error& empty_handle_error();
 [[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(const Error& error) { throw Error(error); }
 
 // The runtime's side of a handle.
-class VERBLINE_API Core {
+class VERBLINE_API Core : public Interface {
  public:
-  Core() = default;
-  Core(const Core&) = delete;
-  Core(Core&&) = delete;
-  Core& operator=(const Core&) = delete;
-  Core& operator=(Core&&) = delete;
-  virtual ~Core() = default;
-
   virtual void on_handle_destroyed() noexcept = 0;  // the handle is gone
 };
 
@@ -35,8 +29,6 @@ class Owner {
     core_.swap(previous.core_);
     return *this;
   }
-  Owner(const Owner&) = delete;
-  Owner& operator=(const Owner&) = delete;
   ~Owner() {
     if (core_) core_->on_handle_destroyed();
   }

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "base/interface.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::sim {
 

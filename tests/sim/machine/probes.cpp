@@ -1,5 +1,7 @@
 #include "tests/sim/machine/probes.hpp"
 
+#include <cstdio>
+#include <cstdlib>
 #include <unordered_map>
 
 #include "base/probe.hpp"
@@ -18,6 +20,11 @@ std::unordered_map<const char*, std::uint64_t>& hits() {
 void detail::probe_reached(const char* name) {
   const sim::Shield shield;
   ++hits()[name];
+}
+
+void detail::invariant_broken(const char* condition, const char* file, int line) {
+  (void)std::fprintf(stderr, "%s:%d: broken invariant: %s\n", file, line, condition);
+  std::abort();
 }
 
 std::map<std::string_view, std::uint64_t> sim::probe_counts() {

@@ -41,13 +41,20 @@ void turn_away(Network& network, const std::shared_ptr<Wire>& wire, Cause cause,
   });
 }
 
+SocketAddress dialler_address(const Wire& wire) {
+  return wire.dialling_host->devices[wire.rail].address.with_port(kFirstEphemeralPort);
+}
+
 class SimRequest final : public ConnectRequest {
  public:
-  SimRequest(SimTransport& transport, std::shared_ptr<Wire> over, ByteVector hello)
-      : wire(std::move(over)),
+  SimRequest(SimTransport& transport, std::shared_ptr<Wire> over, const ByteVector& said)
+      : ConnectRequest(said, dialler_address(*over),
+                       fmt::format("{}://{}", scheme_name(transport.traits().scheme),
+                                   dialler_address(*over).to_string()),
+                       transport.domain(over->rail)),
+        wire(std::move(over)),
         device(transport.domain(wire->rail)),
-        transport_(transport),
-        hello_(std::move(hello)) {
+        transport_(transport) {
     ++transport_.dependants;
   }
   ~SimRequest() override {
@@ -56,15 +63,6 @@ class SimRequest final : public ConnectRequest {
     if (answered || transport_.unplugged()) return;
     turn_away(transport_.network(), wire, Cause::disconnected, "the listener dropped the request");
   }
-
-  Bytes hello() const override { return hello_; }
-  SocketAddress peer() const override {
-    return wire->dialling_host->devices[wire->rail].address.with_port(kFirstEphemeralPort);
-  }
-  std::string peer_text() const override {
-    return fmt::format("{}://{}", scheme_name(transport_.traits().scheme), peer().to_string());
-  }
-  std::shared_ptr<ProtectionDomain> domain() const override { return device; }
 
   void reject(Bytes rejection) override {
     const Shield shield;
@@ -83,7 +81,6 @@ class SimRequest final : public ConnectRequest {
 
  private:
   SimTransport& transport_;
-  ByteVector hello_;
 };
 
 }  // namespace

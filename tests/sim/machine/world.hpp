@@ -7,11 +7,11 @@
 #include <string_view>
 #include <vector>
 
-#include "base/interface.hpp"
 #include "base/text.hpp"
 #include "tests/sim/machine/allocation_faults.hpp"
 #include "tests/sim/machine/random.hpp"
 #include "verbline/detail/function.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::sim {
 

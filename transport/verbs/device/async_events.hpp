@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "base/interface.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 

@@ -7,25 +7,22 @@
 #include <cerrno>
 
 #include "base/failure.hpp"
-#include "base/text.hpp"
 #include "transport/verbs/host/faults.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
 bool CmChannel::open() {
   EventChannelHandle channel(rdma_create_event_channel());
-  if (!channel || !make_nonblocking(channel->fd) || !thread_.poller().watch(channel->fd, EPOLLIN, *this)) {
+  if (!channel || !make_nonblocking(channel->fd) || !thread_.poller().watch(channel->fd, EPOLLIN, *this))
     return false;
-  }
   channel_ = std::move(channel);
   return true;
 }
 
 IdHandle CmChannel::make_id(CmHandler& handler) {
   rdma_cm_id* id = nullptr;
-  if (rdma_create_id(channel_.get(), &id, &handler, RDMA_PS_TCP) != 0) {
+  if (rdma_create_id(channel_.get(), &id, &handler, RDMA_PS_TCP) != 0)
     throw Failure(setup_fault("create an rdma_cm id", errno));
-  }
   return IdHandle(id);
 }
 
@@ -50,8 +47,7 @@ void CmChannel::on_ready(std::uint32_t /*epoll_events*/) {
       unacknowledged.reset();
       handler->on_cm_event(copy);
     } catch (const std::exception& error) {
-      if_memory_allows(
-          [&] { log_.write(LogLevel::error, fmt::format("RDMA connection event: {}", error.what())); });
+      log_.report("RDMA connection event", error);
     }
   }
 }

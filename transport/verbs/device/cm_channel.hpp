@@ -1,5 +1,4 @@
 #pragma once
-#include <cstdint>
 
 #include "base/bytes.hpp"
 #include "transport/verbs/device/control_thread.hpp"

@@ -20,9 +20,8 @@ int next_vector(const ibv_context* context) {
 
 CompletionQueue::CompletionQueue(ibv_context* context, unsigned entries)
     : channel_(ibv_create_comp_channel(context)), capacity_(entries), room_(entries) {
-  if (!channel_ || !make_nonblocking(channel_->fd)) {
+  if (!channel_ || !make_nonblocking(channel_->fd))
     throw Failure(setup_fault("create a completion channel", errno));
-  }
   cq_.reset(ibv_create_cq(context, static_cast<int>(entries), nullptr, channel_.get(), next_vector(context)));
   if (!cq_) throw Failure(setup_fault("create a completion queue", errno));
 }
@@ -45,9 +44,8 @@ std::span<const ibv_wc> CompletionQueue::fetch() {
   fetched_ += size;
   dry_ = size < kBatch;
   maybe_fired_ |= size != 0;
-  if (draining_ != 0 && passed(drained_mark_)) [[unlikely]] {
+  if (draining_ != 0 && passed(drained_mark_)) [[unlikely]]
     room_ += std::exchange(draining_, 0);
-  }
   return std::span(batch_).first(size);
 }
 
@@ -73,9 +71,8 @@ void CompletionQueue::take_event() {
   void* context = nullptr;
   if (ibv_get_cq_event(channel_.get(), &cq, &context) != 0) return;
   armed_ = false;
-  if (++unacknowledged_events_ == kEventsPerAcknowledgement) {
+  if (++unacknowledged_events_ == kEventsPerAcknowledgement)
     ibv_ack_cq_events(cq, std::exchange(unacknowledged_events_, 0));
-  }
 }
 
 }  // namespace verbline::detail::verbs

@@ -1,13 +1,9 @@
 #pragma once
 #include <array>
-#include <atomic>
-#include <cstdint>
-#include <span>
 
-#include "base/list.hpp"
 #include "base/platform.hpp"
+#include "transport/verbs/device/control_thread.hpp"
 #include "transport/verbs/device/handles.hpp"
-#include "transport/verbs/device/spare.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 

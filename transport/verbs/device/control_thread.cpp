@@ -4,7 +4,6 @@
 #include <exception>
 
 #include "base/failure.hpp"
-#include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
@@ -28,27 +27,17 @@ void ControlThread::stop() {
   if (ending) poller_->wake();
 }
 
-void ControlThread::post(Task task) {
-  Spare<Task> place;
-  post(place, std::move(task));
-}
-
-void ControlThread::post(Spare<Task>& place, Task task) noexcept {
+void ControlThread::post(Task task, Spare<Task>&& place) noexcept {
   const std::lock_guard lock(mutex_);
   place.append_to(tasks_, std::move(task));
   if (tasks_.size() == 1 && running_here != this) poller_->wake();
 }
 
-void ControlThread::run(Task task) {
-  Spare<Task> place;
-  run(place, std::move(task));
-}
-
-void ControlThread::run(Spare<Task>& place, Task task) {
+void ControlThread::run(Task task, Spare<Task>&& place) {
   if (running_here == this) return task();
   bool ran = false;
   std::exception_ptr thrown;
-  post(place, [&] {
+  const auto run_and_tell = [&] {
     try {
       task();
     } catch (...) {
@@ -57,7 +46,8 @@ void ControlThread::run(Spare<Task>& place, Task task) {
     const std::lock_guard lock(mutex_);
     ran = true;
     task_ran_.notify_all();
-  });
+  };
+  post(run_and_tell, std::move(place));
   std::unique_lock lock(mutex_);
   task_ran_.wait(lock, [&] { return ran; });
   if (thrown) std::rethrow_exception(thrown);
@@ -66,8 +56,7 @@ void ControlThread::run(Spare<Task>& place, Task task) {
 void ControlThread::start_timer(Timer& timer, Duration delay) noexcept {
   if (timer.is_linked()) return;
   timer.due = after(platform_.now(), delay);
-  const auto is_later = [&](const Timer& other) { return other.due > timer.due; };
-  timers_.insert(std::find_if(timers_.begin(), timers_.end(), is_later), timer);
+  timers_.insert(std::ranges::upper_bound(timers_, timer.due, {}, &Timer::due), timer);
 }
 
 void ControlThread::offload(Task dial, Task done) {
@@ -78,7 +67,7 @@ void ControlThread::offload(Task dial, Task done) {
   platform_.offload(Chore::dial, [this, dial = std::move(dial), finish = std::move(finish),
                                   place = Spare<Task>()]() mutable {
     dial();
-    post(place, std::move(finish));
+    post(std::move(finish), std::move(place));
   });
   hold();
 }
@@ -103,13 +92,8 @@ std::optional<TimePoint> ControlThread::step() {
   return timers_.empty() ? kNever : timers_.front().due;
 }
 
-void ControlThread::attempt(Task& task) {
-  try {
-    task();
-  } catch (const std::exception& error) {
-    if_memory_allows(
-        [&] { log_.write(LogLevel::error, fmt::format("RDMA control thread: {}", error.what())); });
-  }
+void ControlThread::attempt(Task& task) try { task(); } catch (const std::exception& error) {
+  log_.report("RDMA control thread", error);
 }
 
 }  // namespace verbline::detail::verbs

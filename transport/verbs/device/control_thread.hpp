@@ -1,15 +1,28 @@
 #pragma once
 #include <condition_variable>
 #include <list>
-#include <memory>
-#include <mutex>
 
 #include "base/list.hpp"
 #include "base/log.hpp"
-#include "base/platform.hpp"
-#include "transport/verbs/device/spare.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
+
+// A place in a queue, allocated ahead for an item that must get through when memory has run out.
+template <class Item>
+class Spare {
+ public:
+  Spare() : node_(1) {}
+
+  // Only the first call has an effect.
+  void append_to(std::list<Item>& queue, Item item) noexcept {
+    if (node_.empty()) return;
+    node_.front() = std::move(item);
+    queue.splice(queue.end(), node_);
+  }
+
+ private:
+  std::list<Item> node_;
+};
 
 // Runs whatever may block in the kernel, so that progress threads never do.
 class ControlThread : Immovable {
@@ -28,12 +41,10 @@ class ControlThread : Immovable {
   void start();
   // Runs what has been posted or offloaded to its end. Timers are dropped.
   void stop();
-  // From any thread, after start(). Tasks run in order. Only the first form allocates.
-  void post(Task);
-  void post(Spare<Task>&, Task) noexcept;
+  // From any thread, after start(). Tasks run in order. Only making the place allocates.
+  void post(Task, Spare<Task>&& place = {}) noexcept;
   // As post(), but waits for the task and passes on what it throws.
-  void run(Task);
-  void run(Spare<Task>&, Task);
+  void run(Task, Spare<Task>&& place = {});
 
   // On the thread itself.
   Poller& poller() { return *poller_; }

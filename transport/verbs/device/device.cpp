@@ -7,7 +7,6 @@
 #include <cerrno>
 
 #include "base/failure.hpp"
-#include "base/text.hpp"
 #include "transport/verbs/host/faults.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
@@ -73,9 +72,8 @@ void Device::hold_context(rdma_cm_id* id) {
   if (rdma_bind_addr(anchor_.get(), raw(local)) == 0 && anchor_->verbs == context_) return;
   anchor_.reset();
   all_contexts_.reset(rdma_get_devices(nullptr));
-  for (ibv_context** held = all_contexts_.get(); held != nullptr && *held != nullptr; ++held) {
+  for (ibv_context** held = all_contexts_.get(); held != nullptr && *held != nullptr; ++held)
     if (*held == context_) return;
-  }
   throw Failure(removal_fault(traits_.name));
 }
 
@@ -118,7 +116,7 @@ CompletionQueue& Device::reserve_completions(const std::shared_ptr<NoticeBoard>&
   }
   Spare<Notice> place;
   queues_.push_back({board, std::move(queue)});
-  board->post(place, QueueLent{queues_.back().queue.get()});
+  board->post(QueueLent{queues_.back().queue.get()}, std::move(place));
   return *queues_.back().queue;
 }
 
@@ -127,9 +125,8 @@ void Device::on_async_event(const AsyncEvent& event) {
     ibv_port_attr port{};  // the event may be old
     if (ibv_query_port(context_, event.port, &port) == 0 && port.state == IBV_PORT_ACTIVE) return;
   }
-  for (const LentQueue& lent : queues_) {
+  for (const LentQueue& lent : queues_)
     if (lent.queue->get() == event.cq) lent.queue->condemn();
-  }
   for (DeviceUser* user : users_) user->on_async_event(event);
 }
 
@@ -145,14 +142,14 @@ void Device::recall_queues_if_unused() {
   if (!removed_ || !users_.empty()) return;
   for (LentQueue& lent : queues_) {
     if (const auto board = std::exchange(lent.board, nullptr))
-      board->post(lent.for_recall, QueueRecalled{lent.queue.get()});
+      board->post(QueueRecalled{lent.queue.get()}, std::move(lent.for_recall));
   }
   owner_.reap_soon();
 }
 
 bool Device::finished() const {
   const auto lent = [](const LentQueue& entry) { return entry.queue->lent(); };
-  return removed_ && users_.empty() && std::none_of(queues_.begin(), queues_.end(), lent);
+  return removed_ && users_.empty() && none_of(queues_, lent);
 }
 
 void Device::on_cm_event(CmEvent& event) {
@@ -163,13 +160,15 @@ void Device::on_ready(std::uint32_t /*epoll_events*/) {
   if (!AsyncSubscription::publish_events_of(context_)) remove();
 }
 
+Device* Devices::find(const ibv_context* context) const {
+  const auto* found = find_if(devices_, [&](const auto& each) { return each->context() == context; });
+  return found == nullptr ? nullptr : found->get();
+}
+
 Device& Devices::of(rdma_cm_id* id) {
   if (id->verbs == nullptr) throw Failure(setup_fault("use a device without a node GUID", ENODEV));
-  for (const auto& device : devices_) {
-    if (device->context() != id->verbs) continue;
-    if (device->removed()) throw Failure(removal_fault(device->traits().name));
-    return *device;
-  }
+  if (Device* device = find(id->verbs))
+    return device->removed() ? throw Failure(removal_fault(device->traits().name)) : *device;
   if (!subscription_) {
     // A link whose event is lost still ends, by its completions or its silence.
     subscription_.emplace([this](const AsyncEvent& event) {
@@ -180,28 +179,21 @@ Device& Devices::of(rdma_cm_id* id) {
 }
 
 void Devices::remove(const ibv_context* context) {
-  for (const auto& device : devices_) {
-    if (device->context() == context) device->remove();
-  }
+  if (Device* device = find(context)) device->remove();
   sweeping_.unlink();
   thread.start_timer(sweeping_, {});
 }
 
 void Devices::reap() {
-  if (std::erase_if(devices_, [](const auto& device) { return device->finished(); }) > 0) {
+  if (std::erase_if(devices_, [](const auto& device) { return device->finished(); }) > 0)
     release_removed_contexts();
-  }
 }
 
 void Devices::on_async_event(const AsyncEvent& event) {
-  for (const auto& device : devices_) {
-    if (device->context() != event.context || device->removed()) continue;
-    if (event.type == IBV_EVENT_DEVICE_FATAL) {
-      device->remove();
-    } else if (event.qp != nullptr || event.cq != nullptr || event.port != 0) {
-      device->on_async_event(event);
-    }
-  }
+  Device* device = find(event.context);
+  if (device == nullptr || device->removed()) return;
+  if (event.type == IBV_EVENT_DEVICE_FATAL) return device->remove();
+  if (event.qp != nullptr || event.cq != nullptr || event.port != 0) device->on_async_event(event);
 }
 
 // Some drivers cannot finish a removal while a context is open, and librdmacm closes one only when asked for

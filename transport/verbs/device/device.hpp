@@ -1,6 +1,5 @@
 // The devices that a transport uses, from first use to removal. All of it belongs to the control thread.
 #pragma once
-#include <memory>
 #include <optional>
 #include <unordered_set>
 #include <vector>
@@ -91,6 +90,7 @@ class Devices : Immovable {
 
  private:
   void on_async_event(const AsyncEvent&);
+  Device* find(const ibv_context*) const;
   void release_removed_contexts();
 
   std::vector<std::unique_ptr<Device>> devices_;

@@ -23,9 +23,8 @@ void Fabric::open() {
   if (const auto problem = stack_problem(host())) throw Failure(problem->fault());
   if (!channel.open()) throw Failure(setup_fault("open the RDMA connection manager", errno));
   for (const DeviceReport& device : host().devices) {
-    if (const auto problem = device_problem(device)) {
+    if (const auto problem = device_problem(device))
       context.log.write(LogLevel::warning, "skipping an RDMA device: " + problem->sentence());
-    }
   }
   // Calling ibv_fork_init() would change the whole process, so that is left to the host.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {

@@ -2,7 +2,6 @@
 #include <atomic>
 #include <list>
 
-#include "transport/transport.hpp"
 #include "transport/verbs/device/device.hpp"
 #include "transport/verbs/host/diagnosis.hpp"
 

@@ -1,11 +1,9 @@
 // How the control thread speaks to a TransportWorker.
 #pragma once
-#include <atomic>
 #include <list>
 #include <mutex>
 #include <variant>
 
-#include "transport/transport.hpp"
 #include "transport/verbs/device/completion_queue.hpp"
 #include "transport/verbs/device/work.hpp"
 
@@ -47,12 +45,8 @@ class NoticeBoard : Immovable {
  public:
   explicit NoticeBoard(Poller& poller) : poller_(&poller) {}
 
-  // From any thread. Only the first form allocates.
-  void post(Notice notice) {
-    Spare<Notice> place;
-    post(place, std::move(notice));
-  }
-  void post(Spare<Notice>& place, Notice notice) noexcept {
+  // From any thread. Only making the place allocates.
+  void post(Notice notice, Spare<Notice>&& place = {}) noexcept {
     const std::lock_guard lock(mutex_);
     if (poller_ == nullptr) return;
     place.append_to(notices_, std::move(notice));

@@ -1,14 +1,12 @@
 #include "transport/verbs/device/protection_domain.hpp"
 
-#include <unistd.h>
-
 #include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
 
 #include "base/descriptor.hpp"
-#include "base/text.hpp"
+#include "base/failure.hpp"
 #include "transport/verbs/host/diagnosis.hpp"
 #include "transport/verbs/host/faults.hpp"
 
@@ -82,9 +80,8 @@ void VerbsDomain::refuse(std::size_t bytes, int error) const {
   const std::size_t limit = pin_limit();
   const std::size_t needed = bytes_pinned() + bytes;
   const auto partial_pages = 2 * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  if (needed + partial_pages > limit) {
+  if (needed + partial_pages > limit)
     throw Error(Errc::out_of_memory, action + memlock_problem(limit, needed).sentence());
-  }
   throw errorf(Errc::out_of_memory, "{}{}; check free memory, and max_mr in `ibv_devinfo -v`", action,
                errno_text(error));
 }

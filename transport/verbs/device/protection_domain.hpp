@@ -1,9 +1,7 @@
 #pragma once
 #include <atomic>
-#include <memory>
 #include <mutex>
 #include <shared_mutex>
-#include <string>
 
 #include "base/list.hpp"
 #include "transport/transport.hpp"

@@ -1,6 +1,5 @@
 // The depth of a link's queues, and the names of its work requests.
 #pragma once
-#include <cstdint>
 
 #include "transport/transport.hpp"
 

@@ -115,10 +115,7 @@ std::optional<Problem> addressing_problem(const DeviceReport& device, const Port
 
 std::optional<Problem> stack_problem(const HostReport& host) {
   if (auto problem = kernel_problem(host)) return problem;
-  for (const DeviceReport& device : host.devices) {
-    if (device.opens()) return std::nullopt;
-  }
-  return device_problem(host.devices.front());
+  return any_of(host.devices, &DeviceReport::opens) ? std::nullopt : device_problem(host.devices.front());
 }
 
 std::optional<Problem> host_problem(const HostReport& host) {
@@ -235,10 +232,7 @@ Problem packets_lost(std::string_view device, unsigned packet_bytes) {
 }
 
 std::string hosts_text(const std::vector<SocketAddress>& addresses) {
-  std::string list;
-  for (const SocketAddress& address : addresses)
-    list += fmt::format("{}{}", list.empty() ? "" : ", ", address.host());
-  return list;
+  return joined(addresses, ", ", &SocketAddress::host);
 }
 
 }  // namespace verbline::detail::verbs

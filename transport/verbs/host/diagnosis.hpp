@@ -2,8 +2,6 @@
 // words.
 #pragma once
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "transport/transport.hpp"
 #include "transport/verbs/host/host_report.hpp"

@@ -78,9 +78,8 @@ Fault post_fault(int error, const PathFacts& path) {
 }
 
 Fault async_fault(ibv_event_type type, std::string_view device) {
-  if (type == IBV_EVENT_PORT_ERR) {
+  if (type == IBV_EVENT_PORT_ERR)
     return transfer_fault(fmt::format("the port of {} went down; check the cable and `rdma link`", device));
-  }
   return transfer_fault(fmt::format("{} reported \"{}\"; see dmesg", device, ibv_event_type_str(type)));
 }
 
@@ -89,9 +88,7 @@ Fault removal_fault(std::string_view device) {
           fmt::format("device {} was removed or reset; see `rdma link` and dmesg", device)};
 }
 
-Fault disconnect_fault() {
-  return {Cause::disconnected, Errc::unreachable, "the peer ended the RDMA connection"};
-}
+Fault disconnect_fault(std::string why) { return {Cause::disconnected, Errc::unreachable, std::move(why)}; }
 
 Fault rejection_fault(int status, const SocketAddress& peer) {
   switch (status) {
@@ -99,38 +96,31 @@ Fault rejection_fault(int status, const SocketAddress& peer) {
     case -ECONNREFUSED: return nobody_listening(peer, true).fault();
     case kConsumerRejected:
     case -ECONNRESET: return foreign_listener(peer).fault();
-    case kStaleConnection:
-      return {Cause::disconnected, Errc::unreachable,
-              "the peer's kernel still remembers an earlier connection"};
+    case kStaleConnection: return disconnect_fault("the peer's kernel still remembers an earlier connection");
     case kInvalidMtu:
       return {
           Cause::no_route, Errc::unreachable,
           "the peer refused this side's MTU; give both ends the same with `ip link set INTERFACE mtu BYTES`"};
     default:
-      return {
-          Cause::disconnected, Errc::unreachable,
-          fmt::format(
-              "the peer's kernel rejected the connection with reason {}; run `verbline-doctor` on that host",
-              status)};
+      return disconnect_fault(fmt::format(
+          "the peer's kernel rejected the connection with reason {}; run `verbline-doctor` on that host",
+          status));
   }
 }
 
 Fault setup_fault(std::string_view action, int error) {
   const std::string what = fmt::format("cannot {}: {}", action, errno_text(error));
-  if (error == EMFILE || error == ENFILE) {
+  if (error == EMFILE || error == ENFILE)
     return {Cause::no_resources, Errc::out_of_memory, what + "; raise the limit with `ulimit -n`"};
-  }
-  if (error != ENOMEM && error != EAGAIN && error != ENOSPC) {
+  if (error != ENOMEM && error != EAGAIN && error != ENOSPC)
     return {Cause::no_route, Errc::unreachable, what + "; run `verbline-doctor`, and see dmesg"};
-  }
   const std::size_t limit = this_host().memlock().allowance(false);
-  const std::string memlock = limit == SIZE_MAX ? ""
-                                                : fmt::format(
-                                                      ", and raise RLIMIT_MEMLOCK ({}), which some devices "
-                                                      "charge for queues, with `ulimit -l unlimited`",
-                                                      size_text(limit));
+  const std::string memlock = fmt::format(
+      ", and raise RLIMIT_MEMLOCK ({}), which some devices charge for queues, with `ulimit -l unlimited`",
+      size_text(limit));
   return {Cause::no_resources, Errc::out_of_memory,
-          fmt::format("{}; compare `rdma resource` with the limits in `ibv_devinfo -v`{}", what, memlock)};
+          fmt::format("{}; compare `rdma resource` with the limits in `ibv_devinfo -v`{}", what,
+                      limit == SIZE_MAX ? "" : memlock)};
 }
 
 }  // namespace verbline::detail::verbs

@@ -2,7 +2,6 @@
 #pragma once
 #include <rdma/rdma_cma.h>
 
-#include <string>
 #include <string_view>
 
 #include "transport/transport.hpp"
@@ -24,7 +23,7 @@ Fault short_read_fault(const PathFacts&);
 Fault post_fault(int error, const PathFacts&);
 Fault async_fault(ibv_event_type, std::string_view device);
 Fault removal_fault(std::string_view device);
-Fault disconnect_fault();
+Fault disconnect_fault(std::string why = "the peer ended the RDMA connection");
 // Of RDMA_CM_EVENT_REJECTED without a reason of ours.
 Fault rejection_fault(int status, const SocketAddress& peer);
 // Of a call that sets a connection up.

@@ -1,9 +1,9 @@
 #include "transport/verbs/host/host_report.hpp"
 
-#include <algorithm>
 #include <charconv>
 #include <set>
 
+#include "base/ranges.hpp"
 #include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
@@ -49,13 +49,10 @@ class PortReader {
     if (port_.kind != FabricKind::roce) match_hardware_addresses();
     if (names_.empty()) name_interface(source_.read(device_path_ + "/parent"));  // Soft-RoCE without a GID
     for (const std::string& name : names_) {
-      InterfaceReport interface {
-        name, number_in(source_.read(fmt::format("{}/{}/mtu", kInterfaces, name)))
-      };
-      for (const InterfaceAddress& entry : addresses) {
-        if (interface_of(entry) == name) interface.addresses.push_back(entry.address);
-      }
-      port_.interfaces.push_back(std::move(interface));
+      InterfaceReport& report = port_.interfaces.emplace_back(InterfaceReport{name});
+      report.mtu = number_in(source_.read(fmt::format("{}/{}/mtu", kInterfaces, name)));
+      for (const InterfaceAddress& entry : addresses)
+        if (interface_of(entry) == name) report.addresses.push_back(entry.address);
     }
     return std::move(port_);
   }
@@ -70,8 +67,7 @@ class PortReader {
       const auto gid = SocketAddress::numeric(source_.read(fmt::format("{}/gids/{}", path_, index)), 0);
       if (!gid || gid->is_wildcard()) continue;
       gap = 0;
-      if (std::find(port_.gids.begin(), port_.gids.end(), *gid) == port_.gids.end())
-        port_.gids.push_back(*gid);
+      add_once(port_.gids, *gid);
       name_interface(source_.read(fmt::format("{}/gid_attrs/ndevs/{}", path_, index)));
     }
   }
@@ -107,9 +103,8 @@ DeviceReport read_device(const HostSource& source, const std::string& name, cons
   }
   if (!device.node.empty()) device.node_error = source.open_error(device.node);
   device.soft_iwarp = source.read(path + "/node_desc").starts_with("Software iWARP");
-  for (const std::string& number : source.list(path + "/ports")) {
+  for (const std::string& number : source.list(path + "/ports"))
     device.ports.push_back(PortReader(source, path, number).read(host.addresses));
-  }
   return device;
 }
 
@@ -118,9 +113,8 @@ DeviceReport read_device(const HostSource& source, const std::string& name, cons
 std::vector<SocketAddress> PortReport::addresses() const {
   std::vector<SocketAddress> found;
   for (const InterfaceReport& interface : interfaces) {
-    for (const SocketAddress& address : interface.addresses) {
+    for (const SocketAddress& address : interface.addresses)
       if (!address.is_link_local() && !address.is_loopback()) found.push_back(address);
-    }
   }
   return found;
 }
@@ -130,9 +124,7 @@ std::vector<SocketAddress> HostReport::rdma_addresses(bool active_only) const {
   for (const DeviceReport& device : devices) {
     for (const PortReport& port : device.ports) {
       if (!device.opens() || (active_only && !port.active())) continue;
-      for (const SocketAddress& address : port.addresses()) {
-        if (std::find(found.begin(), found.end(), address) == found.end()) found.push_back(address);
-      }
+      for (const SocketAddress& address : port.addresses()) add_once(found, address);
     }
   }
   return found;
@@ -157,16 +149,15 @@ HostReport inspect(const HostSource& source) {
 }
 
 Placement place(const HostReport& host, const SocketAddress& local) {
-  const auto holder =
-      std::find_if(host.addresses.begin(), host.addresses.end(),
-                   [&](const InterfaceAddress& entry) { return entry.address.ip() == local.ip(); });
-  if (holder == host.addresses.end()) return {};
-  Placement found{&*holder};
+  const auto* holder = find_if(
+      host.addresses, [&](const InterfaceAddress& entry) { return entry.address.ip() == local.ip(); });
+  if (holder == nullptr) return {};
+  Placement found{holder};
   for (const DeviceReport& device : host.devices) {
     for (const PortReport& port : device.ports) {
       for (const InterfaceReport& interface : port.interfaces) {
         const bool better = found.device == nullptr || !found.device->opens();
-        if (better && interface.name == interface_of(*holder)) found = {&*holder, &device, &port, &interface};
+        if (better && interface.name == interface_of(*holder)) found = {holder, &device, &port, &interface};
       }
     }
   }

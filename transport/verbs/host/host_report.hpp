@@ -1,7 +1,5 @@
 // What sysfs says about this host's RDMA devices. It explains failures; rdma_cm alone chooses devices.
 #pragma once
-#include <string>
-#include <vector>
 
 #include "transport/verbs/host/host_source.hpp"
 

@@ -1,6 +1,5 @@
 #include "transport/verbs/host/host_source.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <linux/capability.h>
@@ -10,7 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <memory>
+#include <filesystem>
 
 #include "base/descriptor.hpp"
 
@@ -29,12 +28,9 @@ class SystemHost final : public HostSource {
 
   std::vector<std::string> list(const std::string& path) const override {
     std::vector<std::string> names;
-    DIR* directory = opendir(path.c_str());
-    if (directory == nullptr) return names;
-    while (const dirent* entry = readdir(directory)) {
-      if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
-    }
-    closedir(directory);
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(path, error), end; entry != end; entry.increment(error))
+      names.push_back(entry->path().filename());
     std::sort(names.begin(), names.end());
     return names;
   }
@@ -48,9 +44,8 @@ class SystemHost final : public HostSource {
     std::vector<std::string> names;
     ibv_device** devices = ibv_get_device_list(nullptr);
     if (devices == nullptr) return names;
-    for (ibv_device** device = devices; *device != nullptr; ++device) {
+    for (ibv_device** device = devices; *device != nullptr; ++device)
       names.emplace_back(ibv_get_device_name(*device));
-    }
     ibv_free_device_list(devices);
     return names;
   }
@@ -60,14 +55,8 @@ class SystemHost final : public HostSource {
   Route route_to(const SocketAddress& peer) const override {
     // Connecting a datagram socket only looks the route up.
     const Descriptor probe(socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    sockaddr_storage source{};
-    auto* raw = reinterpret_cast<sockaddr*>(&source);
-    socklen_t size = sizeof source;
-    if (!probe || connect(probe.get(), peer.get(), peer.size()) != 0 ||
-        getsockname(probe.get(), raw, &size) != 0) {
-      return {.error = errno};
-    }
-    return {.source = SocketAddress(raw).with_port(0)};
+    if (!probe || connect(probe.get(), peer.get(), peer.size()) != 0) return {.error = errno};
+    return {.source = SocketAddress::of_socket(probe.get()).with_port(0)};
   }
 
   Memlock memlock() const override {

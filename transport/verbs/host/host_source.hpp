@@ -1,11 +1,8 @@
 #pragma once
 #include <cstddef>
-#include <cstdint>
-#include <string>
-#include <vector>
 
 #include "base/address.hpp"
-#include "base/interface.hpp"
+#include "verbline/detail/interface.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 

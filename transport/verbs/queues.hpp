@@ -3,11 +3,13 @@
 
 #include <array>
 #include <boost/circular_buffer.hpp>
-#include <cstdint>
 
 #include "transport/verbs/device/work.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
+
+// Posts them as one list. Returns 0 or an errno.
+int post_receives(ibv_qp*, LinkKey, std::span<const Slice>);
 
 // Our own account of a queue pair's send queue. A slot counts as free only once a later completion has been
 // polled, as on mlx5, and what finds no slot waits here in order.
@@ -41,9 +43,8 @@ class SendQueue {
   };
 
   void add(const Work& work) {
-    if (waiting_.full()) [[unlikely]] {
+    if (waiting_.full()) [[unlikely]]
       waiting_.set_capacity(2 * waiting_.capacity());
-    }
     waiting_.push_back(work);
   }
   unsigned frame_flags(const Work&, Options, bool last);

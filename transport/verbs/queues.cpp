@@ -1,4 +1,4 @@
-#include "transport/verbs/send_queue.hpp"
+#include "transport/verbs/queues.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -69,10 +69,23 @@ void SendQueue::complete(std::uint8_t ticket) {
   reported_until_ = std::max(reported_until_, request + 1);
   // Soft-iWARP completes a send ahead of an earlier READ, which then holds the later slots back.
   std::uint64_t frames_done = 0;
-  while (completed_ < reported_until_ && !awaited_[completed_ % kSendDepth]) {
+  while (completed_ < reported_until_ && !awaited_[completed_ % kSendDepth])
     frames_done = frames_through_[completed_++ % kSendDepth];
-  }
   frames_completed_ = completed_ >= pinned_until_ ? frames_posted_ : std::max(frames_completed_, frames_done);
+}
+
+int post_receives(ibv_qp* qp, LinkKey link, std::span<const Slice> receives) {
+  if (receives.empty()) return 0;
+  if (receives.size() > kReceiveDepth) return ENOMEM;
+  const std::uint64_t id = WorkId{link, WorkKind::receive}.pack();
+  std::array<ibv_sge, kReceiveDepth> pieces;
+  std::array<ibv_recv_wr, kReceiveDepth> requests;
+  for (std::size_t at = 0; at < receives.size(); ++at) {
+    pieces[at] = {reinterpret_cast<std::uintptr_t>(receives[at].data), receives[at].size, receives[at].key};
+    requests[at] = {id, at + 1 < receives.size() ? &requests[at + 1] : nullptr, &pieces[at], 1};
+  }
+  ibv_recv_wr* refused = nullptr;
+  return std::abs(ibv_post_recv(qp, requests.data(), &refused));  // siw negates its errors
 }
 
 }  // namespace verbline::detail::verbs

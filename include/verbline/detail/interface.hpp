@@ -17,7 +17,7 @@ class Immovable {
 };
 
 // A base for abstract classes.
-class Interface {
+class VERBLINE_API Interface {
  public:
   Interface() = default;
   Interface(const Interface&) = delete;
