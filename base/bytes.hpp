@@ -66,21 +66,27 @@ struct WireText {
   std::uint16_t longest;
 };
 
-// Appends each field: spans and WireText as they say, and anything else as its own bytes.
+// Gives `out` each field: spans and WireText as they say, and anything else as its own bytes.
+template <class Out, class Field>
+void put_field(Out& out, const Field& field) {
+  if constexpr (std::is_same_v<Field, WireText>) {
+    const Bytes chars = bytes_of(field.chars.substr(0, field.longest));
+    put_field(out, static_cast<std::uint16_t>(chars.size()));
+    put_field(out, chars);
+  } else if constexpr (std::is_same_v<Field, Bytes>) {
+    out.put(field.data(), field.size());
+  } else {
+    out.put(&field, sizeof field);
+  }
+}
+
 template <class... Fields>
 void append(ByteVector& out, const Fields&... fields) {
-  const auto put = [&out]<class Field>(const Field& field) {
-    if constexpr (std::is_same_v<Field, WireText>) {
-      const Bytes chars = bytes_of(field.chars.substr(0, field.longest));
-      append(out, static_cast<std::uint16_t>(chars.size()), chars);
-    } else if constexpr (std::is_same_v<Field, Bytes>) {
-      out.resize(out.size() + field.size());
-      std::copy_backward(field.begin(), field.end(), out.end());
-    } else {
-      append(out, plain_bytes(field));
-    }
-  };
-  (put(fields), ...);
+  Measure size;
+  (put_field(size, fields), ...);
+  out.resize(out.size() + size.body);
+  Encoder to{out.data() + out.size() - size.body};
+  (put_field(to, fields), ...);
 }
 
 template <class... Fields>

@@ -29,6 +29,8 @@ RuntimeCore::RuntimeCore(Config config, const std::shared_ptr<Platform>& platfor
       probe_(make_probe_mailbox(context)) {
   (void)bare_error(Errc::out_of_memory);
   endpoints.directory.add(probe_);
+  if (const Transport* shm = endpoints.transport(Scheme::shm); shm != nullptr && context->config.remote_read)
+    context->budget->files_left = shm->traits().slab_files;
   if (context->manual()) {
     context->manual_loop = &endpoints.workers().front()->loop();
     return;

@@ -5,7 +5,9 @@
 // block it. Their calls do not throw for a runtime failure, and never call LinkEvents: events come only from
 // TransportWorker::poll(), and the runtime may call any TransportWorker or Link function from inside one.
 //
-// When an allocation fails, TransportWorker::dial, TransportWorker::accept, Link::post, Link::read and
+// When an allocation fails, TransportWorker::dial, TransportWorker::accept, Link::post, Link::read,
+// Link::lend, Link::reaches and
+//
 // Link::post_receives may throw std::bad_alloc. The first two then leave nothing behind; after the others,
 // retire the link. Inside TransportWorker::poll() and TransportWorker::arm() it breaks only the link
 // concerned, with Cause::no_resources. Link::retire, ConnectRequest::reject and all destructors need no
@@ -14,6 +16,7 @@
 #include <new>
 
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 #include "base/log.hpp"
 #include "verbline/error.hpp"
 
@@ -134,12 +137,25 @@ class Link : public Interface {
   virtual void post_receives(std::span<const Slice>) = 0;
   // Takes all the frames, with one doorbell, queueing what it has no room for. The span is not kept.
   virtual void post(std::span<const OutFrame>) = 0;
+  // Posts a frame whose tail lasts only for this call, and copies the tail to `kept`, which lasts as a tail
+  // must. A link may send first and copy afterwards.
+  virtual void post_and_keep(const OutFrame& frame, std::byte* kept) {
+    std::memcpy(kept, frame.tail.data(), frame.tail.size());
+    const OutFrame lasting{frame.head, {kept, frame.tail.size()}};
+    post({&lasting, 1});
+  }
   // How many of the frames posted so far, oldest first, are no longer read from. Every frame gets there
   // without further posts.
   std::uint64_t completed() const { return completed_; }
 
   virtual bool can_read() const { return false; }  // valid from the first frame
   virtual void read(std::span<const Read> /*reads*/) {}
+  // Without a ProtectionDomain, a READ is a copy from a slab that the peer has lent, and its address is an
+  // offset. lend() gives the slab's key for this link, or 0. Only what it reaches() may be read.
+  virtual std::uint32_t lend(const std::shared_ptr<const Descriptor>& /*slab*/) { return 0; }
+  virtual bool reaches(std::uint32_t /*key*/, std::uint64_t /*address*/, std::uint64_t /*size*/) {
+    return true;
+  }
 
   // What a silence at this step of the link points to, for the runtime to add to its own fault.
   virtual std::string explain_silence() const { return {}; }
@@ -194,6 +210,8 @@ class TransportWorker : public Interface {
   // Called before sleeping. True: the Poller will wake for the next event, whatever is posted meanwhile.
   // False: poll again first. The next poll() ends the armed state.
   virtual bool arm() = 0;
+  // Now and then: gives back what is no longer needed.
+  virtual void trim() {}
 };
 
 // Destroying it, from any thread but the transport's own, frees the address and waits for a running callback.
@@ -210,6 +228,10 @@ struct Traits {
   std::uint32_t frame_bytes;       // the largest head: a multiple of 1 KiB, from 4 to 32 KiB
   std::uint32_t wire_frame_bytes;  // the largest head plus tail, a multiple of 1 KiB
   bool pins_memory;                // its links have a ProtectionDomain
+  // A lone message of up to this size arrives sooner in frames than by a READ.
+  std::uint32_t push_rather_than_read = 0;
+  std::uint32_t slab_files = 0;  // how many slabs may hold a descriptor, for Link::lend
+  bool posts_by_copy = false;    // so a doorbell costs next to nothing
 };
 
 // One for each runtime. Making it is cheap and cannot fail: threads and devices wait for first use.

@@ -3,22 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .contenders import RATE, ROUND_TRIP, Contenders, json_figures
+from .contenders import CALLS, RATE, ROUND_TRIP, Contenders, in_bytes, json_figures
 from .model import Case, Figures, Mode, Place
 from .programs import Programs
 
 SIZES = (32, 512, 4 << 10, 64 << 10, 1 << 20)
+SHM_RATE_SIZES = (32, 128, 512, 2 << 10, 4 << 10, 16 << 10, 32 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20)
 EMULATED_SIZES = (32, 4 << 10, 64 << 10, 1 << 20)
 HEARTBEAT_SECONDS = 5  # a run must be this long to include what idle endpoints cost
 
 
 def cases_of(place: Place, programs: Programs) -> list[Case]:
     contenders = Contenders(place, programs)
-    cases = [
-        make(contenders, size)
-        for size in (EMULATED_SIZES if place.emulated else SIZES)
-        for make in (rate, latency)
-    ]
+    sizes = EMULATED_SIZES if place.emulated else SIZES
+    cases = [rate(contenders, size) for size in (SHM_RATE_SIZES if place.transport == "shm" else sizes)]
+    cases += [latency(contenders, size) for size in sizes]
+    cases += [windows(contenders, size) for size in (32, 4 << 10)]
     cases += rdma_cases(contenders) if place.transport == "rdma" else socket_cases(contenders)
     if not place.emulated:
         cases += sweeps(contenders)
@@ -52,7 +52,7 @@ def rate(contenders: Contenders, size: int) -> Case:
 
 def latency(contenders: Contenders, size: int) -> Case:
     place = contenders.place
-    entries = {"verbline": contenders.verbline_modes(f"latency --size {size}", ROUND_TRIP)}
+    entries = {"verbline": contenders.verbline_modes(f"latency --size {size} --headers-only", ROUND_TRIP)}
     if place.transport == "rdma":
         entries["ib_send_lat"] = contenders.perftest("ib_send_lat", size)
     if not place.emulated:
@@ -62,8 +62,29 @@ def latency(contenders: Contenders, size: int) -> Case:
     return Case(place, "latency", size, "us", entries, guessed_pace=guessed_pace(place, size, True))
 
 
+def windows(contenders: Contenders, size: int) -> Case:
+    entries = {
+        "verbline": contenders.verbline_rate(size),
+        "verbline, window set": contenders.verbline_with_windows(size),
+    }
+    return Case(contenders.place, "windows", size, "per_second", entries)
+
+
 def rdma_cases(contenders: Contenders) -> Iterator[Case]:
     place = contenders.place
+    filling = 64 << 10
+    by_bytes = {
+        "verbline": in_bytes(contenders.verbline_rate(32), 32),
+        "ib_send_bw": in_bytes(contenders.perftest("ib_send_bw", filling), filling),
+    }
+    yield Case(
+        place,
+        "link-share",
+        32,
+        "bytes_per_second",
+        by_bytes,
+        guessed_pace=guessed_pace(place, filling, False),
+    )
     counted = {"verbline": contenders.verbline_work_requests()}
     yield Case(place, "work-requests", 32, "count", counted, least_seconds=3, most_repeats=1)
     read = json_figures(
@@ -77,13 +98,23 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
     place = contenders.place
     if place.one_host:
         yield Case(place, "counts", 32, "count", {"verbline": contenders.verbline_counts()}, most_repeats=1)
+    beside = json_figures(
+        value="round_trip_p50_us",
+        p99="round_trip_p99_us",
+        kib="round_trip_in_bulk_kib",
+        bulk="bulk_bytes_per_second",
+        share="bulk_share",
+    )
+    bulk = {"verbline": contenders.verbline_modes("latency --beside 1M", beside)}
+    yield Case(place, "beside", 1 << 20, "us", bulk, least_seconds=0.3)
+    calls = contenders.verbline_modes("call --in-flight 64", CALLS)
     if place.transport == "shm":
         one_way = rate(contenders, 32)
         threaded = replace(contenders.verbline("default Config", "--threads 1", "rate", RATE), busy=(1, 2))
-        calls = contenders.verbline_modes("call --in-flight 64", json_figures(value="calls_per_second"))
         for kind, modes in (("default-config", [threaded, contenders.unpinned(threaded)]), ("calls", calls)):
             yield replace(one_way, kind=kind, contenders={**one_way.contenders, "verbline": modes})
     else:
+        yield Case(place, "calls", 32, "per_second", {"verbline": calls, "gRPC": contenders.grpc()})
         crowd = {
             "verbline": contenders.verbline_modes("rate --idle-endpoints 9999", RATE),
             "verbline alone": contenders.verbline_modes("rate", RATE),
@@ -104,6 +135,10 @@ def sweeps(contenders: Contenders) -> Iterator[Case]:
             contenders.place, kind, amount, "us" if kind == "load" else "per_second", {"verbline": modes}
         )
 
+    for size in (4 << 10, 64 << 10):
+        echo = contenders.verbline_modes(f"latency --size {size}", ROUND_TRIP)
+        yield replace(alone("echo", size, echo), unit="us")
+        yield alone("mixed", size, contenders.verbline_rate(size, "--mixed --mailboxes 8"))
     for kind, amounts in (("mailboxes", (1, 16, 256)), ("endpoints", (1, 10, 100, 1000))):
         for amount in amounts:
             case = alone(kind, amount, contenders.verbline_modes(f"rate --{kind} {amount}", RATE))

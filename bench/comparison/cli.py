@@ -39,8 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--docs", action="store_true", help="rewrite the generated part of docs/performance.md, and its plots"
     )
-    add("--repeats", type=int, metavar="N", help="runs of each contender; default: 2 to 5")
-    add("--seconds", type=float, metavar="S", help="length of a run; default: 0.2 to 0.8")
+    add("--repeats", type=int, metavar="N", help="rounds of runs; default: 3 to 41")
+    add("--seconds", type=float, metavar="S", help="length of a run; default: 0.08 to 0.7")
     add("--quick", action="store_true", help="one short run of one mode: checks the set-up, measures little")
     add(
         "--cores", type=int, nargs="+", default=[], metavar="N", help="cores to use; on one host, half a side"
@@ -104,18 +104,15 @@ def select(arguments: argparse.Namespace, programs: Programs) -> list[Case]:
 def effort_for(case: Case, arguments: argparse.Namespace) -> Effort:
     if arguments.quick:
         return Effort(seconds=0.05, repeats=1, peer_finalists=1, modes=1)
-    if has_target(case.place.transport, case.name):
-        effort = (
-            Effort(0.8, 9, peer_finalists=1, trials=2)
-            if case.place.emulated
-            else Effort(0.25, 15, peer_finalists=2, trials=3)
-        )
+    # Rounds are odd in number, so that one pair is the median. A round trip on one host varies the most.
+    if not has_target(case.place.transport, case.name):
+        effort = Effort(0.5, 3, 1, modes=1) if case.place.emulated else Effort(0.15, 7, 1, trials=2)
+    elif case.place.emulated:
+        effort = Effort(0.7, 9, peer_finalists=1)
+    elif case.kind == "latency":
+        effort = Effort(0.08, 41, peer_finalists=1, trials=5)
     else:
-        effort = (
-            Effort(0.5, 2, peer_finalists=1, modes=1)
-            if case.place.emulated
-            else Effort(0.2, 5, peer_finalists=1, trials=2)
-        )
+        effort = Effort(0.15, 15, peer_finalists=1, trials=3)
     return replace(
         effort, seconds=arguments.seconds or effort.seconds, repeats=arguments.repeats or effort.repeats
     )

@@ -24,6 +24,19 @@ def json_figures(**keys: str) -> Reader:
     return read
 
 
+def in_bytes(modes: list[Mode], size: int) -> list[Mode]:
+    """The same modes, giving bytes a second in place of messages."""
+
+    def scaled(read: Reader) -> Reader:
+        def read_scaled(client: str, server: str) -> Figures:
+            figures = read(client, server)
+            return {**figures, "value": figures["value"] * size}
+
+        return read_scaled
+
+    return [replace(mode, read=scaled(mode.read)) for mode in modes]
+
+
 def last_row(output: str, first: int) -> list[str]:
     """The cells of the last line that begins with the number `first`."""
     return str(re.findall(rf"^\s*{first}\s.*", output, re.MULTILINE)[-1]).split()
@@ -35,6 +48,7 @@ def round_trip(one_way: str, mean_one_way: str) -> Figures:
 
 
 RATE = json_figures(value="messages_per_second")
+CALLS = json_figures(value="calls_per_second")
 ROUND_TRIP = json_figures(
     value="round_trip_p50_us", mean="round_trip_mean_us", p99="round_trip_p99_us", p999="round_trip_p999_us"
 )
@@ -60,17 +74,22 @@ class Contenders:
         )
 
     def verbline_modes(self, command: str, read: Reader) -> list[Mode]:
-        """With threads = 0. An emulated device needs the CPU that polling would take."""
-        spins = {"spin 0": "0", "default spin": "50"} if self.place.emulated else {"polling": "forever"}
-        return [self.verbline(label, f"--spin {spin}", command, read) for label, spin in spins.items()]
+        """The default Config, with threads = 0. An emulated device needs the CPU that polling takes."""
+        if self.place.emulated:
+            return [self.verbline("waiting", "", command, read)]
+        return [self.verbline("polling", "--busy-poll", command, read)]
 
-    def verbline_rate(self, size: int) -> list[Mode]:
-        modes = self.verbline_modes(f"rate --size {size}", RATE)
+    def verbline_rate(self, size: int, options: str = "--headers-only") -> list[Mode]:
         if size > LARGE and self.place.emulated:  # 64 MiB in flight would take seconds to drain
-            return [replace(mode, client=f"{mode.client} --outbox 8M") for mode in modes[:1]]
-        first, window = modes[0], 1 if self.place.emulated else 4
-        label, client = f"{first.label}, {window} MiB window", f"{first.client} --window {window}M"
-        return [*modes, replace(first, label=label, client=client)]
+            options += " --outbox 8M"
+        return self.verbline_modes(f"rate --size {size} {options}", RATE)
+
+    def verbline_with_windows(self, size: int) -> list[Mode]:
+        return [
+            replace(mode, label=f"{window}iB window")
+            for window in ("64K", "256K", "1M", "4M")
+            for mode in self.verbline_rate(size, f"--headers-only --window {window}")
+        ]
 
     def verbline_work_requests(self) -> list[Mode]:
         def read(client: str, server: str) -> Figures:
@@ -102,13 +121,16 @@ class Contenders:
             return {"value": rate, "pace": rate}
 
         options = {"events": "-e", "polling": ""}
-        if program == "ib_send_bw" and size <= 4096:
-            listed = "-l 16 -Q 16"  # $COUNT is a multiple of 16
-            options["events, post list"] = f"-e {listed}"
-            options["events, post list, deep queues"] = f"-e {listed} -t 512 -r 2048"
-            if not self.place.emulated:
-                options["polling, post list"] = listed
-        if size <= 64 and not self.place.emulated:
+        if program.endswith("_bw"):
+            # $COUNT is a multiple of 16. -Q moderates completions, and -l posts a list.
+            options["events, moderated"] = "-e -Q 16"
+            if size <= 64 << 10:
+                options["events, post list, moderated"] = "-e -l 16 -Q 16"
+                if not self.place.emulated:
+                    options["polling, post list, moderated"] = "-l 16 -Q 16"
+            if program == "ib_send_bw" and size <= 4096:
+                options["events, post list, moderated, deep queues"] = "-e -l 16 -Q 16 -t 512 -r 2048"
+        if size <= 64:
             options |= {f"{label}, inline": f"{option} -I {size}" for label, option in options.items()}
         modes = []
         for label, option in options.items():
@@ -193,6 +215,17 @@ class Contenders:
                 for role in ("pull", "push")
             )
             modes.append(Mode(label, server, client, RATE, "listening", busy=(2, 2)))
+        return modes + [self.unpinned(modes[-1])] if self.place.one_host else modes
+
+    def grpc(self) -> list[Mode]:
+        modes = []
+        for label, option in {"default stack": "", "minimal stack": "--minimal-stack"}.items():
+            server, client = (
+                f"{self.programs.command_of('gRPC')} {role} {self.place.server_ip}:$PORT"
+                f" --seconds $SECS --warmup $WARMUP {option}"
+                for role in ("serve", "call")
+            )
+            modes.append(Mode(label, server, client, CALLS, "listening"))
         return modes + [self.unpinned(modes[-1])] if self.place.one_host else modes
 
     @staticmethod

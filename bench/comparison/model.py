@@ -1,14 +1,15 @@
 """What is measured, and the form of the results."""
 
-import statistics
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 Transport = Literal["rdma", "shm", "tcp"]
-Unit = Literal["per_second", "us", "percent", "count"]
+Unit = Literal["per_second", "us", "percent", "count", "bytes_per_second"]
 
 # What one run gave. "value" ranks the modes; a program that runs for a count gives its "pace" a second.
+# The runner adds its "round".
 Figures = dict[str, float]
 
 
@@ -71,13 +72,47 @@ class Outcome(TypedDict):
     tried: dict[str, float | str]  # each mode's median, or why it failed
 
 
-def ratio(ours: Outcome, theirs: Outcome, figure: str = "value") -> float:
-    """The median over every pair of runs.
+class Comparison(TypedDict):
+    """Of the pair of runs whose ratio is the median, so that `ratio` is `ours` over `theirs`."""
 
-    A virtual machine's cores are near each other in one run and far apart in the next. Two medians may then
-    come from different placements, whereas among the pairs the unequal ones cancel out.
-    """
-    return statistics.median(our[figure] / their[figure] for our in ours["runs"] for their in theirs["runs"])
+    ours: float
+    theirs: float
+    ratio: float
+    interval: list[float]  # holds the true median with 95% confidence; empty for fewer than six pairs
+    pairs: int
+
+
+def is_rate(unit: Unit) -> bool:
+    return unit.endswith("per_second")
+
+
+def median_interval(ordered: list[float]) -> list[float]:
+    """By the sign test, which assumes nothing about the distribution."""
+    count = len(ordered)
+    outside = 0
+    while sum(math.comb(count, below) for below in range(outside + 1)) <= 0.025 * 2**count:
+        outside += 1
+    return [ordered[outside - 1], ordered[-outside]] if outside else []
+
+
+def compare(ours: Outcome, theirs: Outcome, figure: str = "value") -> Comparison | None:
+    """Pairs the runs of each round, since the machine's speed drifts from one to the next."""
+    their_rounds = {run["round"]: run[figure] for run in theirs["runs"]}
+    pairs = [
+        (run[figure], their_rounds[run["round"]]) for run in ours["runs"] if run["round"] in their_rounds
+    ]
+    if not pairs:
+        return None
+    pairs.sort(key=lambda pair: pair[0] / pair[1])
+    ratios = [our / their for our, their in pairs]
+    middle = len(pairs) // 2
+    return Comparison(
+        ours=pairs[middle][0],
+        theirs=pairs[middle][1],
+        ratio=ratios[middle],
+        interval=median_interval(ratios),
+        pairs=len(pairs),
+    )
 
 
 class CaseResult(TypedDict):
@@ -88,6 +123,20 @@ class CaseResult(TypedDict):
     outcomes: dict[str, Outcome]
     absent: dict[str, str]  # contenders without a figure, and why
     ratios: dict[str, float]  # of verbline to each other contender
+
+
+def against_best(
+    case: CaseResult, peers: Iterable[str], figure: str = "value"
+) -> tuple[str, Comparison] | None:
+    """The peer beside which verbline does worst."""
+    outcomes = case["outcomes"]
+    if "verbline" not in outcomes:
+        return None
+    compared = [
+        (peer, found) for peer in peers if (found := compare(outcomes["verbline"], outcomes[peer], figure))
+    ]
+    compared.sort(key=lambda each: each[1]["ratio"], reverse=not is_rate(case["unit"]))
+    return compared[0] if compared else None
 
 
 class PlaceResult(TypedDict):

@@ -17,6 +17,7 @@ COLOURS = {
     "ib_read_bw": "#e69f00",
 }
 PANEL_PIXELS = 400
+TICKS = (32, 512, 4 << 10, 64 << 10, 1 << 20)
 
 
 def panel(title: str, cases: list[CaseResult]) -> str:
@@ -30,7 +31,7 @@ def panel(title: str, cases: list[CaseResult]) -> str:
                 outcome["most"]["value"],
             )
             curves[name] = curves.get(name, "") + " ".join(map(str, point)) + "\n"
-    ticks = ", ".join(f"'{size_text(case['amount'])}' {case['amount']}" for case in cases)
+    ticks = ", ".join(f"'{size_text(size)}' {size}" for size in TICKS)
     styles = ", ".join(
         f"'-' with yerrorlines title '{name}' lc '{COLOURS.get(name, '#555555')}' lw 2 pt {5 + 2 * index}"
         for index, name in enumerate(curves)
@@ -47,7 +48,7 @@ set encoding utf8
 set terminal svg size {PANEL_PIXELS * len(panels)},360 noenhanced font 'sans,12' background 'white'
 set multiplot layout 1,{len(panels)}
 set logscale xy
-set xrange [16:{2 << 20}]
+set xrange [16:{8 << 20}]
 set format y '{number_format}'
 set ylabel '{label}'
 set grid lc '#bbbbbb'

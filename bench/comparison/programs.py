@@ -15,6 +15,7 @@ UCX_PACKAGE = "ucx=1.22"
 ADVICE = {
     "UCX": "install micromamba, or give --ucx",
     "ZeroMQ": "install libzmq3-dev and configure the build again",
+    "gRPC": "install libgrpc++-dev and configure the build again",
     "libfabric": "install libfabric-bin",
     "ib_send_bw": "install perftest",
     "ib_read_bw": "install perftest",
@@ -38,13 +39,14 @@ class Programs:
         peers = {
             "UCX": shlex.quote(str(self.ucx)),
             "ZeroMQ": self.built("bin/zeromq-rate"),
+            "gRPC": self.built("bin/grpc-calls"),
             "libfabric": "fi_pingpong",
         }
         return peers.get(contender, self.built("bin/verbline-bench"))
 
 
 def build_helpers(build: Path) -> None:
-    for target in ("verbline-bench", "message-pump", "zeromq-rate", "strict_verbs"):
+    for target in ("verbline-bench", "message-pump", "zeromq-rate", "grpc-calls", "strict_verbs"):
         command = ["cmake", "--build", str(build), "--target", target]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
@@ -78,6 +80,7 @@ def versions_on(host: Host, programs: Programs) -> str:
         "UCX": f"{shlex.quote(str(programs.ucx.with_name('ucx_info')))} -v",
         "libfabric": "fi_info --version",
         "ZeroMQ": "pkg-config --modversion libzmq",
+        "gRPC": f"{package} libgrpc++-dev",
         "perftest": f"{package} perftest",
     }
     found = []

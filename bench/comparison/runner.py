@@ -1,13 +1,12 @@
-"""Runs a case: every mode a few times, then the best of each contender in turn."""
+"""Runs a case: trials of every mode, then a fixed number of rounds with the best of each contender."""
 
-import itertools
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .hosts import Host, Job, RunError, wait_for
-from .model import Case, CaseResult, Figures, Mode, Outcome, ratio
+from .model import Case, CaseResult, Figures, Mode, Outcome, compare, is_rate
 
 # Beyond the length of a run. Some of the peers' modes hang now and then, so they get less.
 PATIENCE_SECONDS = 60
@@ -32,10 +31,10 @@ class Stage:
 @dataclass(frozen=True)
 class Effort:
     seconds: float
-    repeats: int
+    repeats: int  # rounds
     peer_finalists: int  # how many of a peer's modes are repeated; verbline gets one
     modes: int = 100  # how many are tried
-    trials: int = 1  # runs of each mode before the finalists are chosen
+    trials: int = 1  # runs of each mode to choose the finalists by; they count for nothing else
 
 
 @dataclass
@@ -47,7 +46,8 @@ class Entry:
     failure: str = ""
 
     def over_runs(self, summary: Callable[[list[float]], float]) -> Figures:
-        return {name: summary([run[name] for run in self.runs]) for name in self.runs[0] if name != "pace"}
+        names = [name for name in self.runs[0] if name not in ("pace", "round")]
+        return {name: summary([run[name] for run in self.runs]) for name in names}
 
     def median(self) -> float:
         return self.over_runs(statistics.median)["value"]
@@ -74,27 +74,29 @@ class Runner:
             for name, modes in case.contenders.items()
             if name not in absent
         }
-        repeats = min(self._effort.repeats, case.most_repeats)
-        trials = min(self._effort.trials, repeats)
-        for _ in range(trials):
-            for entry in itertools.chain(*fields.values()):
-                if not entry.failure:
-                    self._sample(entry)
-        finalists = []
-        for name, entries in fields.items():
-            finalists += self._ranked(entries)[: 1 if name == "verbline" else self._effort.peer_finalists]
-        for _ in range(repeats - trials):
-            for entry in finalists:
-                self._sample(entry)
+        finalists = [entry for name, entries in fields.items() for entry in self._finalists(name, entries)]
+        tried: dict[str, dict[str, float | str]] = {
+            name: {entry.mode.label: entry.median() if entry.runs else entry.failure for entry in entries}
+            for name, entries in fields.items()
+        }
+        for entry in finalists:
+            entry.runs = []
+        for number in range(min(self._effort.repeats, case.most_repeats)):
+            for entry in finalists[:: -1 if number % 2 else 1]:  # so that none always runs first
+                self._sample(entry, number)
 
         outcomes = {}
         for name, entries in fields.items():
             if ranked := self._ranked([entry for entry in finalists if entry.contender == name]):
-                outcomes[name] = self._outcome(ranked[0], entries)
+                outcomes[name] = self._outcome(ranked[0], tried[name])
             else:
                 absent[name] = "failed: " + next(entry.failure for entry in entries if entry.failure)
         ours = outcomes.get("verbline")
-        ratios = {name: ratio(ours, each) for name, each in outcomes.items() if ours and each is not ours}
+        ratios = {
+            name: found["ratio"]
+            for name, each in outcomes.items()
+            if ours and each is not ours and (found := compare(ours, each))
+        }
         return CaseResult(
             place=case.place.name,
             kind=case.kind,
@@ -105,14 +107,23 @@ class Runner:
             ratios=ratios,
         )
 
+    def _finalists(self, contender: str, entries: list[Entry]) -> list[Entry]:
+        if len(entries) == 1:
+            return entries
+        for _ in range(self._effort.trials):
+            for entry in entries:
+                if not entry.failure:
+                    self._sample(entry, -1)
+        return self._ranked(entries)[: 1 if contender == "verbline" else self._effort.peer_finalists]
+
     def _ranked(self, entries: list[Entry]) -> list[Entry]:
         """A peer's failed run is only left out. One of verbline's may be a lost message: no figure then."""
         if any(entry.failure and entry.contender.startswith("verbline") for entry in entries):
             return []
         measured = [entry for entry in entries if entry.runs]
-        return sorted(measured, key=Entry.median, reverse=self._case.unit == "per_second")
+        return sorted(measured, key=Entry.median, reverse=is_rate(self._case.unit))
 
-    def _outcome(self, best: Entry, entries: list[Entry]) -> Outcome:
+    def _outcome(self, best: Entry, tried: dict[str, float | str]) -> Outcome:
         busy, cores = best.mode.busy, [len(side) for side in self._stage.cores]
         if self._case.place.one_host and not best.mode.pinned:
             oversubscribed = sum(busy) > len({*self._stage.cores[0], *self._stage.cores[1]})
@@ -126,10 +137,10 @@ class Runner:
             median=best.over_runs(statistics.median),
             least=best.over_runs(min),
             most=best.over_runs(max),
-            tried={entry.mode.label: entry.median() if entry.runs else entry.failure for entry in entries},
+            tried={**tried, best.mode.label: best.median()},
         )
 
-    def _sample(self, entry: Entry) -> None:
+    def _sample(self, entry: Entry, round_number: int) -> None:
         """Adds a run. A program that runs for a count is paced to last as long as the others."""
         try:
             for _ in range(3):
@@ -140,7 +151,7 @@ class Runner:
                 entry.pace = self._paces[entry.contender] = figures["pace"]
                 if self._count(entry) <= 5 * count:
                     break
-            entry.runs.append(figures)
+            entry.runs.append({**figures, "round": round_number})
         except RunError as error:
             entry.failure = str(error)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from . import plots
 from .hosts import ROOT, RunError
 from .model import Results
-from .tables import markdown
+from .tables import markdown, target_table
 from .targets import verdicts
 
 PAGE = ROOT / "docs/performance.md"
@@ -39,7 +39,7 @@ def save(results: Results, folder: Path) -> None:
 def write_report(results: Results, folder: Path) -> None:
     save(results, folder)
     links = {kind: f"{kind}.svg" for kind in plots.draw(results, folder)}
-    (folder / "report.md").write_text(markdown(results, links))
+    (folder / "report.md").write_text(f"### Targets\n\n{target_table(results)}\n{markdown(results, links)}")
 
 
 def rewrite_docs(results: Results) -> None:

@@ -1,8 +1,8 @@
 """The results as Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from .model import CaseResult, Results
+from .model import CaseResult, Comparison, Results, against_best
 from .targets import Verdict, verdicts
 
 OVERSUBSCRIBED = "†"
@@ -35,36 +35,66 @@ def size_text(size: int) -> str:
     return scaled(size, ("B", "KiB", "MiB"), 1024)
 
 
-def quantity(case: CaseResult, value: float) -> str:
+def byte_rate(value: float) -> str:
+    return scaled(value, ("B/s", "kB/s", "MB/s", "GB/s"))
+
+
+def quantity(case: CaseResult, value: float, figure: str = "value") -> str:
+    if figure in OWN_UNITS:
+        return OWN_UNITS[figure](value)
     if case["unit"] == "us":
         return scaled(value, ("µs", "ms", "s"))
+    if case["unit"] == "bytes_per_second":
+        return byte_rate(value)
     if case["unit"] != "per_second":
         return digits(value)
     if case["kind"] == "rate" and case["amount"] >= 4096:
-        return scaled(value * case["amount"], ("B/s", "kB/s", "MB/s", "GB/s"))
+        return byte_rate(value * case["amount"])
     return scaled(value, ("/s", "k/s", "M/s"))
 
 
+OWN_UNITS: dict[str, Callable[[float], str]] = {
+    "kib": lambda value: f"{digits(value)} KiB",
+    "share": digits,
+    "bulk": byte_rate,
+}
+
+
+def marked(case: CaseResult, contender: str, text: str) -> str:
+    return f"{text} {OVERSUBSCRIBED}" if case["outcomes"][contender]["oversubscribed"] else text
+
+
+def pair_cells(case: CaseResult, peer: str, found: Comparison) -> list[str]:
+    """Ours, theirs and the ratio, all of one pair of runs."""
+    theirs = f"{peer} ({case['outcomes'][peer]['mode']}) {quantity(case, found['theirs'])}"
+    interval = f" ({' to '.join(map(digits, found['interval']))})" if found["interval"] else ""
+    return [
+        marked(case, "verbline", quantity(case, found["ours"])),
+        marked(case, peer, theirs),
+        f"{digits(found['ratio'])} ×{interval}",
+    ]
+
+
 def cell(case: CaseResult | None, contender: str = "verbline", figure: str = "value") -> str:
-    """The median, and half the range of the runs as a share of it."""
+    """The median, and the range of the runs."""
     if case is None or contender not in case["outcomes"]:
         return case["absent"].get(contender, "").partition(":")[0] if case else ""
     outcome = case["outcomes"][contender]
-    median = outcome["median"][figure]
-    text = quantity(case, median)
-    if len(outcome["runs"]) > 1 and median > 0:
-        text += f" ±{50 * (outcome['most'][figure] - outcome['least'][figure]) / median:.0f}%"
-    return f"{text} {OVERSUBSCRIBED}" if outcome["oversubscribed"] else text
+    text = quantity(case, outcome["median"][figure], figure)
+    if len(outcome["runs"]) > 1:
+        least, most = (quantity(case, end[figure], figure) for end in (outcome["least"], outcome["most"]))
+        text += f" ({least} to {most})"
+    return marked(case, contender, text)
 
 
 def target_row(results: Results, verdict: Verdict) -> list[str]:
     case = results["cases"].get(verdict["case"])
     peer, figure, measured = verdict["peer"], verdict["figure"], verdict["measured"]
-    theirs = ratio = ""
-    if case and peer and measured is not None:
-        ratio = f"{digits(measured)} ×"
-        theirs = f"{peer} {cell(case, peer, figure) if peer in case['outcomes'] else cell(case, figure=peer)}"
-    ours = cell(case, figure=figure)
+    ours, theirs, ratio = cell(case, figure=figure), "", ""
+    if case and peer in case["outcomes"] and (best := against_best(case, [peer], figure)):
+        ours, theirs, ratio = pair_cells(case, *best)
+    elif case and peer and measured is not None:
+        theirs, ratio = f"{peer} {cell(case, figure=peer)}", f"{digits(measured)} ×"
     result = "**missed**" if verdict["result"] == "missed" else verdict["result"]
     if OVERSUBSCRIBED in ours + theirs:
         result += ", oversubscribed"
@@ -90,18 +120,14 @@ def of_kind(results: Results, kind: str) -> list[tuple[str, CaseResult]]:
     ]
 
 
-def size_table(results: Results, kind: str) -> str:
+def peer_table(results: Results, kind: str, amount: str = "size") -> str:
     rows = []
     for where, case in of_kind(results, kind):
-        peers = [name for name in (*case["outcomes"], *case["absent"]) if name != "verbline"]
-        modes = {name: f" ({outcome['mode']})" for name, outcome in case["outcomes"].items()}
-        ours = cell(case) + modes.get("verbline", "")
-        theirs = "<br>".join(f"{peer} {cell(case, peer)}{modes.get(peer, '')}" for peer in peers)
-        worst = (min if kind == "rate" else max)(case["ratios"].values(), default=None)
-        rows.append(
-            [where, size_text(case["amount"]), ours, theirs, "" if worst is None else f"{digits(worst)} ×"]
-        )
-    return table(("where", "size", "verbline", "peers", "ratio to the best"), rows)
+        best = against_best(case, (name for name in case["outcomes"] if name != "verbline"))
+        cells = pair_cells(case, *best) if best else [cell(case), "", ""]
+        cells[1] += "".join(f"<br>{name} {cell(case, name)}" for name in case["absent"] if name != "verbline")
+        rows.append([where, size_text(case["amount"]) if amount == "size" else f"{case['amount']:,}", *cells])
+    return table(("where", amount, "verbline", "best peer", "ratio (95% interval)"), rows)
 
 
 def figure_table(results: Results, kind: str, amount: str, figures: dict[str, str]) -> str:
@@ -117,13 +143,8 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
 
     def by_size(kind: str) -> str:
         plot = f"![{kind} against size]({plots[kind]})\n\n" if kind in plots else ""
-        return plot + size_table(results, kind)
+        return plot + peer_table(results, kind)
 
-    legend = (
-        "\nEach figure is the median of its runs, ± half their range. Messages are 32 bytes unless stated.\n"
-        "A ratio to a peer is the median over all pairs of runs, so not quite that of the two figures.\n"
-        f"{OVERSUBSCRIBED} marks more busy threads than cores. libfabric's round trip is a mean.\n"
-    )
     counts = {"value": "instructions", "frames": "frames", "doorbells": "doorbells"}
     counts |= {"system_calls": "system calls", "allocations": "allocations"}
     recovery = {
@@ -132,12 +153,28 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "bare": "bare reconnect p50",
         "bare_p99": "bare reconnect p99",
     }
+    beside = {"value": "p50", "kib": "in which the stream moves", "p99": "p99"}
+    beside |= {"bulk": "the stream's rate", "share": "share of its rate alone"}
     places = ([p["title"], p["machine"], p["versions"], p["date"]] for p in results["places"].values())
     sections = {
-        "Targets": target_table(results) + legend,
         "Machine": table(("where", "machine", "versions", "date"), places),
         "Rate against size": by_size("rate"),
         "Round trip against size": by_size("latency"),
+        "Small messages' bytes a second, beside 64 KiB messages": peer_table(results, "link-share"),
+        "Calls a second, 64 in flight": peer_table(results, "calls"),
+        "A 32-byte round trip beside a stream of large messages": figure_table(
+            results, "beside", "their bytes", beside
+        ),
+        "The default window against the best fixed one": peer_table(results, "windows"),
+        "With a progress thread on each side": peer_table(results, "default-config"),
+        "Round trip when each side reads and echoes what it got": figure_table(
+            results, "echo", "bytes", {"value": "p50", "p99": "p99"}
+        ),
+        "Mixed sizes in uneven bursts to 8 mailboxes, read all through": figure_table(
+            results, "mixed", "most bytes", {"value": "rate"}
+        ),
+        "One busy endpoint among idle ones": peer_table(results, "crowd", "endpoints"),
+        "Idle endpoints": figure_table(results, "idle", "endpoints", {"value": "% of a core"}),
         "Round trip at a fixed offered load": figure_table(
             results, "load", "messages a second", {"value": "p50", "p99": "p99", "p999": "p99.9"}
         ),

@@ -4,7 +4,8 @@ import operator
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
-from .model import CaseResult, Results, Transport, ratio
+from .cases import SHM_RATE_SIZES, SIZES
+from .model import CaseResult, Results, Transport, against_best
 
 MIB = 1 << 20
 PERFTEST = ("ib_send_bw", "ib_read_bw")
@@ -23,37 +24,59 @@ class Target:
     over: str = ""  # or on the ratio to this other figure of the same runs
 
 
-def count_targets(transport: Transport) -> list[Target]:
+def socket_targets(transport: Transport) -> list[Target]:
     return [
-        Target(transport, "counts/32", "instructions a message, send plus receive", "≤", 100),
+        Target(transport, "counts/32", "instructions a message, send plus receive", "≤", 60),
         Target(transport, "counts/32", "frames a message", "≤", 0.01, figure="frames"),
         Target(transport, "counts/32", "allocations a message", "≤", 0, figure="allocations"),
         Target(transport, "idle/1000", "CPU of 1,000 idle endpoints, % of a core", "<", 1),
+        Target(transport, f"beside/{MIB}", "round trip beside bulk, in its KiB", "≤", 512, figure="kib"),
+        Target(transport, f"beside/{MIB}", "share of its rate that bulk keeps", "≥", 0.9, figure="share"),
+    ]
+
+
+def window_targets(transport: Transport) -> list[Target]:
+    return [
+        Target(
+            transport, f"windows/{size}", f"default window, {size} bytes", "≥", 0.9, ("verbline, window set",)
+        )
+        for size in (32, 4096)
     ]
 
 
 TARGETS = [
     Target("rdma", "rate/32", "rate", "≥", 50, ("ib_send_bw", "UCX")),
-    Target("rdma", "rate/32", "rate", "≥", 25, ("ib_send_bw",)),
-    Target("rdma", "latency/32", "round trip", "≤", 1.15, ("ib_send_lat",)),
-    Target("rdma", "latency/32", "round trip, mean", "<", 1, ("libfabric",), figure="mean"),
-    Target("rdma", "rate/4096", "4 KiB", "≥", 0.9, PERFTEST),
-    Target("rdma", "rate/65536", "64 KiB", "≥", 0.9, PERFTEST),
-    Target("rdma", f"rate/{MIB}", "1 MiB", "≥", 0.9, PERFTEST),
-    Target("rdma", f"rate/{MIB}", "1 MiB", "≥", 0.9, ("ib_read_bw",)),
+    Target("rdma", "link-share/32", "share of the link's byte rate", "≥", 0.75, ("ib_send_bw",)),
+    Target("rdma", "latency/32", "round trip", "≤", 1.1, ("ib_send_lat",)),
+    Target("rdma", "latency/65536", "round trip, 64 KiB", "≤", 1.15, ("ib_send_lat",)),
+    *(
+        Target("rdma", f"rate/{size}", f"rate, {size} bytes", "≥", 0.95, PERFTEST)
+        for size in (4096, 65536, MIB)
+    ),
     Target("rdma", "work-requests/32", "work requests a message, both sides", "≤", 0.01),
     Target("rdma", "recovery/32", "gap across a broken link", "≤", 2, over="bare"),
-    Target("shm", "rate/32", "rate", "≥", 5, ("UCX",)),
-    Target("shm", "latency/32", "round trip", "≤", 1.1, ("UCX",)),
-    Target("shm", f"rate/{MIB}", "1 MiB", "≥", 1, ("UCX",)),
+    *window_targets("rdma"),
+    *(
+        Target("shm", f"rate/{size}", f"rate, {size} bytes", "≥", 12 if size == 32 else 1, ("UCX",))
+        for size in SHM_RATE_SIZES
+    ),
+    *(
+        Target(
+            "shm", f"latency/{size}", f"round trip, {size} bytes", "≤", 1.25 if size == 4096 else 1, ("UCX",)
+        )
+        for size in SIZES
+    ),
+    *window_targets("shm"),
     Target("shm", "default-config/32", "rate, default Config", "≥", 2, ("UCX",)),
-    Target("shm", "calls/32", "calls, 64 in flight, to one-way messages", "≥", 1, ("UCX",)),
-    *count_targets("shm"),
+    Target("shm", "calls/32", "calls, 64 in flight, to one-way messages", "≥", 1.25, ("UCX",)),
+    *socket_targets("shm"),
     Target("tcp", "rate/32", "rate", "≥", 5, ("ZeroMQ",)),
     Target("tcp", "latency/32", "round trip", "≤", 1, ("UCX",)),
     Target("tcp", f"rate/{MIB}", "1 MiB", "≥", 1, ("UCX", "ZeroMQ")),
     Target("tcp", "crowd/10000", "rate of one endpoint among 10,000", "≥", 0.9, ("verbline alone",)),
-    *count_targets("tcp"),
+    Target("tcp", "calls/32", "calls, 64 in flight", "≥", 20, ("gRPC",)),
+    *window_targets("tcp"),
+    *socket_targets("tcp"),
 ]
 
 
@@ -95,9 +118,10 @@ def judge(target: Target, name: str, case: CaseResult | None) -> Verdict:
     outcomes = case["outcomes"]
     measured = outcomes["verbline"]["median"][target.figure]
     if target.peers:
-        ratios = {peer: ratio(outcomes["verbline"], outcomes[peer], target.figure) for peer in target.peers}
-        worst = min if case["unit"] == "per_second" else max
-        verdict["peer"], measured = worst(ratios.items(), key=operator.itemgetter(1))
+        best = against_best(case, target.peers, target.figure)
+        if best is None:
+            return verdict
+        verdict["peer"], measured = best[0], best[1]["ratio"]
     elif target.over:
         verdict["peer"] = target.over
         measured /= outcomes["verbline"]["median"][target.over]

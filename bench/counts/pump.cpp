@@ -15,7 +15,7 @@ namespace {
 
 using Tick = bench::Fixed<32>;
 
-constexpr std::uint64_t kWarmUpMessages = 100'000;
+constexpr std::uint64_t kWarmUpMessages = 2'000'000;  // until the window has grown
 
 // Nothing here may time out because a tool slows the process down.
 verbline::Config patient_config() {

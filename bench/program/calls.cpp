@@ -80,9 +80,10 @@ Report measure_calls(const Options& options) {
   std::shared_ptr<void> pipeline;
   Client client(options);
   const std::uint64_t run = client.open(Work::answer).run;
-  pipeline = with_message_type(options.size, [&]<class T>(std::type_identity<T>) -> std::shared_ptr<void> {
-    return std::make_shared<Pipeline<T>>(client, options, run, calls);
-  });
+  pipeline = with_message_type(options.size, options.style,
+                               [&]<class T>(std::type_identity<T>) -> std::shared_ptr<void> {
+                                 return std::make_shared<Pipeline<T>>(client, options, run, calls);
+                               });
   const auto answered = [&] { return calls.replies.received(); };
 
   client.work_for(options.warmup_seconds, "calls", answered);

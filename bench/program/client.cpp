@@ -35,7 +35,9 @@ Opened Client::open(Work work, const std::string& bare_host) {
                   .mailboxes = options_.mailboxes,
                   .lanes = options_.mailboxes * options_.endpoints,
                   .window_bytes = options_.window_bytes,
-                  .bare_host = bare_host};
+                  .bare_host = bare_host,
+                  .style = options_.style,
+                  .bulk_size = options_.bulk_size};
   const Opened opened = endpoint().caller<Plan, Opened>(kOpenService).call(plan, kPatience);
   run_ = opened.run;
   return opened;
@@ -65,7 +67,7 @@ Report Client::report(std::string_view command) const {
   if (options_.mailboxes > 1) report.add_count("mailboxes", "mailboxes", options_.mailboxes);
   if (command != "idle") {
     report.add_count("size", "message bytes", options_.size);
-    report.add_text("type", "message type", std::string(type_name(options_.size)));
+    report.add_text("type", "message type", std::string(type_name(options_.size, options_.style)));
   }
   return report;
 }
@@ -74,7 +76,7 @@ void Client::work(Nanoseconds wait) {
   if (threaded_) {
     std::this_thread::sleep_for(wait);
   } else {
-    runtime_.poll(wait);
+    runtime_.poll(options_.busy_poll ? Nanoseconds() : wait);
   }
 }
 
@@ -103,6 +105,8 @@ void Client::work_for(double seconds, std::string_view unit, const std::function
     const Nanoseconds wait = std::min<Nanoseconds>(end - now, kLongestWait);
     if (threaded_) {
       std::this_thread::sleep_for(wait);
+    } else if (options_.busy_poll) {
+      for (int polls = 0; polls < kPollsPerLook * kPollsPerLook; ++polls) runtime_.poll();
     } else {
       for (int polls = 0; polls < kPollsPerLook && runtime_.poll(wait) > 0;) ++polls;
     }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "bench/program/messages.hpp"
 #include "bench/program/report.hpp"
 #include "verbline/verbline.hpp"
 
@@ -15,6 +16,7 @@ struct Options {
   std::string address;
   verbline::Config config{.threads = 0};
   bool once = false;
+  bool busy_poll = false;
   std::size_t size = 32;
   double seconds = 3;
   double warmup_seconds = 0.2;
@@ -27,6 +29,8 @@ struct Options {
   double load = 0;
   unsigned in_flight = 64;
   unsigned breaks = 100;
+  Style style = Style::checked;
+  std::size_t bulk_size = 0;
 };
 
 inline bool has_progress_threads(const verbline::Config& config) {

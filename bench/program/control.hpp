@@ -5,6 +5,8 @@
 #include <string_view>
 #include <tuple>
 
+#include "bench/program/messages.hpp"
+
 namespace bench {
 
 inline constexpr std::string_view kOpenService = "bench.open";
@@ -22,8 +24,11 @@ struct Plan {
   std::uint32_t lanes = 1;
   std::uint64_t window_bytes = 0;
   std::string bare_host{};  // where to take bare rdma_cm connections too; empty: nowhere
-  static constexpr auto message_fields = std::tuple{&Plan::work,  &Plan::size,         &Plan::mailboxes,
-                                                    &Plan::lanes, &Plan::window_bytes, &Plan::bare_host};
+  Style style = Style::checked;
+  std::uint64_t bulk_size = 0;  // of the large messages beside the run; 0: none
+  static constexpr auto message_fields =
+      std::tuple{&Plan::work,         &Plan::size,      &Plan::mailboxes, &Plan::lanes,
+                 &Plan::window_bytes, &Plan::bare_host, &Plan::style,     &Plan::bulk_size};
 };
 
 // The run lasts as long as the endpoint that opened it.
@@ -44,5 +49,7 @@ struct Tally {
 inline std::string mailbox_name(std::uint64_t run, std::size_t index) {
   return "bench." + std::to_string(run) + "." + std::to_string(index);
 }
+
+inline std::string bulk_mailbox_name(std::uint64_t run) { return mailbox_name(run, kMaxMailboxes); }
 
 }  // namespace bench

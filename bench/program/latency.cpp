@@ -1,8 +1,10 @@
 // Round trips: one at a time, or at a fixed offered load.
 #include <atomic>
 #include <mutex>
+#include <optional>
+#include <stdexcept>
 
-#include "bench/program/client.hpp"
+#include "bench/program/bulk.hpp"
 #include "bench/program/echo.hpp"
 
 namespace bench {
@@ -11,8 +13,8 @@ namespace {
 // The handler of each echo sends the next message, so the time from one echo to the next is a round trip.
 class PingPong {
  public:
-  PingPong(Client& client, const Options& options)
-      : client_(client), echo_(client, options, client.open(Work::echo).run, [this] { on_echo(); }) {}
+  PingPong(Client& client, const Options& options, std::uint64_t run)
+      : client_(client), echo_(client, options, run, [this] { on_echo(); }) {}
 
   Histogram run(double seconds) {
     times_ = {};
@@ -57,12 +59,11 @@ class PingPong {
 // Each round trip counts from when its message was due, so that a stall is charged to all that it delays.
 class OfferedLoad {
  public:
-  OfferedLoad(Client& client, const Options& options)
+  OfferedLoad(Client& client, const Options& options, std::uint64_t run)
       : client_(client),
         load_(options.load),
         spin_(options.config.spin),
-        echo_(client, options, client.open(Work::echo).run,
-              [this] { times_.add(Clock::now() - due(echo_.returned())); }) {}
+        echo_(client, options, run, [this] { times_.add(Clock::now() - due(echo_.returned())); }) {}
 
   Histogram run(double seconds) {
     Progress progress("round trips");
@@ -101,19 +102,37 @@ class OfferedLoad {
   Echo echo_;
 };
 
+struct Measured {
+  Histogram times;
+  double bulk_alone = 0;  // bytes a second
+  double bulk_beside = 0;
+};
+
+// The large messages run alone before and after, so that a drift of the machine's speed cancels out.
 template <class Method>
-Histogram warm_up_and_run(Client& client, const Options& options) {
-  Method method(client, options);
+Measured warm_up_and_run(Client& client, const Options& options) {
+  const std::uint64_t run = client.open(Work::echo).run;
+  Method method(client, options, run);
+  std::optional<Bulk> bulk;
+  if (options.bulk_size != 0) bulk.emplace(client, options.bulk_size, run);
   method.run(options.warmup_seconds);
-  return method.run(options.seconds);
+  if (!bulk) return {method.run(options.seconds)};
+
+  Measured measured;
+  measured.bulk_alone = bulk->rate_alone(options.seconds / 2) / 2;
+  measured.bulk_beside = bulk->rate_during([&] { measured.times = method.run(options.seconds); });
+  measured.bulk_alone += bulk->rate_alone(options.seconds / 2) / 2;
+  if (measured.bulk_alone == 0) throw std::runtime_error("no large message arrived in time; raise --seconds");
+  return measured;
 }
 
 }  // namespace
 
 Report measure_latency(const Options& options) {
   Client client(options);
-  const Histogram times = options.load > 0 ? warm_up_and_run<OfferedLoad>(client, options)
-                                           : warm_up_and_run<PingPong>(client, options);
+  const auto [times, bulk_alone, bulk_beside] = options.load > 0
+                                                    ? warm_up_and_run<OfferedLoad>(client, options)
+                                                    : warm_up_and_run<PingPong>(client, options);
   Report report = client.report("latency");
   report.add_count("round_trips", "round trips", times.count());
   if (options.load > 0) {
@@ -121,6 +140,12 @@ Report measure_latency(const Options& options) {
     report.add_rate("sent_per_second", "load sent", static_cast<double>(times.count()) / options.seconds, "");
   }
   report.add_quantiles("round_trip", "round trip", times);
+  if (options.bulk_size == 0) return report;
+  report.add_rate("bulk_alone_bytes_per_second", "large messages alone", bulk_alone, "B");
+  report.add_rate("bulk_bytes_per_second", "large messages beside", bulk_beside, "B");
+  report.add_number("bulk_share", "share of their rate kept", bulk_beside / bulk_alone);
+  report.add_number("round_trip_in_bulk_kib", "round trip p50, in their bytes",
+                    times.quantile(0.5).count() * bulk_alone / 1024, " KiB");
   return report;
 }
 

@@ -40,6 +40,8 @@ class CommandLine {
     add_timed_traffic(latency);
     add(latency, "--load", options_.load, 0, 1e9,
         "Messages a second, each timed from when it was due; 0: one round trip at a time");
+    add_bytes(latency, "--beside", options_.bulk_size, kMaxPushedBytes + 1, kMaxBytes,
+              "Of large messages that stream on the same endpoint meanwhile");
     CLI::App& call = add_command("call", "Request/reply calls a second", measure_calls);
     add_timed_traffic(call);
     add(call, "--in-flight", options_.in_flight, 1, 65536, "Calls at once");
@@ -108,6 +110,8 @@ class CommandLine {
                                           "Microseconds of polling before sleep, or 'forever'")
         ->check((between(0, 1e9) | CLI::IsMember({"forever"})).description(""))
         ->type_name("US");
+    command.add_flag("--busy-poll", options_.busy_poll,
+                     "With --threads 0, call poll() without a wait, as the peers' benchmarks do");
     command.add_flag("!--no-remote-read", config.remote_read, "Send large messages in frames, not by READ");
     return command;
   }
@@ -120,8 +124,17 @@ class CommandLine {
   void add_timed_traffic(CLI::App& command) {
     add_bytes(command, "--size", options_.size, kMinBytes, kMaxBytes, "Of a message");
     add_durations(command);
-    add_bytes(command, "--window", options_.window_bytes, 1 << 10, 64 << 20, "MailboxOptions::window_bytes");
+    add_bytes(command, "--window", options_.window_bytes, 1 << 10, 64 << 20,
+              "MailboxOptions::window_bytes; the default grows");
     add(command, "--idle-endpoints", options_.idle_endpoints, 0, kMaxEndpoints, "Further, silent endpoints");
+    const auto add_style = [&](const char* name, Style style, const char* help) {
+      return command.add_flag_callback(
+          name, [this, style] { options_.style = style; }, help);
+    };
+    add_style("--headers-only", Style::headers_only,
+              "Read only a message's number, and echo from the server's own memory")
+        ->excludes(add_style("--mixed", Style::mixed,
+                             "Sizes vary up to --size, are read all through, and come in uneven bursts"));
   }
 
   void add_rate() {

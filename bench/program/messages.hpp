@@ -42,6 +42,25 @@ struct Large {
   static constexpr auto message_fields = std::tuple{&Large::stamp, &Large::body};
 };
 
+// Of any size up to the run's, and read all through.
+struct Varied {
+  static constexpr std::string_view message_name = "bench.Varied";
+  Stamp stamp = 0;
+  std::string_view body;
+  static constexpr auto message_fields = std::tuple{&Varied::stamp, &Varied::body};
+};
+
+// What a run's messages are like, and how much of them each side touches.
+enum class Style : std::uint8_t {
+  checked,       // both ends of a message are checked, and an echo is the message that came
+  headers_only,  // as in the peers' benchmarks: only the stamp is read, and an echo is the server's own
+                 // message
+  mixed,         // Varied messages, in uneven bursts
+};
+
+// Spreads consecutive stamps over all values.
+constexpr std::uint64_t scattered(Stamp stamp) { return (stamp + 1) * 0x9e3779b97f4a7c15U >> 32; }
+
 // Makes the messages of one type: `stamped` is valid until its next call, and `stamp_of` is its inverse, or
 // kDamaged. Inlining is forced where it matters, since a file with this many types exhausts the compiler's
 // budget.
@@ -101,6 +120,57 @@ class Source<std::string> {
   std::string message_;
 };
 
+template <>
+class Source<std::string_view> {
+ public:
+  Source(verbline::Runtime& /*runtime*/, std::size_t size) : bytes_(size, '\0'), message_(bytes_) {}
+
+  const std::string_view& stamped(Stamp stamp) {
+    std::memcpy(bytes_.data(), &stamp, sizeof stamp);
+    return message_;
+  }
+
+  static Stamp stamp_of(std::string_view message, std::size_t size) {
+    Stamp stamp = kDamaged;
+    if (message.size() == size) std::memcpy(&stamp, message.data(), sizeof stamp);
+    return stamp;
+  }
+
+ private:
+  std::string bytes_;
+  std::string_view message_;
+};
+
+template <>
+class Source<Varied> {
+ public:
+  Source(verbline::Runtime& /*runtime*/, std::size_t size) : bytes_(size, kFiller) {}
+
+  const Varied& stamped(Stamp stamp) {
+    message_ = {stamp, std::string_view(bytes_).substr(0, size_for(stamp, bytes_.size()))};
+    return message_;
+  }
+
+  static Stamp stamp_of(const Varied& message, std::size_t size) {
+    bool intact = message.body.size() == size_for(message.stamp, size);
+    for (std::size_t at = 0; at < message.body.size(); at += 64) intact &= message.body[at] == kFiller;
+    return intact ? message.stamp : kDamaged;
+  }
+
+ private:
+  static constexpr char kFiller = 'v';
+
+  // Each doubling of the size is as likely as the next.
+  static std::size_t size_for(Stamp stamp, std::size_t most) {
+    const std::uint64_t random = scattered(stamp);
+    const std::size_t top = most >> (random % std::bit_width(most / kMinBytes));
+    return top - (random >> 8) % (top / 2);
+  }
+
+  std::string bytes_;
+  Varied message_;
+};
+
 // A Buffer must not change while it is in flight. So that neighbours differ all the same, bodies are
 // overlapping slices of one constant pattern.
 template <>
@@ -144,19 +214,27 @@ template <class T>
   return message ? Source<T>::stamp_of(*message, size) : kDamaged;
 }
 
-constexpr std::string_view type_name(std::size_t size) {
+constexpr bool travels_as_view(std::size_t size, Style style) {
+  return style == Style::headers_only && size > 64 && size <= kMaxPushedBytes;
+}
+
+constexpr std::string_view type_name(std::size_t size, Style style) {
+  if (style == Style::mixed) return "struct with a std::string_view";
   if (size > kMaxPushedBytes) return "Buffer";
+  if (travels_as_view(size, style)) return "std::string_view";
   return std::has_single_bit(size) ? "struct" : "std::string";
 }
 
-// Calls visit(std::type_identity<T>) with the type that type_name(size) names.
+// Calls visit(std::type_identity<T>) with the type that type_name() names.
 template <std::size_t Bytes = kMinBytes, class Visit>
-auto with_message_type(std::size_t size, const Visit& visit) {
+auto with_message_type(std::size_t size, Style style, const Visit& visit) {
   if constexpr (Bytes <= kMaxPushedBytes) {
-    if (size == Bytes) return visit(std::type_identity<Fixed<Bytes>>{});
-    return with_message_type<2 * Bytes>(size, visit);
+    if (size == Bytes && type_name(size, style) == "struct") return visit(std::type_identity<Fixed<Bytes>>{});
+    return with_message_type<2 * Bytes>(size, style, visit);
   } else {
+    if (style == Style::mixed) return visit(std::type_identity<Varied>{});
     if (size > kMaxPushedBytes) return visit(std::type_identity<Large>{});
+    if (travels_as_view(size, style)) return visit(std::type_identity<std::string_view>{});
     return visit(std::type_identity<std::string>{});
   }
 }

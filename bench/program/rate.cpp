@@ -38,6 +38,9 @@ class Outboxes {
     const Stamp last = round_ + rounds * kStampStep;
     for (Stamp round = round_; round != last; round += kStampStep) {
       for (End& end : ends_) end.outbox.send(source_.stamped(end.first + round));
+      if constexpr (std::is_same_v<T, Varied>) {
+        if (scattered(~round) % kRoundsInMeanBurst == 0) flush();
+      }
     }
     round_ = last;
   }
@@ -47,6 +50,8 @@ class Outboxes {
   }
 
  private:
+  static constexpr std::uint64_t kRoundsInMeanBurst = 256;
+
   struct End {
     verbline::Outbox<T> outbox;
     Stamp first;
@@ -66,7 +71,7 @@ std::vector<Sender> make_senders(Client& client, const Options& options, std::ui
   std::vector<Sender> senders;
   senders.reserve(shares.size());
   for (const std::vector<Lane>& share : shares) {
-    senders.push_back(with_message_type(options.size, [&]<class T>(std::type_identity<T>) {
+    senders.push_back(with_message_type(options.size, options.style, [&]<class T>(std::type_identity<T>) {
       const auto outboxes = std::make_shared<Outboxes<T>>(client.runtime(), options, share);
       return Sender{[outboxes](std::size_t rounds) { outboxes->send_rounds(rounds); },
                     [outboxes] { outboxes->flush(); }, share.size()};
@@ -118,7 +123,8 @@ Report measure_rate(const Options& options) {
   report.add_count("messages", "messages in order", messages);
   report.add_number("seconds", "time at the receiver", elapsed.count(), " s");
   report.add_rate("messages_per_second", "message rate", rate, "");
-  report.add_rate("bytes_per_second", "bandwidth", rate * static_cast<double>(options.size), "B");
+  if (options.style != Style::mixed)
+    report.add_rate("bytes_per_second", "bandwidth", rate * static_cast<double>(options.size), "B");
   return report;
 }
 

@@ -29,9 +29,15 @@ class Run {
  public:
   Run(verbline::Runtime& runtime, const Endpoint& client, const Plan& plan) : lanes_(plan.lanes) {
     for (std::size_t index = 0; index < plan.mailboxes; ++index) {
-      registrations_.push_back(with_message_type(plan.size, [&]<class T>(std::type_identity<T>) {
+      registrations_.push_back(with_message_type(plan.size, plan.style, [&]<class T>(std::type_identity<T>) {
         return open_mailbox<T>(runtime, client, plan, mailbox_name(client.id(), index));
       }));
+    }
+    if (plan.bulk_size != 0) {
+      const auto count = [this, size = plan.bulk_size](Message<Large>& message) {
+        bulk_.check(stamp_of(message, size));
+      };
+      registrations_.push_back(runtime.on<Large>(bulk_mailbox_name(client.id()), count));
     }
     if (!plan.bare_host.empty()) bare_ = std::make_unique<BareListener>(plan.bare_host);
   }
@@ -39,8 +45,8 @@ class Run {
   std::uint16_t bare_port() const { return bare_ ? bare_->port() : std::uint16_t{0}; }
 
   Tally tally() const {
-    return {lanes_.received(), lanes_.wrong(), Nanoseconds(Clock::now().time_since_epoch()).count(),
-            cpu_time().count()};
+    return {lanes_.received(), lanes_.wrong() + bulk_.wrong(),
+            Nanoseconds(Clock::now().time_since_epoch()).count(), cpu_time().count()};
   }
 
  private:
@@ -56,6 +62,15 @@ class Run {
       };
       return runtime.serve<T, T>(name, answer, options);
     }
+    if (plan.work == Work::echo && plan.style == Style::headers_only) {
+      auto echo = [this, size, own = std::make_unique<Source<T>>(runtime, size),
+                   back = client.outbox<T>(kEchoMailbox)](Message<T>& message) mutable {
+        const Stamp stamp = stamp_of(message, size);
+        back.send(own->stamped(stamp));
+        lanes_.check(stamp);
+      };
+      return runtime.on<T>(name, std::move(echo), options);
+    }
     if (plan.work == Work::echo) {
       auto echo = [this, size, back = client.outbox<T>(kEchoMailbox)](Message<T>& message) mutable {
         if (message) back.send(*message);
@@ -69,13 +84,15 @@ class Run {
   }
 
   Lanes lanes_;
+  Lanes bulk_{1};
   std::vector<verbline::Registration> registrations_;
   std::unique_ptr<BareListener> bare_;
 };
 
 bool within_limits(const Plan& plan) {
   return plan.work <= Work::answer && plan.size >= kMinBytes && plan.size <= kMaxBytes &&
-         plan.mailboxes <= kMaxMailboxes && plan.lanes <= kMaxLanes;
+         plan.mailboxes <= kMaxMailboxes && plan.lanes <= kMaxLanes && plan.style <= Style::mixed &&
+         plan.bulk_size <= kMaxBytes;
 }
 
 class Server {
@@ -141,7 +158,8 @@ void serve(const Options& options) {
   if (has_progress_threads(options.config)) {
     while (!stopping) std::this_thread::sleep_for(kStopCheck);
   } else {
-    while (!stopping) runtime.poll(kStopCheck);
+    const auto wait = options.busy_poll ? Nanoseconds() : kStopCheck;
+    while (!stopping) runtime.poll(wait);
   }
 }
 

@@ -69,6 +69,24 @@ class Commands(unittest.TestCase):
                             self.measure(f"{command} {address} --size {size} {BRIEFLY}")["type"], expected
                         )
 
+    def test_each_style_of_traffic_arrives_intact(self) -> None:
+        with self.server(f"{SHM} --busy-poll") as (address, _):
+            for command in ("rate", "latency", "call"):
+                with self.subTest(command):
+                    run = f"{command} {address} {BRIEFLY} --busy-poll"
+                    self.assertEqual(
+                        self.measure(f"{run} --size 4K --headers-only")["type"], "std::string_view"
+                    )
+                    self.assertEqual(self.measure(f"{run} --size 64K --headers-only")["type"], "Buffer")
+                    self.assertIn("string_view", self.measure(f"{run} --size 100K --mixed")["type"])
+
+    def test_round_trips_run_beside_large_messages(self) -> None:
+        for listen, threads in ((SHM, 0), (TCP, 1)):
+            with self.subTest(listen), self.server(listen) as (address, _):
+                result = self.measure(f"latency {address} --threads {threads} --beside 64K --seconds 1")
+                self.assertGreater(result["round_trips"], 0)
+                self.assertGreater(result["bulk_bytes_per_second"], 0)
+
     def test_several_application_threads_share_the_outboxes(self) -> None:
         with self.server(f"{SHM} --threads 2") as (address, _):
             rate = self.measure(f"rate {address} {BRIEFLY} --threads 2 --endpoints 4 --senders 3")
@@ -107,6 +125,8 @@ class Commands(unittest.TestCase):
             f"rate {SHM} --spin always": "--spin",
             f"rate {SHM} --endpoints 2 --senders 2": "--threads",
             f"rate {SHM} --endpoints 1000 --mailboxes 1000": "--mailboxes",
+            f"latency {SHM} --beside 1K": "--beside",
+            f"rate {SHM} --mixed --headers-only": "--mixed",
             f"call {SHM} --in-flight 0": "--in-flight",
         }.items():
             with self.subTest(arguments):

@@ -10,7 +10,17 @@ from pathlib import Path
 
 from comparison.contenders import RATE
 from comparison.hosts import ROOT, LocalHost
-from comparison.model import Case, CaseResult, Mode, Outcome, Place, PlaceResult, Results, ratio
+from comparison.model import (
+    Case,
+    CaseResult,
+    Mode,
+    Outcome,
+    Place,
+    PlaceResult,
+    Results,
+    compare,
+    median_interval,
+)
 from comparison.runner import Effort, Runner, Stage
 from comparison.tables import target_table
 from comparison.targets import verdicts
@@ -71,15 +81,24 @@ class Verdicts(InScratch):
 class Ratios(unittest.TestCase):
     @staticmethod
     def outcome(*values: float) -> Outcome:
-        runs = [{"value": value} for value in values]
+        runs = [{"value": value, "round": float(number)} for number, value in enumerate(values) if value]
         return Outcome(
             mode="", commands=[], oversubscribed=False, runs=runs, median={}, least={}, most={}, tried={}
         )
 
-    def test_a_ratio_compares_like_with_like_when_the_machine_has_two_speeds(self) -> None:
-        mostly_slow, mostly_fast = self.outcome(20, 20, 20, 200, 200), self.outcome(10, 10, 100, 100, 100)
-        self.assertEqual(ratio(mostly_slow, mostly_fast), 2)
-        self.assertEqual(ratio(mostly_fast, mostly_slow), 0.5)
+    def test_a_ratio_is_that_of_the_two_figures_of_the_median_round(self) -> None:
+        found = compare(self.outcome(20, 300, 10, 500, 90), self.outcome(10, 100, 10, 100, 20))
+        assert found
+        self.assertEqual((found["ours"], found["theirs"], found["ratio"]), (300, 100, 3))
+
+    def test_a_round_without_one_of_its_runs_is_left_out(self) -> None:
+        found = compare(self.outcome(1, 2000, 1, 1), self.outcome(1, 0, 1, 1))
+        assert found
+        self.assertEqual((found["pairs"], found["ratio"]), (3, 1))
+
+    def test_the_interval_is_the_sign_tests(self) -> None:
+        for count, ranks in {5: [], 6: [1, 6], 9: [2, 8], 15: [4, 12], 41: [14, 28]}.items():
+            self.assertEqual(median_interval([float(rank) for rank in range(1, count + 1)]), ranks)
 
 
 class WholeRuns(InScratch):
@@ -91,7 +110,7 @@ class WholeRuns(InScratch):
 
     def test_sections_run_here_and_through_a_remote_shell_and_merge(self) -> None:
         here, there = self.scratch / "here", self.scratch / "there"
-        done = self.compare("--quick", "--out", here, "shm/mailboxes/16")
+        done = self.compare("--quick", "--out", here, "shm/mailboxes/16", "tcp/calls")
         self.assertEqual(done.returncode, 0, done.stderr)
 
         in_place_of_ssh = """sh -c 'exec sh -c "$1"'"""
@@ -103,7 +122,8 @@ class WholeRuns(InScratch):
         done = self.compare("--no-run", "--out", here, "--merge", there / "results.json")
         self.assertEqual(done.returncode, 0, done.stderr)
         cases = json.loads((here / "results.json").read_text())["cases"]
-        self.assertEqual(list(cases), ["shm/mailboxes/16", "net/rate/32"])
+        self.assertEqual(list(cases), ["shm/mailboxes/16", "tcp/calls/32", "net/rate/32"])
+        self.assertGreater(cases["tcp/calls/32"]["ratios"]["gRPC"], 0)
         self.assertGreater(cases["net/rate/32"]["ratios"]["ZeroMQ"], 0)
         self.assertIn("![rate against size](rate.svg)", (here / "report.md").read_text())
         self.assertIn("ZeroMQ", (here / "rate.svg").read_text())

@@ -39,6 +39,8 @@ class Caller {
 
   // Waits for room and then for the reply, `timeout` in all. Throws the cause of a failure.
   Reply call(const T& request, Duration timeout) const {
+    static_assert(!detail::holds<detail::Form::view, Reply>(),
+                  "a returned std::string_view would dangle: ask for std::string, or use try_call");
     if (!owner_) throw Error(detail::empty_handle_error());
     Message<Reply> reply;
     core().call(

@@ -3,8 +3,12 @@
 
 namespace verbline::inline VERBLINE_ABI {
 
-// Message types. Built in: arithmetic types, enums, std::string, Buffer (zero-copy), and std::vector,
-// std::array and std::optional of any message type.
+// Message types. Built in: arithmetic types, enums, std::string, std::string_view, Buffer (zero-copy), and
+// std::vector, std::array and std::optional of any message type.
+//
+// std::string_view is std::string on the wire, so each end chooses for itself. A handler or drain() sees the
+// bytes where they arrived; a Message or Request that is moved or copied takes a copy. Either way a view is
+// valid only as long as its Message or Request.
 //
 // A trivially copyable struct without pointers or views names itself and travels as its bytes; the two ends
 // compare its name, size and alignment:

@@ -6,9 +6,12 @@
 namespace verbline::inline VERBLINE_ABI {
 
 struct MailboxOptions {
-  std::size_t window_bytes = 256 << 10;  // for each sender; 1 byte to 1 GiB
-  std::size_t max_bytes = 64 << 20;      // for all senders together, also those that have gone
-  bool concurrent = false;               // a handler may run on several progress threads at once
+  // The default window: 256 KiB, and up to 8 MiB while the mailbox keeps up and the path needs more.
+  static constexpr std::size_t growing_window = (256 << 10) + 1;
+
+  std::size_t window_bytes = growing_window;  // for each sender; any other, from 1 byte to 1 GiB, is fixed
+  std::size_t max_bytes = 64 << 20;           // for all senders together, also those that have gone
+  bool concurrent = false;                    // a handler may run on several progress threads at once
   // Where a Buffer above 32 KiB lands: at least that many bytes. None, or an empty Buffer: the pool.
   // It runs on a progress thread.
   std::function<Buffer(std::size_t)> allocate{};

@@ -2,6 +2,7 @@
 #include <memory>
 #include <optional>
 
+#include "verbline/detail/views.hpp"
 #include "verbline/endpoint.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -32,7 +33,7 @@ class Message {
   Message() = default;
   // These two are for the runtime.
   [[gnu::always_inline]] Message(const detail::Origin& origin, detail::Decoder bytes)
-      : lent_sender_(&origin.sender) {
+      : viewed_(bytes.body), lent_sender_(&origin.sender) {
     const detail::Decoded decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
     if (decoded != detail::Decoded::whole) [[unlikely]]
       error_ = detail::undecodable_error(origin, decoded);
@@ -40,19 +41,12 @@ class Message {
   explicit Message(detail::SharedError error, Endpoint sender = {})
       : error_(std::move(error)), sender_(std::move(sender)) {}
 
-  Message(Message&& other) noexcept(std::is_nothrow_move_constructible_v<T>)
-      : value_(std::move(other.value_)), error_(std::move(other.error_)), sender_(other.sender()) {}
-  Message& operator=(Message&& other) noexcept(std::is_nothrow_move_constructible_v<T>) {
-    if (this == &other) return *this;
-    value_.reset();
-    if (other.value_) value_.emplace(std::move(*other.value_));
-    error_ = std::move(other.error_);
-    sender_ = other.sender();
-    lent_sender_ = nullptr;
+  Message(Message&& other) noexcept(detail::moves_safely<T>) { take(other, std::move(other.value_)); }
+  Message& operator=(Message&& other) noexcept(detail::moves_safely<T>) {
+    if (this != &other) take(other, std::move(other.value_));
     return *this;
   }
-  Message(const Message& other) requires std::is_copy_constructible_v<T>
-      : value_(other.value_), error_(other.error_), sender_(other.sender()) {}
+  Message(const Message& other) requires std::is_copy_constructible_v<T> { take(other, other.value_); }
   Message& operator=(const Message& other) requires std::is_copy_constructible_v<T> {
     if (this != &other) *this = Message(other);
     return *this;
@@ -72,6 +66,17 @@ class Message {
   Endpoint sender() const { return lent_sender_ != nullptr ? *lent_sender_ : sender_; }
 
  private:
+  template <class Value>
+  void take(const Message& other, Value&& value) {
+    viewed_.keep(other.viewed_);
+    value_.reset();
+    if (value) value_.emplace(*std::forward<Value>(value));
+    viewed_.adopt(value_, other.viewed_);
+    error_ = other.error_;
+    sender_ = other.sender();
+    lent_sender_ = nullptr;
+  }
+
   template <class Self>
   [[gnu::always_inline]] static auto& checked(Self& self) {
     if (!self.value_) [[unlikely]]
@@ -80,6 +85,7 @@ class Message {
   }
 
   std::optional<T> value_;
+  [[no_unique_address]] detail::ViewedBytes<T> viewed_;
   detail::SharedError error_;
   // Lent while a callback runs, so that a message costs no reference count unless it is kept.
   const Endpoint* lent_sender_ = nullptr;

@@ -40,12 +40,18 @@ struct ProducerCursor {
     return bytes <= static_cast<std::size_t>(limit - cursor) &&
            (attention.load(std::memory_order_relaxed) & kRefusing) == 0;
   }
+  // Whether it may be worth sending from the application's own bytes, ahead of the copy that is kept.
+  bool is_lone(std::size_t bytes) const {
+    constexpr std::size_t kWorthwhile = 4 * kCacheLine;
+    return bytes >= kWorthwhile && attention.load(std::memory_order_relaxed) == kIdle;
+  }
+
   // True if the runtime must be told. The fence that this needs is made by the progress thread, for both.
   bool publish(std::byte* end) {
     cursor = end;
     published.store(++count, std::memory_order_release);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    return attention.load(std::memory_order_relaxed) != 0;
+    return __builtin_expect(attention.load(std::memory_order_relaxed), 0) != 0;
   }
 };
 
@@ -56,7 +62,8 @@ class VERBLINE_API OutboxCore : public Core {
   ProducerCursor producer;
 
   virtual SendResult submit(const ErasedValue&, WhenFull) = 0;
-  virtual SendResult attend(WhenFull) = 0;  // after ProducerCursor::publish() asked for it
+  virtual SendResult attend(WhenFull) = 0;                // after ProducerCursor::publish() asked for it
+  virtual SendResult put_lone(Bytes body, WhenFull) = 0;  // where ProducerCursor::is_lone() and has_room()
   virtual void flush(Duration timeout) = 0;
   virtual std::uint64_t confirmed() const = 0;
   virtual std::optional<Error> error() const = 0;
@@ -83,6 +90,18 @@ class Outbox {
   void send(const T& message) { (void)put(message, detail::WhenFull::wait); }
   // Never waits. After `closed`, why_closed() has the cause.
   [[nodiscard]] SendResult try_send(const T& message) { return put(message, detail::WhenFull::report); }
+  // As send and try_send, for std::string and std::string_view: fill(std::span<std::byte>) writes all `size`
+  // bytes where they will be sent from. It runs at most once, on this thread, and must not use this outbox or
+  // wait for the runtime. If it throws, nothing is sent.
+  template <class Fill>
+  void send_in_place(std::size_t size, Fill&& fill) {
+    (void)put_in_place(size, fill, detail::WhenFull::wait);
+  }
+  template <class Fill>
+  [[nodiscard]] SendResult try_send_in_place(std::size_t size, Fill&& fill) {
+    return put_in_place(size, fill, detail::WhenFull::report);
+  }
+
   // Waits until everything sent is confirmed. Throws timed_out, or error() if that can no longer happen.
   void flush(Duration timeout = forever) {
     if (!core_) throw Error(detail::empty_handle_error());
@@ -111,25 +130,53 @@ class Outbox {
   }
 
  private:
+  static constexpr std::size_t kPrefix = detail::stride_of<T> == 0 ? sizeof(std::uint32_t) : 0;
+
   [[gnu::always_inline]] SendResult put(const T& message, detail::WhenFull when_full) {
-    constexpr std::size_t kPrefix = detail::stride_of<T> == 0 ? sizeof(std::uint32_t) : 0;
     const detail::Measure size = detail::measure(message);
     detail::OutboxCore* core = core_.get();
-    if (core == nullptr || (kPrefix != 0 && size.total() > core->producer.max_inline_bytes) ||
-        !core->producer.has_room(kPrefix + size.body)) [[unlikely]] {
+    if (!takes_inline(core, size)) [[unlikely]]
       return put_slowly(message, when_full);
+    if constexpr (detail::is_contiguous<T>()) {
+      if (core->producer.is_lone(size.body))
+        return core->put_lone(detail::contiguous_bytes(message), when_full);
     }
-    detail::Encoder out{core->producer.cursor};
-    const auto length = static_cast<std::uint32_t>(size.body);
-    out.put(&length, kPrefix);
+    detail::Encoder out = begin(*core, size.body);
     detail::encode_message(message, size.body, out);
-    if (core->producer.publish(out.cursor)) [[unlikely]]
-      return core->attend(when_full);
-    return SendResult::sent;
+    return core->producer.publish(out.cursor) ? core->attend(when_full) : SendResult::sent;
+  }
+
+  template <class Fill>
+  SendResult put_in_place(std::size_t size, Fill& fill, detail::WhenFull when_full) {
+    static_assert(detail::form_of<T>() == detail::Form::string || detail::form_of<T>() == detail::Form::view,
+                  "send_in_place is for an Outbox of std::string or std::string_view");
+    detail::OutboxCore* core = core_.get();
+    if (!takes_inline(core, {size})) [[unlikely]]
+      return submit(detail::erase_fill(&fill, size), when_full);
+    detail::Encoder out = begin(*core, size);
+    out.fill(size, std::ref(fill));
+    return core->producer.publish(out.cursor) ? core->attend(when_full) : SendResult::sent;
+  }
+
+  [[gnu::always_inline]] static bool takes_inline(const detail::OutboxCore* core,
+                                                  const detail::Measure& size) {
+    return core != nullptr && (kPrefix == 0 || size.total() <= core->producer.max_inline_bytes) &&
+           core->producer.has_room(kPrefix + size.body);
+  }
+
+  [[gnu::always_inline]] static detail::Encoder begin(detail::OutboxCore& core, std::size_t body_bytes) {
+    detail::Encoder out{core.producer.cursor};
+    const auto length = static_cast<std::uint32_t>(body_bytes);
+    out.put(&length, kPrefix);
+    return out;
   }
 
   [[gnu::noinline]] SendResult put_slowly(const T& message, detail::WhenFull when_full) {
-    if (core_) return core_->submit(detail::erase_type(message, detail::measure(message)), when_full);
+    return submit(detail::erase_type(message, detail::measure(message)), when_full);
+  }
+
+  SendResult submit(const detail::ErasedValue& value, detail::WhenFull when_full) {
+    if (core_) return core_->submit(value, when_full);
     if (when_full == detail::WhenFull::wait) throw Error(detail::empty_handle_error());
     return SendResult::closed;
   }

@@ -43,14 +43,14 @@ class Request {
   Request() = default;
   [[gnu::always_inline]] Request(const detail::Origin& origin, const detail::PendingRequest& pending,
                                  detail::Decoder bytes)  // for the runtime
-      : responder_(origin.responder), pending_(pending) {
+      : viewed_(bytes.body), responder_(origin.responder), pending_(pending) {
     const detail::Decoded decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
     unanswered_ = decoded == detail::Decoded::whole;
     if (!unanswered_) responder_->fail_undecoded(pending_, decoded);
   }
 
-  Request(Request&& other) noexcept(std::is_nothrow_move_constructible_v<T>) { take(other); }
-  Request& operator=(Request&& other) noexcept(std::is_nothrow_move_constructible_v<T>) {
+  Request(Request&& other) noexcept(detail::moves_safely<T>) { take(other); }
+  Request& operator=(Request&& other) noexcept(detail::moves_safely<T>) {
     if (this != &other) {
       drop();
       take(other);
@@ -106,8 +106,10 @@ class Request {
   }
   void drop() { refuse(Errc::remote_error, "the handler threw or dropped the request without answering"); }
   void take(Request& other) {
+    viewed_.keep(other.viewed_);
     value_.reset();
     if (other.value_) value_.emplace(std::move(*other.value_));
+    viewed_.adopt(value_, other.viewed_);
     responder_ = other.responder_;
     kept_ = responder_ != nullptr ? responder_->share() : nullptr;
     pending_ = other.pending_;
@@ -115,6 +117,7 @@ class Request {
   }
 
   std::optional<T> value_;
+  [[no_unique_address]] detail::ViewedBytes<T> viewed_;
   detail::Responder* responder_ = nullptr;
   std::shared_ptr<detail::Responder> kept_;  // only once moved: the handler's own Request borrows
   detail::PendingRequest pending_;

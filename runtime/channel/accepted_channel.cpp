@@ -61,14 +61,15 @@ void AcceptedChannel::accept(MailboxState& mailbox) {
   stop_waiting();
   life_.handle_accepted();
   const std::uint32_t id = stream_id(number_, false);
-  context_.scheduler.send_control(Kind::accept, id,
-                                  plain_bytes(AcceptRecord{mailbox.spec().options.window_bytes}));
+  const AcceptRecord record{mailbox.spec().options.window_bytes, mailbox.takes_pushes()};
+  context_.scheduler.send_control(Kind::accept, id, record.encode(context_.terms.features));
   const auto sender = mailbox.make_sender(context_.loop, context_.endpoint, context_.terms.max_message_bytes);
   acceptor_ = std::dynamic_pointer_cast<TwoWayAcceptor>(sender);
   stream_.emplace(context_, id, sender, review_);
   if (!acceptor_) return;
   answers_.emplace(context_, acceptor_->answers(), review_);
-  answers_->open(stream_id(number_, true), MailboxOptions{}.window_bytes);
+  answers_->open(stream_id(number_, true),
+                 {MailboxOptions::growing_window, (context_.terms.features & kPush) != 0});
 }
 
 void AcceptedChannel::refuse(ClosedRecord record) {

@@ -11,6 +11,9 @@ struct PeerTerms {
   std::uint32_t max_channels = 0;
   std::size_t frame_room = 0;  // for one record's payload
   Features features = 0;
+  std::size_t tail_room = 0;              // for one that is sent from where it lies; 0 if none can be
+  std::size_t push_rather_than_read = 0;  // up to so many bytes
+  bool posts_by_copy = false;
 };
 
 // Has a frame's messages delivered as soon as the protocol is done with that frame. It belongs to one loop.
@@ -18,13 +21,9 @@ class FrameDelivery {
  public:
   void note_due() { due_ = true; }
   bool take_due() { return std::exchange(due_, false); }
-  // Answers to so many are worth a doorbell at once, so that the peer has work while we read on.
-  void note_answerable(std::size_t messages) { answerable_ += messages; }
-  bool take_doorbell() { return std::exchange(answerable_, 0) >= 16; }
 
  private:
   bool due_ = false;
-  std::size_t answerable_ = 0;
 };
 
 // The parts of a session that its channels use. The ChannelMux hands them this, and they cannot change it.

@@ -80,6 +80,7 @@ void ChannelMux::on_records(Bytes records) {
       case Kind::messages:
       case Kind::fragment:
       case Kind::rendezvous:
+      case Kind::push:
       case Kind::chunk:
       case Kind::flush: to_receiver(record); break;
       case Kind::credit:
@@ -98,7 +99,7 @@ void ChannelMux::on_records(Bytes records) {
     case Kind::open: return on_open(number, record.payload);
     case Kind::end: return channel_in(accepted_, number).on_end();
     case Kind::accept:
-      return channel_in(opened_, number).on_accept(parse_plain<AcceptRecord>(record.payload));
+      return channel_in(opened_, number).on_accept(AcceptRecord::parse(record.payload, terms_.features));
     case Kind::closed: return channel_in(opened_, number).on_closed(ClosedRecord::parse(record.payload));
     case Kind::freed: channel_in(opened_, number).life().handle_freed(); return free_opened(number);
     case Kind::goodbye: peer_said_goodbye_ = true; return context_.loop.schedule(context_.changed);

@@ -9,8 +9,8 @@ class ChannelMux : Immovable {
  public:
   // `changed` is scheduled when settled() or peer_said_goodbye() may have changed.
   ChannelMux(Loop& loop, SessionLink& link, Directory& directory, Endpoint endpoint,
-             EndpointCounters& counters, Job& changed)
-      : scheduler(loop, link),
+             EndpointCounters& counters, const BulkWindow& bulk, Job& changed)
+      : scheduler(loop, link, bulk),
         context_{loop, link, scheduler, reads, delivery, terms_, std::move(endpoint), counters, changed},
         directory_(directory) {}
 

@@ -36,9 +36,12 @@ void FrameScheduler::pack(FrameBuilder& frame) {
     if (!frame.fits(sizeof(CreditRecord))) return;
     take_front(credit_due_).pack_credit(frame);
   }
-  while (!ready_.empty()) {
+  if (bulk_.open()) ready_.splice(ready_.end(), held_);
+  while (!ready_.empty() && frame.room() != 0) {
     MessageSource& source = take_front(ready_);
-    if (!source.pack(frame)) continue;
+    const MessageSource::Left left = source.pack(frame, bulk_.open());
+    if (left == MessageSource::Left::only_chunks && !source.is_linked()) held_.push_back(source);
+    if (left != MessageSource::Left::more) continue;
     add(source);
     if (frame.room() < MessageSource::kSmallestFragmented) return;
   }

@@ -1,5 +1,6 @@
 #pragma once
 #include "runtime/channel/send_pace.hpp"
+#include "runtime/protocol/bulk_window.hpp"
 #include "runtime/transfer/transfer.hpp"
 #include "runtime/wire/frame_builder.hpp"
 
@@ -9,9 +10,12 @@ namespace verbline::inline VERBLINE_ABI::detail {
 class SessionLink : public TransferLink {
  public:
   virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
-  // Whether one message could be posted this instant, even from inside a handler; and doing so.
+  // Whether one record could be posted this instant, even from inside a handler; and doing so.
   virtual bool may_post_alone() = 0;
-  virtual void post_alone(std::uint32_t stream, Bytes message) = 0;
+  virtual void post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) = 0;
+  // Likewise from `body`, which is also copied to the end of `message`.
+  virtual void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner,
+                          Bytes body) = 0;
   virtual void on_channel_freed() = 0;  // one that this side opened no longer counts against max_channels
 };
 
@@ -22,9 +26,10 @@ class FrameScheduler : Immovable {
  public:
   class MessageSource : public ListHook<MessageSource>, public Interface {
    public:
-    static constexpr std::size_t kSmallestFragmented =
-        512;                               // a shorter message moves whole to the next frame
-    virtual bool pack(FrameBuilder&) = 0;  // true if it has more for the next frame
+    // A shorter message moves whole to the next frame.
+    static constexpr std::size_t kSmallestFragmented = 512;
+    enum class Left : std::uint8_t { nothing, more, only_chunks };
+    virtual Left pack(FrameBuilder&, bool with_chunks) = 0;
   };
   class CreditSource : public ListHook<CreditSource>, public Interface {
    public:
@@ -32,7 +37,8 @@ class FrameScheduler : Immovable {
     bool credit_is_due = false;  // which list it is in
   };
 
-  FrameScheduler(Loop& loop, SessionLink& link) : pace(loop), loop_(loop), link_(link) {}
+  FrameScheduler(Loop& loop, SessionLink& link, const BulkWindow& bulk)
+      : pace(loop), loop_(loop), link_(link), bulk_(bulk) {}
 
   void send_control(Kind kind, std::uint32_t stream, Bytes payload = {}) {
     control_.push(kind, stream, payload);
@@ -46,7 +52,9 @@ class FrameScheduler : Immovable {
   void hurry_credit(CreditSource&);  // it leaves in this pass
   void want_reply() { reply_wanted_ = true; }
 
-  bool has_records() const { return !ready_.empty() || !credit_due_.empty() || !control_.empty(); }
+  bool has_records() const {
+    return !ready_.empty() || !credit_due_.empty() || !control_.empty() || (!held_.empty() && bulk_.open());
+  }
   void pack(FrameBuilder&);
   bool take_reply_wanted() { return std::exchange(reply_wanted_, false); }
   bool goodbye_is_packed() const { return goodbye_is_packed_; }
@@ -58,8 +66,10 @@ class FrameScheduler : Immovable {
 
   Loop& loop_;
   SessionLink& link_;
+  const BulkWindow& bulk_;
   RecordQueue control_;
   List<MessageSource, MessageSource> ready_;
+  List<MessageSource, MessageSource> held_;  // by the bulk window
   List<CreditSource, CreditSource> credit_due_;
   List<CreditSource, CreditSource> credit_owed_;
   ShortTimer credit_timer_{[this] {

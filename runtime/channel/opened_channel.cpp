@@ -36,7 +36,7 @@ void OpenedChannel::open() {
 
 void OpenedChannel::on_accept(const AcceptRecord& record) {
   if (!life_.handle_accept(record.window_bytes)) return;
-  stream_.open(stream_id(number_, false), record.window_bytes);
+  stream_.open(stream_id(number_, false), record);
   if (opener_ != nullptr)
     answers_.emplace(context_, stream_id(number_, true), opener_->make_answer_sink(), review_);
 }

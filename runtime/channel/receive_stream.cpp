@@ -5,6 +5,20 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
+namespace {
+
+constexpr std::size_t kDenseMessageBytes = 4 * kCacheLine;  // a reader of longer ones may skip most lines
+
+// Messages with lengths are found one from another, so their lines would come from the writer one by one.
+// Unless it is inlined, g++ takes this for a function without effect.
+[[gnu::always_inline]] inline void fetch_ahead(Bytes batch) {
+  constexpr std::size_t kMostBytes = 4 << 10;
+  for (std::size_t at = kCacheLine; at < std::min(batch.size(), kMostBytes); at += kCacheLine)
+    __builtin_prefetch(&batch[at]);
+}
+
+}  // namespace
+
 ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id,
                              std::shared_ptr<MailboxSender> sender, Job& review)
     : context_(context),
@@ -15,7 +29,8 @@ ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id,
       longest_(format_.longest(context.loop.context().config.max_message_bytes)),
       longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + format_.head_bytes)),
       review_(review),
-      window_(mailbox_.first_window(), mailbox_.spec().options.window_bytes) {
+      window_(mailbox_.first_window(), mailbox_.spec().options.window_bytes,
+              mailbox_.spec().options.window_bytes == MailboxOptions::growing_window) {
   const bool attached = mailbox_.attach(sender_);
   sender_->stream = this;
   attached ? return_credit(true) : on_wake();
@@ -41,8 +56,7 @@ void ReceiveStream::on_record(const Record& record) {
     case Kind::yield: {
       const auto yield = parse_plain<YieldRecord>(record.payload);
       window_.handle_yield(yield);
-      sender_->accepted_cost += yield.credit;
-      return sender_->refund(yield.credit);
+      return refund_unused(yield.credit);
     }
     default: return on_piece(record);
   }
@@ -50,6 +64,7 @@ void ReceiveStream::on_record(const Record& record) {
 
 // True if the bytes are needed until deliver().
 inline bool ReceiveStream::on_batch(Bytes bytes, std::uint32_t count) {
+  if (bytes.size() > kCacheLine && bytes.size() <= count * kDenseMessageBytes) fetch_ahead(bytes);
   check_batch(bytes, count, format_.stride, longest_pushed_);
   window_.handle_messages(batch_cost(bytes.size(), count), batch_cost(kLengthBytes + longest_pushed_, 1));
   if (Transfer* ahead = transfers_.last()) [[unlikely]] {
@@ -74,14 +89,27 @@ inline bool ReceiveStream::on_batch(Bytes bytes, std::uint32_t count) {
     assembled_.resize(assembled_in_use_ + 1);
     if (on_batch(partial_, 1)) partial_.swap(assembled_[assembled_in_use_++]);
   } else {
-    expect(format_.stride == 0, "a large message on a stream of small ones");
-    const std::uint64_t cost = rendezvous_cost(partial_.size());
-    window_.handle_messages(cost, cost);
-    RendezvousRequest request = RendezvousRequest::parse(partial_);
-    expect(request.total() <= longest_, "a message over max_message_bytes");
-    transfers_.add(std::move(request), cost);
+    on_large(partial_, partial_of_.kind == Kind::push);
   }
   partial_.clear();
+}
+
+void ReceiveStream::on_large(Bytes announcement, bool pushed) {
+  expect(format_.stride == 0, "a large message on a stream of small ones");
+  RendezvousRequest request = RendezvousRequest::parse(announcement);
+  expect(request.total() <= longest_, "a message over max_message_bytes");
+  const std::uint64_t cost = rendezvous_cost(announcement.size());
+  const std::uint64_t cost_if_pushed = push_cost(announcement.size(), request.total());
+  const bool takes_pushes = (context_.terms.features & kPush) != 0 && mailbox_.takes_pushes();
+  expect(takes_pushes || !pushed, "a push that was not agreed");
+  pushed ? window_.handle_pushed(cost_if_pushed) : window_.handle_messages(cost, cost);
+  if (takes_pushes) window_.note_large(cost_if_pushed);
+  transfers_.add(std::move(request), cost, pushed);
+}
+
+void ReceiveStream::refund_unused(std::uint64_t credit) {
+  sender_->accepted_cost += credit;
+  sender_->refund(credit);
 }
 
 inline void ReceiveStream::deliver_soon() {
@@ -95,7 +123,7 @@ void ReceiveStream::deliver() {
     while (taking() && transfers_.last() != nullptr) {
       const auto [large, transfer] = transfers_.take_complete();
       if (!large) break;
-      hand_over({large->body.data(), large->body.size(), 1, transfer->announced_at, large.get()});
+      hand_over({large->body().data(), large->body().size(), 1, transfer->announced_at, large.get()});
       return_credit(true);  // the sender's Buffers wait for it
       const ByteVector& followers = transfer->followers;
       if (transfer->follower_count != 0)
@@ -123,7 +151,6 @@ void ReceiveStream::hand_over(ReceivedBatch batch) {
   const std::size_t count = offered - batch.count;
   const std::uint64_t bytes = offered_bytes - batch.size();
   window_.handle_accepted(count, bytes);
-  if (format_.two_way) context_.delivery.note_answerable(count);
   context_.counters.messages_received.add(count);
   context_.loop.counters.messages_received.add(count);
   context_.loop.counters.bytes_received.add(bytes);
@@ -187,9 +214,9 @@ inline void ReceiveStream::return_credit(bool urgent) {
 }
 
 void ReceiveStream::pack_credit(FrameBuilder& frame) {
-  window_.note_demand();
-  update_window();
   const std::uint64_t refunded = sender_->refunded();
+  window_.note_demand(refunded);
+  update_window();
   frame.add(Kind::credit, id_, 0, plain_bytes(window_.make_credit(refunded)));
   sender_->report_refunds_from(refunded + 1);
   watch_use();

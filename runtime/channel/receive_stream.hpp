@@ -32,11 +32,14 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   void on_wake() noexcept override;
   void request_chunks(const ChunkRequest&) override;
   void on_transfer_ended() override { taking() ? deliver_soon() : context_.loop.schedule(review_); }
+  void refund_push(std::uint64_t bytes) override { refund_unused(bytes); }
   void on_no_memory(std::uint64_t bytes) override;
 
   bool taking() const { return window_.state() != ReceiveWindow::State::closed; }
   bool on_batch(Bytes, std::uint32_t count);
   void on_piece(const Record&);
+  void on_large(Bytes announcement, bool pushed);
+  void refund_unused(std::uint64_t credit);  // that no message in the mailbox holds
   void deliver_soon();
   void deliver();
   void hand_over(ReceivedBatch);

@@ -7,7 +7,6 @@ namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kSmallestFragment = 64;
-constexpr std::uint64_t kBurstWorthHalving = 48;
 constexpr Duration kLongPause = 5s;
 
 }  // namespace
@@ -17,10 +16,11 @@ SendStream::SendStream(const ChannelContext& context, std::shared_ptr<OutboxStat
   outbox_->stream = this;
 }
 
-void SendStream::open(std::uint32_t id, std::size_t window_bytes) {
+void SendStream::open(std::uint32_t id, const AcceptRecord& accept) {
   id_ = id;
+  may_push_ = accept.takes_pushes;
   window_.open(spec_.format.longest(context_.terms.max_message_bytes));
-  outbox_->set_terms(window_bytes, context_.terms.frame_room);
+  outbox_->set_terms(accept.window_bytes, std::max(context_.terms.frame_room, context_.terms.tail_room));
   flush();
 }
 
@@ -41,24 +41,26 @@ void SendStream::transmit_now(unsigned max_frames) {
   context_.link.transmit_now(max_frames);
 }
 
-bool SendStream::pack(FrameBuilder& frame) {
+SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
   const std::uint64_t packed_before = window_.packed();
   const bool had_piece = !piece_.empty();
   while (pack_messages(frame)) continue;
-  while (transfers_.has_chunks() && transfers_.pack_chunk(frame, id_)) continue;
+  while (with_chunks && piece_.empty() && transfers_.has_chunks() && transfers_.pack_chunk(frame, id_))
+    continue;
   if (outbox_->room_wanted() && (had_piece || window_.packed() != packed_before)) outbox_->notify_soon();
 
-  if (!piece_.empty() || transfers_.has_chunks()) return true;
-  if (next_large_) return false;
+  if (!piece_.empty()) return Left::more;
+  if (transfers_.has_chunks()) return with_chunks ? Left::more : Left::only_chunks;
+  if (next_large_) return Left::nothing;
   if (unpacked() == 0) {
     rest();
-    return false;
+    return Left::nothing;
   }
   if (window_.poll_stall()) {
     context_.counters.credit_stalls.add();
     context_.loop.counters.channel_credit_stalls.add();
   }
-  return window_.has_credit();
+  return window_.has_credit() ? Left::more : Left::nothing;
 }
 
 // Adds one record, and says whether another might follow in this frame.
@@ -68,34 +70,59 @@ bool SendStream::pack_messages(FrameBuilder& frame) {
   if (waiting == 0 || !window_.has_credit()) return false;
   const std::span<std::byte> queue = outbox_->queue().front();
   const std::uint32_t stride = spec_.format.stride;
-  const bool halve = spec_.halves_bursts && waiting >= kBurstWorthHalving &&
-                     waiting * stride < frame.room() && !std::exchange(halved_, true);
-  const std::uint64_t most = std::min<std::uint64_t>(halve ? waiting / 2 : waiting, UINT16_MAX);
-  const SendWindow::Span span = window_.whole_messages(queue, stride, most, frame.room());
+  const std::uint64_t most = std::min<std::uint64_t>(waiting, UINT16_MAX);
+  const SendWindow::Span span = window_.whole_messages(queue, stride, most, frame.room_with_tail());
   if (span.count == 0) return pack_single(frame, queue);
 
   outbox_->stamp(queue.data(), span.count, stride);
-  frame.add(Kind::messages, id_, span.count, queue.first(span.bytes));
+  frame.add_messages(id_, span.count, queue.first(span.bytes), outbox_->queue().front_segment());
   pop_packed(span);
-  if (halve) frame.close();
   return span.count != waiting;
 }
 
+inline bool SendStream::may_go_alone() const {
+  return context_.scheduler.pace.may_go_alone() && !context_.scheduler.has_records() && window_.has_credit();
+}
+
 // The books are kept afterwards, while the message is on its way.
-bool SendStream::send_alone() {
-  FrameScheduler& scheduler = context_.scheduler;
-  if (!scheduler.pace.may_go_alone() || scheduler.has_records() || unpacked() != 1 || !window_.has_credit())
+inline void SendStream::note_posted(SendWindow::Span span) {
+  pop_packed(span);
+  (void)context_.scheduler.pace.take_first_send();
+  if (outbox_->room_wanted()) outbox_->notify_soon();
+}
+
+bool SendStream::send_ahead(std::span<std::byte> place, Bytes body) {
+  if (!may_go_alone() || unpacked() != 0 || !window_.takes(body.size()) ||
+      place.size() > context_.terms.tail_room || !context_.link.may_post_alone())
     return false;
+  VERBLINE_PROBE("channel.sent_ahead");
+  outbox_->queue().front();  // moves on to the writer's segment
+  context_.link.post_ahead(id_, place, outbox_->queue().front_segment(), body);
+  note_posted({1, place.size()});
+  return true;
+}
+
+inline bool SendStream::post_now(std::uint64_t messages) {
   const std::span<std::byte> queue = outbox_->queue().front();
-  const auto span = window_.whole_messages(queue, spec_.format.stride, 1, context_.terms.frame_room);
+  const auto span = window_.whole_messages(queue, spec_.format.stride, messages,
+                                           std::max(context_.terms.frame_room, context_.terms.tail_room));
   if (span.count == 0 || !context_.link.may_post_alone()) return false;
   VERBLINE_PROBE("channel.sent_alone");
-  outbox_->stamp(queue.data(), 1, spec_.format.stride);
-  context_.link.post_alone(id_, queue.first(span.bytes));
-  pop_packed(span);
-  (void)scheduler.pace.take_first_send();
-  if (outbox_->room_wanted()) outbox_->notify_soon();
+  outbox_->stamp(queue.data(), span.count, spec_.format.stride);
+  context_.link.post_alone(id_, span.count, queue.first(span.bytes), outbox_->queue().front_segment());
+  note_posted(span);
   return true;
+}
+
+bool SendStream::send_alone() { return may_go_alone() && unpacked() == 1 && post_now(1); }
+
+// Otherwise a caller and its service would take turns, each waiting while the other works through all
+// that is in flight.
+void SendStream::send_batch() {
+  const std::uint64_t waiting = std::min<std::uint64_t>(unpacked(), UINT16_MAX);
+  if (context_.terms.posts_by_copy && waiting != 0 && piece_.empty() && window_.has_credit() &&
+      context_.scheduler.control_bytes() == 0)
+    post_now(waiting);
 }
 
 inline void SendStream::count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost) {
@@ -117,8 +144,11 @@ inline void SendStream::pop_packed(SendWindow::Span span) {
   const std::uint32_t length = stride != 0 ? stride : load<std::uint32_t>(queue.data());
   if (length == kLargeMarker) return announce_large();
   const std::size_t bytes = length + (stride == 0 ? kLengthBytes : 0);
-  if (refuse_if_too_large(length) || bytes < kSmallestFragmented || frame.room() < kSmallestFragment)
+  if (refuse_if_too_large(length)) return false;
+  if (bytes < kSmallestFragmented || bytes <= context_.terms.tail_room || frame.room() < kSmallestFragment) {
+    frame.close();  // it waits for the next
     return false;
+  }
   outbox_->stamp(queue.data(), 1, stride);
   piece_ = queue.first(bytes);
   piece_of_ = {Kind::fragment, 0, static_cast<std::uint16_t>(bytes)};
@@ -129,13 +159,16 @@ inline void SendStream::pop_packed(SendWindow::Span span) {
 bool SendStream::announce_large() {
   if (!next_large_) next_large_ = outbox_->take_large();
   const std::uint64_t bytes = next_large_->bytes;
-  std::optional<RendezvousRequest> request;
-  if (refuse_if_too_large(bytes) || !(request = transfers_.describe(*next_large_))) return false;
+  if (refuse_if_too_large(bytes)) return false;
+  auto request = transfers_.describe(*next_large_, may_push_ ? window_.credit() : 0,
+                                     context_.terms.push_rather_than_read);
+  if (!request) return false;
   outbox_->stamp(next_large_->parts.front().data(), 1, spec_.format.head_bytes);
   request_ = transfers_.announce(std::move(*request), *std::exchange(next_large_, {}), window_.packed());
   piece_ = request_;
-  piece_of_ = {Kind::rendezvous, 0, static_cast<std::uint16_t>(request_.size())};
-  count_packed(1, bytes, rendezvous_cost(request_.size()));
+  const bool pushed = transfers_.last_was_pushed();
+  piece_of_ = {pushed ? Kind::push : Kind::rendezvous, 0, static_cast<std::uint16_t>(request_.size())};
+  count_packed(1, bytes, pushed ? push_cost(request_.size(), bytes) : rendezvous_cost(request_.size()));
   return true;
 }
 
@@ -254,7 +287,6 @@ void SendStream::end(const Error& why) {
 
 // The queue is empty. A writer on another thread is watched for a while, which spares it from announcing.
 void SendStream::rest() {
-  halved_ = false;
   if (context_.loop.manual()) {
     std::atomic<std::uint8_t>& attention = outbox_->producer.attention;
     return attention.store(attention.load(std::memory_order_relaxed) | ProducerCursor::kIdle,

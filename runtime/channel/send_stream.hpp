@@ -13,7 +13,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   SendStream(const ChannelContext&, std::shared_ptr<OutboxState>, Job& review);
   ~SendStream() override { outbox_->stream = nullptr; }
 
-  void open(std::uint32_t id, std::size_t window_bytes);
+  void open(std::uint32_t id, const AcceptRecord&);
   void on_record(const Record&);  // these two throw Errc::malformed
   void confirm(std::uint64_t messages);
   void on_link_up() {
@@ -31,8 +31,10 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   OutboxState& outbox() const { return *outbox_; }
 
  private:
-  bool pack(FrameBuilder&) override;
+  Left pack(FrameBuilder&, bool with_chunks) override;
   bool send_alone() override;
+  bool send_ahead(std::span<std::byte> place, Bytes body) override;
+  void send_batch() override;
   void on_announced() override;
   void on_requests(unsigned) noexcept override;
   void transmit_now(unsigned max_frames) override;
@@ -41,6 +43,9 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
 
   std::uint64_t published() const { return outbox_->producer.published.load(); }
   std::uint64_t unpacked() const { return window_.unpacked(published()); }
+  bool may_go_alone() const;
+  bool post_now(std::uint64_t messages);
+  void note_posted(SendWindow::Span);
   void make_ready();
   bool pack_messages(FrameBuilder&);
   bool pack_single(FrameBuilder&, std::span<std::byte> queue);
@@ -61,7 +66,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   std::uint32_t id_ = 0;
   SendWindow window_;
   std::optional<Error> finish_reason_;
-  bool halved_ = false;
+  bool may_push_ = false;
 
   // A message or rendezvous request that spans frames.
   Bytes piece_;

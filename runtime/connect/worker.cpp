@@ -25,6 +25,7 @@ void Worker::keep_house() {
   const bool trimming = ++rounds_ % kRoundsPerTrim == 0;
   std::vector<std::shared_ptr<MemoryRange>> unused;
   if (trimming) unused = context.buffers->trim_idle(loop_->now());
+  loop_->trim_transports();
   frames_.review(trimming, unused);
   context.discard(std::move(unused));
   context.log.flush();

@@ -39,15 +39,20 @@ class LinkDriver::Doorbell {
   Slots slots_;
 };
 
-[[gnu::always_inline]] inline void LinkDriver::post(std::span<const OutFrame> frames) {
+template <class Post>
+[[gnu::always_inline]] inline void LinkDriver::use_link(std::size_t frames, Post post) {
   try {
-    link_->post(frames);
+    post();
   } catch (const std::bad_alloc&) {
     protocol_.handle_link_lost();  // it may have sent half a frame, so not even an abort may follow
     throw;
   }
-  loop_.counters.frames_sent.add(frames.size());
+  loop_.counters.frames_sent.add(frames);
   loop_.counters.doorbells.add();
+}
+
+[[gnu::always_inline]] inline void LinkDriver::post(std::span<const OutFrame> frames) {
+  use_link(frames.size(), [&] { link_->post(frames); });
 }
 
 LinkDriver::~LinkDriver() {
@@ -57,12 +62,14 @@ LinkDriver::~LinkDriver() {
 std::vector<Slice> LinkDriver::equip(const Traits& traits, const std::shared_ptr<ProtectionDomain>& domain,
                                      const FrameSizes& sizes) {
   supply_.equip(traits, domain, protocol_.log().frames());
+  traits_ = traits;
   sizes_ = sizes;
   return supply_.first_receives();
 }
 
 bool LinkDriver::resume(Link& link, std::uint64_t peer_last_received) {
   link_ = &link;
+  bulk_.handle_new_link();
   return protocol_.resume(peer_last_received);
 }
 
@@ -100,6 +107,8 @@ ReliableLink::Heard LinkDriver::receive(Bytes frame) {
 
 void LinkDriver::transmit(FrameScheduler& source, unsigned max_frames) {
   free_finished(link_->completed());
+  if (protocol_.log().has_acked(bulk_.timed_sequence())) [[unlikely]]
+    bulk_.end_timing(loop_.exact_now());
   protocol_.handle_receives_posted(supply_.replenish(*link_, protocol_.receives_posted()));
   Doorbell doorbell(*this);
   const auto replaying = [&] { return protocol_.state() == ReliableLink::State::replaying; };
@@ -153,22 +162,43 @@ void LinkDriver::send_new(Doorbell& doorbell, FrameScheduler& source, unsigned m
     if (builder.empty()) return supply_.give_back(frame);
     protocol_.stamp_new(frame);
     doorbell.add(frame.data, frame.size, frame.key, frame.tail);
+    if (bulk_.wants_timing(loop_.now())) [[unlikely]]
+      bulk_.start_timing(protocol_.log().last_appended(), loop_.exact_now());
+    const bool half_of_bulk_window = frame.chunk_bytes != 0 && bulk_.handle_sent(frame.chunk_bytes);
     // Only an ack can free the next frame.
-    if (source.take_reply_wanted() || !supply_.has_send_frame())
+    if (source.take_reply_wanted() || half_of_bulk_window || !supply_.has_send_frame())
       protocol_.announce(FrameHeader::kReplyWanted);
+    if (half_of_bulk_window) return;
   }
 }
 
-// Without a Doorbell, which would put some 40 instructions ahead of the post.
-void LinkDriver::post_alone(std::uint32_t stream, Bytes message) {
-  Frame& frame = supply_.take_send_frame();
-  FrameBuilder(frame, sizes_.frame_bytes, sizes_.wire_bytes).add(Kind::messages, stream, 1, message);
-  protocol_.stamp_new(frame);
-  const OutFrame out{{frame.data, frame.size, frame.key}, {}};
-  post({&out, 1});
+inline void LinkDriver::note_posted_alone() {
   loop_.note_traffic();
   protocol_.handle_posted_without_flags();
   if (!supply_.has_send_frame()) protocol_.announce(FrameHeader::kReplyWanted);
+}
+
+// Without a Doorbell, which would put some 40 instructions ahead of the post.
+void LinkDriver::post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) {
+  Frame& frame = supply_.take_send_frame();
+  FrameBuilder(frame, sizes_.frame_bytes, sizes_.wire_bytes).add_messages(stream, count, messages, owner);
+  protocol_.stamp_new(frame);
+  const OutFrame out{{frame.data, frame.size, frame.key}, frame.tail};
+  post({&out, 1});
+  note_posted_alone();
+}
+
+// The link gets the message's length, if it has one, in the head. A replay gets all of it as the tail.
+void LinkDriver::post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner,
+                            Bytes body) {
+  Frame& frame = supply_.take_send_frame();
+  FrameBuilder(frame, sizes_.frame_bytes, sizes_.wire_bytes).add_as_tail(stream, 1, message, {});
+  protocol_.stamp_new(frame);
+  const auto prefix = static_cast<std::uint32_t>(message.size() - body.size());
+  if (prefix != 0) std::memcpy(frame.data + frame.size, message.data(), kLengthBytes);
+  use_link(1, [&] { link_->post_and_keep({{frame.data, frame.size + prefix}, body}, &message[prefix]); });
+  frame.tail_owner = owner;  // last, since counting a reference is a locked instruction
+  note_posted_alone();
 }
 
 [[gnu::noinline]] void LinkDriver::add_status(Doorbell& doorbell) {
@@ -191,7 +221,10 @@ void LinkDriver::abort() {
 }
 
 void LinkDriver::free_finished(std::uint64_t completed) {
-  while (Frame* frame = protocol_.log().take_finished(completed)) supply_.give_back(*frame);
+  while (Frame* frame = protocol_.log().take_finished(completed)) {
+    bulk_.handle_acked(frame->chunk_bytes);
+    supply_.give_back(*frame);
+  }
 }
 
 void LinkDriver::review_window() {

@@ -10,11 +10,13 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // loop.
 class LinkDriver : Immovable {
  public:
-  LinkDriver(Loop& loop, FrameStores& frames, SessionLink& session, EndpointCounters& counters)
-      : loop_(loop), session_(session), counters_(counters), supply_(frames) {}
+  LinkDriver(Loop& loop, FrameStores& frames, SessionLink& session, EndpointCounters& counters,
+             BulkWindow& bulk)
+      : loop_(loop), session_(session), counters_(counters), bulk_(bulk), supply_(frames) {}
   ~LinkDriver();
 
   ReliableLink& protocol() { return protocol_; }
+  const Traits& traits() const { return traits_; }  // once equipped
   // Before a link carries frames. Returns the receives to post on it first. Throws out_of_memory.
   std::vector<Slice> equip(const Traits&, const std::shared_ptr<ProtectionDomain>&, const FrameSizes&);
   // Starts over on a new link, and returns whether the peer's word acked anything.
@@ -32,7 +34,8 @@ class LinkDriver : Immovable {
     return protocol_.state() == ReliableLink::State::sending && may_post_data() &&
            supply_.has_send_frame_at_hand();
   }
-  void post_alone(std::uint32_t stream, Bytes message);
+  void post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner);
+  void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner, Bytes body);
   void announce(std::uint16_t flags);
   void abort();  // tells the peer, if that can be done at once
 
@@ -45,14 +48,19 @@ class LinkDriver : Immovable {
   void send_new(Doorbell&, FrameScheduler&, unsigned max_frames);
   void add_status(Doorbell&);
   void post(std::span<const OutFrame>);
+  template <class Post>
+  void use_link(std::size_t frames, Post);
+  void note_posted_alone();
   void free_finished(std::uint64_t completed);
   void review_window();
 
   Loop& loop_;
   SessionLink& session_;
   EndpointCounters& counters_;
+  BulkWindow& bulk_;
   FrameSupply supply_;
   ReliableLink protocol_;
+  Traits traits_{};
   FrameSizes sizes_;
   Link* link_ = nullptr;
   ShortTimer ack_delay_{[this] {

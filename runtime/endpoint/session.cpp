@@ -61,9 +61,9 @@ void Session::resume_link() {
 
 void Session::on_frame(Bytes frame) {
   guard([&] { link_is_up() ? receive(frame, nullptr) : receive_first(frame); });
-  if (!channels_.delivery.take_due()) return;
-  loop_.call_application();  // the link takes the frame back when this event returns
-  if (channels_.delivery.take_doorbell()) transmit(UINT32_MAX);
+  // The link takes the frame back when this event returns.
+  if (channels_.delivery.take_due()) loop_.call_application();
+  transmit_soon();
 }
 
 // Nothing in the frame counts until its greeting has answered the nonce.
@@ -79,7 +79,6 @@ void Session::on_frame(Bytes frame) {
 void Session::receive(Bytes frame, const Greeting* proved) {
   const ReliableLink::Heard heard = driver_.receive(frame);
   liveness_.handle_heard(loop_.now(), true);
-  transmit_soon();
   if ((heard.flags & FrameHeader::kGreeting) != 0) [[unlikely]] {
     expect(proved != nullptr, "a greeting out of turn");
     on_greeting(*proved);
@@ -87,6 +86,8 @@ void Session::receive(Bytes frame, const Greeting* proved) {
     made_progress_ = true;
     loop_.note_traffic();
     channels_.on_records(heard.payload);
+    if (link_is_up() && !driver_.traits().pins_memory)
+      channels_.reads.post(*link_);  // there is no doorbell to share
   }
   made_progress_ |= heard.ack_moved;
   if (recovery_.state() != Recovery::State::healthy) [[unlikely]] {
@@ -117,10 +118,7 @@ void Session::on_greeting(const Greeting& greeting) {
   }
   on_link_up(first);
   channels_.on_link_up();
-  const std::size_t frame_room = handshake_.sizes().frame_bytes - sizeof(FrameHeader) - sizeof(RecordHeader);
-  if (first)
-    return channels_.start(
-        {greeting.max_message_bytes, greeting.max_channels, frame_room, handshake_.features()});
+  if (first) return channels_.start(terms_of(greeting));
 
   VERBLINE_PROBE("recovery.resumed");
   core_->counters.recoveries.add();
@@ -128,6 +126,17 @@ void Session::on_greeting(const Greeting& greeting) {
   if (life_.close_reason()) return;
   context_.log.write(LogLevel::info, fmt::format("the link to {} is back", link_address_), "link is back");
   core_->report(State::connected);
+}
+
+PeerTerms Session::terms_of(const Greeting& greeting) const {
+  const FrameSizes& sizes = handshake_.sizes();
+  return {greeting.max_message_bytes,
+          greeting.max_channels,
+          sizes.frame_bytes - kLoneFrameHeaderBytes,
+          handshake_.features(),
+          sizes.wire_bytes > sizes.frame_bytes ? sizes.wire_bytes - kLoneFrameHeaderBytes : 0,
+          driver_.traits().push_rather_than_read,
+          driver_.traits().posts_by_copy};
 }
 
 void Session::on_read(unsigned count) {
@@ -139,7 +148,8 @@ void Session::on_read(unsigned count) {
 }
 
 Link* Session::reading_link() {
-  return link_is_up() && config_.remote_read && link_->can_read() ? link_.get() : nullptr;
+  if (!link_is_up() || !config_.remote_read || !link_->can_read()) return nullptr;
+  return driver_.traits().pins_memory || (handshake_.features() & kSlabReads) != 0 ? link_.get() : nullptr;
 }
 
 void Session::transmit_now(unsigned max_frames) {
@@ -157,9 +167,15 @@ bool Session::may_post_alone() {
   return link_is_up() && !loop_.new_work_wakes_host() && driver_.may_post_alone();
 }
 
-void Session::post_alone(std::uint32_t stream, Bytes message) {
-  guard([&] { driver_.post_alone(stream, message); });
+void Session::post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) {
+  guard([&] { driver_.post_alone(stream, count, messages, owner); });
   transmit_soon();  // which starts the wait for an answer
+}
+
+void Session::post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner,
+                         Bytes body) {
+  guard([&] { driver_.post_ahead(stream, message, owner, body); });
+  transmit_soon();
 }
 
 void Session::transmit(unsigned max_frames) {

@@ -53,7 +53,8 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   const Config& config_ = context_.config;
   Handshake handshake_;
   Recovery recovery_{config_};
-  LinkDriver driver_{loop_, host_.frames(), *this, core_->counters};
+  BulkWindow bulk_;
+  LinkDriver driver_{loop_, host_.frames(), *this, core_->counters, bulk_};
   Timer deadline_{guarded([this] { on_deadline(); })};
 
  private:
@@ -74,7 +75,8 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void on_exception() noexcept final;
   void transmit_now(unsigned max_frames) final;
   bool may_post_alone() final;
-  void post_alone(std::uint32_t stream, Bytes message) final;
+  void post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) final;
+  void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner, Bytes body) final;
   Link* reading_link() final;
   bool link_is_up() const final { return handshake_.state() == Handshake::State::up; }
   std::uint32_t epoch() const final { return handshake_.epoch(); }
@@ -85,6 +87,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void receive_first(Bytes frame);
   void receive(Bytes frame, const Greeting* proved);
   void on_greeting(const Greeting&);
+  PeerTerms terms_of(const Greeting&) const;
   void transmit(unsigned max_frames);
   void check_liveness();
   void note_outage(const Fault&);
@@ -103,7 +106,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   Job review_{guarded([this] { review_close(); })};
   Job conclude_{[this] { conclude(); }};
   RemoteJob remove_{loop_.remote(), [this] { host_.remove(core_->id()); }};
-  ChannelMux channels_{loop_, *this, host_.directory(), Endpoint(core_), core_->counters, review_};
+  ChannelMux channels_{loop_, *this, host_.directory(), Endpoint(core_), core_->counters, bulk_, review_};
   Timer liveness_check_{guarded([this] { check_liveness(); })};
   Timer linger_{guarded([this] { on_linger_over(); })};
   Timer answer_grace_{guarded([this] { channels_.give_up_answers(); })};

@@ -15,7 +15,13 @@ class MailboxSender;
 
 // A large message that has arrived whole.
 struct ReceivedLarge : std::enable_shared_from_this<ReceivedLarge> {
-  Buffer body;
+  Bytes body() const {
+    return inline_body.empty() ? Bytes(fetched_body.data(), fetched_body.size())
+                               : Bytes(inline_body.data(), inline_body.size());
+  }
+
+  decltype(RendezvousRequest::inline_body) inline_body;
+  Buffer fetched_body;
   std::vector<Buffer> attachments;
   std::uint64_t bytes = 0;  // which it has claimed from its mailbox
   std::uint64_t cost = 0;
@@ -72,6 +78,8 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
 
   const Spec& spec() const { return spec_; }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
+  // A pushed message arrives before the application could say where it is to land.
+  bool takes_pushes() const { return !spec_.options.allocate; }
   virtual void close();
   void interrupt() { ++interruptions; }  // ends the batches that are being handled, for a fresh look
 

@@ -4,25 +4,27 @@
 #include <mutex>
 #include <span>
 
+#include "runtime/pool/storage.hpp"
 #include "verbline/detail/interface.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
 // An outbox's bytes between its one writer and the loop: a chain of segments that start at 4 KiB, grow with
-// use and are recycled. A message never straddles two. How much may be read is published elsewhere.
-// Even a send on the loop passes through it: the copy costs about three instructions for 32 bytes, and in
-// return all threads share one path, and outboxes that are used in turn still share record headers.
+// use and are recycled. A message never straddles two, and a frame that sends from one keeps it until its
+// ack. How much may be read is published elsewhere. Even a send on the loop passes through it: the copy costs
+// about three instructions for 32 bytes, and in return all threads share one path, and outboxes that are used
+// in turn still share record headers.
 class OutboxQueue : Immovable {
  public:
   OutboxQueue();
   ~OutboxQueue();
 
   // The writer, which keeps its own cursor.
-  std::byte* first_cursor() const { return tail_->bytes.get(); }
+  std::byte* first_cursor() const { return tail_->bytes.data(); }
   // The room from `cursor` on, or that of a new segment if it is less than `need`.
   std::span<std::byte> room(std::byte* cursor, std::size_t need);
   std::uint64_t written(const std::byte* cursor) const {
-    return tail_start_ + static_cast<std::uint64_t>(cursor - tail_->bytes.get());
+    return tail_start_ + static_cast<std::uint64_t>(cursor - tail_->bytes.data());
   }
 
   // The loop. With a message known to be there, front() starts at it and ends no earlier than the last one
@@ -30,28 +32,30 @@ class OutboxQueue : Immovable {
   std::span<std::byte> front() {
     std::byte* end = head_->end.load(std::memory_order_acquire);
     while (end == read_) end = next_segment();
-    return {read_, end != nullptr ? end : head_->bytes.get() + head_->capacity};
+    return {read_, end != nullptr ? end : head_->bytes.data() + head_->bytes.size()};
   }
+  const Buffer& front_segment() const { return head_->bytes; }
   void pop(std::size_t bytes) { read_ += bytes; }
   void trim();
 
  private:
   struct Segment {
-    explicit Segment(std::size_t size) : bytes(new std::byte[size]), capacity(size) {}
-
-    std::unique_ptr<std::byte[]> bytes;  // NOLINT(modernize-avoid-c-arrays): left uninitialised
-    std::size_t capacity;
+    explicit Segment(std::size_t size) : bytes(heap_buffer(size)) {}
+    const Buffer bytes;
     std::unique_ptr<Segment> next;
     std::atomic<std::byte*> end{nullptr};  // set once the writer has moved on to `next`
   };
 
   std::byte* next_segment();
+  void recycle();
 
   Segment* tail_;
   std::uint64_t tail_start_ = 0;
 
   alignas(64) std::unique_ptr<Segment> head_;
   std::byte* read_;
+  std::unique_ptr<Segment> sent_;  // a chain, oldest first, of those that frames may still hold
+  Segment* last_sent_ = nullptr;
 
   std::mutex spares_mutex_;          // taken once a segment
   std::unique_ptr<Segment> spares_;  // a chain, so that the loop allocates nothing

@@ -189,6 +189,21 @@ SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
   return SendResult::sent;
 }
 
+// Only the loop seals an outbox, so on its thread no close can come between the post and the publishing.
+SendResult OutboxState::put_lone(Bytes body, WhenFull when_full) {
+  const std::size_t prefix = spec_.format.stride == 0 ? kLengthBytes : 0;
+  const std::span<std::byte> place(producer.cursor, prefix + body.size());
+  if (prefix != 0) store(place.data(), static_cast<std::uint32_t>(body.size()));
+  const bool posted = loop_->is_mine() && stream != nullptr && stream->send_ahead(place, body);
+  if (!posted) std::memcpy(&place[prefix], body.data(), body.size());
+  const bool needs_attention = producer.publish(place.data() + place.size());
+  if (!posted) return needs_attention ? attend(when_full) : SendResult::sent;
+  // Room for another like it is made now, while nothing waits.
+  if (!producer.has_room(place.size()) && room_at(position()) != 0)
+    if_memory_allows([&] { open_cursor(place.size()); });
+  return SendResult::sent;
+}
+
 SendResult OutboxState::attend(WhenFull when_full) {
   if ((producer.attention.load(std::memory_order_relaxed) & ProducerCursor::kUnfenced) != 0 &&
       producer.attention.fetch_or(ProducerCursor::kUnfenced) == ProducerCursor::kUnfenced) [[unlikely]] {

@@ -37,13 +37,15 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     bool never_full = false;  // its messages cannot be turned away
     // Has the last word on the heads of messages as they leave.
     void (*stamp)(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) = nullptr;
-    bool halves_bursts = false;  // into two frames
   };
 
   // The stream's side, on the loop.
   class Reader : public Interface {
    public:
     virtual bool send_alone() = 0;  // posts the one message that waits, if that can be done this instant
+    // Likewise the next one, whose `place` in the queue has its length, and then gets its `body`.
+    virtual bool send_ahead(std::span<std::byte> place, Bytes body) = 0;
+    virtual void send_batch() = 0;  // likewise all that wait, where a post is cheap
     virtual void on_announced() = 0;
     virtual void on_requests(unsigned) noexcept = 0;
     virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
@@ -58,6 +60,9 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     kOutOfMemory = 16,  // a message that cannot be turned away was lost, so the endpoint must fail
     kNotify = 32,
   };
+
+  // Beside the work of so many requests or answers, that of a frame is small.
+  static constexpr std::uint64_t kWorthAFrame = 32;
 
   OutboxState(Loop&, Spec);
 
@@ -77,7 +82,10 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     Encoder out{producer.cursor + prefix};
     (out.put(&head, sizeof head), ...);
     value.write(value, out);
-    return producer.publish(out.cursor) ? attend(when_full) : SendResult::sent;
+    if (producer.publish(out.cursor)) return attend(when_full);
+    if (sizeof...(head) != 0 && producer.count % kWorthAFrame == 0 && loop_->is_mine() && stream != nullptr)
+      stream->send_batch();
+    return SendResult::sent;
   }
   // A message that is not taken can be put again.
   template <class... Words>
@@ -86,6 +94,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     if (const SendResult result = admit(message.size, when_full); result != SendResult::sent) return result;
     return put_large(std::move(message.large), when_full, {head...});
   }
+  SendResult put_lone(Bytes body, WhenFull) override;
   SendResult attend(WhenFull) override;
   void flush(Duration timeout) override;
   bool wait_for_room(Duration timeout);  // after put() reported `full`

@@ -32,6 +32,7 @@ class Budget : Immovable {
   void unreserve_pin(const ProtectionDomain&, Use, std::size_t bytes);
   std::size_t pinned() const;
 
+  std::atomic<std::ptrdiff_t> files_left{0};  // descriptors for slabs that shared-memory peers can map
   const std::weak_ptr<Platform> platform;     // whose helpers free what is slow to free
   std::atomic<std::size_t> leaving_bytes{0};  // that they are unmapping, and that no longer count as mapped
   std::atomic<std::uint64_t> shortages{0};    // times that a frame could not be had

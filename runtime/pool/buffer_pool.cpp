@@ -42,10 +42,11 @@ std::optional<Buffer> BufferPool::try_allocate(std::size_t size) {
   if (size > budget_->share(Use::buffers)) return std::nullopt;
   const std::size_t padded = round_up(size, kAlignment);
   if (auto buffer = carve(size, padded, nullptr)) return buffer;
-  auto slab = MemoryRange::map(budget_, Use::buffers, next_slab_bytes(padded));
+  const bool for_peers = size > kMaxPushedBytes;  // a smaller one is copied into its message
+  auto slab = MemoryRange::map(budget_, Use::buffers, next_slab_bytes(padded), for_peers);
   if (!slab) {
     take_empty(true);
-    slab = MemoryRange::map(budget_, Use::buffers, round_up(size, kPageBytes));
+    slab = MemoryRange::map(budget_, Use::buffers, round_up(size, kPageBytes), for_peers);
   }
   return carve(size, padded, std::move(slab));
 }

@@ -18,6 +18,7 @@ struct Frame : ListHook<> {
 
   // While it is in the replay log:
   std::uint32_t size = 0;
+  std::uint32_t chunk_bytes = 0;
   std::uint64_t post_number = 0;  // on the current link; 0 if not posted there
   Bytes tail;
   Buffer tail_owner;

@@ -3,14 +3,17 @@
 #include <sys/mman.h>
 
 #include "base/failure.hpp"
+#include "base/memory_file.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
 std::shared_ptr<MemoryRange> MemoryRange::map(const std::shared_ptr<Budget>& budget, Use use,
-                                              std::size_t bytes) {
+                                              std::size_t bytes, bool for_peers) {
   std::shared_ptr<MemoryRange> range = borrow(budget, use, {});  // first, since only this can throw
   if (!budget->reserve(use, bytes)) return nullptr;
-  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* pages = for_peers ? range->map_file(bytes) : MAP_FAILED;
+  if (pages == MAP_FAILED)
+    pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) {
     budget->unreserve(use, bytes);
     return nullptr;
@@ -18,6 +21,18 @@ std::shared_ptr<MemoryRange> MemoryRange::map(const std::shared_ptr<Budget>& bud
   range->memory_ = {static_cast<std::byte*>(pages), bytes};
   range->pages_ = Pages::mapped;
   return range;
+}
+
+void* MemoryRange::map_file(std::size_t bytes) noexcept {
+  if (budget_->files_left-- > 0)
+    if_memory_allows([&] { file_ = std::make_shared<Descriptor>(make_memory_file(bytes)); });
+  void* pages = file_ && *file_ ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_->get(), 0)
+                                : MAP_FAILED;
+  if (pages != MAP_FAILED && finish_sealing(file_->get(), true)) return pages;
+  if (pages != MAP_FAILED) munmap(pages, bytes);
+  file_.reset();
+  ++budget_->files_left;
+  return MAP_FAILED;
 }
 
 std::shared_ptr<MemoryRange> MemoryRange::borrow(const std::shared_ptr<Budget>& budget, Use use,
@@ -30,6 +45,7 @@ MemoryRange::~MemoryRange() {
   if (pages_ != Pages::borrowed) munmap(memory_.data(), memory_.size());
   if (pages_ == Pages::mapped) budget_->unreserve(use_, memory_.size());
   if (pages_ == Pages::leaving) budget_->leaving_bytes -= memory_.size();
+  if (file_) ++budget_->files_left;
   if (released_) released_();
 }
 

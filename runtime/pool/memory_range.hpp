@@ -18,7 +18,9 @@ struct Keys {
 class MemoryRange : Immovable {
  public:
   // Fresh pages charged to the budget, or null if it has no room. Both throw std::bad_alloc.
-  static std::shared_ptr<MemoryRange> map(const std::shared_ptr<Budget>&, Use, std::size_t bytes);
+  // With `for_peers` they get a file(), if one can be had.
+  static std::shared_ptr<MemoryRange> map(const std::shared_ptr<Budget>&, Use, std::size_t bytes,
+                                          bool for_peers = false);
   static std::shared_ptr<MemoryRange> borrow(const std::shared_ptr<Budget>&, Use, std::span<std::byte>);
   ~MemoryRange();
 
@@ -28,6 +30,8 @@ class MemoryRange : Immovable {
   void free_in_place() { in_place_ = true; }
 
   std::span<std::byte> memory() const { return memory_; }
+  // Through which another process can map it, for reading only; or null.
+  const std::shared_ptr<const Descriptor>& file() const { return file_; }
   std::optional<Keys> keys(const ProtectionDomain&, Access) const;
   // Blocks the first time. Throws out_of_memory.
   Keys pin(const std::shared_ptr<ProtectionDomain>&, Access, bool essential);
@@ -49,6 +53,7 @@ class MemoryRange : Immovable {
   MemoryRange(std::shared_ptr<Budget> budget, Use use, std::span<std::byte> memory)
       : budget_(std::move(budget)), use_(use), memory_(memory) {}
   static void destroy(MemoryRange*) noexcept;
+  void* map_file(std::size_t bytes) noexcept;
   bool slow_to_free() const;
   bool start_leaving();
   void drop(Registered&);
@@ -56,6 +61,7 @@ class MemoryRange : Immovable {
   const std::shared_ptr<Budget> budget_;
   const Use use_;
   std::span<std::byte> memory_;
+  std::shared_ptr<const Descriptor> file_;
   Pages pages_ = Pages::borrowed;
   bool in_place_ = false;
   Task released_;

@@ -7,25 +7,26 @@ namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 namespace {
 
-constexpr std::align_val_t kHeapAlignment{64};
+constexpr std::size_t kHeapAlignment = 64;  // made by hand, since malloc's aligned forms are slow
 
 class HeapStorage final : public Storage {
  public:
   HeapStorage(std::size_t size, std::shared_ptr<Budget> budget)
       : Storage(nullptr),
-        data(static_cast<std::byte*>(operator new(size, kHeapAlignment))),
+        start_(static_cast<std::byte*>(operator new(size + kHeapAlignment))),
         size_(size),
         budget_(std::move(budget)) {
     if (budget_) budget_->heap_bytes += size_;
   }
   ~HeapStorage() override {
-    operator delete(data, kHeapAlignment);
+    operator delete(start_);
     if (budget_) budget_->heap_bytes -= size_;
   }
 
-  std::byte* const data;
+  std::byte* data() const { return start_ + -reinterpret_cast<std::uintptr_t>(start_) % kHeapAlignment; }
 
  private:
+  std::byte* start_;
   std::size_t size_;
   std::shared_ptr<Budget> budget_;
 };
@@ -70,7 +71,7 @@ class ChainedStorage final : public Storage, public HeldReleases::Held {
 
 Buffer heap_buffer(std::size_t size, std::shared_ptr<Budget> budget) {
   auto storage = std::make_shared<HeapStorage>(size, std::move(budget));
-  std::byte* data = storage->data;
+  std::byte* data = storage->data();
   return {std::move(storage), data, size};
 }
 

@@ -16,6 +16,8 @@ class Storage : public Interface {
     return buffer.storage_ ? buffer.storage_->range_ : nullptr;
   }
 
+  static bool is_only_copy(const Buffer& buffer) { return buffer.storage_.use_count() == 1; }
+
  private:
   std::shared_ptr<MemoryRange> range_;
 };

@@ -78,6 +78,9 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   std::uint64_t passes() const { return passes_; }
 
   TransportWorker& worker_of(Transport&);
+  void trim_transports() {
+    for (auto& [transport, worker] : transports_) worker->trim();
+  }
   Poller& poller() { return *poller_; }
 
   std::optional<TimePoint> step();  // a progress thread's Step

@@ -17,6 +17,11 @@ constexpr std::uint64_t rendezvous_cost(std::size_t bytes) {
   return std::max<std::uint64_t>(batch_cost(bytes, 1), 4096);
 }
 
+// A pushed message pays for its bytes too, until its mailbox has room for them. It never overdraws.
+constexpr std::uint64_t push_cost(std::size_t request_bytes, std::uint64_t message_bytes) {
+  return rendezvous_cost(request_bytes) + message_bytes;
+}
+
 // A message may start on any positive credit, so none is too big for a window.
 class ChannelCredit {
  public:

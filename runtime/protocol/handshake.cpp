@@ -55,7 +55,7 @@ std::optional<Rejection> Handshake::handle_hello(const Hello& hello, const Repla
 
 const FrameSizes& Handshake::agree_terms(const Hello& hello, const Traits& traits) {
   if (established_) return sizes_;
-  features_ = hello.features & kOurFeatures;
+  features_ = hello.features & our_features();
   return sizes_ = hello.sizes.shared_with({traits.frame_bytes, traits.wire_frame_bytes});
 }
 

@@ -63,6 +63,7 @@ class Handshake {
   void handle_link_retired() { state_ = State::no_link; }
 
  private:
+  Features our_features() const { return config_.remote_read ? kOurFeatures : kOurFeatures & ~kSlabReads; }
   Verdict judge_answer(const Answer&, Bytes, const ReplayLog&);
   Verdict judge_rejection(const Rejection&) const;
   Verdict turned_away(Errc, std::string why) const;

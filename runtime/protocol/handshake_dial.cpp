@@ -23,7 +23,7 @@ ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t l
                                  std::uint64_t last_received) {
   id.back() ^= static_cast<std::byte>(traits.scheme);
   list_digest_ = list_digest;
-  hello_ = {.features = kOurFeatures,
+  hello_ = {.features = our_features(),
             .id = id,
             .epoch = ++epoch_,
             .resume = established_,
@@ -61,7 +61,7 @@ Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayL
   if (!config_.secret.empty() && !Answer::authentic(bytes, config_.secret))
     return turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret");
   const FrameSizes sizes = established_ ? sizes_ : answer.sizes.shared_with(hello_.sizes);
-  const Features features = established_ ? features_ : answer.features & kOurFeatures;
+  const Features features = established_ ? features_ : answer.features & our_features();
   if (answer.features != features || answer.id != hello_.id || answer.epoch != epoch_ || !sizes.usable() ||
       answer.sizes != sizes || !log.can_resume_after(answer.last_received)) {
     return try_next(Cause::foreign_peer, Errc::malformed, "the listener's answer does not fit our hello");

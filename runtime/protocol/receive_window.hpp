@@ -15,7 +15,12 @@ class ReceiveWindow {
   enum class State : std::uint8_t { open, watched, closed };
   static constexpr Duration kUsePeriod = 100ms;
 
-  ReceiveWindow(std::uint64_t first, std::uint64_t widest) : first_(first), widest_(widest) {}
+  static constexpr std::uint64_t kWidestGrown = 8 << 20;
+  static constexpr unsigned kGrantsBeforeNarrowing = 64;
+
+  // One that `grows` may pass `full`.
+  ReceiveWindow(std::uint64_t first, std::uint64_t full, bool grows = false)
+      : first_(first), full_(full), grows_(grows) {}
 
   State state() const { return state_; }
   std::uint64_t accepted() const { return accepted_; }
@@ -28,6 +33,10 @@ class ReceiveWindow {
   void handle_messages(std::uint64_t cost, std::uint64_t cost_of_longest) {
     expect(credit_.available() != 0 && cost < credit_.available() + cost_of_longest,
            "messages sent without channel credit");
+    credit_.spend(cost);
+  }
+  void handle_pushed(std::uint64_t cost) {
+    expect(cost <= credit_.available(), "a large message pushed without channel credit");
     credit_.spend(cost);
   }
   void handle_yield(const YieldRecord& yield) {
@@ -44,9 +53,14 @@ class ReceiveWindow {
   void close() { state_ = State::closed; }
 
   // A sender that has used half its window wants four times as much, whether or not it is being read.
-  void note_demand() {
-    const bool has_sent = std::exchange(spent_when_granted_, credit_.spent()) != credit_.spent();
-    if (has_sent && credit_.available() <= window_ / 2) wanted_ = std::min(4 * window_, widest_);
+  void note_demand(std::uint64_t refunded) {
+    if (std::exchange(spent_when_granted_, credit_.spent()) == credit_.spent()) return;
+    if (grows_ && window_ >= full_) follow_path(refunded);
+    if (credit_.available() <= window_ / 2) wanted_ = std::min(4 * window_, widest_);
+  }
+  // So does one whose large message could have been pushed.
+  void note_large(std::uint64_t cost_if_pushed) {
+    if (cost_if_pushed <= full_) wanted_ = std::max(wanted_, std::min(4 * cost_if_pushed, full_));
   }
   std::uint64_t wanted() const { return wanted_; }
   std::uint64_t outstanding(std::uint64_t refunded) const {
@@ -80,8 +94,23 @@ class ReceiveWindow {
   }
 
  private:
+  // If the credit has run out and the reader has nothing left either, only the window was in the way. One
+  // that has long sufficed narrows again, since what it lets in beyond the path's need only queues.
+  void follow_path(std::uint64_t refunded) {
+    if (credit_.available() == 0 && credit_.spent() - refunded <= window_ / 4) {
+      widest_ = std::min(2 * window_, kWidestGrown);
+      ample_grants_ = 0;
+    } else if (++ample_grants_ % kGrantsBeforeNarrowing == 0) {
+      widest_ = std::max(widest_ - widest_ / 4, full_);
+      wanted_ = std::min(wanted_, widest_);
+    }
+  }
+
   const std::uint64_t first_;
-  const std::uint64_t widest_;
+  const std::uint64_t full_;
+  const bool grows_;
+  std::uint64_t widest_ = full_;
+  unsigned ample_grants_ = 0;
   State state_ = State::open;
   ChannelCredit credit_;
   std::uint64_t window_ = 0;

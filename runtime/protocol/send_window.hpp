@@ -18,6 +18,7 @@ class SendWindow {
 
   State state() const { return state_; }
   bool has_credit() const { return credit_.available() != 0; }
+  std::uint64_t credit() const { return credit_.available(); }
   std::uint64_t packed() const { return packed_; }
   std::uint64_t confirmed() const { return confirmed_; }
   std::uint64_t unpacked(std::uint64_t published) const { return std::min(published, last_) - packed_; }

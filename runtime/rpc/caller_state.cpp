@@ -37,13 +37,11 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
 
 }  // namespace
 
-// A burst leaves in two frames, so that from then on caller and service work at the same time.
 CallerState::CallerState(Loop& loop, Endpoint peer, const std::string& service, const ChannelType& type)
     : requests_(
           std::make_shared<OutboxState>(loop, OutboxState::Spec{.operation = "call to " + quote(service),
                                                                 .format = request_format(type),
-                                                                .stamp = set_remaining_times,
-                                                                .halves_bursts = true})),
+                                                                .stamp = set_remaining_times})),
       origin_{std::move(peer), service, context_.config.max_decoded_bytes, nullptr, true} {}
 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.

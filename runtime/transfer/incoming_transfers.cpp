@@ -17,9 +17,10 @@ IncomingTransfers::~IncomingTransfers() {
   for (const auto& transfer : transfers_) transfer->events = nullptr;
 }
 
-void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost) {
-  transfers_.push_back(std::make_shared<Transfer>(
-      Transfer{this, false, false, announced_++, std::move(request), cost, loop_.now()}));
+void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost, bool pushed) {
+  transfers_.push_back(
+      std::make_shared<Transfer>(Transfer{this, false, false, announced_++, std::move(request), cost,
+                                          loop_.now(), pushed ? Phase::chunked : Phase::waiting, pushed}));
   if (first_waiting_ == transfers_.end()) --first_waiting_;
   begin_more();
 }
@@ -33,15 +34,30 @@ void IncomingTransfers::begin_more() {
   VERBLINE_INVARIANT(abandoned_ || first_waiting_ != transfers_.begin() || bytes_in_transit_ == 0);
   while (first_waiting_ != transfers_.end() && bytes_in_transit_ < kMaxBytesInTransit) {
     const std::shared_ptr<Transfer> transfer = *first_waiting_;
+    if (waits_for_its_turn(*transfer)) return;
     const std::uint64_t bytes = transfer->request.total();
     bool claimed = false;
     sender_.mailbox().with_room([&](MailboxRoom& room) { claimed = room.claim_large(sender_, bytes); });
     if (!claimed) return VERBLINE_PROBE("large.waits_for_mailbox");
     ++first_waiting_;
+    transfer->has_room = true;
+    if (transfer->pushed) {
+      stream_.refund_push(bytes);
+      if (transfer->phase == Phase::complete) stream_.on_transfer_ended();
+      continue;
+    }
     bytes_in_transit_ += bytes - transfer->request.inline_body.size();
     transfer->phase = sender_.mailbox().spec().options.allocate ? Phase::allocating : Phase::pinning;
     transfer->phase == Phase::allocating ? loop_.defer(allocate_) : choose_route(transfer);
   }
+}
+
+// A READ that this thread copies gains nothing from an early start, and by waiting it can land in the memory
+// of the message before, which is still in the cache.
+bool IncomingTransfers::waits_for_its_turn(const Transfer& transfer) {
+  if (&transfer == transfers_.front().get() || transfer.request.epoch != link_.epoch()) return false;
+  const Link* link = link_.reading_link();
+  return link != nullptr && !link->domain();
 }
 
 // The application's allocator is asked in the order of the messages, whichever way each then comes.
@@ -89,12 +105,21 @@ void IncomingTransfers::choose_route(const std::shared_ptr<Transfer>& transfer) 
   Link* link = link_.reading_link();
   transfer->meant_for_read = transfer->request.epoch != 0 && loop_.context().config.remote_read;
   if (link == nullptr || transfer->request.epoch != link_.epoch()) return request_chunks(*transfer);
+  const std::shared_ptr<ProtectionDomain> domain = link->domain();
+  const auto is_in_reach = [&](const auto& part) {
+    return part.size == 0 || link->reaches(part.key, part.address, part.size);
+  };
+  if (!all_of(transfer->request.parts, is_in_reach)) {
+    transfer->meant_for_read = false;
+    return request_chunks(*transfer);
+  }
   if (!make_room_for(*transfer)) return;
-  const auto wake = [sender = sender_.shared_from_this()] { sender->wake(); };
   transfer->local_keys.clear();
   for (const Buffer& part : transfer->parts) {
     Context::Pinned pinned{Status::ready};
-    if (part.size() != 0) pinned = loop_.context().pin(part, link->domain(), Access::read_target, wake);
+    if (domain && part.size() != 0)
+      pinned = loop_.context().pin(part, domain, Access::read_target,
+                                   [sender = sender_.shared_from_this()] { sender->wake(); });
     if (pinned.status == Status::pending) return;
     if (pinned.status == Status::impossible) {
       transfer->meant_for_read = false;
@@ -147,7 +172,7 @@ void IncomingTransfers::on_chunk(Bytes payload) {
 }
 
 void IncomingTransfers::on_arrived(Transfer& transfer, std::size_t bytes, Counter& if_complete) {
-  bytes_in_transit_ -= bytes;
+  if (!transfer.pushed) bytes_in_transit_ -= bytes;
   if (!transfer.arrived.rest(transfer.parts).empty()) return begin_more();
   if_complete.add();
   transfer.phase = Phase::complete;
@@ -155,17 +180,17 @@ void IncomingTransfers::on_arrived(Transfer& transfer, std::size_t bytes, Counte
 }
 
 std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<Transfer>> IncomingTransfers::take_complete() {
-  if (transfers_.empty() || transfers_.front()->phase != Phase::complete) {
+  if (transfers_.empty() || transfers_.front()->phase != Phase::complete || !transfers_.front()->has_room) {
     begin_more();
     return {};
   }
   std::shared_ptr<Transfer> transfer = transfers_.front();
-  const ByteVector& inline_body = transfer->request.inline_body;
   auto large = std::make_shared<ReceivedLarge>();
-  large->body = inline_body.empty() ? transfer->parts.front() : copy_to_buffer(inline_body);
+  large->bytes = transfer->request.total();
+  large->inline_body = std::move(transfer->request.inline_body);
+  large->fetched_body = std::move(transfer->parts.front());
   large->attachments = std::exchange(transfer->parts, {});
   large->attachments.erase(large->attachments.begin());
-  large->bytes = transfer->request.total();
   large->cost = transfer->cost;
   transfers_.pop_front();
   return {std::move(large), std::move(transfer)};
@@ -175,7 +200,7 @@ std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<Transfer>> IncomingTra
 void IncomingTransfers::abandon() {
   abandoned_ = true;
   for (const auto& transfer : transfers_) {
-    if (!std::exchange(transfer->abandoned, true) && transfer->phase != Phase::waiting)
+    if (!std::exchange(transfer->abandoned, true) && transfer->has_room)
       sender_.mailbox().release_large(transfer->request.total());
   }
   transfers_.remove_if([](const auto& transfer) { return !transfer->reads_in_flight(); });

@@ -12,6 +12,7 @@ class IncomingTransfers final : public Transfer::Events {
    public:
     virtual void request_chunks(const ChunkRequest&) = 0;
     virtual void on_transfer_ended() = 0;  // it is complete, or an abandoned one's READs are over
+    virtual void refund_push(std::uint64_t bytes) = 0;   // the mailbox's room has taken over from the window
     virtual void on_no_memory(std::uint64_t bytes) = 0;  // must abandon()
   };
 
@@ -20,7 +21,7 @@ class IncomingTransfers final : public Transfer::Events {
   ~IncomingTransfers() override;
 
   Transfer* last() const { return transfers_.empty() ? nullptr : transfers_.back().get(); }
-  void add(RendezvousRequest, std::uint64_t cost);
+  void add(RendezvousRequest, std::uint64_t cost, bool pushed);
   void on_chunk(Bytes);  // throws Errc::malformed
   void advance();        // after the mailbox has had room, a pin was made, or a message was taken
   void on_link_retired();
@@ -33,6 +34,7 @@ class IncomingTransfers final : public Transfer::Events {
   void on_read(Transfer&, std::size_t bytes) override;
   void on_arrived(Transfer&, std::size_t bytes, Counter& if_complete);
   void begin_more();
+  bool waits_for_its_turn(const Transfer&);
   void route_all(Transfer::Phase);
   bool make_room_for(Transfer&);
   Buffer landing_place(std::size_t bytes, bool attached);

@@ -13,10 +13,16 @@ class OutgoingTransfers : Immovable {
   OutgoingTransfers(Loop& loop, TransferLink& link, Task on_pinned)
       : context_(loop.context()), link_(link), pinned_(loop, std::move(on_pinned)) {}
 
-  // Nothing until the link is up, and while a part is being pinned.
-  std::optional<RendezvousRequest> describe(const OutgoingLarge&);
+  struct Plan {
+    RendezvousRequest request;
+    bool push = false;  // its chunks follow unasked
+  };
+  // Nothing until the link is up, and while a part is being pinned. It is pushed only within `push_credit`.
+  std::optional<Plan> describe(const OutgoingLarge&, std::uint64_t push_credit,
+                               std::size_t push_rather_than_read);
   // Keeps the stream's message number `position`, and returns the request's bytes.
-  ByteVector announce(RendezvousRequest, OutgoingLarge, std::uint64_t position);
+  ByteVector announce(Plan, OutgoingLarge, std::uint64_t position);
+  bool last_was_pushed() const { return announced_.back().pushed; }
   void on_chunk_request(const ChunkRequest&);  // throws Errc::malformed
   bool has_chunks() const { return !requested_.empty(); }
   bool pack_chunk(FrameBuilder&, std::uint32_t stream);  // false if the frame had no room
@@ -30,7 +36,10 @@ class OutgoingTransfers : Immovable {
     std::vector<Buffer> parts;
     PartCursor sent;
     bool requested = false;
+    bool pushed = false;
   };
+
+  Context::Pinned::Status add_keys(RendezvousRequest&, const OutgoingLarge&, Link&);
 
   Context& context_;
   TransferLink& link_;

@@ -1,12 +1,11 @@
 #include "runtime/transfer/read_queue.hpp"
 
-#include <array>
+#include <boost/container/static_vector.hpp>
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
 void ReadQueue::post_more(Link& link) {
-  std::array<Read, kMaxReads> reads;
-  std::size_t count = 0;
+  boost::container::static_vector<Read, kMaxReads> reads;
   while (!waiting_.empty() && in_flight_.size() < kMaxReads) {
     Transfer& transfer = *waiting_.front();
     const std::span<std::byte> rest = transfer.requested.rest(transfer.parts);
@@ -16,22 +15,22 @@ void ReadQueue::post_more(Link& link) {
     }
     const std::size_t bytes = std::min(rest.size(), kMaxReadBytes);
     const RendezvousRequest::Part& source = transfer.request.parts[transfer.requested.part];
-    reads[count++] = {
-        {rest.data(), static_cast<std::uint32_t>(bytes), transfer.local_keys[transfer.requested.part]},
-        source.address + transfer.requested.within,
-        source.key};
+    reads.push_back(
+        {{rest.data(), static_cast<std::uint32_t>(bytes), transfer.local_keys[transfer.requested.part]},
+         source.address + transfer.requested.within,
+         source.key});
     transfer.requested.advance(bytes);
     in_flight_.push_back({waiting_.front(), bytes});
   }
-  if (count != 0) link.read(std::span(reads).first(count));
+  if (!reads.empty()) link.read({reads.data(), reads.size()});
 }
 
 void ReadQueue::on_read(unsigned count, Link& link) {
-  std::array<Piece, kMaxReads> landed{};
-  std::move(in_flight_.begin(), in_flight_.begin() + count, landed.begin());
+  const auto first = std::make_move_iterator(in_flight_.begin());
+  const boost::container::static_vector<Piece, kMaxReads> landed(first, first + count);
   in_flight_.erase(in_flight_.begin(), in_flight_.begin() + count);
   if (in_flight_.size() <= kMaxReads / 2) post(link);  // before any handler runs, to keep the wire busy
-  for (const Piece& piece : std::span(landed).first(count)) {
+  for (const Piece& piece : landed) {
     Transfer& transfer = *piece.transfer;
     transfer.arrived.rest(transfer.parts);
     transfer.arrived.advance(piece.bytes);

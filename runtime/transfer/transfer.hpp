@@ -51,9 +51,11 @@ struct Transfer {
   std::uint64_t cost = 0;
   TimePoint announced_at{};
   Phase phase = Phase::waiting;
+  bool pushed = false;
+  bool has_room = false;  // in its mailbox. A pushed one arrives without waiting for that
 
   std::vector<Buffer> parts{};  // may be none until the first READ or chunk
-  std::vector<std::uint32_t> local_keys{};
+  boost::container::small_vector<std::uint32_t, 2> local_keys{};
   PartCursor requested{};  // by READs
   PartCursor arrived{};
 

@@ -8,6 +8,8 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // What a link may use beyond version 1: the bits that both its hello and its answer carry.
 using Features = std::uint16_t;
 inline constexpr Features kCreditRecall = 1;  // the recall and yield records
+inline constexpr Features kPush = 4;          // the push record
+inline constexpr Features kSlabReads = 8;     // READs on shared memory
 
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
@@ -45,6 +47,8 @@ enum class Kind : std::uint8_t {
   // With kCreditRecall.
   recall,  // from a stream's receiver
   yield,   // from its sender
+  // With kPush.
+  push,  // from a stream's sender
 };
 
 struct RecordHeader {
@@ -55,6 +59,9 @@ struct RecordHeader {
   std::uint32_t size = 0;    // of the payload
 };
 static_assert(sizeof(FrameHeader) == 12 && sizeof(RecordHeader) == 12);
+
+inline constexpr std::size_t kLoneFrameHeaderBytes =
+    sizeof(FrameHeader) + sizeof(RecordHeader);  // with one record
 
 // Headers are stored and loaded as words: a struct that is copied whole and used by field stalls the
 // processor's store forwarding.

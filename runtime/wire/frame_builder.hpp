@@ -7,16 +7,23 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // Appends records to a frame, leaving room for its header.
 class FrameBuilder {
  public:
+  // A shorter batch is copied, so that it can share its frame.
+  static constexpr std::size_t kSmallestTail = 2 << 10;
+
   // `wire_bytes` above `frame_bytes` lets the frame end in a tail, which is sent from where it lies.
   FrameBuilder(Frame& frame, std::uint32_t frame_bytes, std::uint32_t wire_bytes)
       : frame_(frame), capacity_(frame_bytes), wire_bytes_(wire_bytes) {
     frame_.size = sizeof(FrameHeader);
+    frame_.chunk_bytes = 0;
   }
 
   bool empty() const { return frame_.size == sizeof(FrameHeader); }
   bool fits(std::size_t payload) const { return frame_.size + sizeof(RecordHeader) + payload <= capacity_; }
   // For the payload of one more record.
   std::size_t room() const { return fits(0) ? capacity_ - frame_.size - sizeof(RecordHeader) : 0; }
+
+  // For that of a last record, which may end in a tail.
+  std::size_t room_with_tail() const { return fits(0) ? room() + (wire_bytes_ - capacity_) : 0; }
 
   void close() { capacity_ = wire_bytes_ = frame_.size; }  // nothing more fits
 
@@ -26,19 +33,27 @@ class FrameBuilder {
     frame_.size += static_cast<std::uint32_t>(payload.size());
   }
 
+  // `messages` lie in `owner`, and must stay as they are for as long as the frame holds that.
+  void add_messages(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) {
+    const bool as_tail =
+        wire_bytes_ > capacity_ && (messages.size() >= kSmallestTail || !fits(messages.size()));
+    as_tail ? add_as_tail(stream, count, messages, owner) : add(Kind::messages, stream, count, messages);
+  }
+  void add_as_tail(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) {
+    begin(Kind::messages, stream, count, messages.size());
+    end_with(messages, owner);
+  }
+
   // Adds as much of `rest`, which lies in `owner`, as the frame takes, and returns how much that was.
   std::size_t add_chunk(std::uint32_t stream, std::uint64_t transfer, Bytes rest, const Buffer& owner) {
     if (room() <= sizeof transfer) return 0;
-    const bool as_tail = wire_bytes_ > capacity_;
-    const std::size_t most = room() - sizeof transfer + (wire_bytes_ - capacity_);
-    const Bytes chunk = rest.first(std::min(rest.size(), most));
+    const Bytes chunk = rest.first(std::min(rest.size(), room_with_tail() - sizeof transfer));
     std::byte* place = begin(Kind::chunk, stream, 0, sizeof transfer + chunk.size());
     store(place, transfer);
     frame_.size += sizeof transfer;
-    if (as_tail) {
-      frame_.tail = chunk;
-      frame_.tail_owner = owner;
-      close();
+    frame_.chunk_bytes += static_cast<std::uint32_t>(chunk.size());
+    if (wire_bytes_ > capacity_) {
+      end_with(chunk, owner);
     } else {
       std::memcpy(place + sizeof transfer, chunk.data(), chunk.size());
       frame_.size += static_cast<std::uint32_t>(chunk.size());
@@ -52,6 +67,12 @@ class FrameBuilder {
                                                          static_cast<std::uint32_t>(size)});
     frame_.size += sizeof(RecordHeader);
     return frame_.data + frame_.size;
+  }
+
+  void end_with(Bytes tail, const Buffer& owner) {
+    frame_.tail = tail;
+    frame_.tail_owner = owner;
+    close();
   }
 
   Frame& frame_;

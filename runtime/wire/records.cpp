@@ -30,6 +30,17 @@ OpenRecord OpenRecord::parse(Bytes payload) {
   return open;
 }
 
+ByteVector AcceptRecord::encode(Features features) const {
+  return (features & kPush) != 0 ? pack(window_bytes, takes_pushes) : pack(window_bytes);
+}
+
+AcceptRecord AcceptRecord::parse(Bytes payload, Features features) {
+  ByteReader in(payload);
+  const AcceptRecord accept{in.get<std::uint64_t>(), (features & kPush) != 0 && in.get<std::uint8_t>() != 0};
+  expect(in.ok(), "a record too short for its kind");
+  return accept;
+}
+
 ByteVector ClosedRecord::encode() const {
   const WireText words{reason, kMaxReasonBytes + 2 * kMaxSignatureBytes};
   return pack(confirmed, started, static_cast<std::uint8_t>(errc), words);
@@ -57,10 +68,10 @@ std::uint64_t RendezvousRequest::total() const {
 
 ByteVector RendezvousRequest::encode() const {
   ByteVector bytes;
-  bytes.reserve(sizeof *this + parts.size() * sizeof(Part) + inline_body.size());
+  bytes.reserve(encoded_bytes(parts.size(), inline_body.size()));
   append(bytes, epoch, static_cast<std::uint16_t>(parts.size()));
   for (const Part& part : parts) append(bytes, part.size, part.address, part.key);
-  append(bytes, WireText{chars_of(inline_body), kMaxInlineBody});
+  append(bytes, WireText{chars_of({inline_body.data(), inline_body.size()}), kMaxInlineBody});
   return bytes;
 }
 

@@ -2,6 +2,7 @@
 // appended.
 #pragma once
 #include <algorithm>
+#include <boost/container/small_vector.hpp>
 #include <vector>
 
 #include "base/time.hpp"
@@ -46,7 +47,11 @@ struct YieldRecord {
   std::uint64_t credit;  // spent on nothing
 };
 struct AcceptRecord {
-  std::uint64_t window_bytes;
+  std::uint64_t window_bytes = 0;
+  bool takes_pushes = false;  // on the wire only with kPush
+
+  ByteVector encode(Features) const;
+  static AcceptRecord parse(Bytes, Features);
 };
 
 template <class Plain>
@@ -93,9 +98,13 @@ struct RendezvousRequest {
   };
 
   std::uint32_t epoch = 0;  // of the link that the keys are good for; 0 if there are none
-  std::vector<Part> parts;
-  ByteVector inline_body;  // a body that travels here leaves the first part empty
+  boost::container::small_vector<Part, 2> parts;
+  boost::container::small_vector<std::byte, 64>
+      inline_body;  // a body that travels here leaves the first part empty
 
+  static constexpr std::size_t encoded_bytes(std::size_t parts, std::size_t inline_bytes) {
+    return 8 + 20 * parts + inline_bytes;
+  }
   std::uint64_t total() const;
   ByteVector encode() const;
   static RendezvousRequest parse(Bytes);

@@ -43,7 +43,9 @@ TEST_CASE("Buffers of every size arrive intact, and stay valid after their runti
       outbox.send(patterned_buffer(pair.client, size, size));
       kept.push_back(*mailbox.receive(pair.patience()));
     }
-    CHECK(transfers(pair.server, pair.properties().reads ? "read" : "chunks") == 2);
+    // The smaller of the two may have been pushed.
+    CHECK(transfers(pair.server, "read") + transfers(pair.server, "chunks") == 2);
+    CHECK((transfers(pair.server, "read") != 0) == pair.properties().reads);
   }
   for (std::size_t at = 0; at < sizes.size(); ++at) CHECK(has_pattern(chars(kept[at]), sizes[at], sizes[at]));
 }

@@ -37,7 +37,7 @@ class HostFixture final : public Fixture {
 
   Properties properties() const override {
     if (scheme_ == "rdma") return {.scheme = scheme_, .reads = true, .slowness = 2, .thinning = 5};
-    return {.scheme = scheme_};
+    return {.scheme = scheme_, .reads = scheme_ == "shm"};
   }
 
   Runtime make_runtime(Config config, const WrapTransport& wrap) override {

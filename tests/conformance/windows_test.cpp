@@ -51,6 +51,17 @@ TEST_CASE("a lone sender gets all of window_bytes with nothing read") {
   CHECK_NOTHROW(outbox.flush(pair.patience()));
 }
 
+TEST_CASE("an unread mailbox takes many windows of large messages, whether they are pushed or fetched") {
+  Pair pair;
+  auto mailbox = pair.server.mailbox<std::string>("rows");
+  auto outbox = pair.endpoint.outbox<std::string>("rows");
+  for (int count = 0; count < 40; ++count) {
+    outbox.send(pattern(40 * KiB));
+    outbox.flush(pair.patience());
+  }
+  receive_rows(pair, mailbox, 40);
+}
+
 TEST_CASE("a service that answers only once it has a batch of requests gets them all") {
   constexpr std::size_t kBatch = 8;
   std::size_t request_bytes = 4000;

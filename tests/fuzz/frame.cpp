@@ -35,11 +35,12 @@ void parse_payload(const Record& record) {
     case Kind::messages: return walk_batch(record);
     case Kind::open: return check_round_trip<OpenRecord>(record.payload);
     case Kind::closed: return check_round_trip<ClosedRecord>(record.payload);
+    case Kind::push:
     case Kind::rendezvous: return check_round_trip<RendezvousRequest>(record.payload);
     case Kind::credit: return void(parse_plain<CreditRecord>(record.payload));
     case Kind::flush: return void(parse_plain<FlushRecord>(record.payload));
     case Kind::chunk_request: return void(parse_plain<ChunkRequest>(record.payload));
-    case Kind::accept: return void(parse_plain<AcceptRecord>(record.payload));
+    case Kind::accept: return void(AcceptRecord::parse(record.payload, record.header.count));
     default: return;
   }
 }

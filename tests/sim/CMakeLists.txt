@@ -34,8 +34,8 @@ target_link_libraries(verbline-sim PRIVATE verbline_swarm verbline_simulator)
 
 add_executable(verbline-sim-scenarios
   scenarios/conformance_fixture.cpp scenarios/faults_test.cpp scenarios/malformed_test.cpp
-  scenarios/packing_test.cpp scenarios/races_test.cpp scenarios/resources_test.cpp scenarios/scene.cpp
-  scenarios/who_answers_test.cpp)
+  scenarios/packing_test.cpp scenarios/paths_test.cpp scenarios/races_test.cpp scenarios/resources_test.cpp
+  scenarios/scene.cpp scenarios/who_answers_test.cpp)
 target_link_libraries(verbline-sim-scenarios PRIVATE verbline_simulator verbline_conformance verbline_test_main)
 
 add_test(NAME sim.seeds COMMAND verbline-sim cover 5000)

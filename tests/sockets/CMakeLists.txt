@@ -3,7 +3,8 @@ target_link_libraries(sockets_peer PRIVATE verbline::verbline)
 
 add_executable(sockets_test
   addresses_test.cpp bulk_copier_test.cpp event_loop_test.cpp foreign_test.cpp hosts.cpp links_test.cpp
-  namespaces_test.cpp processes_test.cpp ring_test.cpp sharing_test.cpp stream_test.cpp threads_test.cpp)
+  namespaces_test.cpp processes_test.cpp ring_test.cpp sharing_test.cpp slabs_test.cpp stream_test.cpp
+  threads_test.cpp)
 target_link_libraries(sockets_test PRIVATE
   verbline_test_world verbline_host_fixture verbline_test_support verbline_internal)
 target_compile_definitions(sockets_test PRIVATE VERBLINE_TEST_PEER="$<TARGET_FILE:sockets_peer>")

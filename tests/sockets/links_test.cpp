@@ -1,6 +1,7 @@
 // The two transports against the contract of transport.hpp, without a runtime.
 #include <deque>
 
+#include "base/memory_file.hpp"
 #include "tests/sockets/hosts.hpp"
 #include "transport/transport.hpp"
 
@@ -17,7 +18,7 @@ struct LinkEnd final : detail::LinkEvents {
     if (frames.count() == retire_at) link->retire();
   }
   void on_completed() override { last_released = link->completed(); }
-  void on_read(unsigned /*count*/) override {}
+  void on_read(unsigned count) override { reads += count; }
   void on_broken(detail::Fault cause) override { fault = std::move(cause); }
   void on_retired() override { retired = true; }
 
@@ -29,6 +30,7 @@ struct LinkEnd final : detail::LinkEvents {
 
   std::unique_ptr<detail::Link> link;
   Sequence frames;
+  Number reads = 0;
   Number retire_at = 0;
   Number last_released = 0;
   std::optional<detail::Fault> fault;
@@ -59,7 +61,8 @@ struct WorkerDriver {
 
 class LinkBench : public World {
  public:
-  explicit LinkBench(std::size_t links) : World(each_transport()) {
+  explicit LinkBench(std::size_t links, std::unique_ptr<Fixture> fixture = each_transport())
+      : World(std::move(fixture)) {
     const detail::Address address = detail::parse_addresses(fresh_address()).front();
     detail::Target target{{}, address.host};
     if (address.port != 0) target = {detail::SocketAddress::numeric(address.host, address.port).value()};
@@ -141,6 +144,35 @@ TEST_CASE("frames posted before a link is retired arrive before its end does") {
   CHECK(stayer.frames.count() == 100);
   CHECK(stayer.fault->cause == detail::Cause::disconnected);
   CHECK(leaver.frames.count() == 0);
+}
+
+TEST_CASE("a lent slab is read only within its bounds, and only while its owner has the link") {
+  LinkBench bench(1, make_host_fixture("shm"));
+  LinkEnd& owner = bench.near.ends[0];
+  LinkEnd& reader = bench.far.ends[0];
+  const auto slab = std::make_shared<detail::Descriptor>(detail::make_memory_file(4 * KiB));
+  REQUIRE(pwrite(slab->get(), "bytes", 5, 100) == 5);
+  const auto unsealed = std::make_shared<detail::Descriptor>(detail::make_memory_file(4 * KiB));
+  REQUIRE(detail::finish_sealing(slab->get(), true));
+  const std::uint32_t key = owner.link->lend(slab);
+  CHECK_FALSE(reader.link->reaches(owner.link->lend(unsealed), 0, 1));
+  CHECK(reader.link->reaches(key, 0, 4 * KiB));
+  CHECK_FALSE(reader.link->reaches(key, 1, 4 * KiB));
+  CHECK_FALSE(reader.link->reaches(key, UINT64_MAX, 2));
+  for (const std::uint32_t forged : {0U, key + 2, key + 256}) CHECK_FALSE(reader.link->reaches(forged, 0, 1));
+
+  std::array<std::byte, 5> landed{};
+  const std::array read{detail::Read{{landed.data(), landed.size()}, 100, key}};
+  reader.link->read(read);
+  bench.far.sleep();
+  CHECK(reader.reads == 1);
+  CHECK(detail::chars_of(landed) == "bytes");
+
+  reader.link->read(read);
+  owner.link->retire();
+  bench.far.sleep();
+  REQUIRE(bench.sleepers_reach([&] { return reader.fault.has_value(); }));
+  CHECK(reader.reads == 1);
 }
 
 TEST_CASE("a link that is retired inside on_frame delivers no further frame") {

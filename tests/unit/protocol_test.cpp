@@ -1,4 +1,5 @@
 // The protocol's state machines, each driven by hand: no runtime, link or clock.
+#include "runtime/protocol/bulk_window.hpp"
 #include "runtime/protocol/channel_life.hpp"
 #include "runtime/protocol/liveness.hpp"
 #include "runtime/protocol/receive_window.hpp"
@@ -234,13 +235,54 @@ TEST_CASE("only a sender's last message may overdraw its credit, and only what i
   CHECK(window.settled());
 }
 
+TEST_CASE("a growing window widens only while its reader keeps up, and narrows once it is ample") {
+  constexpr std::uint64_t kFull = 1 << 20;
+  ReceiveWindow window(kFull, kFull, true);
+  std::uint64_t sent = 0;
+  std::uint64_t width = kFull;
+  const auto round = [&](std::uint64_t cost, std::uint64_t unread) {
+    window.handle_grant(width, false);
+    window.make_credit(sent);
+    window.handle_messages(cost, 1);
+    window.note_demand((sent += cost) - unread);
+    width = window.wanted();
+  };
+  round(width, width / 2);
+  CHECK(width == kFull);
+  round(width, 0);
+  CHECK(width == 2 * kFull);
+  for (int count = 0; count < 5; ++count) round(width, 0);
+  CHECK(width == ReceiveWindow::kWidestGrown);
+  for (int count = 0; count < 1000; ++count) round(kFull / 2, 0);
+  CHECK(width == kFull);
+  window.handle_grant(width, false);
+  CHECK_THROWS_AS(window.handle_pushed(kFull + 1), Error);
+}
+
+TEST_CASE("the bulk window grows with a long path, and not with a queue") {
+  BulkWindow bulk;
+  TimePoint now;
+  const auto round = [&](Duration round_trip) {
+    const std::uint64_t bytes = bulk.limit();
+    bulk.start_timing(1, now);
+    CHECK(bulk.handle_sent(bytes));
+    CHECK_FALSE(bulk.open());
+    bulk.handle_acked(bytes);
+    bulk.end_timing(now += round_trip);
+  };
+  for (int count = 0; count < 10; ++count) round(10ms);
+  CHECK(bulk.limit() == BulkWindow::kMostBytes);
+  for (int count = 0; count < 50; ++count) round(50ms);
+  CHECK(bulk.limit() == BulkWindow::kLeastBytes);
+}
+
 TEST_CASE("a window wants to grow with use, and idle credit is recalled only while room is scarce") {
   constexpr std::uint64_t kFirst = 1000;
   ReceiveWindow window(kFirst, 16 * kFirst);
   window.handle_grant(kFirst, false);
   CHECK(window.make_credit(0).limit == kFirst);
   window.handle_messages(kFirst / 2, 1);
-  window.note_demand();
+  window.note_demand(0);
   CHECK(window.wanted() == 4 * kFirst);
   CHECK(window.handle_grant(window.wanted(), false));
   window.make_credit(kFirst / 2);

@@ -22,7 +22,10 @@ class BulkCopier {
   // Either way, the bytes are ordered before any later store.
   void copy(std::byte* to, Bytes from) {
     if (from.size() >= kLeastBytes) return copy_long(to, from);
-    std::memcpy(to, from.data(), from.size());
+    // In longer pieces memcpy would use a string instruction, which is slow to start.
+    constexpr std::size_t kPiece = 2 << 10;
+    for (std::size_t at = 0; at < from.size(); at += kPiece)
+      copy(cached, to + at, from.subspan(at, std::min(kPiece, from.size() - at)));
   }
   static void copy(Way, std::byte* to, Bytes from);
   Way way() const { return way_; }

@@ -67,6 +67,18 @@ inline bool take_sleeper(std::atomic<std::uint32_t>& asleep) {
   return asleep.load(std::memory_order_relaxed) != 0 && asleep.exchange(0, std::memory_order_relaxed) != 0;
 }
 
+// Has this core own the lines, without waiting for them.
+#ifdef __x86_64__
+[[gnu::target("prfchw")]]
+#endif
+inline void
+take_lines(std::span<std::byte> lines) {
+  for (std::size_t at = 0; at < lines.size(); at += kLineBytes) {
+    __builtin_prefetch(&lines[at], 1);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // or g++ takes this for a loop without effect
+  }
+}
+
 class RingWriter {
  public:
   RingWriter() = default;
@@ -74,7 +86,7 @@ class RingWriter {
 
   bool has_room(const OutFrame& frame) { return has_room(slot_bytes(size_of(frame))); }
 
-  bool try_write(const OutFrame& frame) {
+  [[gnu::always_inline]] bool try_write(const OutFrame& frame) {
     const std::size_t size = size_of(frame);
     if (!has_room(slot_bytes(size))) return false;
     const bool rewind = should_rewind(slot_bytes(size));
@@ -99,6 +111,15 @@ class RingWriter {
     return wake;
   }
 
+  // After a lone frame: takes back the lines that another like it would need, while nothing waits for them.
+  void prepare_for_another(std::size_t frame_bytes) {
+    const std::size_t bytes = std::min(slot_bytes(frame_bytes), kMostPrepared);
+    if (bytes == kLineBytes || position_ + bytes > read_position_ + kRingBytes) return;
+    if (position_ % kRingBytes + slot_bytes(frame_bytes) < kRingBytes)
+      __builtin_prefetch(ring_->frame_at(position_ + slot_bytes(frame_bytes)));  // for hide_stale_bytes()
+    take_lines(std::span(ring_->slots).subspan(position_ % kRingBytes + kLineBytes, bytes - kLineBytes));
+  }
+
   // Asks to be woken for room; look for it once more afterwards.
   void sleep() {
     ring_->writer_asleep.store(1, std::memory_order_relaxed);
@@ -107,8 +128,9 @@ class RingWriter {
 
  private:
   static constexpr std::size_t kFirstLineBytes = kLineBytes - sizeof(SlotHeader);
+  static constexpr std::size_t kMostPrepared = 2 << 10;  // beyond that, a copy streams well by itself
   static constexpr std::size_t kShortestLap = 3 << 10;
-  static constexpr std::size_t kSlotsInShortLap = 16;
+  static constexpr std::size_t kSlotsInShortLap = 8;
 
   // The line after a slot must be free too, for hide_stale_bytes().
   bool has_room(std::size_t bytes) {
@@ -137,14 +159,19 @@ class RingWriter {
   void copy_in(const OutFrame& frame) {
     std::byte* to = ring_->frame_at(position_);
     const Slice& head = frame.head;
-    if (!frame.tail.empty()) copier_.copy(to + head.size, frame.tail);
-    if (head.size < kFirstLineBytes) {
-      std::memcpy(to, head.data, head.size);
+    if (head.size >= kFirstLineBytes) {
+      if (!frame.tail.empty()) copier_.copy(to + head.size, frame.tail);
+      if (head.size > kFirstLineBytes)
+        copier_.copy(to + kFirstLineBytes, Bytes(head.data, head.size).subspan(kFirstLineBytes));
+      std::memcpy(to, head.data, kFirstLineBytes);
       return;
     }
-    if (head.size > kFirstLineBytes)
-      copier_.copy(to + kFirstLineBytes, Bytes(head.data, head.size).subspan(kFirstLineBytes));
-    std::memcpy(to, head.data, kFirstLineBytes);
+    if (!frame.tail.empty()) {
+      const std::size_t in_first_line = std::min(frame.tail.size(), kFirstLineBytes - head.size);
+      copier_.copy(to + kFirstLineBytes, frame.tail.subspan(in_first_line));
+      std::memcpy(to + head.size, frame.tail.data(), in_first_line);
+    }
+    std::memcpy(to, head.data, head.size);
   }
 
   void publish(std::uint32_t size) {
@@ -168,6 +195,14 @@ class RingReader {
 
   bool has_slot() const { return peek().tag == SlotHeader::tag_for(slot_number_); }
 
+  // For when one is expected: a look costs far less than the pass that would come between two.
+  bool has_slot_within(unsigned looks) const {
+    while (!has_slot()) {
+      if (--looks == 0) return false;
+    }
+    return true;
+  }
+
   // The frame stays in place until the next publish().
   Found next(Bytes& frame) {
     const SlotHeader header = peek();
@@ -185,9 +220,11 @@ class RingReader {
 
   std::uint64_t unpublished() const { return position_ - published_; }
 
+  std::uint32_t unpublished_slots() const { return slot_number_ - published_slots_; }
   // Frees what has been read. True if the writer must be woken.
   bool publish() {
     published_ = position_;
+    published_slots_ = slot_number_;
     ring_->read_position.store(position_, std::memory_order_release);
     return take_sleeper(ring_->writer_asleep);
   }
@@ -207,6 +244,7 @@ class RingReader {
   Ring* ring_ = nullptr;
   std::uint64_t position_ = 0;
   std::uint64_t published_ = 0;
+  std::uint32_t published_slots_ = 0;
   std::uint32_t slot_number_ = 0;
 };
 

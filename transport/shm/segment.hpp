@@ -3,7 +3,7 @@
 #include <memory>
 #include <variant>
 
-#include "base/descriptor.hpp"
+#include "base/memory_file.hpp"
 #include "transport/shm/ring.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -12,13 +12,11 @@ struct ShmSegment {
   static constexpr std::uint64_t kLayout = 1;  // changes whenever this struct or the slot format does
 
   std::atomic<std::uint64_t> layout;
+  std::atomic<std::uint32_t> ended;  // set by either side before it takes back the Buffers that it has lent
   Ring to_acceptor;
   Ring to_dialler;
 };
 
-struct Unmap {
-  void operator()(ShmSegment*) const;
-};
 using MappedSegment = std::unique_ptr<ShmSegment, Unmap>;
 
 // Leaves the descriptor to pass to the peer in `file`.

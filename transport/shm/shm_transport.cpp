@@ -1,10 +1,14 @@
 // A link is awake, and its ring polled on every pass, or asleep, and the peer rings a bell for it: one byte
 // on the socket, which also tells of the peer's death.
 
+#include <boost/container/static_vector.hpp>
 #include <cerrno>
 
+#include <sys/resource.h>
 #include "transport/shm/abstract_socket.hpp"
+
 #include "transport/shm/segment.hpp"
+#include "transport/shm/slabs.hpp"
 #include "transport/socket/accept_thread.hpp"
 #include "transport/socket/active_set.hpp"
 #include "transport/socket/socket_link.hpp"
@@ -18,6 +22,9 @@ constexpr std::uint32_t kIdlePasses = 16384;  // among more, a link that is idle
 constexpr std::size_t kCheckInterval = 1024;  // between looks at the bells of sleeping links
 constexpr std::size_t kPassesPerEvent = 16;   // a pass that delivers is a long one
 
+// After traffic on a thread's only busy link, an answer is likely.
+constexpr std::uint32_t kPassesExpecting = 16;
+constexpr unsigned kLooksWhenExpecting = 128;
 // Of one link in one pass.
 constexpr std::size_t kMaxFrames = 32;
 constexpr std::size_t kMaxBytes = 128 << 10;
@@ -25,41 +32,54 @@ constexpr std::size_t kMaxBytes = 128 << 10;
 // The read position is published after this much while frames keep coming, and when they pause.
 constexpr std::size_t kPublishWhenBusy = 32 << 10;
 constexpr std::size_t kPublishWhenIdle = 1 << 10;
+constexpr std::uint32_t kSlotsWorthPublishing = 4;  // since it costs each side a cache miss
 static_assert(kPublishWhenBusy < kLastSlotOffset, "a writer must have room once its reader has caught up");
 
-// Messages with lengths are found one from another, so their lines would cross from the writer one by one.
-// Unless it is inlined, g++ takes this for a function without effect.
-[[gnu::always_inline]] inline void fetch_ahead(Bytes frame) {
-  constexpr std::size_t kMostBytes = 4 << 10;
-  const std::size_t bytes = std::min(sizeof(SlotHeader) + frame.size(), kMostBytes);
-  for (std::size_t at = kLineBytes; at < bytes; at += kLineBytes)
-    __builtin_prefetch(&frame[at - sizeof(SlotHeader)]);
+// All of a short frame is about to be read.
+constexpr std::size_t kShortFrameBytes = 3 * kLineBytes - sizeof(SlotHeader);
+[[gnu::always_inline]] inline void fetch_rest(Bytes frame) {
+  __builtin_prefetch(&frame[kLineBytes - sizeof(SlotHeader)]);
+  __builtin_prefetch(&frame.back());
+}
+
+Fault broken_promise(std::string_view what) {
+  return fault_or_out_of_memory([&] {
+    return Fault{Cause::transfer_error, Errc::malformed, fmt::format("the peer {}", what)};
+  });
 }
 
 class ShmLink;
 
 class ShmWorker final : public SocketWorker {
  public:
-  ShmWorker(Poller& poller, bool any_user) : SocketWorker(poller), any_user_(any_user) {}
+  ShmWorker(Poller& poller, const Config& config) : SocketWorker(poller), config_(config) {}
 
   std::unique_ptr<Link> dial(const Target&, Bytes hello, LinkEvents&) override;
   std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest>, Bytes answer, std::span<const Slice>,
                                LinkEvents&) override;
   std::size_t poll() override;
   bool arm() override;
+  void trim() override;
 
  private:
   friend ShmLink;
 
   ActiveSet<ShmLink> polled_;
+  List<ShmLink, ShmWorker> lending_;
+  std::size_t mapped_slabs_ = 0;
   std::size_t since_check_ = 0;
-  bool any_user_;
+  const Config& config_;
 };
 
-class ShmLink final : public SocketLink {
+class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
  public:
   ShmLink(ShmWorker& worker, LinkEvents& events) : SocketLink(worker, events), worker_(worker) {}
   ~ShmLink() override { worker_.polled_.remove(*this); }
+
+  // A slab shows more than the Buffer that is sent, so only our own user gets one.
+  void note_peer(int socket) {
+    reads_allowed_ = worker_.config_.remote_read && peer_credentials(socket).uid == geteuid();
+  }
 
   // False if it failed the link.
   bool attach(std::variant<MappedSegment, Fault> mapped, Ring ShmSegment::*in, Ring ShmSegment::*out) {
@@ -89,6 +109,44 @@ class ShmLink final : public SocketLink {
     fail(out_of_memory_fault());  // some of the frames may have been written
   }
 
+  // The copy is made while the frame crosses to the other core.
+  void post_and_keep(const OutFrame& frame, std::byte* kept) override {
+    if (!is_open() || !backlog_.empty() || !writer_.try_write(frame)) return Link::post_and_keep(frame, kept);
+    std::memcpy(kept, frame.tail.data(), frame.tail.size());
+    finish_writing(1);
+    writer_.prepare_for_another(size_of(frame));
+    note_traffic();
+  }
+
+  bool can_read() const override { return reads_allowed_; }
+
+  std::uint32_t lend(const std::shared_ptr<const Descriptor>& slab) override {
+    if (!is_open()) return 0;
+    if (!ListHook<ShmWorker>::is_linked()) worker_.lending_.push_back(*this);
+    return lent_.lend(socket(), slab);
+  }
+
+  // True while any is lent.
+  bool recall_freed_slabs() {
+    if (is_open()) lent_.recall_freed(socket());
+    return is_open() && !lent_.empty();
+  }
+
+  // A slab is on the socket before the frame that names it is in the ring.
+  bool reaches(std::uint32_t key, std::uint64_t address, std::uint64_t size) override {
+    for (unsigned reads = 0; reads < 2 * kMaxSlabsOnLink && is_open() && !borrowed_.has_heard_of(key);
+         ++reads) {
+      if (!read_socket()) break;
+    }
+    return borrowed_.find(key, address, size) != nullptr;
+  }
+
+  void read(std::span<const Read> reads) override {
+    if (!is_open()) return;
+    reads_.insert(reads_.end(), reads.begin(), reads.end());
+    note_traffic();
+  }
+
   std::size_t poll() {
     if (asleep_) [[unlikely]] {
       asleep_ = false;
@@ -100,8 +158,17 @@ class ShmLink final : public SocketLink {
       events().on_completed();
       ++count;
     }
-    if (reader_.has_slot()) return count + receive();
-    if (reader_.unpublished() >= kPublishWhenIdle) publish();
+    // Copies and frames take turns by pass, so that a small message is answered between two copies.
+    if (!reads_.empty() && (copied_last_ = !copied_last_ || !reader_.has_slot())) [[unlikely]]
+      return count + copy_some();
+    if (reader_.has_slot_within(
+            idle_passes_ < kPassesExpecting && worker_.polled_.size() == 1 ? kLooksWhenExpecting : 1)) {
+      const bool was_copying = !reads_.empty();
+      count += receive();
+      return was_copying || reads_.empty() ? count : count + copy_some();
+    }
+    if (reader_.unpublished() >= kPublishWhenIdle && reader_.unpublished_slots() >= kSlotsWorthPublishing)
+      publish();
     if (hung_up_) fail(socket_fault(0));
     ++idle_passes_;
     return count;
@@ -114,7 +181,7 @@ class ShmLink final : public SocketLink {
     if (reader_.unpublished() >= kPublishWhenIdle) publish();
     asleep_ = true;
     reader_.sleep();
-    if (reader_.has_slot() || hung_up_) return false;
+    if (reader_.has_slot() || hung_up_ || !reads_.empty()) return false;
     if (backlog_.empty()) return true;
     writer_.sleep();
     return !writer_.has_room(backlog_.waiting().front());
@@ -130,19 +197,52 @@ class ShmLink final : public SocketLink {
 
   // What the peer wrote before it hung up is still delivered.
   std::size_t on_socket_ready(std::uint32_t /*ready*/) override {
-    std::array<std::byte, 64> bells{};
-    const ssize_t got = recv(socket(), bells.data(), bells.size(), MSG_DONTWAIT);
+    read_socket();
+    return 0;
+  }
+
+  // False if it held nothing.
+  bool read_socket() {
+    const ssize_t got = borrowed_.receive(socket(), reads_allowed_);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
       hung_up_ = true;
       watch(0);
     }
     asleep_ = true;  // whatever the flag says now, poll() clears it
     note_traffic();
-    return 0;
+    return got > 0;
+  }
+
+  // What was copied counts only if the peer still had the link afterwards: until then it leaves the bytes
+  // alone.
+  std::size_t copy_some() {
+    idle_passes_ = 0;
+    Read& read = reads_.front();
+    const auto bytes = std::min<std::uint32_t>(read.into.size, kMaxBytes);
+    const std::byte* from = borrowed_.find(read.remote_key, read.remote_address, bytes);
+    if (from != nullptr) std::memcpy(read.into.data, from, bytes);
+    store_load_fence();
+    if (segment_->ended.load(std::memory_order_relaxed) != 0) {
+      reads_.clear();  // the end itself follows the frames that are still in the ring
+      return 1;
+    }
+    if (from == nullptr) {
+      fail(broken_promise("took back memory that was being read"));
+      return 1;
+    }
+    read.into.data += bytes;
+    read.remote_address += bytes;
+    if ((read.into.size -= bytes) != 0) return 1;
+    reads_.erase(reads_.begin());
+    events().on_read(1);
+    return 1;
   }
 
   void on_closing() override {
     worker_.polled_.remove(*this);
+    reads_.clear();
+    if (segment_) segment_->ended = 1;
+    store_load_fence();
     writer_.write_last();
   }
 
@@ -160,7 +260,8 @@ class ShmLink final : public SocketLink {
         if (found != RingReader::Found::nothing) end_of_ring(found);
         break;
       }
-      fetch_ahead(frame);
+      if (frame.size() > kLineBytes - sizeof(SlotHeader) && frame.size() <= kShortFrameBytes)
+        fetch_rest(frame);
       events().on_frame(frame);
       bytes += frame.size();
       // A small frame's answer should not wait behind this.
@@ -171,19 +272,21 @@ class ShmLink final : public SocketLink {
 
   [[gnu::cold]] void end_of_ring(RingReader::Found found) {
     if (found == RingReader::Found::last) return fail(socket_fault(0));
-    fail(fault_or_out_of_memory([] {
-      return Fault{Cause::transfer_error, Errc::malformed,
-                   "the peer wrote an impossible frame size to shared memory"};
-    }));
+    fail(broken_promise("wrote an impossible frame size to shared memory"));
   }
 
   std::size_t write(std::span<const OutFrame> frames) {
     std::size_t count = 0;
     while (count < frames.size() && writer_.try_write(frames[count])) ++count;
     if (count == 0) return 0;
-    set_completed(completed() + count);
-    if (writer_.finish_batch()) ring_bell();
+    if (frames.size() == 1) writer_.prepare_for_another(size_of(frames.front()));
+    finish_writing(count);
     return count;
+  }
+
+  void finish_writing(std::size_t frames) {
+    set_completed(completed() + frames);
+    if (writer_.finish_batch()) ring_bell();
   }
 
   bool write_backlog() {
@@ -205,18 +308,24 @@ class ShmLink final : public SocketLink {
 
   bool asleep_ = true;  // the peer may think so
   bool hung_up_ = false;
+  bool reads_allowed_ = false;
+  bool copied_last_ = false;
   std::uint32_t idle_passes_ = 0;
   RingReader reader_;
   FrameQueue backlog_;
   RingWriter writer_;
   ShmWorker& worker_;
   MappedSegment segment_;
+  boost::container::static_vector<Read, kMaxReads> reads_;
+  LentSlabs lent_;
+  BorrowedSlabs borrowed_{worker_.mapped_slabs_};
 };
 
 std::unique_ptr<Link> ShmWorker::dial(const Target& target, Bytes hello, LinkEvents& events) {
   auto link = std::make_unique<ShmLink>(*this, events);
-  auto dialled = dial_abstract_socket(target, any_user_);
+  auto dialled = dial_abstract_socket(target, config_.shm_any_user);
   if (auto* socket = std::get_if<Descriptor>(&dialled)) {
+    link->note_peer(socket->get());
     link->send_hello(std::move(*socket), hello);
   } else {
     link->fail(std::get<Fault>(std::move(dialled)));
@@ -227,9 +336,11 @@ std::unique_ptr<Link> ShmWorker::dial(const Target& target, Bytes hello, LinkEve
 std::unique_ptr<Link> ShmWorker::accept(std::unique_ptr<ConnectRequest> request, Bytes answer,
                                         std::span<const Slice> /*receives*/, LinkEvents& events) {
   auto link = std::make_unique<ShmLink>(*this, events);
+  Descriptor socket = SocketRequest::socket_of(*request);
+  link->note_peer(socket.get());
   Descriptor file;
   if (link->attach(create_segment(file), &ShmSegment::to_acceptor, &ShmSegment::to_dialler))
-    link->send_answer(SocketRequest::socket_of(*request), answer, file.get());
+    link->send_answer(std::move(socket), answer, file.get());
   return link;
 }
 
@@ -257,19 +368,33 @@ bool ShmWorker::arm() {
   return quiet && arm_unless_due();
 }
 
+void ShmWorker::trim() {
+  for (auto link = lending_.begin(); link != lending_.end();)
+    link = link->recall_freed_slabs() ? std::next(link) : lending_.erase(link);
+}
+
+// A sixteenth of the host's descriptors.
+std::uint32_t slab_file_limit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return static_cast<std::uint32_t>(std::min<rlim_t>(files.rlim_cur / 16, kMaxSlabsOnLink));
+}
+
 class ShmTransport final : public Transport {
  public:
   explicit ShmTransport(const TransportContext& context)
-      : log_(context.log), any_user_(context.config.shm_any_user), accept_thread_(context, "verbline-shm") {}
+      : log_(context.log), config_(context.config), accept_thread_(context, "verbline-shm") {}
 
-  Traits traits() const override { return {Scheme::shm, kSocketFrameBytes, kSocketWireFrameBytes, false}; }
+  Traits traits() const override {
+    return {Scheme::shm, kSocketFrameBytes, kSocketWireFrameBytes, false, 0, slab_files_, true};
+  }
 
   std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {
     const std::string name = shm_address_text(target);
     auto on_hello = [this, name, on_request = std::move(on_request)](Descriptor socket, Bytes hello,
                                                                      const SocketAddress& /*peer*/) mutable {
       const ucred peer = peer_credentials(socket.get());
-      if (!any_user_ && peer.uid != geteuid()) return turn_away(socket.get(), name, peer);
+      if (!config_.shm_any_user && peer.uid != geteuid()) return turn_away(socket.get(), name, peer);
       on_request(std::make_unique<SocketRequest>(std::move(socket), hello,
                                                  *SocketAddress::numeric("127.0.0.1", 0),
                                                  fmt::format("shm://pid-{}", peer.pid)));
@@ -279,7 +404,7 @@ class ShmTransport final : public Transport {
   }
 
   std::unique_ptr<TransportWorker> make_worker(Poller& poller) override {
-    return std::make_unique<ShmWorker>(poller, any_user_);
+    return std::make_unique<ShmWorker>(poller, config_);
   }
 
  private:
@@ -291,7 +416,8 @@ class ShmTransport final : public Transport {
   }
 
   Log& log_;
-  bool any_user_;
+  const Config& config_;
+  const std::uint32_t slab_files_ = slab_file_limit();
   AcceptThread accept_thread_;
 };
 

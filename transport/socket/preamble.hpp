@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/descriptor.hpp"
+#include "transport/socket/descriptor_passing.hpp"
 #include "transport/transport.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -31,8 +32,8 @@ class PreambleReader {
   // The rest are for a complete preamble.
   PreambleKind kind() const { return static_cast<PreambleKind>(bytes_[kKindAt]); }
   Bytes body() const { return received().subspan(kHeaderBytes); }
-  Descriptor take_attached() { return std::move(attached_); }
-  bool attachment_dropped() const { return attachment_dropped_; }  // we had no descriptor free for it
+  Descriptor take_attached() { return std::move(attached_.file); }
+  bool attachment_dropped() const { return attached_.dropped; }
 
   static constexpr std::size_t kKindAt = kPreambleMagic.size();
   static constexpr std::size_t kSizeAt = kKindAt + 1;
@@ -42,10 +43,9 @@ class PreambleReader {
   Status judge() const;
 
   Side side_;
-  bool attachment_dropped_ = false;
   int error_ = 0;
   std::size_t size_ = 0;
-  Descriptor attached_;
+  Passed attached_;
   std::array<std::byte, kHeaderBytes + kMaxAnswerBytes + 1> bytes_{};  // one more shows an overlong one
 };
 

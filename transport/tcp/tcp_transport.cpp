@@ -18,6 +18,9 @@ constexpr std::uint64_t kBusyPasses = 8192;  // two reads this close make a link
 constexpr std::uint64_t kIdlePasses = 512;   // and this many empty ones end that
 constexpr unsigned kMaxCheckInterval = 32;   // between epoll calls, which find the other links
 
+// With its length, a frame fits one segment of 64 KiB. A few bytes over would cost as much as another.
+constexpr std::uint32_t kTcpWireFrameBytes = 60 << 10;
+
 void set_option(int socket, int level, int option, int value) {
   (void)setsockopt(socket, level, option, &value, sizeof value);
 }
@@ -210,7 +213,7 @@ class TcpTransport final : public Transport {
  public:
   explicit TcpTransport(const TransportContext& context) : accept_thread_(context, "verbline-tcp") {}
 
-  Traits traits() const override { return {Scheme::tcp, kSocketFrameBytes, kSocketWireFrameBytes, false}; }
+  Traits traits() const override { return {Scheme::tcp, kSocketFrameBytes, kTcpWireFrameBytes, false}; }
 
   std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {
     Descriptor socket = open_tcp_socket(target.socket.family());

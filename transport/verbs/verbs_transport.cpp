@@ -13,6 +13,9 @@ namespace verbline::inline VERBLINE_ABI::detail {
 namespace verbs {
 namespace {
 
+// Measured on Soft-RoCE: see docs/performance.md.
+constexpr std::uint32_t kPushRatherThanRead = 132 << 10;
+
 class VerbsWorker final : public TransportWorker, private LinkHost {
  public:
   VerbsWorker(Fabric& fabric, Poller& poller) : fabric_(fabric), poller_(poller) {}
@@ -159,7 +162,9 @@ class VerbsTransport final : public Transport {
  public:
   explicit VerbsTransport(const TransportContext& context) : fabric_(context) {}
 
-  Traits traits() const override { return {Scheme::rdma, kFrameBytes, kFrameBytes, true}; }
+  Traits traits() const override {
+    return {Scheme::rdma, kFrameBytes, kFrameBytes, true, kPushRatherThanRead};
+  }
 
   std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {
     return start_listening(fabric_, target.socket, std::move(on_request));

@@ -1,6 +1,7 @@
 // Values to bytes and back. A `Whole` value is all of its message, so it needs no length of its own.
 #pragma once
 #include <algorithm>
+#include <functional>
 
 #include "verbline/detail/message_type.hpp"
 
@@ -161,6 +162,10 @@ bool decode(Decoder& in, std::optional<T>& out) {
     T& value = out.emplace();
     if (value.empty()) return decode_flag(in, flag);
     return std::all_of(value.begin(), value.end(), [&](auto& element) { return decode_into(in, element); });
+  } else if constexpr (form == Form::view) {
+    if (!take_sequence<Whole>(in, 1, bytes)) return false;
+    out.emplace(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    return true;
   } else if constexpr (form == Form::string) {
     if (!take_sequence<Whole>(in, 1, bytes) || !in.allot(bytes.size())) return false;
     out.emplace(reinterpret_cast<const char*>(bytes.data()), bytes.size());
@@ -208,7 +213,7 @@ Measure measure(const T& value) {
 
 template <class T>
 [[gnu::always_inline]] inline void encode_message(const T& value, std::size_t measured, Encoder& out) {
-  if constexpr (uses_codec<T>()) {
+  if constexpr (holds<Form::codec, T>()) {
     BoundedEncoder bounded{out, measured};
     encode<true>(value, bounded);
     if (bounded.left != 0) throw_size_changed();
@@ -231,7 +236,36 @@ ErasedValue erase_type(const T& value, const Measure& size) {
           [](const ErasedValue& value, Encoder& out) {
             encode_message(*static_cast<const T*>(value.value), value.size.body, out);
           },
-          uses_codec<T>()};
+          holds<Form::codec, T>()};
+}
+
+// For a whole message of `size` bytes that `fill` writes.
+template <class Fill>
+ErasedValue erase_fill(Fill* const& fill, std::size_t size) {
+  const auto write = [](const ErasedValue& value, Encoder& out) {
+    out.fill(value.size.body, std::ref(**static_cast<Fill* const*>(value.value)));
+  };
+  return {{size}, &fill, write, true};
+}
+
+// Whether a whole message's encoding lies in its value as it is.
+template <class T>
+constexpr bool is_contiguous() {
+  constexpr Form form = form_of<T>();
+  if constexpr (form == Form::vector) {
+    return is_plain<typename T::value_type>();
+  } else {
+    return is_plain<T>() || form == Form::string || form == Form::view;
+  }
+}
+
+template <class T>
+Bytes contiguous_bytes(const T& value) {
+  if constexpr (is_plain<T>()) {
+    return std::as_bytes(std::span(&value, 1));
+  } else {
+    return std::as_bytes(std::span(value));
+  }
 }
 
 }  // namespace verbline::detail

@@ -23,7 +23,12 @@ struct MessageBatch {
 // Walks a MessageBatch in registers, and writes back how far it came.
 class BatchReader : Immovable {
  public:
-  explicit BatchReader(MessageBatch& batch) : batch_(batch), next_(batch.next), count_(batch.count) {}
+  explicit BatchReader(MessageBatch& batch)
+      : batch_(batch),
+        next_(batch.next),
+        count_(batch.count),
+        interruptions_(batch.interruptions),
+        interruptions_seen_(batch.interruptions_seen) {}
   ~BatchReader() {
     batch_.next = next_;
     batch_.count = count_;
@@ -45,13 +50,15 @@ class BatchReader : Immovable {
 
   bool empty() const { return count_ == 0; }
   bool goes_on() const {
-    return count_ != 0 && batch_.interruptions->load(std::memory_order_relaxed) == batch_.interruptions_seen;
+    return count_ != 0 && interruptions_->load(std::memory_order_relaxed) == interruptions_seen_;
   }
 
  private:
   MessageBatch& batch_;
   const std::byte* next_;
   std::uint32_t count_;
+  const std::atomic<std::uint32_t>* const interruptions_;
+  const std::uint32_t interruptions_seen_;
 };
 
 // Takes at least one message from the batch. A message that was begun stays taken, also when this throws.

@@ -41,7 +41,7 @@ inline constexpr bool is_optional = false;
 template <class T>
 inline constexpr bool is_optional<std::optional<T>> = true;
 
-enum class Form { codec, fields, raw, boolean, string, buffer, vector, array, optional };
+enum class Form { codec, fields, raw, boolean, string, view, buffer, vector, array, optional };
 
 template <class T>
 constexpr Form form_of() {
@@ -49,6 +49,7 @@ constexpr Form form_of() {
   if constexpr (HasFields<T>) return Form::fields;
   if constexpr (std::is_same_v<T, bool>) return Form::boolean;
   if constexpr (std::is_same_v<T, std::string>) return Form::string;
+  if constexpr (std::is_same_v<T, std::string_view>) return Form::view;
   if constexpr (std::is_same_v<T, Buffer>) return Form::buffer;
   if constexpr (is_vector<T>) return Form::vector;
   if constexpr (is_array<T>) return Form::array;
@@ -70,19 +71,20 @@ constexpr bool is_plain() {
   }
 }
 
-// `Outer` are the structs being looked through, so that a type may contain itself.
-template <class T, class... Outer>
-constexpr bool uses_codec() {
+// Whether any part of a T has this form. `Outer` are the structs being looked through, so that a type may
+// contain itself.
+template <Form Wanted, class T, class... Outer>
+constexpr bool holds() {
   constexpr Form form = form_of<T>();
   if constexpr (form == Form::fields && !(std::is_same_v<T, Outer> || ...)) {
     const auto any = []<class... Pointers>(Pointers...) {
-      return (uses_codec<Field<T, Pointers>, T, Outer...>() || ...);
+      return (holds<Wanted, Field<T, Pointers>, T, Outer...>() || ...);
     };
     return std::apply(any, T::message_fields);
   } else if constexpr (form == Form::vector || form == Form::array || form == Form::optional) {
-    return uses_codec<typename T::value_type, Outer...>();
+    return holds<Wanted, typename T::value_type, Outer...>();
   } else {
-    return form == Form::codec;
+    return form == Wanted;
   }
 }
 
@@ -166,7 +168,7 @@ std::string signature() {
   } else if constexpr (form == Form::boolean) {
     return "bool";
   } else {
-    return form == Form::string ? "string" : "Buffer";
+    return form == Form::buffer ? "Buffer" : "string";
   }
 }
 

@@ -52,6 +52,8 @@ struct Fabric {
   std::uint32_t frame_bytes = 8 << 10;
   std::uint32_t wire_frame_bytes = 8 << 10;
   std::size_t inline_bytes = 64;  // frames up to this size may be released inside post()
+  std::uint32_t push_rather_than_read = 0;
+  bool posts_by_copy = false;
   Duration latency = 20us;
   Duration long_delay = 20ms;     // the most that Odds::delay adds
   Duration retry_budget = 500ms;  // how long a transfer is retried on a blocked path

@@ -169,8 +169,13 @@ SimTransport::~SimTransport() {
 
 Traits SimTransport::traits() const {
   const Fabric& fabric = network_.fabric();
-  return {fabric.pins_memory ? Scheme::rdma : Scheme::tcp, fabric.frame_bytes, fabric.wire_frame_bytes,
-          fabric.pins_memory};
+  return {fabric.pins_memory ? Scheme::rdma : Scheme::tcp,
+          fabric.frame_bytes,
+          fabric.wire_frame_bytes,
+          fabric.pins_memory,
+          fabric.push_rather_than_read,
+          0,
+          fabric.posts_by_copy};
 }
 
 std::unique_ptr<Acceptor> SimTransport::listen(const Target& target, OnRequest on_request) {

@@ -35,6 +35,14 @@ plant_bug(small-overtakes-large channel/receive_stream.cpp
   [[if (Transfer* ahead = transfers_.last())]]
   [[if (Transfer* ahead = transfers_.last(); ahead != nullptr && ahead->number % 3 != 2)]])
 
+plant_bug(segment-reused-before-its-ack mailbox/outbox_queue.cpp
+  [[sent_ && Storage::is_only_copy(sent_->bytes)]]
+  [[sent_]])
+
+plant_bug(push-never-refunded transfer/incoming_transfers.cpp
+  [[stream_.refund_push(bytes);]]
+  [[]])
+
 plant_bug(goodbye-before-confirmation endpoint/session_close.cpp
   [[channels_.settled()]]
   [[true]])
@@ -53,8 +61,8 @@ plant_bug(departed-senders-not-counted protocol/mailbox_room.cpp
   [[true]])
 
 plant_bug(window-grows-only-when-read channel/receive_stream.cpp
-  [[window_.note_demand();]]
-  [[if (sender_->refunded() != window_.refunded_when_granted()) window_.note_demand();]])
+  [[window_.note_demand(refunded);]]
+  [[if (refunded != window_.refunded_when_granted()) window_.note_demand(refunded);]])
 
 plant_bug(idle-windows-kept protocol/receive_window.hpp
   [[if (!room_is_scarce_ || credit_.available() <= keep)]]

@@ -15,6 +15,8 @@ Fabric any_fabric(Random& random) {
   fabric.inline_bytes = random.pick<std::size_t>({0, 64, 512});
   fabric.latency = random.pick<Duration>({4us, 40us, 1ms});
   fabric.retry_budget = random.pick<Duration>({20ms, 100ms, 400ms});
+  fabric.push_rather_than_read = random.pick<std::uint32_t>({0, 128 * kKiB});
+  fabric.posts_by_copy = !fabric.pins_memory && random.one_in(2);
   return fabric;
 }
 

@@ -1,0 +1,126 @@
+// Large messages on shared memory, which the receiver copies from the sender's own slab.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <fstream>
+
+#include "base/memory_file.hpp"
+#include "runtime/pool/buffer_pool.hpp"
+#include "tests/sockets/hosts.hpp"
+
+namespace verbline::test {
+namespace {
+
+constexpr std::size_t kSlabbed = 100 * KiB;
+
+double arrived_by(const Runtime& receiver, const std::string& via) {
+  return metric(receiver, "verbline_large_transfers_total{via=\"" + via + "\"}");
+}
+
+std::size_t borrowed_slabs() {
+  std::ifstream maps("/proc/self/maps");
+  std::size_t count = 0;
+  for (std::string line; std::getline(maps, line);)
+    count += line.find(" r--s ") != std::string::npos && line.find("memfd:verbline") != std::string::npos;
+  return count;
+}
+
+struct SlabPair : Pair {
+  explicit SlabPair(const Setup& for_server = {}, const Setup& for_client = {})
+      : Pair(for_server, for_client, make_host_fixture("shm")) {}
+
+  void check_arrives(const Buffer& buffer) {
+    outbox.send(buffer);
+    CHECK((chars(*mailbox.receive(patience())) == chars(buffer)));
+    outbox.flush(patience());
+  }
+
+  Mailbox<Buffer> mailbox = server.mailbox<Buffer>("buffers");
+  Outbox<Buffer> outbox = endpoint.outbox<Buffer>("buffers");
+};
+
+class LoweredLimit : detail::Immovable {
+ public:
+  LoweredLimit(decltype(RLIMIT_FSIZE) resource, rlim_t value) : resource_(resource) {
+    REQUIRE(getrlimit(resource, &before_) == 0);
+    const rlimit lowered{value, before_.rlim_max};
+    REQUIRE(setrlimit(resource, &lowered) == 0);
+  }
+  ~LoweredLimit() { setrlimit(resource_, &before_); }
+
+ private:
+  decltype(RLIMIT_FSIZE) resource_;
+  rlimit before_{};
+};
+
+TEST_CASE("a pooled Buffer is read from its slab, and the application's own memory travels in frames") {
+  std::string memory = pattern(kSlabbed);
+  SlabPair pair;
+  pair.check_arrives(patterned_buffer(pair.client, 2 * kSlabbed).slice(7, kSlabbed));
+  CHECK(arrived_by(pair.server, "read") == 1);
+  pair.check_arrives(pair.client.register_memory(std::as_writable_bytes(std::span(memory)), [] {}));
+  CHECK(arrived_by(pair.server, "chunks") == 1);
+}
+
+TEST_CASE("with remote_read off on either side, no slab is lent") {
+  const Setup no_reads{[](Config& config) { config.remote_read = false; }};
+  for (const bool on_server : {true, false}) {
+    SlabPair pair(on_server ? no_reads : Setup{}, on_server ? Setup{} : no_reads);
+    pair.check_arrives(patterned_buffer(pair.client, kSlabbed));
+    CHECK(borrowed_slabs() == 0);
+  }
+}
+
+TEST_CASE("a peer unmaps a slab that its owner has freed, and a later one may take its place") {
+  SlabPair pair;
+  pair.check_arrives(patterned_buffer(pair.client, kSlabbed, 1));
+  CHECK(borrowed_slabs() == 1);
+  CHECK(pair.eventually([] { return borrowed_slabs() == 0; }));
+  pair.check_arrives(patterned_buffer(pair.client, kSlabbed, 2));
+  CHECK(arrived_by(pair.server, "read") == 2);
+}
+
+TEST_CASE("slabs take at most a sixteenth of the descriptors, and further ones travel in frames") {
+  const LoweredLimit files(RLIMIT_NOFILE, 128);
+  SlabPair pair;
+  std::vector<Buffer> buffers;
+  while (buffers.size() < 10)
+    pair.check_arrives(buffers.emplace_back(patterned_buffer(pair.client, 2 * MiB)));
+  CHECK(arrived_by(pair.server, "read") == 8);
+  CHECK(arrived_by(pair.server, "chunks") == 2);
+}
+
+TEST_CASE("a slab beyond RLIMIT_FSIZE raises no signal") {
+  SlabPair pair;
+  pair.accepted();
+  Buffer buffer;
+  {
+    const LoweredLimit file_size(RLIMIT_FSIZE, 1 * MiB);
+    buffer = patterned_buffer(pair.client, 2 * MiB);
+  }
+  pair.check_arrives(buffer);
+  CHECK(arrived_by(pair.server, "chunks") == 1);
+}
+
+TEST_CASE("whoever has a slab's file cannot change the slab, even by opening it anew") {
+  const auto budget = std::make_shared<detail::Budget>(64 * MiB);
+  budget->files_left = 1;
+  const Buffer buffer = std::make_shared<detail::BufferPool>(budget)->allocate_or_use_heap(kSlabbed);
+  const auto file = detail::Storage::range_of(buffer)->file();
+  REQUIRE(file);
+  const detail::Descriptor again(
+      open(("/proc/self/fd/" + std::to_string(file->get())).c_str(), O_RDWR | O_CLOEXEC));
+  for (const int descriptor : {file->get(), again.get()}) {
+    CHECK_FALSE(detail::map_memory_file(descriptor, kSlabbed, true));
+    CHECK(pwrite(descriptor, "x", 1, 0) < 0);
+    CHECK(ftruncate(descriptor, 0) < 0);
+    CHECK(fallocate(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 4096) < 0);
+    const auto mapped = detail::map_memory_file(descriptor, kSlabbed, false);
+    REQUIRE(mapped);
+    CHECK(mprotect(mapped.get(), kSlabbed, PROT_READ | PROT_WRITE) < 0);
+  }
+}
+
+}  // namespace
+}  // namespace verbline::test
