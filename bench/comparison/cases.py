@@ -57,7 +57,7 @@ def latency(contenders: Contenders, size: int) -> Case:
         entries["ib_send_lat"] = contenders.perftest("ib_send_lat", size)
     if not place.emulated:
         entries["UCX"] = contenders.ucx("ucp_am_lat", size)
-    if size == 32 or not place.emulated:
+    if size == 32 or place.transport == "tcp":
         entries["libfabric"] = contenders.libfabric(size)
     return Case(place, "latency", size, "us", entries, guessed_pace=guessed_pace(place, size, True))
 

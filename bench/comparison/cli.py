@@ -40,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
         "--docs", action="store_true", help="rewrite the generated part of docs/performance.md, and its plots"
     )
     add("--repeats", type=int, metavar="N", help="rounds of runs; default: 3 to 41")
-    add("--seconds", type=float, metavar="S", help="length of a run; default: 0.08 to 0.7")
+    add("--seconds", type=float, metavar="S", help="length of a run; default: 0.08 to 0.6")
     add("--quick", action="store_true", help="one short run of one mode: checks the set-up, measures little")
     add(
         "--cores", type=int, nargs="+", default=[], metavar="N", help="cores to use; on one host, half a side"
@@ -106,13 +106,15 @@ def effort_for(case: Case, arguments: argparse.Namespace) -> Effort:
         return Effort(seconds=0.05, repeats=1, peer_finalists=1, modes=1)
     # Rounds are odd in number, so that one pair is the median. A round trip on one host varies the most.
     if not has_target(case.place.transport, case.name):
-        effort = Effort(0.5, 3, 1, modes=1) if case.place.emulated else Effort(0.15, 7, 1, trials=2)
+        effort = Effort(0.5, 3, 1, modes=1) if case.place.emulated else Effort(0.12, 7, 1)
     elif case.place.emulated:
-        effort = Effort(0.7, 9, peer_finalists=1)
+        effort = Effort(0.6, 7, peer_finalists=1)
     elif case.kind == "latency":
         effort = Effort(0.08, 41, peer_finalists=1, trials=5)
+    elif case.kind == "windows":
+        effort = Effort(0.12, 25, peer_finalists=1, trials=3)
     else:
-        effort = Effort(0.15, 15, peer_finalists=1, trials=3)
+        effort = Effort(0.12, 11, peer_finalists=1, trials=3)
     return replace(
         effort, seconds=arguments.seconds or effort.seconds, repeats=arguments.repeats or effort.repeats
     )

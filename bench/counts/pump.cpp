@@ -15,7 +15,9 @@ namespace {
 
 using Tick = bench::Fixed<32>;
 
-constexpr std::uint64_t kWarmUpMessages = 2'000'000;  // until the window has grown
+constexpr std::uint64_t kWarmUpMessages = 500'000;
+// A window that is still finding its width takes more memory now and then.
+constexpr std::size_t kWindowBytes = 256 << 10;
 
 // Nothing here may time out because a tool slows the process down.
 verbline::Config patient_config() {
@@ -42,7 +44,8 @@ class Pump {
       : listener_(receiver_.listen(address)),
         registration_(receiver_.on<Tick>(
             "ticks",
-            [this](verbline::Message<Tick>& tick) { lanes_.check(bench::stamp_of(tick, sizeof(Tick))); })),
+            [this](verbline::Message<Tick>& tick) { lanes_.check(bench::stamp_of(tick, sizeof(Tick))); },
+            {.window_bytes = kWindowBytes})),
         endpoint_(sender_.connect(listener_.address())),
         outbox_(endpoint_.outbox<Tick>("ticks")) {}
 

@@ -46,7 +46,13 @@ class Mailbox {
   Message<T> receive(Duration timeout = forever) {
     Message<T> received;
     if (!core_) return received;
-    const auto keep = [&received](Message<T>& message) { received = std::move(message); };
+    const auto keep = [&received](Message<T>& message) {
+      try {
+        received = std::move(message);
+      } catch (const std::bad_alloc&) {  // for the bytes behind its views
+        received = Message<T>(detail::no_memory_error(), message.sender());
+      }
+    };
     if (take(detail::Take::one, timeout, keep) == 0) received = Message<T>(core_->why_empty());
     return received;
   }

@@ -23,6 +23,8 @@ struct Origin {
 
 VERBLINE_API SharedError undecodable_error(const Origin&, Decoded) noexcept;
 
+VERBLINE_API SharedError no_memory_error() noexcept;
+
 }  // namespace detail
 
 // A value, or the reason why there is none. It may be moved away and kept, also past the Runtime.
@@ -85,7 +87,7 @@ class Message {
   }
 
   std::optional<T> value_;
-  [[no_unique_address]] detail::ViewedBytes<T> viewed_;
+  detail::ViewedBytes<T> viewed_;
   detail::SharedError error_;
   // Lent while a callback runs, so that a message costs no reference count unless it is kept.
   const Endpoint* lent_sender_ = nullptr;

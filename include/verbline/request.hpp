@@ -117,7 +117,7 @@ class Request {
   }
 
   std::optional<T> value_;
-  [[no_unique_address]] detail::ViewedBytes<T> viewed_;
+  detail::ViewedBytes<T> viewed_;
   detail::Responder* responder_ = nullptr;
   std::shared_ptr<detail::Responder> kept_;  // only once moved: the handler's own Request borrows
   detail::PendingRequest pending_;

@@ -45,6 +45,8 @@ ReceiveStream::~ReceiveStream() {
 void ReceiveStream::on_record(const Record& record) {
   expect(!sender_finished_, "a record after its channel's end");
   if (stopped_) return;
+  if (record.header.flags != 0 || window_.sender_is_stopped()) [[unlikely]]
+    note_pause(record.header);
   switch (record.header.kind) {
     case Kind::messages:
       expect(partial_.empty(), "messages in the middle of another");
@@ -60,6 +62,13 @@ void ReceiveStream::on_record(const Record& record) {
     }
     default: return on_piece(record);
   }
+}
+
+void ReceiveStream::note_pause(const RecordHeader& record) {
+  Loop& loop = context_.loop;
+  if (window_.sender_is_stopped()) window_.note_sender_resumed(loop.passes(), loop.exact_now());
+  if ((record.flags & RecordHeader::kOutOfCredit) != 0)
+    window_.note_sender_stopped(loop.passes(), loop.exact_now());
 }
 
 // True if the bytes are needed until deliver().

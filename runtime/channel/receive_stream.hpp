@@ -36,6 +36,7 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   void on_no_memory(std::uint64_t bytes) override;
 
   bool taking() const { return window_.state() != ReceiveWindow::State::closed; }
+  void note_pause(const RecordHeader&);
   bool on_batch(Bytes, std::uint32_t count);
   void on_piece(const Record&);
   void on_large(Bytes announcement, bool pushed);

@@ -63,6 +63,11 @@ SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
   return window_.has_credit() ? Left::more : Left::nothing;
 }
 
+inline void SendStream::flag_if_out_of_credit(FrameBuilder& frame) const {
+  if (!window_.has_credit() && (context_.terms.features & kRecordFlags) != 0)
+    frame.flag_last_record(RecordHeader::kOutOfCredit);
+}
+
 // Adds one record, and says whether another might follow in this frame.
 bool SendStream::pack_messages(FrameBuilder& frame) {
   if (!piece_.empty()) return pack_piece(frame);
@@ -77,6 +82,7 @@ bool SendStream::pack_messages(FrameBuilder& frame) {
   outbox_->stamp(queue.data(), span.count, stride);
   frame.add_messages(id_, span.count, queue.first(span.bytes), outbox_->queue().front_segment());
   pop_packed(span);
+  flag_if_out_of_credit(frame);
   return span.count != waiting;
 }
 
@@ -177,8 +183,10 @@ bool SendStream::announce_large() {
   if (part.empty()) return false;
   frame.add(piece_of_.kind, id_, piece_of_.count, part);
   piece_ = piece_.subspan(part.size());
-  if (piece_.empty()) outbox_->pop(piece_of_.kind == Kind::fragment ? piece_of_.count : kLengthBytes);
-  return piece_.empty();
+  if (!piece_.empty()) return false;
+  outbox_->pop(piece_of_.kind == Kind::fragment ? piece_of_.count : kLengthBytes);
+  flag_if_out_of_credit(frame);
+  return true;
 }
 
 // The messages before it are still delivered.
@@ -203,6 +211,7 @@ void SendStream::on_record(const Record& record) {
     const auto credit = parse_plain<CreditRecord>(record.payload);
     if (!window_.has_credit()) make_ready();
     window_.handle_credit(credit);
+    outbox_->follow_window(window_.credit());
     confirm(credit.confirmed);
     outbox_->set_confirmed(credit.confirmed, credit.confirmed_bytes);
     outbox_->notify_soon();

@@ -47,6 +47,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   bool post_now(std::uint64_t messages);
   void note_posted(SendWindow::Span);
   void make_ready();
+  void flag_if_out_of_credit(FrameBuilder&) const;
   bool pack_messages(FrameBuilder&);
   bool pack_single(FrameBuilder&, std::span<std::byte> queue);
   bool announce_large();

@@ -23,6 +23,8 @@ SharedError undecodable_error(const Origin& origin, Decoded why) noexcept {
   return share(make_error(errc_of(why), words, origin.replies));
 }
 
+SharedError no_memory_error() noexcept { return share(bare_error(Errc::out_of_memory)); }
+
 MailboxSender::MailboxSender(Loop& loop, std::shared_ptr<MailboxState> mailbox, Endpoint sender,
                              Responder* responder)
     : loop_(loop.shared_from_this()),

@@ -128,6 +128,12 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   OutgoingLarge take_large();
   std::uint64_t seal();  // after refuse() and a fence: fixes and returns how many messages count as sent
   void set_terms(std::size_t window_bytes, std::size_t frame_room);
+  // A window that has grown may have as much more waiting for it.
+  void follow_window(std::uint64_t credit) {
+    constexpr std::uint64_t kMostFollowed = 1 << 20;
+    const std::uint64_t followed = std::min(credit, kMostFollowed);
+    if (followed > window_bytes_.load(std::memory_order_relaxed)) window_bytes_ = followed;
+  }
   void stamp(std::byte* first, std::size_t count, std::uint32_t stride) const {
     if (spec_.stamp != nullptr) spec_.stamp(first, count, stride, loop_->exact_now());
   }

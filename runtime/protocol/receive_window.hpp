@@ -16,7 +16,10 @@ class ReceiveWindow {
   static constexpr Duration kUsePeriod = 100ms;
 
   static constexpr std::uint64_t kWidestGrown = 8 << 20;
-  static constexpr unsigned kGrantsBeforeNarrowing = 64;
+  static constexpr std::uint64_t kWidestOnShortPath = 1 << 20;  // what is in flight stays in a core's cache
+  static constexpr Duration kLongPath = 400us;
+  static constexpr unsigned kRoundsBeforeWidening = 2;
+  static constexpr unsigned kRoundsBeforeNarrowing = 8;
 
   // One that `grows` may pass `full`.
   ReceiveWindow(std::uint64_t first, std::uint64_t full, bool grows = false)
@@ -34,6 +37,14 @@ class ReceiveWindow {
     expect(credit_.available() != 0 && cost < credit_.available() + cost_of_longest,
            "messages sent without channel credit");
     credit_.spend(cost);
+  }
+  // The sender has run out of credit; and its next messages have come. If a pass of the loop lies between the
+  // two, the link has idled. On a short path that is only the sender's own pause, which no window cures.
+  void note_sender_stopped(std::uint64_t pass, TimePoint now) { stop_ = {pass, now}; }
+  bool sender_is_stopped() const { return stop_.has_value(); }
+  void note_sender_resumed(std::uint64_t pass, TimePoint now) {
+    const auto [stop_pass, stop_time] = std::exchange(stop_, std::nullopt).value();
+    left_idle_ |= pass > stop_pass + 1 && (window_ < kWidestOnShortPath || now - stop_time >= kLongPath);
   }
   void handle_pushed(std::uint64_t cost) {
     expect(cost <= credit_.available(), "a large message pushed without channel credit");
@@ -94,23 +105,31 @@ class ReceiveWindow {
   }
 
  private:
-  // If the credit has run out and the reader has nothing left either, only the window was in the way. One
-  // that has long sufficed narrows again, since what it lets in beyond the path's need only queues.
+  // A round is one window of messages. If the link idled for credit while the reader kept up, only the window
+  // was in the way; one such round may be chance. A window that has long sufficed narrows again, since what
+  // it lets in beyond the path's need only queues.
   void follow_path(std::uint64_t refunded) {
-    if (credit_.available() == 0 && credit_.spent() - refunded <= window_ / 4) {
-      widest_ = std::min(2 * window_, kWidestGrown);
-      ample_grants_ = 0;
-    } else if (++ample_grants_ % kGrantsBeforeNarrowing == 0) {
-      widest_ = std::max(widest_ - widest_ / 4, full_);
-      wanted_ = std::min(wanted_, widest_);
-    }
+    if (credit_.spent() - round_began_at_ < window_) return;
+    round_began_at_ = credit_.spent();
+    const bool in_the_way = std::exchange(left_idle_, false) && credit_.spent() - refunded <= window_ / 2;
+    rounds_alike_ = std::exchange(was_in_the_way_, in_the_way) == in_the_way ? rounds_alike_ + 1 : 1;
+    if (in_the_way && rounds_alike_ >= kRoundsBeforeWidening)
+      wanted_ = widest_ =
+          std::min(2 * window_, window_ < kWidestOnShortPath ? kWidestOnShortPath : kWidestGrown);
+    if (in_the_way || rounds_alike_ % kRoundsBeforeNarrowing != 0) return;
+    widest_ = std::max(widest_ - widest_ / 4, full_);
+    wanted_ = std::min(wanted_, widest_);
   }
 
   const std::uint64_t first_;
   const std::uint64_t full_;
   const bool grows_;
   std::uint64_t widest_ = full_;
-  unsigned ample_grants_ = 0;
+  std::uint64_t round_began_at_ = 0;
+  unsigned rounds_alike_ = 0;
+  bool was_in_the_way_ = false;
+  std::optional<std::pair<std::uint64_t, TimePoint>> stop_;
+  bool left_idle_ = false;
   State state_ = State::open;
   ChannelCredit credit_;
   std::uint64_t window_ = 0;

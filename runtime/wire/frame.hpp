@@ -10,6 +10,7 @@ using Features = std::uint16_t;
 inline constexpr Features kCreditRecall = 1;  // the recall and yield records
 inline constexpr Features kPush = 4;          // the push record
 inline constexpr Features kSlabReads = 8;     // READs on shared memory
+inline constexpr Features kRecordFlags = 16;
 
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
@@ -52,8 +53,10 @@ enum class Kind : std::uint8_t {
 };
 
 struct RecordHeader {
+  static constexpr std::uint8_t kOutOfCredit = 1;  // its stream can send no more for now
+
   Kind kind{};
-  std::uint8_t reserved = 0;
+  std::uint8_t flags = 0;    // with kRecordFlags
   std::uint16_t count = 0;   // of messages; for a fragment or rendezvous, the bytes of the whole
   std::uint32_t stream = 0;  // twice the channel's number, plus one for its replies
   std::uint32_t size = 0;    // of the payload
@@ -120,8 +123,8 @@ inline Record take_record(Bytes& records) {
   expect(size <= records.size() - sizeof(RecordHeader), "a record longer than its frame");
   const Bytes payload = records.subspan(sizeof(RecordHeader), size);
   records = records.subspan(sizeof(RecordHeader) + size);
-  return {{static_cast<Kind>(word), 0, static_cast<std::uint16_t>(word >> 16),
-           static_cast<std::uint32_t>(word >> 32), size},
+  return {{static_cast<Kind>(word), static_cast<std::uint8_t>(word >> 8),
+           static_cast<std::uint16_t>(word >> 16), static_cast<std::uint32_t>(word >> 32), size},
           payload};
 }
 

@@ -33,6 +33,10 @@ class FrameBuilder {
     frame_.size += static_cast<std::uint32_t>(payload.size());
   }
 
+  void flag_last_record(std::uint8_t flags) {
+    store(frame_.data + last_record_ + offsetof(RecordHeader, flags), flags);
+  }
+
   // `messages` lie in `owner`, and must stay as they are for as long as the frame holds that.
   void add_messages(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) {
     const bool as_tail =
@@ -63,6 +67,7 @@ class FrameBuilder {
 
  private:
   std::byte* begin(Kind kind, std::uint32_t stream, std::size_t count, std::size_t size) {
+    last_record_ = frame_.size;
     store_header(frame_.data + frame_.size, RecordHeader{kind, 0, static_cast<std::uint16_t>(count), stream,
                                                          static_cast<std::uint32_t>(size)});
     frame_.size += sizeof(RecordHeader);
@@ -78,6 +83,7 @@ class FrameBuilder {
   Frame& frame_;
   std::uint32_t capacity_;
   std::uint32_t wire_bytes_;
+  std::uint32_t last_record_ = 0;
 };
 
 }  // namespace verbline::detail

@@ -6,6 +6,33 @@
 namespace verbline::test {
 namespace {
 
+// A class may hold a Message before its type is known to be a message type.
+struct Early {
+  std::string text;
+};
+struct HoldsEarly {
+  Message<Early> message;
+  Request<Early, Early> request;
+};
+
+}  // namespace
+}  // namespace verbline::test
+
+template <>
+struct verbline::Codec<verbline::test::Early> {
+  static std::string_view name() { return "test.Early"; }
+  static std::size_t size(const test::Early& early) { return early.text.size(); }
+  static void encode(const test::Early& early, std::span<std::byte> room) {
+    std::ranges::copy(detail::bytes_of(early.text), room.begin());
+  }
+  static std::optional<test::Early> decode(std::span<const std::byte> bytes) {
+    return test::Early{std::string(detail::chars_of(bytes))};
+  }
+};
+
+namespace verbline::test {
+namespace {
+
 constexpr std::array<std::size_t, 8> kViewSizes{0, 1, 300, 5000, 20 * KiB, 32 * KiB, 32 * KiB + 1, 200 * KiB};
 
 template <class Text>
@@ -29,6 +56,13 @@ void send_noise(Pair& pair, const std::string& mailbox) {
   auto outbox = pair.endpoint.outbox<std::string>(mailbox);
   for (int count = 0; count < 100; ++count) outbox.send(std::string(8 * KiB, 'n'));
   outbox.flush(pair.patience());
+}
+
+TEST_CASE("a Codec may be declared after a class that holds its messages") {
+  Pair pair;
+  pair.endpoint.outbox<Early>("early").send({"text"});
+  const HoldsEarly holder{pair.server.mailbox<Early>("early").receive(pair.patience()), {}};
+  CHECK(holder.message->text == "text");
 }
 
 TEST_CASE("each end chooses between std::string and std::string_view") {

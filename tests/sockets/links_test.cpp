@@ -132,6 +132,21 @@ TEST_CASE("a Port that only spins still hears an idle link beside a busy one") {
   }
 }
 
+TEST_CASE("a reader that only spins leaves its writer room, whatever sizes follow one another") {
+  LinkBench bench(1, make_host_fixture("shm"));
+  Number posted = 0;
+  for (std::size_t tiny_frames = 0; tiny_frames < 10; ++tiny_frames) {
+    for (std::size_t frame = 0; frame <= tiny_frames; ++frame) {
+      bench.near.ends[0].post(1, frame == 0 ? 32 * KiB : 20);
+      for (int pass = 0; pass < 4; ++pass) {
+        bench.far.port->poll();
+        bench.near.port->poll();
+      }
+      REQUIRE(bench.far.ends[0].frames.count() == ++posted);
+    }
+  }
+}
+
 TEST_CASE("frames posted before a link is retired arrive before its end does") {
   LinkBench bench(1);
   LinkEnd& leaver = bench.near.ends[0];

@@ -235,28 +235,34 @@ TEST_CASE("only a sender's last message may overdraw its credit, and only what i
   CHECK(window.settled());
 }
 
-TEST_CASE("a growing window widens only while its reader keeps up, and narrows once it is ample") {
-  constexpr std::uint64_t kFull = 1 << 20;
+TEST_CASE("a growing window widens only while the link idles for credit and the reader keeps up") {
+  constexpr std::uint64_t kFull = 256 << 10;
   ReceiveWindow window(kFull, kFull, true);
   std::uint64_t sent = 0;
+  Duration pause = 10us;
   std::uint64_t width = kFull;
-  const auto round = [&](std::uint64_t cost, std::uint64_t unread) {
-    window.handle_grant(width, false);
-    window.make_credit(sent);
-    window.handle_messages(cost, 1);
-    window.note_demand((sent += cost) - unread);
-    width = window.wanted();
+  const auto width_after = [&](int rounds, std::uint64_t passes_each, bool reader_keeps_up) {
+    for (; rounds != 0; --rounds) {
+      window.handle_grant(width, false);
+      window.make_credit(sent);
+      window.handle_messages(width, 1);
+      window.note_sender_stopped(1, {});
+      window.note_sender_resumed(1 + passes_each, TimePoint(pause));
+      sent += width;
+      window.note_demand(reader_keeps_up ? sent : sent - width);
+      width = window.wanted();
+    }
+    return width;
   };
-  round(width, width / 2);
-  CHECK(width == kFull);
-  round(width, 0);
-  CHECK(width == 2 * kFull);
-  for (int count = 0; count < 5; ++count) round(width, 0);
-  CHECK(width == ReceiveWindow::kWidestGrown);
-  for (int count = 0; count < 1000; ++count) round(kFull / 2, 0);
-  CHECK(width == kFull);
-  window.handle_grant(width, false);
-  CHECK_THROWS_AS(window.handle_pushed(kFull + 1), Error);
+  CHECK(width_after(10, 1, true) == kFull);
+  CHECK(width_after(10, 2, false) == kFull);
+  CHECK(width_after(1, 2, true) == kFull);
+  CHECK(width_after(1, 2, true) == 2 * kFull);
+  CHECK(width_after(7, 2, true) == ReceiveWindow::kWidestOnShortPath);
+  pause = 1ms;
+  CHECK(width_after(10, 2, true) == ReceiveWindow::kWidestGrown);
+  CHECK(width_after(200, 1, true) == kFull);
+  CHECK_THROWS_AS(window.handle_pushed(1), Error);
 }
 
 TEST_CASE("the bulk window grows with a long path, and not with a queue") {

@@ -4,6 +4,7 @@
 #include <boost/container/static_vector.hpp>
 #include <cerrno>
 
+#include <fcntl.h>
 #include <sys/resource.h>
 #include "transport/shm/abstract_socket.hpp"
 
@@ -167,8 +168,9 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
       count += receive();
       return was_copying || reads_.empty() ? count : count + copy_some();
     }
-    if (reader_.unpublished() >= kPublishWhenIdle && reader_.unpublished_slots() >= kSlotsWorthPublishing)
-      publish();
+    // A slot that starts the ring again leaves most of it unpublished, and the writer may need that.
+    const bool many_slots = reader_.unpublished_slots() >= kSlotsWorthPublishing;
+    if (reader_.unpublished() >= (many_slots ? kPublishWhenIdle : kPublishWhenBusy)) publish();
     if (hung_up_) fail(socket_fault(0));
     ++idle_passes_;
     return count;
@@ -373,8 +375,11 @@ void ShmWorker::trim() {
     link = link->recall_freed_slabs() ? std::next(link) : lending_.erase(link);
 }
 
-// A sixteenth of the host's descriptors.
+// A sixteenth of the host's descriptors. None under strict overcommit, where a file's page that cannot be had
+// raises SIGBUS.
 std::uint32_t slab_file_limit() {
+  const Descriptor overcommit(open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC));
+  if (char mode = 0; overcommit && ::read(overcommit.get(), &mode, 1) == 1 && mode == '2') return 0;
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   return static_cast<std::uint32_t>(std::min<rlim_t>(files.rlim_cur / 16, kMaxSlabsOnLink));

@@ -13,8 +13,8 @@ namespace verbline::inline VERBLINE_ABI::detail {
 namespace verbs {
 namespace {
 
-// Measured on Soft-RoCE: see docs/performance.md.
-constexpr std::uint32_t kPushRatherThanRead = 132 << 10;
+// On Soft-RoCE the two ways take equally long at 64 KiB. The rest is for a message's small fields.
+constexpr std::uint32_t kPushRatherThanRead = 68 << 10;
 
 class VerbsWorker final : public TransportWorker, private LinkHost {
  public:

@@ -24,33 +24,42 @@ void move_views(T& value, Bytes from, const char* to) {
   }
 }
 
-// The bytes behind a value's views. A type without views has none.
-template <class T, bool = holds<Form::view, T>()>
-struct ViewedBytes {
-  explicit ViewedBytes(Bytes /*lent*/ = {}) {}
-  void keep(const ViewedBytes& /*other*/) {}
-  void adopt(std::optional<T>& /*value*/, const ViewedBytes& /*other*/) const {}
-};
-
+// The bytes behind a value's views. For a type without views it does nothing. Only its functions look into T,
+// whose Codec or fields may be declared after a class that holds a Message of it.
 template <class T>
-class ViewedBytes<T, true> {
+class ViewedBytes {
  public:
-  explicit ViewedBytes(Bytes lent = {}) : lent_(lent) {}
+  [[gnu::always_inline]] explicit ViewedBytes([[maybe_unused]] Bytes lent = {}) {
+    if constexpr (holds<Form::view, T>()) std::construct_at(&bytes_, Either{lent});
+  }
+  ViewedBytes(const ViewedBytes&) = delete;
+  ViewedBytes& operator=(const ViewedBytes&) = delete;
+  [[gnu::always_inline]] ~ViewedBytes() {
+    if constexpr (holds<Form::view, T>()) std::destroy_at(&bytes_);
+  }
 
   // Two steps, so that a value is moved only once nothing can fail.
-  void keep(const ViewedBytes& other) {
-    const auto* chars = reinterpret_cast<const char*>(other.lent_.data());
-    kept_ =
-        other.lent_.empty() ? other.kept_ : std::make_shared<const std::string>(chars, other.lent_.size());
-    lent_ = {};
+  void keep([[maybe_unused]] const ViewedBytes& other) {
+    if constexpr (holds<Form::view, T>()) {
+      const auto& [lent, kept] = other.bytes_;
+      const auto* chars = reinterpret_cast<const char*>(lent.data());
+      bytes_ = {{}, lent.empty() ? kept : std::make_shared<const std::string>(chars, lent.size())};
+    }
   }
-  void adopt(std::optional<T>& value, const ViewedBytes& other) const {
-    if (value && !other.lent_.empty()) move_views(*value, other.lent_, kept_->data());
+  void adopt([[maybe_unused]] std::optional<T>& value, [[maybe_unused]] const ViewedBytes& other) const {
+    if constexpr (holds<Form::view, T>()) {
+      if (value && !other.bytes_.lent.empty()) move_views(*value, other.bytes_.lent, bytes_.kept->data());
+    }
   }
 
  private:
-  Bytes lent_;
-  std::shared_ptr<const std::string> kept_;
+  struct Either {
+    Bytes lent;
+    std::shared_ptr<const std::string> kept{};
+  };
+  union {
+    Either bytes_;
+  };
 };
 
 template <class T>

@@ -66,6 +66,25 @@ void Swarm::fill_unread_mailbox() {
             [&] { return lone.confirmed() == window / kRowCost; });
 }
 
+// Each message is sent once the one before has come back, so that a handler's answer travels alone.
+void Swarm::send_one_by_one() {
+  const Route* route = any_route();
+  if (route == nullptr || cluster_.streams.size() > kMostStreams) return;
+  const auto back = std::find_if(routes_.begin(), routes_.end(),
+                                 [&](const Route& each) { return each.home == route->remote; });
+  if (back == routes_.end() || !back->home->running() || !back->remote->running()) return;
+  Stream& answers = cluster_.add_stream(*back->home, back->peer->endpoint,
+                                        open_shared_sink(*back->remote, {}), {.relay = true});
+  Sink& middle = open_shared_sink(*route->remote, {});
+  middle.relay = &answers;
+  const std::array streams{&cluster_.add_stream(*route->home, route->peer->endpoint, middle), &answers};
+  const std::size_t size = random_.spread(200, kRowBytes);
+  for (std::uint64_t count = 1; count <= 8; ++count) {
+    streams[0]->offer(size, 1);
+    if (!must_come("a lone message got stuck", streams, [&] { return answers.delivered() == count; })) return;
+  }
+}
+
 void Swarm::come_and_go() {
   const Route* route = any_route();
   if (route == nullptr || cluster_.streams.size() > kMostStreams) return;

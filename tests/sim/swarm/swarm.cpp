@@ -104,18 +104,23 @@ void Swarm::choose_actions() {
     std::size_t weight;
     std::size_t one_seed_in;
   };
-  static constexpr std::array<Choice, 31> kChoices{{
-      {&Swarm::send_burst, 24, 1},      {&Swarm::add_stream, 6, 1},     {&Swarm::add_chain, 3, 3},
-      {&Swarm::add_client, 3, 2},       {&Swarm::start_calls, 12, 1},   {&Swarm::add_connection, 1, 3},
-      {&Swarm::send_blocking, 4, 2},    {&Swarm::flush, 3, 2},          {&Swarm::receive_blocking, 2, 3},
-      {&Swarm::call_blocking, 3, 2},    {&Swarm::wait_connected, 1, 4}, {&Swarm::pause_consumer, 4, 2},
-      {&Swarm::close_consumer, 2, 4},   {&Swarm::drop_sender, 2, 3},    {&Swarm::close_endpoint, 1, 6},
-      {&Swarm::reopen_listener, 1, 6},  {&Swarm::check_memory, 1, 8},   {&Swarm::replace_link, 4, 3},
-      {&Swarm::break_link, 6, 2},       {&Swarm::block_path, 3, 3},     {&Swarm::remove_device, 2, 4},
-      {&Swarm::freeze_process, 2, 4},   {&Swarm::end_process, 1, 5},    {&Swarm::partition_for_good, 1, 12},
-      {&Swarm::connect_astray, 1, 12},  {&Swarm::add_crowd, 3, 40},     {&Swarm::fill_unread_mailbox, 1, 8},
-      {&Swarm::come_and_go, 1, 10},     {&Swarm::batch_calls, 1, 8},    {&Swarm::share_slow_mailbox, 1, 40},
-      {&Swarm::fail_allocations, 4, 6},
+  static constexpr std::array<Choice, 32> kChoices{{
+      {&Swarm::send_burst, 24, 1},         {&Swarm::add_stream, 6, 1},
+      {&Swarm::add_chain, 3, 3},           {&Swarm::add_client, 3, 2},
+      {&Swarm::start_calls, 12, 1},        {&Swarm::add_connection, 1, 3},
+      {&Swarm::send_blocking, 4, 2},       {&Swarm::flush, 3, 2},
+      {&Swarm::receive_blocking, 2, 3},    {&Swarm::call_blocking, 3, 2},
+      {&Swarm::wait_connected, 1, 4},      {&Swarm::pause_consumer, 4, 2},
+      {&Swarm::close_consumer, 2, 4},      {&Swarm::drop_sender, 2, 3},
+      {&Swarm::close_endpoint, 1, 6},      {&Swarm::reopen_listener, 1, 6},
+      {&Swarm::check_memory, 1, 8},        {&Swarm::replace_link, 4, 3},
+      {&Swarm::break_link, 6, 2},          {&Swarm::block_path, 3, 3},
+      {&Swarm::remove_device, 2, 4},       {&Swarm::freeze_process, 2, 4},
+      {&Swarm::end_process, 1, 5},         {&Swarm::partition_for_good, 1, 12},
+      {&Swarm::connect_astray, 1, 12},     {&Swarm::add_crowd, 3, 40},
+      {&Swarm::fill_unread_mailbox, 1, 8}, {&Swarm::send_one_by_one, 1, 6},
+      {&Swarm::come_and_go, 1, 10},        {&Swarm::batch_calls, 1, 8},
+      {&Swarm::share_slow_mailbox, 1, 40}, {&Swarm::fail_allocations, 4, 6},
   }};
   for (const Choice& choice : kChoices) {
     if (random_.one_in(choice.one_seed_in))

@@ -89,6 +89,7 @@ class Swarm : Immovable {
   bool must_come(std::string_view what, std::span<Stream* const>, Done);
   Sink& open_shared_sink(Process&, SinkPlan);
   void fill_unread_mailbox();
+  void send_one_by_one();
   void come_and_go();
   void batch_calls();
   void share_slow_mailbox();
