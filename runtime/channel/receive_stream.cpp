@@ -9,6 +9,12 @@ namespace {
 
 constexpr std::size_t kDenseMessageBytes = 4 * kCacheLine;  // a reader of longer ones may skip most lines
 
+// What is in flight should stay in a core's cache, where shared memory also has its ring.
+std::uint64_t widest_on_short_path(const MailboxOptions& options, const PeerTerms& terms) {
+  if (options.window_bytes != MailboxOptions::growing_window) return 0;
+  return terms.posts_by_copy ? 384 << 10 : 1 << 20;
+}
+
 // Messages with lengths are found one from another, so their lines would come from the writer one by one.
 // Unless it is inlined, g++ takes this for a function without effect.
 [[gnu::always_inline]] inline void fetch_ahead(Bytes batch) {
@@ -30,7 +36,7 @@ ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id,
       longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + format_.head_bytes)),
       review_(review),
       window_(mailbox_.first_window(), mailbox_.spec().options.window_bytes,
-              mailbox_.spec().options.window_bytes == MailboxOptions::growing_window) {
+              widest_on_short_path(mailbox_.spec().options, context.terms)) {
   const bool attached = mailbox_.attach(sender_);
   sender_->stream = this;
   attached ? return_credit(true) : on_wake();

@@ -16,14 +16,13 @@ class ReceiveWindow {
   static constexpr Duration kUsePeriod = 100ms;
 
   static constexpr std::uint64_t kWidestGrown = 8 << 20;
-  static constexpr std::uint64_t kWidestOnShortPath = 1 << 20;  // what is in flight stays in a core's cache
   static constexpr Duration kLongPath = 400us;
   static constexpr unsigned kRoundsBeforeWidening = 2;
   static constexpr unsigned kRoundsBeforeNarrowing = 8;
 
-  // One that `grows` may pass `full`.
-  ReceiveWindow(std::uint64_t first, std::uint64_t full, bool grows = false)
-      : first_(first), full_(full), grows_(grows) {}
+  // Given a `widest_on_short_path`, it may grow past `full`.
+  ReceiveWindow(std::uint64_t first, std::uint64_t full, std::uint64_t widest_on_short_path = 0)
+      : first_(first), full_(full), widest_on_short_path_(widest_on_short_path) {}
 
   State state() const { return state_; }
   std::uint64_t accepted() const { return accepted_; }
@@ -44,7 +43,7 @@ class ReceiveWindow {
   bool sender_is_stopped() const { return stop_.has_value(); }
   void note_sender_resumed(std::uint64_t pass, TimePoint now) {
     const auto [stop_pass, stop_time] = std::exchange(stop_, std::nullopt).value();
-    left_idle_ |= pass > stop_pass + 1 && (window_ < kWidestOnShortPath || now - stop_time >= kLongPath);
+    left_idle_ |= pass > stop_pass + 1 && (window_ < widest_on_short_path_ || now - stop_time >= kLongPath);
   }
   void handle_pushed(std::uint64_t cost) {
     expect(cost <= credit_.available(), "a large message pushed without channel credit");
@@ -66,7 +65,7 @@ class ReceiveWindow {
   // A sender that has used half its window wants four times as much, whether or not it is being read.
   void note_demand(std::uint64_t refunded) {
     if (std::exchange(spent_when_granted_, credit_.spent()) == credit_.spent()) return;
-    if (grows_ && window_ >= full_) follow_path(refunded);
+    if (widest_on_short_path_ != 0 && window_ >= full_) follow_path(refunded);
     if (credit_.available() <= window_ / 2) wanted_ = std::min(4 * window_, widest_);
   }
   // So does one whose large message could have been pushed.
@@ -106,7 +105,7 @@ class ReceiveWindow {
 
  private:
   // A round is one window of messages. If the link idled for credit while the reader kept up, only the window
-  // was in the way; one such round may be chance. A window that has long sufficed narrows again, since what
+  // was in the way; one such round may be chance. A wide one that has long sufficed narrows again, since what
   // it lets in beyond the path's need only queues.
   void follow_path(std::uint64_t refunded) {
     if (credit_.spent() - round_began_at_ < window_) return;
@@ -115,15 +114,15 @@ class ReceiveWindow {
     rounds_alike_ = std::exchange(was_in_the_way_, in_the_way) == in_the_way ? rounds_alike_ + 1 : 1;
     if (in_the_way && rounds_alike_ >= kRoundsBeforeWidening)
       wanted_ = widest_ =
-          std::min(2 * window_, window_ < kWidestOnShortPath ? kWidestOnShortPath : kWidestGrown);
-    if (in_the_way || rounds_alike_ % kRoundsBeforeNarrowing != 0) return;
-    widest_ = std::max(widest_ - widest_ / 4, full_);
+          std::min(2 * window_, window_ < widest_on_short_path_ ? widest_on_short_path_ : kWidestGrown);
+    if (in_the_way || rounds_alike_ % kRoundsBeforeNarrowing != 0 || widest_ <= widest_on_short_path_) return;
+    widest_ = std::max(widest_ - widest_ / 4, widest_on_short_path_);
     wanted_ = std::min(wanted_, widest_);
   }
 
   const std::uint64_t first_;
   const std::uint64_t full_;
-  const bool grows_;
+  const std::uint64_t widest_on_short_path_;
   std::uint64_t widest_ = full_;
   std::uint64_t round_began_at_ = 0;
   unsigned rounds_alike_ = 0;

@@ -237,7 +237,7 @@ TEST_CASE("only a sender's last message may overdraw its credit, and only what i
 
 TEST_CASE("a growing window widens only while the link idles for credit and the reader keeps up") {
   constexpr std::uint64_t kFull = 256 << 10;
-  ReceiveWindow window(kFull, kFull, true);
+  ReceiveWindow window(kFull, kFull, 4 * kFull);
   std::uint64_t sent = 0;
   Duration pause = 10us;
   std::uint64_t width = kFull;
@@ -258,10 +258,10 @@ TEST_CASE("a growing window widens only while the link idles for credit and the 
   CHECK(width_after(10, 2, false) == kFull);
   CHECK(width_after(1, 2, true) == kFull);
   CHECK(width_after(1, 2, true) == 2 * kFull);
-  CHECK(width_after(7, 2, true) == ReceiveWindow::kWidestOnShortPath);
+  CHECK(width_after(7, 2, true) == 4 * kFull);
   pause = 1ms;
   CHECK(width_after(10, 2, true) == ReceiveWindow::kWidestGrown);
-  CHECK(width_after(200, 1, true) == kFull);
+  CHECK(width_after(200, 1, true) == 4 * kFull);
   CHECK_THROWS_AS(window.handle_pushed(1), Error);
 }
 

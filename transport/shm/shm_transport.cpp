@@ -29,6 +29,7 @@ constexpr unsigned kLooksWhenExpecting = 128;
 // Of one link in one pass.
 constexpr std::size_t kMaxFrames = 32;
 constexpr std::size_t kMaxBytes = 128 << 10;
+constexpr std::uint32_t kMaxCopiedBytes = 384 << 10;  // by READs; as much as TCP has ahead of a small message
 
 // The read position is published after this much while frames keep coming, and when they pause.
 constexpr std::size_t kPublishWhenBusy = 32 << 10;
@@ -215,29 +216,31 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
     return got > 0;
   }
 
-  // What was copied counts only if the peer still had the link afterwards: until then it leaves the bytes
-  // alone.
   std::size_t copy_some() {
     idle_passes_ = 0;
+    for (std::uint32_t left = kMaxCopiedBytes; left != 0 && !reads_.empty();) left -= copy_next(left);
+    return 1;
+  }
+
+  // What was copied counts only if the peer still had the link afterwards: until then it leaves the bytes
+  // alone.
+  std::uint32_t copy_next(std::uint32_t most) {
     Read& read = reads_.front();
-    const auto bytes = std::min<std::uint32_t>(read.into.size, kMaxBytes);
+    const std::uint32_t bytes = std::min(read.into.size, most);
     const std::byte* from = borrowed_.find(read.remote_key, read.remote_address, bytes);
     if (from != nullptr) std::memcpy(read.into.data, from, bytes);
     store_load_fence();
     if (segment_->ended.load(std::memory_order_relaxed) != 0) {
       reads_.clear();  // the end itself follows the frames that are still in the ring
-      return 1;
-    }
-    if (from == nullptr) {
+    } else if (from == nullptr) {
       fail(broken_promise("took back memory that was being read"));
-      return 1;
+    } else if (bytes != read.into.size) {
+      read = {{read.into.data + bytes, read.into.size - bytes}, read.remote_address + bytes, read.remote_key};
+    } else {
+      reads_.erase(reads_.begin());
+      events().on_read(1);
     }
-    read.into.data += bytes;
-    read.remote_address += bytes;
-    if ((read.into.size -= bytes) != 0) return 1;
-    reads_.erase(reads_.begin());
-    events().on_read(1);
-    return 1;
+    return bytes;
   }
 
   void on_closing() override {
