@@ -1,5 +1,6 @@
 """Runs a case: trials of every mode, then a fixed number of rounds with the best of each contender."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -192,9 +193,13 @@ class Runner:
             if server:
                 wait_for(server.ended, 10)
             try:
-                return entry.mode.read(client.output(), server.output() if server else "")
+                figures = entry.mode.read(client.output(), server.output() if server else "")
             except (LookupError, ValueError, ZeroDivisionError) as error:
                 raise RunError(f"no figure in its output: {last_words(client)}") from error
+            # A peer may exit with success and print a rate of 0, to which there is no ratio.
+            if self._case.unit not in ("count", "percent") and not 0 < figures["value"] < math.inf:
+                raise RunError(f"it printed a figure of {figures['value']:g}")
+            return figures
         finally:
             if server:
                 server.stop()

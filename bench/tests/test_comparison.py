@@ -72,6 +72,10 @@ class Verdicts(InScratch):
         self.results({"UCX": "not installed"}, verbline=[printing("", 100)], UCX=modes, ZeroMQ=modes)
         self.assertEqual(self.verdict["result"], "not measured (UCX not installed)")
 
+    def test_a_rate_of_zero_is_a_failed_run(self) -> None:
+        self.results({}, verbline=[printing("", 100)], UCX=[printing("", 0)], ZeroMQ=[printing("", 1)])
+        self.assertEqual(self.verdict["result"], "not measured (UCX failed: it printed a figure of 0)")
+
     def test_one_failed_run_of_verbline_voids_its_figure(self) -> None:
         modes = [printing("", 1)]
         self.results({}, verbline=[printing("", 100), FAILING], UCX=modes, ZeroMQ=modes)
