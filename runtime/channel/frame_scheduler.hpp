@@ -55,6 +55,7 @@ class FrameScheduler : Immovable {
   bool has_records() const {
     return !ready_.empty() || !credit_due_.empty() || !control_.empty() || (!held_.empty() && bulk_.open());
   }
+  bool holds_chunks() const { return !held_.empty(); }
   void pack(FrameBuilder&);
   bool take_reply_wanted() { return std::exchange(reply_wanted_, false); }
   bool goodbye_is_packed() const { return goodbye_is_packed_; }

@@ -86,8 +86,11 @@ bool SendStream::pack_messages(FrameBuilder& frame) {
   return span.count != waiting;
 }
 
+// Chunks that wait for an ack may leave at the end of this pass, and the message then shares their post.
 inline bool SendStream::may_go_alone() const {
-  return context_.scheduler.pace.may_go_alone() && !context_.scheduler.has_records() && window_.has_credit();
+  const FrameScheduler& scheduler = context_.scheduler;
+  return scheduler.pace.may_go_alone() && !scheduler.has_records() && !scheduler.holds_chunks() &&
+         window_.has_credit();
 }
 
 // The books are kept afterwards, while the message is on its way.

@@ -76,6 +76,26 @@ TEST_CASE("a handler's lone answer leaves before the handler returns, and more t
   }
 }
 
+TEST_CASE("beside chunks that wait for an ack, a handler's answer overtakes them without a post of its own") {
+  for (Setting setting : every_setting()) {
+    setting.server.remote_read = setting.client.remote_read = false;
+    Scene scene(setting);
+    Rally rally(scene);
+    rally.play(10, 1);
+
+    constexpr std::uint64_t kBlocks = 60;
+    const Registration on_blocks = scene.client.runtime().on<Buffer>("blocks", [](auto& /*block*/) {});
+    auto blocks = scene.link.accepted.outbox<Buffer>("blocks");
+    const Buffer block = scene.server.runtime().allocate(kMiB);
+    for (std::uint64_t count = 0; count < kBlocks; ++count) blocks.send(block);
+    REQUIRE(scene.world.run_until([&] { return blocks.confirmed() >= 2; }, scene.world.now() + 1min));
+
+    rally.play(10, 1);
+    CHECK(blocks.confirmed() < kBlocks);
+    CHECK(rally.left_at_once == 0);
+  }
+}
+
 // Frames that are numbered but not yet posted would be overtaken.
 TEST_CASE("a send from a `released` callback that runs while frames are packed does not leave alone") {
   for (Setting setting : every_setting()) {
