@@ -6,12 +6,10 @@
 // TransportWorker::poll(), and the runtime may call any TransportWorker or Link function from inside one.
 //
 // When an allocation fails, TransportWorker::dial, TransportWorker::accept, Link::post, Link::read,
-// Link::lend, Link::reaches and
-//
-// Link::post_receives may throw std::bad_alloc. The first two then leave nothing behind; after the others,
-// retire the link. Inside TransportWorker::poll() and TransportWorker::arm() it breaks only the link
-// concerned, with Cause::no_resources. Link::retire, ConnectRequest::reject and all destructors need no
-// memory. LinkEvents must not throw.
+// Link::lend, Link::reaches and Link::post_receives may throw std::bad_alloc. The first two then leave
+// nothing behind; after the others, retire the link. Inside TransportWorker::poll() and
+// TransportWorker::arm() it breaks only the link concerned, with Cause::no_resources. Link::retire,
+// ConnectRequest::reject and all destructors need no memory. LinkEvents must not throw.
 #pragma once
 #include <new>
 

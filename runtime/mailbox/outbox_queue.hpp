@@ -11,9 +11,10 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 // An outbox's bytes between its one writer and the loop: a chain of segments that start at 4 KiB, grow with
 // use and are recycled. A message never straddles two, and a frame that sends from one keeps it until its
-// ack. How much may be read is published elsewhere. Even a send on the loop passes through it: the copy costs
-// about three instructions for 32 bytes, and in return all threads share one path, and outboxes that are used
-// in turn still share record headers.
+// ack. How much may be read is published elsewhere.
+//
+// Even a send on the loop passes through it: the copy costs about three instructions for 32 bytes, and in
+// return all threads share one path, and outboxes that are used in turn still share record headers.
 class OutboxQueue : Immovable {
  public:
   OutboxQueue();

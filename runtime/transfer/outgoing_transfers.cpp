@@ -1,4 +1,5 @@
 #include "runtime/transfer/outgoing_transfers.hpp"
+
 #include "base/probe.hpp"
 #include "runtime/protocol/channel_credit.hpp"
 

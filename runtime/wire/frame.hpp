@@ -63,8 +63,8 @@ struct RecordHeader {
 };
 static_assert(sizeof(FrameHeader) == 12 && sizeof(RecordHeader) == 12);
 
-inline constexpr std::size_t kLoneFrameHeaderBytes =
-    sizeof(FrameHeader) + sizeof(RecordHeader);  // with one record
+// Of a frame with one record.
+inline constexpr std::size_t kLoneFrameHeaderBytes = sizeof(FrameHeader) + sizeof(RecordHeader);
 
 // Headers are stored and loaded as words: a struct that is copied whole and used by field stalls the
 // processor's store forwarding.

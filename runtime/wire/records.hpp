@@ -99,8 +99,8 @@ struct RendezvousRequest {
 
   std::uint32_t epoch = 0;  // of the link that the keys are good for; 0 if there are none
   boost::container::small_vector<Part, 2> parts;
-  boost::container::small_vector<std::byte, 64>
-      inline_body;  // a body that travels here leaves the first part empty
+  // A body that travels here leaves the first part empty.
+  boost::container::small_vector<std::byte, 64> inline_body;
 
   static constexpr std::size_t encoded_bytes(std::size_t parts, std::size_t inline_bytes) {
     return 8 + 20 * parts + inline_bytes;

@@ -1,13 +1,13 @@
 // A link is awake, and its ring polled on every pass, or asleep, and the peer rings a bell for it: one byte
 // on the socket, which also tells of the peer's death.
 
+#include <fcntl.h>
+#include <sys/resource.h>
+
 #include <boost/container/static_vector.hpp>
 #include <cerrno>
 
-#include <fcntl.h>
-#include <sys/resource.h>
 #include "transport/shm/abstract_socket.hpp"
-
 #include "transport/shm/segment.hpp"
 #include "transport/shm/slabs.hpp"
 #include "transport/socket/accept_thread.hpp"
