@@ -19,8 +19,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     std::uint64_t instance = 0;
     bool was_connected = false;
     std::optional<Error> refusal{};  // why there can be no new sends
-    std::size_t unplaced_channels =
-        0;  // on their way to the loop; once sends are refused, no other can follow
+    // On their way to the loop. Once sends are refused, no other can follow.
+    std::size_t unplaced_channels = 0;
   };
 
   // What the handle asks of its Session, on the loop.
