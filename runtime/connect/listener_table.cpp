@@ -95,10 +95,11 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
     }
     std::unique_lock lock(users_mutex_);
     const ListenerFacts facts = binding.bound.facts;
+    const bool was_open = binding.open;  // else the facts may be those of a listener that is still binding
     lock.unlock();
-    endpoints_.route(transport, std::move(request), *hello, facts, [this, &binding]() -> Task {
+    endpoints_.route(transport, std::move(request), *hello, facts, [this, &binding, was_open]() -> Task {
       const std::lock_guard counting(users_mutex_);
-      if (!binding.open) return {};
+      if (!was_open || !binding.open) return {};
       ++binding.users;
       return [this, &binding] { leave(binding, false); };
     });

@@ -5,6 +5,9 @@ endfunction()
 # A test names its programs, so that a sanitizer build knows to make them.
 set(pair $<TARGET_FILE:verbline-recv> $<TARGET_FILE:verbline-send>)
 verbline_add_example_test(hello_runs_for_an_ordinary_user product)
+verbline_add_example_test(a_dial_that_meets_an_opening_listener_picks_shared_memory product)
+# It frees 200 ports in turn, which another test might take.
+set_tests_properties(examples.a_dial_that_meets_an_opening_listener_picks_shared_memory PROPERTIES RUN_SERIAL ON)
 verbline_add_example_test(all_ticks_arrive_through_broken_links "host;sanitize" ${pair})
 verbline_add_example_test(bad_arguments_are_explained product)
 verbline_add_example_test(demo_falls_back_to_shared_memory_and_says_why product)
