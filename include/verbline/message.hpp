@@ -43,11 +43,13 @@ class Message {
   explicit Message(detail::SharedError error, Endpoint sender = {})
       : error_(std::move(error)), sender_(std::move(sender)) {}
 
+  // NOLINTBEGIN(performance-noexcept-move-constructor): moving a view copies its bytes, which may throw
   Message(Message&& other) noexcept(detail::moves_safely<T>) { take(other, std::move(other.value_)); }
   Message& operator=(Message&& other) noexcept(detail::moves_safely<T>) {
     if (this != &other) take(other, std::move(other.value_));
     return *this;
   }
+  // NOLINTEND(performance-noexcept-move-constructor)
   Message(const Message& other) requires std::is_copy_constructible_v<T> { take(other, other.value_); }
   Message& operator=(const Message& other) requires std::is_copy_constructible_v<T> {
     if (this != &other) *this = Message(other);

@@ -49,6 +49,7 @@ class Request {
     if (!unanswered_) responder_->fail_undecoded(pending_, decoded);
   }
 
+  // NOLINTBEGIN(performance-noexcept-move-constructor): moving a view copies its bytes, which may throw
   Request(Request&& other) noexcept(detail::moves_safely<T>) { take(other); }
   Request& operator=(Request&& other) noexcept(detail::moves_safely<T>) {
     if (this != &other) {
@@ -57,6 +58,7 @@ class Request {
     }
     return *this;
   }
+  // NOLINTEND(performance-noexcept-move-constructor)
   ~Request() { drop(); }
 
   explicit operator bool() const { return value_.has_value(); }

@@ -20,7 +20,7 @@ void mark_as_one_list(std::vector<Address>& list) {
 }  // namespace
 
 Binder::Binder(Context& context, EndpointTable& endpoints, const std::vector<Address>& addresses)
-    : context_(context), endpoints_(endpoints), plan_(addresses) {
+    : endpoints_(endpoints), plan_(addresses) {
   for (DialPlan::Entry& entry : plan_.entries) {
     try {
       if (entry.named) entry.resolved = context.platform->resolve(entry.address.host, entry.address.port);

@@ -36,7 +36,6 @@ class Binder {
   void bind_plain(Attempt&, const SocketAddress&);
   std::optional<Error> try_bind(Attempt&, Scheme, Target);
 
-  Context& context_;
   EndpointTable& endpoints_;
   DialPlan plan_;
   OnRequest on_request_;

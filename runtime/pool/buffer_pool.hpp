@@ -32,7 +32,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
     std::size_t size;
     std::uint64_t slab;  // older slabs first, so that newer ones empty
     std::size_t offset;
-    auto operator<=>(const Gap&) const = default;
+    auto operator<=>(const Gap&) const = default;  // NOLINT(modernize-use-nullptr): the compiler's own 0
   };
   using SizesByOffset = std::map<std::size_t, std::size_t>;
   struct Slab {
