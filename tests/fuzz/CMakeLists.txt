@@ -3,8 +3,8 @@ if(NOT VERBLINE_FUZZ)
 endif()
 
 set(parsers
-  base/address base/error base/text runtime/pool/budget runtime/pool/memory_range runtime/pool/storage
-  runtime/wire/handshake_messages runtime/wire/records)
+  base/address base/error base/memory_file base/text runtime/pool/budget runtime/pool/memory_range
+  runtime/pool/storage runtime/wire/handshake_messages runtime/wire/records)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 add_library(verbline_parsers STATIC entry.cpp ${parsers})
 verbline_use_internals(verbline_parsers)
