@@ -7,7 +7,7 @@
 #include "runtime/progress/context.hpp"
 #include "tests/unit/mock_domain.hpp"
 #include "tests/unit/starved_transport.hpp"
-#include "transport/transport.hpp"
+#include "transport/socket/frame_queue.hpp"
 
 namespace verbline::test {
 namespace {
@@ -111,6 +111,24 @@ TEST_CASE("a listen that finds no memory frees its address") {
     }
     CHECK_NOTHROW(listen());
   });
+}
+
+TEST_CASE("a link under load needs no memory when it fills") {
+  const std::array<OutFrame, kMaxIncompleteFrames> frames{};
+  FrameQueue backlog;
+  backlog.note_post(2);
+  {
+    const FailingAllocations failing(1, Failing::from_then_on);
+    completes([&] {
+      backlog.push(frames);
+      for (std::size_t sent = 0; sent < 4 * frames.size(); ++sent) {
+        backlog.pop(1);
+        backlog.push(std::span(frames).first(1));
+      }
+    });
+  }
+  CHECK_FALSE(FailingAllocations::struck());
+  CHECK(backlog.waiting().size() == frames.size());
 }
 
 TEST_CASE("a failed allocation ends at most one TCP link") {

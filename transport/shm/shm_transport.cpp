@@ -99,6 +99,7 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
   void post(std::span<const OutFrame> frames) override try {
     if (!is_open()) return;
     note_traffic();  // an answer is likely
+    backlog_.note_post(frames.size());
     if (backlog_.empty()) frames = frames.subspan(write(frames));
     if (frames.empty()) return;
     backlog_.push(frames);

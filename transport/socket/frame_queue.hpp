@@ -9,9 +9,15 @@ inline constexpr std::uint32_t kSocketWireFrameBytes = 64 << 10;
 
 inline std::size_t size_of(const OutFrame& frame) { return frame.head.size + frame.tail.size(); }
 
-// Frames that wait for room, by pointer. It allocates only while it grows, to twice the longest backlog.
+// Frames that wait for room, by pointer.
 class FrameQueue {
  public:
+  // A link that is posted several frames at once is under load, and may fill at any time. It takes all the
+  // room now, so that an idle link has none and a busy one allocates no more.
+  void note_post(std::size_t frames) {
+    if (frames > 1) frames_.reserve(2 * std::size_t{kMaxIncompleteFrames});  // pop() leaves up to as many
+  }
+
   bool empty() const { return frames_.empty(); }
   std::span<const OutFrame> waiting() const { return std::span(frames_).subspan(first_); }
   void push(std::span<const OutFrame> frames) { frames_.insert(frames_.end(), frames.begin(), frames.end()); }

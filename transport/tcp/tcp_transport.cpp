@@ -77,6 +77,7 @@ class TcpLink final : public SocketLink {
 
   void post(std::span<const OutFrame> frames) override try {
     if (!is_open() || send_error_ != 0) return;
+    backlog_.note_post(frames.size());
     if (backlog_.empty()) frames = frames.subspan(write(frames));
     if (frames.empty()) return;
     backlog_.push(frames);
