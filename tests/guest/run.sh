@@ -21,8 +21,7 @@ sized PATIENCE 90 900
 # A guest's clock runs on while a busy machine starves it, so only a soak holds the bounds on time exactly.
 sized LOAD_ALLOWANCE_MS 10000 0
 
-# Loading every provider over 9p would take a second from each program's first dial.
-mount -t tmpfs providers /etc/libibverbs.d && echo "driver $DRIVER" >"/etc/libibverbs.d/$DRIVER.driver"
+hide_other_providers
 
 for group; do
   ONLY=

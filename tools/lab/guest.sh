@@ -43,6 +43,11 @@ as_user() (
     --ambient-caps=+dac_read_search "$@"
 )
 
+# Loading every provider over 9p would take a second from each program's first dial.
+hide_other_providers() {
+  mount -t tmpfs providers /etc/libibverbs.d && echo "driver $DRIVER" >"/etc/libibverbs.d/$DRIVER.driver"
+}
+
 blackhole() { tc qdisc replace dev "$1" root netem loss 100%; }
 lossy() { tc qdisc replace dev "$1" root netem loss "$2" limit 100000; }
 heal() { tc qdisc delete dev "$1" root; }
