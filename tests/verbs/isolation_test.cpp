@@ -88,12 +88,7 @@ TEST_CASE_FIXTURE(LinkRig, "dials to silent hosts delay no dial to a live one") 
   std::vector<End*> silent;
   for (int host = 128; host < 228; ++host)
     silent.push_back(&dial(at("192.0.2." + std::to_string(host), 7000)));
-  for (End* end : silent) {
-    while (!end->fault && end->link->explain_silence().find("connection request") == std::string::npos) {
-      client.port->poll();
-      poller->wait(platform->now() + 10ms);
-    }
-  }
+  for (End* end : silent) CHECK((comes_to_say(*end, "connection request") || end->fault));
   End& live = dial(address);
   CHECK_NOTHROW(exchange(accept(live, request_of(live))));
   if (!on_iwarp()) return;
@@ -102,6 +97,22 @@ TEST_CASE_FIXTURE(LinkRig, "dials to silent hosts delay no dial to a live one") 
   const Change answering("ip route add local 192.0.2.128/25 dev lo",
                          "ip route delete local 192.0.2.128/25 dev lo");
   for (End* end : silent) fault_of(*end);
+}
+
+// A change of route stands in for the ARP reply that the kernel now and then overlooks.
+TEST_CASE_FIXTURE(LinkRig, "a dial goes on when its address resolves and the kernel does not say so") {
+  client.config.link_timeout = 60s;
+  const Change neighbour("ip neigh replace 192.0.2.99 lladdr 02:00:00:00:00:99 dev rail0",
+                         "ip neigh delete 192.0.2.99 dev rail0");
+  std::optional<Change> dead_end(std::in_place, "ip route add 192.0.2.99 via 192.0.2.77",
+                                 "ip route delete 192.0.2.99");
+  End& end = dial(at("192.0.2.99", 7000));
+  REQUIRE(comes_to_say(end, "is silent"));
+  dead_end.reset();
+  CHECK(comes_to_say(end, "connection request"));
+  if (!on_iwarp()) return;
+  const Change refusing("ip route add local 192.0.2.99 dev lo", "ip route delete local 192.0.2.99 dev lo");
+  fault_of(end);
 }
 
 TEST_SUITE_END();

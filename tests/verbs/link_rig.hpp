@@ -165,6 +165,17 @@ class LinkRig {
     CHECK(std::exchange(pair.dialler.frames, {}).front() == "pong");
   }
 
+  // Whether a dial gets to the step that `phrase` explains, which raises no event.
+  bool comes_to_say(const End& dialler, std::string_view phrase) {
+    const TimePoint deadline = platform->now() + 40s;
+    while (!dialler.fault && platform->now() < deadline) {
+      if (dialler.link->explain_silence().find(phrase) != std::string::npos) return true;
+      client.port->poll();
+      poller->wait(platform->now() + 10ms);
+    }
+    return false;
+  }
+
   Fault fault_of(End& end) {
     until([&] { return end.fault.has_value(); });
     return *end.fault;

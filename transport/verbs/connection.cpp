@@ -10,6 +10,7 @@ namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr std::uint8_t kRetries = 6;  // Soft-RoCE takes 7 for "forever"
+constexpr int kFirstResolveMs = 100;
 // Begins a rejection that is the transport's own, so that it is not mistaken for a foreign program's silence.
 constexpr std::string_view kTurnedAway = "\xffvl-busy";
 
@@ -68,13 +69,22 @@ void Connection::dial(Owner owner, ByteVector hello) {
   attempt([this] {
     fabric_.open();
     if (peer_.is_loopback() || peer_.is_wildcard()) return fail(resolution_fault(ENODEV));
-    id_ = fabric_.channel.make_id(*this);
-    self_ = shared_from_this();
-    step_ = Step::resolving_address;
-    // With no source given, the route picks the device and the GID, for a peer on this host too.
-    const int timeout = resolve_timeout_ms(fabric_.context.config.link_timeout);
-    if (rdma_resolve_addr(id_.get(), nullptr, raw(peer_), timeout) != 0) fail(resolution_fault(errno));
+    resolve_address();
   });
+}
+
+// The kernel overlooks an ARP reply that comes before it has queued the request, and then looks again only
+// when the wait ends. So the time allowed is spent in waits that begin short.
+void Connection::resolve_address() {
+  const int left = resolve_timeout_ms(fabric_.context.config.link_timeout) - resolving_ms_;
+  if (left <= 0) return fail(resolution_fault(ETIMEDOUT));
+  const int wait = std::min(std::max(kFirstResolveMs, resolving_ms_), left);
+  resolving_ms_ += wait;
+  id_ = fabric_.channel.make_id(*this);
+  self_ = shared_from_this();
+  step_ = Step::resolving_address;
+  // With no source given, the route picks the device and the GID, for a peer on this host too.
+  if (rdma_resolve_addr(id_.get(), nullptr, raw(peer_), wait) != 0) fail(resolution_fault(errno));
 }
 
 std::shared_ptr<ProtectionDomain> Connection::take_request(const CmEvent& request) try {
@@ -148,6 +158,7 @@ void Connection::advance(CmEvent& event) {
     case RDMA_CM_EVENT_REJECTED: return on_rejected(event);
     case RDMA_CM_EVENT_DISCONNECTED: return fail(disconnect_fault());
     case RDMA_CM_EVENT_ADDR_ERROR:
+      return event.status == -ETIMEDOUT ? resolve_address() : fail(resolution_fault(-event.status));
     case RDMA_CM_EVENT_ROUTE_ERROR: return fail(resolution_fault(-event.status));
     case RDMA_CM_EVENT_UNREACHABLE:
     case RDMA_CM_EVENT_CONNECT_ERROR:

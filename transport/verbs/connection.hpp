@@ -69,6 +69,7 @@ class Connection final : public CmHandler,
   template <class Action>
   void attempt(Action);
   void advance(CmEvent&);
+  void resolve_address();
   void on_address_resolved();
   void on_path_resolved();
 
@@ -106,6 +107,7 @@ class Connection final : public CmHandler,
   Spare<SocketAddress> for_lingering_;
 
   ByteVector hello_;
+  int resolving_ms_ = 0;   // the waits for the address so far
   int connect_error_ = 0;  // written by the helper thread
   std::uint8_t reads_served_ = 0;
   std::uint8_t reads_issued_ = 0;
