@@ -107,6 +107,15 @@ class LinkRig {
     }
   }
 
+  // The server's completions stay in its queue meanwhile.
+  void client_alone_until(const std::function<bool()>& done) {
+    const TimePoint deadline = platform->now() + 40s;
+    while (!done()) {
+      if (client.port->poll() == 0) poller->wait(platform->now() + 1ms);
+      if (platform->now() >= deadline) FAIL("the deadline passed");
+    }
+  }
+
   SocketAddress listen(const SocketAddress& address) {
     listener = server.transport->listen({address}, [this](std::unique_ptr<ConnectRequest> request) {
       const std::lock_guard lock(mutex_);
@@ -141,7 +150,7 @@ class LinkRig {
     End& acceptor = ends_.emplace_back();
     const std::vector<Slice> slices = acceptor.make_receives(*request->domain, 1);
     acceptor.link = server.port->accept(std::move(request), bytes_of("answer"), slices, acceptor);
-    until([&] { return dialler.answer || dialler.fault; });
+    client_alone_until([&] { return dialler.answer || dialler.fault; });
     REQUIRE_MESSAGE(dialler.answer, dialler.fault->text);
     if (receives > 0) dialler.link->post_receives(dialler.make_receives(*dialler.link->domain(), receives));
     dialler.send({"first"});
@@ -167,13 +176,9 @@ class LinkRig {
 
   // Whether a dial gets to the step that `phrase` explains, which raises no event.
   bool comes_to_say(const End& dialler, std::string_view phrase) {
-    const TimePoint deadline = platform->now() + 40s;
-    while (!dialler.fault && platform->now() < deadline) {
-      if (dialler.link->explain_silence().find(phrase) != std::string::npos) return true;
-      client.port->poll();
-      poller->wait(platform->now() + 10ms);
-    }
-    return false;
+    client_alone_until(
+        [&] { return dialler.fault || dialler.link->explain_silence().find(phrase) != std::string::npos; });
+    return !dialler.fault;
   }
 
   Fault fault_of(End& end) {

@@ -228,6 +228,20 @@ TEST_CASE_FIXTURE(LinkRig, "frames that arrived before a disconnect are delivere
   CHECK(pair.acceptor.frames.size() == 100);
 }
 
+// Soft-iWARP gives the next queue pair the same number.
+TEST_CASE_FIXTURE(LinkRig, "completions that outlive their queue pair do not reach the next one") {
+  constexpr unsigned kFrames = 8;
+  const SocketAddress address = listen(at(kOwnHost));
+  const Pair old = connect(address, kFrames);
+  End& dialler = dial(address);
+  auto request = request_of(dialler);
+  old.dialler.send(std::vector(kFrames, std::string(100, 'x')));
+  client_alone_until([&] { return old.dialler.link->completed() == 1 + kFrames; });
+  old.acceptor.link->retire();
+  exchange(accept(dialler, std::move(request)));
+  CHECK(old.acceptor.frames.empty());
+}
+
 TEST_CASE_FIXTURE(LinkRig, "a queue pair ends through the error state, never through SQD") {
   states_requested = 0;
   const Pair pair = connect(listen(at(kRail0)));
