@@ -75,7 +75,7 @@ bool Stream::healthy() const {
 void Stream::check_memory_bounds() {
   sink_.check_bound(sink_.senders());
   const MailboxOptions& options = sink_.plan().options;
-  const std::size_t large = largest_ > kMaxPushedBytes - kMaxEncodingBytes ? options.max_bytes : 0;
+  const std::size_t large = offered_large_ ? options.max_bytes : 0;
   const std::uint64_t waiting = waiting_bytes();
   const bool may_have_grown = options.window_bytes == MailboxOptions::growing_window && delivered_ != 0;
   const std::size_t window = may_have_grown ? std::min<std::size_t>(8 << 20, options.max_bytes) : 0;
@@ -142,6 +142,7 @@ template <class T>
 SendResult Stream::put_as(Outbox<T>& outbox, Label label, std::size_t size, How how) {
   T message{};
   Buffer shared;
+  std::size_t enclosed = 0;
   if constexpr (std::is_same_v<T, Tick>) {
     write_payload(message.payload, label);
   } else if constexpr (std::is_same_v<T, std::string>) {
@@ -154,7 +155,9 @@ SendResult Stream::put_as(Outbox<T>& outbox, Label label, std::size_t size, How 
     const std::size_t limit =
         std::min(home_.config().max_message_bytes, sink_.home().config().max_message_bytes);
     if (limit == Config().max_message_bytes) message.enclosures = home_.some_kept();
+    for (const Buffer& enclosure : message.enclosures) enclosed += enclosure.size();
   }
+  offered_large_ = offered_large_ || size + enclosed + kMaxEncodingBytes > kMaxPushedBytes;
   try {
     const SendResult result =
         how == How::send ? (outbox.send(message), SendResult::sent) : outbox.try_send(message);
