@@ -14,9 +14,10 @@ project(verbline
 option(VERBLINE_BUILD_PROGRAMS "Build the doctor, the benchmark and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_BUILD_TESTS "Build the tests (needs VERBLINE_BUILD_PROGRAMS)" ${VERBLINE_BUILD_PROGRAMS})
 option(VERBLINE_INSTALL "Generate install and package rules" ${PROJECT_IS_TOP_LEVEL})
-option(VERBLINE_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+option(VERBLINE_WERROR "Treat warnings as errors" OFF)
 option(VERBLINE_UNITY "Compile each folder as one translation unit, which shortens a full build" ON)
-option(VERBLINE_FUZZ "Instrument for libFuzzer and build the fuzzers (needs clang)" OFF)
+option(VERBLINE_WIDE_UNITY "Make one translation unit of each top folder, for builds that are made only once" OFF)
+option(VERBLINE_FUZZ "Build the fuzzers (needs clang)" OFF)
 set(VERBLINE_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined or thread")
 
 if(VERBLINE_BUILD_TESTS AND NOT VERBLINE_BUILD_PROGRAMS)

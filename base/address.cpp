@@ -5,12 +5,17 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <bit>
 #include <boost/algorithm/string/predicate.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <charconv>
 #include <cstring>
+#include <set>
+#include <span>
 
+#include "base/descriptor.hpp"
 #include "base/failure.hpp"
+#include "base/ranges.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -118,6 +123,7 @@ std::optional<SocketAddress> SocketAddress::numeric(const std::string& host, std
   if (percent != std::string::npos) {
     const std::string zone = host.substr(percent + 1);
     const auto index = number_up_to(zone, UINT32_MAX);
+    const Opening opening;  // libc asks through a socket
     v6.sin6_scope_id = index ? *index : if_nametoindex(zone.c_str());
     if (v6.sin6_scope_id == 0) return std::nullopt;
   }
@@ -172,6 +178,7 @@ std::string SocketAddress::host() const {
   inet_ntop(family(), &bytes[family() == AF_INET ? kMappedPrefix : 0], chars.data(), chars.size());
   if (family() != AF_INET6 || storage_.sin6_scope_id == 0) return chars.data();
   std::array<char, IF_NAMESIZE> zone{};
+  const Opening opening;
   const bool named = if_indextoname(storage_.sin6_scope_id, zone.data()) != nullptr;
   return fmt::format("{}%{}", chars.data(), named ? zone.data() : std::to_string(storage_.sin6_scope_id));
 }
@@ -219,6 +226,17 @@ std::optional<Cidr> Cidr::parse(std::string_view block) {
   return cidr;
 }
 
+Cidr Cidr::around(const SocketAddress& address, const sockaddr* netmask) {
+  Cidr cidr;
+  cidr.ip_ = address.ip();
+  cidr.family_ = address.family();
+  const auto mask = SocketAddress(netmask).ip();
+  cidr.bits_ = cidr.family_ == AF_INET ? 96 : 0;
+  for (const std::uint8_t byte : std::span(mask).subspan(cidr.bits_ / 8))
+    cidr.bits_ += static_cast<unsigned>(std::popcount(byte));
+  return cidr;
+}
+
 bool Cidr::contains(const SocketAddress& address) const {
   if (address.family() != family_) return false;
   const auto ip = address.ip();
@@ -230,14 +248,32 @@ bool Cidr::contains(const SocketAddress& address) const {
 std::vector<InterfaceAddress> interface_addresses() {
   std::vector<InterfaceAddress> found;
   ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return found;
+  if (const Opening opening; getifaddrs(&first) != 0) return found;
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, &freeifaddrs);
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const SocketAddress address(entry->ifa_addr);
-    if (address.family() != AF_UNSPEC)
-      found.push_back({entry->ifa_name, address, (entry->ifa_flags & IFF_UP) != 0});
+    if (address.family() == AF_UNSPEC) continue;
+    const bool up = (entry->ifa_flags & IFF_UP) != 0;
+    found.push_back({entry->ifa_name, address, up, Cidr::around(address, entry->ifa_netmask)});
   }
   return found;
+}
+
+std::vector<SocketAddress> other_sources(const std::vector<InterfaceAddress>& own, const SocketAddress& peer,
+                                         const SocketAddress& routed) {
+  const bool on_link = any_of(own, [&](const auto& each) { return each.subnet.contains(peer); });
+  std::set<std::string> interfaces;
+  for (const InterfaceAddress& each : own) {
+    if (each.address == peer.with_port(0)) return {};
+    if (each.address == routed.with_port(0)) interfaces.insert(each.interface);
+  }
+  std::vector<SocketAddress> sources;
+  for (const InterfaceAddress& each : own) {
+    if (each.up && !each.address.is_link_local() && each.subnet.contains(on_link ? peer : routed) &&
+        sources.size() < kMaxSources && interfaces.insert(each.interface).second)
+      sources.push_back(each.address);
+  }
+  return sources;
 }
 
 }  // namespace verbline::detail

@@ -56,6 +56,7 @@ struct Address {
 };
 
 inline constexpr std::size_t kMaxAddresses = 64;
+inline constexpr std::size_t kMaxSources = 16;
 inline constexpr std::size_t kMaxShmName = 80;
 
 // Splits at commas and parses each entry. Throws bad_address.
@@ -65,6 +66,7 @@ std::vector<Address> parse_addresses(std::string_view list);
 class Cidr {
  public:
   static std::optional<Cidr> parse(std::string_view);
+  static Cidr around(const SocketAddress&, const sockaddr* netmask);
   bool contains(const SocketAddress&) const;
 
  private:
@@ -77,8 +79,13 @@ struct InterfaceAddress {
   std::string interface;
   SocketAddress address;
   bool up = false;
+  Cidr subnet{};
 };
 // This host's addresses, with port 0. Asks the kernel on each call.
 std::vector<InterfaceAddress> interface_addresses();
+// One address of each other interface that is on the subnet of `peer`, or else on that of `routed`, the
+// address that the route to it leaves from.
+std::vector<SocketAddress> other_sources(const std::vector<InterfaceAddress>&, const SocketAddress& peer,
+                                         const SocketAddress& routed);
 
 }  // namespace verbline::detail

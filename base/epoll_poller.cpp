@@ -15,7 +15,7 @@ namespace {
 // An eventfd or timerfd, which only has to be emptied when it fires.
 class Bell final : public Poller::Watcher {
  public:
-  explicit Bell(int fd) : fd_(fd) {}
+  explicit Bell(Descriptor fd) : fd_(std::move(fd)) {}
   int fd() const { return fd_.get(); }
   void on_ready(std::uint32_t /*events*/) override {
     eventfd_t rings = 0;
@@ -75,9 +75,9 @@ class EpollPoller final : public Poller {
  private:
   static constexpr int kBatch = 256;
 
-  Descriptor epoll_{epoll_create1(EPOLL_CLOEXEC)};
-  Bell wake_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  Bell timer_{timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
+  Descriptor epoll_ = Descriptor::open([] { return epoll_create1(EPOLL_CLOEXEC); });
+  Bell wake_{Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })};
+  Bell timer_{Descriptor::open([] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); })};
   TimePoint alarm_ = kNever;
   std::array<epoll_event, kBatch> ready_{};
   std::span<epoll_event> pending_;

@@ -3,6 +3,7 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include "base/process/fork.hpp"
 #include "base/text.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -11,10 +12,12 @@ namespace {
 constexpr std::size_t kMaxTopics = 256;
 constexpr std::size_t kMaxLineBytes = 4096;
 
+// No lock of spdlog's may be held at a fork, or a runtime in the child would wait for it. Log has its own.
 Log::Sink spdlog_sink() {
+  const ForkGuard guard;
   std::shared_ptr<spdlog::logger> logger = spdlog::get("verbline");
   if (!logger) {  // kept out of spdlog's registry, which belongs to the host
-    logger = std::make_shared<spdlog::logger>("verbline", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    logger = std::make_shared<spdlog::logger>("verbline", std::make_shared<spdlog::sinks::stderr_sink_st>());
     logger->set_level(spdlog::level::warn);
   }
   return [logger](LogLevel level, std::string_view line) {

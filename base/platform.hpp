@@ -75,6 +75,8 @@ class Platform : public Interface {
 
   // Blocks. Throws bad_address for a name that is not known, unreachable when the look-up failed.
   virtual std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) = 0;
+  // May block. Where else a dial could leave from than where the route says.
+  virtual std::vector<SocketAddress> other_sources(const SocketAddress& peer) = 0;
   virtual std::string host_name() = 0;
 };
 

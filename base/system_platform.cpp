@@ -13,6 +13,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/descriptor.hpp"
 #include "base/failure.hpp"
 #include "base/platform.hpp"
 
@@ -44,8 +45,9 @@ std::thread start_thread(const std::string& name, const cpu_set_t& cores, Task b
   const auto restore = [](const sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
   const std::unique_ptr<sigset_t, decltype(restore)> restored_on_return(&before);
   std::thread thread(std::move(body));
-  pthread_setname_np(thread.native_handle(), short_name.c_str());
   pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores);
+  const Opening opening;  // libc writes the name to a file in /proc
+  pthread_setname_np(thread.native_handle(), short_name.c_str());
   return thread;
 } catch (const std::system_error& error) {
   throw errorf(Errc::out_of_memory, "cannot start thread {}: {}; check ulimit -u", name, error.what());
@@ -224,6 +226,15 @@ class SystemPlatform final : public Platform {
 
   void finish_offloaded() override {
     for (const auto& helpers : helpers_) helpers->finish();
+  }
+
+  // Connecting a datagram socket only looks the route up.
+  std::vector<SocketAddress> other_sources(const SocketAddress& peer) override {
+    const Descriptor probe =
+        Descriptor::open([&] { return socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+    const bool routed = probe && connect(probe.get(), peer.get(), peer.size()) == 0;
+    return detail::other_sources(interface_addresses(), peer,
+                                 routed ? SocketAddress::of_socket(probe.get()) : SocketAddress());
   }
 
   std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) override {

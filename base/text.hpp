@@ -1,5 +1,8 @@
 #pragma once
 #include <spdlog/fmt/fmt.h>
+#if FMT_VERSION >= 110000
+#include <spdlog/fmt/ranges.h>  // where fmt::join has moved
+#endif
 
 #include "verbline/config.hpp"
 

@@ -37,7 +37,7 @@ if(VERBLINE_GRPC_FOUND)
   target_link_libraries(grpc-calls PRIVATE PkgConfig::VERBLINE_GRPC CLI11::CLI11 fmt::fmt)
 endif()
 
-if(VERBLINE_BUILD_TESTS)
+if(VERBLINE_BUILD_TESTS AND NOT CMAKE_CROSSCOMPILING)
   if(NOT TARGET message-pump OR NOT TARGET zeromq-rate OR NOT TARGET grpc-calls)
     message(FATAL_ERROR "The tests need valgrind, libzmq3-dev and libgrpc++-dev: install them, or set VERBLINE_BUILD_TESTS=OFF")
   endif()

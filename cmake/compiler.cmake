@@ -28,11 +28,3 @@ if(VERBLINE_SANITIZE)
   # This check opens a pipe, so it reports sound objects in the tests that run out of descriptors.
   add_compile_options(-fno-sanitize=vptr)
 endif()
-
-if(VERBLINE_FUZZ)
-  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-    message(FATAL_ERROR "VERBLINE_FUZZ needs libFuzzer: configure with -DCMAKE_CXX_COMPILER=clang++")
-  endif()
-  add_compile_options(-fsanitize=fuzzer-no-link)
-  add_link_options(-fsanitize=fuzzer-no-link)
-endif()

@@ -1,6 +1,7 @@
 # Compiles the files that a target has in one folder as one translation unit. Most of a file's compile time
 # goes into the standard headers, so a full build takes about a third as long. In exchange, names in unnamed
-# namespaces must be unique within a folder.
+# namespaces must be unique within a folder. VERBLINE_WIDE_UNITY does the same for each top folder, but not to a
+# target with the property VERBLINE_MEASURED, since the size of a unit changes what is inlined.
 function(verbline_unite_target target)
   get_target_property(sources ${target} SOURCES)
   get_target_property(home ${target} SOURCE_DIR)
@@ -9,10 +10,14 @@ function(verbline_unite_target target)
   if(count LESS 2)
     return()
   endif()
+  get_target_property(measured ${target} VERBLINE_MEASURED)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${home} NORMALIZE)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    if(VERBLINE_WIDE_UNITY AND NOT measured)
+      string(REGEX REPLACE "/.*" "" folder "${folder}")
+    endif()
     string(MAKE_C_IDENTIFIER "${folder}" group)
     set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
   endforeach()

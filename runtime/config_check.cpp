@@ -41,6 +41,7 @@ Config checked_config(Config config, Platform& platform) {
   require_within("max_channels", config.max_channels, 1, kMaxEndpointsOrChannels);
   require_within("connect_timeout", config.connect_timeout, 1ms, forever);
   require_within("link_timeout", config.link_timeout, 10ms, 24h);
+  if (config.ack_timeout) require_within("ack_timeout", *config.ack_timeout, 8us, 1h);
   require_within("heartbeat", config.heartbeat, 1ms, forever);
   require_within("recovery_timeout", config.recovery_timeout, 0s, forever);
   require_within("secret's length", config.secret.size(), 0, kMaxSecretBytes);

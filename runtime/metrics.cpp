@@ -80,6 +80,20 @@ void add_endpoints(Exposition& out, const EndpointTable& endpoints) {
     out.sample("cause", kNames[cause], counts[cause]);
 }
 
+void add_transports(Exposition& out, const EndpointTable& endpoints) {
+  const auto add = [&](std::string_view label, Scheme scheme, auto member) {
+    out.sample(label, scheme_name(scheme),
+               sum_over_loops(endpoints, [&](const Counters& counters) -> const Counter& {
+                 return (counters.*member)[static_cast<std::size_t>(scheme)];
+               }));
+  };
+  out.family("transport_endpoints", "Endpoints that have not ended, by the transport of their latest link.");
+  for (const Scheme scheme : {Scheme::shm, Scheme::rdma, Scheme::tcp})
+    add("transport", scheme, &Counters::endpoints_over);
+  out.family("transport_moves_total", "Times that an endpoint has gone on over another transport.");
+  for (const Scheme scheme : {Scheme::rdma, Scheme::tcp}) add("to", scheme, &Counters::moves_to);
+}
+
 void add_memory(Exposition& out, const Context& context, const EndpointTable& endpoints) {
   const Budget& budget = *context.budget;
   out.family("pool_bytes", "Memory that the pool has mapped.");
@@ -129,6 +143,7 @@ std::string RuntimeCore::metrics() const {
   Exposition out;
   add_traffic(out, endpoints);
   add_endpoints(out, endpoints);
+  add_transports(out, endpoints);
   add_memory(out, *context, endpoints);
   add_mailboxes(out, endpoints);
   out.single("callback_exceptions_total", "Exceptions that left a callback.",

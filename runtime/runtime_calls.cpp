@@ -40,12 +40,18 @@ Runtime::~Runtime() {
 
 detail::RuntimeCore& Runtime::core() const {
   if (!core_) throw Error(detail::empty_handle_error());
+  if (core_->context->stamp.inherited()) [[unlikely]]
+    detail::throw_error(detail::inherited_error());
   return *core_;
 }
 
 Listener Runtime::listen(std::string_view address) { return Listener(core().listeners->listen(address)); }
 
-Endpoint Runtime::connect(std::string_view address) { return core().endpoints.connect(address); }
+Endpoint Runtime::connect(std::string_view address) { return connect(address, {}); }
+
+Endpoint Runtime::connect(std::string_view address, const ConnectOptions& options) {
+  return core().endpoints.connect(address, options);
+}
 
 std::shared_ptr<detail::MailboxCore> Runtime::open_mailbox(std::string_view name, detail::ChannelType type,
                                                            MailboxOptions options) {

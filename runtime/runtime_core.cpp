@@ -57,6 +57,7 @@ RuntimeCore::~RuntimeCore() {
 }
 
 void RuntimeCore::let_go(std::shared_ptr<RuntimeCore> core) noexcept {
+  if (core && core->context->stamp.inherited()) return abandon(std::move(core));
   const Loop* loop = Loop::current();
   if (!core || loop == nullptr || &loop->context() != core->context.get()) return;
   // A callback has destroyed its own runtime, whose loop cannot wait for itself.
@@ -72,6 +73,7 @@ void RuntimeCore::let_go(std::shared_ptr<RuntimeCore> core) noexcept {
 }
 
 void RuntimeCore::shutdown(Duration linger) {
+  if (context->stamp.inherited()) return;
   if (Loop::current() != nullptr) throw_would_deadlock("shutdown");
   endpoints.close_all(linger);  // before the lock, so that the shortest linger counts
   const std::lock_guard lock(shutdown_mutex_);
@@ -84,6 +86,12 @@ void RuntimeCore::shutdown(Duration linger) {
   context->platform->finish_offloaded();
   context->buffers->trim_all();
   context->log.close();
+}
+
+// A child that was forked in a callback may wait for a runtime of its own.
+void RuntimeCore::leave_callback() {
+  Loop::leave_for_good();
+  HandlerScope::current = nullptr;
 }
 
 void RuntimeCore::stop_threads() {

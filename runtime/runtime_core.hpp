@@ -2,7 +2,7 @@
 
 #include "runtime/assembly.hpp"
 #include "runtime/connect/endpoint_table.hpp"
-#include "runtime/connect/listener_table.hpp"
+#include "runtime/listen/listener_table.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -25,6 +25,7 @@ class RuntimeCore : Immovable {
   const std::shared_ptr<ListenerTable> listeners;
 
  private:
+  static void leave_callback();
   void stop_threads();
 
   std::shared_ptr<MailboxState> probe_;
@@ -32,6 +33,7 @@ class RuntimeCore : Immovable {
   std::shared_ptr<RuntimeCore> self_;    // on its way to the thread that destroys it
   std::recursive_mutex shutdown_mutex_;  // a handler's captures may shut down again as they are destroyed
   bool shut_down_ = false;
+  ForkHook on_fork_{&leave_callback};
 };
 
 }  // namespace verbline::detail

@@ -25,11 +25,14 @@ inline constexpr std::size_t kMaxHelloBytes = 56;
 inline constexpr std::size_t kMaxAnswerBytes = 196;
 inline constexpr std::size_t kMaxRejectionBytes = 148;
 
-// The most that the runtime has outstanding on one link.
-inline constexpr unsigned kMaxPostedReceives = 128;
-inline constexpr unsigned kMaxIncompleteFrames = 128;
+// A link's depth is how many receives the runtime may have posted on it, and how many frames incomplete. At
+// least half that many frames can be on the wire at once. Depths are powers of two.
+inline constexpr unsigned kFirstDepth = 128;
+inline constexpr unsigned kMaxDepth = 16384;
+// Devices serve few READs at once, so on a long path each of them grows instead.
 inline constexpr unsigned kMaxReads = 16;
-inline constexpr std::size_t kMaxReadBytes = 256 << 10;  // of one READ
+inline constexpr std::size_t kFirstReadBytes = 256 << 10;
+inline constexpr std::size_t kMaxReadBytes = 4 << 20;
 
 // Why a link ended, or never came up.
 enum class Cause : std::uint8_t {
@@ -146,6 +149,10 @@ class Link : public Interface {
   // without further posts.
   std::uint64_t completed() const { return completed_; }
 
+  // Valid from the first frame: what was asked for, or less if the device would not give that. Never less
+  // than kFirstDepth.
+  virtual unsigned depth() const { return kFirstDepth; }
+
   virtual bool can_read() const { return false; }  // valid from the first frame
   virtual void read(std::span<const Read> /*reads*/) {}
   // Without a ProtectionDomain, a READ is a copy from a slab that the peer has lent, and its address is an
@@ -174,6 +181,9 @@ class Link : public Interface {
 struct Target {
   SocketAddress socket{};
   std::string name{};
+  SocketAddress from{};          // to dial from; empty: the route decides
+  unsigned depth = kFirstDepth;  // to dial with
+  bool standby = false;          // to listen although no device serves the address yet, and wait for one
 };
 
 // A peer that asks to connect. It may move between threads, and is destroyed before its Transport.
@@ -191,6 +201,7 @@ class ConnectRequest : public Interface {
   const SocketAddress peer;     // for the allow list; 127.0.0.1 for shared memory
   const std::string peer_text;  // with the scheme
   const std::shared_ptr<ProtectionDomain> domain;
+  unsigned depth = kFirstDepth;  // to accept it with
 
   virtual void reject(Bytes rejection) = 0;  // never blocks
 };
@@ -216,8 +227,9 @@ class TransportWorker : public Interface {
 class Acceptor : public Interface {
  public:
   virtual std::uint16_t port() const = 0;
-  // Where peers can reach it, with the port: for a wildcard, each usable address (loopback only when there
-  // is no other). Empty for shared memory.
+  // Where peers can reach it now, with the port: for a wildcard, each usable address (loopback only when
+  // there is no other). Empty for shared memory, and while no device serves it. From any thread, and never
+  // waits for the transport's own.
   virtual std::vector<SocketAddress> addresses() const = 0;
 };
 

@@ -13,6 +13,7 @@ set(host_tests bench.checks bench.commands bench.comparison)
 
 # Instruction counts mean something only in an optimised build that valgrind can run.
 if(CMAKE_BUILD_TYPE MATCHES "^Rel" AND NOT VERBLINE_SANITIZE)
+  set_target_properties(verbline_objects PROPERTIES VERBLINE_MEASURED ON)
   set(guard Python3::Interpreter ${PROJECT_SOURCE_DIR}/bench/counts/guard $<TARGET_FILE:message-pump>)
   string(MD5 build_id ${PROJECT_BINARY_DIR})
   add_test(NAME bench.counts.shm COMMAND ${guard} shm://counts-${build_id})

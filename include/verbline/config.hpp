@@ -1,7 +1,9 @@
 #pragma once
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +40,13 @@ struct Config {
   bool shm_any_user = false;  // true: shared-memory peers may belong to other users
   // What decoding one message may allocate, outside a Codec; 0: 8 x max_message_bytes.
   std::size_t max_decoded_bytes = 0;
+  std::optional<std::uint8_t> traffic_class{};  // the ToS byte (DSCP << 2) of RDMA and TCP links, both ways
+  std::optional<Duration> ack_timeout{};        // of a QP, for one attempt; none: derived from link_timeout
+};
+
+struct ConnectOptions {
+  // Up to 16 numeric local addresses to dial from, tried in turn. Empty: every one that can reach the peer.
+  std::vector<std::string> from{};
 };
 
 }  // namespace verbline

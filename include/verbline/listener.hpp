@@ -18,15 +18,21 @@ class VERBLINE_API ListenerCore : public Core {
 class [[nodiscard]] Listener {
  public:
   Listener() = default;
-  explicit Listener(std::shared_ptr<detail::ListenerCore> core) : core_(std::move(core)) {}  // internal
+  explicit Listener(std::shared_ptr<detail::ListenerCore> core)  // internal
+      : core_(std::move(core)), first_address_(address()) {}
 
-  // As connect() takes it: the real port, and for a wildcard all usable addresses. If those lie on several
-  // interfaces it ends with the first again, as in A:7471,B:7471,A:07471. Given all of that, connect() takes
-  // no listener but one with the same addresses, though other hosts may share one of them. Never waits.
-  std::string address() const { return core_ ? core_->address() : std::string(); }
+  // As connect() takes it: the real port, and for a wildcard all addresses that are usable now, which it asks
+  // the kernel for. If those lie on several interfaces it ends with the first again, as in
+  // A:7471,B:7471,A:07471. Given all of that, connect() takes no listener but one that has given out the same
+  // list, though other hosts may share one of its addresses.
+  std::string address() const {
+    if (!core_) return {};
+    return core_->inherited() ? first_address_ : core_->address();
+  }
 
  private:
   detail::Owner<detail::ListenerCore> core_;
+  std::string first_address_;  // for a child of fork(), which may dial its parent
 };
 
 }  // namespace verbline

@@ -6,7 +6,8 @@
 namespace verbline::inline VERBLINE_ABI {
 
 struct MailboxOptions {
-  // The default window: 256 KiB, and up to 8 MiB while the mailbox keeps up and the path needs more.
+  // The default window: 256 KiB, and within max_bytes as much more as the path needs, while the mailbox keeps
+  // up.
   static constexpr std::size_t growing_window = (256 << 10) + 1;
 
   std::size_t window_bytes = growing_window;  // for each sender; any other, from 1 byte to 1 GiB, is fixed
@@ -68,7 +69,7 @@ class Mailbox {
   // Frees the name and fails its senders with mailbox_closed. What it had accepted can still be received.
   // Never waits.
   void close() {
-    if (core_) core_->close();
+    if (core_ && !core_->inherited()) core_->close();
   }
 
  private:
@@ -92,10 +93,10 @@ class [[nodiscard]] Registration {
   // Messages wait, and senders feel back-pressure. Neither call waits, so a handler may still be running.
   // They do not apply to on_state_change.
   void pause() {
-    if (core_) core_->set_paused(true);
+    if (core_ && !core_->inherited()) core_->set_paused(true);
   }
   void resume() {
-    if (core_) core_->set_paused(false);
+    if (core_ && !core_->inherited()) core_->set_paused(false);
   }
 
  private:

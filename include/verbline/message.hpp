@@ -73,8 +73,7 @@ class Message {
   template <class Value>
   void take(const Message& other, Value&& value) {
     viewed_.keep(other.viewed_);
-    value_.reset();
-    if (value) value_.emplace(*std::forward<Value>(value));
+    value ? void(value_.emplace(*std::forward<Value>(value))) : value_.reset();
     viewed_.adopt(value_, other.viewed_);
     error_ = other.error_;
     sender_ = other.sender();

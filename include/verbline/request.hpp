@@ -75,7 +75,10 @@ class Request {
     unanswered_ = false;
   }
   // The caller gets remote_error, with the first 1,024 bytes of the reason.
-  void fail(std::string_view reason) { refuse(Errc::remote_error, reason); }
+  void fail(std::string_view reason) {
+    if (unanswered_) responder_->refuse_if_inherited();
+    refuse(Errc::remote_error, reason);
+  }
   // Until the caller gives up, at most: time on the wire is not counted.
   Duration remaining() const {
     return responder_ != nullptr ? responder_->remaining(pending_) : Duration::zero();
@@ -106,11 +109,14 @@ class Request {
   void refuse(Errc errc, std::string_view reason) {
     if (std::exchange(unanswered_, false)) responder_->fail(pending_, errc, reason);
   }
-  void drop() { refuse(Errc::remote_error, "the handler threw or dropped the request without answering"); }
+  void drop() {
+    refuse(Errc::remote_error, "the handler threw or dropped the request without answering");
+    if (kept_ && kept_->inherited()) [[unlikely]]
+      detail::abandon(std::move(kept_));
+  }
   void take(Request& other) {
     viewed_.keep(other.viewed_);
-    value_.reset();
-    if (other.value_) value_.emplace(std::move(*other.value_));
+    other.value_ ? void(value_.emplace(std::move(*other.value_))) : value_.reset();
     viewed_.adopt(value_, other.viewed_);
     responder_ = other.responder_;
     kept_ = responder_ != nullptr ? responder_->share() : nullptr;

@@ -31,6 +31,7 @@ class VERBLINE_API Runtime {
   // Sends wait in their outboxes until the endpoint is connected. Throws bad_address for what cannot be
   // parsed; any other failure becomes the endpoint's error().
   Endpoint connect(std::string_view address);
+  Endpoint connect(std::string_view address, const ConnectOptions&);
 
   // The three share one space of names, each 1 to 255 bytes; a name in use throws mailbox_exists. Every
   // callable taken as a template argument may be move-only. Handlers run on a progress thread.

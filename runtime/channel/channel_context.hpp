@@ -5,7 +5,7 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-// What the peer's greeting said, and the link's frame size.
+// What the peer's greeting said, and what the latest link is like.
 struct PeerTerms {
   std::uint64_t max_message_bytes = UINT64_MAX;
   std::uint32_t max_channels = 0;
@@ -34,6 +34,7 @@ struct ChannelContext {
   ReadQueue& reads;
   FrameDelivery& delivery;
   const PeerTerms& terms;
+  const PathMeter& path;
   const Endpoint endpoint;
   EndpointCounters& counters;
   Job& changed;  // scheduled when a channel may have become settled, or the peer has said goodbye

@@ -37,8 +37,16 @@ void ChannelMux::add(const ChannelRequest& request) {
   if (started_) open_or_drop(number);
 }
 
-void ChannelMux::start(const PeerTerms& terms) {
+void ChannelMux::set_terms(const PeerTerms& terms) {
   terms_ = terms;
+  for_each([](auto& channel) {
+    if (SendStream* stream = channel.sending()) stream->on_new_terms();
+  });
+}
+
+void ChannelMux::start(std::uint64_t max_message_bytes, std::uint32_t max_channels) {
+  terms_.max_message_bytes = max_message_bytes;
+  terms_.max_channels = max_channels;
   started_ = true;
   for (std::uint32_t number = 0; number < opened_.size(); ++number) open_or_drop(number);
 }

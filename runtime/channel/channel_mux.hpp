@@ -9,14 +9,18 @@ class ChannelMux : Immovable {
  public:
   // `changed` is scheduled when settled() or peer_said_goodbye() may have changed.
   ChannelMux(Loop& loop, SessionLink& link, Directory& directory, Endpoint endpoint,
-             EndpointCounters& counters, const BulkWindow& bulk, Job& changed)
+             EndpointCounters& counters, const BulkWindow& bulk, const PathMeter& path, Job& changed)
       : scheduler(loop, link, bulk),
-        context_{loop, link, scheduler, reads, delivery, terms_, std::move(endpoint), counters, changed},
+        reads(path),
+        context_{loop,   link, scheduler,           reads,    delivery,
+                 terms_, path, std::move(endpoint), counters, changed},
         directory_(directory) {}
 
   void add(const ChannelRequest&);
-  void start(const PeerTerms&);  // at the first greeting
-  void on_records(Bytes);        // throws Errc::malformed
+  const PeerTerms& terms() const { return terms_; }
+  void set_terms(const PeerTerms&);                                         // before a link carries records
+  void start(std::uint64_t max_message_bytes, std::uint32_t max_channels);  // of the first greeting
+  void on_records(Bytes);                                                   // throws Errc::malformed
   void on_link_up();
   void on_link_retired();
   void trim();  // gives back what a burst left

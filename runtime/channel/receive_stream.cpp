@@ -72,6 +72,7 @@ void ReceiveStream::on_record(const Record& record) {
 
 void ReceiveStream::note_pause(const RecordHeader& record) {
   Loop& loop = context_.loop;
+  window_.note_path(context_.path.inbound_bytes());
   if (window_.sender_is_stopped()) window_.note_sender_resumed(loop.passes(), loop.exact_now());
   if ((record.flags & RecordHeader::kOutOfCredit) != 0)
     window_.note_sender_stopped(loop.passes(), loop.exact_now());
@@ -230,7 +231,7 @@ inline void ReceiveStream::return_credit(bool urgent) {
 
 void ReceiveStream::pack_credit(FrameBuilder& frame) {
   const std::uint64_t refunded = sender_->refunded();
-  window_.note_demand(refunded);
+  window_.note_demand(refunded + transfers_.cost_under_way());
   update_window();
   frame.add(Kind::credit, id_, 0, plain_bytes(window_.make_credit(refunded)));
   sender_->report_refunds_from(refunded + 1);

@@ -24,6 +24,11 @@ void SendStream::open(std::uint32_t id, const AcceptRecord& accept) {
   flush();
 }
 
+void SendStream::on_new_terms() {
+  if (window_.state() == SendWindow::State::open)
+    outbox_->set_frame_room(std::max(context_.terms.frame_room, context_.terms.tail_room));
+}
+
 void SendStream::make_ready() {
   if (ended()) return;
   Watch::unlink();

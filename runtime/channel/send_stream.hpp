@@ -16,6 +16,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   void open(std::uint32_t id, const AcceptRecord&);
   void on_record(const Record&);  // these two throw Errc::malformed
   void confirm(std::uint64_t messages);
+  void on_new_terms();
   void on_link_up() {
     if (next_large_) make_ready();
   }

@@ -7,8 +7,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 void AcceptedSession::on_hello(IncomingConnect incoming) {
   // Once it is overdue, to replace the link would be to fail.
-  const bool takes_links =
-      !ended() && recovery_.state() != Recovery::State::overdue && incoming.transport == &transport_;
+  const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue && may_use(incoming);
   if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
     return incoming.request->reject(rejection->encode());
   if (link() == nullptr) return accept(std::move(incoming));
@@ -17,14 +16,20 @@ void AcceptedSession::on_hello(IncomingConnect incoming) {
   lose_link({Cause::replaced, Errc::unreachable, "the peer dialled a new one"});
 }
 
+bool AcceptedSession::may_use(const IncomingConnect& incoming) const {
+  const bool moves =
+      handshake_.established() ? handshake_.may_move() : (incoming.hello.features & kMoves) != 0;
+  return moves || incoming.transport->traits().scheme == first_scheme_;
+}
+
 void AcceptedSession::accept(IncomingConnect incoming) {
-  const Traits traits = transport_.traits();
-  TransportWorker& worker = loop_.worker_of(transport_);
+  const Traits traits = incoming.transport->traits();
+  TransportWorker& worker = loop_.worker_of(*incoming.transport);
   std::string address = incoming.request->peer_text;
   std::vector<Slice> receives;
   try {
-    receives =
-        driver_.equip(traits, incoming.request->domain, handshake_.agree_terms(incoming.hello, traits));
+    handshake_.agree_terms(incoming.hello, traits);
+    receives = equip(traits, incoming.request->domain);
   } catch (const Error& error) {
     VERBLINE_PROBE("accept.no_frames");
     context_.log.warn("no frames", "refused {}: {}", address, error.what());
@@ -35,8 +40,9 @@ void AcceptedSession::accept(IncomingConnect incoming) {
   context_.platform->fill_random(nonce);
   const ByteVector answer =
       handshake_.make_answer(incoming.hello, incoming.listener, driver_.protocol().last_received(), nonce);
-  adopt(worker.accept(std::move(incoming.request), answer, receives, *this), std::move(address),
-        handshake_.established() ? config_.link_timeout : first_patience());
+  incoming.request->depth = path_.choose_depth();
+  adopt(worker.accept(std::move(incoming.request), answer, receives, *this), traits.scheme,
+        std::move(address), handshake_.established() ? config_.link_timeout : first_patience());
 }
 
 void AcceptedSession::on_link_gone(const Fault& fault) {

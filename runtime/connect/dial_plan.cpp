@@ -1,6 +1,6 @@
 #include "runtime/connect/dial_plan.hpp"
 
-#include "base/text.hpp"
+#include "base/failure.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -15,6 +15,11 @@ std::string Candidate::to_string() const {
                      target.name.empty() ? target.socket.to_string() : target.name);
 }
 
+std::string Candidate::way() const {
+  return target.from.family() == AF_UNSPEC ? to_string()
+                                           : fmt::format("{} from {}", to_string(), target.from.host());
+}
+
 DialPlan::DialPlan(const std::vector<Address>& addresses) {
   for (const Address& address : addresses) {
     if (address.marked && end_list(address)) continue;
@@ -24,6 +29,25 @@ DialPlan::DialPlan(const std::vector<Address>& addresses) {
     const auto numeric = SocketAddress::numeric(address.host, address.port);
     entry.named = !numeric;
     if (numeric) entry.resolved.push_back(*numeric);
+  }
+}
+
+void DialPlan::dial_from(const std::vector<std::string>& from, std::string_view peer) {
+  if (from.size() > kMaxSources) {
+    throw errorf(Errc::bad_address,
+                 "cannot connect to {}: ConnectOptions::from has {} addresses, and takes at most {}", peer,
+                 from.size(), kMaxSources);
+  }
+  for (const std::string& text : from) {
+    const auto source = SocketAddress::numeric(text, 0);
+    if (!source) {
+      throw errorf(
+          Errc::bad_address,
+          "cannot connect to {}: {} in ConnectOptions::from is not a numeric IP address; give one of this "
+          "host's, with no scheme or port",
+          peer, quote(text));
+    }
+    add_once(chosen_sources_, *source);
   }
 }
 
@@ -49,12 +73,30 @@ std::vector<Candidate> DialPlan::candidates(std::optional<Scheme> only) const {
     for (const Scheme scheme : {Scheme::shm, Scheme::rdma, Scheme::tcp}) {
       if (!plain && scheme != entry.address.scheme) continue;
       for (const SocketAddress& socket : entry.resolved)
-        all.push_back({scheme, {socket}, plain, entry.list_digest});
+        add_from_each_source(all, {scheme, {socket}, plain, entry.list_digest});
     }
   }
   if (only) std::erase_if(all, [&](const Candidate& candidate) { return candidate.scheme != *only; });
   if (all_of(all, &Candidate::chosen_for_user)) std::ranges::stable_sort(all, {}, &Candidate::scheme);
   return all;
+}
+
+// With no chosen source of the peer's family, one of another stays, so that the attempt can say so.
+void DialPlan::add_from_each_source(std::vector<Candidate>& all, Candidate way) const {
+  const SocketAddress peer = way.target.socket;
+  if (way.scheme == Scheme::tcp && way.chosen_for_user && tcp_port != 0)
+    way.target.socket = peer.with_port(tcp_port);
+  const auto add = [&](const SocketAddress& source) { all.emplace_back(way).target.from = source; };
+  if (chosen_sources_.empty()) {
+    add({});
+    for (const auto& [to, source] : other_sources)
+      if (to == peer && way.scheme != Scheme::shm) add(source);
+  } else if (way.scheme != Scheme::shm) {
+    const std::size_t before = all.size();
+    for (const SocketAddress& source : chosen_sources_)
+      if (source.family() == peer.family()) add(source);
+    if (all.size() == before) add(chosen_sources_.front());
+  }
 }
 
 }  // namespace verbline::detail

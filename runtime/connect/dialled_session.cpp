@@ -4,6 +4,13 @@
 #include "base/probe.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
+namespace {
+
+// What all RDMA ways together get after a broken link while TCP waits, and the least that one of them gets.
+constexpr Duration kTimeBeforeTcp = 1s;
+constexpr Duration kLeastHurriedPatience = 100ms;
+
+}  // namespace
 
 void DialledSession::start() {
   context_.platform->fill_random(id_);
@@ -13,6 +20,8 @@ void DialledSession::start() {
 
 // Before a deadline, the addresses that are left share the time, so that a silent one cannot hide the rest.
 Duration DialledSession::patience() const {
+  if (const auto ways = static_cast<Duration::rep>(dialler_.hurried_ways()); ways != 0)
+    return std::min(config_.link_timeout, std::max(kTimeBeforeTcp / ways, kLeastHurriedPatience));
   const auto left = static_cast<Duration::rep>(dialler_.attempts_left());
   const bool hurried = !handshake_.established() || recovery_.state() == Recovery::State::last_round;
   if (!hurried || left == 1 || dialler_.held_up_by_others()) return config_.link_timeout;
@@ -23,6 +32,12 @@ void DialledSession::dial(const Candidate& candidate) {
   transport_ = find_transport(transports_, candidate.scheme);
   if (transport_ == nullptr)
     return on_attempt_failed({Cause::unusable, Errc::no_device, "this runtime has no such transport"});
+  Target target = candidate.target;
+  if (target.from.family() != AF_UNSPEC && target.from.family() != target.socket.family()) {
+    return on_attempt_failed({Cause::unusable, Errc::bad_address,
+                              "ConnectOptions::from has no address of the peer's IP version; add one"});
+  }
+  target.depth = path_.choose_depth();
   TransportWorker* worker = nullptr;
   ByteVector hello;
   try {
@@ -33,7 +48,7 @@ void DialledSession::dial(const Candidate& candidate) {
     return on_attempt_failed({Cause::no_resources, error.errc(), error.what()});
   }
   std::string address = candidate.to_string();
-  adopt(worker->dial(candidate.target, hello, *this), std::move(address), patience());
+  adopt(worker->dial(target, hello, *this), candidate.scheme, std::move(address), patience());
 }
 
 void DialledSession::on_answer(Bytes answer) {
@@ -46,9 +61,11 @@ void DialledSession::on_answer(Bytes answer) {
     dialler_.restart_round();
     return lose_link({Cause::replaced, Errc::unreachable, "a better transport was tried again"});
   }
+  offers_ = verdict.offers;
+  tcp_port_ = verdict.tcp_port;
   std::vector<Slice> receives;
   try {
-    receives = driver_.equip(transport_->traits(), link()->domain(), handshake_.sizes());
+    receives = equip(transport_->traits(), link()->domain());
   } catch (const Error& error) {
     VERBLINE_PROBE("dial.no_frames");
     const Cause cause = error.errc() == Errc::no_device ? Cause::device_removed : Cause::no_resources;
@@ -56,7 +73,7 @@ void DialledSession::on_answer(Bytes answer) {
   }
   if (!receives.empty()) link()->post_receives(receives);
   resume_link();
-  driver_.greet(handshake_.make_greeting());
+  greet();
   transmit_soon();
 }
 
@@ -79,8 +96,8 @@ bool DialledSession::goes_on(const Handshake::Verdict& verdict) {
     case peer_gave_up:
       VERBLINE_PROBE("recovery.peer_gave_up_first");
       fail(errorf(Errc::peer_lost,
-                  "lost {}: it had given up on this endpoint before the link came back; its log says why",
-                  peer_address()));
+                  "lost {}: it had given up on this endpoint before the link came back; its log says why{}",
+                  peer_address(), recovery_.fruitless_words()));
   }
   return false;
 }
@@ -98,7 +115,8 @@ bool DialledSession::goes_on(Recovery::Action action) {
 
 void DialledSession::on_link_up(bool first) {
   const Candidate candidate = dialler_.current();
-  dialler_.attempt_succeeded();
+  dialler_.attempt_succeeded(handshake_.may_move() ? offers_ : 0, tcp_port_);
+  look_for_rdma();
   link_up_at_ = loop_.now();
   recovery_.begin_round();
   const DialReport report = std::exchange(report_, {});
@@ -108,16 +126,44 @@ void DialledSession::on_link_up(bool first) {
                                  report.passed_over(candidate.scheme)));
 }
 
+void DialledSession::look_for_rdma() {
+  Transport* rdma = find_transport(transports_, Scheme::rdma);
+  if (rdma != nullptr && dialler_.order().may_move_to(Scheme::rdma)) {
+    if (!scout_) scout_ = std::make_unique<RdmaScout>(loop_, *rdma, dialler_, handshake_, *this, *this);
+    scout_->start(recovery_.fruitless_links() >= Recovery::kFruitlessByChance);
+  } else if (scout_) {
+    scout_->stop();
+  }
+}
+
+void DialledSession::on_rdma_found(const Candidate& way) {
+  dialler_.order().try_first(way);
+  renew_link();
+}
+
+void DialledSession::on_renewing() {
+  if (!dialler_.order().has_first_choice()) dialler_.order().stay();
+}
+
+void DialledSession::on_ending() noexcept {
+  dialler_.stop();
+  if (scout_) scout_->stop();
+}
+
 void DialledSession::on_link_gone(const Fault& fault) {
-  if (!handshake_.link_was_up()) return on_attempt_failed(fault);
+  if (!handshake_.link_was_up()) {
+    // What it replayed may have broken it before the acceptor's greeting came.
+    if (handshake_.link_had_records()) dialler_.note_fruitless(recovery_.fruitless_links());
+    return on_attempt_failed(fault);
+  }
   if (!goes_on(recovery_.handle_link_retired(handshake_, loop_.now()))) return;
   const bool lasted = loop_.now() - link_up_at_ >= config_.link_timeout / 2;
-  dialler_.redial(made_progress() || fault.cause == Cause::replaced || lasted);
+  const bool meant = fault.cause == Cause::replaced;
+  dialler_.redial(made_progress() || meant || lasted, meant ? 0 : recovery_.fruitless_links());
 }
 
 void DialledSession::on_attempt_failed(const Fault& fault) {
-  if (!handshake_.established())
-    report_.add(dialler_.current().to_string(), dialler_.current().scheme, fault);
+  if (!handshake_.established()) report_.add(dialler_.current().way(), dialler_.current().scheme, fault);
   dialler_.attempt_failed();
 }
 
@@ -141,7 +187,7 @@ void DialledSession::on_deadline() {
   if (handshake_.established()) return (void)goes_on(recovery_.handle_deadline(handshake_, loop_.now()));
   VERBLINE_PROBE("dial.connect_timeout");
   if (link() != nullptr && report_.empty()) {
-    report_.add(dialler_.current().to_string(), dialler_.current().scheme,
+    report_.add(dialler_.current().way(), dialler_.current().scheme,
                 {Cause::silence, Errc::unreachable, "no answer. " + link()->explain_silence()});
   }
   fail(report_.timeout_error(asked_for_, config_.connect_timeout));

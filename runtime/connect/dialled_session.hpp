@@ -1,17 +1,18 @@
 #pragma once
 #include "runtime/connect/dial_report.hpp"
+#include "runtime/connect/rdma_scout.hpp"
 #include "runtime/connect/worker.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
 // A session that we dial, and dial again after each broken link. It belongs to one loop.
-class DialledSession final : public Session, public Dialler::Client {
+class DialledSession final : public Session, public Dialler::Client, public RdmaScout::Client {
  public:
   DialledSession(Worker& worker, const Transports& transports, std::shared_ptr<EndpointCore> core,
-                 const std::vector<Address>& addresses)
+                 DialPlan plan)
       : Session(worker, std::move(core), Role::dialler),
         transports_(transports),
-        dialler_(loop_, worker.dial_queues(), *this, *this, addresses, asked_for_) {}
+        dialler_(loop_, worker.dial_queues(), *this, *this, std::move(plan), asked_for_) {}
 
   void start() override;
 
@@ -20,23 +21,31 @@ class DialledSession final : public Session, public Dialler::Client {
   void on_lookup_succeeded(const std::string& host) override { report_.forget(host); }
   void on_lookup_failed(const std::string& host, const Error&) override;
   bool on_round_failed() override;
+  void on_rdma_found(const Candidate&) override;
+  void on_scout_retired() noexcept override { conclude_once_unlinked(); }
 
   void on_answer(Bytes answer) override;
   void on_rejection(Bytes rejection) override { goes_on(handshake_.handle_rejection(rejection)); }
   void on_link_up(bool first) override;
   void on_link_gone(const Fault&) override;
   void on_deadline() override;
-  void on_ending() noexcept override { dialler_.stop(); }
+  void on_renewing() override;
+  void on_ending() noexcept override;
+  bool has_other_link() const override { return scout_ && scout_->has_link(); }
 
   Duration patience() const;
   bool goes_on(const Handshake::Verdict&);
   bool goes_on(Recovery::Action);
   void on_attempt_failed(const Fault&);
+  void look_for_rdma();
 
   const Transports& transports_;
   const std::string asked_for_ = peer_address();
   Dialler dialler_;
   DialReport report_;
+  std::unique_ptr<RdmaScout> scout_;
+  std::uint8_t offers_ = 0;  // these two are from the last answer
+  std::uint16_t tcp_port_ = 0;
   Token id_{};
   Transport* transport_ = nullptr;
   TimePoint link_up_at_{};

@@ -4,6 +4,7 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
+#include "runtime/protocol/recovery.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -14,18 +15,18 @@ constexpr Duration kLongestBackoff = 500ms;
 
 }  // namespace
 
-Dialler::Dialler(Loop& loop, DialQueues& queues, Client& client, Supervisor& supervisor,
-                 const std::vector<Address>& addresses, std::string peer)
+Dialler::Dialler(Loop& loop, DialQueues& queues, Client& client, Supervisor& supervisor, DialPlan plan,
+                 std::string peer)
     : loop_(loop),
       queues_(queues),
       client_(client),
-      plan_(addresses),
+      plan_(std::move(plan)),
       peer_(std::move(peer)),
-      look_ups_(addresses.size()),
+      look_ups_(plan_.entries.size()),
       queue_(queues[peer_]),
       backoff_(supervisor.guarded([this] { begin_round(); })),
       lookup_patience_(supervisor.guarded([this] { run_round(); })),
-      turn_(supervisor.guarded([this] { client_.dial(round_[next_++]); })),
+      turn_(supervisor.guarded([this] { dial_next(); })),
       looked_up_(loop_, supervisor.guarded([this] { on_looked_up(); })) {
   ++queue_.users;
 }
@@ -98,19 +99,44 @@ void Dialler::run_round() {
     }
   }
   lookup_patience_.cancel();
-  // The endpoint keeps its transport.
-  round_ = plan_.candidates(good_.empty() ? std::nullopt : std::optional(good_.back().scheme));
+  refresh_sources();
+  WayOrder::Round round = order_.next_round(plan_);
+  round_ = std::move(round.ways);
+  hurried_ = round.hurried;
+  fruitless_links_ = 0;
   next_ = 0;
-  if (!good_.empty()) {
-    const auto last_used =
-        std::ranges::find_if(round_, [&](auto& each) { return each.same_place(good_.back()); });
-    if (last_used == round_.end()) {
-      round_.push_back(good_.back());  // a name may drop a peer that still serves those it has
-    } else {
-      std::rotate(round_.begin(), last_used + 1, round_.end());
-    }
-  }
   try_next();
+}
+
+// No round waits for them: what is found serves the later ones.
+void Dialler::refresh_sources() {
+  if (source_look_up_ && source_look_up_->done)
+    plan_.other_sources = std::move(std::exchange(source_look_up_, {})->found);
+  if (source_look_up_ || plan_.has_chosen_sources() || loop_.now() < next_source_look_up_) return;
+  std::vector<SocketAddress> peers;
+  for (const DialPlan::Entry& entry : plan_.entries)
+    std::ranges::remove_copy_if(entry.resolved, std::back_inserter(peers), &SocketAddress::is_loopback);
+  if (peers.empty()) return;
+  Platform& platform = *loop_.context().platform;
+  auto look_up = std::make_shared<SourceLookUp>();
+  platform.offload(Chore::look_up, [&platform, peers = std::move(peers), look_up] {
+    if_memory_allows([&] {
+      for (const SocketAddress& peer : peers)
+        for (const SocketAddress& source : platform.other_sources(peer))
+          look_up->found.emplace_back(peer, source);
+    });
+    look_up->done = true;
+  });
+  source_look_up_ = std::move(look_up);
+  next_source_look_up_ = loop_.now() + loop_.context().config.link_timeout;
+}
+
+// Whoever has waited in the queue need not find out again that RDMA is gone.
+void Dialler::dial_next() {
+  const bool others_fell =
+      queue_.last_fall != kAtOnce && loop_.now() < queue_.last_fall + loop_.context().config.link_timeout;
+  if (next_ == 0 && waited_for_turn_ && others_fell) next_ = hurried_;
+  client_.dial(round_[next_++]);
 }
 
 void Dialler::try_next() {
@@ -151,20 +177,18 @@ void Dialler::attempt_failed() {
   try_next();
 }
 
-bool Dialler::current_has_worked() const {
-  return any_of(good_, [&](const Candidate& each) { return each.same_place(current()); });
-}
-
-void Dialler::attempt_succeeded() {
-  std::erase_if(good_, [&](const Candidate& each) { return each.same_place(current()); });
-  if (good_.size() == kMaxAddresses) good_.erase(good_.begin());
-  good_.push_back(current());
+void Dialler::attempt_succeeded(std::uint8_t offers, std::uint16_t tcp_port) {
+  order_.handle_link_up(current(), offers);
+  plan_.tcp_port = tcp_port;
+  if (hurried_ != 0 && next_ > hurried_) queue_.last_fall = loop_.now();
   queue_.last_success = loop_.now();
   restart_ = waited_for_turn_ = false;
   leave_turn();
 }
 
-void Dialler::redial(bool link_was_useful) {
+void Dialler::redial(bool link_was_useful, unsigned fruitless_links) {
+  if (fruitless_links >= Recovery::kFruitlessByChance) order_.try_tcp_first();
+  if (fruitless_links > Recovery::kFruitlessByChance) return pause_after_fruitless(fruitless_links);
   if (link_was_useful) backoffs_ = 0;
   if (backoffs_ != 0) return back_off();
   backoffs_ = 1;
@@ -185,8 +209,17 @@ void Dialler::back_off() {
   VERBLINE_PROBE("dial.backoff");
   waited_for_turn_ = false;
   leave_turn();
+  if (fruitless_links_ > Recovery::kFruitlessByChance) return pause_after_fruitless(fruitless_links_);
   const Duration cap = std::min(kLongestBackoff, loop_.context().config.link_timeout / 4);
-  const Duration delay = std::min(kFirstBackoff * (1 << std::min(backoffs_++, 16U)), cap);
+  pause(std::min(kFirstBackoff * (1 << std::min(backoffs_++, 16U)), cap));
+}
+
+void Dialler::pause_after_fruitless(unsigned links) {
+  VERBLINE_PROBE("dial.fruitless_pause");
+  pause(std::min(kFirstBackoff * (1 << 2 * std::min(links - 1, 12U)), loop_.context().config.link_timeout));
+}
+
+void Dialler::pause(Duration delay) {
   std::byte jitter{};
   loop_.context().platform->fill_random({&jitter, 1});
   loop_.start(backoff_, loop_.now() + delay / 2 + delay * std::to_integer<int>(jitter) / 512);

@@ -1,7 +1,7 @@
 #pragma once
 #include <map>
 
-#include "runtime/connect/dial_plan.hpp"
+#include "runtime/connect/way_order.hpp"
 #include "runtime/progress/loop.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -13,7 +13,9 @@ struct DialQueue {
   List<Dialler> waiting;
   unsigned running = 0;
   unsigned users = 0;
+  unsigned scouts = 0;
   TimePoint last_success{};
+  TimePoint last_fall{};  // to TCP, after RDMA had had its time
 };
 using DialQueues = std::map<std::string, DialQueue>;
 
@@ -29,20 +31,27 @@ class Dialler : public ListHook<>, Immovable {
     virtual bool on_round_failed() = 0;  // whether to go on
   };
 
-  Dialler(Loop&, DialQueues&, Client&, Supervisor&, const std::vector<Address>&, std::string peer);
+  Dialler(Loop&, DialQueues&, Client&, Supervisor&, DialPlan, std::string peer);
   ~Dialler();
 
   void start() { begin_round(); }
   void attempt_failed();
-  void attempt_succeeded();
+  void note_fruitless(unsigned links) { fruitless_links_ = links; }     // lengthens this round's backoff
+  void attempt_succeeded(std::uint8_t offers, std::uint16_t tcp_port);  // as WayOrder and DialPlan take them
   // After a link that was up. It starts with the next address: at once, unless links keep dying unused.
-  void redial(bool link_was_useful);
+  void redial(bool link_was_useful, unsigned fruitless_links);
   // Forgets the round in progress and any backoff. With an attempt running, the new round follows it.
   void restart_round();
   void stop();
 
   const Candidate& current() const { return round_[next_ - 1]; }
-  bool current_has_worked() const;
+  bool current_has_worked() const { return order_.leads_to_peer(current()); }
+  std::size_t hurried_ways() const {
+    return next_ <= hurried_ ? hurried_ : 0;
+  }  // if the current is one of them
+  WayOrder& order() { return order_; }
+  const DialPlan& plan() const { return plan_; }
+  DialQueue& queue() { return queue_; }
   std::size_t attempts_left() const { return round_.size() - next_ + 1; }
   // Whether only the queue holds it back, and that is moving.
   bool held_up_by_others() const;
@@ -55,14 +64,23 @@ class Dialler : public ListHook<>, Immovable {
     std::atomic<bool> done{false};
   };
 
+  struct SourceLookUp {
+    DialPlan::Sources found;
+    std::atomic<bool> done{false};
+  };
+
   void begin_round();
+  void refresh_sources();
   void on_looked_up();
   bool looking_up() const;
   void run_round();
   void try_next();
+  void dial_next();
   void take_turn();
   void leave_turn();
   void back_off();
+  void pause(Duration);
+  void pause_after_fruitless(unsigned links);
 
   Loop& loop_;
   DialQueues& queues_;
@@ -72,10 +90,15 @@ class Dialler : public ListHook<>, Immovable {
   std::vector<std::shared_ptr<LookUp>> look_ups_;  // for each entry of the plan, while one runs
   DialQueue& queue_;
 
-  std::vector<Candidate> good_;  // where links came up, the latest last; at most kMaxAddresses
+  std::shared_ptr<SourceLookUp> source_look_up_;
+  TimePoint next_source_look_up_{};
+
+  WayOrder order_;
   std::vector<Candidate> round_;
+  std::size_t hurried_ = 0;
   std::size_t next_ = 0;
   unsigned backoffs_ = 0;
+  unsigned fruitless_links_ = 0;
   bool awaiting_names_ = false;
   bool has_turn_ = false;
   bool waited_for_turn_ = false;

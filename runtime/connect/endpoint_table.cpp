@@ -48,7 +48,7 @@ void EndpointTable::start(Worker& worker, const std::shared_ptr<EndpointCore>& c
   }
 }
 
-Endpoint EndpointTable::connect(std::string_view address) {
+Endpoint EndpointTable::connect(std::string_view address, const ConnectOptions& options) {
   std::vector<Address> addresses = parse_addresses(address);
   const std::string shown = joined(addresses, ",", &Address::to_string);
   for (const Address& each : addresses) {
@@ -59,6 +59,8 @@ Endpoint EndpointTable::connect(std::string_view address) {
           each.to_string());
     }
   }
+  DialPlan plan(addresses);
+  plan.dial_from(options.from, shown);
   const std::lock_guard lock(mutex_);
   if (closed_) throw errorf(Errc::closed, "cannot connect to {}: the runtime has shut down", shown);
   if (entries_.size() >= context_.config.max_endpoints) {
@@ -67,8 +69,8 @@ Endpoint EndpointTable::connect(std::string_view address) {
                  "Config::max_endpoints",
                  shown, entries_.size());
   }
-  const auto make = [this, addresses = std::move(addresses)](Worker& worker, const auto& core) {
-    return std::make_unique<DialledSession>(worker, transports_, core, addresses);
+  const auto make = [this, plan = std::move(plan)](Worker& worker, const auto& core) {
+    return std::make_unique<DialledSession>(worker, transports_, core, plan);
   };
   return Endpoint(add(shown, make).core);
 }
@@ -94,7 +96,12 @@ void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> 
 std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, const ConnectRequest& request,
                                                       const Hello& hello, Function<Task()>& admit_new,
                                                       std::shared_ptr<EndpointCore>& core) {
-  if (const auto known = accepted_.find(hello.id); known != accepted_.end()) {
+  auto known = accepted_.find(hello.endpoint());
+  if (known == accepted_.end() && hello.resume) {  // only the first hello's features count
+    known = accepted_.find(
+        Hello{.features = static_cast<Features>(~hello.features), .id = hello.id, .sizes = {}}.endpoint());
+  }
+  if (known != accepted_.end()) {
     core = entries_.at(known->second).core;
     return std::nullopt;
   }
@@ -106,13 +113,14 @@ std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, cons
                                  entries_.size())};
   }
   if (closed_) return Rejection{Rejection::Reason::not_listening, context_.instance};
-  Entry& entry = add(request.peer_text, [&transport](Worker& worker, const auto& its_core) {
-    return std::make_unique<AcceptedSession>(worker, its_core, transport);
-  });
+  Entry& entry =
+      add(request.peer_text, [scheme = transport.traits().scheme](Worker& worker, const auto& its_core) {
+        return std::make_unique<AcceptedSession>(worker, its_core, scheme);
+      });
   core = entry.core;
-  entry.accepted_id = hello.id;
+  entry.accepted_id = hello.endpoint();
   try {
-    accepted_.emplace(hello.id, core->id());
+    accepted_.emplace(hello.endpoint(), core->id());
   } catch (const std::bad_alloc&) {
     erase(core->id());
     throw;

@@ -12,7 +12,7 @@ class EndpointTable : Immovable {
  public:
   EndpointTable(const std::shared_ptr<Context>&, Transports);
 
-  Endpoint connect(std::string_view address);  // throws
+  Endpoint connect(std::string_view address, const ConnectOptions&);  // throws
   // Passes an authentic request to its endpoint's loop, or rejects it. A new endpoint is made only if
   // `admit_new` gives a task, which runs when that endpoint has ended.
   void route(Transport&, std::unique_ptr<ConnectRequest>, const Hello&, ListenerFacts,

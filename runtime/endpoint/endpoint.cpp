@@ -6,7 +6,24 @@
 
 namespace verbline::inline VERBLINE_ABI {
 
+namespace {
+
 using Facts = detail::EndpointCore::Facts;
+using SharedCore = std::shared_ptr<detail::EndpointCore>;
+
+bool is_inherited(const SharedCore& core) { return core && core->loop().context().stamp.inherited(); }
+bool is_usable(const SharedCore& core) { return core && !is_inherited(core); }
+
+void refuse_if_inherited(const SharedCore& core) {
+  if (is_inherited(core)) throw Error(detail::inherited_error());
+}
+
+template <class Member>
+Member fact_or_blank(const SharedCore& core, Member Facts::*member) {
+  return is_usable(core) ? core->fact(member) : Member();
+}
+
+}  // namespace
 
 const Error& detail::empty_handle_error() {
   static const Error error(Errc::closed, "the handle is empty: it was default-constructed or moved from");
@@ -23,6 +40,7 @@ std::string_view to_string(State state) noexcept {
 std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailbox, detail::ChannelType type,
                                                           OutboxOptions options) const {
   if (!core_) return nullptr;
+  refuse_if_inherited(core_);
   const detail::OutboxState::Spec spec{
       "send to " + detail::quote(mailbox), {type.stride}, std::max<std::size_t>(options.max_bytes, 1)};
   auto outbox = std::make_shared<detail::OutboxState>(core_->loop(), spec);
@@ -33,6 +51,7 @@ std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailb
 std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view service,
                                                           detail::ChannelType type) const {
   if (!core_) return nullptr;
+  refuse_if_inherited(core_);
   auto caller = std::make_shared<detail::CallerState>(core_->loop(), *this, std::string(service), type);
   core_->open_channel({std::string(service), std::move(type), caller->requests(), caller});
   return caller;
@@ -40,23 +59,31 @@ std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view servi
 
 void Endpoint::wait_connected(Duration timeout) const {
   if (!core_) throw Error(detail::empty_handle_error());
+  refuse_if_inherited(core_);
   core_->wait_connected(timeout);
 }
 
 void Endpoint::close(Duration linger) const {
-  if (core_) core_->close(linger);
+  if (is_usable(core_)) core_->close(linger);
 }
 
 void Endpoint::replace_link() const {
-  if (core_) core_->replace_link();
+  if (is_usable(core_)) core_->replace_link();
 }
 
 std::uint64_t Endpoint::id() const { return core_ ? core_->id() : 0; }
-std::string Endpoint::peer_name() const { return core_ ? core_->fact(&Facts::name) : std::string(); }
-std::uint64_t Endpoint::peer_instance() const { return core_ ? core_->fact(&Facts::instance) : 0; }
-State Endpoint::state() const { return core_ ? core_->fact(&Facts::state) : State::closed; }
-std::optional<Error> Endpoint::error() const { return core_ ? core_->fact(&Facts::error) : std::nullopt; }
-std::string Endpoint::peer_address() const { return core_ ? core_->fact(&Facts::address) : std::string(); }
+std::string Endpoint::peer_name() const { return fact_or_blank(core_, &Facts::name); }
+std::uint64_t Endpoint::peer_instance() const { return fact_or_blank(core_, &Facts::instance); }
+std::string Endpoint::peer_address() const { return fact_or_blank(core_, &Facts::address); }
+
+State Endpoint::state() const {
+  if (is_inherited(core_)) return State::failed;
+  return core_ ? core_->fact(&Facts::state) : State::closed;
+}
+
+std::optional<Error> Endpoint::error() const {
+  return is_inherited(core_) ? detail::inherited_error() : fact_or_blank(core_, &Facts::error);
+}
 
 EndpointStats Endpoint::stats() const {
   if (!core_) return {};

@@ -13,18 +13,20 @@ constexpr unsigned reserved_send_frames(bool pins) { return pins ? 2 : 1; }
 void FrameSupply::equip(const Traits& traits, const std::shared_ptr<ProtectionDomain>& domain,
                         FrameList& in_use) {
   FrameStore& store = stores_.get(domain, traits.frame_bytes);
+  const bool old_frames_serve =
+      store_ != nullptr && pins_ == traits.pins_memory && store_->frame_bytes == store.frame_bytes;
   // A reserve with nothing in it moves to the new device, rather than be pinned on both.
-  if (store_ == nullptr || (store_ != &store && in_use.empty())) {
+  if (!old_frames_serve || (store_ != &store && in_use.empty())) {
     try {
       take_reserved(store, traits.pins_memory);
+      for (Frame& frame : in_use) frame.shared = true;
     } catch (const Error&) {
       stores_.note_shortage();
-      const bool old_frames_serve =
-          store_ != nullptr && pins_ == traits.pins_memory && store_->frame_bytes == store.frame_bytes;
       if (!old_frames_serve) throw;
     }
   }
   pins_ = traits.pins_memory;
+  if (!pins_) wanted_ = 0;
   FramePool::key_for(*control_, domain);
   for (FrameList* list : {&spare_, &spent_, &in_use})
     for (Frame& frame : *list) FramePool::key_for(frame, domain);
@@ -75,9 +77,14 @@ std::vector<Slice> FrameSupply::first_receives() {
 }
 
 unsigned FrameSupply::repost(Link& link) {
-  std::array<Slice, kMaxPostedReceives> slices;
+  std::array<Slice, kFirstDepth> slices;
   unsigned count = 0;
+  unsigned before = 0;
   const auto post = [&](Frame& frame) {
+    if (count == slices.size()) {
+      link.post_receives(slices);
+      before += std::exchange(count, 0);
+    }
     slices[count++] = slice_of(frame);
     posted_.push_back(frame);
   };
@@ -93,7 +100,7 @@ unsigned FrameSupply::repost(Link& link) {
   for (; borrowed_ < wanted_ && store_->shared.can_take(); ++borrowed_) post(store_->shared.take());
   wanted_ = std::min(wanted_, borrowed_);
   if (count != 0) link.post_receives(std::span(slices).first(count));
-  return count;
+  return before + count;
 }
 
 // What was wanted stays, so that a busy endpoint has its window back at once.
@@ -102,12 +109,14 @@ void FrameSupply::on_link_retired() {
   spent_.remove_and_dispose_if([](const Frame& frame) { return frame.shared; },
                                [](Frame* frame) { FramePool::give_back(*frame); });
   borrowed_ = 0;
+  depth_ = kFirstDepth;
+  wanted_ = std::min(wanted_, depth_ - kReservedReceives);
 }
 
 void FrameSupply::widen() {
   if (!pins_) return;
   const unsigned factor = stores_.are_short() ? 2 : 4;
-  wanted_ = std::min(factor * (kReservedReceives + wanted_), kMaxPostedReceives) - kReservedReceives;
+  wanted_ = std::min(factor * (kReservedReceives + wanted_), depth_) - kReservedReceives;
 }
 
 bool FrameSupply::review_window() {

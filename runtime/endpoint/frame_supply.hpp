@@ -14,7 +14,8 @@ class FrameSupply : Immovable {
   explicit FrameSupply(FrameStores& stores) : stores_(stores) {}
   ~FrameSupply() { release(); }
 
-  // Makes every frame, those of `in_use` too, ready for a link of this domain. Throws out_of_memory.
+  // Makes every frame ready for a link of this domain, and those of `in_use` if they are pinned at all.
+  // Throws out_of_memory.
   void equip(const Traits&, const std::shared_ptr<ProtectionDomain>&, FrameList& in_use);
   void release();  // with no frame in use
   const Frame& control() const { return *control_; }
@@ -32,9 +33,10 @@ class FrameSupply : Immovable {
   }
   // Posts receives up to the window, and returns how many credits that adds.
   unsigned replenish(Link& link, std::uint64_t window) {
-    if (!pins_) return kMaxPostedReceives - static_cast<unsigned>(window);
+    if (!pins_) return kFirstDepth - static_cast<unsigned>(window);
     return spent_.empty() && borrowed_ >= wanted_ ? 0 : repost(link);
   }
+  void on_depth_known(unsigned depth) { depth_ = depth; }
   void on_link_retired();
 
   // The window follows the traffic.
@@ -57,6 +59,7 @@ class FrameSupply : Immovable {
   FrameList spent_;
   unsigned borrowed_ = 0;  // shared receives
   unsigned wanted_ = 0;
+  unsigned depth_ = kFirstDepth;
   std::uint64_t frames_lately_ = 0;
 };
 

@@ -23,7 +23,10 @@ class LinkDriver::Doorbell {
                       OutFrame{{data, static_cast<std::uint32_t>(size), key}, {tail.data(), tail.size()}});
   }
   void ring(std::uint16_t flags_of_last) {
-    if (flags_of_last != 0) store(slots_.frames[count_ - 1].head.data, flags_of_last);
+    if (flags_of_last != 0) {
+      std::byte* flags = slots_.frames[count_ - 1].head.data;
+      store(flags, static_cast<std::uint16_t>(load<std::uint16_t>(flags) | flags_of_last));
+    }
     driver_.post({slots_.frames.data(), std::exchange(count_, 0)});
   }
 
@@ -56,6 +59,7 @@ template <class Post>
 }
 
 LinkDriver::~LinkDriver() {
+  free_pieces(UINT64_MAX);
   for (FrameList& frames = protocol_.log().frames(); !frames.empty();) supply_.give_back(take_front(frames));
 }
 
@@ -64,23 +68,31 @@ std::vector<Slice> LinkDriver::equip(const Traits& traits, const std::shared_ptr
   supply_.equip(traits, domain, protocol_.log().frames());
   traits_ = traits;
   sizes_ = sizes;
+  longest_frame_ = std::max(longest_frame_, sizes.wire_bytes);
   return supply_.first_receives();
 }
 
-bool LinkDriver::resume(Link& link, std::uint64_t peer_last_received) {
+bool LinkDriver::resume(Link& link, std::uint64_t peer_last_received, bool same_path) {
   link_ = &link;
-  bulk_.handle_new_link();
+  cutter_ = {};
+  bulk_.handle_new_link(same_path);
   return protocol_.resume(peer_last_received);
 }
 
-void LinkDriver::greet(Bytes greeting) {
+void LinkDriver::greet(Bytes greeting, Features features) {
   protocol_.handle_receives_posted(supply_.replenish(*link_, protocol_.receives_posted()));
   const Frame& control = supply_.control();
   std::memcpy(control.data + sizeof(FrameHeader), greeting.data(), greeting.size());
   protocol_.stamp(control.data);
   Doorbell doorbell(*this);
   doorbell.add(control.data, sizeof(FrameHeader) + greeting.size(), control.key);
-  doorbell.ring(FrameHeader::kGreeting);
+  const bool replays = (features & kMoves) != 0 && protocol_.state() == ReliableLink::State::replaying;
+  doorbell.ring(replays ? FrameHeader::kGreeting | FrameHeader::kReplaying : FrameHeader::kGreeting);
+}
+
+void LinkDriver::on_link_up() {
+  protocol_.handle_depth(link_->depth());
+  supply_.on_depth_known(link_->depth());
 }
 
 void LinkDriver::on_link_lost() {
@@ -92,23 +104,42 @@ void LinkDriver::on_link_lost() {
 void LinkDriver::on_link_retired() {
   supply_.on_link_retired();
   free_finished(UINT64_MAX);
+  free_pieces(UINT64_MAX);
+  joiner_.handle_link_retired();
 }
 
 ReliableLink::Heard LinkDriver::receive(Bytes frame) {
-  const ReliableLink::Heard heard = protocol_.handle_frame(frame);
+  ReliableLink::Heard heard = protocol_.handle_frame(frame);
   supply_.on_received();
+  path_.note_received(frame.size());
   loop_.counters.frames_received.add();
   if (heard.flags != 0) [[unlikely]] {
     if ((heard.flags & FrameHeader::kMoreWanted) != 0) supply_.widen();
     if (supply_.borrows()) loop_.start_no_later_than(window_review_, loop_.now() + kWindowReviewPeriod);
+    if ((heard.flags & (FrameHeader::kPiece | FrameHeader::kLastPiece)) != 0)
+      heard.payload = join_piece(heard);
   }
   return heard;
+}
+
+[[gnu::noinline]] Bytes LinkDriver::join_piece(const ReliableLink::Heard& heard) {
+  loop_.schedule(forget_joined_);
+  return joiner_.add(heard.payload, (heard.flags & FrameHeader::kPiece) == 0, longest_frame_);
+}
+
+[[gnu::noinline]] void LinkDriver::measure_path() {
+  const TimePoint now = loop_.exact_now();
+  bulk_.end_timing(now);
+  path_.sample(now, bulk_.shortest_round_trip(), protocol_.last_received(), protocol_.log().last_acked());
+  if (traits_.pins_memory && path_.link_is_too_shallow()) loop_.schedule(deepen_);
 }
 
 void LinkDriver::transmit(FrameScheduler& source, unsigned max_frames) {
   free_finished(link_->completed());
   if (protocol_.log().has_acked(bulk_.timed_sequence())) [[unlikely]]
-    bulk_.end_timing(loop_.exact_now());
+    measure_path();
+  if (!pieces_.empty()) [[unlikely]]
+    free_pieces(link_->completed());
   protocol_.handle_receives_posted(supply_.replenish(*link_, protocol_.receives_posted()));
   Doorbell doorbell(*this);
   const auto replaying = [&] { return protocol_.state() == ReliableLink::State::replaying; };
@@ -131,7 +162,9 @@ void LinkDriver::transmit(FrameScheduler& source, unsigned max_frames) {
     doorbell.ring(protocol_.take_flags());
     // A link that completes frames within post() sends no event to say that there is room again.
     if ((protocol_.must_give_credit_back() && may_post_status()) ||
-        (data_waits && max_frames == UINT32_MAX && may_post_data() && supply_.has_send_frame())) {
+        (data_waits && max_frames == UINT32_MAX && may_post_data() &&
+         (supply_.has_send_frame() ||
+          (!pieces_.empty() && pieces_.front().post_number <= link_->completed())))) {
       session_.transmit_soon();
     }
   }
@@ -140,12 +173,37 @@ void LinkDriver::transmit(FrameScheduler& source, unsigned max_frames) {
 
 [[gnu::noinline]] void LinkDriver::replay(Doorbell& doorbell) {
   while (protocol_.state() == ReliableLink::State::replaying && may_post_data()) {
+    if (link_takes_whole(protocol_.log().next_to_replay())) {
+      const Frame& frame = protocol_.stamp_next_replay();
+      doorbell.add(frame.data, frame.size, frame.key, frame.tail);
+    } else {
+      if (!supply_.has_send_frame()) return;
+      if (!replay_piece(doorbell)) continue;
+    }
     VERBLINE_PROBE("recovery.frame_replayed");
     counters_.frames_replayed.add();
     loop_.counters.frames_replayed.add();
-    const Frame& frame = protocol_.stamp_next_replay();
-    doorbell.add(frame.data, frame.size, frame.key, frame.tail);
   }
+}
+
+bool LinkDriver::link_takes_whole(const Frame& frame) const {
+  return frame.size <= sizes_.frame_bytes && frame.size + frame.tail.size() <= sizes_.wire_bytes &&
+         (!traits_.pins_memory || FramePool::is_pinned(frame));
+}
+
+// True if it was the frame's last.
+bool LinkDriver::replay_piece(Doorbell& doorbell) {
+  Frame& piece = supply_.take_send_frame();
+  pieces_.push_back(piece);
+  const bool last = cutter_.cut(protocol_.log().next_to_replay(), piece, sizes_.frame_bytes);
+  if (!last) VERBLINE_PROBE("move.frame_cut");
+  protocol_.stamp_piece(piece, last);
+  doorbell.add(piece.data, piece.size, piece.key);
+  return last;
+}
+
+void LinkDriver::free_pieces(std::uint64_t completed) {
+  while (!pieces_.empty() && pieces_.front().post_number <= completed) supply_.give_back(take_front(pieces_));
 }
 
 void LinkDriver::send_new(Doorbell& doorbell, FrameScheduler& source, unsigned max_frames) {

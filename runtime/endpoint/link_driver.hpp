@@ -1,6 +1,8 @@
 #pragma once
 #include "runtime/channel/frame_scheduler.hpp"
 #include "runtime/endpoint/frame_supply.hpp"
+#include "runtime/protocol/frame_pieces.hpp"
+#include "runtime/protocol/path_meter.hpp"
 #include "runtime/protocol/reliable_link.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
@@ -10,9 +12,16 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // loop.
 class LinkDriver : Immovable {
  public:
+  // `deepen` is scheduled while the path holds more frames than the link allows.
   LinkDriver(Loop& loop, FrameStores& frames, SessionLink& session, EndpointCounters& counters,
-             BulkWindow& bulk)
-      : loop_(loop), session_(session), counters_(counters), bulk_(bulk), supply_(frames) {}
+             BulkWindow& bulk, PathMeter& path, Job& deepen)
+      : loop_(loop),
+        session_(session),
+        counters_(counters),
+        bulk_(bulk),
+        path_(path),
+        deepen_(deepen),
+        supply_(frames) {}
   ~LinkDriver();
 
   ReliableLink& protocol() { return protocol_; }
@@ -20,8 +29,9 @@ class LinkDriver : Immovable {
   // Before a link carries frames. Returns the receives to post on it first. Throws out_of_memory.
   std::vector<Slice> equip(const Traits&, const std::shared_ptr<ProtectionDomain>&, const FrameSizes&);
   // Starts over on a new link, and returns whether the peer's word acked anything.
-  bool resume(Link&, std::uint64_t peer_last_received);
-  void greet(Bytes greeting);
+  bool resume(Link&, std::uint64_t peer_last_received, bool same_path);
+  void greet(Bytes greeting, Features);
+  void on_link_up();
   void on_link_lost();
   void on_link_retired();
 
@@ -44,7 +54,12 @@ class LinkDriver : Immovable {
 
   bool may_post_data() const { return protocol_.may_post_data(link_->completed()); }
   bool may_post_status() const { return protocol_.may_post_status(link_->completed()); }
+  void measure_path();
   void replay(Doorbell&);
+  bool link_takes_whole(const Frame&) const;
+  bool replay_piece(Doorbell&);
+  Bytes join_piece(const ReliableLink::Heard&);
+  void free_pieces(std::uint64_t completed);
   void send_new(Doorbell&, FrameScheduler&, unsigned max_frames);
   void add_status(Doorbell&);
   void post(std::span<const OutFrame>);
@@ -58,11 +73,18 @@ class LinkDriver : Immovable {
   SessionLink& session_;
   EndpointCounters& counters_;
   BulkWindow& bulk_;
+  PathMeter& path_;
+  Job& deepen_;
   FrameSupply supply_;
   ReliableLink protocol_;
   Traits traits_{};
   FrameSizes sizes_;
+  std::uint32_t longest_frame_ = 0;  // on any link so far
   Link* link_ = nullptr;
+  FrameCutter cutter_;
+  FrameList pieces_;  // posted, oldest first
+  FrameJoiner joiner_;
+  Job forget_joined_{[this] { joiner_.forget_whole(); }};
   ShortTimer ack_delay_{[this] {
     protocol_.handle_ack_delay_over();
     session_.transmit_soon();

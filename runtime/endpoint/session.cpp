@@ -41,19 +41,33 @@ void Session::on_exception() noexcept try {
   fail(bare_error(Errc::out_of_memory));
 }
 
-void Session::adopt(std::unique_ptr<Link> link, std::string peer_address, Duration patience) {
+void Session::adopt(std::unique_ptr<Link> link, Scheme scheme, std::string peer_address, Duration patience) {
   VERBLINE_INVARIANT(!link_ && !ended());
   link_ = std::move(link);
+  link_scheme_ = scheme;
   link_address_ = std::move(peer_address);
   made_progress_ = false;
   handshake_.handle_link_made();
   loop_.start(liveness_check_, liveness_.handle_link_made(loop_.exact_now(), patience));
 }
 
+std::vector<Slice> Session::equip(const Traits& traits, const std::shared_ptr<ProtectionDomain>& domain) {
+  const FrameSizes& sizes = handshake_.sizes();
+  std::vector<Slice> receives = driver_.equip(traits, domain, sizes);
+  PeerTerms terms = channels_.terms();
+  terms.features = handshake_.features();
+  terms.frame_room = sizes.frame_bytes - kLoneFrameHeaderBytes;
+  terms.tail_room = sizes.wire_bytes > sizes.frame_bytes ? sizes.wire_bytes - kLoneFrameHeaderBytes : 0;
+  terms.push_rather_than_read = traits.push_rather_than_read;
+  terms.posts_by_copy = traits.posts_by_copy;
+  channels_.set_terms(terms);
+  return receives;
+}
+
 // Once what the peer says it has can be trusted: for a dialler with the answer, for an acceptor with the
 // greeting.
 void Session::resume_link() {
-  if (!driver_.resume(*link_, handshake_.peer_last_received())) return;
+  if (!driver_.resume(*link_, handshake_.peer_last_received(), renewing_ && scheme_ == link_scheme_)) return;
   VERBLINE_PROBE("recovery.handshake_acks");
   made_progress_ = true;
   if (recovery_.handle_progress()) deadline_.cancel();
@@ -81,6 +95,7 @@ void Session::receive(Bytes frame, const Greeting* proved) {
   liveness_.handle_heard(loop_.now(), true);
   if ((heard.flags & FrameHeader::kGreeting) != 0) [[unlikely]] {
     expect(proved != nullptr, "a greeting out of turn");
+    recovery_.handle_greeting((heard.flags & FrameHeader::kReplaying) != 0);
     on_greeting(*proved);
   } else if (!heard.payload.empty()) {
     made_progress_ = true;
@@ -91,22 +106,28 @@ void Session::receive(Bytes frame, const Greeting* proved) {
   }
   made_progress_ |= heard.ack_moved;
   if (recovery_.state() != Recovery::State::healthy) [[unlikely]] {
+    if (proved == nullptr && !heard.payload.empty()) recovery_.handle_records();
     const bool carries = link_is_up() && (heard.ack_moved || driver_.protocol().log().all_acked());
     if (carries && recovery_.handle_progress()) deadline_.cancel();
   }
+  if (heard.flags >= FrameHeader::kDone) [[unlikely]]
+    on_rare_flags(heard.flags);
+}
 
-  if (heard.flags < FrameHeader::kDone) [[likely]]
-    return;
-  if ((heard.flags & FrameHeader::kDone) != 0) life_.handle_peer_done();
+[[gnu::noinline]] void Session::on_rare_flags(std::uint16_t flags) {
+  expect(flags < FrameHeader::kPiece || (handshake_.features() & kMoves) != 0, "unknown frame flags");
+  if ((flags & FrameHeader::kDone) != 0) life_.handle_peer_done();
   review_close();
-  if ((heard.flags & FrameHeader::kAbort) == 0) return;
+  if ((flags & FrameHeader::kRenewing) != 0) on_renewal_asked();
+  if ((flags & FrameHeader::kAbort) == 0) return;
   VERBLINE_PROBE("close.peer_aborted");
   fail(errorf(Errc::peer_closed, "{} gave up on the endpoint before a clean close; its log says why",
               peer_address()));
 }
 
 void Session::on_greeting(const Greeting& greeting) {
-  if (handshake_.role() == Role::acceptor) driver_.greet(handshake_.make_greeting());
+  if (handshake_.role() == Role::acceptor) greet();
+  driver_.on_link_up();
   core_->set_peer(link_address_, greeting.name, greeting.instance);
   const bool first = handshake_.handle_greeting(greeting);
   loop_.start(liveness_check_, liveness_.handle_link_up(loop_.now()));
@@ -116,9 +137,13 @@ void Session::on_greeting(const Greeting& greeting) {
     if (life_.close_reason()) core_->report(State::closing);
     loop_.schedule(review_);
   }
+  if (handshake_.dialler_resumes() && scheme_ != link_scheme_) report_move();
+  note_transport(link_scheme_);
   on_link_up(first);
   channels_.on_link_up();
-  if (first) return channels_.start(terms_of(greeting));
+  if (first) return channels_.start(greeting.max_message_bytes, greeting.max_channels);
+  renewal_overdue_.cancel();
+  if (std::exchange(renewing_, false)) return VERBLINE_PROBE("move.renewed");
 
   VERBLINE_PROBE("recovery.resumed");
   core_->counters.recoveries.add();
@@ -128,23 +153,12 @@ void Session::on_greeting(const Greeting& greeting) {
   core_->report(State::connected);
 }
 
-PeerTerms Session::terms_of(const Greeting& greeting) const {
-  const FrameSizes& sizes = handshake_.sizes();
-  return {greeting.max_message_bytes,
-          greeting.max_channels,
-          sizes.frame_bytes - kLoneFrameHeaderBytes,
-          handshake_.features(),
-          sizes.wire_bytes > sizes.frame_bytes ? sizes.wire_bytes - kLoneFrameHeaderBytes : 0,
-          driver_.traits().push_rather_than_read,
-          driver_.traits().posts_by_copy};
-}
-
 void Session::on_read(unsigned count) {
   liveness_.handle_heard(loop_.now(), false);
   made_progress_ = true;
   loop_.note_traffic();
   transmit_soon();
-  guard([&] { channels_.reads.on_read(count, *link_); });
+  guard([&] { path_.note_received(channels_.reads.on_read(count, *link_)); });
 }
 
 Link* Session::reading_link() {
@@ -224,11 +238,16 @@ void Session::lose_link(Fault fault) {
 }
 
 void Session::note_outage(const Fault& fault) {
-  if (recovery_.handle_link_lost(fault, handshake_, loop_.exact_now()))
+  if (recovery_.handle_link_lost(fault, handshake_, loop_.exact_now(), scheme_ != link_scheme_))
     loop_.start(deadline_, recovery_.deadline());
-  if (!handshake_.link_was_up() || life_.reported_closed()) return;
+  if (!handshake_.link_was_up()) return;
+  renewing_ ? loop_.start(renewal_overdue_, loop_.now() + config_.link_timeout) : report_outage(fault);
+}
+
+void Session::report_outage(const Fault& fault) {
+  if (life_.reported_closed()) return;
   context_.log.write(fault.cause == Cause::replaced ? LogLevel::info : LogLevel::warning,
-                     fmt::format("the link to {} broke: {}; recovering", link_address_, fault.text),
+                     fmt::format("the link to {} broke: {}; recovering", peer_address(), fault.text),
                      fmt::format("link broke {}", static_cast<int>(fault.cause)));
   if (!life_.close_reason()) core_->report(State::recovering);
 }
@@ -242,7 +261,7 @@ void Session::on_retired() {
     channels_.on_link_retired();
     if (!ended()) on_link_gone(Fault(std::move(fault_)));
   });
-  if (ended() && !link_) loop_.schedule(conclude_);
+  conclude_once_unlinked();
 }
 
 }  // namespace verbline::detail

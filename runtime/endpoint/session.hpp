@@ -30,11 +30,20 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   virtual void on_answer(Bytes /*answer*/) {}
   virtual void on_rejection(Bytes /*rejection*/) {}
   virtual void on_link_up(bool /*first*/) {}
+  virtual void on_renewing() {}                 // the link is about to be dropped for a better one
   virtual void on_link_gone(const Fault&) = 0;  // it has been retired, and the session lives: get another
   virtual void on_deadline() = 0;               // of the first connect, or of an outage
   virtual void on_ending() noexcept = 0;        // stop getting links
 
-  void adopt(std::unique_ptr<Link>, std::string peer_address, Duration patience);  // for it to come up
+  virtual bool has_other_link() const { return false; }  // which on_ending() has begun to retire
+
+  // `patience` is for it to come up.
+  void adopt(std::unique_ptr<Link>, Scheme, std::string peer_address, Duration patience);
+  // Returns the receives to post on the link first. Throws out_of_memory.
+  std::vector<Slice> equip(const Traits&, const std::shared_ptr<ProtectionDomain>&);
+  void greet() { driver_.greet(handshake_.make_greeting(), handshake_.features()); }
+  void renew_link();  // as agreed with the peer, so that neither application hears of it
+  void conclude_once_unlinked() noexcept;
   void resume_link();
   void lose_link(Fault);
   void fail(const Error&) noexcept;
@@ -42,6 +51,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
 
   void transmit_soon() final { loop_.schedule_transmit(transmit_); }
   Link* link() const { return link_.get(); }
+  std::optional<Scheme> scheme() const { return scheme_; }  // of the last link that was up
   bool ended() const { return life_.ended(); }
   bool made_progress() const { return made_progress_; }  // on the last link
   std::string peer_address() const { return core_->fact(&EndpointCore::Facts::address); }
@@ -54,7 +64,9 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   Handshake handshake_;
   Recovery recovery_{config_};
   BulkWindow bulk_;
-  LinkDriver driver_{loop_, host_.frames(), *this, core_->counters, bulk_};
+  PathMeter path_;
+  Job deepen_{guarded([this] { renew_link(); })};
+  LinkDriver driver_{loop_, host_.frames(), *this, core_->counters, bulk_, path_, deepen_};
   Timer deadline_{guarded([this] { on_deadline(); })};
 
  private:
@@ -86,11 +98,18 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
 
   void receive_first(Bytes frame);
   void receive(Bytes frame, const Greeting* proved);
+  void on_rare_flags(std::uint16_t);
   void on_greeting(const Greeting&);
-  PeerTerms terms_of(const Greeting&) const;
   void transmit(unsigned max_frames);
   void check_liveness();
   void note_outage(const Fault&);
+  void report_outage(const Fault&);
+
+  // In session_moves.cpp.
+  void on_renewal_asked();
+  void on_renewal_overdue();
+  void note_transport(std::optional<Scheme>) noexcept;
+  void report_move();
 
   // In session_close.cpp.
   void close(const Error& why, Duration linger) final;
@@ -106,13 +125,18 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   Job review_{guarded([this] { review_close(); })};
   Job conclude_{[this] { conclude(); }};
   RemoteJob remove_{loop_.remote(), [this] { host_.remove(core_->id()); }};
-  ChannelMux channels_{loop_, *this, host_.directory(), Endpoint(core_), core_->counters, bulk_, review_};
+  ChannelMux channels_{loop_, *this,  host_.directory(), Endpoint(core_), core_->counters, bulk_,
+                       path_, review_};
   Timer liveness_check_{guarded([this] { check_liveness(); })};
+  Timer renewal_overdue_{guarded([this] { on_renewal_overdue(); })};
   Timer linger_{guarded([this] { on_linger_over(); })};
   Timer answer_grace_{guarded([this] { channels_.give_up_answers(); })};
 
   std::unique_ptr<Link> link_;
   std::string link_address_;
+  Scheme link_scheme_{};
+  std::optional<Scheme> scheme_;
+  bool renewing_ = false;
   Fault fault_{};  // that ended the last link
   bool made_progress_ = false;
   std::uint64_t idle_at_sequence_ = 0;

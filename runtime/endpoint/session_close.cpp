@@ -78,10 +78,15 @@ void Session::fail(const Error& error) noexcept {
 
 void Session::end() {
   if (!life_.handle_end()) return;
-  for (Timer* timer : {&linger_, &answer_grace_, &deadline_}) timer->cancel();
+  for (Timer* timer : {&linger_, &answer_grace_, &deadline_, &renewal_overdue_}) timer->cancel();
   on_ending();
   lose_link({Cause::replaced, Errc::closed, {}});
-  if (!link_) loop_.schedule(conclude_);  // later, since a channel may be in the middle of a record
+  conclude_once_unlinked();
+}
+
+// Later, since a channel may be in the middle of a record.
+void Session::conclude_once_unlinked() noexcept {
+  if (ended() && !link_ && !has_other_link()) loop_.schedule(conclude_);
 }
 
 // No link can read the application's memory any more, so the end may be reported.
@@ -89,6 +94,7 @@ void Session::conclude() noexcept {
   const Error why = failure_ ? *failure_ : *life_.close_reason();
   const bool seen = handshake_.established() || handshake_.role() == Role::dialler;
   core_->session = nullptr;
+  note_transport(std::nullopt);
   if (failure_ && seen) {
     loop_.counters.endpoints_failed.add();
     context_.log.write(LogLevel::warning, why.what(), to_string(why.errc()));

@@ -26,11 +26,13 @@ void OutboxState::refuse(const Error& why) {
 }
 
 std::optional<Error> OutboxState::error() const {
+  if (inherited()) return inherited_error();
   const std::lock_guard lock(mutex_);
   return ended_ || confirmed() == producer.published ? error_ : std::nullopt;
 }
 
 std::optional<Error> OutboxState::why_closed() const {
+  if (inherited()) return inherited_error();
   const std::lock_guard lock(mutex_);
   return error_;
 }
@@ -71,6 +73,10 @@ OutgoingLarge OutboxState::take_large() {
 
 void OutboxState::set_terms(std::size_t window_bytes, std::size_t frame_room) {
   window_bytes_ = window_bytes;
+  set_frame_room(frame_room);
+}
+
+void OutboxState::set_frame_room(std::size_t frame_room) {
   frame_room_ = spec_.format.stride != 0 && spec_.format.stride <= frame_room / 16
                     ? frame_room - frame_room % spec_.format.stride
                     : frame_room;
@@ -136,11 +142,13 @@ void OutboxState::report_confirmed() {
 }
 
 void OutboxState::on_writable(std::function<void()> callback) {
+  refuse_if_inherited();
   replace(on_writable_, std::move(callback));
   if (writable_owed_ || ended_) ask(kNotify);
 }
 
 void OutboxState::on_confirmed(std::function<void(std::uint64_t)> callback) {
+  refuse_if_inherited();
   replace(on_confirmed_, std::move(callback));
   ask(kNotify);
 }

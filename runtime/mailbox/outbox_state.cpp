@@ -230,6 +230,7 @@ SendResult OutboxState::attend(WhenFull when_full) {
 }
 
 void OutboxState::flush(Duration timeout) {
+  refuse_if_inherited();
   const std::uint64_t sent = producer.count;
   if (confirmed() >= sent) return;
   ask(kFlushWanted);

@@ -128,6 +128,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   OutgoingLarge take_large();
   std::uint64_t seal();  // after refuse() and a fence: fixes and returns how many messages count as sent
   void set_terms(std::size_t window_bytes, std::size_t frame_room);
+  void set_frame_room(std::size_t);
   // A window that has grown may have as much more waiting for it.
   void follow_window(std::uint64_t credit) {
     constexpr std::uint64_t kMostFollowed = 1 << 20;
@@ -215,6 +216,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::uint64_t reported_confirmed_ = 0;
   bool reported_end_ = false;
   CallbackGate callbacks_;
+  // The inline path looks at this flag anyway, so it needs no check of its own.
+  ForkHook on_fork_{[this] { producer.attention |= ProducerCursor::kRefusing; }};
 };
 
 }  // namespace verbline::detail

@@ -1,6 +1,6 @@
 #include "runtime/mailbox/queue_mailbox.hpp"
 
-#include "base/text.hpp"
+#include "base/failure.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -56,6 +56,10 @@ void QueueMailbox::on_handle_destroyed() noexcept {
 }
 
 std::size_t QueueMailbox::take(Take how_many, Duration timeout, Consumer consumer) {
+  if (inherited()) [[unlikely]] {
+    if (how_many == Take::all) throw_error(inherited_error());  // drain() has no other way to say so
+    return 0;
+  }
   const auto self = how_many == Take::all ? shared_from_this() : nullptr;  // a visitor may destroy the handle
   const auto ready = [this] { return stats.messages.load() != 0 || closed(); };
   // A long backlog must not look like an outage to the peers.
@@ -71,6 +75,11 @@ std::size_t QueueMailbox::take(Take how_many, Duration timeout, Consumer consume
     if (timed) timeout = deadline - context().platform->now();  // another thread was faster
   }
   return 0;
+}
+
+SharedError QueueMailbox::why_empty() const {
+  if (inherited()) return share(inherited_error());
+  return closed() ? closed_error_ : timeout_error_;
 }
 
 std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {

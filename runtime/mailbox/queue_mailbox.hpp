@@ -12,7 +12,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint, std::uint64_t) override;
   void close() override;
   std::size_t take(Take, Duration timeout, Consumer) override;
-  SharedError why_empty() const override { return closed() ? closed_error_ : timeout_error_; }
+  SharedError why_empty() const override;
   void on_handle_destroyed() noexcept override;
 
  private:

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/process/pages.hpp"
 #include "transport/transport.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -31,6 +32,9 @@ class Budget : Immovable {
                                  bool essential);
   void unreserve_pin(const ProtectionDomain&, Use, std::size_t bytes);
   std::size_t pinned() const;
+
+  std::size_t page = page_bytes();  // the unit in which memory is mapped and pinned
+  std::vector<int> nodes;           // of the pinned progress threads, on a host that has several
 
   std::atomic<std::ptrdiff_t> files_left{0};  // descriptors for slabs that shared-memory peers can map
   const std::weak_ptr<Platform> platform;     // whose helpers free what is slow to free

@@ -22,7 +22,9 @@ class BufferPool::Block final : public Storage {
  public:
   Block(std::shared_ptr<BufferPool> pool, std::shared_ptr<MemoryRange> range, const Gap& place)
       : Storage(std::move(range)), pool_(std::move(pool)), place_(place) {}
-  ~Block() override { pool_->give_back(place_, std::move(nodes)); }
+  ~Block() override {
+    stamp.inherited() ? abandon(std::move(pool_)) : pool_->give_back(place_, std::move(nodes));
+  }
 
   GapNodes nodes;
 
@@ -46,7 +48,7 @@ std::optional<Buffer> BufferPool::try_allocate(std::size_t size) {
   auto slab = MemoryRange::map(budget_, Use::buffers, next_slab_bytes(padded), for_peers);
   if (!slab) {
     take_empty(true);
-    slab = MemoryRange::map(budget_, Use::buffers, round_up(size, kPageBytes), for_peers);
+    slab = MemoryRange::map(budget_, Use::buffers, round_up(size, budget_->page), for_peers);
   }
   return carve(size, padded, std::move(slab));
 }
@@ -56,7 +58,7 @@ std::size_t BufferPool::next_slab_bytes(std::size_t padded) const {
   const std::size_t most = std::clamp(kBuffersPerSlab * padded, kSmallSlabBytes, kSlabBytes);
   const std::lock_guard lock(mutex_);
   const std::size_t count = std::min(class_bytes_[size_class_of(padded)], most) / padded;
-  return round_up(std::max<std::size_t>(count, 1) * padded, kPageBytes);
+  return round_up(std::max<std::size_t>(count, 1) * padded, budget_->page);
 }
 
 Buffer BufferPool::allocate_or_use_heap(std::size_t size) {

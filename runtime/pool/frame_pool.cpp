@@ -18,6 +18,7 @@ Frame& FramePool::take() {
   if (free_.empty()) grow();
   Frame& frame = take_front(free_);
   frame.key = frame.slab->key;
+  frame.shared = use_ == Use::shared;
   ++frame.slab->taken;
   frame.slab->used_lately = true;
   used_bytes_.add(frame_bytes_);
@@ -32,6 +33,7 @@ void FramePool::give_back(Frame& frame) {
 }
 
 void FramePool::key_for(Frame& frame, const std::shared_ptr<ProtectionDomain>& domain) {
+  if (!domain || !is_pinned(frame)) return;
   const bool at_home = domain == frame.slab->pool->domain_;
   frame.key = at_home ? frame.slab->key : frame.slab->range->pin(domain, Access::frames, true).local;
 }
@@ -50,7 +52,6 @@ void FramePool::grow() {
   for (Frame& frame : slab.frames) {
     frame.slab = &slab;
     frame.data = std::exchange(data, data + frame_bytes_);
-    frame.shared = use_ == Use::shared;
     free_.push_back(frame);
   }
   frames_ += count;

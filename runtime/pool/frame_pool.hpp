@@ -14,7 +14,7 @@ struct Frame : ListHook<> {
   FrameSlab* slab = nullptr;
   std::byte* data = nullptr;
   std::uint32_t key = 0;  // for the domain of the link it is used on
-  bool shared = false;
+  bool shared = false;    // it returns to its pool, and not to an endpoint's reserve
 
   // While it is in the replay log:
   std::uint32_t size = 0;
@@ -46,7 +46,8 @@ class FramePool : Immovable {
   bool can_take() { return has_free() || try_grow(); }
   bool has_free() const { return !free_.empty(); }
   static void give_back(Frame&);
-  // Makes a frame usable on a link of `domain`, which need not be its pool's. Throws out_of_memory.
+  static bool is_pinned(const Frame& frame) { return frame.slab->pool->domain_ != nullptr; }
+  // Makes a pinned frame usable on a link of `domain`, which need not be its pool's. Throws out_of_memory.
   static void key_for(Frame&, const std::shared_ptr<ProtectionDomain>& domain);
 
   // Hands over the slabs that stood empty since the last call, or with `all` every empty one.

@@ -3,36 +3,51 @@
 #include <sys/mman.h>
 
 #include "base/failure.hpp"
-#include "base/memory_file.hpp"
+#include "base/process/memory_file.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
 std::shared_ptr<MemoryRange> MemoryRange::map(const std::shared_ptr<Budget>& budget, Use use,
                                               std::size_t bytes, bool for_peers) {
   std::shared_ptr<MemoryRange> range = borrow(budget, use, {});  // first, since only this can throw
-  if (!budget->reserve(use, bytes)) return nullptr;
-  void* pages = for_peers ? range->map_file(bytes) : MAP_FAILED;
-  if (pages == MAP_FAILED)
-    pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) {
-    budget->unreserve(use, bytes);
+  const std::size_t in_pages = round_up(bytes, budget->page);
+  if (!budget->reserve(use, in_pages)) return nullptr;
+  std::byte* pages = for_peers ? range->map_file(bytes) : nullptr;
+  if (pages == nullptr) pages = map_pages(bytes);
+  if (pages == nullptr) {
+    budget->unreserve(use, in_pages);
     return nullptr;
   }
-  range->memory_ = {static_cast<std::byte*>(pages), bytes};
+  range->memory_ = {pages, bytes};
+  prefer_huge_pages(range->memory_);
+  prefer_nodes(range->memory_, budget->nodes);
   range->pages_ = Pages::mapped;
+  if (range->file_) range->on_fork_.emplace([self = range.get()] { self->map_privately(); });
   return range;
 }
 
-void* MemoryRange::map_file(std::size_t bytes) noexcept {
+// The kernel maps and pins whole pages. The application's memory counts as if it straddled the most, so that
+// what fits does not change from run to run with its address.
+std::size_t MemoryRange::footprint() const {
+  return round_up(memory_.size() + (pages_ == Pages::borrowed ? budget_->page - 1 : 0), budget_->page);
+}
+
+std::byte* MemoryRange::map_file(std::size_t bytes) noexcept {
   if (budget_->files_left-- > 0)
     if_memory_allows([&] { file_ = std::make_shared<Descriptor>(make_memory_file(bytes)); });
-  void* pages = file_ && *file_ ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_->get(), 0)
-                                : MAP_FAILED;
-  if (pages != MAP_FAILED && finish_sealing(file_->get(), true)) return pages;
-  if (pages != MAP_FAILED) munmap(pages, bytes);
+  auto pages = file_ && *file_ ? map_memory_file(file_->get(), bytes, true) : nullptr;
+  if (pages && finish_sealing(file_->get(), true)) return pages.release();
   file_.reset();
   ++budget_->files_left;
-  return MAP_FAILED;
+  return nullptr;
+}
+
+// A child can go on using the Buffers that it inherited, and cannot change the parent's. A slab that only the
+// pool holds has none.
+void MemoryRange::map_privately() noexcept {
+  if (weak_from_this().use_count() < 2) return;
+  (void)mmap(memory_.data(), memory_.size(), PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED_NOREPLACE, file_->get(), 0);
 }
 
 std::shared_ptr<MemoryRange> MemoryRange::borrow(const std::shared_ptr<Budget>& budget, Use use,
@@ -43,13 +58,14 @@ std::shared_ptr<MemoryRange> MemoryRange::borrow(const std::shared_ptr<Budget>& 
 MemoryRange::~MemoryRange() {
   for (Registered& registered : registered_) drop(registered);
   if (pages_ != Pages::borrowed) munmap(memory_.data(), memory_.size());
-  if (pages_ == Pages::mapped) budget_->unreserve(use_, memory_.size());
-  if (pages_ == Pages::leaving) budget_->leaving_bytes -= memory_.size();
+  if (pages_ == Pages::mapped) budget_->unreserve(use_, footprint());
+  if (pages_ == Pages::leaving) budget_->leaving_bytes -= footprint();
   if (file_) ++budget_->files_left;
   if (released_) released_();
 }
 
 void MemoryRange::destroy(MemoryRange* range) noexcept try {
+  if (range->stamp_.inherited()) return abandon(range);
   std::unique_ptr<MemoryRange> owned(range);
   if (range->in_place_ || !range->slow_to_free()) return;
   const std::shared_ptr<Platform> platform = range->budget_->platform.lock();
@@ -68,7 +84,7 @@ bool MemoryRange::slow_to_free() const {
 // behind.
 bool MemoryRange::start_leaving() {
   if (pages_ == Pages::borrowed) return true;
-  const std::size_t bytes = memory_.size();
+  const std::size_t bytes = footprint();
   if ((budget_->leaving_bytes += bytes) > budget_->share(use_)) {
     budget_->leaving_bytes -= bytes;
     return false;
@@ -80,7 +96,7 @@ bool MemoryRange::start_leaving() {
 
 void MemoryRange::drop(Registered& registered) {
   registered.pin.reset();
-  budget_->unreserve_pin(*registered.domain, use_, memory_.size());
+  budget_->unreserve_pin(*registered.domain, use_, footprint());
 }
 
 std::optional<Keys> MemoryRange::keys(const ProtectionDomain& domain, Access access) const {
@@ -105,11 +121,11 @@ Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access ac
   for (Registered& each : dead) drop(each);
   std::list<Registered> entry;  // made first, so that nothing fails once the memory is pinned
   Registered& fresh = entry.emplace_back(Registered{domain, access, nullptr});
-  if (!budget_->reserve_pin(domain, use_, memory_.size(), essential)) {
+  if (!budget_->reserve_pin(domain, use_, footprint(), essential)) {
     throw errorf(
         Errc::out_of_memory,
         "pinning {} more would leave too little of the {} that may be locked; raise it with ulimit -l",
-        size_text(memory_.size()), size_text(domain->pin_limit()));
+        size_text(footprint()), size_text(domain->pin_limit()));
   }
   try {
     fresh.pin = domain->pin(memory_, access);

@@ -15,7 +15,7 @@ struct Keys {
 // A range of memory and its registrations, each made when a device first needs it. Thread-safe.
 // Unpinning and unmapping can take seconds, so the last owner of Buffers' memory leaves them to a helper
 // thread.
-class MemoryRange : Immovable {
+class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable {
  public:
   // Fresh pages charged to the budget, or null if it has no room. Both throw std::bad_alloc.
   // With `for_peers` they get a file(), if one can be had.
@@ -53,7 +53,9 @@ class MemoryRange : Immovable {
   MemoryRange(std::shared_ptr<Budget> budget, Use use, std::span<std::byte> memory)
       : budget_(std::move(budget)), use_(use), memory_(memory) {}
   static void destroy(MemoryRange*) noexcept;
-  void* map_file(std::size_t bytes) noexcept;
+  std::size_t footprint() const;
+  std::byte* map_file(std::size_t bytes) noexcept;
+  void map_privately() noexcept;
   bool slow_to_free() const;
   bool start_leaving();
   void drop(Registered&);
@@ -69,9 +71,8 @@ class MemoryRange : Immovable {
   std::list<Registered> registered_;
   std::vector<Task> waiters_;
   TimePoint refuse_until_{};
+  const ForkStamp stamp_;
+  std::optional<ForkHook> on_fork_;  // with a file
 };
-
-inline constexpr std::size_t kPageBytes = 4096;
-constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
 
 }  // namespace verbline::detail

@@ -53,6 +53,7 @@ class ChainedStorage final : public Storage, public HeldReleases::Held {
 
   // Beyond a small depth, the rest of a chain is destroyed in a loop rather than on the stack.
   static void destroy(ChainedStorage* storage) noexcept {
+    if (storage->stamp.inherited()) return abandon(storage);  // `released` runs in the parent
     if (HeldReleases::current != nullptr) return HeldReleases::current->add(*storage);
     constexpr unsigned kMaxDepth = 16;
     thread_local unsigned depth = 0;

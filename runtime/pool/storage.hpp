@@ -11,12 +11,14 @@ class Storage : public Interface {
  public:
   explicit Storage(std::shared_ptr<MemoryRange> range) : range_(std::move(range)) {}
 
-  // Null for heap memory, which no device can reach.
+  // Null for heap memory and for what was inherited, which no device can reach.
   static std::shared_ptr<MemoryRange> range_of(const Buffer& buffer) {
-    return buffer.storage_ ? buffer.storage_->range_ : nullptr;
+    return buffer.storage_ && !buffer.storage_->stamp.inherited() ? buffer.storage_->range_ : nullptr;
   }
 
   static bool is_only_copy(const Buffer& buffer) { return buffer.storage_.use_count() == 1; }
+
+  const ForkStamp stamp;
 
  private:
   std::shared_ptr<MemoryRange> range_;

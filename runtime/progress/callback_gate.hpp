@@ -1,6 +1,7 @@
 #pragma once
 #include <atomic>
 #include <cstdint>
+#include <utility>
 
 #include "verbline/detail/interface.hpp"
 
@@ -27,8 +28,7 @@ class CallbackGate : Immovable {
       }
     }
     ~Entry() {
-      if (!*this) return;
-      innermost_ = outer_;
+      if (std::exchange(innermost_, outer_) != this) return;
       if (gate_.shared_ && (gate_.state_.fetch_sub(kOne) & kClosed) != 0) gate_.state_.notify_all();
     }
 

@@ -16,6 +16,7 @@ Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
       log(*platform, config.log),
       budget(std::make_shared<Budget>(config.max_pool_bytes, platform)),
       buffers(std::make_shared<BufferPool>(budget)) {
+  budget->nodes = nodes_of_cores(config.cores);
   while (instance == 0) platform->fill_random(std::as_writable_bytes(std::span(&instance, 1)));
 }
 

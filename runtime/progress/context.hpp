@@ -39,6 +39,7 @@ struct Context : Immovable {
   // Unpinning can block, so it is left to a helper thread.
   void discard(std::vector<std::shared_ptr<MemoryRange>>) noexcept;
 
+  const ForkStamp stamp;
   const Config config;
   const std::shared_ptr<Platform> platform;
   Log log;

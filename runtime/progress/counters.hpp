@@ -7,6 +7,7 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kCauses = static_cast<std::size_t>(Cause::no_resources) + 1;
+inline constexpr std::size_t kTransports = static_cast<std::size_t>(Scheme::best);
 
 // One progress thread's share of the metrics.
 struct Counters {
@@ -19,6 +20,7 @@ struct Counters {
   Counter endpoints_failed;
   Counter reserved_bytes, shared_bytes;
   std::array<Counter, kCauses> recoveries;
+  std::array<Counter, kTransports> endpoints_over, moves_to;  // by Scheme
 };
 
 // Behind Endpoint::stats().

@@ -24,6 +24,11 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     HeldReleases::Scope hold_;
   };
   static Loop* current() { return current_; }
+  // For the child of a fork() in a callback, which never returns to its loop.
+  static void leave_for_good() {
+    current_ = nullptr;
+    HeldReleases::current = nullptr;
+  }
   // Whether this thread may touch what the loop owns.
   bool is_mine() const { return manual_ || current_ == this; }
   // With threads = 0, whether the application is calling from outside poll().

@@ -12,11 +12,12 @@ namespace verbline::inline VERBLINE_ABI::detail {
 class BulkWindow {
  public:
   static constexpr std::uint64_t kLeastBytes = 352 << 10;  // each half is three whole frames on a socket
-  static constexpr std::uint64_t kMostBytes = 8 << 20;
+  static constexpr std::uint64_t kMostBytes = 128 << 20;
   static constexpr Duration kTimingPeriod = 1ms;
 
   bool open() const { return sent_ - acked_ < limit_; }
   std::uint64_t limit() const { return limit_; }
+  Duration shortest_round_trip() const { return shortest_; }
 
   // True if the frames so far should leave now and ask for an ack, so that half the window is free again
   // before the rest has gone.
@@ -27,8 +28,8 @@ class BulkWindow {
     return true;
   }
   void handle_acked(std::uint64_t chunk_bytes) { acked_ += chunk_bytes; }
-  void handle_new_link() {
-    shortest_ = forever;
+  void handle_new_link(bool same_path = false) {
+    if (!same_path) shortest_ = forever;
     timed_ = kNone;
   }
 

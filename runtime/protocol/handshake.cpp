@@ -53,18 +53,29 @@ std::optional<Rejection> Handshake::handle_hello(const Hello& hello, const Repla
   return std::nullopt;
 }
 
-const FrameSizes& Handshake::agree_terms(const Hello& hello, const Traits& traits) {
-  if (established_) return sizes_;
-  features_ = hello.features & our_features();
-  return sizes_ = hello.sizes.shared_with({traits.frame_bytes, traits.wire_frame_bytes});
+void Handshake::agree_terms(const Hello& hello, const Traits& traits) {
+  if (established_ && !may_move()) return;
+  if (!established_) features_ = hello.features & our_features();
+  sizes_ = hello.sizes.shared_with({traits.frame_bytes, traits.wire_frame_bytes});
 }
 
 ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& listener,
                                   std::uint64_t last_received, const Token& nonce) {
+  hello_ = hello;
   nonce_ = nonce;
   peer_last_received_ = hello.last_received;
-  const Answer answer{kNewestVersion, listener.offers, features_, hello.id, hello.epoch,
-                      sizes_,         last_received,   instance_, nonce,    listener.list_digest};
+  const Answer answer{kNewestVersion,
+                      listener.offers,
+                      features_,
+                      hello.id,
+                      hello.epoch,
+                      sizes_,
+                      last_received,
+                      instance_,
+                      nonce,
+                      listener.list_digest,
+                      listener.tcp_port,
+                      listener.later_digests};
   return answer.encode(config_.secret);
 }
 
@@ -93,6 +104,7 @@ bool Handshake::handle_greeting(const Greeting& greeting) {
 
 bool Handshake::handle_link_lost() {
   if (state_ == State::no_link || state_ == State::retiring) return false;
+  link_had_records_ = may_send_records();
   link_was_up_ = std::exchange(state_, State::retiring) == State::up;
   return true;
 }

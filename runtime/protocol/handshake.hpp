@@ -24,15 +24,18 @@ class Handshake {
 
   Role role() const { return role_; }
   State state() const { return state_; }
-  bool established() const { return established_; }  // some link has been up
-  bool link_was_up() const { return link_was_up_; }  // the last one that was lost
+  bool established() const { return established_; }            // some link has been up
+  bool link_was_up() const { return link_was_up_; }            // the last one that was lost
+  bool link_had_records() const { return link_had_records_; }  // or could have had
   // A resuming dialler does not wait for the acceptor's greeting, which would add a round trip to the gap.
   bool may_send_records() const {
     return state_ == State::up ||
            (state_ == State::awaiting_greeting && role_ == Role::dialler && established_);
   }
+  bool dialler_resumes() const { return hello_.resume; }  // else its first connect is still going on
   std::uint32_t epoch() const { return epoch_; }
   Features features() const { return features_; }
+  bool may_move() const { return established_ && (features_ & kMoves) != 0; }
   const FrameSizes& sizes() const { return sizes_; }
   std::uint64_t peer_last_received() const { return peer_last_received_; }
 
@@ -42,14 +45,18 @@ class Handshake {
     Fault fault{};
     bool from_our_peer = false;  // of an established session
     std::uint8_t offers = 0;
+    std::uint16_t tcp_port = 0;
   };
   ByteVector make_hello(Token id, const Traits&, std::uint64_t list_digest, std::uint64_t last_received);
   Verdict handle_answer(Bytes, const ReplayLog&);
   Verdict handle_rejection(Bytes) const;
+  // A hello that our peer turns down, with no change to the session; and whether this is its rejection.
+  ByteVector make_knock(const Traits&) const;
+  bool answers_knock(Bytes rejection) const;
 
   // The acceptor. Unless a hello is rejected, it is answered, once any link that the session has is retired.
   std::optional<Rejection> handle_hello(const Hello&, const ReplayLog&, bool session_takes_links);
-  const FrameSizes& agree_terms(const Hello&, const Traits&);
+  void agree_terms(const Hello&, const Traits&);
   ByteVector make_answer(const Hello&, const ListenerFacts&, std::uint64_t last_received, const Token& nonce);
   void forget_unproved_hello() { newest_epoch_ = epoch_; }
 
@@ -74,8 +81,9 @@ class Handshake {
   State state_ = State::no_link;
   bool established_ = false;
   bool link_was_up_ = false;
+  bool link_had_records_ = false;
 
-  // Fixed once it is established.
+  // Fixed once it is established; the sizes only without kMoves.
   Features features_ = 0;
   FrameSizes sizes_;
   std::uint64_t peer_instance_ = 0;
@@ -83,7 +91,7 @@ class Handshake {
   // Of the latest link.
   std::uint32_t epoch_ = 0;
   std::uint32_t newest_epoch_ = 0;  // an acceptor's is above epoch_ while a link has yet to be proved
-  Hello hello_;                     // a dialler's
+  Hello hello_;
   std::uint64_t list_digest_ = 0;
   Token nonce_{};
   std::uint64_t peer_last_received_ = 0;

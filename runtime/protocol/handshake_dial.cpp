@@ -18,18 +18,34 @@ Verdict not_verbline() {
 
 }  // namespace
 
-// An endpoint keeps its transport, so a first connect that falls back presents itself as another.
+// Without kMoves an acceptor holds an endpoint to its transport, so there a first connect that falls back
+// must seem to be another.
 ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t list_digest,
                                  std::uint64_t last_received) {
   id.back() ^= static_cast<std::byte>(traits.scheme);
   list_digest_ = list_digest;
   hello_ = {.features = our_features(),
-            .id = id,
+            .id = established_ ? hello_.id : id,
             .epoch = ++epoch_,
             .resume = established_,
             .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
             .last_received = last_received};
   return hello_.encode(config_.secret);
+}
+
+// Epochs begin at 1.
+ByteVector Handshake::make_knock(const Traits& traits) const {
+  const Hello knock{.features = our_features(),
+                    .id = hello_.id,
+                    .resume = true,
+                    .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
+  return knock.encode(config_.secret);
+}
+
+bool Handshake::answers_knock(Bytes bytes) const {
+  const std::optional<Rejection> rejection = Rejection::parse(bytes);
+  return rejection && rejection->instance == peer_instance_ &&
+         rejection->reason == Rejection::Reason::stale_epoch;
 }
 
 // Whatever another process says, our peer may be at one of the other addresses.
@@ -53,14 +69,14 @@ Verdict Handshake::handle_rejection(Bytes bytes) const {
 
 // An answer repeats our id and epoch under its MAC, so unlike a hello it is known to be fresh.
 Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayLog& log) {
-  if (!established_ && list_digest_ != 0 && answer.list_digest != list_digest_) {
+  if (!established_ && list_digest_ != 0 && !answer.is_from_list(list_digest_)) {
     return try_next(Cause::foreign_peer, Errc::unreachable,
                     "another listener answered there than the one that gave this address; if that host's "
                     "addresses have changed, take its Listener::address() again");
   }
   if (!config_.secret.empty() && !Answer::authentic(bytes, config_.secret))
     return turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret");
-  const FrameSizes sizes = established_ ? sizes_ : answer.sizes.shared_with(hello_.sizes);
+  const FrameSizes sizes = established_ && !may_move() ? sizes_ : answer.sizes.shared_with(hello_.sizes);
   const Features features = established_ ? features_ : answer.features & our_features();
   if (answer.features != features || answer.id != hello_.id || answer.epoch != epoch_ || !sizes.usable() ||
       answer.sizes != sizes || !log.can_resume_after(answer.last_received)) {
@@ -71,7 +87,7 @@ Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayL
   features_ = features;
   nonce_ = answer.nonce;
   peer_last_received_ = answer.last_received;
-  return {.kind = Verdict::Kind::accepted, .offers = answer.offers};
+  return {.kind = Verdict::Kind::accepted, .offers = answer.offers, .tcp_port = answer.tcp_port};
 }
 
 Verdict Handshake::judge_rejection(const Rejection& rejection) const {

@@ -54,7 +54,8 @@ class Liveness {
     if (state_ == State::awaiting_answer && now < due)
       return {Action::wait, std::min(due, after(now, config_.heartbeat))};
     // The answer may be queued behind other links' work, after a stall of our own.
-    if (!std::exchange(suspected_, true)) return {Action::wait, now + config_.link_timeout / 16};
+    if (!std::exchange(suspected_, true))
+      return {Action::wait, now + std::min(config_.link_timeout, patience()) / 16};
     return {Action::give_up};
   }
 

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "runtime/protocol/channel_credit.hpp"
+#include "runtime/protocol/path_meter.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -15,8 +16,8 @@ class ReceiveWindow {
   enum class State : std::uint8_t { open, watched, closed };
   static constexpr Duration kUsePeriod = 100ms;
 
-  static constexpr std::uint64_t kWidestGrown = 8 << 20;
-  static constexpr Duration kLongPath = 400us;
+  static constexpr std::uint64_t kWidestGrown = 8 << 20;  // unless the path is known to hold more
+  static constexpr Duration kLongPath = PathMeter::kLongPath;
   static constexpr unsigned kRoundsBeforeWidening = 2;
   static constexpr unsigned kRoundsBeforeNarrowing = 8;
 
@@ -43,7 +44,7 @@ class ReceiveWindow {
   bool sender_is_stopped() const { return stop_.has_value(); }
   void note_sender_resumed(std::uint64_t pass, TimePoint now) {
     const auto [stop_pass, stop_time] = std::exchange(stop_, std::nullopt).value();
-    left_idle_ |= pass > stop_pass + 1 && (window_ < widest_on_short_path_ || now - stop_time >= kLongPath);
+    left_idle_ |= pass > stop_pass + 1 && (window_ < widest_for_path() || now - stop_time >= kLongPath);
   }
   void handle_pushed(std::uint64_t cost) {
     expect(cost <= credit_.available(), "a large message pushed without channel credit");
@@ -62,10 +63,12 @@ class ReceiveWindow {
   }
   void close() { state_ = State::closed; }
 
-  // A sender that has used half its window wants four times as much, whether or not it is being read.
-  void note_demand(std::uint64_t refunded) {
+  void note_path(std::uint64_t inbound_bytes) { path_bytes_ = inbound_bytes; }
+  // A sender that has used half its window wants four times as much, whether or not it is being read. `done`
+  // is the cost of all that does not wait for the reader.
+  void note_demand(std::uint64_t done) {
     if (std::exchange(spent_when_granted_, credit_.spent()) == credit_.spent()) return;
-    if (widest_on_short_path_ != 0 && window_ >= full_) follow_path(refunded);
+    if (widest_on_short_path_ != 0 && window_ >= full_) follow_path(done);
     if (credit_.available() <= window_ / 2) wanted_ = std::min(4 * window_, widest_);
   }
   // So does one whose large message could have been pushed.
@@ -104,25 +107,27 @@ class ReceiveWindow {
   }
 
  private:
+  std::uint64_t widest_for_path() const { return std::max(widest_on_short_path_, path_bytes_); }
   // A round is one window of messages. If the link idled for credit while the reader kept up, only the window
   // was in the way; one such round may be chance. A wide one that has long sufficed narrows again, since what
   // it lets in beyond the path's need only queues.
-  void follow_path(std::uint64_t refunded) {
+  void follow_path(std::uint64_t done) {
     if (credit_.spent() - round_began_at_ < window_) return;
     round_began_at_ = credit_.spent();
-    const bool in_the_way = std::exchange(left_idle_, false) && credit_.spent() - refunded <= window_ / 2;
+    const bool in_the_way = std::exchange(left_idle_, false) && credit_.spent() - done <= window_ / 2;
     rounds_alike_ = std::exchange(was_in_the_way_, in_the_way) == in_the_way ? rounds_alike_ + 1 : 1;
     if (in_the_way && rounds_alike_ >= kRoundsBeforeWidening)
-      wanted_ = widest_ =
-          std::min(2 * window_, window_ < widest_on_short_path_ ? widest_on_short_path_ : kWidestGrown);
-    if (in_the_way || rounds_alike_ % kRoundsBeforeNarrowing != 0 || widest_ <= widest_on_short_path_) return;
-    widest_ = std::max(widest_ - widest_ / 4, widest_on_short_path_);
+      wanted_ = widest_ = std::min(
+          2 * window_, window_ < widest_for_path() ? widest_for_path() : std::max(kWidestGrown, window_));
+    if (in_the_way || rounds_alike_ % kRoundsBeforeNarrowing != 0 || widest_ <= widest_for_path()) return;
+    widest_ = std::max(widest_ - widest_ / 4, widest_for_path());
     wanted_ = std::min(wanted_, widest_);
   }
 
   const std::uint64_t first_;
   const std::uint64_t full_;
   const std::uint64_t widest_on_short_path_;
+  std::uint64_t path_bytes_ = 0;
   std::uint64_t widest_ = full_;
   std::uint64_t round_began_at_ = 0;
   unsigned rounds_alike_ = 0;

@@ -5,12 +5,14 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-bool Recovery::handle_link_lost(const Fault& fault, const Handshake& handshake, TimePoint now) {
-  const bool informative = fault.cause != Cause::replaced && fault.cause != Cause::disconnected;
+bool Recovery::handle_link_lost(const Fault& fault, const Handshake& handshake, TimePoint now,
+                                bool as_fallback) {
+  const bool informative = fault.cause != Cause::replaced && fault.cause != Cause::disconnected &&
+                           !(as_fallback && fault.cause == Cause::unusable);
   if (handshake.link_was_up()) cause_ = fault.cause;
   if (state_ != State::healthy) {
     if (informative) (handshake.link_was_up() ? why_broken_ : last_attempt_) = fault.text;
-    if (!handshake.link_was_up()) return false;
+    if (!handshake.link_had_records()) return false;
     VERBLINE_PROBE("recovery.link_died_without_progress");
     ++fruitless_links_;
     return false;
@@ -74,14 +76,17 @@ Error Recovery::verdict(const std::string& peer) const {
   std::string words =
       fmt::format("lost {}: the link broke ({}) and did not recover within Config::recovery_timeout, {}",
                   peer, why_broken_, duration_text(config_.recovery_timeout));
-  if (fruitless_links_ != 0) {
-    words += fmt::format(
-        "; {} new links came up but carried no data, as happens when the MTU differs between the two ends or "
-        "a switch",
-        fruitless_links_);
-  }
+  words += fruitless_words();
   if (!last_attempt_.empty()) words += "; the last attempt: " + last_attempt_;
   return {Errc::peer_lost, words};
+}
+
+std::string Recovery::fruitless_words() const {
+  if (fruitless_links_ == 0) return {};
+  return fmt::format(
+      "; {} new links came up but carried no data, as happens when the MTU differs between the two ends or a "
+      "switch",
+      fruitless_links_);
 }
 
 }  // namespace verbline::detail

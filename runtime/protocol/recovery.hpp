@@ -12,14 +12,25 @@ class Recovery {
   enum class State : std::uint8_t { healthy, recovering, overdue, last_round };
   enum class Action : std::uint8_t { go_on, begin_last_round, give_up };
 
+  static constexpr unsigned kFruitlessByChance = 2;  // so many links in a row may die unused on a sound path
+
   explicit Recovery(const Config& config) : config_(config) {}
 
   State state() const { return state_; }
   Cause cause() const { return cause_; }  // that broke the last link that was up
   TimePoint deadline() const { return deadline_; }
 
-  bool handle_link_lost(const Fault&, const Handshake&, TimePoint now);  // true if that starts the clock
-  bool handle_progress() { return std::exchange(state_, State::healthy) != State::healthy; }  // or stops it
+  unsigned fruitless_links() const { return fruitless_links_; }  // of the latest outage
+
+  // True if that starts the clock. `as_fallback`: the link had another transport than the last one that was
+  // up.
+  bool handle_link_lost(const Fault&, const Handshake&, TimePoint now, bool as_fallback = false);
+  // True if that stops it. Our own frames arriving is not enough while the peer's are overdue.
+  bool handle_progress() {
+    return !peer_owes_frames_ && std::exchange(state_, State::healthy) != State::healthy;
+  }
+  void handle_greeting(bool peer_replays) { peer_owes_frames_ = peer_replays; }
+  void handle_records() { peer_owes_frames_ = false; }
   Action handle_deadline(const Handshake&, TimePoint now);
   Action handle_link_retired(const Handshake&, TimePoint now);
 
@@ -30,6 +41,7 @@ class Recovery {
   void begin_round() { peer_answered_ = stranger_in_its_place_ = false; }
 
   Error verdict(const std::string& peer) const;  // after give_up
+  std::string fruitless_words() const;           // to append to an error; empty if no link was fruitless
 
  private:
   bool peer_was_replaced() const { return stranger_in_its_place_ && !peer_answered_; }
@@ -42,6 +54,7 @@ class Recovery {
   std::string why_broken_;
   std::string last_attempt_;
   unsigned fruitless_links_ = 0;
+  bool peer_owes_frames_ = false;
   bool peer_answered_ = false;
   bool stranger_in_its_place_ = false;
 };

@@ -3,6 +3,7 @@
 
 #include "runtime/protocol/link_credit.hpp"
 #include "runtime/protocol/replay_log.hpp"
+#include "transport/transport.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -28,6 +29,7 @@ class ReliableLink {
     state_ = log_.replaying() ? State::replaying : State::sending;
     return acked;
   }
+  void handle_depth(unsigned depth) { link_.depth = depth; }
   void handle_link_lost() { state_ = State::down; }
 
   struct Heard {
@@ -39,7 +41,7 @@ class ReliableLink {
     const FrameHeader header = take_frame_header(frame);
     link_.credit.on_frame(header.credit);
     const bool ack_moved = log_.on_ack(header.ack);
-    if (!frame.empty() && (header.flags & FrameHeader::kGreeting) == 0)
+    if (!frame.empty() && (header.flags & (FrameHeader::kGreeting | FrameHeader::kPiece)) == 0)
       expect(header.sequence == static_cast<std::uint32_t>(++received_), "a frame out of sequence");
     if (header.flags != 0) [[unlikely]] {
       link_.status_wanted |= (header.flags & FrameHeader::kReplyWanted) != 0;
@@ -63,6 +65,13 @@ class ReliableLink {
     if (!log_.replaying()) state_ = State::sending;
     stamp_sequenced(frame);
     return frame;
+  }
+  // For a copy of part of the next frame to replay. The last piece bears that frame's sequence.
+  void stamp_piece(Frame& piece, bool last) {
+    if (last) log_.replay_next();
+    if (!log_.replaying()) state_ = State::sending;
+    stamp_sequenced(piece);
+    store(piece.data, last ? FrameHeader::kLastPiece : FrameHeader::kPiece);
   }
   // After a round of data frames. True if that is a new stall for want of link credit.
   bool handle_backlog(bool data_waits, bool posted_any) {
@@ -113,6 +122,7 @@ class ReliableLink {
   struct CurrentLink {
     LinkCredit credit;
     std::uint64_t posts = 0;
+    std::uint64_t depth = kFirstDepth;
     std::array<std::uint64_t, kStatusSlots> status_posts{};  // the post that last used each slot
     std::size_t statuses = 0;
     std::uint16_t flags = 0;
@@ -121,7 +131,7 @@ class ReliableLink {
     bool starved = false;  // data waits only for link credit
   };
 
-  bool has_room(std::uint64_t completed) const { return link_.posts - completed < kMaxIncompleteFrames; }
+  bool has_room(std::uint64_t completed) const { return link_.posts - completed < link_.depth; }
   [[gnu::always_inline]] void stamp_sequenced(Frame& frame) {
     // Two ends that both broke this would only stall until link_timeout, which a recovery then hides.
     VERBLINE_INVARIANT(link_.credit.available() > 1);

@@ -10,6 +10,7 @@ class ReplayLog {
  public:
   bool all_acked() const { return acked_ == appended_; }
   bool has_acked(std::uint64_t sequence) const { return acked_ >= sequence; }
+  std::uint64_t last_acked() const { return acked_; }
   std::uint64_t last_appended() const { return appended_; }
   std::uint64_t last_posted() const { return posted_; }
 
@@ -21,6 +22,7 @@ class ReplayLog {
   }
 
   bool replaying() const { return posted_ != appended_; }
+  const Frame& next_to_replay() const { return *next_; }
   Frame& replay_next() {
     ++posted_;
     return *next_++;

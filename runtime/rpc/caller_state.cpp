@@ -81,6 +81,8 @@ template <class Message>
 }
 
 SendResult CallerState::start(const ErasedValue& value, Duration timeout, Completion&& done) {
+  if (inherited()) [[unlikely]]
+    return SendResult::closed;
   std::uint64_t id = 0;
   const Deadline deadline = deadline_for(timeout);
   if (!requests_->is_slow(value)) [[likely]]
@@ -107,6 +109,7 @@ std::uint64_t CallerState::start_when_room(Message& message, Deadline deadline, 
 }
 
 void CallerState::call(const ErasedValue& value, Duration timeout, Completion&& on_reply) {
+  refuse_if_inherited();
   if (Loop::current() != nullptr) throw_would_deadlock("call");
   const Deadline deadline = deadline_for(timeout);
   // Each call has a condition of its own, so that a reply wakes one thread however many share the Caller.

@@ -40,6 +40,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
 
   // Any thread.
   void reply(const PendingRequest& request, const ErasedValue& value) override {
+    refuse_if_inherited();
     if (value.size.total() <= max_reply_bytes_) [[likely]]
       return replies_->is_slow(value) ? answer_slowly(request, value) : answer(request, 0, value);
     fail_with(request, Errc::too_large, [&] {
@@ -49,6 +50,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     });
   }
   void fail(const PendingRequest& request, Errc errc, std::string_view reason) noexcept override {
+    if (inherited()) return;  // the parent answers it
     fail_with(request, errc, [&] { return std::string(reason.substr(0, kMaxReasonBytes)); });
   }
   void fail_undecoded(const PendingRequest& request, Decoded why) noexcept override {

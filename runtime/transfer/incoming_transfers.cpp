@@ -6,8 +6,8 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
-// Enough to keep a link busy, and little enough for the pool's share of a low pin limit.
-constexpr std::uint64_t kMaxBytesInTransit = 2 << 20;
+// Enough to keep a short path busy, and little enough for the pool's share of a low pin limit.
+constexpr std::uint64_t kFirstBytesInTransit = 2 << 20;
 
 using Phase = Transfer::Phase;
 
@@ -32,7 +32,8 @@ void IncomingTransfers::advance() {
 
 void IncomingTransfers::begin_more() {
   VERBLINE_INVARIANT(abandoned_ || first_waiting_ != transfers_.begin() || bytes_in_transit_ == 0);
-  while (first_waiting_ != transfers_.end() && bytes_in_transit_ < kMaxBytesInTransit) {
+  const std::uint64_t most = std::max(kFirstBytesInTransit, reads_.path().inbound_bytes());
+  while (first_waiting_ != transfers_.end() && bytes_in_transit_ < most) {
     const std::shared_ptr<Transfer> transfer = *first_waiting_;
     if (waits_for_its_turn(*transfer)) return;
     const std::uint64_t bytes = transfer->request.total();
@@ -41,6 +42,7 @@ void IncomingTransfers::begin_more() {
     if (!claimed) return VERBLINE_PROBE("large.waits_for_mailbox");
     ++first_waiting_;
     transfer->has_room = true;
+    cost_under_way_ += transfer->cost;
     if (transfer->pushed) {
       stream_.refund_push(bytes);
       if (transfer->phase == Phase::complete) stream_.on_transfer_ended();
@@ -109,7 +111,8 @@ void IncomingTransfers::choose_route(const std::shared_ptr<Transfer>& transfer) 
   const auto is_in_reach = [&](const auto& part) {
     return part.size == 0 || link->reaches(part.key, part.address, part.size);
   };
-  if (!all_of(transfer->request.parts, is_in_reach)) {
+  if (!all_of(transfer->request.parts, is_in_reach) ||
+      (domain && reads_.path().reads_cannot_fill(transfer->request.total()))) {
     transfer->meant_for_read = false;
     return request_chunks(*transfer);
   }
@@ -192,6 +195,7 @@ std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<Transfer>> IncomingTra
   large->attachments = std::exchange(transfer->parts, {});
   large->attachments.erase(large->attachments.begin());
   large->cost = transfer->cost;
+  cost_under_way_ -= transfer->cost;
   transfers_.pop_front();
   return {std::move(large), std::move(transfer)};
 }
@@ -199,6 +203,7 @@ std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<Transfer>> IncomingTra
 // Those with READs under way stay, because the sender must not hear of the stop before they have ended.
 void IncomingTransfers::abandon() {
   abandoned_ = true;
+  cost_under_way_ = 0;
   for (const auto& transfer : transfers_) {
     if (!std::exchange(transfer->abandoned, true) && transfer->has_room)
       sender_.mailbox().release_large(transfer->request.total());

@@ -29,6 +29,7 @@ class IncomingTransfers final : public Transfer::Events {
   std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<Transfer>> take_complete();
   void abandon();
   bool reads_in_flight() const;
+  std::uint64_t cost_under_way() const { return cost_under_way_; }  // waits for the path, not the reader
 
  private:
   void on_read(Transfer&, std::size_t bytes) override;
@@ -49,6 +50,7 @@ class IncomingTransfers final : public Transfer::Events {
   std::list<std::shared_ptr<Transfer>> transfers_;
   decltype(transfers_)::iterator first_waiting_ = transfers_.end();
   std::uint64_t bytes_in_transit_ = 0;  // still to come of the transfers before that one
+  std::uint64_t cost_under_way_ = 0;    // of those transfers
   std::uint64_t announced_ = 0;
   bool abandoned_ = false;
   Callback allocate_{link_.guarded([this] { route_all(Transfer::Phase::allocating); })};

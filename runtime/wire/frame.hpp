@@ -11,6 +11,7 @@ inline constexpr Features kCreditRecall = 1;  // the recall and yield records
 inline constexpr Features kPush = 4;          // the push record
 inline constexpr Features kSlabReads = 8;     // READs on shared memory
 inline constexpr Features kRecordFlags = 16;
+inline constexpr Features kMoves = 32;  // a later link may have another transport and other sizes
 
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
@@ -19,7 +20,12 @@ struct FrameHeader {
   static constexpr std::uint16_t kGreeting = 8;    // a link's first frame, with a Greeting and no records
   static constexpr std::uint16_t kDone = 16;       // both goodbyes have arrived
   static constexpr std::uint16_t kAbort = 32;      // the sender's endpoint has failed
-  static constexpr std::uint16_t kKnownFlags = 63;
+  // With kMoves.
+  static constexpr std::uint16_t kPiece = 64;  // of a replayed frame that this link cannot carry whole
+  static constexpr std::uint16_t kLastPiece = 128;
+  static constexpr std::uint16_t kReplaying = 256;  // on a greeting: frames follow that the peer lacks
+  static constexpr std::uint16_t kRenewing = 512;   // this link is to make way for a better one
+  static constexpr std::uint16_t kKnownFlags = 1023;
 
   std::uint16_t flags = 0;
   std::uint16_t credit = 0;  // these three are the low bits of cumulative counters

@@ -14,7 +14,6 @@ constexpr std::string_view kAnswerMagic = "VBLa";
 constexpr std::string_view kRejectionMagic = "VBLr";
 
 constexpr std::size_t kHelloSignedBytes = 40;
-constexpr std::size_t kAnswerSignedBytes = 62;
 constexpr std::uint16_t kMaxDetailBytes = 133;
 constexpr std::uint8_t kResume = 1;
 constexpr std::uint8_t kHasSecret = 2;
@@ -87,6 +86,10 @@ ByteVector Answer::encode(std::string_view secret) const {
   ByteVector bytes = pack(bytes_of(kAnswerMagic), version, offers, features, id, epoch, short_form(sizes));
   append(bytes, last_received, instance, nonce);
   if ((features & kListDigest) != 0) append(bytes, list_digest);
+  if ((features & kMoves) != 0) {
+    append(bytes, tcp_port, static_cast<std::uint8_t>(later_digests.size()));
+    for (const std::uint64_t digest : later_digests) append(bytes, digest);
+  }
   append(bytes, mac(bytes, secret));
   return bytes;
 }
@@ -99,15 +102,23 @@ std::optional<Answer> Answer::parse(Bytes bytes) {
   answer.sizes = get_sizes(in);
   in.read(answer.last_received, answer.instance, answer.nonce);
   if ((answer.features & kListDigest) != 0) answer.list_digest = in.get<std::uint64_t>();
+  if ((answer.features & kMoves) != 0) {
+    answer.tcp_port = in.get<std::uint16_t>();
+    const auto count = in.get<std::uint8_t>();
+    if (count > ListDigests::static_capacity) return std::nullopt;
+    while (answer.later_digests.size() < count) answer.later_digests.push_back(in.get<std::uint64_t>());
+  }
   in.get<Token>();
   return in.ok() ? std::optional(answer) : std::nullopt;
 }
 
 bool Answer::authentic(Bytes answer, std::string_view secret) {
   const std::optional<Answer> parsed = parse(answer);
-  if (!parsed) return false;
-  const std::size_t digest_bytes = (parsed->features & kListDigest) != 0 ? sizeof parsed->list_digest : 0;
-  return signed_by(answer, kAnswerSignedBytes + digest_bytes, secret);
+  return parsed && signed_by(answer, parsed->encode({}).size() - sizeof(Token), secret);
+}
+
+bool Answer::is_from_list(std::uint64_t digest) const {
+  return digest == list_digest || std::ranges::find(later_digests, digest) != later_digests.end();
 }
 
 ByteVector Rejection::encode() const {

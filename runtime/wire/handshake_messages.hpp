@@ -1,6 +1,7 @@
 // What two ends tell each other before records flow, and the MACs that prove a shared secret.
 #pragma once
 #include <array>
+#include <boost/container/static_vector.hpp>
 #include <optional>
 #include <string>
 
@@ -11,7 +12,8 @@ namespace verbline::inline VERBLINE_ABI::detail {
 inline constexpr std::uint8_t kOldestVersion = 1;
 inline constexpr std::uint8_t kNewestVersion = 1;
 inline constexpr Features kListDigest = 2;  // the answer says which list of addresses its listener gives out
-inline constexpr Features kOurFeatures = kCreditRecall | kListDigest | kPush | kSlabReads | kRecordFlags;
+inline constexpr Features kOurFeatures =
+    kCreditRecall | kListDigest | kPush | kSlabReads | kRecordFlags | kMoves;
 
 using Token = std::array<std::byte, 16>;  // an endpoint id, a nonce or a MAC
 
@@ -38,15 +40,26 @@ struct Hello {
   FrameSizes sizes;
   std::uint64_t last_received = kSequenceOrigin;
 
+  // A first connect varies the id's last two bits with the transport. With kMoves it is one endpoint all the
+  // same.
+  Token endpoint() const {
+    Token key = id;
+    if ((features & kMoves) != 0) key.back() &= ~std::byte{3};
+    return key;
+  }
   ByteVector encode(std::string_view secret) const;
   static std::optional<Hello> parse(Bytes);
   static bool authentic(Bytes hello, std::string_view secret);  // of one that parses
 };
 
+using ListDigests = boost::container::static_vector<std::uint64_t, 8>;
+
 // What an answer says about the listener that took the hello.
 struct ListenerFacts {
   std::uint8_t offers = 0;
-  std::uint64_t list_digest = 0;  // 0 unless its address is a marked list
+  std::uint64_t list_digest = 0;  // 0 unless its first address was a marked list
+  ListDigests later_digests{};    // of the lists that it has given out since
+  std::uint16_t tcp_port = 0;     // where it serves TCP, if iWARP has taken the port
 };
 
 struct Answer {
@@ -60,6 +73,10 @@ struct Answer {
   std::uint64_t instance = 0;
   Token nonce{};
   std::uint64_t list_digest = 0;  // only with kListDigest
+  std::uint16_t tcp_port = 0;     // these two only with kMoves
+  ListDigests later_digests{};
+
+  bool is_from_list(std::uint64_t digest) const;
 
   ByteVector encode(std::string_view secret) const;
   static std::optional<Answer> parse(Bytes);

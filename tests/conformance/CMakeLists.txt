@@ -35,16 +35,25 @@ foreach(scheme shm tcp)
     TIMEOUT 600 ENVIRONMENT VERBLINE_TEST_SCHEME=${scheme})
 endforeach()
 
+# Further arguments are settings for the checker.
 function(verbline_conformance_in_guest name label driver filter)
   add_test(NAME ${name}
-    COMMAND ${PROJECT_SOURCE_DIR}/tools/lab/rxe-vm env LD_PRELOAD=$<TARGET_FILE:strict_verbs>
+    COMMAND ${PROJECT_SOURCE_DIR}/tools/lab/rxe-vm env LD_PRELOAD=$<TARGET_FILE:strict_verbs> ${ARGN}
             VERBLINE_TEST_SCHEME=rdma VERBLINE_TEST_HOST=192.0.2.1 $<TARGET_FILE:conformance_test> ${filter})
   set_tests_properties(${name} PROPERTIES
     LABELS ${label} TIMEOUT 900 RESOURCE_LOCK guest PROCESSORS 2 ENVIRONMENT "DRIVER=${driver};LIMIT=600"
-    FAIL_REGULAR_EXPRESSION "rnr=[1-9];leaked_qps=[1-9]")
+    FAIL_REGULAR_EXPRESSION "rnr=[1-9];leaked_qps=[1-9];ignored_inline=;raced_polls=")
 endfunction()
 
 foreach(driver rxe siw)
   verbline_conformance_in_guest(conformance.${driver} guest ${driver} --test-suite-exclude=soak)
   verbline_conformance_in_guest(soak.conformance.${driver} soak ${driver} --test-case=100?000?calls*)
+endforeach()
+
+# The checker's models of NICs. tests/verbs/setup.sh runs a slice under each in every test run.
+foreach(nic mana mlx5)
+  verbline_conformance_in_guest(soak.conformance.${nic} soak rxe --test-suite-exclude=soak STRICT_PLAY=${nic})
+endforeach()
+foreach(nic irdma erdma cxgb4)
+  verbline_conformance_in_guest(soak.conformance.${nic} soak siw --test-suite-exclude=soak STRICT_PLAY=${nic})
 endforeach()

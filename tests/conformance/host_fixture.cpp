@@ -25,7 +25,8 @@ std::string fresh_port_on(const std::string& host) {
   static std::uint16_t next_port = 21'000;
   while (next_port < 32'000) {
     const SocketAddress address = SocketAddress::numeric(host, next_port++).value();
-    const Descriptor probe(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const auto probe =
+        Descriptor::open([&] { return socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0); });
     if (bind(probe.get(), address.get(), address.size()) == 0) return address.to_string();
   }
   throw std::runtime_error(fmt::format("no port is free on {}", host));

@@ -1,10 +1,15 @@
 if(NOT VERBLINE_FUZZ)
   return()
 endif()
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  message(FATAL_ERROR "VERBLINE_FUZZ needs libFuzzer: configure with -DCMAKE_CXX_COMPILER=clang++")
+endif()
+add_compile_options(-fsanitize=fuzzer-no-link)
 
 set(parsers
-  base/address base/error base/memory_file base/text runtime/pool/budget runtime/pool/memory_range
-  runtime/pool/storage runtime/wire/handshake_messages runtime/wire/records)
+  base/address base/descriptor base/error base/text base/process/fork base/process/memory_file base/process/pages
+  runtime/pool/budget runtime/pool/memory_range runtime/pool/storage runtime/wire/handshake_messages
+  runtime/wire/records)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 add_library(verbline_parsers STATIC entry.cpp ${parsers})
 verbline_use_internals(verbline_parsers)

@@ -16,12 +16,12 @@ function(verbline_guest_test name label driver seconds)
     ENVIRONMENT "DRIVER=${driver};LIMIT=${seconds}")
 endfunction()
 
-verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers crowd:burst choice)
+verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers crowd:burst choice moves)
 # Only what depends on the driver is run again.
-verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults peers:frozen|restarted|dead choice)
+verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults peers:frozen|restarted|dead choice moves)
 
 foreach(driver rxe siw)
-  foreach(group delivery faults peers crowd)
+  foreach(group delivery faults peers crowd moves)
     verbline_guest_test(soak.${driver}.${group} soak ${driver} 1800 ${group})
   endforeach()
 endforeach()

@@ -2,7 +2,7 @@
 BEGIN {
   layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
                  "^runtime/progress/ ^runtime/mailbox/ ^runtime/transfer/ ^runtime/channel/ ^runtime/rpc/ " \
-                 "^runtime/endpoint/ ^runtime/connect/ ^runtime/[^/]*$", pattern, " ")
+                 "^runtime/endpoint/ ^runtime/connect/ ^runtime/listen/ ^runtime/[^/]*$", pattern, " ")
 }
 
 function layer(path,  at) {

@@ -4,19 +4,27 @@ target_link_libraries(sockets_peer PRIVATE verbline::verbline)
 add_executable(sockets_test
   addresses_test.cpp bulk_copier_test.cpp event_loop_test.cpp foreign_test.cpp hosts.cpp links_test.cpp
   namespaces_test.cpp processes_test.cpp ring_test.cpp sharing_test.cpp slabs_test.cpp stream_test.cpp
-  threads_test.cpp)
+  threads_test.cpp
+  process/child.cpp process/container_test.cpp process/daemon_test.cpp process/fork_test.cpp
+  process/placement_test.cpp)
 target_link_libraries(sockets_test PRIVATE
   verbline_test_world verbline_host_fixture verbline_test_support verbline_internal)
-target_compile_definitions(sockets_test PRIVATE VERBLINE_TEST_PEER="$<TARGET_FILE:sockets_peer>")
+set(peer_command ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:sockets_peer>)
+list(JOIN peer_command [[","]] peer_command)
+target_compile_definitions(sockets_test PRIVATE VERBLINE_TEST_PEER="${peer_command}")
 add_dependencies(sockets_test sockets_peer)
 target_compile_options(sockets_peer PRIVATE -O0)
 target_compile_options(sockets_test PRIVATE -O0)
 
 # A user namespace lets an ordinary user make network namespaces. Root needs none, and in a chroot can have none.
-set(as_namespace_owner sh -c [[test "$(id -u)" = 0 || exec unshare --user --map-root-user "$@" && exec "$@"]] sh)
-add_test(NAME sockets COMMAND sockets_test --test-suite-exclude=soak,namespaces)
+set(as_namespace_owner sh -c [[test "$(id -u)" = 0 || exec unshare --user --map-root-user "$@" && exec "$@"]] sh
+  ${CMAKE_CROSSCOMPILING_EMULATOR})
+add_test(NAME sockets COMMAND sockets_test --test-suite-exclude=soak,namespaces,process,container)
+# Not sanitized, since the sanitizers' own locks and threads do not survive a fork.
+add_test(NAME sockets.process COMMAND sockets_test --test-suite=process)
+add_test(NAME sockets.container COMMAND sockets_test --test-suite=container)
 add_test(NAME sockets.namespaces COMMAND ${as_namespace_owner} $<TARGET_FILE:sockets_test> --test-suite=namespaces)
 add_test(NAME soak.sockets COMMAND ${as_namespace_owner} $<TARGET_FILE:sockets_test> --test-suite=soak)
 set_tests_properties(sockets PROPERTIES LABELS "host;sanitize" TIMEOUT 600)
-set_tests_properties(sockets.namespaces PROPERTIES LABELS host TIMEOUT 300)
+set_tests_properties(sockets.namespaces sockets.process sockets.container PROPERTIES LABELS host TIMEOUT 300)
 set_tests_properties(soak.sockets PROPERTIES LABELS soak TIMEOUT 900)

@@ -1,7 +1,7 @@
 // The two transports against the contract of transport.hpp, without a runtime.
 #include <deque>
 
-#include "base/memory_file.hpp"
+#include "base/process/memory_file.hpp"
 #include "tests/sockets/hosts.hpp"
 #include "transport/transport.hpp"
 
@@ -104,12 +104,11 @@ class LinkBench : public World {
 TEST_CASE("frames that do not fit are queued, and sleeping ends wake each other until all are released") {
   LinkBench bench(12);
   LinkEnd& sender = bench.near.ends[3];
-  sender.post(detail::kMaxIncompleteFrames, 64 * KiB);
-  CHECK(sender.link->completed() < detail::kMaxIncompleteFrames);
-  CHECK(
-      bench.sleepers_reach([&] { return bench.far.ends[3].frames.count() == detail::kMaxIncompleteFrames; }));
+  sender.post(detail::kFirstDepth, 64 * KiB);
+  CHECK(sender.link->completed() < detail::kFirstDepth);
+  CHECK(bench.sleepers_reach([&] { return bench.far.ends[3].frames.count() == detail::kFirstDepth; }));
   CHECK(bench.far.ends[3].frames.faults() == 0);
-  CHECK(sender.last_released == detail::kMaxIncompleteFrames);
+  CHECK(sender.last_released == detail::kFirstDepth);
   CHECK(bench.sleepers_reach([&] {
     return !becomes_readable(bench.near.poller->descriptor(), 0ms) &&
            !becomes_readable(bench.far.poller->descriptor(), 0ms);

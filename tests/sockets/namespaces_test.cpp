@@ -1,11 +1,16 @@
 // Two hosts, made of network namespaces that are joined to each other and to nothing else.
 #include <fcntl.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <net/if.h>
 #include <sched.h>
 
 #include <future>
+#include <set>
 
 #include "tests/conformance/ordeals.hpp"
 #include "tests/sockets/hosts.hpp"
+#include "transport/tcp/tcp_socket.hpp"
 
 namespace verbline::test {
 namespace {
@@ -74,6 +79,39 @@ struct TwoHosts {
   std::unique_ptr<FullRuntime> client;
 };
 
+// The TCP packets that cross one interface.
+class Capture {
+ public:
+  Capture(const Host& host, const char* interface) {
+    host.run([&] {
+      socket_.reset(socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+      const sockaddr_ll all{AF_PACKET, htons(ETH_P_ALL), static_cast<int>(if_nametoindex(interface)), 0, 0, 0,
+                            {}};
+      REQUIRE(bind(socket_.get(), reinterpret_cast<const sockaddr*>(&all), sizeof all) == 0);
+    });
+  }
+
+  // Of those so far: the last byte of the source's address, and the traffic class.
+  using Senders = std::set<std::pair<int, int>>;
+  Senders senders() const {
+    Senders seen;
+    for (std::array<std::uint8_t, 40> ip{}; recv(socket_.get(), ip.data(), ip.size(), MSG_DONTWAIT) > 0;) {
+      if (ip[0] >> 4 == 4 && ip[9] == IPPROTO_TCP) seen.emplace(ip[15], ip[1]);
+      if (ip[0] >> 4 == 6 && ip[6] == IPPROTO_TCP) seen.emplace(ip[23], (ip[0] & 15) << 4 | ip[1] >> 4);
+    }
+    return seen;
+  }
+
+ private:
+  detail::Descriptor socket_;
+};
+
+std::variant<detail::Descriptor, detail::Fault> open_from(const Host& host, const char* source,
+                                                          const char* peer) {
+  const auto address = [](const char* text) { return detail::SocketAddress::numeric(text, 7000).value(); };
+  return host.run([&] { return detail::dial_tcp({.socket = address(peer), .from = address(source)}, {}); });
+}
+
 std::string address_reached(Runtime& runtime, const std::string& dialled) {
   const Endpoint endpoint = runtime.connect(dialled);
   endpoint.wait_connected(30s);
@@ -138,6 +176,15 @@ TEST_SUITE("namespaces") {
     CHECK(!hosts.client->lines_with("another host").empty());
   }
 
+  TEST_CASE("a wildcard's address follows its own host, whichever host's thread asks") {
+    TwoHosts hosts;
+    const auto listener = hosts.listen("tcp://0.0.0.0:7000");
+    const auto address = [&] { return listener.address(); };
+    hosts.far.shell("ip address flush dev wire; ip address add 198.51.100.9/24 dev wire");
+    CHECK(hosts.far.run(address) == "tcp://198.51.100.9:7000");
+    CHECK(hosts.near.run(address) == "tcp://198.51.100.9:7000");
+  }
+
   TEST_CASE("a wildcard's address leads to its own listener, though the dialler's host shares its bridge") {
     TwoHosts hosts([](Config& config) { config.connect_timeout = 3s; });
     for (const Host* host : {&hosts.near, &hosts.far}) {
@@ -173,6 +220,80 @@ TEST_SUITE("namespaces") {
       CHECK(address_reached(**dialler, address) == "tcp://198.51.100.2:7000");
       (*hosts.server)->shutdown(0s);
     }
+  }
+
+  TEST_CASE("TCP packets carry Config::traffic_class in both directions") {
+    static constexpr int kClass = 26 << 2;
+    TwoHosts hosts([](Config& config) { config.traffic_class = kClass; });
+    const auto ipv4 = hosts.listen("tcp://198.51.100.2:7000");
+    const auto dual = hosts.listen("tcp://[::]:7001");
+    const Capture capture(hosts.far, "wire");
+    for (const std::string address : {"198.51.100.2:7000", "198.51.100.2:7001", "[2001:db8::2]:7001"}) {
+      address_reached(**hosts.client, "tcp://" + address);
+      CHECK_MESSAGE((capture.senders() == Capture::Senders{{1, kClass}, {2, kClass}}), address);
+    }
+  }
+
+  TEST_CASE("a TCP dial leaves by its source's NIC if the peer is on that subnet, and else by the route") {
+    TwoHosts hosts;
+    hosts.near.shell("ip link add spare type veth peer name spare netns " + hosts.far.path());
+    hosts.near.shell(
+        "ip address add 198.51.100.3/24 dev spare metric 9; ip address add 203.0.113.4/24 dev spare");
+    hosts.near.shell("ip link set spare up");
+    hosts.far.shell("ip link set spare up; echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter");
+    for (const auto& [source, nic, sender] :
+         {std::tuple("198.51.100.3", "spare", 3), std::tuple("203.0.113.4", "wire", 4)}) {
+      const Capture capture(hosts.far, nic);
+      const auto dialled = open_from(hosts.near, source, "198.51.100.2");
+      CHECK(hosts.world.eventually([&, from = sender] { return capture.senders().contains({from, 0}); }));
+    }
+    for (const char* source : {"198.51.100.9", "2001:db8::1"}) {
+      const auto fault = std::get<detail::Fault>(open_from(hosts.near, source, "198.51.100.2"));
+      CHECK(fault.errc == Errc::bad_address);
+      CHECK(fault.text.find(source) != std::string::npos);
+    }
+  }
+
+  TEST_CASE("with two NICs on one subnet, an endpoint goes on by the second when the first goes silent") {
+    TwoHosts hosts([](Config& config) { config.link_timeout = 300ms; });
+    hosts.near.shell("ip link add spare type veth peer name spare netns " + hosts.far.path());
+    hosts.near.shell("ip address add 198.51.100.3/24 dev spare metric 9; ip link set spare up");
+    hosts.far.shell("ip link set spare up; ip route add 198.51.100.3 dev spare");
+    for (const Host* host : {&hosts.near, &hosts.far})
+      host->shell("echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter");
+    const auto listener = hosts.listen("tcp://198.51.100.2:7000");
+    const auto service = (*hosts.server)->serve<int, std::string>("source", [](auto& request) {
+      return request.sender().peer_address();
+    });
+    const auto dial = [&](const ConnectOptions& options) {
+      return (*hosts.client)->connect(listener.address(), options).caller<int, std::string>("source");
+    };
+    CHECK(dial({.from = {"198.51.100.3"}}).call(0, 30s).starts_with("tcp://198.51.100.3:"));
+    auto caller = dial({});
+    CHECK(caller.call(0, 30s).starts_with("tcp://198.51.100.1:"));
+    hosts.blackhole();
+    CHECK(caller.call(0, 30s).starts_with("tcp://198.51.100.3:"));
+
+    const Endpoint stray = (*hosts.client)->connect(listener.address(), {.from = {"198.51.100.9"}});
+    CHECK(hosts.world.failure_of(stray).mentions("198.51.100.9"));
+  }
+
+  TEST_CASE("listening on a host name that is a loopback address gives a warning") {
+    const Host host;
+    host.run([] {
+      REQUIRE(unshare(CLONE_NEWNS) == 0);
+      REQUIRE(Process({"sh", "-ec",
+                       "mount --make-rprivate /; mount -t tmpfs none /mnt; "
+                       "echo 127.0.1.1 db7 localhost >/mnt/hosts; mount --bind /mnt/hosts /etc/hosts"})
+                  .wait() == 0);
+      FullRuntime server;
+      const auto meant = server->listen("tcp://localhost:7000");
+      CHECK(server.lines_with("/etc/hosts").empty());
+      const auto not_meant = server->listen("tcp://db7:7001");
+      const auto lines = server.lines_with("/etc/hosts");
+      REQUIRE(lines.size() == 1);
+      CHECK(lines[0].find("127.0.1.1") != std::string::npos);
+    });
   }
 
   TEST_CASE("no route and a silent host are unreachable") {

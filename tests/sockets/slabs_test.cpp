@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "base/memory_file.hpp"
+#include "base/process/memory_file.hpp"
 #include "runtime/pool/buffer_pool.hpp"
 #include "tests/sockets/hosts.hpp"
 

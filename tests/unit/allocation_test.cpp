@@ -114,16 +114,17 @@ TEST_CASE("a listen that finds no memory frees its address") {
 }
 
 TEST_CASE("a link under load needs no memory when it fills") {
-  const std::array<OutFrame, kMaxIncompleteFrames> frames{};
+  const std::array<OutFrame, kFirstDepth> frames{};
   FrameQueue backlog;
-  backlog.note_post(2);
+  const auto write_none = [](auto /*offered*/) { return std::size_t{0}; };
+  backlog.write_or_keep(std::span(frames).first(2), [](auto offered) { return offered.size(); });
   {
     const FailingAllocations failing(1, Failing::from_then_on);
     completes([&] {
-      backlog.push(frames);
+      backlog.write_or_keep(frames, write_none);
       for (std::size_t sent = 0; sent < 4 * frames.size(); ++sent) {
         backlog.pop(1);
-        backlog.push(std::span(frames).first(1));
+        backlog.write_or_keep(std::span(frames).first(1), write_none);
       }
     });
   }

@@ -102,6 +102,8 @@ TEST_CASE("a bad Config names its member") {
                                                           {"connect_timeout", {.connect_timeout = 0s}},
                                                           {"link_timeout", {.link_timeout = forever}},
                                                           {"heartbeat", {.heartbeat = 0s}},
+                                                          {"ack_timeout", {.ack_timeout = 7us}},
+                                                          {"ack_timeout", {.ack_timeout = forever}},
                                                           {"recovery_timeout", {.recovery_timeout = -1s}},
                                                           {"allow", {.allow = {"192.0.2.0/40"}}}};
   for (const auto& each : cases) {

@@ -72,6 +72,22 @@ TEST_CASE("an answer holds a list digest only behind its feature, and under its 
   CHECK_FALSE(Answer::authentic(answer, "key"));
 }
 
+TEST_CASE("an answer holds a TCP port and up to eight later digests behind their feature") {
+  Answer answer{.features = kMoves, .sizes = {}, .tcp_port = 0x1234, .later_digests = {5, 6}};
+  ByteVector bytes = answer.encode("key");
+  CHECK(ByteVector(bytes.begin() + 6, bytes.begin() + 8) == from_hex("2000"));
+  CHECK(ByteVector(bytes.begin() + 62, bytes.end() - 16) ==
+        from_hex("3412 02 0500000000000000 0600000000000000"));
+  CHECK(Answer::parse(bytes).value().is_from_list(6));
+  bytes.resize(kMaxAnswerBytes);
+  CHECK(Answer::authentic(bytes, "key"));
+  bytes[64] = std::byte{9};
+  CHECK_FALSE(Answer::parse(bytes));
+  answer.features = kOurFeatures;
+  answer.later_digests.resize(8);
+  CHECK(answer.encode("key").size() == 153);
+}
+
 TEST_CASE("a list digest covers the sorted entries from the one that is repeated up to the mark") {
   const auto digests = [](std::string_view list) {
     std::vector<std::uint64_t> found;

@@ -1,12 +1,28 @@
-add_executable(verbline-verbs-tests fixture_test.cpp isolation_test.cpp transport_test.cpp)
+add_executable(verbline-verbs-tests fixture_test.cpp hosts_test.cpp isolation_test.cpp nics_test.cpp
+  transport_test.cpp)
 target_link_libraries(verbline-verbs-tests PRIVATE
   verbline_doctor_checks verbline_failing_allocations verbline_test_main ${CMAKE_DL_LIBS})
 
-add_executable(verbline-verbs-peer peer.cpp)
-target_link_libraries(verbline-verbs-peer PRIVATE verbline_internal)
+add_library(verbline_verbs_peer OBJECT peer.cpp)
+verbline_use_internals(verbline_verbs_peer)
 
 target_compile_options(verbline-verbs-tests PRIVATE -O0)
-target_compile_options(verbline-verbs-peer PRIVATE -O0)
+target_compile_options(verbline_verbs_peer PRIVATE -O0)
+
+function(verbline_verbs_peer_program target)
+  add_executable(${target} $<TARGET_OBJECTS:verbline_verbs_peer>)
+  target_link_libraries(${target} PRIVATE verbline_internal ${ARGN})
+endfunction()
+
+verbline_verbs_peer_program(verbline-verbs-peer)
+
+# With a static rdma-core: as it is, and as the library's error then advises.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(VERBLINE_RDMACM REQUIRED QUIET librdmacm)
+list(JOIN VERBLINE_RDMACM_STATIC_LDFLAGS " " archives)
+set(static_rdma_core "-Wl,-Bstatic ${archives} -Wl,-Bdynamic,--as-needed")
+verbline_verbs_peer_program(verbline-verbs-peer-static ${static_rdma_core})
+verbline_verbs_peer_program(verbline-verbs-peer-static-providers -Wl,-u,verbs_provider_all ${static_rdma_core})
 
 add_test(NAME doctor-fixtures COMMAND verbline-verbs-tests --test-suite=fixtures)
 add_test(NAME doctor-usage COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/doctor_usage.sh $<TARGET_FILE:verbline-doctor>)

@@ -25,6 +25,8 @@ expect 2 "0.1 to 3600" --timeout nan
 expect 2 "cannot read a secret" --secret-file /nonexistent
 expect 2 "cannot read a secret" --secret-file /dev/zero
 expect 2 "cannot read a secret" --secret-file -
+expect 2 "not in range" --cores 0,x
+expect 1 "this host has no core 1023" --cores 0,1023 127.0.0.1:7000
 expect 1 "The first step that fails: route." 127.0.0.1:7000
 expect 1 '"usable": false' --json 127.0.0.1:7000
 exit $((failures > 0))

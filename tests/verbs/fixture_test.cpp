@@ -36,7 +36,8 @@ class FixtureHost final : public verbs::HostSource {
   int open_error(const std::string& path) const override {
     return errors.contains(path) ? errors.at(path) : 0;
   }
-  std::vector<std::string> verbs_devices() const override { return {"mlx5_0"}; }
+  std::vector<std::string> verbs_devices() const override { return provided; }
+  bool verbs_is_static() const override { return static_verbs; }
   std::vector<detail::InterfaceAddress> addresses() const override { return interfaces; }
   verbs::Route route_to(const SocketAddress&) const override { return {host_address("192.0.2.1")}; }
   verbs::Memlock memlock() const override { return limits; }
@@ -56,6 +57,8 @@ class FixtureHost final : public verbs::HostSource {
   std::vector<detail::InterfaceAddress> interfaces{{"ib0", host_address("192.0.2.1"), true},
                                                    {"eth0", host_address("203.0.113.1"), true}};
   verbs::Memlock limits;
+  std::vector<std::string> provided{"mlx5_0"};
+  bool static_verbs = false;
 };
 
 struct Fixtures {
@@ -140,6 +143,23 @@ TEST_CASE_FIXTURE(Fixtures, "a RoCE address on a VLAN is found, and one without 
   host.interfaces.push_back({"eth1.100:1", host_address("192.0.2.9"), true});
   CHECK(finding("gid").verdict == Verdict::warning);
   check_mentions(finding("gid").detail, {"192.0.2.9"});
+}
+
+TEST_CASE_FIXTURE(Fixtures, "an address is found behind a hole of any length in the GID table") {
+  host.files[FixtureHost::kPort + "/link_layer"] = "Ethernet";
+  host.files[FixtureHost::kPort + "/gids/254"] = "0000:0000:0000:0000:0000:ffff:c000:0201";
+  host.files[FixtureHost::kPort + "/gid_attrs/ndevs/254"] = "eth1.100";
+  host.interfaces = {{"eth1.100", host_address("192.0.2.1"), true}};
+  CHECK(verbs::hosts_text(inspect(host).rdma_addresses()) == "192.0.2.1");
+  CHECK(finding("gid").verdict == Verdict::ok);
+}
+
+TEST_CASE_FIXTURE(Fixtures, "a static rdma-core is told from a missing provider") {
+  host.provided.clear();
+  check_all_name("device", {"ibverbs-providers"});
+  host.static_verbs = true;
+  check_all_name("device", {"links libibverbs statically", "verbs_provider_all"});
+  CHECK(finding("device").fix.find("ibverbs-providers") == std::string::npos);
 }
 
 TEST_CASE_FIXTURE(Fixtures, "CAP_IPC_LOCK lifts the memlock limit, except on Soft-iWARP") {

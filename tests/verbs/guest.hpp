@@ -7,6 +7,10 @@
 
 namespace verbline::test {
 
+inline const std::string kGuest = std::getenv("HOST") != nullptr ? std::getenv("HOST") : "1";
+inline const std::string kRail0 = "192.0.2." + kGuest;
+inline const std::string kRail1 = "198.51.100." + kGuest;
+
 inline std::string setting(const char* name) {
   const char* value = std::getenv(name);
   REQUIRE_MESSAGE(value != nullptr, "run this through tests/verbs/CMakeLists.txt, which sets ", name);

@@ -16,8 +16,6 @@ constexpr std::size_t kHeldBytes = (1 << 20) + 123;  // only regions of this siz
 Turnstile registering;
 Turnstile deregistering;
 
-const std::string kOwnHost = "192.0.2.1";
-
 template <class Call>
 Call* real(const char* name) {
   return reinterpret_cast<Call*>(dlsym(RTLD_NEXT, name));
@@ -54,7 +52,7 @@ TEST_CASE("messages flow and endpoints connect while a large region is pinned an
   Runtime client(config);
   auto numbers = server.mailbox<int>("numbers");
   auto buffers = server.mailbox<Buffer>("buffers");
-  const Listener listener = server.listen("rdma://" + kOwnHost + ":0");
+  const Listener listener = server.listen("rdma://" + kRail0 + ":0");
   std::vector<Endpoint> peers{client.connect(listener.address())};
   const auto use_new_endpoints = [&] {
     for (int count = 0; count < 3; ++count) {  // enough for the loop to pin more frames
@@ -79,7 +77,7 @@ TEST_CASE("messages flow and endpoints connect while a large region is pinned an
 }
 
 TEST_CASE_FIXTURE(LinkRig, "dials to silent hosts delay no dial to a live one") {
-  const SocketAddress address = listen(at(kOwnHost));
+  const SocketAddress address = listen(at(kRail0));
   exchange(connect(address));
   // What is sent to these neighbours reaches no interface.
   const Change neighbours(
@@ -119,7 +117,7 @@ TEST_SUITE_END();
 
 // It runs without strict_verbs, whose own allocations would fail too.
 TEST_CASE("a failed allocation ends at most one RDMA link" * doctest::test_suite("allocation")) {
-  StarvedTransport::check(make_verbs_transport, {at(kOwnHost)});
+  StarvedTransport::check(make_verbs_transport, {at(kRail0)});
 }
 
 }  // namespace verbline::test

@@ -116,8 +116,17 @@ class LinkRig {
     }
   }
 
-  SocketAddress listen(const SocketAddress& address) {
-    listener = server.transport->listen({address}, [this](std::unique_ptr<ConnectRequest> request) {
+  // For what raises no event.
+  void eventually(const std::function<bool()>& done) {
+    client_alone_until([&] {
+      server.port->poll();
+      return done();
+    });
+  }
+
+  SocketAddress listen(const SocketAddress& address, bool standby = false) {
+    const Target target{.socket = address, .standby = standby};
+    listener = server.transport->listen(target, [this](std::unique_ptr<ConnectRequest> request) {
       const std::lock_guard lock(mutex_);
       requests_.push_back(std::move(request));
       poller->wake();
@@ -126,8 +135,11 @@ class LinkRig {
   }
 
   End& dial(const SocketAddress& address, std::string_view hello = "hello") {
+    return dial(Target{address}, hello);
+  }
+  End& dial(const Target& target, std::string_view hello = "hello") {
     End& end = ends_.emplace_back();
-    end.link = client.port->dial({address}, bytes_of(hello), end);
+    end.link = client.port->dial(target, bytes_of(hello), end);
     return end;
   }
 
@@ -147,10 +159,22 @@ class LinkRig {
   // Each end gets `receives`, and the dialler's first frame has arrived.
   Pair accept(End& dialler, std::unique_ptr<ConnectRequest> request, unsigned receives = 2) {
     REQUIRE_MESSAGE(request, dialler.fault->text);
+    End& acceptor = answer(std::move(request));
+    until([&] { return dialler.answer || dialler.fault; });
+    return greet({dialler, acceptor}, receives);
+  }
+
+  // These are the two halves of accept().
+  End& answer(std::unique_ptr<ConnectRequest> request) {
     End& acceptor = ends_.emplace_back();
     const std::vector<Slice> slices = acceptor.make_receives(*request->domain, 1);
     acceptor.link = server.port->accept(std::move(request), bytes_of("answer"), slices, acceptor);
-    client_alone_until([&] { return dialler.answer || dialler.fault; });
+    return acceptor;
+  }
+
+  Pair greet(Pair pair, unsigned receives = 2) {
+    End& dialler = pair.dialler;
+    End& acceptor = pair.acceptor;
     REQUIRE_MESSAGE(dialler.answer, dialler.fault->text);
     if (receives > 0) dialler.link->post_receives(dialler.make_receives(*dialler.link->domain(), receives));
     dialler.send({"first"});
@@ -158,7 +182,7 @@ class LinkRig {
     CHECK(std::exchange(acceptor.frames, {}).front() == "first");
     if (receives > 0)
       acceptor.link->post_receives(acceptor.make_receives(*acceptor.link->domain(), receives));
-    return {dialler, acceptor};
+    return pair;
   }
 
   Pair connect(const SocketAddress& address, unsigned receives = 2) {

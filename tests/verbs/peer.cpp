@@ -2,6 +2,10 @@
 // reports.
 #define DOCTEST_CONFIG_DISABLE  // the impostors borrow the tests' rig
 
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -22,6 +26,8 @@ Config peer_config(Duration patience) {
   config.link_timeout = std::max<Duration>(config.link_timeout, patience / 4);
   config.connect_timeout = config.recovery_timeout = patience;
   if (const char* secret = std::getenv("VERBLINE_SECRET")) config.secret = secret;
+  if (const char* tos = std::getenv("TRAFFIC_CLASS"))
+    config.traffic_class = static_cast<std::uint8_t>(std::stoi(tos));
   return config;
 }
 
@@ -77,6 +83,25 @@ void serve_frugally(const Arguments& arguments) {
   serve(config, arguments);
 }
 
+// These two are whole runtimes. The request is short, and its reply is more than one packet holds.
+void reply_at_length(const Arguments& arguments) {
+  Runtime runtime(peer_config(60s));
+  const auto service =
+      runtime.serve<int, std::string>("long", [](auto& request) { request.reply(std::string(6000, 'x')); });
+  const Listener listener = runtime.listen(arguments.at(0));
+  std::cout << "listening" << std::endl;
+  pause();
+}
+
+void await_long_reply(const Arguments& arguments) {
+  Config config = peer_config(60s);
+  config.recovery_timeout = 6s;
+  config.link_timeout = 4s;
+  Runtime runtime(std::move(config));
+  std::cout << runtime.connect(arguments.at(0)).caller<int, std::string>("long").call(0, 120s).size()
+            << " bytes arrived" << std::endl;
+}
+
 // librdmacm keeps its contexts, so only what is made on them counts.
 void print_leftovers() {
   std::string pinned;
@@ -102,6 +127,59 @@ void talk_to_itself(const Arguments& addresses) try {
 } catch (const Error&) {
   print_leftovers();
   throw;
+}
+
+long descriptors_of(std::string_view kind) {
+  long count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code ignored;
+    count += std::filesystem::read_symlink(entry, ignored).string().find(kind) != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
+void fork_and_go_on(const Arguments& addresses) {
+  Runtime server(peer_config(60s));
+  Runtime client(peer_config(60s));
+  const Listener listener = server.listen(addresses.at(0));
+  const std::string address = listener.address();
+  Outbox<std::string> outbox = client.connect(address).outbox<std::string>("verbline.probe");
+  outbox.send(std::string(100'000, 'x'));
+  outbox.flush();
+  if (fork() == 0) {
+    alarm(kLifeSeconds);
+    std::cout << "the child holds " << descriptors_of("rdma_cm") << " of rdma_cm, "
+              << descriptors_of("uverbs") << " of devices, " << descriptors_of("infinibandevent")
+              << " of events" << std::endl;
+    {
+      Runtime own(peer_config(60s));
+      deliver(own, address, 100'000);
+    }
+    talk_to_itself(addresses);
+    std::exit(0);
+  }
+  int status = -1;
+  wait(&status);
+  outbox.send(std::string(100'000, 'x'));
+  outbox.flush();
+  std::cout << "the child ended with " << status << ", and the parent goes on" << std::endl;
+}
+
+void run_as_daemon(const Arguments& addresses) {
+  const int output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+  std::cout.setstate(std::ios::badbit);
+  for (const int stream : {0, 1, 2}) close(stream);
+  Runtime server(peer_config(60s));
+  Runtime client(peer_config(60s));
+  std::vector<Listener> listeners;
+  for (const std::string& address : addresses)
+    deliver(client, listeners.emplace_back(server.listen(address)).address(), 100'000);
+  // A placeholder holds each number while a descriptor is being opened.
+  const auto taken = std::ranges::count_if(std::array{0, 1, 2}, [](int stream) {
+    const int flags = fcntl(stream, F_GETFL);
+    return flags >= 0 && (flags & O_PATH) == 0;
+  });
+  dprintf(output, "%ld of the standard streams are taken\n", static_cast<long>(taken));
 }
 
 SocketAddress socket_address(const std::string& text) {
@@ -142,6 +220,29 @@ void pass_on_as_newer(const Arguments& arguments) {
   });
 }
 
+// These two print what ends their link, when the acceptor sends more than one packet holds.
+void answer_at_length(const Arguments& arguments) {
+  impersonate(arguments.at(0), [](LinkRig& rig, auto request) {
+    End& end = rig.answer(std::move(request));
+    rig.until([&] { return !end.frames.empty(); });
+    end.send({std::string(6000, 'x')});
+    std::cout << "broken: " << rig.fault_of(end).text << std::endl;
+    rig.retire(end);
+  });
+}
+
+void await_long_answer(const Arguments& arguments) {
+  LinkRig rig;
+  rig.client.config.link_timeout = 60s;
+  End& end = rig.dial(socket_address(arguments.at(0)));
+  rig.until([&] { return end.answer || end.fault; });
+  if (end.answer) {
+    end.link->post_receives(end.make_receives(*end.link->domain(), 1));
+    end.send({"first"});
+  }
+  std::cout << "broken: " << rig.fault_of(end).text << std::endl;
+}
+
 const std::map<std::string, void (*)(const Arguments&)> kRoles{
     {"send", send},
     {"send-in-vain", send_in_vain},
@@ -149,6 +250,12 @@ const std::map<std::string, void (*)(const Arguments&)> kRoles{
     {"serve", [](const Arguments& arguments) { serve(peer_config(60s), arguments); }},
     {"serve-frugally", serve_frugally},
     {"talk-to-itself", talk_to_itself},
+    {"fork", fork_and_go_on},
+    {"run-as-daemon", run_as_daemon},
+    {"answer-at-length", answer_at_length},
+    {"await-long-answer", await_long_answer},
+    {"reply-at-length", reply_at_length},
+    {"await-long-reply", await_long_reply},
     {"refuse-silently", refuse_silently},
     {"accept-anyone", accept_anyone},
     {"pass-on-as-newer", pass_on_as_newer}};

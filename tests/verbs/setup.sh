@@ -80,8 +80,39 @@ cases() {
 
 # --- On one host
 
-the_transport_keeps_the_rules_of_verbs() {
-  gives 0 "Status: SUCCESS" leaked_qps=0 -- env LD_PRELOAD="$strict" "$bin/verbline-verbs-tests" --test-suite=transport
+suite_passes() {
+  gives 0 "Status: SUCCESS" leaked_qps=0 -- env LD_PRELOAD="$strict" "$bin/verbline-verbs-tests" --test-suite="$1"
+}
+
+the_transport_keeps_the_rules_of_verbs() { suite_passes transport; }
+
+the_transport_follows_its_host() { suite_passes hosts; }
+
+the_transport_copes_with_models_of_nics() {
+  if [[ $DRIVER == siw ]]; then suite_passes iwarp-nics; else suite_passes roce-nics; fi
+}
+
+# The whole suite under each model is a soak.
+a_slice_of_conformance_holds_under_each_model() {
+  local nic nics=(mana mlx5) slice='Buffers of every size*,with remote_read off*,a listener that is not there yet*'
+  slice+=',peers with the same secret*,messages arrive once*broken links'
+  [[ $DRIVER != siw ]] || nics=(irdma erdma cxgb4)
+  for nic in "${nics[@]}"; do
+    gives 0 " 5 passed" "Status: SUCCESS" "rnr=0 leaked_qps=0" -- env LD_PRELOAD="$strict" STRICT_PLAY="$nic" \
+      VERBLINE_TEST_SCHEME=rdma VERBLINE_TEST_HOST="$here" "$bin/conformance_test" --test-case="$slice"
+    lacks ignored_inline
+    lacks raced_polls
+  done
+}
+
+# What the child still holds is librdmacm's one context for the whole process.
+a_forked_child_holds_none_of_our_descriptors_and_can_use_rdma() {
+  gives 0 "holds 0 of rdma_cm, 1 of devices, 1 of events" "ended with 0, and the parent goes on" -- \
+    "$peer" fork "rdma://$here:0"
+}
+
+no_descriptor_of_rdma_core_takes_the_place_of_a_standard_stream() {
+  gives 0 "0 of the standard streams" -- "$peer" run-as-daemon rdma://0.0.0.0:0 "rdma://$here1:0"
 }
 
 the_transport_survives_failed_allocations() {
@@ -130,6 +161,13 @@ a_missing_provider_is_not_a_missing_device() {
   umount /etc/libibverbs.d
 }
 
+a_static_rdma_core_is_named_and_the_advice_works() {
+  gives 1 "error no_device:" "links libibverbs statically" -Wl,-u,verbs_provider_all -- \
+    "$peer-static" talk-to-itself "rdma://$here:0"
+  lacks ibverbs-providers
+  gives 0 delivered -- "$peer-static-providers" talk-to-itself "rdma://$here:0"
+}
+
 a_device_that_cannot_be_opened_is_skipped_and_reported() {
   mv /dev/infiniband/uverbs0 /dev/hidden
   gives 0 "skipping an RDMA device" "${DRIVER}0 cannot be opened" "at rdma://$here1:" delivered -- \
@@ -149,7 +187,11 @@ a_first_device_without_an_address_is_passed_over() {
 
 a_foreign_listener_is_not_an_absent_one() {
   serve refuse-silently "$here:7006"
-  both_name "$here:7006" version_mismatch handshake "not verbline"
+  if [[ $DRIVER == siw ]]; then # an iWARP NIC reports an absent listener in the same way, so the dial goes on
+    both_name "$here:7006" unreachable connect "not verbline"
+  else
+    both_name "$here:7006" version_mismatch handshake "not verbline"
+  fi
   serve accept-anyone "$here:7007"
   both_name "$here:7007" version_mismatch handshake "not verbline"
 }
@@ -229,6 +271,68 @@ status_12_is_explained_and_its_flushes_are_not() {
   barrier
 }
 
+# classes_on_the_wire PORT: sends with the class 0x68, and prints each sender with the classes of its packets.
+# Those of the connection manager, to QP 1, are the kernel's.
+classes_on_the_wire() {
+  local packets=$TMPDIR/packets.$1 capture
+  timeout 120 tcpdump -Z root -i rail0 -n -t -l -v --immediate-mode \
+    'udp dst port 4791 and udp[12:4] & 0xffffff != 1' >"$packets" 2>"$packets.log" &
+  capture=$!
+  await 60 grep -qs listening "$packets.log" && TRAFFIC_CLASS=104 "$peer" send "rdma://$there:$1" 100000 &&
+    await 30 grep -q "^ *$there\." "$packets"
+  kill "$capture" && wait "$capture"
+  awk '$2 == "(tos" {class = $3} $2 == ">" {sub(/\.[0-9]+$/, "", $1); print $1, class}' "$packets" | sort -u | xargs
+}
+
+a_capture_shows_the_traffic_class_in_both_directions() {
+  if listening; then
+    serve serve "rdma://$here:7026"
+    TRAFFIC_CLASS=160 serve serve "rdma://$here:7027"
+  fi
+  barrier
+  if dialling; then
+    gives 0 -- classes_on_the_wire 7026
+    [[ $output == delivered$'\n'"$here 0x68, $there 0x68," ]] || flaw "expected the dialler's class: $output"
+    gives 0 -- classes_on_the_wire 7027
+    [[ $output == delivered$'\n'"$here 0x68, $there 0xa0," ]] || flaw "expected each side's own class: $output"
+  fi
+  barrier
+}
+
+both_ends_point_to_the_mtu_when_the_acceptors_is_too_small() {
+  if listening; then
+    ip link set rail1 mtu 1500
+    serve answer-at-length "$here1:7028"
+  fi
+  barrier
+  if dialling; then
+    gives 0 "its MTU allows packets of 4096 bytes" -- "$peer" await-long-answer "$there1:7028"
+    lacks RNR
+  fi
+  barrier
+  if listening; then
+    gives 0 "broken: the dialler chose packets of 4096 bytes, and the MTU of rxe1 allows only 1024" -- cat "$served"
+  fi
+}
+
+an_endpoint_whose_replies_exceed_the_mtu_backs_off_and_fails() {
+  if listening; then
+    ip link set rail1 mtu 1500
+    serve reply-at-length "rdma://$here1:7029"
+  fi
+  barrier
+  if dialling; then
+    gives 1 "error peer_lost:" "recovery_timeout, 6 s" MTU -- "$peer" await-long-reply "rdma://$there1:7029"
+    # Pauses that grow fourfold from 2 ms leave room for no more, however fast the guests are.
+    [[ $output =~ \ ([0-9]+)\ new\ links\ came\ up && ${BASH_REMATCH[1]} -le 12 ]] ||
+      flaw "expected at most 12 links: $output"
+  fi
+  barrier
+  if listening; then
+    gives 0 "large messages to and from $there1 will fail" "the MTU of rxe1 allows only 1024" -- cat "$served"
+  fi
+}
+
 an_mtu_mismatch_is_named() {
   if listening; then
     ip link set rail1 mtu 1500
@@ -268,15 +372,21 @@ roce_cases() { [[ $DRIVER == siw ]] || cases "$@"; }
 
 if dialling; then
   cases the_transport_keeps_the_rules_of_verbs \
+    the_transport_follows_its_host \
+    a_forked_child_holds_none_of_our_descriptors_and_can_use_rdma \
+    no_descriptor_of_rdma_core_takes_the_place_of_a_standard_stream \
     the_transport_survives_failed_allocations \
     a_foreign_listener_is_not_an_absent_one \
     another_version_is_refused_with_both_numbers_and_the_listener_goes_on
   roce_cases the_doctor_takes_a_secret_from_a_file_or_the_environment \
-    a_missing_provider_is_not_a_missing_device
+    a_missing_provider_is_not_a_missing_device \
+    a_static_rdma_core_is_named_and_the_advice_works
 else
   cases the_doctor_passes_a_healthy_host_and_mentions_the_firewall \
     every_local_address_connects_on_either_device \
     an_interface_without_rdma_is_named_with_the_addresses_that_work \
+    the_transport_copes_with_models_of_nics \
+    a_slice_of_conformance_holds_under_each_model \
     a_port_in_use_is_named \
     a_low_memlock_limit_is_named_and_nothing_leaks \
     no_route_a_silent_host_and_a_port_that_is_down_are_named
@@ -285,8 +395,9 @@ else
 fi
 barrier
 cases an_absent_listener_is_named_and_a_late_one_is_waited_for a_peer_without_rdma_is_named
-roce_cases other_limits_on_the_peer_are_agreed_on_or_named status_12_is_explained_and_its_flushes_are_not \
-  an_mtu_mismatch_is_named
+roce_cases a_capture_shows_the_traffic_class_in_both_directions other_limits_on_the_peer_are_agreed_on_or_named \
+  status_12_is_explained_and_its_flushes_are_not both_ends_point_to_the_mtu_when_the_acceptors_is_too_small \
+  an_endpoint_whose_replies_exceed_the_mtu_backs_off_and_fails an_mtu_mismatch_is_named
 if dialling; then
   roce_cases a_missing_module_is_named
 else

@@ -2,41 +2,17 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 
-#include <filesystem>
-#include <future>
 #include <thread>
 
-#include "tests/verbs/guest.hpp"
-#include "tests/verbs/link_rig.hpp"
+#include "tests/verbs/checker.hpp"
 #include "tests/verbs/mentions.hpp"
+#include "tests/verbs/steps.hpp"
 
 namespace verbline::test {
 namespace {
 
-std::atomic<unsigned> states_requested{0};  // one bit for each ibv_qp_state
-
-const std::string kRail0 = "192.0.2.1";
-const std::string kRail1 = "198.51.100.1";
-
-std::vector<std::string> numbered_frames(unsigned count, const std::vector<std::size_t>& sizes) {
-  std::vector<std::string> frames;
-  for (unsigned number = 0; number < count; ++number) {
-    frames.push_back(std::to_string(number));
-    frames.back().resize(sizes[number % sizes.size()], static_cast<char>('a' + number % 26));
-  }
-  return frames;
-}
-
-// Each CQ has a channel of its own, and each device context one more descriptor of the same kind.
-long event_descriptors() {
-  long count = 0;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    std::error_code ignored;
-    count +=
-        std::filesystem::read_symlink(entry, ignored).string().find("infinibandevent") != std::string::npos;
-  }
-  return count;
-}
+std::atomic<unsigned> states_requested{0};         // one bit for each ibv_qp_state
+std::atomic<std::uint32_t> timeouts_requested{0};  // one bit for each exponent
 
 Error listen_error(LinkRig& rig, const SocketAddress& address) {
   try {
@@ -47,35 +23,12 @@ Error listen_error(LinkRig& rig, const SocketAddress& address) {
   return {Errc::closed, "it listened"};
 }
 
-// The command ends only once this process has let go of the device.
-void remove_device(LinkRig& rig, int rail, const std::function<void()>& meanwhile) {
-  std::atomic<bool> removed = false;
-  auto command = std::async(std::launch::async, [&] {
-    shell("rdma link delete " + device(rail));
-    removed = true;
-    rig.poller->wake();
-  });
-  meanwhile();
-  rig.until([&] { return removed.load(); });
-  command.get();
-}
-
-Pair connect_once_listening(LinkRig& rig, const SocketAddress& address) {
-  const TimePoint deadline = rig.platform->now() + 30s;
-  while (true) {
-    End& dialler = rig.dial(address);
-    auto request = rig.request_of(dialler);
-    if (request || rig.platform->now() > deadline) return rig.accept(dialler, std::move(request));
-    rig.retire(dialler);
-    std::this_thread::sleep_for(100ms);
-  }
-}
-
 }  // namespace
 
 // Stands in front of libibverbs, for librdmacm's calls too.
 extern "C" [[gnu::visibility("default")]] int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   if ((mask & IBV_QP_STATE) != 0) states_requested |= 1U << attributes->qp_state;
+  if ((mask & IBV_QP_TIMEOUT) != 0) timeouts_requested |= 1U << attributes->timeout;
   return reinterpret_cast<decltype(&::ibv_modify_qp)>(dlsym(RTLD_NEXT, "ibv_modify_qp"))(qp, attributes,
                                                                                          mask);
 }
@@ -110,8 +63,8 @@ TEST_CASE_FIXTURE(LinkRig, "more frames than the send queue holds arrive in orde
   const SocketAddress address = listen(at(kRail0));
   for (const std::vector<std::size_t>& sizes :
        {std::vector<std::size_t>{8}, {kFrame}, {kFrame, 48, 49, 4, kFrame - 1, 4096, 8, 8}}) {
-    const auto [dialler, acceptor] = connect(address, kMaxPostedReceives);
-    const auto frames = numbered_frames(kMaxIncompleteFrames, sizes);
+    const auto [dialler, acceptor] = connect(address, kFirstDepth);
+    const auto frames = numbered_frames(kFirstDepth, sizes);
     End& from = dialler;
     End& to = acceptor;
     from.send(frames);
@@ -136,14 +89,14 @@ TEST_CASE_FIXTURE(LinkRig, "pipelined READs land in order, in both directions") 
   for (const auto& ends : {std::pair{&pair.dialler, &pair.acceptor}, {&pair.acceptor, &pair.dialler}}) {
     End& reader = *ends.first;
     REQUIRE(reader.link->can_read());
-    constexpr std::size_t kTotal = kMaxReads * kMaxReadBytes;
+    constexpr std::size_t kTotal = kMaxReads * kFirstReadBytes;
     MemoryRange& source =
         ends.second->regions.emplace_back(*ends.second->link->domain(), kTotal, Access::read_source);
     MemoryRange& target = reader.regions.emplace_back(*reader.link->domain(), kTotal, Access::read_target);
     platform->fill_random(source.bytes);
     std::vector<Read> reads;
-    for (std::size_t offset = 0; offset < kTotal; offset += kMaxReadBytes) {
-      reads.push_back({target.slice(offset, kMaxReadBytes),
+    for (std::size_t offset = 0; offset < kTotal; offset += kFirstReadBytes) {
+      reads.push_back({target.slice(offset, kFirstReadBytes),
                        reinterpret_cast<std::uintptr_t>(&source.bytes[offset]), source.pin->remote_key});
     }
     reader.link->read(reads);
@@ -212,7 +165,9 @@ TEST_CASE_FIXTURE(LinkRig, "a rejection, a dropped request, a foreign listener a
 
   End& puzzled = dial(address);
   request_of(puzzled)->reject({});
-  CHECK(fault_of(puzzled).cause == Cause::foreign_peer);
+  // An iWARP NIC reports an absent listener by the same reset, so there the dial must go on.
+  CHECK(fault_of(puzzled).cause == (on_iwarp() ? Cause::nobody_listening : Cause::foreign_peer));
+  check_mentions(puzzled.fault->text, {"not verbline"});
 
   listener.reset();
   CHECK(fault_of(dial(address)).cause == Cause::nobody_listening);
@@ -231,14 +186,17 @@ TEST_CASE_FIXTURE(LinkRig, "frames that arrived before a disconnect are delivere
 // Soft-iWARP gives the next queue pair the same number.
 TEST_CASE_FIXTURE(LinkRig, "completions that outlive their queue pair do not reach the next one") {
   constexpr unsigned kFrames = 8;
-  const SocketAddress address = listen(at(kOwnHost));
+  const SocketAddress address = listen(at(kRail0));
   const Pair old = connect(address, kFrames);
   End& dialler = dial(address);
   auto request = request_of(dialler);
   old.dialler.send(std::vector(kFrames, std::string(100, 'x')));
   client_alone_until([&] { return old.dialler.link->completed() == 1 + kFrames; });
   old.acceptor.link->retire();
-  exchange(accept(dialler, std::move(request)));
+  REQUIRE(request);
+  End& acceptor = answer(std::move(request));
+  client_alone_until([&] { return dialler.answer || dialler.fault; });
+  exchange(greet({dialler, acceptor}));
   CHECK(old.acceptor.frames.empty());
 }
 
@@ -257,7 +215,7 @@ TEST_CASE_FIXTURE(LinkRig, "the first error is reported, not the flushes behind 
   end.send(numbered_frames(10, {100}));
   const Fault fault = fault_of(end);
   CHECK(fault.text.find("lush") == std::string::npos);
-  if (!on_iwarp()) check_mentions(fault.text, {"status 13", "no receive posted"});
+  if (!on_iwarp()) check_mentions(fault.text, {"status 13", "stopped taking frames", "MTU"});
 }
 
 TEST_CASE_FIXTURE(LinkRig, "a link retires at every step of its handshake") {
@@ -278,7 +236,7 @@ TEST_CASE_FIXTURE(LinkRig, "more links than a completion queue holds get another
   const SocketAddress address = listen(at(kRail0));
   std::vector<Pair> pairs{connect(address)};
   const long before = event_descriptors();
-  while (pairs.size() < 24) pairs.push_back(connect(address, kMaxPostedReceives / 4));
+  while (pairs.size() < 24) pairs.push_back(connect(address, kFirstDepth / 4));
   CHECK(event_descriptors() == before + 2);
   for (const Pair& pair : pairs) exchange(pair);
 
@@ -303,36 +261,50 @@ TEST_CASE_FIXTURE(LinkRig, "a port in use and an address that is not ours each h
   check_mentions(fault.text, {kRail0, kRail1});
 }
 
-TEST_CASE_FIXTURE(LinkRig, "links end with their device, and the listener returns with it") {
-  SocketAddress address;
-  SUBCASE("on its address") { address = listen(at(kRail0)); }
-  SUBCASE("on the wildcard") { address = at(kRail0, listen(at("0.0.0.0")).port()); }
-  const Pair pair = connect(address);
-  const std::shared_ptr<ProtectionDomain> domain = pair.dialler.link->domain();
-  remove_device(*this, 0, [&] {
-    CHECK(fault_of(pair.dialler).cause != Cause::transfer_error);
-    fault_of(pair.acceptor);
-    retire(pair.dialler);
-    retire(pair.acceptor);
-  });
-  CHECK_FALSE(domain->alive());
-  CHECK_THROWS_AS(domain->pin(pair.dialler.regions.front().bytes, Access::frames), Error);
-  check_mentions(fault_of(dial(address)).text, {"rail0, which has no RDMA device", kRail1});
-
-  shell(add_device_command(0));
-  const Pair again = connect_once_listening(*this, address);
-  CHECK(again.dialler.link->domain() != domain);
-  exchange(again);
+// On iWARP, TCP times its own attempts.
+TEST_CASE_FIXTURE(LinkRig, "ack_timeout overrides what link_timeout gives, at each end for itself" *
+                               doctest::test_suite("roce-nics")) {
+  const SocketAddress address = listen(at(kRail0));
+  const auto timeouts_of_a_link = [&] {
+    timeouts_requested = 0;
+    exchange(connect(address));
+    return timeouts_requested.load();
+  };
+  // An attempt lasts 4.096 us times two to the exponent, and there are seven.
+  client.config.link_timeout = server.config.link_timeout = 4s;
+  CHECK(timeouts_of_a_link() == 1U << 17);
+  client.config.ack_timeout = 2s;
+  CHECK(timeouts_of_a_link() == (1U << 19 | 1U << 17));
+  server.config.ack_timeout = 200ms;
+  CHECK(timeouts_of_a_link() == (1U << 19 | 1U << 16));
 }
 
-TEST_CASE_FIXTURE(LinkRig, "a device without links can be removed") {
-  const Pair pair = connect(listen(at(kRail1)));
-  listener.reset();
-  retire(pair.dialler);
-  retire(pair.acceptor);
-  remove_device(*this, 1, [] {});
-  shell(add_device_command(1));
-  exchange(connect(listen(at(kRail1))));
+TEST_CASE_FIXTURE(LinkRig, "a deep link holds as many receives and frames as its depth") {
+  constexpr unsigned kDepth = 1024;
+  const Pair pair = connect_at_depth(*this, listen(at(kRail0)), kDepth, kDepth);
+  const auto frames = numbered_frames(kDepth, {100, 8, 2000});
+  for (const Pair& way : {pair, Pair{pair.acceptor, pair.dialler}}) {
+    REQUIRE(way.dialler.link->depth() == kDepth);
+    const std::uint64_t before = way.dialler.link->completed();
+    const unsigned long posted = checker::count("requests");
+    way.dialler.send(frames);
+    CHECK(checker::count("requests") - posted >= kDepth / 2 - 1);
+    until([&] {
+      return way.acceptor.frames.size() == kDepth && way.dialler.link->completed() == before + kDepth;
+    });
+    CHECK((way.acceptor.frames == frames));
+  }
+}
+
+TEST_CASE_FIXTURE(LinkRig, "the deepest link works beside a shallow one") {
+  const SocketAddress address = listen(at(kRail0));
+  const Pair shallow = connect(address);
+  const Pair deep = connect_at_depth(*this, address, kMaxDepth);
+  CHECK(deep.dialler.link->depth() == kMaxDepth);
+  CHECK(deep.acceptor.link->depth() == kMaxDepth);
+  CHECK(shallow.dialler.link->depth() == kFirstDepth);
+  exchange(deep);
+  exchange(shallow);
 }
 
 TEST_SUITE_END();

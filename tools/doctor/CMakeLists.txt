@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # What needs no command line, so that tests can run it on fixtures.
-add_library(verbline_doctor_checks STATIC host_checks.cpp peer_walk.cpp)
+add_library(verbline_doctor_checks STATIC host_checks.cpp peer_walk.cpp placement.cpp)
 target_link_libraries(verbline_doctor_checks PUBLIC verbline_internal)
 
 add_executable(verbline-doctor main.cpp output.cpp)

@@ -1,4 +1,6 @@
 // verbline-doctor: says whether RDMA works on this host, or to a listener, and if not, why.
+#include <sched.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <fstream>
@@ -8,6 +10,7 @@
 #include "tools/doctor/host_checks.hpp"
 #include "tools/doctor/output.hpp"
 #include "tools/doctor/peer_walk.hpp"
+#include "tools/doctor/placement.hpp"
 
 namespace verbline::doctor {
 namespace {
@@ -44,10 +47,12 @@ std::vector<detail::Address> rdma_addresses_in(const std::string& list) {
   return addresses;
 }
 
-std::vector<Examination> examine(const std::vector<detail::Address>& addresses, const WalkOptions& options) {
+std::vector<Examination> examine(const std::vector<detail::Address>& addresses, const std::vector<int>& cores,
+                                 const WalkOptions& options) {
   const detail::verbs::HostSource& source = detail::verbs::this_host();
   const detail::verbs::HostReport host = inspect(source);
   std::vector<Examination> examinations{examine_host(host)};
+  std::ranges::move(examine_placement(host, cores), std::back_inserter(examinations[0].findings));
   const std::vector<detail::SocketAddress> own = host.rdma_addresses();
   if (addresses.empty() && examinations[0].first_failure() == nullptr) {
     examinations[0].findings.push_back(try_loopback(own.at(0), options));
@@ -63,6 +68,7 @@ int run(int argc, char** argv) {
   app.footer("Exit status: 0 if RDMA is usable, 1 if it is not, 2 for bad usage.");
   std::string address;
   std::string secret_file;
+  std::vector<int> cores;
   double seconds = 5;
   bool json = false;
   const CLI::Option* address_given =
@@ -71,6 +77,11 @@ int run(int argc, char** argv) {
   const CLI::Option* file_given = app.add_option(
       "--secret-file", secret_file,
       "Read the listener's secret from this file (- for standard input); default: $VERBLINE_SECRET");
+  app.add_option("--cores", cores,
+                 "The program's Config::cores, as in 2,3, to compare with each device's NUMA node")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, CPU_SETSIZE - 1));
   app.add_option("--timeout", seconds, "Seconds to wait for each step, 0.1 to 3600")->capture_default_str();
   try {
     app.parse(argc, argv);
@@ -85,7 +96,7 @@ int run(int argc, char** argv) {
   if (const char* secret = std::getenv("VERBLINE_SECRET")) options.secret = secret;
   if (*file_given) options.secret = read_secret(secret_file);
   const auto examinations =
-      examine(*address_given ? rdma_addresses_in(address) : std::vector<detail::Address>(), options);
+      examine(*address_given ? rdma_addresses_in(address) : std::vector<detail::Address>(), cores, options);
   std::cout << (json ? as_json(examinations) : as_text(examinations));
   return deciding_failure(examinations) == nullptr ? 0 : kNotUsable;
 }

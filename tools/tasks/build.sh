@@ -19,10 +19,12 @@ compile() {
   cmake --build "$directory" -j "$JOBS" ${1:+--target "$@"}
 }
 
-# Leaves the tests, and the packages that they need, out of a new build/.
+# set_up_programs [CMAKE_ARG...]: leaves the tests, and the packages that they need, out of a new build/.
+# shellcheck disable=SC2120 # .ci/run gives arguments
 set_up_programs() {
   install_packages packages.txt
-  if [[ -f build/CMakeCache.txt ]]; then configure build; else configure build -DVERBLINE_BUILD_TESTS=OFF; fi
+  [[ -f build/CMakeCache.txt ]] || set -- -DVERBLINE_BUILD_TESTS=OFF "$@"
+  configure build "$@"
 }
 
 install_test_packages() {
@@ -51,7 +53,7 @@ prepare_guests() {
 set_up_tests() {
   install_test_packages
   provide_promtool
-  configure build -DVERBLINE_BUILD_TESTS=ON
+  configure build -DVERBLINE_BUILD_TESTS=ON -DVERBLINE_WERROR=ON
 }
 
 # run_tests DIRECTORY [CTEST_ARG...]: a test that was skipped or disabled fails the run.
@@ -68,19 +70,17 @@ targets_of_tests() {
     comm -12 - <(ninja -C "$1" -t targets all | sed 's/: .*//' | sort -u)
 }
 
-# run_sanitized DIRECTORY LABEL_REGEX [CTEST_ARG...]
-run_sanitized() {
-  local directory=$1 labels=$2 targets
-  shift 2
-  mapfile -t targets < <(targets_of_tests "$directory" "$labels")
-  step "build in $directory" compile "$directory" "${targets[@]}"
-  step "tests in $directory" run_tests "$directory" -L "$labels" "$@"
+# compile_for_tests DIRECTORY LABEL_REGEX
+compile_for_tests() {
+  local targets
+  mapfile -t targets < <(targets_of_tests "$@")
+  compile "$1" "${targets[@]}"
 }
 
 # configure_clang DIRECTORY [CMAKE_ARG...]
 configure_clang() {
   configure "$@" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE='-O1 -gline-tables-only' \
-    -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld
+    -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DVERBLINE_WERROR=ON -DVERBLINE_WIDE_UNITY=ON
 }
 
 configure_asan() {
@@ -102,7 +102,12 @@ build_and_test() {
 }
 
 task_test() { build_and_test -LE soak "$@"; }
-task_soak() { build_and_test -L soak "$@"; }
+
+task_soak() {
+  step "aarch64 toolchain" provide_aarch64
+  step "newest compilers" provide_newest_compilers
+  build_and_test -L soak "$@"
+}
 
 task_bench() {
   install_packages bench/*packages.txt tools/lab/packages.txt packages.txt
@@ -111,9 +116,14 @@ task_bench() {
   exec bench/compare "$@"
 }
 
-task_asan() {
+build_asan() {
   step "set-up" configure_asan
-  UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1} run_sanitized build/asan 'sanitize|fuzz' "$@"
+  step "build in build/asan" compile_for_tests build/asan 'sanitize|fuzz'
+}
+
+task_asan() {
+  build_asan
+  UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1} step "tests" run_tests build/asan -L 'sanitize|fuzz' "$@"
 }
 
 configure_tsan() {
@@ -124,7 +134,13 @@ configure_tsan() {
     -DBoost_INCLUDE_DIR="$boost/usr/include"
 }
 
-task_tsan() {
+build_tsan() {
   step "set-up" configure_tsan
-  TSAN_OPTIONS="suppressions=$PWD/tests/tsan-suppressions.txt ${TSAN_OPTIONS:-}" run_sanitized build/tsan sanitize "$@"
+  step "build in build/tsan" compile_for_tests build/tsan sanitize
+}
+
+task_tsan() {
+  build_tsan
+  TSAN_OPTIONS="suppressions=$PWD/tests/tsan-suppressions.txt ${TSAN_OPTIONS:-}" \
+    step "tests" run_tests build/tsan -L sanitize "$@"
 }

@@ -42,30 +42,51 @@ sources_in_unit() {
   if [[ $1 == */Unity/* ]]; then sed -nE 's/^#include "(.*)"$/\1/p' "$1"; else echo "$1"; fi
 }
 
-# Prints the fewest units of the ASan build, which compiles every file, that hold the given sources.
-units_holding() {
-  local unit source needed
+# Prints the units of the ASan build, which compiles every file, with the largest first.
+units_by_size() {
+  local unit
+  jq -r 'reverse[].file' build/asan/compile_commands.json | while read -r unit; do
+    echo "$(sources_in_unit "$unit" | wc -l) $unit"
+  done | sort -s -k 1,1nr | cut -d ' ' -f 2-
+}
+
+# plan_tidy FOLDER FILE...: prints the fewest units that hold the given sources, each with the file to check in its
+# place. For a generated unit that is a copy in FOLDER with only those sources, so that one file is checked quickly.
+plan_tidy() {
+  local folder=$1 unit source needed copies=0
   local -A unchecked=()
-  for source; do
+  for source in "${@:2}"; do
     if [[ $source == *.cpp ]]; then unchecked[$(realpath "$source")]=yes; fi
   done
   while read -r unit; do
-    needed=
+    needed=()
     while read -r source; do
-      needed+=${unchecked[$source]:-}
+      [[ ! ${unchecked[$source]:-} ]] || needed+=("$source")
       unset 'unchecked[$source]'
     done < <(sources_in_unit "$unit")
-    if [[ $needed ]]; then echo "$unit"; fi
-  done < <(jq -r 'reverse[].file' build/asan/compile_commands.json)
+    ((${#needed[@]})) || continue
+    source=$unit
+    if [[ $unit == */Unity/* ]]; then
+      source=$folder/$((++copies)).cpp
+      printf '#include "%s"\n' "${needed[@]}" >"$source"
+    fi
+    printf '%s\t%s\n' "$unit" "$source"
+  done < <(units_by_size)
   ((${#unchecked[@]} == 0)) || die "no target compiles ${!unchecked[*]}"
 }
 
 # Headers are checked through the files that include them.
 lint_tidy() {
+  local folder=$PWD/build/asan/tidy
   compile build/asan verbline_generated_headers >/dev/null
-  units_holding "$@" >build/asan/tidy-units.txt
-  xargs -r -a build/asan/tidy-units.txt -d '\n' -n 1 -P "$JOBS" \
-    clang-tidy -p build/asan --config-file=.clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
+  rm -rf "$folder"
+  mkdir "$folder"
+  plan_tidy "$folder" "$@" >"$folder/plan.txt"
+  jq -nR --slurpfile units build/asan/compile_commands.json '[inputs / "\t" | . as [$unit, $file]
+    | last($units[0][] | select(.file == $unit)) | .file = $file | .command |= (split($unit) | join($file))]' \
+    "$folder/plan.txt" >"$folder/compile_commands.json"
+  cut -f 2 "$folder/plan.txt" | xargs -r -d '\n' -n 1 -P "$JOBS" \
+    clang-tidy -p "$folder" --config-file=.clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 }
 
 task_lint() {

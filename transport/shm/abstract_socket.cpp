@@ -32,7 +32,7 @@ class AbstractAddress {
 };
 
 Descriptor open_socket() {
-  return Descriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  return Descriptor::open([] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
 bool is_this_host(const SocketAddress& address) {
@@ -69,7 +69,8 @@ Descriptor listen_on_abstract_socket(const Target& target) {
   return socket;
 }
 
-std::variant<Descriptor, Fault> dial_abstract_socket(const Target& target, bool any_user) {
+std::variant<Descriptor, Fault> dial_abstract_socket(const Target& target, const UserCheck& users,
+                                                     bool any_user) {
   if (target.name.empty() && !is_this_host(target.socket))
     return Fault{Cause::unusable, Errc::unreachable, fmt::format("{} is another host", target.socket.host())};
   Descriptor socket = open_socket();
@@ -82,11 +83,11 @@ std::variant<Descriptor, Fault> dial_abstract_socket(const Target& target, bool 
       return Fault{Cause::silence, Errc::unreachable, "the listener has too many connections waiting"};
     }
     const uid_t user = peer_credentials(socket.get()).uid;
-    if (any_user || user == geteuid()) return socket;
+    if (any_user || users.same(user, geteuid())) return socket;
     return Fault{Cause::unusable, Errc::refused,
-                 fmt::format("the listener belongs to user {} and we are user {}; to share memory between "
+                 fmt::format("the listener belongs to {} and we are {}; to share memory between "
                              "users, set Config::shm_any_user on both sides",
-                             user, geteuid())};
+                             users.describe(user), users.describe(geteuid()))};
   }
   return socket_fault(ECONNREFUSED);
 }

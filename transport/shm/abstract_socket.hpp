@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "base/descriptor.hpp"
+#include "transport/shm/user_check.hpp"
 #include "transport/transport.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -13,7 +14,7 @@ std::string shm_address_text(const Target&);  // with the scheme
 
 Descriptor listen_on_abstract_socket(const Target&);  // throws Error
 // A socket that is connected to a listener we may trust. Never blocks.
-std::variant<Descriptor, Fault> dial_abstract_socket(const Target&, bool any_user);
+std::variant<Descriptor, Fault> dial_abstract_socket(const Target&, const UserCheck&, bool any_user);
 
 ucred peer_credentials(int socket);  // on failure, a user that nobody is
 

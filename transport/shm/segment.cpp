@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "base/text.hpp"
+#include "transport/socket/socket_link.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -12,6 +13,15 @@ Fault memory_fault(int error) {
       Cause::no_resources, Errc::out_of_memory,
       fmt::format("cannot set up shared memory: {}; check ulimit -n and -f, vm.max_map_count and free memory",
                   errno_text(error))};
+}
+
+// After a failed make_memory_file(). A filter may answer with any errno, so all but the shortages count.
+std::optional<Fault> ban_behind(int error) {
+  if (is_exhaustion(error) || error == EFBIG) return std::nullopt;
+  return Fault{Cause::unusable, Errc::bad_config,
+               fmt::format("memfd_create is blocked ({}), most likely by a seccomp filter; allow it in the "
+                           "container's profile or the service's SystemCallFilter, or use a tcp:// address",
+                           errno_text(error))};
 }
 
 Fault foreign_fault(std::string_view why) {
@@ -26,9 +36,12 @@ MappedSegment map(int file) {
 
 }  // namespace
 
+std::optional<Fault> memory_file_ban() { return make_memory_file(0) ? std::nullopt : ban_behind(errno); }
+
 std::variant<MappedSegment, Fault> create_segment(Descriptor& file) {
   file = make_memory_file(sizeof(ShmSegment));
-  if (!file || !finish_sealing(file.get(), false)) return memory_fault(errno);
+  if (const int error = errno; !file) return ban_behind(error).value_or(memory_fault(error));
+  if (!finish_sealing(file.get(), false)) return memory_fault(errno);
   MappedSegment segment = map(file.get());
   if (!segment) return memory_fault(errno);
   segment->layout = ShmSegment::kLayout;

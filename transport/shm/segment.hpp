@@ -3,7 +3,7 @@
 #include <memory>
 #include <variant>
 
-#include "base/memory_file.hpp"
+#include "base/process/memory_file.hpp"
 #include "transport/shm/ring.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -19,6 +19,8 @@ struct ShmSegment {
 
 using MappedSegment = std::unique_ptr<ShmSegment, Unmap>;
 
+// Set if this process may not call memfd_create, so that it can accept no link.
+std::optional<Fault> memory_file_ban();
 // Leaves the descriptor to pass to the peer in `file`.
 std::variant<MappedSegment, Fault> create_segment(Descriptor& file);
 // Refuses anything that the peer could use to make an access fault.

@@ -1,7 +1,6 @@
 // A link is awake, and its ring polled on every pass, or asleep, and the peer rings a bell for it: one byte
 // on the socket, which also tells of the peer's death.
 
-#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <boost/container/static_vector.hpp>
@@ -54,7 +53,8 @@ class ShmLink;
 
 class ShmWorker final : public SocketWorker {
  public:
-  ShmWorker(Poller& poller, const Config& config) : SocketWorker(poller), config_(config) {}
+  ShmWorker(Poller& poller, const TransportContext& context, const UserCheck& users)
+      : SocketWorker(poller), config_(context.config), log_(context.log), users_(users) {}
 
   std::unique_ptr<Link> dial(const Target&, Bytes hello, LinkEvents&) override;
   std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest>, Bytes answer, std::span<const Slice>,
@@ -71,6 +71,8 @@ class ShmWorker final : public SocketWorker {
   std::size_t mapped_slabs_ = 0;
   std::size_t since_check_ = 0;
   const Config& config_;
+  Log& log_;
+  const UserCheck& users_;
 };
 
 class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
@@ -80,7 +82,8 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
 
   // A slab shows more than the Buffer that is sent, so only our own user gets one.
   void note_peer(int socket) {
-    reads_allowed_ = worker_.config_.remote_read && peer_credentials(socket).uid == geteuid();
+    reads_allowed_ =
+        worker_.config_.remote_read && worker_.users_.same(peer_credentials(socket).uid, geteuid());
   }
 
   // False if it failed the link.
@@ -99,10 +102,7 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
   void post(std::span<const OutFrame> frames) override try {
     if (!is_open()) return;
     note_traffic();  // an answer is likely
-    backlog_.note_post(frames.size());
-    if (backlog_.empty()) frames = frames.subspan(write(frames));
-    if (frames.empty()) return;
-    backlog_.push(frames);
+    if (!backlog_.write_or_keep(frames, [this](auto offered) { return write(offered); })) return;
     // No poll may come before the thread sleeps.
     if (worker_.armed()) {
       do writer_.sleep();
@@ -329,7 +329,7 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
 
 std::unique_ptr<Link> ShmWorker::dial(const Target& target, Bytes hello, LinkEvents& events) {
   auto link = std::make_unique<ShmLink>(*this, events);
-  auto dialled = dial_abstract_socket(target, config_.shm_any_user);
+  auto dialled = dial_abstract_socket(target, users_, config_.shm_any_user);
   if (auto* socket = std::get_if<Descriptor>(&dialled)) {
     link->note_peer(socket->get());
     link->send_hello(std::move(*socket), hello);
@@ -345,7 +345,11 @@ std::unique_ptr<Link> ShmWorker::accept(std::unique_ptr<ConnectRequest> request,
   Descriptor socket = SocketRequest::socket_of(*request);
   link->note_peer(socket.get());
   Descriptor file;
-  if (link->attach(create_segment(file), &ShmSegment::to_acceptor, &ShmSegment::to_dialler))
+  auto segment = create_segment(file);
+  // The dialler sees only a closed socket, and is told to look at our log.
+  if (const auto* fault = std::get_if<Fault>(&segment))
+    log_.warn("no shared memory", "refused {}: {}", request->peer_text, fault->text);
+  if (link->attach(std::move(segment), &ShmSegment::to_acceptor, &ShmSegment::to_dialler))
     link->send_answer(std::move(socket), answer, file.get());
   return link;
 }
@@ -382,8 +386,7 @@ void ShmWorker::trim() {
 // A sixteenth of the host's descriptors. None under strict overcommit, where a file's page that cannot be had
 // raises SIGBUS.
 std::uint32_t slab_file_limit() {
-  const Descriptor overcommit(open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC));
-  if (char mode = 0; overcommit && ::read(overcommit.get(), &mode, 1) == 1 && mode == '2') return 0;
+  if (read_kernel_file("/proc/sys/vm/overcommit_memory").starts_with('2')) return 0;
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   return static_cast<std::uint32_t>(std::min<rlim_t>(files.rlim_cur / 16, kMaxSlabsOnLink));
@@ -392,7 +395,7 @@ std::uint32_t slab_file_limit() {
 class ShmTransport final : public Transport {
  public:
   explicit ShmTransport(const TransportContext& context)
-      : log_(context.log), config_(context.config), accept_thread_(context, "verbline-shm") {}
+      : context_(context), accept_thread_(context, "verbline-shm") {}
 
   Traits traits() const override {
     return {Scheme::shm, kSocketFrameBytes, kSocketWireFrameBytes, false, 0, slab_files_, true};
@@ -400,10 +403,13 @@ class ShmTransport final : public Transport {
 
   std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {
     const std::string name = shm_address_text(target);
+    if (const auto fault = memory_file_ban())
+      throw errorf(fault->errc, "cannot listen on {}: {}", name, fault->text);
     auto on_hello = [this, name, on_request = std::move(on_request)](Descriptor socket, Bytes hello,
                                                                      const SocketAddress& /*peer*/) mutable {
       const ucred peer = peer_credentials(socket.get());
-      if (!config_.shm_any_user && peer.uid != geteuid()) return turn_away(socket.get(), name, peer);
+      if (!context_.config.shm_any_user && !users_.same(peer.uid, geteuid()))
+        return turn_away(socket.get(), name, peer);
       on_request(std::make_unique<SocketRequest>(std::move(socket), hello,
                                                  *SocketAddress::numeric("127.0.0.1", 0),
                                                  fmt::format("shm://pid-{}", peer.pid)));
@@ -413,19 +419,19 @@ class ShmTransport final : public Transport {
   }
 
   std::unique_ptr<TransportWorker> make_worker(Poller& poller) override {
-    return std::make_unique<ShmWorker>(poller, config_);
+    return std::make_unique<ShmWorker>(poller, context_, users_);
   }
 
  private:
   void turn_away(int socket, const std::string& name, const ucred& peer) {
-    log_.warn(fmt::format("other user on {}", name),
-              "{} refused process {} of user {}; Config::shm_any_user admits other users", name, peer.pid,
-              peer.uid);
+    context_.log.warn(fmt::format("other user on {}", name),
+                      "{} refused process {} of {}; Config::shm_any_user admits other users", name, peer.pid,
+                      users_.describe(peer.uid));
     (void)send_preamble(socket, PreambleKind::other_user, {});
   }
 
-  Log& log_;
-  const Config& config_;
+  const TransportContext context_;
+  const UserCheck users_;
   const std::uint32_t slab_files_ = slab_file_limit();
   AcceptThread accept_thread_;
 };

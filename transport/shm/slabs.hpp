@@ -5,7 +5,7 @@
 #pragma once
 #include <vector>
 
-#include "base/memory_file.hpp"
+#include "base/process/memory_file.hpp"
 #include "transport/transport.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

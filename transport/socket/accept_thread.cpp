@@ -202,7 +202,8 @@ void AcceptThread::accept_batch(OpenSocket& listening, TimePoint now) {
     sockaddr_storage storage{};
     auto* from = reinterpret_cast<sockaddr*>(&storage);
     socklen_t size = sizeof storage;
-    Descriptor socket(accept4(listening.spec.socket.get(), from, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    auto socket = Descriptor::open(
+        [&] { return accept4(listening.spec.socket.get(), from, &size, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!socket) {
       const int error = errno;
       // A full table fails even with nobody waiting, so only the first failure of a batch tells anything.

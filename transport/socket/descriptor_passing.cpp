@@ -36,9 +36,16 @@ ssize_t send_with_descriptor(int socket, Bytes bytes, int file) {
 }
 
 ssize_t receive_with_descriptor(int socket, std::span<std::byte> room, Passed* passed) {
-  SocketMessage message(room, passed != nullptr);
+  // Most bytes come alone, and a look at them is cheaper than an Opening.
+  SocketMessage look(room, false);
+  const ssize_t seen = recvmsg(socket, &look.header, MSG_DONTWAIT | (passed != nullptr ? MSG_PEEK : 0));
+  if (seen <= 0 || passed == nullptr) return seen;
+  if ((look.header.msg_flags & MSG_CTRUNC) == 0) return recv(socket, room.data(), seen, MSG_DONTWAIT);
+
+  const Opening opening;
+  SocketMessage message(room, true);
   const ssize_t got = recvmsg(socket, &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (got <= 0 || passed == nullptr) return got;
+  if (got <= 0) return got;
   const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
     for (std::size_t at = CMSG_LEN(0); at + sizeof(int) <= rights->cmsg_len; at += sizeof(int))

@@ -1,4 +1,3 @@
-#include <netinet/tcp.h>
 #include <sys/epoll.h>
 
 #include <cerrno>
@@ -7,6 +6,7 @@
 #include "transport/socket/accept_thread.hpp"
 #include "transport/socket/active_set.hpp"
 #include "transport/socket/socket_link.hpp"
+#include "transport/tcp/tcp_socket.hpp"
 #include "transport/tcp/tcp_stream.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -15,41 +15,17 @@ namespace {
 // Reading a busy link directly saves the epoll call before each read. Time is counted in passes.
 constexpr std::size_t kMaxDirectLinks = 2;
 constexpr std::uint64_t kBusyPasses = 8192;  // two reads this close make a link direct; heartbeats never are
-constexpr std::uint64_t kIdlePasses = 512;   // and this many empty ones end that
+constexpr std::uint64_t kEmptyPasses = 512;  // and this many empty ones end that
 constexpr unsigned kMaxCheckInterval = 32;   // between epoll calls, which find the other links
 
 // With its length, a frame fits one segment of 64 KiB. A few bytes over would cost as much as another.
 constexpr std::uint32_t kTcpWireFrameBytes = 60 << 10;
 
-void set_option(int socket, int level, int option, int value) {
-  (void)setsockopt(socket, level, option, &value, sizeof value);
-}
-
-// Accepted sockets inherit these options. Empty, with errno set, on failure.
-Descriptor open_tcp_socket(int family) {
-  Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP));
-  if (!socket) return socket;
-  set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-  // On dialled sockets too, or one in TIME_WAIT would keep a later listener from its port.
-  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-  if (family == AF_INET6) set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  return socket;
-}
-
-// Dialling a free local port in the ephemeral range can pick that same port to dial from.
-bool met_itself(int socket, const SocketAddress& target) {
-  const SocketAddress local = SocketAddress::of_socket(socket);
-  if (local.port() != target.port() || (local.ip() != target.ip() && !target.is_wildcard())) return false;
-  const linger reset{1, 0};  // no TIME_WAIT, which would keep the port from the real listener
-  (void)setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-  return true;
-}
-
 class TcpLink;
 
 class TcpWorker final : public SocketWorker {
  public:
-  explicit TcpWorker(Poller& poller) : SocketWorker(poller) {}
+  TcpWorker(Poller& poller, const Config& config) : SocketWorker(poller), config_(config) {}
 
   std::unique_ptr<Link> dial(const Target&, Bytes hello, LinkEvents&) override;
   std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest>, Bytes answer, std::span<const Slice>,
@@ -67,6 +43,7 @@ class TcpWorker final : public SocketWorker {
   std::uint64_t pass_ = kBusyPasses;
   unsigned check_interval_ = 1;
   unsigned since_check_ = 0;
+  const Config& config_;
 };
 
 class TcpLink final : public SocketLink {
@@ -77,11 +54,7 @@ class TcpLink final : public SocketLink {
 
   void post(std::span<const OutFrame> frames) override try {
     if (!is_open() || send_error_ != 0) return;
-    backlog_.note_post(frames.size());
-    if (backlog_.empty()) frames = frames.subspan(write(frames));
-    if (frames.empty()) return;
-    backlog_.push(frames);
-    watch_backlog();
+    if (backlog_.write_or_keep(frames, [this](auto offered) { return write(offered); })) watch_backlog();
   } catch (const std::bad_alloc&) {
     fail(out_of_memory_fault());  // part of a frame may have been written
   }
@@ -163,14 +136,11 @@ class TcpLink final : public SocketLink {
 
 std::unique_ptr<Link> TcpWorker::dial(const Target& target, Bytes hello, LinkEvents& events) {
   auto link = std::make_unique<TcpLink>(*this, events);
-  Descriptor socket = open_tcp_socket(target.socket.family());
-  if (!socket ||
-      (connect(socket.get(), target.socket.get(), target.socket.size()) != 0 && errno != EINPROGRESS)) {
-    link->fail(socket_fault(errno));
-  } else if (met_itself(socket.get(), target.socket)) {
-    link->fail(socket_fault(ECONNREFUSED));
+  auto dialled = dial_tcp(target, config_);
+  if (auto* socket = std::get_if<Descriptor>(&dialled)) {
+    link->send_hello(std::move(*socket), hello);
   } else {
-    link->send_hello(std::move(socket), hello);
+    link->fail(std::get<Fault>(std::move(dialled)));
   }
   return link;
 }
@@ -178,7 +148,9 @@ std::unique_ptr<Link> TcpWorker::dial(const Target& target, Bytes hello, LinkEve
 std::unique_ptr<Link> TcpWorker::accept(std::unique_ptr<ConnectRequest> request, Bytes answer,
                                         std::span<const Slice> /*receives*/, LinkEvents& events) {
   auto link = std::make_unique<TcpLink>(*this, events);
-  link->send_answer(SocketRequest::socket_of(*request), answer);
+  Descriptor socket = SocketRequest::socket_of(*request);
+  set_traffic_class(socket.get(), config_);  // with net.ipv4.tcp_reflect_tos it has the dialler's
+  link->send_answer(std::move(socket), answer);
   return link;
 }
 
@@ -192,7 +164,7 @@ std::size_t TcpWorker::poll() {
   std::size_t events = serve_due();
   direct_.sweep([&](TcpLink& link) {
     if (link.last_traffic != pass_) events += link.receive();
-    return pass_ - link.last_traffic < kIdlePasses;
+    return pass_ - link.last_traffic < kEmptyPasses;
   });
   since_check_ += static_cast<unsigned>(events);  // a pass that delivers is a long one
   return events;
@@ -212,17 +184,13 @@ void TcpWorker::note_traffic(TcpLink& link) {
 
 class TcpTransport final : public Transport {
  public:
-  explicit TcpTransport(const TransportContext& context) : accept_thread_(context, "verbline-tcp") {}
+  explicit TcpTransport(const TransportContext& context)
+      : config_(context.config), accept_thread_(context, "verbline-tcp") {}
 
   Traits traits() const override { return {Scheme::tcp, kSocketFrameBytes, kTcpWireFrameBytes, false}; }
 
   std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {
-    Descriptor socket = open_tcp_socket(target.socket.family());
-    if (!socket || bind(socket.get(), target.socket.get(), target.socket.size()) != 0 ||
-        ::listen(socket.get(), SOMAXCONN) != 0) {
-      const int error = errno;
-      throw_listen_error(fmt::format("tcp://{}", target.socket.to_string()), error);
-    }
+    Descriptor socket = listen_on_tcp(target.socket, config_);
     const SocketAddress bound = SocketAddress::of_socket(socket.get());
     auto on_hello = [on_request = std::move(on_request)](Descriptor accepted, Bytes hello,
                                                          const SocketAddress& peer) mutable {
@@ -234,10 +202,11 @@ class TcpTransport final : public Transport {
   }
 
   std::unique_ptr<TransportWorker> make_worker(Poller& poller) override {
-    return std::make_unique<TcpWorker>(poller);
+    return std::make_unique<TcpWorker>(poller, config_);
   }
 
  private:
+  const Config& config_;
   AcceptThread accept_thread_;
 };
 

@@ -11,15 +11,24 @@ namespace {
 
 constexpr std::uint8_t kRetries = 6;  // Soft-RoCE takes 7 for "forever"
 constexpr int kFirstResolveMs = 100;
+constexpr Duration kFirstProdPause = 25ms;  // it doubles
+constexpr unsigned kMostProds = 10;
 // Begins a rejection that is the transport's own, so that it is not mistaken for a foreign program's silence.
 constexpr std::string_view kTurnedAway = "\xffvl-busy";
 
-// An attempt lasts 4.096 us << exponent, and all attempts together fit in link_timeout. Past about a second,
-// a longer wait would only make each lost packet dearer.
-std::uint8_t ack_timeout_exponent(Duration link_timeout) {
+// An attempt lasts 4.096 us << exponent. Unless the Config says otherwise, all attempts together fit in
+// link_timeout. Past about a second, a longer wait would only make each lost packet dearer.
+std::uint8_t ack_timeout_exponent(const Config& config) {
+  const auto attempt = [](std::uint8_t exponent) { return Duration(4096LL << exponent); };
+  if (config.ack_timeout) {
+    constexpr std::uint8_t kMost = 31;
+    std::uint8_t exponent = 1;  // 0 would mean "forever"
+    while (exponent < kMost && attempt(exponent) < *config.ack_timeout) ++exponent;
+    return exponent;
+  }
   constexpr std::uint8_t kLeast = 10;
   std::uint8_t exponent = 18;
-  while (exponent > kLeast && Duration(4096LL << exponent) * (kRetries + 1) > link_timeout) --exponent;
+  while (exponent > kLeast && attempt(exponent) * (kRetries + 1) > config.link_timeout) --exponent;
   return exponent;
 }
 
@@ -28,8 +37,7 @@ int resolve_timeout_ms(Duration link_timeout) {
 }
 
 unsigned packet_bytes_of(const rdma_cm_id& id) {
-  constexpr unsigned kMtuUnit = 128;
-  return id.route.num_paths > 0 && id.route.path_rec != nullptr ? kMtuUnit << id.route.path_rec->mtu : 0;
+  return id.route.num_paths > 0 && id.route.path_rec != nullptr ? bytes_of_mtu(id.route.path_rec->mtu) : 0;
 }
 
 }  // namespace
@@ -59,7 +67,10 @@ std::string Connection::explain_silence() const {
   if (step == Step::resolving_path) return path_unresolved(peer_).sentence();
   if (step == Step::requesting) return request_unanswered(peer_).sentence();
   const DataPath* path = data_path();
-  return path == nullptr ? "" : packets_lost(path->facts.device, path->facts.packet_bytes).sentence();
+  if (path == nullptr) return "";
+  std::string words = packets_lost(path->facts.device, path->facts.packet_bytes).sentence();
+  add_mtu_mismatch(words, path->facts);
+  return words;
 }
 
 void Connection::dial(Owner owner, ByteVector hello) {
@@ -69,6 +80,10 @@ void Connection::dial(Owner owner, ByteVector hello) {
   attempt([this] {
     fabric_.open();
     if (peer_.is_loopback() || peer_.is_wildcard()) return fail(resolution_fault(ENODEV));
+    // The kernel would take such a source for "any", or refuse it without a reason.
+    const bool has_source = from_.family() != AF_UNSPEC;
+    if (has_source && (from_.is_loopback() || from_.is_wildcard() || from_.family() != peer_.family()))
+      return fail(resolution_fault(ENODEV));
     resolve_address();
   });
 }
@@ -82,9 +97,13 @@ void Connection::resolve_address() {
   resolving_ms_ += wait;
   id_ = fabric_.channel.make_id(*this);
   self_ = shared_from_this();
+  set_traffic_class(id_.get(), fabric_.context.config);
   step_ = Step::resolving_address;
   // With no source given, the route picks the device and the GID, for a peer on this host too.
-  if (rdma_resolve_addr(id_.get(), nullptr, raw(peer_), wait) != 0) fail(resolution_fault(errno));
+  const SocketAddress source = from_.with_port(0);
+  sockaddr* const from = source.family() != AF_UNSPEC ? raw(source) : nullptr;
+  if (in_librdmacm([&] { return rdma_resolve_addr(id_.get(), from, raw(peer_), wait); }) != 0)
+    fail(resolution_fault(errno));
 }
 
 std::shared_ptr<ProtectionDomain> Connection::take_request(const CmEvent& request) try {
@@ -93,7 +112,9 @@ std::shared_ptr<ProtectionDomain> Connection::take_request(const CmEvent& reques
   CmChannel::hand_over(id_.get(), *this);
   step_ = Step::requested;
   join_device();
-  agree_on_reads(request.reads_served, request.reads_issued);
+  // irdma reports only the second number, and gives 1 for a peer that will not read.
+  const bool half_reported = device_->traits().iwarp && request.reads_served == 0 && request.reads_issued > 1;
+  agree_on_reads(half_reported ? request.reads_issued : request.reads_served, request.reads_issued);
   return device_->domain();
 } catch (const std::exception& error) {
   if_memory_allows([&] { fabric_.context.log.warn({}, "cannot take an RDMA connection: {}", error.what()); });
@@ -105,10 +126,12 @@ void Connection::accept(Owner owner, const ByteVector& answer, std::span<const S
   owner_ = std::move(owner);
   set_ack_timeout();
   create_queue_pair();
-  if (const int error = post_receives(id_->qp, owner_.key, receives))
+  check_mtu();
+  if (const int error = post_receives(path_.qp, owner_.key, receives))
     throw Failure(post_fault(error, path_.facts));
-  published_.store(true,
-                   std::memory_order_release);  // the first frame can overtake the rest of the handshake
+  start_queue_pair();
+  // The first frame can overtake the rest of the handshake.
+  published_.store(true, std::memory_order_release);
   rdma_conn_param terms = parameters(answer);
   if (rdma_accept(id_.get(), &terms) == 0) return;
   fail(fault_or_out_of_memory([error = errno] { return setup_fault("accept the connection", error); }));
@@ -154,9 +177,10 @@ void Connection::advance(CmEvent& event) {
   switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED: return on_address_resolved();
     case RDMA_CM_EVENT_ROUTE_RESOLVED: return on_path_resolved();
+    case RDMA_CM_EVENT_CONNECT_RESPONSE: return on_answered(event);
     case RDMA_CM_EVENT_ESTABLISHED: return on_established(event);
     case RDMA_CM_EVENT_REJECTED: return on_rejected(event);
-    case RDMA_CM_EVENT_DISCONNECTED: return fail(disconnect_fault());
+    case RDMA_CM_EVENT_DISCONNECTED: return fail(ending_fault());
     case RDMA_CM_EVENT_ADDR_ERROR:
       return event.status == -ETIMEDOUT ? resolve_address() : fail(resolution_fault(-event.status));
     case RDMA_CM_EVENT_ROUTE_ERROR: return fail(resolution_fault(-event.status));
@@ -171,9 +195,8 @@ void Connection::advance(CmEvent& event) {
 }
 
 void Connection::on_async_event(const AsyncEvent& event) {
-  const ibv_qp* qp = id_->qp;
-  if (qp == nullptr) return;
-  const bool ours = (event.qp == qp && event.qp_number == qp->qp_num) || event.cq == qp->send_cq ||
+  if (!qp_) return;
+  const bool ours = event.qp == qp_->get() || event.queue == &qp_->queue() ||
                     (event.port != 0 && event.port == id_->port_num);
   if (!ours) return;
   if (event.type != IBV_EVENT_COMM_EST)
@@ -192,7 +215,8 @@ void Connection::on_address_resolved() {
   set_ack_timeout();
   step_ = Step::resolving_path;
   const int timeout = resolve_timeout_ms(fabric_.context.config.link_timeout);
-  if (rdma_resolve_route(id_.get(), timeout) != 0) fail(resolution_fault(errno));
+  if (in_librdmacm([&] { return rdma_resolve_route(id_.get(), timeout); }) != 0)
+    fail(resolution_fault(errno));
 }
 
 void Connection::on_path_resolved() {
@@ -216,13 +240,36 @@ void Connection::on_request_sent(int error) {
   if (error != 0) attempt([&] { fail(request_fault(error)); });
 }
 
+// On InfiniBand and RoCE, the dialler has the handshake's last word.
+void Connection::on_answered(CmEvent& event) {
+  agree_on_reads(event.reads_served, event.reads_issued);
+  start_queue_pair();
+  if (rdma_establish(id_.get()) != 0) return fail(disconnect_fault());
+  on_established(event);
+}
+
 void Connection::on_established(CmEvent& event) {
   step_ = Step::established;
-  if (dialled_) {
-    agree_on_reads(event.reads_served, event.reads_issued);
-    published_.store(true, std::memory_order_release);
-    tell(Connected{{event.private_data.begin(), event.private_data.end()}});
-  }
+  established_at_ = fabric_.context.platform.now();
+  if (!dialled_) return;
+  // erdma reports neither number. If the peer really will not read, it offers no memory and asks for frames.
+  const bool reported = event.reads_served != 0 || event.reads_issued != 0;
+  if (device_->traits().iwarp && reported) agree_on_reads(event.reads_served, event.reads_issued);
+  published_.store(true, std::memory_order_release);
+  tell(Connected{{event.private_data.begin(), event.private_data.end()}});
+  if (device_->traits().soft_iwarp) prod_later();
+}
+
+// Soft-iWARP answers a request before it watches the socket for frames (siw_cm.c, siw_accept). A first frame
+// that comes in between lies unread until another packet follows.
+void Connection::prod_later() {
+  if (prods_ < kMostProds) fabric_.thread.start_timer(prodding_, kFirstProdPause * (1 << prods_++));
+}
+
+void Connection::prod() {
+  if (heard_.load(std::memory_order_relaxed) || failed_ || retiring_) return;
+  prod_later();
+  if_memory_allows([this] { tell(Unheard{}); });
 }
 
 void Connection::on_rejected(CmEvent& event) {
@@ -232,23 +279,37 @@ void Connection::on_rejected(CmEvent& event) {
     const std::string_view reason = data.substr(kTurnedAway.size(), data.find('\0') - kTurnedAway.size());
     return fail(disconnect_fault("the peer took no connection: " + printable(reason)));
   }
-  Fault fault = rejection_fault(event.status, peer_);
-  // InfiniBand and RoCE pad private data, so none at all arrives as zeros.
-  const bool has_reason = data.find_first_not_of('\0') != std::string_view::npos;
-  if (fault.cause != Cause::foreign_peer || !has_reason) return fail(std::move(fault));
+  // InfiniBand and RoCE pad private data, so none at all arrives as zeros. Where nobody listens, irdma hands
+  // our own hello back.
+  const bool is_echo = !hello_.empty() && data.starts_with(chars_of(hello_));
+  const bool has_reason = !is_echo && data.find_first_not_of('\0') != std::string_view::npos;
+  if (!has_reason || !may_be_programs_rejection(event.status))
+    return fail(rejection_fault(event.status, peer_));
   failed_ = true;
   tell(Rejected{{event.private_data.begin(), event.private_data.end()}});
 }
 
+// A peer whose MTU is too small for our packets can only hang up, so an early end is all that a dialler sees.
+Fault Connection::ending_fault() const {
+  const bool early =
+      fabric_.context.platform.now() < after(established_at_, fabric_.context.config.link_timeout);
+  return dialled_ && early ? early_disconnect_fault(path_.facts) : disconnect_fault();
+}
+
 Fault Connection::resolution_fault(int error) {
-  const Route route = this_host().route_to(peer_);
-  auto problem = dial_problem(fabric_.host(), peer_, route);
+  const bool routed = from_.family() == AF_UNSPEC;
+  const Route route = routed ? this_host().route_to(peer_) : Route{};
+  const auto examine = [&](const HostReport& host) {
+    return routed ? dial_problem(host, peer_, route) : source_problem(host, peer_, from_);
+  };
+  auto problem = examine(fabric_.host());
   // These errors have a cause on this host, which a report from before it arose does not show.
-  const bool local = error == ENODEV || error == ENETDOWN;
-  if (local && !problem) problem = dial_problem(fabric_.fresh_host(), peer_, route);
+  const bool local = error == ENODEV || error == ENETDOWN || error == EADDRNOTAVAIL;
+  if (local && !problem) problem = examine(fabric_.fresh_host());
   if (problem) return problem->fault();
   if (error == ENOMEM || error == ENODEV)
     return setup_fault(fmt::format("find a device for {}", peer_.host()), error);
+  if (!routed && error == ENETUNREACH) return no_route_from(from_, peer_).fault();
   return (step_ == Step::resolving_path ? path_unresolved(peer_) : host_silent(peer_)).fault();
 }
 
@@ -257,6 +318,7 @@ Fault Connection::request_fault(int error) {
   if (error == ECONNREFUSED) return nobody_listening(peer_, iwarp).fault();
   if (error == EHOSTUNREACH || error == ENETUNREACH || error == ENETDOWN) return resolution_fault(error);
   if (error == ETIMEDOUT) return request_unanswered(peer_).fault();
+  if (error == EAFNOSUPPORT) return ipv4_only(peer_).fault();
   // TCP connected, but the answer was not iWARP's.
   if (iwarp && error == EINVAL && !device_->removed()) return foreign_listener(peer_).fault();
   return setup_fault("connect", error);
@@ -265,29 +327,43 @@ Fault Connection::request_fault(int error) {
 void Connection::join_device() {
   device_ = &fabric_.devices.of(id_.get());
   device_->attach(*this);
-  reads_served_ = device_->traits().reads_served;
-  reads_issued_ = device_->traits().reads_issued;
-  if (!fabric_.context.config.remote_read) agree_on_reads(0, 0);
+  reads_served_ = reads_issued_ = fabric_.context.config.remote_read ? kMaxReads : 0;
+  agree_on_reads(device_->traits().reads_served, device_->traits().reads_issued);
 }
 
 // Where the option is unknown, the runtime's own deadline still holds.
 void Connection::set_ack_timeout() {
   if (device_->traits().iwarp) return;
-  (void)set_option(id_.get(), RDMA_OPTION_ID_ACK_TIMEOUT,
-                   ack_timeout_exponent(fabric_.context.config.link_timeout));
+  (void)set_option(id_.get(), RDMA_OPTION_ID_ACK_TIMEOUT, ack_timeout_exponent(fabric_.context.config));
 }
 
 void Connection::create_queue_pair() {
-  const Device::QueuePair made = device_->create_queue_pair(id_.get(), owner_.board);
+  qp_ = device_->create_queue_pair(owner_.board, owner_.depth);
+  qp_->prepare(id_.get());
   const DeviceTraits& traits = device_->traits();
-  path_.qp = id_->qp;
-  path_.queue = made.queue;
-  path_.inline_bytes = made.inline_bytes;
+  path_.qp = qp_->get();
+  path_.queue = &qp_->queue();
+  path_.depth = qp_->shape().depth;
+  path_.inline_bytes = qp_->shape().inline_bytes;
   path_.domain = device_->domain();
   path_.facts = {traits.name, traits.iwarp ? 0 : packet_bytes_of(*id_), traits.iwarp};
   // Soft-iWARP lends an unsignalled frame's pages to TCP, which may still send them after a later completion.
   path_.signal_each = traits.soft_iwarp;
   path_.guard_reads = traits.soft_roce && path_.facts.packet_bytes != 0;
+}
+
+void Connection::start_queue_pair() {
+  qp_->start(id_.get(), {reads_served_, reads_issued_, fabric_.context.config.traffic_class});
+}
+
+// On RoCE the dialler's MTU sets the size of packets both ways, and no kernel checks it against the
+// acceptor's. Small messages still pass, so the link is not refused.
+void Connection::check_mtu() {
+  if (path_.facts.iwarp) return;
+  path_.facts.packet_limit = device_->packet_limit(id_->port_num);
+  if (!path_.facts.mtu_too_small()) return;
+  fabric_.context.log.warn("RDMA MTU", "large messages to and from {} will fail: {}", peer_.host(),
+                           mtu_mismatch(path_.facts));
 }
 
 rdma_conn_param Connection::parameters(Bytes private_data) const {
@@ -296,6 +372,7 @@ rdma_conn_param Connection::parameters(Bytes private_data) const {
   terms.private_data_len = static_cast<std::uint8_t>(private_data.size());
   terms.responder_resources = reads_served_;
   terms.initiator_depth = reads_issued_;
+  terms.qp_num = path_.qp->qp_num;
   terms.retry_count = kRetries;
   terms.rnr_retry_count = 0;  // credits rule a missing receive out, and retries would hide a mistake in them
   return terms;
@@ -321,18 +398,12 @@ void Connection::tell(decltype(LinkNotice::news) news, Spare<Notice>&& place) no
 }
 
 void Connection::destroy_queue_pair() {
-  if (!id_ || id_->qp == nullptr) return;
-  if (device_->traits().iwarp) {
-    // Here rdma_disconnect would use the SQD state, and wait for the peer.
-    ibv_qp_attr attributes{};
-    attributes.qp_state = IBV_QPS_ERR;
-    (void)ibv_modify_qp(id_->qp, &attributes, IBV_QP_STATE);
-  } else {
-    (void)rdma_disconnect(id_.get());  // moves it to the error state even if it never connected
-  }
-  const int error = ibv_destroy_qp(std::exchange(id_->qp, nullptr));  // rdma_destroy_qp would hide the result
-  path_.queue->abandon(kCompletionsPerLink);
-  if (error != 0 && !device_->removed()) {
+  if (!qp_) return;
+  qp_->stop();
+  // On iWARP this would wait for the peer, and the error state has closed the connection anyway.
+  if (!device_->traits().iwarp) (void)rdma_disconnect(id_.get());
+  const int error = std::exchange(qp_, nullptr)->destroy();
+  if (error != 0 && error != EIO && !device_->removed()) {  // EIO may come before the news of a removal
     if_memory_allows(
         [&] { fabric_.context.log.write(LogLevel::error, setup_fault("destroy a queue pair", error).text); });
   }
@@ -344,6 +415,7 @@ void Connection::close_if_idle() {
 
 void Connection::close() {
   const std::shared_ptr<Connection> alive = std::move(self_);
+  prodding_.unlink();
   destroy_queue_pair();
   tell(Retired{}, std::move(for_retired_));
   id_.reset();

@@ -12,6 +12,7 @@ struct DataPath {
   CompletionQueue* queue = nullptr;
   std::shared_ptr<ProtectionDomain> domain;
   PathFacts facts;
+  unsigned depth = kFirstDepth;
   unsigned inline_bytes = 0;
   bool signal_each = false;
   bool can_read = false;
@@ -30,14 +31,17 @@ class Connection final : public CmHandler,
   struct Owner {
     std::shared_ptr<NoticeBoard> board;
     LinkKey key;
+    unsigned depth = kFirstDepth;  // that it wants
   };
 
-  Connection(Fabric& fabric, const SocketAddress& peer) : fabric_(fabric), peer_(peer) {}
+  Connection(Fabric& fabric, const SocketAddress& peer, const SocketAddress& from = {})
+      : fabric_(fabric), peer_(peer), from_(from) {}
 
   // From any thread.
   const SocketAddress& peer() const { return peer_; }
   const DataPath* data_path() const { return published_.load(std::memory_order_acquire) ? &path_ : nullptr; }
   std::string explain_silence() const;
+  void note_heard() { heard_.store(true, std::memory_order_relaxed); }
   // Posts the one task that ends it, which needs no memory.
   void post_ending(Task task) noexcept { fabric_.thread.post(std::move(task), std::move(for_ending_)); }
 
@@ -56,7 +60,6 @@ class Connection final : public CmHandler,
     starting,
     resolving_address,
     resolving_path,
-
     requesting,
     requested,
     established
@@ -72,16 +75,21 @@ class Connection final : public CmHandler,
   void resolve_address();
   void on_address_resolved();
   void on_path_resolved();
-
   void on_request_sent(int error);
+  void on_answered(CmEvent&);
   void on_established(CmEvent&);
   void on_rejected(CmEvent&);
+  void prod_later();
+  void prod();
+  Fault ending_fault() const;
   Fault resolution_fault(int error);
   Fault request_fault(int error);
 
   void join_device();
   void set_ack_timeout();
   void create_queue_pair();
+  void start_queue_pair();
+  void check_mtu();
   rdma_conn_param parameters(Bytes private_data) const;
   void agree_on_reads(std::uint8_t served, std::uint8_t issued);
   void fail(Fault, Evidence = Evidence::report) noexcept;
@@ -92,14 +100,20 @@ class Connection final : public CmHandler,
 
   Fabric& fabric_;
   const SocketAddress peer_;
+  const SocketAddress from_;  // empty: the route decides
   std::atomic<Step> step_{Step::starting};
   std::atomic<bool> published_{false};
+  std::atomic<bool> heard_{false};
   DataPath path_;
 
   std::shared_ptr<Connection> self_;
   Owner owner_;
   Device* device_ = nullptr;
   IdHandle id_;
+  std::unique_ptr<QueuePair> qp_;
+  TimePoint established_at_ = kAtOnce;
+  unsigned prods_ = 0;
+  ControlThread::Timer prodding_{[this] { prod(); }};
 
   Spare<Task> for_ending_;
   Spare<Notice> for_broken_;

@@ -1,16 +1,25 @@
 #include "transport/verbs/link.hpp"
 
+#include "base/failure.hpp"
+
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
-VerbsLink::VerbsLink(Fabric& fabric, LinkHost& host, std::shared_ptr<NoticeBoard> board, LinkEvents& events)
-    : fabric_(fabric), host_(host), board_(std::move(board)), events_(events), key_(host.next_key()) {
+VerbsLink::VerbsLink(Fabric& fabric, LinkHost& host, std::shared_ptr<NoticeBoard> board, LinkEvents& events,
+                     unsigned depth)
+    : fabric_(fabric),
+      host_(host),
+      board_(std::move(board)),
+      events_(events),
+      key_(host.next_key()),
+      sends_(key_, send_slots(valid_depth(depth))),
+      receives_(valid_depth(depth)) {
   host_.enrol(*this);
 }
 
-void VerbsLink::dial(const SocketAddress& peer, Bytes hello) try {
+void VerbsLink::dial(const Target& target, Bytes hello) try {
   fabric_.wake();
-  connection_ = std::make_shared<Connection>(fabric_, peer);
-  fabric_.thread.post([connection = connection_, owner = Connection::Owner{board_, key_},
+  connection_ = std::make_shared<Connection>(fabric_, target.socket, target.from);
+  fabric_.thread.post([connection = connection_, owner = as_owner(),
                        copy = ByteVector(hello.begin(), hello.end())]() mutable {
     connection->dial(std::move(owner), std::move(copy));
   });
@@ -23,7 +32,7 @@ void VerbsLink::accept(std::shared_ptr<Connection> connection, std::shared_ptr<P
   connection_ = std::move(connection);
   domain_ = std::move(domain);
   receives_.insert(receives_.end(), receives.begin(), receives.end());
-  fabric_.thread.post([connection = connection_, owner = Connection::Owner{board_, key_},
+  fabric_.thread.post([connection = connection_, owner = as_owner(),
                        copy = ByteVector(answer.begin(), answer.end()),
                        buffers = std::vector(receives.begin(), receives.end())]() mutable {
     connection->accept(std::move(owner), copy, buffers);
@@ -78,6 +87,8 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
   if (work.kind == WorkKind::receive) {
     const Bytes frame(receives_.front().data, completion.byte_len);
     receives_.pop_front();
+    if (!std::exchange(heard_, true)) [[unlikely]]
+      connection_->note_heard();
     return events_.on_frame(frame);
   }
   const unsigned reads = work.kind == WorkKind::read ? sends_.reads_covered(work.ticket) : 0;
@@ -105,6 +116,10 @@ void VerbsLink::on_news(Rejected& rejected) {
 
 void VerbsLink::on_news(Broken& broken) { fail(State::ending, std::move(broken)); }
 
+void VerbsLink::on_news(Unheard& /*unheard*/) {
+  if (state_ == State::working && !heard_) check_post(sends_.prod(path_->qp));
+}
+
 // A failure is reported only after the completions that were queued when it came to light. They may hold the
 // peer's last frames, or the error of which a flush or a disconnect is only the consequence.
 bool VerbsLink::settle() {
@@ -115,6 +130,7 @@ bool VerbsLink::settle() {
   if (state_ >= State::ended) return true;
   if (path_ != nullptr && !path_->queue->passed(failure_mark_)) return false;
   state_ = State::ended;
+  if (path_ != nullptr) if_memory_allows([this] { add_mtu_mismatch(failure_->fault.text, path_->facts); });
   events_.on_broken(std::move(failure_->fault));
   return true;
 }
@@ -123,6 +139,7 @@ void VerbsLink::take_data_path() {
   path_ = connection_ ? connection_->data_path() : nullptr;
   if (path_ == nullptr) return;
   domain_ = path_->domain;
+  sends_.narrow(send_slots(path_->depth));
   failure_mark_ = path_->queue->mark();
   check_post(verbs::post_receives(path_->qp, key_, std::exchange(early_receives_, {})));
 }

@@ -24,16 +24,17 @@ class LinkHost : public Interface {
 // The progress thread's half of a link: it posts work and turns completions and notices into events.
 class VerbsLink final : public Link, public ListHook<> {
  public:
-  VerbsLink(Fabric&, LinkHost&, std::shared_ptr<NoticeBoard>, LinkEvents&);
+  VerbsLink(Fabric&, LinkHost&, std::shared_ptr<NoticeBoard>, LinkEvents&, unsigned depth);
   ~VerbsLink() override { host_.forget(key_); }
 
-  void dial(const SocketAddress& peer, Bytes hello);
+  void dial(const Target&, Bytes hello);
   void accept(std::shared_ptr<Connection>, std::shared_ptr<ProtectionDomain>, Bytes answer,
               std::span<const Slice> receives);
 
   std::shared_ptr<ProtectionDomain> domain() const override { return domain_; }
   void post_receives(std::span<const Slice>) override;
   void post(std::span<const OutFrame>) override;
+  unsigned depth() const override { return path_ == nullptr ? kFirstDepth : path_->depth; }
   bool can_read() const override { return path_ != nullptr && path_->can_read; }
   void read(std::span<const Read>) override;
   std::string explain_silence() const override;
@@ -44,6 +45,7 @@ class VerbsLink final : public Link, public ListHook<> {
   void on_news(Connected&);
   void on_news(Rejected&);
   void on_news(Broken&);
+  void on_news(Unheard&);
   void on_news(Retired&) { events_.on_retired(); }
   bool settle();
 
@@ -56,6 +58,7 @@ class VerbsLink final : public Link, public ListHook<> {
     retiring,
   };
 
+  Connection::Owner as_owner() const { return {board_, key_, static_cast<unsigned>(receives_.capacity())}; }
   void take_data_path();
   void flush_sends();
   void fail(State, Broken);
@@ -71,11 +74,12 @@ class VerbsLink final : public Link, public ListHook<> {
   LinkEvents& events_;
   const LinkKey key_;
   State state_ = State::working;
+  bool heard_ = false;
   const DataPath* path_ = nullptr;
   ReadGuard read_guard_;
-  SendQueue sends_{key_};
-  boost::circular_buffer<Slice> receives_{kReceiveDepth};  // oldest first, as a queue pair fills them
-  std::vector<Slice> early_receives_;                      // given before the queue pair was known here
+  SendQueue sends_;
+  boost::circular_buffer<Slice> receives_;  // oldest first, as a queue pair fills them
+  std::vector<Slice> early_receives_;       // given before the queue pair was known here
   std::shared_ptr<Connection> connection_;
   std::shared_ptr<ProtectionDomain> domain_;
   std::optional<Broken> failure_;

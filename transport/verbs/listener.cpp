@@ -1,5 +1,7 @@
 #include "transport/verbs/listener.hpp"
 
+#include <net/if.h>
+
 #include <cerrno>
 
 #include "base/failure.hpp"
@@ -8,52 +10,135 @@ namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr int kBacklog = 1024;  // the kernel's default cap
-constexpr Duration kRelistenPeriod = 200ms;
+// While the host looks right and listening still fails. The pause doubles.
+constexpr Duration kFirstRelistenPause = 100ms;
+constexpr unsigned kMostDoublings = 7;
+constexpr unsigned kFailuresBeforeWarning = 6;
 // On iWARP, the port that rdma_cm picks may be taken in TCP.
 constexpr int kPortPicks = 8;
 constexpr std::string_view kNoMemory = "it is out of memory";
 
-// The listening ids of one address. It belongs to the control thread.
-class Listening final : public CmHandler, public std::enable_shared_from_this<Listening> {
- public:
-  Listening(Fabric& fabric, const SocketAddress& address, Transport::OnRequest on_request)
-      : fabric_(fabric), address_(address), on_request_(std::move(on_request)) {}
+// rdma_cm ties an id on one address to the interface and the device that held it at the time.
+struct Seat {
+  unsigned interface = 0;
+  std::string device{};
 
-  // Returns where peers can reach it. Throws Failure.
-  std::vector<SocketAddress> start() {
+  bool operator==(const Seat&) const = default;
+};
+
+Seat seat_of(const HostReport& host, const SocketAddress& address) {
+  const Placement at = address.is_wildcard() ? Placement{} : place(host, address);
+  if (at.holder == nullptr) return {};
+  const std::string interface(interface_of(*at.holder));
+  return {if_nametoindex(interface.c_str()),
+          at.device != nullptr && at.device->opens() ? at.device->name : ""};
+}
+
+// The listening ids of one address, kept in step with the host. It belongs to the control thread.
+class Listening final : public CmHandler,
+                        public HostWatch::Observer,
+                        public std::enable_shared_from_this<Listening> {
+ public:
+  Listening(Fabric& fabric, HostWatch& watch, const SocketAddress& address, Transport::OnRequest on_request)
+      : fabric_(fabric), watch_(watch), address_(address), on_request_(std::move(on_request)) {
+    watch_.add(*this);
+  }
+  ~Listening() override { watch_.remove(*this); }
+
+  // Throws Failure.
+  void start(bool standby) {
+    fabric_.fresh_host();
+    try {
+      listen_now(standby);
+    } catch (const Failure& failure) {
+      if (!standby || !can_wait_out(failure.fault())) throw;
+      bindings_.clear();
+      if (can_listen()) try_again_later();
+    }
+    publish();
+  }
+
+  // These two are for any thread.
+  std::uint16_t port() const { return port_.load(std::memory_order_acquire); }
+  std::vector<SocketAddress> addresses() const {
+    const std::lock_guard lock(mutex_);
+    return published_;
+  }
+
+ private:
+  struct Binding {
+    SocketAddress address;  // with port 0
+    Seat seat;
+    IdHandle id;
+  };
+
+  void listen_now(bool standby) {
     fabric_.open();
     // The kernel treats loopback as a wildcard, which would admit the whole fabric.
     if (address_.is_loopback() || address_.is_wildcard())
       if (const auto problem = listen_problem(fabric_.host(), address_)) throw Failure(problem->fault());
-    int error = try_listen();
-    for (int pick = 1; error == EADDRINUSE && port() == 0 && pick < kPortPicks; ++pick) error = try_listen();
-    if (error != 0) throw Failure(listen_fault(error));
-    return address_.is_wildcard() ? wildcard_addresses() : std::vector{address_};
-  }
-
-  std::uint16_t port() const { return address_.port(); }
-
- private:
-  // [::] takes IPv4 too, through an id of its own: iWARP turns away IPv4 peers of an IPv6 id.
-  std::vector<SocketAddress> bound_addresses() const {
-    if (address_.family() == AF_INET || !address_.is_wildcard()) return {address_};
-    return {address_, *SocketAddress::numeric("0.0.0.0", port())};
-  }
-
-  int try_listen() {
-    std::vector<IdHandle> ids;
-    std::uint16_t number = port();
-    for (const SocketAddress& address : bound_addresses()) {
-      rdma_cm_id* id = ids.emplace_back(fabric_.channel.make_id(*this)).get();
-      (void)set_option(id, RDMA_OPTION_ID_REUSEADDR, 1);
-      (void)set_option(id, RDMA_OPTION_ID_AFONLY, 1);
-      if (rdma_bind_addr(id, raw(address.with_port(number))) != 0 || rdma_listen(id, kBacklog) != 0)
-        return errno;
-      number = ntohs(rdma_get_src_port(id));
+    int error = bind_missing();
+    for (int pick = 1; error == EADDRINUSE && address_.port() == 0 && pick < kPortPicks; ++pick) {
+      bindings_.clear();
+      port_ = 0;
+      error = bind_missing();
     }
-    address_ = address_.with_port(number);
-    ids_ = std::move(ids);
+    if (error != 0) throw Failure(listen_fault(error));
+    if (!standby && address_.is_wildcard() && reachable().empty())
+      throw Failure(
+          {Cause::unusable, Errc::no_device, "no RDMA interface has an IPv4 address; listen on [::]"});
+  }
+
+  // No device that arrives frees a port, or grants a privileged one.
+  bool can_wait_out(const Fault& fault) {
+    return fault.errc == Errc::no_device ||
+           (fault.errc == Errc::bad_address && listen_problem(fabric_.host(), address_));
+  }
+
+  // [::] takes IPv4 too, through an id of its own: iWARP turns away IPv4 peers of an IPv6 id.
+  // Returns 0 or an errno.
+  int bind_missing() {
+    const SocketAddress own = address_.with_port(0);
+    if (own.family() == AF_INET || !own.is_wildcard()) return bind(own);
+    if (const int error = bind(*SocketAddress::numeric("0.0.0.0", 0))) return error;
+    // One device without IPv6, such as erdma, fails the wildcard for all.
+    if (const int error = ipv6_singly_ ? EAFNOSUPPORT : bind(own); error != EAFNOSUPPORT) return error;
+    ipv6_singly_ = true;
+    const std::vector<SocketAddress> present = fabric_.host().rdma_addresses(false);
+    std::erase_if(bindings_, [&](const Binding& each) {
+      return !each.address.is_wildcard() && std::ranges::find(present, each.address) == present.end();
+    });
+    int worst = 0;
+    for (const SocketAddress& address : present) {
+      const int error = address.family() == AF_INET6 ? bind(address) : 0;
+      if (error != 0 && error != EAFNOSUPPORT && error != EADDRNOTAVAIL && error != ENODEV) worst = error;
+    }
+    return worst;
+  }
+
+  // An id whose address has left the host stays, and keeps the port for its return.
+  int bind(const SocketAddress& address) {
+    Seat seat = seat_of(fabric_.host(), address);
+    if (const Binding* old = binding_of(address)) {
+      if (old->seat == seat || seat.interface == 0) return 0;
+      std::erase_if(bindings_, [&](const Binding& each) { return each.address == address; });
+    }
+    IdHandle id = fabric_.channel.make_id(*this);
+    (void)set_option(id.get(), RDMA_OPTION_ID_REUSEADDR, 1);
+    (void)set_option(id.get(), RDMA_OPTION_ID_AFONLY, 1);
+    // iWARP NICs take an accepted connection's class from its listener.
+    set_traffic_class(id.get(), fabric_.context.config);
+    if (!bind_id(id.get(), address.with_port(port()))) return errno;
+    // Binding has opened the device, whose removal must not be held up even after this id has gone.
+    if (id->verbs != nullptr) fabric_.devices.of(id.get());
+    if (rdma_listen(id.get(), kBacklog) != 0) return errno;
+    port_.store(ntohs(rdma_get_src_port(id.get())), std::memory_order_release);
+    bindings_.push_back({address, std::move(seat), std::move(id)});
     return 0;
+  }
+
+  const Binding* binding_of(const SocketAddress& address) const {
+    return find_if(bindings_, [&](const Binding& each) { return each.address == address; });
   }
 
   Fault listen_fault(int error) {
@@ -65,28 +150,80 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
           Cause::unusable, Errc::address_in_use,
           fmt::format(
               "RDMA port {} is in use; `rdma resource show cm_id`, or for iWARP `ss -ltnp`, shows by whom",
-              address_.port())};
+              port())};
     }
-    if (error == EACCES) {
+    if (error == EACCES && port() != 0 && port() < IPPORT_RESERVED) {
       return {Cause::unusable, Errc::bad_address,
-              fmt::format("port {} needs CAP_NET_BIND_SERVICE; choose one from 1024 up", address_.port())};
+              fmt::format("port {} needs CAP_NET_BIND_SERVICE; choose one from 1024 up", port())};
     }
+    if (error == EAFNOSUPPORT) return ipv4_only(address_).fault();
     Fault fault = setup_fault("listen for RDMA", error);
     if (fault.errc == Errc::unreachable) fault.errc = Errc::no_device;
     return fault;
   }
 
-  std::vector<SocketAddress> wildcard_addresses() {
+  bool serves(const HostReport& host, const SocketAddress& address) const {
+    return any_of(bindings_, [&](const Binding& each) {
+      return each.address.is_wildcard() ? each.address.family() == address.family()
+                                        : each.address == address && each.seat == seat_of(host, address);
+    });
+  }
+
+  // For a wildcard, ports that are down count only when there is no other.
+  std::vector<SocketAddress> reachable() {
     std::vector<SocketAddress> found;
+    if (bindings_.empty()) return found;
+    const HostReport& host = fabric_.host();
     for (const bool active_only : {true, false}) {
-      for (const SocketAddress& address : fabric_.host().rdma_addresses(active_only)) {
-        if (address_.family() == AF_INET6 || address.family() == AF_INET)
-          found.push_back(address.with_port(port()));
+      for (const SocketAddress& address :
+           address_.is_wildcard() ? host.rdma_addresses(active_only) : std::vector{address_.with_port(0)}) {
+        if (serves(host, address)) found.push_back(address.with_port(port()));
       }
-      if (!found.empty()) return found;
+      if (!found.empty()) break;
     }
-    throw Failure(
-        {Cause::unusable, Errc::no_device, "no RDMA interface has an IPv4 address; listen on [::]"});
+    return found;
+  }
+
+  // True if there was no address before, and now there is one.
+  bool publish() {
+    std::vector<SocketAddress> addresses = reachable();
+    const std::lock_guard lock(mutex_);
+    published_.swap(addresses);
+    return addresses.empty() && !published_.empty();
+  }
+
+  void on_host_changed() override { shared_from_this()->follow_host(); }
+
+  void follow_host() {
+    std::optional<Fault> fault;
+    try {
+      if (can_listen()) {
+        fabric_.open();
+        if (const int error = bind_missing()) fault = listen_fault(error);
+      }
+    } catch (const Failure& failure) {
+      fault = failure.fault();
+    }
+    relisten_.unlink();
+    fault ? try_again_later() : void(failures_ = 0);
+    const std::string name = address_.with_port(port()).to_string();
+    if (publish()) fabric_.context.log.write(LogLevel::info, fmt::format("now listening at rdma://{}", name));
+    if (fault && failures_ == kFailuresBeforeWarning)
+      fabric_.context.log.warn({}, "cannot listen on rdma://{}, and will keep trying: {}", name, fault->text);
+  }
+
+  // A port that is down can be listened on, and will be heard once it is up.
+  bool can_listen() {
+    const auto problem = listen_problem(fabric_.host(), address_);
+    return !problem || problem->cause == Cause::no_route;
+  }
+
+  void try_again_later() {
+    fabric_.thread.start_timer(relisten_, kFirstRelistenPause * (1 << std::min(failures_++, kMostDoublings)));
+  }
+
+  void try_again() try { follow_host(); } catch (const std::bad_alloc&) {
+    try_again_later();
   }
 
   void on_cm_event(CmEvent& event) override {
@@ -94,11 +231,13 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return on_request(event);
     // The kernel itself moves a wildcard from device to device.
     if (event.type != RDMA_CM_EVENT_DEVICE_REMOVAL && event.type != RDMA_CM_EVENT_ADDR_CHANGE) return;
-    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) fabric_.devices.remove(event.id->verbs);
-    ids_.clear();
-    listen_again_soon();
+    const ibv_context* device = event.id->verbs;
+    std::erase_if(bindings_, [&](const Binding& each) { return each.id.get() == event.id; });
+    try_again_later();
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) fabric_.devices.remove(device);
+    publish();
     fabric_.context.log.warn({}, "the listener at rdma://{} lost its device, and waits for it to return",
-                             address_.to_string());
+                             address_.with_port(port()).to_string());
   }
 
   void on_request(CmEvent& event) {
@@ -117,31 +256,30 @@ class Listening final : public CmHandler, public std::enable_shared_from_this<Li
     on_request_(std::move(request));
   }
 
-  void listen_again_soon() { fabric_.thread.start_timer(relisten_, kRelistenPeriod); }
-
-  void listen_again() try {
-    if (ids_.empty() && try_listen() != 0) return listen_again_soon();
-    fabric_.context.log.write(LogLevel::info,
-                              fmt::format("listening at rdma://{} again", address_.to_string()));
-  } catch (const std::exception&) {
-    listen_again_soon();
-  }
-
   Fabric& fabric_;
-  SocketAddress address_;
+  HostWatch& watch_;
+  const SocketAddress address_;
   Transport::OnRequest on_request_;
-  std::vector<IdHandle> ids_;
-  ControlThread::Timer relisten_{[this] { shared_from_this()->listen_again(); }};
+  std::vector<Binding> bindings_;
+  bool ipv6_singly_ = false;
+  unsigned failures_ = 0;  // in a row
+  ControlThread::Timer relisten_{[this] { shared_from_this()->try_again(); }};
+
+  std::atomic<std::uint16_t> port_{address_.port()};
+  mutable std::mutex mutex_;  // never held in the kernel
+  std::vector<SocketAddress> published_;
 };
+
+// No device will ever serve loopback.
+bool stands_by(const Target& target) { return target.standby && !target.socket.is_loopback(); }
 
 class VerbsAcceptor final : public Acceptor {
  public:
-  VerbsAcceptor(Fabric& fabric, const SocketAddress& address, Transport::OnRequest on_request)
+  VerbsAcceptor(Fabric& fabric, HostWatch& watch, const Target& target, Transport::OnRequest on_request)
       : fabric_(fabric) {
     fabric.thread.run([&] {
-      auto listening = std::make_shared<Listening>(fabric, address, std::move(on_request));
-      addresses_ = listening->start();
-      port_ = listening->port();
+      auto listening = std::make_shared<Listening>(fabric, watch, target.socket, std::move(on_request));
+      listening->start(stands_by(target));
       listening_ = std::move(listening);
     });
   }
@@ -149,15 +287,13 @@ class VerbsAcceptor final : public Acceptor {
     fabric_.thread.run([this] { listening_.reset(); }, std::move(for_closing_));
   }
 
-  std::uint16_t port() const override { return port_; }
-  std::vector<SocketAddress> addresses() const override { return addresses_; }
+  std::uint16_t port() const override { return listening_->port(); }
+  std::vector<SocketAddress> addresses() const override { return listening_->addresses(); }
 
  private:
   Fabric& fabric_;
   Spare<Task> for_closing_;
   std::shared_ptr<Listening> listening_;
-  std::vector<SocketAddress> addresses_;
-  std::uint16_t port_ = 0;
 };
 
 }  // namespace
@@ -175,12 +311,13 @@ void VerbsRequest::reject(Bytes rejection) try {
 } catch (const std::bad_alloc&) {  // then the destructor turns it away
 }
 
-std::unique_ptr<Acceptor> start_listening(Fabric& fabric, const SocketAddress& address,
+std::unique_ptr<Acceptor> start_listening(Fabric& fabric, HostWatch& watch, const Target& target,
                                           Transport::OnRequest on_request) try {
-  fabric.wake();
-  return std::make_unique<VerbsAcceptor>(fabric, address, std::move(on_request));
+  stands_by(target) ? fabric.start_thread() : fabric.wake();
+  return std::make_unique<VerbsAcceptor>(fabric, watch, target, std::move(on_request));
 } catch (const Failure& failure) {
-  throw errorf(failure.fault().errc, "cannot listen on rdma://{}: {}", address.to_string(), failure.what());
+  throw errorf(failure.fault().errc, "cannot listen on rdma://{}: {}", target.socket.to_string(),
+               failure.what());
 }
 
 }  // namespace verbline::detail::verbs

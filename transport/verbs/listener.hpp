@@ -1,6 +1,7 @@
 #pragma once
 
 #include "transport/verbs/connection.hpp"
+#include "transport/verbs/host_watch.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
@@ -16,6 +17,6 @@ class VerbsRequest final : public ConnectRequest {
 };
 
 // Throws Error.
-std::unique_ptr<Acceptor> start_listening(Fabric&, const SocketAddress&, Transport::OnRequest);
+std::unique_ptr<Acceptor> start_listening(Fabric&, HostWatch&, const Target&, Transport::OnRequest);
 
 }  // namespace verbline::detail::verbs

@@ -1,14 +1,14 @@
 #pragma once
 #include <infiniband/verbs.h>
 
-#include <array>
 #include <boost/circular_buffer.hpp>
+#include <memory>
 
 #include "transport/verbs/device/work.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
-// Posts them as one list. Returns 0 or an errno.
+// Returns 0 or an errno.
 int post_receives(ibv_qp*, LinkKey, std::span<const Slice>);
 
 // Our own account of a queue pair's send queue. A slot counts as free only once a later completion has been
@@ -20,16 +20,23 @@ class SendQueue {
     bool signal_each = false;  // that is not inline
   };
 
-  explicit SendQueue(LinkKey link) : link_(link) {}
+  // `slots` is a power of two.
+  SendQueue(LinkKey link, unsigned slots)
+      : link_(link), slots_(std::make_unique<Slot[]>(slots)), slot_mask_(slots - 1) {}
+  // Before the first flush, for a queue pair that has fewer.
+  void narrow(unsigned slots) { slot_mask_ = slots - 1; }
 
   void add(const Slice& frame) { add(Work{frame, WorkKind::send}); }
   void add(const Read& read) { add(Work{read.into, WorkKind::read, read.remote_key, read.remote_address}); }
-  // Posts all that fits, with one doorbell. Returns 0 or an errno, after which the queue pair is of no use.
+  // Posts all that fits, with one doorbell for up to 64. Returns 0 or an errno, after which the queue pair is
+  // of no use.
   int flush(ibv_qp*, Options);
+  // Puts a packet on the wire that the peer's program never sees, if there is room. Returns as flush() does.
+  int prod(ibv_qp*);
   // A successful completion, which also stands for every earlier unsignalled request.
-  void complete(std::uint8_t ticket);
+  void complete(unsigned ticket);
   // How many READs the completion of this one stands for.
-  unsigned reads_covered(std::uint8_t ticket) const { return reads_covered_[ticket % kSendDepth]; }
+  unsigned reads_covered(unsigned ticket) const { return slots_[ticket & slot_mask_].reads_covered; }
 
   // How many frames, oldest first, the device no longer reads from.
   std::uint64_t completed() const { return frames_completed_; }
@@ -42,16 +49,25 @@ class SendQueue {
     std::uint64_t remote_address = 0;
   };
 
+  struct Slot {
+    std::uint32_t frames_through;  // the low bits of frames_posted_
+    bool awaited;                  // signalled, and not yet completed
+    std::uint8_t reads_covered;
+  };
+
   void add(const Work& work) {
     if (waiting_.full()) [[unlikely]]
       waiting_.set_capacity(2 * waiting_.capacity());
     waiting_.push_back(work);
   }
+  int post_list(ibv_qp*, Options, std::size_t count);
   unsigned frame_flags(const Work&, Options, bool last);
-  unsigned read_flags(const Work&, Options, bool last_in_row);
+  unsigned read_flags(const Work&, Slot&, Options, bool last_in_row);
 
   LinkKey link_;
-  boost::circular_buffer<Work> waiting_{kMaxIncompleteFrames + kMaxReads};
+  std::unique_ptr<Slot[]> slots_;
+  std::uint64_t slot_mask_;
+  boost::circular_buffer<Work> waiting_{kFirstDepth + kMaxReads};
   // These count requests.
   std::uint64_t posted_ = 0;
   std::uint64_t completed_ = 0;
@@ -61,12 +77,9 @@ class SendQueue {
   // These count frames.
   std::uint64_t frames_posted_ = 0;
   std::uint64_t frames_completed_ = 0;
-  std::array<std::uint64_t, kSendDepth> frames_through_{};  // by slot
-  std::array<bool, kSendDepth> awaited_{};                  // signalled, and not yet completed
   // Since the last signalled READ.
   std::uint8_t unsignalled_reads_ = 0;
   std::size_t unsignalled_read_bytes_ = 0;
-  std::array<std::uint8_t, kSendDepth> reads_covered_{};  // by slot
 };
 
 }  // namespace verbline::detail::verbs

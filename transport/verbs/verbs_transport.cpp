@@ -25,14 +25,16 @@ class VerbsWorker final : public TransportWorker, private LinkHost {
   }
 
   std::unique_ptr<Link> dial(const Target& target, Bytes hello, LinkEvents& events) override {
-    auto link = std::make_unique<VerbsLink>(fabric_, static_cast<LinkHost&>(*this), board_, events);
-    link->dial(target.socket, hello);
+    auto link =
+        std::make_unique<VerbsLink>(fabric_, static_cast<LinkHost&>(*this), board_, events, target.depth);
+    link->dial(target, hello);
     return link;
   }
 
   std::unique_ptr<Link> accept(std::unique_ptr<ConnectRequest> request, Bytes answer,
                                std::span<const Slice> receives, LinkEvents& events) override {
-    auto link = std::make_unique<VerbsLink>(fabric_, static_cast<LinkHost&>(*this), board_, events);
+    auto link =
+        std::make_unique<VerbsLink>(fabric_, static_cast<LinkHost&>(*this), board_, events, request->depth);
     auto& asking = static_cast<VerbsRequest&>(*request);
     link->accept(asking.connection, asking.domain, answer, receives);
     asking.connection.reset();
@@ -50,6 +52,8 @@ class VerbsWorker final : public TransportWorker, private LinkHost {
         if (VerbsLink* link = find(work.link)) link->on_completion(work, completion);
       }
       events += batch.size();
+      if (queue.failure_untold()) [[unlikely]]
+        report_failure(queue);
     }
     if (!failing_.empty()) [[unlikely]]
       events += settle_failures();
@@ -121,6 +125,12 @@ class VerbsWorker final : public TransportWorker, private LinkHost {
     return queue.watched;
   }
 
+  // Only the control thread knows every link on the queue, those being set up too.
+  void report_failure(CompletionQueue& queue) {
+    fabric_.thread.post([&devices = fabric_.devices, failed = &queue] { devices.condemn(failed); },
+                        queue.tell_failure());
+  }
+
   void hand_back(CompletionQueue& queue) {
     poller_.unwatch(queue.descriptor(), queue);
     queue.unlink();
@@ -167,7 +177,7 @@ class VerbsTransport final : public Transport {
   }
 
   std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {
-    return start_listening(fabric_, target.socket, std::move(on_request));
+    return start_listening(fabric_, watch_, target, std::move(on_request));
   }
 
   bool takes_tcp_port(const Target& target) override try {
@@ -185,6 +195,7 @@ class VerbsTransport final : public Transport {
 
  private:
   Fabric fabric_;
+  HostWatch watch_{fabric_};  // at rest once the last Acceptor has gone
 };
 
 }  // namespace

@@ -2,8 +2,8 @@
 #include <memory>
 #include <utility>
 
+#include "verbline/detail/fork_stamp.hpp"
 #include "verbline/detail/interface.hpp"
-#include "verbline/error.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -15,6 +15,14 @@ VERBLINE_API const Error& empty_handle_error();
 class VERBLINE_API Core : public Interface {
  public:
   virtual void on_handle_destroyed() noexcept = 0;  // the handle is gone
+  bool inherited() const { return stamp_.inherited(); }
+  void refuse_if_inherited() const {
+    if (inherited()) [[unlikely]]
+      throw_error(inherited_error());
+  }
+
+ private:
+  ForkStamp stamp_;
 };
 
 // What makes a handle move-only and tells its Core when it is gone.
@@ -30,7 +38,7 @@ class Owner {
     return *this;
   }
   ~Owner() {
-    if (core_) core_->on_handle_destroyed();
+    if (core_) core_->inherited() ? abandon(std::move(core_)) : core_->on_handle_destroyed();
   }
 
   explicit operator bool() const { return core_ != nullptr; }

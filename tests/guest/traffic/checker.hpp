@@ -1,6 +1,7 @@
 // Everything that arrives from one peer. A message lost, doubled, reordered or changed ends the program.
 #pragma once
 #include <optional>
+#include <utility>
 
 #include "payload.hpp"
 #include "status.hpp"
@@ -17,6 +18,7 @@ class Checker {
     std::uint64_t empty = 0;
     std::uint64_t largest = 0;
     std::uint64_t longest_gap_ms = 0;
+    std::uint64_t longest_lane_gap_ms = 0;  // between two messages of one kind
   };
 
   explicit Checker(const Pattern& pattern) : pattern_(pattern) {}
@@ -69,6 +71,8 @@ class Checker {
     const std::uint64_t now = now_ms();
     if (last_ms_ != 0) tally_.longest_gap_ms = std::max(tally_.longest_gap_ms, now - last_ms_);
     last_ms_ = now;
+    if (const std::uint64_t before = std::exchange(lane_last_ms_[lane], now); before != 0)
+      tally_.longest_lane_gap_ms = std::max(tally_.longest_lane_gap_ms, now - before);
   }
 
   std::string describe(Lane lane) const {
@@ -79,6 +83,7 @@ class Checker {
   Tally tally_;
   std::optional<Counts> totals_;
   std::uint64_t last_ms_ = 0;
+  Counts lane_last_ms_{};
 };
 
 }  // namespace traffic

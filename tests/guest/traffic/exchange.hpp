@@ -136,6 +136,7 @@ class Exchange {
       status.set("address", address);
       status.set("largest", peer.checker.tally().largest);
       status.set("longest_gap_ms", peer.checker.tally().longest_gap_ms);
+      status.set("longest_lane_gap_ms", peer.checker.tally().longest_lane_gap_ms);
       status.set("failed_ms", std::max(peer.failed_ms, peer.sender->last_interrupted_ms()));
       if (dialled_ms_ != 0 && peer.connected_ms != 0)
         status.set("connect_ms", peer.connected_ms - dialled_ms_);

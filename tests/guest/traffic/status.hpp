@@ -78,6 +78,8 @@ class Status {
     set("by_read", number_after(text, "\nverbline_large_transfers_total{via=\"read\"}"));
     set("by_chunks", number_after(text, "\nverbline_large_transfers_total{via=\"chunks\"}"));
     set("resumed", number_after(text, "\nverbline_large_transfers_total{via=\"resumed\"}"));
+    set("moves_to_tcp", number_after(text, "\nverbline_transport_moves_total{to=\"tcp\"}"));
+    set("moves_to_rdma", number_after(text, "\nverbline_transport_moves_total{to=\"rdma\"}"));
     set("buffer_bytes", number_after(text, "\nverbline_pool_used_bytes{use=\"buffers\"}"));
     set("heap_buffer_bytes", number_after(text, "\nverbline_heap_buffer_bytes"));
   }

@@ -5,6 +5,13 @@
 
 namespace verbline::sim {
 
+std::vector<Traits> Fabric::transports() const {
+  std::vector<Traits> all{{pins_memory ? Scheme::rdma : Scheme::tcp, frame_bytes, wire_frame_bytes,
+                           pins_memory, push_rather_than_read, 0, posts_by_copy}};
+  if (tcp_frame_bytes != 0) all.push_back({Scheme::tcp, tcp_frame_bytes, 4 * tcp_frame_bytes, false});
+  return all;
+}
+
 Network::~Network() {
   require(links_.empty(), links_.size(), " links were never destroyed");
   for (const Host& host : hosts_) require(host.transports.empty(), "a transport was never destroyed");
@@ -35,20 +42,30 @@ std::optional<Network::Place> Network::locate(const SocketAddress& address) {
   return std::nullopt;
 }
 
-bool Network::blocked(const Host& from, const Host& to, std::size_t rail) const {
+bool Network::blocked(const Wire& wire) const {
+  const Host& from = *wire.dialling_host;
+  const Host& to = *wire.accepting_host;
+  const std::size_t rail = wire.rail;
+  if (wire.rdma && !(from.devices[rail].has_rdma && to.devices[rail].has_rdma)) return true;
   if (!from.powered || !to.powered || !from.devices[rail].present || !to.devices[rail].present) return true;
   return std::any_of(outages_.begin(), outages_.end(), [&](const Outage& outage) {
     const auto covers = [&](const Host& one, const Host& other) {
       return outage.host == &one && (outage.other == nullptr || outage.other == &other);
     };
     return world_.now() < outage.until && (outage.rail == Outage::kEveryRail || outage.rail == rail) &&
-           (covers(from, to) || covers(to, from));
+           (wire.rdma || !outage.only_rdma) && (covers(from, to) || covers(to, from));
   });
 }
 
 void Network::remove_device(Host& host, std::size_t rail) {
   host.devices[rail].present = false;
   for (SimTransport* transport : host.transports) transport->lose_device(rail);
+}
+
+void Network::remove_rdma(Host& host, std::size_t rail) {
+  host.devices[rail].has_rdma = false;
+  for (SimTransport* transport : host.transports)
+    if (transport->is_rdma()) transport->lose_device(rail);
 }
 
 Duration Network::transit_time() {

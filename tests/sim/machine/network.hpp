@@ -11,16 +11,19 @@
 #include "base/address.hpp"
 #include "base/bytes.hpp"
 #include "tests/sim/machine/world.hpp"
+#include "transport/transport.hpp"
 
 namespace verbline::sim {
 
 class SimLink;
 class SimTransport;
+struct Wire;
 
 // Device `rail` of every host is on one subnet, and reaches only that subnet.
 struct Device {
   SocketAddress address;
   bool present = true;
+  bool has_rdma = true;  // else only TCP passes
 };
 
 struct Host {
@@ -29,6 +32,8 @@ struct Host {
   bool powered = true;
   std::vector<SimTransport*> transports{};
   std::size_t mtu = SIZE_MAX;  // a longer frame, in or out, silences its link
+  std::size_t rdma_mtu = SIZE_MAX;
+  bool long_frames_fail = false;  // or ends it with an error
   // Changes each frame that leaves the host.
   std::function<void(ByteVector&)> tamper{};
 };
@@ -58,8 +63,23 @@ struct Fabric {
   Duration long_delay = 20ms;     // the most that Odds::delay adds
   Duration retry_budget = 500ms;  // how long a transfer is retried on a blocked path
   bool prompt_ends = false;       // the peer always learns at once that a link was retired
+  // With pins_memory: if not 0, hosts have TCP as well, with frames of this size and tails up to four times
+  // that.
+  std::uint32_t tcp_frame_bytes = 0;
+  unsigned max_depth = kMaxDepth;
+  // With a bandwidth, each way of a link carries one thing at a time, which arrives `one_way` later.
+  // `latency` is then only that of the hosts.
+  double gigabits_per_second = 0;
+  Duration one_way{};
+
+  std::vector<Traits> transports() const;
+  std::size_t path_bytes() const {  // that fill a round trip
+    return static_cast<std::size_t>(gigabits_per_second / 8 *
+                                    static_cast<double>((2 * one_way + 4 * latency).count()));
+  }
 
   static Fabric rdma() { return {}; }
+  static Fabric rdma_and_tcp() { return {.tcp_frame_bytes = 16 << 10}; }
   static Fabric stream() {
     return {.pins_memory = false, .frame_bytes = 16 << 10, .wire_frame_bytes = 64 << 10};
   }
@@ -72,6 +92,7 @@ struct Outage {
   const Host* other = nullptr;  // null: every other host
   std::size_t rail = kEveryRail;
   TimePoint until = kNever;
+  bool only_rdma = false;
 };
 
 struct Traffic {
@@ -100,7 +121,9 @@ class Network : Immovable {
 
   void block(const Outage& outage) { outages_.push_back(outage); }
   void unblock_all() { outages_.clear(); }
-  bool blocked(const Host&, const Host&, std::size_t rail) const;
+  bool blocked(const Wire&) const;
+  static void remove_rdma(Host&, std::size_t rail);
+  static void restore_rdma(Host& host, std::size_t rail) { host.devices[rail].has_rdma = true; }
   static void remove_device(Host&, std::size_t rail);
   static void restore_device(Host& host, std::size_t rail) { host.devices[rail].present = true; }
 

@@ -24,6 +24,7 @@ std::uint64_t sum_of_samples(const std::string& page, std::string_view series) {
 Node::Node(Network& network, Host& host, Config config, std::size_t pin_limit)
     : host_(host),
       config_(std::move(config)),
+      widest_window_(std::max<std::size_t>(8 << 20, 5 * network.fabric().path_bytes())),
       account_(std::make_shared<PinAccount>(PinAccount{pin_limit})),
       platform_(std::make_shared<SimPlatform>(network, host)) {
   if (config_.name.empty()) config_.name = host.name;
@@ -33,10 +34,12 @@ Node::Node(Network& network, Host& host, Config config, std::size_t pin_limit)
     if (level >= LogLevel::warning) warnings_.emplace_back(line);
   };
   runtime_.emplace(assemble_runtime(config_, platform_, [&](const TransportContext& /*context*/) {
-    auto transport = std::make_unique<SimTransport>(network, host, *platform_, account_);
-    transport_ = transport.get();
     std::vector<std::unique_ptr<Transport>> transports;
-    transports.push_back(std::move(transport));
+    for (const Traits& traits : network.fabric().transports()) {
+      auto transport = std::make_unique<SimTransport>(network, host, *platform_, account_, traits);
+      transports_.push_back(transport.get());
+      transports.push_back(std::move(transport));
+    }
     return transports;
   }));
   if (config_.threads > 0) return;
@@ -96,13 +99,13 @@ void Node::stop(Duration linger) {
 }
 
 void Node::crash() {
-  transport_->unplug(true);
+  for (SimTransport* transport : transports_) transport->unplug(true);
   stop(0s);
 }
 
 void Node::lose_power() {
   host_.powered = false;
-  transport_->unplug(false);
+  for (SimTransport* transport : transports_) transport->unplug(false);
   stop(0s);
 }
 

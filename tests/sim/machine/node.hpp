@@ -26,6 +26,9 @@ class Node : Immovable {
   const Config& config() const { return config_; }
   Runtime& runtime() { return *runtime_; }
   bool running() const { return running_; }
+  std::size_t widest_window() const {
+    return widest_window_;
+  }  // that the default may grow to on this network
   std::size_t pinned_bytes() const { return account_->pinned; }
   const std::vector<std::string>& warnings() const { return warnings_; }
   std::uint64_t metric(std::string_view series) { return sum_of_samples(runtime().metrics(), series); }
@@ -57,9 +60,10 @@ class Node : Immovable {
 
   Host& host_;
   Config config_;
+  std::size_t widest_window_;
   std::shared_ptr<PinAccount> account_;
   std::shared_ptr<SimPlatform> platform_;
-  SimTransport* transport_ = nullptr;
+  std::vector<SimTransport*> transports_;
   std::vector<std::string> warnings_;
   std::optional<Runtime> runtime_;
   SimPoller* poller_ = nullptr;  // with threads = 0

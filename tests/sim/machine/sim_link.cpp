@@ -1,5 +1,7 @@
 #include "tests/sim/machine/sim_link.hpp"
 
+#include <bit>
+
 #include "tests/sim/machine/sim_transport.hpp"
 
 namespace verbline::sim {
@@ -32,7 +34,7 @@ Errc errc_of(Cause cause) {
 }  // namespace
 
 SimLink::SimLink(SimWorker& port, Role role, std::shared_ptr<Wire> wire, std::shared_ptr<SimDomain> domain,
-                 LinkEvents& events)
+                 unsigned depth, LinkEvents& events)
     : port_(port),
       network_(port.transport().network()),
       world_(network_.world()),
@@ -40,7 +42,10 @@ SimLink::SimLink(SimWorker& port, Role role, std::shared_ptr<Wire> wire, std::sh
       wire_(std::move(wire)),
       domain_(std::move(domain)),
       events_(events),
-      id_(network_.enrol(*this)) {
+      id_(network_.enrol(*this)),
+      depth_(domain_ ? std::min(depth, network_.fabric().max_depth) : kFirstDepth) {
+  require(std::has_single_bit(depth) && depth >= kFirstDepth && depth <= kMaxDepth, "a depth of ", depth,
+          " was asked for");
   (role_ == Role::dialler ? wire_->dialler : wire_->acceptor) = this;
   if (domain_) domain_->add_link();
   port_.add_link();
@@ -58,25 +63,30 @@ std::shared_ptr<ProtectionDomain> SimLink::domain() const {
   return role_ == Role::acceptor || connected_ ? domain_ : nullptr;
 }
 
+unsigned SimLink::depth() const {
+  require(heard_, "a link's depth was used before its first frame");
+  return depth_;
+}
+
 void SimLink::post_receives(std::span<const Slice> receives) {
   const Shield shield;
   require(receives.empty() || domain_ != nullptr, "receives were posted on a link without a domain");
   require(role_ == Role::acceptor || connected_, "the dialler posted receives before on_connected");
   require(!retiring_, "receives were posted after retire()");
   for (const Slice& memory : receives) {
-    require(memory.size >= network_.fabric().frame_bytes, "a receive is smaller than a frame");
+    require(memory.size >= port_.transport().traits().frame_bytes, "a receive is smaller than a frame");
     if (domain_->alive()) domain_->check_local(memory, Access::frames, "a receive");
     const std::uint64_t stamp = Random::mix((id_ << 32U) + ++receives_posted_);
     store(memory.data, stamp);
     receives_.push_back({memory, stamp});
   }
-  require(!domain_ || receives_posted_ - frames_delivered_ <= kMaxPostedReceives, "receive queue overrun");
+  require(!domain_ || receives_posted_ - frames_delivered_ <= depth_, "receive queue overrun");
 }
 
 void SimLink::check_frame(const OutFrame& frame) const {
-  const Fabric& fabric = network_.fabric();
-  require(frame.head.size != 0 && frame.head.size <= fabric.frame_bytes, "a frame's head has a bad size");
-  require(frame.head.size + frame.tail.size() <= fabric.wire_frame_bytes, "a frame is too long");
+  const Traits traits = port_.transport().traits();
+  require(frame.head.size != 0 && frame.head.size <= traits.frame_bytes, "a frame's head has a bad size");
+  require(frame.head.size + frame.tail.size() <= traits.wire_frame_bytes, "a frame is too long");
   require(!domain_ || frame.tail.empty(), "a pinning transport was given a tail");
   if (domain_) domain_->check_local(frame.head, Access::frames, "a sent frame");
 }
@@ -85,7 +95,7 @@ void SimLink::post(std::span<const OutFrame> frames) {
   const Shield shield;
   require(role_ == Role::dialler ? connected_ : heard_, "a frame was posted before the link was ready");
   require(!retiring_, "a frame was posted after retire()");
-  require(posted_ + frames.size() - completed() <= kMaxIncompleteFrames, "send queue overrun");
+  require(posted_ + frames.size() - completed() <= depth_, "send queue overrun");
   const bool has_room = !domain_ && !world_.random().one_in(3);
   for (const OutFrame& frame : frames) {
     check_frame(frame);
@@ -93,15 +103,16 @@ void SimLink::post(std::span<const OutFrame> frames) {
     copy.insert(copy.end(), frame.tail.begin(), frame.tail.end());
     world_.note("post", id_, copy.size());
     const bool copied_at_once = has_room || copy.size() <= network_.fabric().inline_bytes;
-    outgoing_.push_back({frame, std::move(copy)});
+    const TimePoint arrives = put_on_wire(copy.size());
+    outgoing_.push_back({frame, std::move(copy), arrives});
     if (++posted_ == completed() + 1 && copied_at_once) set_completed(unused_ = posted_);
   }
   // Judged now, as if the frames took no time to get there.
   if (const SimLink* to = peer(); to != nullptr && to->phase_ == Phase::working && !to->retiring_) {
-    const std::uint64_t room = domain_ ? to->receives_posted_ : to->frames_delivered_ + kMaxPostedReceives;
+    const std::uint64_t room = domain_ ? to->receives_posted_ : to->frames_delivered_ + kFirstDepth;
     require(posted_ <= room || wire_->tampered_with(), "RNR: a frame was sent with no receive posted for it");
   }
-  start_transfer(network_.transit_time());
+  start_transfer();
 }
 
 void SimLink::read(std::span<const Read> reads) {
@@ -114,15 +125,50 @@ void SimLink::read(std::span<const Read> reads) {
     require(read.into.size <= kMaxReadBytes, "a READ is too long");
     domain_->check_local(read.into, Access::read_target, "the target of a READ");
     scramble(read.into.data, read.into.size);
-    reads_.push_back(read);
+    reads_.push_back({read, network_.fabric().gigabits_per_second == 0 ? kAtOnce : kNever});
   }
-  start_transfer(network_.transit_time());
+  network_.fabric().gigabits_per_second == 0 ? start_transfer() : ask_peer_for(reads.size());
+}
+
+TimePoint SimLink::put_on_wire(std::size_t bytes) {
+  const Fabric& fabric = network_.fabric();
+  if (fabric.gigabits_per_second == 0) return kAtOnce;
+  using Exact = decltype(wire_free_at_);
+  wire_free_at_ = std::max<Exact>(wire_free_at_, world_.now().time_since_epoch()) +
+                  Exact(static_cast<double>(8 * bytes) / fabric.gigabits_per_second);
+  return TimePoint(std::chrono::ceil<Duration>(wire_free_at_)) + fabric.one_way;
+}
+
+// The bytes of a READ share the wire with the peer's frames, once the request has got there.
+void SimLink::ask_peer_for(std::size_t reads) {
+  world_.after(network_.fabric().one_way, scope_, [this, reads]() mutable {
+    for (Fetch& fetch : reads_) {
+      if (fetch.arrives != kNever || reads == 0) continue;
+      fetch.arrives = peer() != nullptr ? peer()->put_on_wire(fetch.read.into.size) : kAtOnce;
+      --reads;
+    }
+    start_transfer();
+  });
+}
+
+TimePoint SimLink::next_arrival() const {
+  return std::min(sent_ < posted_ ? outgoing_[sent_ - forgotten_].arrives : kNever,
+                  reads_.empty() ? kNever : reads_.front().arrives);
+}
+
+void SimLink::start_transfer() {
+  const TimePoint next = next_arrival();
+  if (next == kAtOnce && transfer_due_ == kNever) start_transfer(network_.transit_time());
+  if (next != kAtOnce && next != kNever)
+    start_transfer(std::max(next - world_.now(), 200ns));  // a few at a time
 }
 
 void SimLink::start_transfer(Duration delay) {
-  if (std::exchange(transferring_, true)) return;
-  world_.after(delay, scope_, [this] {
-    transferring_ = false;
+  const TimePoint due = world_.now() + delay;
+  if (due >= transfer_due_) return;
+  world_.at(transfer_due_ = due, scope_, [this, due] {
+    if (due != transfer_due_) return;
+    transfer_due_ = kNever;
     transfer();
   });
 }
@@ -131,21 +177,23 @@ void SimLink::start_transfer(Duration delay) {
 void SimLink::transfer() {
   if (phase_ != Phase::working || !path_is_open()) return;
   Random& random = world_.random();
-  for (std::size_t steps = random.spread(1, 64); steps > 0 && (sent_ < posted_ || !reads_.empty()); --steps) {
+  std::size_t steps = network_.fabric().gigabits_per_second == 0 ? random.spread(1, 64) : SIZE_MAX;
+  for (; steps > 0 && next_arrival() <= world_.now(); --steps) {
     if (wire_->cut) return;
     if (network_.strikes(&Odds::break_link)) return sever();
     if (sent_ == 0 && network_.strikes(&Odds::break_first_send)) {
       return fail(Cause::transfer_error, "the first send failed");
     }
-    if (reads_.empty() || (sent_ < posted_ && random.one_in(2))) {
+    const bool frame_is_due = sent_ < posted_ && outgoing_[sent_ - forgotten_].arrives <= world_.now();
+    if (frame_is_due && (reads_.empty() || reads_.front().arrives > world_.now() || random.one_in(2))) {
       send_one(*peer());
     } else {
       read_one(*peer());
     }
   }
-  if (sent_ < posted_ || !reads_.empty()) start_transfer(network_.transit_time());
+  start_transfer();
   if (!domain_ || unused_ >= sent_) return release_up_to(sent_);
-  world_.after(network_.transit_time(), scope_, [this, sent = sent_] {
+  world_.after(network_.transit_time() + network_.fabric().one_way, scope_, [this, sent = sent_] {
     if (phase_ == Phase::working) release_up_to(sent);
   });
 }
@@ -153,8 +201,7 @@ void SimLink::transfer() {
 // Retries for as long as the budget lasts, as RC and TCP do.
 bool SimLink::path_is_open() {
   if (wire_->cut) return false;
-  if (peer() != nullptr && peer()->phase_ == Phase::working &&
-      !network_.blocked(*wire_->dialling_host, *wire_->accepting_host, wire_->rail)) {
+  if (peer() != nullptr && peer()->phase_ == Phase::working && !network_.blocked(*wire_)) {
     give_up_ = kNever;
     return true;
   }
@@ -184,7 +231,9 @@ void SimLink::check_untouched(const Receive& receive) const {
 
 void SimLink::send_one(SimLink& to) {
   Outgoing& frame = outgoing_[sent_ - forgotten_];
-  if (frame.as_posted.size() > std::min(wire_->dialling_host->mtu, wire_->accepting_host->mtu)) return cut();
+  for (const Host* host : {wire_->dialling_host, wire_->accepting_host})
+    if (frame.as_posted.size() > std::min(host->mtu, wire_->rdma ? host->rdma_mtu : SIZE_MAX))
+      return host->long_frames_fail ? sever() : cut();
   if (sent_++ >= unused_) check_unchanged(frame);
   ++network_.traffic.frames;
   ByteVector bytes = sent_ > unused_ ? frame.as_posted : std::move(frame.as_posted);
@@ -207,7 +256,7 @@ void SimLink::land(ByteVector frame) {
 }
 
 void SimLink::read_one(const SimLink& from) {
-  const Read read = reads_.front();
+  const Read read = reads_.front().read;
   if (wire_->tampered_with() && !from.domain_->is_readable(read)) return sever();
   reads_.pop_front();
   domain_->check_local(read.into, Access::read_target, "the target of a READ");
@@ -246,7 +295,7 @@ void SimLink::finish_retiring() {
     check_untouched(receive);
     scramble(receive.memory.data, receive.memory.size);
   }
-  for (const Read& read : reads_) {
+  for (const auto& [read, arrives] : reads_) {
     domain_->check_local(read.into, Access::read_target, "the target of an unfinished READ");
     scramble(read.into.data, read.into.size);
   }
@@ -259,7 +308,7 @@ void SimLink::finish_retiring() {
 }
 
 void SimLink::peer_left() {
-  if (wire_->cut || network_.blocked(*wire_->dialling_host, *wire_->accepting_host, wire_->rail)) return;
+  if (wire_->cut || network_.blocked(*wire_)) return;
   if (!network_.strikes(&Odds::lose_handshake)) fail_soon(Cause::disconnected, "the peer ended the link");
 }
 
@@ -305,7 +354,7 @@ void SimLink::notice_sometime() {
 void SimLink::complete(Completion completion) {
   if (retiring_) return;
   completions_.push_back(std::move(completion));
-  require(completions_.size() <= kMaxPostedReceives + kMaxIncompleteFrames + kMaxReads + 2, "CQ overrun");
+  require(completions_.size() <= 2 * depth_ + kMaxReads + 2, "CQ overrun");
   port_.has_work(*this);
 }
 

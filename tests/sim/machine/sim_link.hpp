@@ -19,6 +19,7 @@ struct Wire {
   Host* dialling_host = nullptr;
   Host* accepting_host = nullptr;
   std::size_t rail = 0;
+  bool rdma = false;
   bool cut = false;
   bool readable = true;  // both devices can READ
 
@@ -30,12 +31,13 @@ class SimLink final : public Link {
  public:
   enum class Role : std::uint8_t { dialler, acceptor };
 
-  SimLink(SimWorker&, Role, std::shared_ptr<Wire>, std::shared_ptr<SimDomain>, LinkEvents&);
+  SimLink(SimWorker&, Role, std::shared_ptr<Wire>, std::shared_ptr<SimDomain>, unsigned depth, LinkEvents&);
   ~SimLink() override;
 
   std::shared_ptr<ProtectionDomain> domain() const override;
   void post_receives(std::span<const Slice>) override;
   void post(std::span<const OutFrame>) override;
+  unsigned depth() const override;
   bool can_read() const override { return domain_ != nullptr && heard_ && wire_->readable; }
   void read(std::span<const Read>) override;
   void retire() override;
@@ -72,6 +74,11 @@ class SimLink final : public Link {
   struct Outgoing {
     OutFrame source;
     ByteVector as_posted;
+    TimePoint arrives;  // at the earliest
+  };
+  struct Fetch {
+    Read read;
+    TimePoint arrives;
   };
   struct Receive {
     Slice memory;
@@ -81,6 +88,10 @@ class SimLink final : public Link {
   void check_frame(const OutFrame&) const;
   void check_unchanged(const Outgoing&) const;
   void check_untouched(const Receive&) const;
+  TimePoint put_on_wire(std::size_t bytes);  // returns when they arrive
+  void ask_peer_for(std::size_t reads);
+  TimePoint next_arrival() const;
+  void start_transfer();
   void start_transfer(Duration delay);
   void transfer();
   bool path_is_open();
@@ -101,13 +112,15 @@ class SimLink final : public Link {
   std::shared_ptr<SimDomain> domain_;
   LinkEvents& events_;
   std::uint64_t id_;
+  unsigned depth_;
 
   Phase phase_ = Phase::working;
   bool retiring_ = false;
   bool connected_ = false;
   bool heard_ = false;
   bool destroyable_ = false;
-  bool transferring_ = false;
+  TimePoint transfer_due_ = kNever;
+  std::chrono::duration<double, std::nano> wire_free_at_{};  // since the epoch
   TimePoint give_up_ = kNever;
 
   std::deque<Outgoing> outgoing_;  // from frame number `forgotten_` on
@@ -118,7 +131,7 @@ class SimLink final : public Link {
   std::deque<Receive> receives_;
   std::uint64_t receives_posted_ = 0;
   std::uint64_t frames_delivered_ = 0;
-  std::deque<Read> reads_;
+  std::deque<Fetch> reads_;
   std::size_t reads_outstanding_ = 0;
   std::deque<Completion> completions_;
   Scope scope_;

@@ -51,6 +51,7 @@ class SimPlatform final : public Platform {
   void offload(Chore, Task) override;
   void finish_offloaded() override;
   std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) override;
+  std::vector<SocketAddress> other_sources(const SocketAddress& /*peer*/) override { return {}; }
   std::string host_name() override { return host_.name; }
 
   World& world() { return world_; }

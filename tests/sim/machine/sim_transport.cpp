@@ -17,7 +17,7 @@ ByteVector padded(Random& random, Bytes data, std::size_t limit) {
 void carry(Network& network, std::shared_ptr<Wire> wire, Task arrive, unsigned retries = 3) {
   if (network.strikes(&Odds::lose_handshake)) return;
   World& world = network.world();
-  Duration delay = network.transit_time();
+  Duration delay = network.transit_time() + network.fabric().one_way;
   if (network.strikes(&Odds::delay_handshake))
     delay = world.random().spread(delay, network.fabric().retry_budget);
   world.after(delay, network.scope(),
@@ -25,8 +25,7 @@ void carry(Network& network, std::shared_ptr<Wire> wire, Task arrive, unsigned r
                 if (wire->cut) return;
                 if (wire->dialler != nullptr && network.strikes(&Odds::break_link))
                   return wire->dialler->sever();
-                if (!network.blocked(*wire->dialling_host, *wire->accepting_host, wire->rail))
-                  return arrive();
+                if (!network.blocked(*wire)) return arrive();
                 if (retries == 0) return;
                 network.world().after(network.fabric().retry_budget / 4, network.scope(),
                                       [&network, wire, arrive = std::move(arrive), retries]() mutable {
@@ -95,7 +94,8 @@ class SimAcceptor final : public Acceptor {
   std::vector<SocketAddress> addresses() const override {
     std::vector<SocketAddress> usable;
     for (const Device& device : transport_.host().devices) {
-      if (serves(device.address.with_port(port()))) usable.push_back(device.address.with_port(port()));
+      if (serves(device.address.with_port(port())) && (device.has_rdma || !transport_.is_rdma()))
+        usable.push_back(device.address.with_port(port()));
     }
     return usable;
   }
@@ -107,7 +107,7 @@ class SimAcceptor final : public Acceptor {
 
   void hear(const std::shared_ptr<Wire>& wire, ByteVector hello) {
     transport_.platform().schedule(scope_, [this, wire, hello = std::move(hello)]() mutable {
-      if (transport_.unplugged() || !transport_.host().devices[wire->rail].present) return;
+      if (transport_.unplugged() || !transport_.has_device(wire->rail)) return;
       on_request_(std::make_unique<SimRequest>(transport_, wire, std::move(hello)));
     });
   }
@@ -121,9 +121,10 @@ class SimAcceptor final : public Acceptor {
 
 namespace {
 
-SimAcceptor* find_acceptor(const Host& host, const SocketAddress& address) {
+SimAcceptor* find_acceptor(const Host& host, bool rdma, const SocketAddress& address) {
   for (const SimTransport* transport : host.transports) {
-    if (SimAcceptor* acceptor = transport->acceptor_at(address)) return acceptor;
+    SimAcceptor* acceptor = transport->acceptor_at(address);
+    if (acceptor != nullptr && transport->is_rdma() == rdma) return acceptor;
   }
   return nullptr;
 }
@@ -132,14 +133,14 @@ SimAcceptor* find_acceptor(const Host& host, const SocketAddress& address) {
 void send_hello(Network& network, const std::shared_ptr<Wire>& wire, const SocketAddress& to,
                 ByteVector hello) {
   carry(network, wire, [&network, wire, to, hello = std::move(hello)] {
-    if (SimAcceptor* acceptor = find_acceptor(*wire->accepting_host, to)) {
+    if (SimAcceptor* acceptor = find_acceptor(*wire->accepting_host, wire->rdma, to)) {
       acceptor->hear(wire, hello);
     } else {
       turn_away(network, wire, Cause::nobody_listening, "nobody listens there");
     }
     if (!network.strikes(&Odds::repeat_hello)) return;
-    auto ghost =
-        std::make_shared<Wire>(Wire{nullptr, nullptr, wire->dialling_host, wire->accepting_host, wire->rail});
+    auto ghost = std::make_shared<Wire>(
+        Wire{nullptr, nullptr, wire->dialling_host, wire->accepting_host, wire->rail, wire->rdma});
     const Duration delay = network.world().random().spread(1ms, network.fabric().retry_budget * 8);
     network.world().after(delay, network.scope(),
                           [&network, ghost, to, hello] { send_hello(network, ghost, to, hello); });
@@ -149,11 +150,12 @@ void send_hello(Network& network, const std::shared_ptr<Wire>& wire, const Socke
 }  // namespace
 
 SimTransport::SimTransport(Network& network, Host& host, SimPlatform& platform,
-                           std::shared_ptr<PinAccount> account)
+                           std::shared_ptr<PinAccount> account, const Traits& traits)
     : network_(network),
       host_(host),
       platform_(platform),
       account_(std::move(account)),
+      traits_(traits),
       domains_(host.devices.size()) {
   host_.transports.push_back(this);
 }
@@ -167,29 +169,20 @@ SimTransport::~SimTransport() {
   std::erase(host_.transports, this);
 }
 
-Traits SimTransport::traits() const {
-  const Fabric& fabric = network_.fabric();
-  return {fabric.pins_memory ? Scheme::rdma : Scheme::tcp,
-          fabric.frame_bytes,
-          fabric.wire_frame_bytes,
-          fabric.pins_memory,
-          fabric.push_rather_than_read,
-          0,
-          fabric.posts_by_copy};
-}
-
 std::unique_ptr<Acceptor> SimTransport::listen(const Target& target, OnRequest on_request) {
   SocketAddress address = target.socket;
   if (const auto place = network_.locate(address);
       !address.is_wildcard() && (!place || place->host != &host_)) {
     throw Error(Errc::bad_address, fmt::format("{} is not an address of this host", address.host()));
   }
+  if (is_rdma() && !target.standby && none_of(host_.devices, &Device::has_rdma))
+    throw Error(Errc::no_device, "this host has no RDMA device");
   if (address.port() == 0) {
     std::uint16_t port = kFirstEphemeralPort;
-    while (find_acceptor(host_, address.with_port(port)) != nullptr) ++port;
+    while (find_acceptor(host_, is_rdma(), address.with_port(port)) != nullptr) ++port;
     address = address.with_port(port);
   }
-  if (find_acceptor(host_, address) != nullptr) {
+  if (find_acceptor(host_, is_rdma(), address) != nullptr) {
     throw Error(Errc::address_in_use, fmt::format("something else listens on {}", address.to_string()));
   }
   auto acceptor = std::make_unique<SimAcceptor>(*this, address, std::move(on_request));
@@ -203,8 +196,7 @@ std::unique_ptr<TransportWorker> SimTransport::make_worker(Poller& poller) {
 }
 
 std::shared_ptr<SimDomain> SimTransport::domain(std::size_t rail) {
-  if (network_.fabric().pins_memory && !domains_[rail])
-    domains_[rail] = std::make_shared<SimDomain>(network_, account_);
+  if (is_rdma() && !domains_[rail]) domains_[rail] = std::make_shared<SimDomain>(network_, account_);
   return domains_[rail];
 }
 
@@ -247,14 +239,16 @@ std::unique_ptr<Link> SimWorker::dial(const Target& target, Bytes hello, LinkEve
   Host& host = transport_.host();
   ++network.traffic.dials;
   const auto place = network.locate(target.socket);
-  const bool routed = place && place->rail < host.devices.size() && host.devices[place->rail].present;
+  const bool routed = place && place->rail < host.devices.size() && transport_.has_device(place->rail);
   auto wire = std::make_shared<Wire>(Wire{.dialling_host = &host,
                                           .accepting_host = routed ? place->host : &host,
                                           .rail = routed ? place->rail : 0,
+                                          .rdma = transport_.is_rdma(),
                                           .cut = transport_.unplugged(),
                                           .readable = !network.strikes(&Odds::fail_queue_pair)});
-  auto link = std::make_unique<SimLink>(*this, SimLink::Role::dialler, wire,
-                                        routed ? transport_.domain(wire->rail) : nullptr, events);
+  auto link =
+      std::make_unique<SimLink>(*this, SimLink::Role::dialler, wire,
+                                routed ? transport_.domain(wire->rail) : nullptr, target.depth, events);
   if (!routed) {
     link->fail_soon(Cause::no_route, "no route to the host");
   } else if (network.strikes(&Odds::fail_queue_pair)) {
@@ -273,7 +267,8 @@ std::unique_ptr<Link> SimWorker::accept(std::unique_ptr<ConnectRequest> any_requ
   require(!request.answered, "a request was answered twice");
   const std::shared_ptr<Wire> wire = request.wire;
   if (transport_.unplugged()) wire->cut = true;
-  auto link = std::make_unique<SimLink>(*this, SimLink::Role::acceptor, wire, request.device, events);
+  auto link =
+      std::make_unique<SimLink>(*this, SimLink::Role::acceptor, wire, request.device, request.depth, events);
   link->post_receives(receives);
   if (request.device && !request.device->has_device()) {
     link->fail(Cause::device_removed, "the device was removed");

@@ -13,15 +13,19 @@ class SimAcceptor;
 
 class SimTransport final : public Transport {
  public:
-  SimTransport(Network&, Host&, SimPlatform&, std::shared_ptr<PinAccount>);
+  SimTransport(Network&, Host&, SimPlatform&, std::shared_ptr<PinAccount>, const Traits&);
   ~SimTransport() override;
 
-  Traits traits() const override;
+  Traits traits() const override { return traits_; }
   std::unique_ptr<Acceptor> listen(const Target&, OnRequest) override;
   std::unique_ptr<TransportWorker> make_worker(Poller&) override;
 
   Network& network() const { return network_; }
   Host& host() const { return host_; }
+  bool is_rdma() const { return traits_.pins_memory; }
+  bool has_device(std::size_t rail) const {
+    return host_.devices[rail].present && (host_.devices[rail].has_rdma || !is_rdma());
+  }
   SimPlatform& platform() const { return platform_; }
   std::shared_ptr<SimDomain> domain(std::size_t rail);  // null if the fabric pins nothing
   SimAcceptor* acceptor_at(const SocketAddress&) const;
@@ -39,6 +43,7 @@ class SimTransport final : public Transport {
   Host& host_;
   SimPlatform& platform_;
   std::shared_ptr<PinAccount> account_;
+  const Traits traits_;
   std::vector<std::shared_ptr<SimDomain>> domains_;
   std::vector<SimAcceptor*> acceptors_;
   bool unplugged_ = false;

@@ -4,6 +4,14 @@ plant_bug(replay-skips-a-frame endpoint/link_driver.cpp
   [[protocol_.resume(peer_last_received)]]
   [[protocol_.resume(std::min(peer_last_received + 1, protocol_.log().last_appended()))]])
 
+plant_bug(pieces-kept-from-an-earlier-link endpoint/link_driver.cpp
+  [[joiner_.handle_link_retired();]]
+  [[]])
+
+plant_bug(never-returns-to-rdma connect/dialled_session.cpp
+  [[dialler_.order().try_first(way);]]
+  [[(void)way; return;]])
+
 plant_bug(frame-reused-before-release endpoint/link_driver.cpp
   [[free_finished(link_->completed())]]
   [[free_finished(UINT64_MAX)]])
@@ -61,7 +69,7 @@ plant_bug(departed-senders-not-counted protocol/mailbox_room.cpp
   [[true]])
 
 plant_bug(window-grows-only-when-read channel/receive_stream.cpp
-  [[window_.note_demand(refunded);]]
+  [[window_.note_demand(refunded + transfers_.cost_under_way());]]
   [[if (refunded != window_.refunded_when_granted()) window_.note_demand(refunded);]])
 
 plant_bug(idle-windows-kept protocol/receive_window.hpp

@@ -16,7 +16,8 @@ class SimFixture final : public test::Fixture {
     return assemble_runtime(std::move(config), platform, [&](const TransportContext& /*context*/) {
       std::vector<std::unique_ptr<Transport>> transports;
       transports.push_back(
-          wrap(std::make_unique<SimTransport>(network_, host_, *platform, std::make_shared<PinAccount>())));
+          wrap(std::make_unique<SimTransport>(network_, host_, *platform, std::make_shared<PinAccount>(),
+                                              network_.fabric().transports().front())));
       return transports;
     });
   }

@@ -134,6 +134,7 @@ TEST_CASE("packets dropped for any time short of recovery_timeout lose nothing, 
       load.offer();
       scene.world.run_for(usual / 8);
       scene.network.block({.host = &scene.client.host(), .until = scene.world.now() + outage});
+      load.offer();
       scene.deliver_all();
       load.offer();
       CHECK(scene.deliver_all() <= 3 * usual);
@@ -249,7 +250,7 @@ TEST_CASE("messages of every size around a frame, the push limit and the largest
                                      std::size_t{fabric.wire_frame_bytes}}) {
         for (std::size_t size = edge - 48; size <= edge + 24; ++size) stream.offer(size);
       }
-      for (const std::size_t edge : {kMaxReadBytes, kMaxReads * kMaxReadBytes}) {
+      for (const std::size_t edge : {kFirstReadBytes, kMaxReads * kFirstReadBytes}) {
         for (const std::size_t size : {edge - 1, edge, edge + 1}) stream.offer(size);
       }
       scene.deliver_all();

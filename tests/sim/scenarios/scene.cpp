@@ -23,7 +23,7 @@ Scene::Scene(const Setting& chosen)
 
 Scene::Connection Scene::connect(Process& from) {
   const std::size_t known = server.peers().size();
-  const Peer& dialled = from.connect(fmt::format("{}:7000", server.host().name));
+  const Peer& dialled = from.connect(fmt::format("{}{}:7000", setting.scheme, server.host().name));
   const auto connected = [&] { return dialled.was_connected && server.peers().size() > known; };
   require(world.run_until(connected, world.now() + 1s), "a connection took over a second");
   return {from, dialled.endpoint, server.peers().rbegin()->second.endpoint};

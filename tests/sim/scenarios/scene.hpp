@@ -19,6 +19,7 @@ struct Setting {
   Config server{.spin = 0s};
   Config client{.spin = 0s};
   std::size_t server_pin_limit = SIZE_MAX;
+  std::string_view scheme{};  // to dial with, as in "rdma://"
 };
 
 // Both kinds of fabric, each with and without progress threads.

@@ -50,6 +50,23 @@ void Swarm::remove_device() {
   world_.after(absence, scope_, [&host, rail] { Network::restore_device(host, rail); });
 }
 
+// The device goes, its traffic is dropped, or only short frames pass. TCP is not affected.
+void Swarm::take_rdma_away() {
+  Host& host = *any_site().host;
+  const Duration absence = within_storm();
+  if (absence == 0s || settings_.fabric.tcp_frame_bytes == 0) return;
+  const std::size_t how = random_.below(4);
+  world_.note_text(host.name, fmt::format("loses RDMA in way {} for {}", how, duration_text(absence)));
+  if (how == 0) return network_.block({.host = &host, .until = world_.now() + absence, .only_rdma = true});
+  if (how == 1) host.rdma_mtu = 400;
+  device_removed_ = device_removed_ || how > 1;
+  for (std::size_t rail = 0; how > 1 && rail < settings_.rails; ++rail) Network::remove_rdma(host, rail);
+  world_.after(absence, scope_, [&host] {
+    host.rdma_mtu = SIZE_MAX;
+    for (std::size_t rail = 0; rail < host.devices.size(); ++rail) Network::restore_rdma(host, rail);
+  });
+}
+
 // One, a few, or all until the storm ends.
 void Swarm::fail_allocations() {
   if (within_storm() == 0s) return;

@@ -17,6 +17,12 @@ Fabric any_fabric(Random& random) {
   fabric.retry_budget = random.pick<Duration>({20ms, 100ms, 400ms});
   fabric.push_rather_than_read = random.pick<std::uint32_t>({0, 128 * kKiB});
   fabric.posts_by_copy = !fabric.pins_memory && random.one_in(2);
+  if (fabric.pins_memory && random.one_in(2))
+    fabric.tcp_frame_bytes = random.pick<std::uint32_t>({4 * kKiB, 16 * kKiB});
+  if (random.one_in(8)) {
+    fabric.gigabits_per_second = random.pick({1.0, 100.0});
+    fabric.one_way = fabric.latency;
+  }
   return fabric;
 }
 

@@ -60,7 +60,8 @@ void Swarm::listen(Site& site) {
 
 std::string Swarm::address_of(const Site& to) {
   const std::string_view own_scheme = settings_.fabric.pins_memory ? "rdma://" : "tcp://";
-  const std::string_view scheme = random_.one_in(4) ? "" : own_scheme;
+  const std::string_view scheme =
+      random_.one_in(4) != (settings_.fabric.tcp_frame_bytes != 0) ? "" : own_scheme;
   std::string address = fmt::format("{}{}:{}", scheme, to.host->name, kPort);
   if (random_.one_in(2)) {
     address.clear();
@@ -75,7 +76,9 @@ std::string Swarm::address_of(const Site& to) {
 void Swarm::connect(Process& from, Site& to, const std::string& address) {
   if (!to.process->running() || to.listener.address().empty()) excuse(from, *to.process, {Errc::unreachable});
   try {
-    routes_.push_back({&from, to.process, &from.connect(address)});
+    const bool has_both = settings_.fabric.tcp_frame_bytes != 0;
+    routes_.push_back({&from, to.process, &from.connect(address),
+                       has_both && address.find("://") == std::string::npos, address.starts_with("rdma://")});
   } catch (const Error& error) {
     require(error.errc() == Errc::out_of_memory && settings_.cramped, "connect threw: ", error.what());
   }
@@ -104,7 +107,7 @@ void Swarm::choose_actions() {
     std::size_t weight;
     std::size_t one_seed_in;
   };
-  static constexpr std::array<Choice, 32> kChoices{{
+  static constexpr std::array<Choice, 33> kChoices{{
       {&Swarm::send_burst, 24, 1},         {&Swarm::add_stream, 6, 1},
       {&Swarm::add_chain, 3, 3},           {&Swarm::add_client, 3, 2},
       {&Swarm::start_calls, 12, 1},        {&Swarm::add_connection, 1, 3},
@@ -121,6 +124,7 @@ void Swarm::choose_actions() {
       {&Swarm::fill_unread_mailbox, 1, 8}, {&Swarm::send_one_by_one, 1, 6},
       {&Swarm::come_and_go, 1, 10},        {&Swarm::batch_calls, 1, 8},
       {&Swarm::share_slow_mailbox, 1, 40}, {&Swarm::fail_allocations, 4, 6},
+      {&Swarm::take_rdma_away, 8, 1},
   }};
   for (const Choice& choice : kChoices) {
     if (random_.one_in(choice.one_seed_in))
@@ -149,6 +153,7 @@ void Swarm::settle() {
   world_.run_until([] { return false; }, storm_ends_);
   cluster_.settle(4 * settings_.loss_bound() + 1min);
   judge_senders();
+  judge_transports();
 }
 
 void Swarm::end_run() {
@@ -229,6 +234,23 @@ void Swarm::judge_senders() {
   if (!undisturbed_) return;
   for (const Route& route : routes_) {
     require(route.peer->endpoint.stats().recoveries == 0, "a healthy link was replaced");
+  }
+}
+
+void Swarm::judge_transports() {
+  const auto is_on_tcp = [](const Route& route) {
+    return route.peer->endpoint.peer_address().starts_with("tcp://");
+  };
+  for (const Route& route : routes_) {
+    require(!route.pinned_to_rdma || !is_on_tcp(route), "an endpoint that was dialled as rdma:// is on TCP");
+    if (!route.may_move || scarcity_) continue;
+    const auto is_back = [&] { return route.peer->state != State::connected || !is_on_tcp(route); };
+    const TimePoint start = world_.now();
+    while (!is_back()) {
+      require(world_.now() < start + 300 * settings_.common.link_timeout,
+              "an endpoint never returned to RDMA");
+      world_.run_for(settings_.common.link_timeout / 4);
+    }
   }
 }
 

@@ -35,6 +35,8 @@ class Swarm : Immovable {
     Process* home;
     Process* remote;
     Peer* peer;
+    bool may_move = false;
+    bool pinned_to_rdma = false;
   };
   using Action = void (Swarm::*)();
   using Pair = std::pair<std::string, std::string>;
@@ -54,6 +56,7 @@ class Swarm : Immovable {
   bool is_excused(const Process&, const Process&, Errc) const;
   void judge_end(const Route&);
   void judge_senders();
+  void judge_transports();
   void judge_calls(Client&) const;
   Route* any_route();
   Site& any_site() { return random_.pick_from(sites_); }
@@ -102,6 +105,7 @@ class Swarm : Immovable {
   void break_link();
   void block_path();
   void remove_device();
+  void take_rdma_away();
   void fail_allocations();
   void freeze_process();
   void end_process();

@@ -60,6 +60,7 @@ void Cluster::check_all_returned() {
   for (Client& client : clients) client.drop_caller();
   for (Process& process : processes) process.drop_kept();
   const auto in_use = [](Process& process) -> std::string {
+    process.drop_kept();  // a paused handler may only now get what a dropped outbox sent
     if (process.unreleased_buffers() != 0) return "a Buffer was never released";
     const std::string page = process.runtime().metrics();
     for (const std::string_view gauge :

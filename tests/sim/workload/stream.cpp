@@ -75,10 +75,10 @@ bool Stream::healthy() const {
 void Stream::check_memory_bounds() {
   sink_.check_bound(sink_.senders());
   const MailboxOptions& options = sink_.plan().options;
-  const std::size_t large = offered_large_ ? options.max_bytes : 0;
+  const std::size_t large = sent_large_ ? options.max_bytes : 0;
   const std::uint64_t waiting = waiting_bytes();
   const bool may_have_grown = options.window_bytes == MailboxOptions::growing_window && delivered_ != 0;
-  const std::size_t window = may_have_grown ? std::min<std::size_t>(8 << 20, options.max_bytes) : 0;
+  const std::size_t window = may_have_grown ? std::min(home_.widest_window(), options.max_bytes) : 0;
   require(waiting <= std::max<std::size_t>({options.window_bytes, window, 16 << 10}) + large + 2 * largest_,
           "stream ", id_, ": ", waiting, " bytes wait in a mailbox with a window of ", options.window_bytes);
 }
@@ -157,13 +157,16 @@ SendResult Stream::put_as(Outbox<T>& outbox, Label label, std::size_t size, How 
     if (limit == Config().max_message_bytes) message.enclosures = home_.some_kept();
     for (const Buffer& enclosure : message.enclosures) enclosed += enclosure.size();
   }
-  offered_large_ = offered_large_ || size + enclosed + kMaxEncodingBytes > kMaxPushedBytes;
+  // Set first, since the message may be confirmed while a blocking send waits.
+  const bool sent_large_before =
+      std::exchange(sent_large_, sent_large_ || size + enclosed + kMaxEncodingBytes > kMaxPushedBytes);
   try {
     const SendResult result =
         how == How::send ? (outbox.send(message), SendResult::sent) : outbox.try_send(message);
     require(result != SendResult::closed || outbox.why_closed(), "a closed outbox does not say why");
     require(result != SendResult::closed || outbox.error() || outbox.confirmed() < outbox.sent(),
             "a closed outbox has no error()");
+    if (result != SendResult::sent) sent_large_ = sent_large_before;
     if (result != SendResult::sent || shared.size() == 0) return result;
     if (plan_.reuses_buffers) {
       lent_.emplace_back(label.number, std::move(shared));

@@ -154,7 +154,7 @@ class Stream : Immovable {
   std::vector<std::size_t> sizes_;
   std::vector<std::uint64_t> totals_;
   std::size_t largest_ = 0;
-  bool offered_large_ = false;  // which counts against max_bytes, and not the window
+  bool sent_large_ = false;  // which counts against max_bytes, and not the window
   std::uint64_t delivered_ = 0;
   std::uint64_t confirmed_ = 0;
   std::uint64_t announced_ = 0;  // by on_confirmed

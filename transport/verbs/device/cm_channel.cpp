@@ -11,17 +11,21 @@
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
+void set_traffic_class(rdma_cm_id* id, const Config& config) {
+  if (config.traffic_class && !set_option(id, RDMA_OPTION_ID_TOS, *config.traffic_class))
+    throw Failure(setup_fault("set Config::traffic_class", errno));
+}
+
 bool CmChannel::open() {
-  EventChannelHandle channel(rdma_create_event_channel());
-  if (!channel || !make_nonblocking(channel->fd) || !thread_.poller().watch(channel->fd, EPOLLIN, *this))
-    return false;
-  channel_ = std::move(channel);
-  return true;
+  if (!channel_.open(rdma_create_event_channel)) return false;
+  if (!make_nonblocking(channel_->fd) || !thread_.poller().watch(channel_->fd, EPOLLIN, *this))
+    channel_.reset();
+  return is_open();
 }
 
 IdHandle CmChannel::make_id(CmHandler& handler) {
   rdma_cm_id* id = nullptr;
-  if (rdma_create_id(channel_.get(), &id, &handler, RDMA_PS_TCP) != 0)
+  if (in_librdmacm([&] { return rdma_create_id(channel_.get(), &id, &handler, RDMA_PS_TCP); }) != 0)
     throw Failure(setup_fault("create an rdma_cm id", errno));
   return IdHandle(id);
 }
@@ -29,7 +33,8 @@ IdHandle CmChannel::make_id(CmHandler& handler) {
 void CmChannel::on_ready(std::uint32_t /*epoll_events*/) {
   constexpr int kBatch = 16;
   rdma_cm_event* event = nullptr;
-  for (int taken = 0; taken < kBatch && rdma_get_cm_event(channel_.get(), &event) == 0; ++taken) {
+  const auto take_event = [&] { return rdma_get_cm_event(channel_.get(), &event) == 0; };
+  for (int taken = 0; taken < kBatch && in_librdmacm(take_event); ++taken) {
     try {
       std::unique_ptr<rdma_cm_event, DestroyWith<rdma_ack_cm_event>> unacknowledged(event);
       const rdma_conn_param& offer = event->param.conn;

@@ -3,6 +3,7 @@
 #include "base/bytes.hpp"
 #include "transport/verbs/device/control_thread.hpp"
 #include "transport/verbs/device/handles.hpp"
+#include "verbline/config.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
 
@@ -26,7 +27,7 @@ class CmChannel final : public Poller::Watcher {
  public:
   CmChannel(ControlThread& thread, Log& log) : thread_(thread), log_(log) {}
 
-  bool is_open() const { return channel_ != nullptr; }
+  bool is_open() const { return static_cast<bool>(channel_); }
   // False, with errno set, on failure.
   bool open();
   // Throws Failure. The handler outlives the id.
@@ -46,7 +47,15 @@ bool set_option(rdma_cm_id* id, int option, Value value) {
   return rdma_set_option(id, RDMA_OPTION_ID, option, &value, sizeof value) == 0;
 }
 
+// Before the path is resolved, or listening begins. Throws Failure.
+void set_traffic_class(rdma_cm_id*, const Config&);
+
 // rdma_cm does not write to the addresses it is given.
 inline sockaddr* raw(const SocketAddress& address) { return const_cast<sockaddr*>(address.get()); }
+
+// False, with errno set, on failure.
+inline bool bind_id(rdma_cm_id* id, const SocketAddress& address) {
+  return in_librdmacm([&] { return rdma_bind_addr(id, raw(address)); }) == 0;
+}
 
 }  // namespace verbline::detail::verbs

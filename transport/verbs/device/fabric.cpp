@@ -10,12 +10,12 @@ namespace verbline::inline VERBLINE_ABI::detail::verbs {
 void Fabric::wake() {
   if (awake_.load(std::memory_order_acquire)) return;
   if (!has_rdma_device(this_host())) throw Failure(kernel_problem({})->fault());
-  try {
-    thread.start();
-  } catch (const Error& error) {
-    throw Failure({Cause::no_resources, error.errc(), error.what()});
-  }
+  start_thread();
   awake_.store(true, std::memory_order_release);
+}
+
+void Fabric::start_thread() try { thread.start(); } catch (const Error& error) {
+  throw Failure({Cause::no_resources, error.errc(), error.what()});
 }
 
 void Fabric::open() {
@@ -34,7 +34,10 @@ void Fabric::open() {
   }
 }
 
-const HostReport& Fabric::host() { return context.platform.now() < report_expiry_ ? report_ : fresh_host(); }
+// Finding no device again costs next to nothing.
+const HostReport& Fabric::host() {
+  return context.platform.now() < report_expiry_ && !report_.devices.empty() ? report_ : fresh_host();
+}
 
 const HostReport& Fabric::fresh_host() {
   report_ = inspect(this_host());

@@ -18,6 +18,7 @@ class Fabric : Immovable {
 
   // From any thread. Starts the control thread, unless the host has never shown a device. Throws Failure.
   void wake();
+  void start_thread();  // whatever the host has
 
   // On the control thread. open() throws Failure.
   void open();

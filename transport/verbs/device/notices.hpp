@@ -27,10 +27,11 @@ struct Broken {
   Evidence evidence;
 };
 struct Retired {};
+struct Unheard {};  // the peer has not sent its first frame yet
 
 struct LinkNotice {
   LinkKey link;
-  std::variant<Connected, Rejected, Broken, Retired> news;
+  std::variant<Connected, Rejected, Broken, Retired, Unheard> news;
 };
 struct QueueLent {
   CompletionQueue* queue;

@@ -20,10 +20,18 @@ unsigned flags_for(Access access, bool iwarp) {
   return IBV_ACCESS_LOCAL_WRITE;
 }
 
+// Relaxed ordering is safe for all our memory, since only a completion ever says that data has landed. A
+// driver is meant to ignore the flag if it must, but not every one does.
+ibv_mr* register_region(ibv_pd* pd, std::span<std::byte> memory, unsigned flags) {
+  ibv_mr* region = ibv_reg_mr(pd, memory.data(), memory.size(), flags | IBV_ACCESS_RELAXED_ORDERING);
+  if (region != nullptr || (errno != EINVAL && errno != EOPNOTSUPP)) return region;
+  return ibv_reg_mr(pd, memory.data(), memory.size(), flags);
+}
+
 // By the kernel's count, which includes other runtimes and the device's own queues.
 std::size_t bytes_pinned() {
   constexpr std::string_view kLabel = "VmPin:";
-  const Descriptor file(::open("/proc/self/status", O_RDONLY | O_CLOEXEC));
+  const auto file = Descriptor::open([] { return ::open("/proc/self/status", O_RDONLY | O_CLOEXEC); });
   std::array<char, 4096> status{};
   if (!file || ::read(file.get(), status.data(), status.size() - 1) <= 0) return 0;
   const char* line = std::strstr(status.data(), kLabel.data());
@@ -39,8 +47,9 @@ VerbsDomain::Registration::~Registration() {
   unlink();
 }
 
-VerbsDomain::VerbsDomain(ibv_context* context, DeviceTraits traits)
-    : traits_(std::move(traits)), pd_(ibv_alloc_pd(context)) {
+VerbsDomain::VerbsDomain(ibv_context* context, DeviceTraits traits,
+                         std::shared_ptr<const QueueAccount> queue_bytes)
+    : traits_(std::move(traits)), queue_bytes_(std::move(queue_bytes)), pd_(ibv_alloc_pd(context)) {
   if (!pd_) throw Failure(setup_fault("allocate a protection domain", errno));
 }
 
@@ -51,7 +60,7 @@ std::unique_ptr<MemoryRegion> VerbsDomain::pin(std::span<std::byte> memory, Acce
   const std::shared_lock in_use(revoking_);
   if (!pd_) throw removed();
   MrHandle& region = registration->region;
-  region.reset(ibv_reg_mr(pd_.get(), memory.data(), memory.size(), flags_for(access, traits_.iwarp)));
+  region.reset(register_region(pd_.get(), memory, flags_for(access, traits_.iwarp)));
   if (!region) refuse(memory.size(), errno);
   registration->local_key = region->lkey;
   registration->remote_key = region->rkey;
@@ -60,7 +69,12 @@ std::unique_ptr<MemoryRegion> VerbsDomain::pin(std::span<std::byte> memory, Acce
   return registration;
 }
 
-std::size_t VerbsDomain::pin_limit() const { return this_host().memlock().allowance(traits_.soft_iwarp); }
+std::size_t VerbsDomain::allowance() const { return this_host().memlock().allowance(traits_.soft_iwarp); }
+
+std::size_t VerbsDomain::pin_limit() const {
+  const std::size_t limit = allowance();
+  return limit == SIZE_MAX ? limit : limit - std::min(limit, queue_bytes_->load());
+}
 
 void VerbsDomain::revoke() {
   alive_.store(false, std::memory_order_release);
@@ -77,7 +91,7 @@ void VerbsDomain::refuse(std::size_t bytes, int error) const {
     throw errorf(Errc::bad_config, "{}{}; the memory must be mapped, and of a kind that can be pinned",
                  action, errno_text(error));
   }
-  const std::size_t limit = pin_limit();
+  const std::size_t limit = allowance();
   const std::size_t needed = bytes_pinned() + bytes;
   const auto partial_pages = 2 * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   if (needed + partial_pages > limit)

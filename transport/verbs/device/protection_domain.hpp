@@ -6,27 +6,20 @@
 #include "base/list.hpp"
 #include "transport/transport.hpp"
 #include "transport/verbs/device/handles.hpp"
+#include "transport/verbs/host/device_traits.hpp"
+#include "transport/verbs/host/queue_pins.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
-
-struct DeviceTraits {
-  std::string name;
-  bool iwarp = false;
-  bool soft_iwarp = false;
-  bool soft_roce = false;
-  unsigned max_completions = 0;   // in one queue
-  std::uint8_t reads_served = 0;  // READs that a peer may have in flight here
-  std::uint8_t reads_issued = 0;
-};
 
 class VerbsDomain final : public ProtectionDomain, public std::enable_shared_from_this<VerbsDomain> {
  public:
   // Throws Failure.
-  VerbsDomain(ibv_context*, DeviceTraits);
+  VerbsDomain(ibv_context*, DeviceTraits, std::shared_ptr<const QueueAccount>);
 
   std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) override;
   bool alive() const override { return alive_.load(std::memory_order_acquire); }
-  std::size_t pin_limit() const override;
+  std::size_t pin_limit() const override;  // what our queues leave of the allowance
+  std::size_t allowance() const;
 
   // These two belong to the control thread. revoke() follows the last queue pair.
   ibv_pd* pd() const { return pd_.get(); }
@@ -47,6 +40,7 @@ class VerbsDomain final : public ProtectionDomain, public std::enable_shared_fro
   [[noreturn]] void refuse(std::size_t bytes, int error) const;
 
   const DeviceTraits traits_;
+  const std::shared_ptr<const QueueAccount> queue_bytes_;
   std::atomic<bool> alive_{true};
   std::shared_mutex revoking_;  // shared by pins and unpins, which never wait for each other
   PdHandle pd_;

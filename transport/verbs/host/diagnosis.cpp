@@ -85,6 +85,14 @@ std::optional<Problem> device_problem(const DeviceReport& device) {
     return node_problem(fmt::format("device {} cannot be opened", device.name), device.node,
                         device.node_error);
   }
+  if (device.static_verbs) {
+    return unusable(
+        fmt::format(
+            "device {} is present, but this program links libibverbs statically, without its provider",
+            device.name),
+        "link the shared libibverbs and librdmacm, or add `-Wl,-u,verbs_provider_all` and what `pkg-config "
+        "--static --libs librdmacm` prints");
+  }
   return unusable(fmt::format("device {} is present, but its provider library is missing", device.name),
                   "run `apt install ibverbs-providers`, or install the vendor's, inside a container too");
 }
@@ -180,6 +188,19 @@ std::optional<Problem> dial_problem(const HostReport& host, const SocketAddress&
   return path_problem(host, peer, route);
 }
 
+std::optional<Problem> source_problem(const HostReport& host, const SocketAddress& peer,
+                                      const SocketAddress& from) {
+  if (auto problem = stack_problem(host)) return problem;
+  if (auto problem = route_problem(host, peer, {from})) return problem;
+  auto problem = from.is_wildcard() ? loopback_problem(host, from) : listen_problem(host, from);
+  if (!problem && from.family() != peer.family()) {
+    problem = {Cause::unusable, Errc::bad_address, fmt::format("{} is of the other IP version", peer.host()),
+               working_addresses(host)};
+  }
+  if (problem) problem->what = fmt::format("cannot dial from {}: {}", from.host(), problem->what);
+  return problem;
+}
+
 Problem memlock_problem(std::size_t limit, std::size_t needed) {
   return {Cause::no_resources, Errc::out_of_memory,
           fmt::format("RLIMIT_MEMLOCK is {}, and RDMA needs {}", size_text(limit), size_text(needed)),
@@ -220,6 +241,22 @@ Problem foreign_listener(const SocketAddress& peer) {
                       peer.to_string()),
           "check the port, and that the listener is bound to this very address, with `rdma resource show "
           "cm_id` on that host"};
+}
+
+Problem absent_or_foreign_listener(const SocketAddress& peer) {
+  Problem problem = nobody_listening(peer, false);
+  problem.what += ", or what listens there is not verbline over RDMA";
+  return problem;
+}
+
+Problem no_route_from(const SocketAddress& from, const SocketAddress& peer) {
+  return {Cause::no_route, Errc::unreachable,
+          fmt::format("there is no route from {} to {}", from.host(), peer.host()),
+          fmt::format("check `ip route get {} from {}`", peer.host(), from.host())};
+}
+
+Problem ipv4_only(const SocketAddress& address) {
+  return unusable(fmt::format("the RDMA device for {} has no IPv6", address.host()), "use an IPv4 address");
 }
 
 Problem packets_lost(std::string_view device, unsigned packet_bytes) {

@@ -34,6 +34,9 @@ std::optional<Problem> route_problem(const HostReport&, const SocketAddress& pee
 std::optional<Problem> path_problem(const HostReport&, const SocketAddress& peer, const Route&);
 std::optional<Problem> dial_problem(const HostReport&, const SocketAddress& peer,
                                     const Route&);  // any of these
+// Of a dial whose source is given.
+std::optional<Problem> source_problem(const HostReport&, const SocketAddress& peer,
+                                      const SocketAddress& from);
 
 Problem memlock_problem(std::size_t limit, std::size_t needed);
 Problem host_silent(const SocketAddress& peer);
@@ -41,6 +44,9 @@ Problem path_unresolved(const SocketAddress& peer);
 Problem request_unanswered(const SocketAddress& peer);
 Problem nobody_listening(const SocketAddress& peer, bool over_tcp);
 Problem foreign_listener(const SocketAddress& peer);
+Problem absent_or_foreign_listener(const SocketAddress& peer);
+Problem no_route_from(const SocketAddress& from, const SocketAddress& peer);
+Problem ipv4_only(const SocketAddress&);
 // `packet_bytes` is 0 where TCP chooses it.
 Problem packets_lost(std::string_view device, unsigned packet_bytes);
 

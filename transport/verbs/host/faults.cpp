@@ -21,9 +21,6 @@ Fault transfer_fault(std::string sentence) {
 std::string_view meaning_of(ibv_wc_status status) {
   switch (status) {
     case IBV_WC_LOC_LEN_ERR: return "the peer sent more than a frame holds; check that it is verbline";
-    case IBV_WC_RNR_RETRY_EXC_ERR:
-      return "the peer had no receive posted, which credits rule out between verbline peers; please report "
-             "it";
     case IBV_WC_LOC_PROT_ERR:
     case IBV_WC_LOC_ACCESS_ERR:
       return "the device could not use local memory; check that registered memory stays mapped";
@@ -42,7 +39,26 @@ std::string_view meaning_of(ibv_wc_status status) {
 
 }  // namespace
 
+std::string mtu_mismatch(const PathFacts& path) {
+  return fmt::format(
+      "the dialler chose packets of {} bytes, and the MTU of {} allows only {}; give both ends the same with "
+      "`ip link set INTERFACE mtu BYTES`",
+      path.packet_bytes, path.device, path.packet_limit);
+}
+
+void add_mtu_mismatch(std::string& words, const PathFacts& path) {
+  if (path.mtu_too_small())
+    words = fmt::format("{} ({})", mtu_mismatch(path), words.substr(0, words.find("; ")));
+}
+
 Fault completion_fault(const ibv_wc& completion, const PathFacts& path) {
+  // Credits rule out a working peer without a receive. One whose queue pair has just failed has none left.
+  if (completion.status == IBV_WC_RNR_RETRY_EXC_ERR) {
+    return transfer_fault(fmt::format(
+        "completion status {} on {}: the peer's queue pair stopped taking frames, as it does once its own "
+        "sends fail; see its log, and check that its MTU allows packets of {} bytes",
+        static_cast<int>(completion.status), path.device, path.packet_bytes));
+  }
   const std::string vendor =
       completion.vendor_err == 0 ? "" : fmt::format(", vendor code {}", completion.vendor_err);
   const std::string status =
@@ -80,6 +96,8 @@ Fault post_fault(int error, const PathFacts& path) {
 Fault async_fault(ibv_event_type type, std::string_view device) {
   if (type == IBV_EVENT_PORT_ERR)
     return transfer_fault(fmt::format("the port of {} went down; check the cable and `rdma link`", device));
+  if (type == IBV_EVENT_CQ_ERR)
+    return transfer_fault(fmt::format("a completion queue of {} failed; see dmesg", device));
   return transfer_fault(fmt::format("{} reported \"{}\"; see dmesg", device, ibv_event_type_str(type)));
 }
 
@@ -90,12 +108,27 @@ Fault removal_fault(std::string_view device) {
 
 Fault disconnect_fault(std::string why) { return {Cause::disconnected, Errc::unreachable, std::move(why)}; }
 
+Fault early_disconnect_fault(const PathFacts& path) {
+  constexpr unsigned kFitsAnyEthernet = 1024;
+  if (path.packet_bytes <= kFitsAnyEthernet) return disconnect_fault();
+  return disconnect_fault(
+      fmt::format("the peer ended the RDMA connection soon after it began; if that repeats, check that its "
+                  "MTU allows packets of {} bytes",
+                  path.packet_bytes));
+}
+
+// A program's rejection is a reset on siw and erdma, and a refusal on irdma and cxgb4, where an absent
+// listener is a reset.
+bool may_be_programs_rejection(int status) {
+  return status == kConsumerRejected || status == -ECONNRESET || status == -ECONNREFUSED;
+}
+
 Fault rejection_fault(int status, const SocketAddress& peer) {
   switch (status) {
     case kNoListener: return nobody_listening(peer, false).fault();
-    case -ECONNREFUSED: return nobody_listening(peer, true).fault();
-    case kConsumerRejected:
-    case -ECONNRESET: return foreign_listener(peer).fault();
+    case -ECONNREFUSED:
+    case -ECONNRESET: return absent_or_foreign_listener(peer).fault();
+    case kConsumerRejected: return foreign_listener(peer).fault();
     case kStaleConnection: return disconnect_fault("the peer's kernel still remembers an earlier connection");
     case kInvalidMtu:
       return {
@@ -112,6 +145,13 @@ Fault setup_fault(std::string_view action, int error) {
   const std::string what = fmt::format("cannot {}: {}", action, errno_text(error));
   if (error == EMFILE || error == ENFILE)
     return {Cause::no_resources, Errc::out_of_memory, what + "; raise the limit with `ulimit -n`"};
+  // The kernel refuses commands on a device that another process opened, as librdmacm's may have been.
+  if (error == EACCES && fork_generation != 0) {
+    return {Cause::unusable, Errc::no_device,
+            what +
+                "; this process inherited rdma-core's devices through fork(), so fork before the parent uses "
+                "RDMA, or exec"};
+  }
   if (error != ENOMEM && error != EAGAIN && error != ENOSPC)
     return {Cause::no_route, Errc::unreachable, what + "; run `verbline-doctor`, and see dmesg"};
   const std::size_t limit = this_host().memlock().allowance(false);

@@ -12,8 +12,10 @@ namespace {
 constexpr const char* kDevices = "/sys/class/infiniband";
 constexpr const char* kNodes = "/sys/class/infiniband_verbs";
 constexpr const char* kInterfaces = "/sys/class/net";
-// GID tables have hundreds of entries and fill from the front.
-constexpr unsigned kLongestGidGap = 16;
+// GID tables have up to a thousand entries, each a file. They fill from the front, but deleted addresses
+// leave holes of any length.
+constexpr unsigned kUsualGidGap = 16;
+enum class GidScan { front, whole };
 
 unsigned number_in(std::string_view digits) {
   unsigned number = 0;
@@ -29,11 +31,6 @@ std::string without_colons(std::string hex) {
   return hex;
 }
 
-// "eth0:1" is a second address of eth0.
-std::string_view interface_of(const InterfaceAddress& entry) {
-  return std::string_view(entry.interface).substr(0, entry.interface.find(':'));
-}
-
 class PortReader {
  public:
   PortReader(const HostSource& source, const std::string& device_path, const std::string& number)
@@ -41,11 +38,11 @@ class PortReader {
     port_.number = number_in(number);
   }
 
-  PortReport read(const std::vector<InterfaceAddress>& addresses) && {
+  PortReport read(const std::vector<InterfaceAddress>& addresses, GidScan scan) && {
     port_.state = label_in(source_.read(path_ + "/state"));
     if (source_.read(path_ + "/link_layer") == "InfiniBand") port_.kind = FabricKind::infiniband;
     if (label_in(source_.read(device_path_ + "/node_type")) == "RNIC") port_.kind = FabricKind::iwarp;
-    read_gids();
+    read_gids(port_.kind == FabricKind::roce ? scan : GidScan::front);
     if (port_.kind != FabricKind::roce) match_hardware_addresses();
     if (names_.empty()) name_interface(source_.read(device_path_ + "/parent"));  // Soft-RoCE without a GID
     for (const std::string& name : names_) {
@@ -62,8 +59,11 @@ class PortReader {
     if (!name.empty()) names_.insert(name);
   }
 
-  void read_gids() {
-    for (unsigned index = 0, gap = 0; gap < kLongestGidGap; ++index, ++gap) {
+  void read_gids(GidScan scan) {
+    unsigned end = 0;
+    if (scan == GidScan::whole)
+      for (const std::string& name : source_.list(path_ + "/gids")) end = std::max(end, number_in(name) + 1);
+    for (unsigned index = 0, gap = 0; index < end || gap < kUsualGidGap; ++index, ++gap) {
       const auto gid = SocketAddress::numeric(source_.read(fmt::format("{}/gids/{}", path_, index)), 0);
       if (!gid || gid->is_wildcard()) continue;
       gap = 0;
@@ -94,7 +94,8 @@ class PortReader {
   std::set<std::string> names_;
 };
 
-DeviceReport read_device(const HostSource& source, const std::string& name, const HostReport& host) {
+DeviceReport read_device(const HostSource& source, const std::string& name, const HostReport& host,
+                         GidScan scan) {
   DeviceReport device{name};
   const std::string path = fmt::format("{}/{}", kDevices, name);
   for (const std::string& node : source.list(kNodes)) {
@@ -102,10 +103,20 @@ DeviceReport read_device(const HostSource& source, const std::string& name, cons
       device.node = "/dev/infiniband/" + node;
   }
   if (!device.node.empty()) device.node_error = source.open_error(device.node);
-  device.soft_iwarp = source.read(path + "/node_desc").starts_with("Software iWARP");
+  device.soft_iwarp = is_soft_iwarp(source, path);
   for (const std::string& number : source.list(path + "/ports"))
-    device.ports.push_back(PortReader(source, path, number).read(host.addresses));
+    device.ports.push_back(PortReader(source, path, number).read(host.addresses, scan));
   return device;
+}
+
+// True if the rest of the GID tables has nothing to say about this host's addresses.
+bool all_addresses_found(const HostReport& host) {
+  return all_of(host.addresses, [&](const InterfaceAddress& entry) {
+    if (entry.address.is_loopback() || entry.address.is_link_local()) return true;
+    const PortReport* port = place(host, entry.address).port;
+    const auto same = [&](const SocketAddress& gid) { return gid.ip() == entry.address.ip(); };
+    return port != nullptr && (port->kind != FabricKind::roce || any_of(port->gids, same));
+  });
 }
 
 }  // namespace
@@ -132,6 +143,14 @@ std::vector<SocketAddress> HostReport::rdma_addresses(bool active_only) const {
 
 bool has_rdma_device(const HostSource& source) { return !source.list(kDevices).empty(); }
 
+bool is_soft_iwarp(const HostSource& source, const std::string& device_path) {
+  return source.read(device_path + "/node_desc").starts_with("Software iWARP");
+}
+
+std::string_view interface_of(const InterfaceAddress& entry) {
+  return std::string_view(entry.interface).substr(0, entry.interface.find(':'));
+}
+
 HostReport inspect(const HostSource& source) {
   HostReport host;
   host.memlock = source.memlock();
@@ -141,9 +160,14 @@ HostReport inspect(const HostSource& source) {
   host.cm_error = source.open_error(kCmNode);
   host.cm_module = !source.read("/sys/class/misc/rdma_cm/abi_version").empty();
   const std::vector<std::string> provided = source.verbs_devices();
-  for (const std::string& name : names) {
-    host.devices.push_back(read_device(source, name, host));
-    host.devices.back().has_provider = std::find(provided.begin(), provided.end(), name) != provided.end();
+  for (const GidScan scan : {GidScan::front, GidScan::whole}) {
+    host.devices.clear();
+    for (const std::string& name : names) {
+      DeviceReport& device = host.devices.emplace_back(read_device(source, name, host, scan));
+      device.has_provider = std::find(provided.begin(), provided.end(), name) != provided.end();
+      device.static_verbs = !device.has_provider && source.verbs_is_static();
+    }
+    if (all_addresses_found(host)) break;
   }
   return host;
 }

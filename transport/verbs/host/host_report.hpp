@@ -31,6 +31,7 @@ struct DeviceReport {
   std::string node{};  // empty when the kernel offers none
   int node_error = 0;
   bool has_provider = false;
+  bool static_verbs = false;  // why it has none
   bool soft_iwarp = false;
   std::vector<PortReport> ports{};
 
@@ -58,6 +59,9 @@ struct Placement {
 
 // One directory listing; rdma-core is not woken on a host that has nothing for it.
 bool has_rdma_device(const HostSource&);
+bool is_soft_iwarp(const HostSource&, const std::string& device_path);
+// "eth0:1" is a second address of eth0.
+std::string_view interface_of(const InterfaceAddress&);
 HostReport inspect(const HostSource&);
 Placement place(const HostReport&, const SocketAddress& local);
 

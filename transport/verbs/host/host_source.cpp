@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <link.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -19,7 +20,7 @@ namespace {
 class SystemHost final : public HostSource {
  public:
   std::string read(const std::string& path) const override {
-    const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    const auto file = Descriptor::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
     std::array<char, 256> chars{};
     if (!file || ::read(file.get(), chars.data(), chars.size() - 1) <= 0) return {};
     const std::string_view content = chars.data();
@@ -28,6 +29,7 @@ class SystemHost final : public HostSource {
 
   std::vector<std::string> list(const std::string& path) const override {
     std::vector<std::string> names;
+    const Opening opening;
     std::error_code error;
     for (std::filesystem::directory_iterator entry(path, error), end; entry != end; entry.increment(error))
       names.push_back(entry->path().filename());
@@ -36,12 +38,13 @@ class SystemHost final : public HostSource {
   }
 
   int open_error(const std::string& path) const override {
-    const Descriptor node(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+    const auto node = Descriptor::open([&] { return ::open(path.c_str(), O_RDWR | O_CLOEXEC); });
     return node ? 0 : errno;
   }
 
   std::vector<std::string> verbs_devices() const override {
     std::vector<std::string> names;
+    const Opening opening;
     ibv_device** devices = ibv_get_device_list(nullptr);
     if (devices == nullptr) return names;
     for (ibv_device** device = devices; *device != nullptr; ++device)
@@ -50,11 +53,18 @@ class SystemHost final : public HostSource {
     return names;
   }
 
+  bool verbs_is_static() const override {
+    const auto is_verbs = [](dl_phdr_info* object, std::size_t /*size*/, void* /*data*/) -> int {
+      return std::string_view(object->dlpi_name).find("libibverbs") != std::string_view::npos;
+    };
+    return dl_iterate_phdr(is_verbs, nullptr) == 0;
+  }
+
   std::vector<InterfaceAddress> addresses() const override { return interface_addresses(); }
 
   Route route_to(const SocketAddress& peer) const override {
     // Connecting a datagram socket only looks the route up.
-    const Descriptor probe(socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const auto probe = Descriptor::open([&] { return socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
     if (!probe || connect(probe.get(), peer.get(), peer.size()) != 0) return {.error = errno};
     return {.source = SocketAddress::of_socket(probe.get()).with_port(0)};
   }

@@ -31,6 +31,8 @@ class HostSource : public Interface {
   virtual int open_error(const std::string& path) const = 0;
   // The devices for which libibverbs finds a node and a provider library.
   virtual std::vector<std::string> verbs_devices() const = 0;
+  // A libibverbs that is part of the program loads no provider library.
+  virtual bool verbs_is_static() const { return false; }
   virtual std::vector<InterfaceAddress> addresses() const = 0;
   virtual Route route_to(const SocketAddress&) const = 0;  // sends nothing
   virtual Memlock memlock() const = 0;

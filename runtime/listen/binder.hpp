@@ -1,17 +1,23 @@
 #pragma once
 #include <functional>
 
-#include "runtime/connect/dial_plan.hpp"
 #include "runtime/connect/endpoint_table.hpp"
+#include "runtime/listen/listener_address.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
 // What one listen() has bound.
 struct Bound {
   std::vector<std::unique_ptr<Acceptor>> acceptors;
-  std::string address;  // as connect() takes it
-  std::string key;      // what was asked for, with the real ports
+  std::shared_ptr<ListenerAddress> address;
+  std::string key;  // what was asked for, with the real ports
   ListenerFacts facts;
+
+  // Waits for a running callback.
+  void release() noexcept {
+    if (address) address->freeze();
+    acceptors.clear();
+  }
 };
 
 // Binds the addresses of one listen(): a plain one on every transport that works, with one port for all.
@@ -23,23 +29,31 @@ class Binder {
 
   std::string key() const;  // equal to Bound::key if that was bound for the same addresses
   Bound bind(OnRequest);    // throws
-  const std::vector<std::string>& choices() const { return choices_; }  // for the log
+  const std::vector<std::pair<LogLevel, std::string>>& remarks() const { return remarks_; }  // for the log
 
  private:
   struct Attempt {
-    std::vector<std::pair<Scheme, std::unique_ptr<Acceptor>>> acceptors;
+    struct Seat {
+      Scheme scheme;
+      SocketAddress socket;
+      std::unique_ptr<Acceptor> acceptor;
+    };
+    std::vector<Seat> seats;
     std::uint16_t port = 0;
   };
 
-  bool needs_mark(const std::vector<SocketAddress>& from_wildcards) const;
+  void warn_if_only_loopback(const DialPlan::Entry&);
+  ListenerAddress::Part take_seats(Attempt&, const Address&, Bound&) const;
   Attempt bind_entry(const DialPlan::Entry&);
   void bind_plain(Attempt&, const SocketAddress&);
+  Error bind_tcp_beside_iwarp(Attempt&, const SocketAddress&);
   std::optional<Error> try_bind(Attempt&, Scheme, Target);
 
   EndpointTable& endpoints_;
   DialPlan plan_;
   OnRequest on_request_;
-  std::vector<std::string> choices_;
+  std::vector<std::pair<LogLevel, std::string>> remarks_;
+  std::uint16_t spare_tcp_port_ = 0;
 };
 
 }  // namespace verbline::detail

@@ -1,7 +1,6 @@
-#include "runtime/connect/binder.hpp"
+#include "runtime/listen/binder.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "base/failure.hpp"
 
@@ -9,13 +8,6 @@ namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kTriesForFreePort = 16;  // a port that one transport picks may be taken on another
-
-// Repeats the first entry that has a port, as DialPlan reads it.
-void mark_as_one_list(std::vector<Address>& list) {
-  list.resize(std::min(list.size(), kMaxAddresses - 1));
-  if (const auto* first = find_if(list, [](const Address& each) { return each.scheme != Scheme::shm; }))
-    list.push_back({first->scheme, first->host, first->port, true});
-}
 
 }  // namespace
 
@@ -41,11 +33,10 @@ std::string Binder::key() const {
 Bound Binder::bind(OnRequest on_request) {
   on_request_ = std::move(on_request);
   Bound bound;
-  std::vector<Address> reachable;
-  std::vector<SocketAddress> from_wildcards;
+  std::vector<ListenerAddress::Part> parts;
   for (DialPlan::Entry& entry : plan_.entries) {
     Attempt attempt;
-    for (unsigned tries = 1; attempt.acceptors.empty(); ++tries) {
+    for (unsigned tries = 1; attempt.seats.empty(); ++tries) {
       try {
         attempt = bind_entry(entry);
       } catch (const Error& error) {
@@ -54,41 +45,41 @@ Bound Binder::bind(OnRequest on_request) {
       }
     }
     entry.address.port = attempt.port;
-    if (entry.address.scheme == Scheme::shm) reachable.push_back(entry.address);
-    const bool wildcard = any_of(entry.resolved, &SocketAddress::is_wildcard);
-    for (auto& [scheme, acceptor] : attempt.acceptors) {
-      bound.facts.offers |= static_cast<std::uint8_t>(1U << static_cast<unsigned>(scheme));
-      for (const SocketAddress& socket : acceptor->addresses()) {
-        if (wildcard) from_wildcards.push_back(socket.with_port(0));
-        const Address address{entry.address.scheme, socket.host(), socket.port()};
-        add_once(reachable, address);
-      }
-      bound.acceptors.push_back(std::move(acceptor));
-    }
+    warn_if_only_loopback(entry);
+    parts.push_back(take_seats(attempt, entry.address, bound));
   }
-  reachable.resize(std::min(reachable.size(), kMaxAddresses));
-  if (reachable.size() > 1 && needs_mark(from_wildcards)) {
-    mark_as_one_list(reachable);
-    bound.facts.list_digest = DialPlan(reachable).entries.back().list_digest;
-  }
-  bound.address = joined(reachable, ",", &Address::to_string);
+  bound.address = std::make_shared<ListenerAddress>(std::move(parts),
+                                                    any_of(plan_.entries, &DialPlan::Entry::list_digest));
+  bound.facts.tcp_port = spare_tcp_port_;
   bound.key = key();
   return bound;
 }
 
-// Of several interfaces, one may be a bridge whose address every host has.
-bool Binder::needs_mark(const std::vector<SocketAddress>& from_wildcards) const {
-  if (any_of(plan_.entries, &DialPlan::Entry::list_digest)) {
-    return true;  // an earlier address() is being listened on again
+ListenerAddress::Part Binder::take_seats(Attempt& attempt, const Address& address, Bound& bound) const {
+  ListenerAddress::Part part{address, {}, {}};
+  if (address.scheme == Scheme::shm) part.fixed.push_back(address);
+  for (auto& [scheme, socket, acceptor] : attempt.seats) {
+    bound.facts.offers |= static_cast<std::uint8_t>(1U << static_cast<unsigned>(scheme));
+    if (scheme != Scheme::shm && acceptor->port() == address.port) {
+      socket.is_wildcard() ? part.wildcards.push_back(acceptor.get())
+                           : part.fixed.push_back({address.scheme, socket.host(), address.port});
+    }
+    bound.acceptors.push_back(std::move(acceptor));
   }
-  if (from_wildcards.size() < 2) return false;
-  const std::vector<InterfaceAddress> own = interface_addresses();
-  std::set<std::string> interfaces;
-  for (const SocketAddress& socket : from_wildcards) {
-    const auto* found = find_if(own, [&](const InterfaceAddress& each) { return each.address == socket; });
-    interfaces.insert(found == nullptr ? socket.host() : found->interface);
-  }
-  return interfaces.size() > 1;
+  return part;
+}
+
+void Binder::warn_if_only_loopback(const DialPlan::Entry& entry) {
+  const std::string& name = entry.address.host;
+  const bool says_so =
+      name.find("localhost") != std::string::npos || name.find("loopback") != std::string::npos;
+  if (!entry.named || says_so || !all_of(entry.resolved, &SocketAddress::is_loopback)) return;
+  remarks_.emplace_back(
+      LogLevel::warning,
+      fmt::format(
+          "listening on {}, but that name is {} here, a loopback address, so no other host can connect; "
+          "listen on 0.0.0.0 or on an interface's address, or correct the name in /etc/hosts",
+          entry.address.to_string(), entry.resolved.front().host()));
 }
 
 // A name with several addresses is bound on those that work.
@@ -109,7 +100,7 @@ Binder::Attempt Binder::bind_entry(const DialPlan::Entry& entry) {
     }
     if (failure && failure->errc() == Errc::address_in_use) throw Error(*failure);
   }
-  if (!attempt.acceptors.empty()) return attempt;
+  if (!attempt.seats.empty()) return attempt;
   throw failure.value_or(
       errorf(Errc::bad_address, "cannot listen on {}: the name has no address", address.to_string()));
 }
@@ -122,15 +113,13 @@ void Binder::bind_plain(Attempt& attempt, const SocketAddress& socket) {
   if (in_use(tcp)) throw Error(*tcp);
   std::optional<Error> rdma = try_bind(attempt, Scheme::rdma, {socket});
   if (in_use(rdma) && !tcp && endpoints_.transport(Scheme::rdma)->takes_tcp_port({socket})) {
-    attempt.acceptors.pop_back();
+    attempt.seats.pop_back();
     rdma = try_bind(attempt, Scheme::rdma, {socket});
-    tcp = rdma ? try_bind(attempt, Scheme::tcp, {socket})
-               : Error(Errc::address_in_use,
-                       "iWARP has taken the TCP port of the same number; give TCP peers a tcp:// address "
-                       "with another port");
+    tcp = rdma ? try_bind(attempt, Scheme::tcp, {socket}) : bind_tcp_beside_iwarp(attempt, socket);
   }
   if (in_use(rdma)) throw Error(*rdma);
   if (tcp && rdma) throw Error(*tcp);
+  if (rdma) (void)try_bind(attempt, Scheme::rdma, {.socket = socket, .standby = true});
   const std::optional<Error> shm = try_bind(attempt, Scheme::shm, {socket});
   if (in_use(shm)) throw Error(*shm);
 
@@ -144,8 +133,22 @@ void Binder::bind_plain(Attempt& attempt, const SocketAddress& socket) {
       used.push_back(scheme_name(scheme));
     }
   }
-  choices_.push_back(fmt::format("listening on {} over {}{}", socket.with_port(attempt.port).to_string(),
-                                 fmt::join(used, ", "), passed_over));
+  remarks_.emplace_back(LogLevel::info,
+                        fmt::format("listening on {} over {}{}", socket.with_port(attempt.port).to_string(),
+                                    fmt::join(used, ", "), passed_over));
+}
+
+// On a port that only the answer tells of, so that endpoints can still move. Returns why new peers cannot use
+// TCP.
+Error Binder::bind_tcp_beside_iwarp(Attempt& attempt, const SocketAddress& socket) {
+  Attempt spare{{}, spare_tcp_port_};
+  if (!try_bind(spare, Scheme::tcp, {socket})) {
+    spare_tcp_port_ = spare.port;
+    attempt.seats.push_back(std::move(spare.seats.front()));
+  }
+  return {
+      Errc::address_in_use,
+      "iWARP has taken the TCP port of the same number; give TCP peers a tcp:// address with another port"};
 }
 
 std::optional<Error> Binder::try_bind(Attempt& attempt, Scheme scheme, Target target) {
@@ -159,7 +162,7 @@ std::optional<Error> Binder::try_bind(Attempt& attempt, Scheme scheme, Target ta
           on_request(*transport, std::move(request));
         });
     if (target.name.empty()) attempt.port = acceptor->port();
-    attempt.acceptors.emplace_back(scheme, std::move(acceptor));
+    attempt.seats.push_back({scheme, target.socket, std::move(acceptor)});
     return std::nullopt;
   } catch (const Error& error) {
     return error;

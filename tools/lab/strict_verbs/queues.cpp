@@ -1,25 +1,18 @@
-// Makes a software RDMA device as unforgiving as a NIC, counts verbs work, and breaks QPs from outside.
-//
-//   g++ -std=c++20 -O2 -shared -fPIC strict_verbs.cpp -o strict_verbs.so -libverbs -ldl
-//   LD_PRELOAD=./strict_verbs.so [STRICT_BREAK_EVERY=N] PROGRAM
-//
-// A broken rule prints one line and aborts. Totals are printed at exit. With STRICT_BREAK_EVERY, a QP is
-// moved to the error state after N posted work requests on average. It sees QPs made by rdma_create_qp
-// and the classic calls (ibv_post_send, ibv_post_recv, ibv_poll_cq) on one kind of device per process.
-#include <dlfcn.h>
-#include <rdma/rdma_cma.h>
-
+// The rules of queue pairs and their completion queues.
+#include <algorithm>
 #include <cerrno>
-#include <cstdio>
+#include <chrono>
 #include <cstdlib>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <random>
+#include <thread>
 
+#include "checker.hpp"
+
+namespace strict {
 namespace {
-
-constexpr unsigned kInlineLimit = 48;  // the smallest among common NICs
 
 struct Qp {
   ibv_qp_cap cap;
@@ -31,33 +24,44 @@ struct Qp {
   bool failed = false;
 };
 
+struct Cq {
+  long demand = 0;  // the entries that a flush of its QPs would take
+  // The threads that are inside these calls now.
+  unsigned polls = 0;
+  unsigned destroys = 0;
+};
+
 struct State {
   std::mutex lock;
   ibv_context_ops real{};
   std::map<std::pair<ibv_context*, uint32_t>, Qp> qps;
-  std::map<ibv_cq*, long> cq_demand;
+  std::map<ibv_cq*, Cq> cqs;
   std::mt19937 random{1};
   unsigned long break_every =
       getenv("STRICT_BREAK_EVERY") ? strtoul(getenv("STRICT_BREAK_EVERY"), nullptr, 10) : 0;
-  unsigned long created = 0, doorbells = 0, requests = 0, signalled = 0, reads = 0, breaks = 0, rnr = 0;
 };
 State& state = *new State;  // outlives every static destructor that may still call verbs
-
-void require(bool holds, const char* rule) {
-  if (holds) return;
-  fprintf(stderr, "strict-verbs: broken rule: %s\n", rule);
-  abort();
-}
 
 Qp* find(ibv_context* device, uint32_t number) {
   auto it = state.qps.find({device, number});
   return it == state.qps.end() ? nullptr : &it->second;
 }
 
+int post_ignoring_inline(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad) {
+  for (auto* wr = first; wr; wr = wr->next) {
+    ibv_send_wr copy = *wr;
+    copy.next = nullptr;
+    totals.ignored_inline += (copy.send_flags & IBV_SEND_INLINE) != 0 ? 1 : 0;
+    copy.send_flags &= ~unsigned{IBV_SEND_INLINE};
+    if (const int error = state.real.post_send(qp, &copy, bad)) return *bad = wr, error;
+  }
+  return 0;
+}
+
 int post_send(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad) {
   bool strike = false;
   if (std::lock_guard guard(state.lock); Qp* q = find(qp->context, qp->qp_num)) {
-    ++state.doorbells;
+    ++totals.doorbells;
     for (auto* wr = first; wr; wr = wr->next) {
       const bool signalled = q->signals_all || (wr->send_flags & IBV_SEND_SIGNALED);
       q->sends.push_back(signalled);
@@ -71,15 +75,15 @@ int post_send(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad) {
       require(!(wr->send_flags & IBV_SEND_INLINE) || bytes <= q->cap.max_inline_data,
               "inline data above the QP's limit");
       require(wr->opcode != IBV_WR_RDMA_READ || wr->num_sge <= 1, "READ with several SGEs");
-      ++state.requests;
-      state.signalled += signalled;
-      state.reads += wr->opcode == IBV_WR_RDMA_READ;
+      ++totals.requests;
+      totals.signalled += signalled;
+      totals.reads += wr->opcode == IBV_WR_RDMA_READ;
       strike |= state.break_every && !q->failed && state.random() % state.break_every == 0;
     }
-    state.breaks += strike;
+    totals.breaks += strike;
     q->failed |= strike;
   }
-  const int result = state.real.post_send(qp, first, bad);
+  const int result = (playing().ignores_inline ? post_ignoring_inline : state.real.post_send)(qp, first, bad);
   if (strike) {
     ibv_qp_attr attr{};
     attr.qp_state = IBV_QPS_ERR;
@@ -96,7 +100,31 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return state.real.post_recv(qp, first, bad);
 }
 
+// Counts the caller among those inside a CQ, for as long as it lives.
+class Visit {
+ public:
+  Visit(ibv_cq* cq, unsigned Cq::*kind) : cq_(playing().destroy_races_poll ? cq : nullptr), kind_(kind) {
+    if (cq_ == nullptr) return;
+    const std::lock_guard guard(state.lock);
+    Cq& visited = state.cqs[cq_];
+    ++(visited.*kind_);
+    totals.raced_polls += visited.polls != 0 && visited.destroys != 0 ? 1 : 0;
+  }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit() {
+    if (cq_ == nullptr) return;
+    const std::lock_guard guard(state.lock);
+    --(state.cqs[cq_].*kind_);
+  }
+
+ private:
+  ibv_cq* cq_;
+  unsigned Cq::*kind_;
+};
+
 int poll_cq(ibv_cq* cq, int most, ibv_wc* out) {
+  const Visit visit(cq, &Cq::polls);
   const int polled = state.real.poll_cq(cq, most, out);
   if (polled <= 0) return polled;
   std::lock_guard guard(state.lock);
@@ -107,7 +135,7 @@ int poll_cq(ibv_cq* cq, int most, ibv_wc* out) {
     if (!q) continue;  // mlx5 purges the completions of a destroyed QP
     if (wc.status != IBV_WC_SUCCESS) {
       q->failed = true;
-      state.rnr += wc.status == IBV_WC_RNR_RETRY_EXC_ERR;
+      totals.rnr += wc.status == IBV_WC_RNR_RETRY_EXC_ERR;
       wc.opcode = static_cast<ibv_wc_opcode>(0x7f);  // undefined on error
       wc.byte_len = wc.wc_flags = ~0U;
     } else if (wc.opcode & IBV_WC_RECV) {
@@ -118,31 +146,37 @@ int poll_cq(ibv_cq* cq, int most, ibv_wc* out) {
     }
     out[kept++] = wc;
   }
-  return kept;
-}
-
-template <class Function>
-Function* next(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-}
-
-[[gnu::destructor]] void report() {
-  if (state.created == 0) return;
-  fprintf(stderr,
-          "strict-verbs: qps=%lu doorbells=%lu requests=%lu signalled=%lu reads=%lu breaks=%lu rnr=%lu "
-          "leaked_qps=%zu\n",
-          state.created, state.doorbells, state.requests, state.signalled, state.reads, state.breaks,
-          state.rnr, state.qps.size());
+  if (kept == 0 || !poll_must_fail.exchange(false)) return kept;
+  ++totals.failed_polls;
+  return -EIO;
 }
 
 }  // namespace
 
-extern "C" int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attr) {
+extern "C" int ibv_destroy_qp(ibv_qp* qp) {
+  const Visit visit(qp->recv_cq, &Cq::destroys);
+  // Long enough for a thread that polls freely to run into it.
+  if (playing().destroy_races_poll) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  if (std::lock_guard guard(state.lock); Qp* q = find(qp->context, qp->qp_num)) {
+    state.cqs[q->send_cq].demand -= q->cap.max_send_wr;
+    state.cqs[q->recv_cq].demand -= q->cap.max_recv_wr;
+    state.qps.erase({qp->context, qp->qp_num});
+    --totals.leaked_qps;
+  }
+  unpin_rings(qp);
+  return destroy_result(next<decltype(ibv_destroy_qp)>("ibv_destroy_qp")(qp));
+}
+
+// rdma_create_qp comes here too.
+extern "C" ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
   const ibv_qp_cap asked = attr->cap;
-  if (asked.max_inline_data > kInlineLimit) return errno = EINVAL, -1;
-  if (int result = next<decltype(rdma_create_qp)>("rdma_create_qp")(id, pd, attr)) return result;
+  const auto most = static_cast<unsigned>(playing().max_requests);
+  if (asked.max_inline_data > playing().inline_limit || std::max(asked.max_send_wr, asked.max_recv_wr) > most)
+    return errno = EINVAL, nullptr;
+  ibv_qp* qp = next<decltype(ibv_create_qp)>("ibv_create_qp")(pd, attr);
+  if (qp == nullptr) return nullptr;
+  if (!pin_rings(qp, asked)) return ibv_destroy_qp(qp), errno = ENOMEM, nullptr;
   attr->cap = asked;  // no rounding up to hide an off-by-one
-  ibv_qp* qp = id->qp;
   std::lock_guard guard(state.lock);
   if (ibv_context_ops& ops = qp->context->ops; ops.post_send != post_send) {
     state.real = ops;
@@ -150,27 +184,15 @@ extern "C" int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attr
     ops.post_recv = post_recv;
     ops.poll_cq = poll_cq;
   }
-  ++state.created;
+  ++totals.qps;
+  ++totals.leaked_qps;
   state.qps.insert_or_assign({qp->context, qp->qp_num},
                              Qp{asked, attr->sq_sig_all != 0, qp->send_cq, qp->recv_cq});
-  state.cq_demand[qp->send_cq] += asked.max_send_wr;
-  state.cq_demand[qp->recv_cq] += asked.max_recv_wr;
+  state.cqs[qp->send_cq].demand += asked.max_send_wr;
+  state.cqs[qp->recv_cq].demand += asked.max_recv_wr;
   for (ibv_cq* cq : {qp->send_cq, qp->recv_cq})
-    require(state.cq_demand[cq] <= cq->cqe, "CQ smaller than a flush of its QPs");
-  return 0;
+    require(state.cqs[cq].demand <= cq->cqe, "CQ smaller than a flush of its QPs");
+  return qp;
 }
 
-extern "C" int ibv_destroy_qp(ibv_qp* qp) {
-  if (std::lock_guard guard(state.lock); Qp* q = find(qp->context, qp->qp_num)) {
-    state.cq_demand[q->send_cq] -= q->cap.max_send_wr;
-    state.cq_demand[q->recv_cq] -= q->cap.max_recv_wr;
-    state.qps.erase({qp->context, qp->qp_num});
-  }
-  return next<decltype(ibv_destroy_qp)>("ibv_destroy_qp")(qp);
-}
-
-// Lets a program that runs until enough QPs have been broken ask how many, through dlsym.
-extern "C" unsigned long strict_verbs_breaks() {
-  const std::lock_guard guard(state.lock);
-  return state.breaks;
-}
+}  // namespace strict

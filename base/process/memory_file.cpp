@@ -1,4 +1,4 @@
-#include "base/memory_file.hpp"
+#include "base/process/memory_file.hpp"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -20,7 +20,7 @@ Descriptor make_memory_file(std::size_t bytes) {
   rlimit file_size{};  // growing a file past it raises SIGXFSZ
   errno = EFBIG;
   if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || bytes > file_size.rlim_cur) return {};
-  Descriptor file(memfd_create("verbline", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  auto file = Descriptor::open([] { return memfd_create("verbline", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   const bool made = file && ftruncate(file.get(), static_cast<off_t>(bytes)) == 0 &&
                     fcntl(file.get(), F_ADD_SEALS, kSizeSeals) == 0;
   return made ? std::move(file) : Descriptor();
@@ -47,6 +47,7 @@ FileCheck check_memory_file(int file) {
 void Unmap::operator()(const void* memory) const { munmap(const_cast<void*>(memory), bytes); }
 
 std::unique_ptr<std::byte, Unmap> map_memory_file(int file, std::size_t bytes, bool writable) {
+  const ForkGuard guard;
   void* memory = mmap(nullptr, bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file, 0);
   if (memory == MAP_FAILED) return nullptr;
   (void)madvise(memory, bytes, MADV_DONTFORK);

@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/connect/binder.hpp"
+#include "runtime/listen/binder.hpp"
 #include "verbline/listener.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -21,7 +21,6 @@ class ListenerTable : public std::enable_shared_from_this<ListenerTable>, Immova
   class Handle;
   struct Binding {
     Bound bound;
-    std::shared_ptr<const std::string> address;
     std::size_t users = 1;  // the listener, and each endpoint
     bool open = false;
   };

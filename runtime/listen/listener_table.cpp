@@ -1,4 +1,4 @@
-#include "runtime/connect/listener_table.hpp"
+#include "runtime/listen/listener_table.hpp"
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
@@ -8,12 +8,12 @@ namespace verbline::inline VERBLINE_ABI::detail {
 class ListenerTable::Handle final : public ListenerCore {
  public:
   explicit Handle(std::shared_ptr<ListenerTable> listeners) : listeners_(std::move(listeners)) {}
-  std::string address() const override { return *its_address; }
+  std::string address() const override { return inherited() ? its_address->first() : its_address->now(); }
   void on_handle_destroyed() noexcept override { listeners_->leave(*binding, true); }
 
   // Set without allocating, so that nothing can fail once the address is bound.
   Binding* binding = nullptr;
-  std::shared_ptr<const std::string> its_address;
+  std::shared_ptr<ListenerAddress> its_address;
 
  private:
   const std::shared_ptr<ListenerTable> listeners_;
@@ -39,16 +39,15 @@ std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address) {
           binder.bind([this, binding](Transport& transport, std::unique_ptr<ConnectRequest> request) {
             on_request(*binding, transport, std::move(request));
           });
-      binding->address = std::make_shared<const std::string>(bound.address);
       bindings_.splice(bindings_.end(), fresh);
       const std::lock_guard lock(users_mutex_);
       binding->bound = std::move(bound);
       binding->open = true;
     }
     handle->binding = binding;
-    handle->its_address = binding->address;
+    handle->its_address = binding->bound.address;
   }
-  for (const std::string& line : binder.choices()) context_.log.write(LogLevel::info, line);
+  for (const auto& [level, line] : binder.remarks()) context_.log.write(level, line);
   return handle;
 }
 
@@ -71,14 +70,14 @@ void ListenerTable::leave(Binding& binding, bool listener) {
     if (listener) binding.open = false;
     if (--binding.users != 0) return;
   }
-  binding.bound.acceptors.clear();  // which waits for a running on_request
+  binding.bound.release();
   bindings_.remove_if([&](const Binding& each) { return &each == &binding; });
 }
 
 void ListenerTable::close() {
   const std::lock_guard one_at_a_time(binding_mutex_);
   closed_ = true;
-  for (Binding& binding : bindings_) binding.bound.acceptors.clear();
+  for (Binding& binding : bindings_) binding.bound.release();
   bindings_.clear();
 }
 
@@ -94,7 +93,8 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
       return request->reject(rejection->encode());
     }
     std::unique_lock lock(users_mutex_);
-    const ListenerFacts facts = binding.bound.facts;
+    ListenerFacts facts = binding.bound.facts;
+    if (binding.bound.address) binding.bound.address->add_digests(facts);
     const bool was_open = binding.open;  // else the facts may be those of a listener that is still binding
     lock.unlock();
     endpoints_.route(transport, std::move(request), *hello, facts, [this, &binding, was_open]() -> Task {

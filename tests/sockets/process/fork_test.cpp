@@ -1,0 +1,179 @@
+// A child of fork() that does not exec.
+#include <fcntl.h>
+
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include "tests/sockets/process/child.hpp"
+
+namespace verbline::test {
+namespace {
+
+// One of each kind of handle, all in use.
+struct Handles : Pair {
+  explicit Handles(std::unique_ptr<Fixture> fixture) : Pair({}, {}, std::move(fixture)) {
+    outbox.send(1);
+    outbox.flush(patience());
+    const auto done = [this](Message<Number>& reply) { answer = reply ? *reply : 1; };
+    REQUIRE(caller.try_call(1, patience(), done) == SendResult::sent);
+    REQUIRE(eventually([&] { return asked.load(); }));
+  }
+  ~Handles() { client.shutdown(0s); }
+
+  std::atomic<Number> answer{0};
+  std::atomic<bool> asked{false};
+  Request<Number, Number> request;
+  Mailbox<Number> mailbox = server.mailbox<Number>("numbers");
+  Registration service = server.serve<Number, Number>("later", [this](auto& call) {
+    request = std::move(call);
+    asked = true;
+  });
+  Outbox<Number> outbox = endpoint.outbox<Number>("numbers");
+  Caller<Number, Number> caller = endpoint.caller<Number, Number>("later");
+};
+
+bool names_fork(const Failure& failure) { return failure == Errc::closed && failure.mentions("fork"); }
+
+Registration serve_echo(Runtime& runtime) {
+  return runtime.serve<Number, Number>("echo", [](auto& call) { return *call; });
+}
+
+TEST_SUITE("process") {
+  TEST_CASE("every inherited handle names fork, and the parent's go on working") {
+    Handles own(each_transport());
+    in_child([&] {
+      const std::vector<std::function<void()>> calls{[&] { (void)own.server.listen(own.fresh_address()); },
+                                                     [&] { own.client.connect(own.address); },
+                                                     [&] { own.server.mailbox<Number>("another"); },
+                                                     [&] { (void)serve_echo(own.server); },
+                                                     [&] { (void)own.server.on_state_change({}); },
+                                                     [&] { own.server.allocate(1); },
+                                                     [&] { own.server.register_memory({}, {}); },
+                                                     [&] { own.server.poll(); },
+                                                     [&] { own.server.fd(); },
+                                                     [&] { own.server.metrics(); },
+                                                     [&] { own.endpoint.wait_connected(); },
+                                                     [&] { own.endpoint.outbox<Number>("numbers"); },
+                                                     [&] { own.endpoint.caller<Number, Number>("later"); },
+                                                     [&] { own.outbox.send(2); },
+                                                     [&] { own.outbox.flush(); },
+                                                     [&] { own.outbox.on_writable({}); },
+                                                     [&] { own.outbox.on_confirmed({}); },
+                                                     [&] { own.caller.call(2, forever); },
+                                                     [&] { own.caller.on_writable({}); },
+                                                     [&] { own.mailbox.drain([](auto&) {}); },
+                                                     [&] { own.request.reply(2); },
+                                                     [&] { own.request.fail("no"); }};
+      for (std::size_t at = 0; at < calls.size(); ++at) CHECK_MESSAGE(names_fork(thrown(calls[at])), at);
+      for (const auto& error :
+           {own.endpoint.error(), own.outbox.error(), own.outbox.why_closed(), own.caller.error()})
+        CHECK(names_fork(error));
+      CHECK(names_fork(own.mailbox.receive()));
+      CHECK(own.endpoint.state() == State::failed);
+      CHECK(own.outbox.try_send(2) == SendResult::closed);
+      CHECK(own.caller.try_call(2, forever, [](auto&) {}) == SendResult::closed);
+
+      own.endpoint.replace_link();
+      own.endpoint.close();
+      own.mailbox.close();
+      own.service.pause();
+      own.server.shutdown();
+      std::destroy_at(&own);
+    });
+    CHECK(*own.mailbox.receive(own.patience()) == 1);
+    own.request.reply(7);
+    CHECK(own.eventually([&] { return own.answer == 7; }));
+    own.check_alive();
+    CHECK(own.endpoint.stats().recoveries == 0);
+  }
+
+  TEST_CASE("a child's exit() ends a Runtime that is a static") {
+    static std::optional<Runtime> runtime;
+    runtime.emplace();
+    const auto listener = runtime->listen(fresh_loopback_address());
+    in_child([] { std::exit(0); });
+    runtime.reset();
+  }
+
+  TEST_CASE("a child has none of our descriptors, and leaves alone the files that take their numbers") {
+    auto fixture = each_transport();
+    const std::vector<int> before = open_descriptors();
+    Handles own(std::move(fixture));
+    const int highest = std::ranges::max(open_descriptors());
+    in_child([&] {
+      CHECK((open_descriptors() == before));
+      while (open("/dev/null", O_RDONLY | O_CLOEXEC) < highest) {
+      }
+      const std::vector<int> files = open_descriptors();
+      std::destroy_at(&own);
+      CHECK((open_descriptors() == files));
+    });
+  }
+
+  TEST_CASE("a child does not keep its parent's address") {
+    World world(each_transport());
+    const std::string address = world.fresh_address();
+    Runtime first = world.runtime("first");
+    const auto listener = first.listen(address);
+    Child child([] { raise(SIGSTOP); });
+    REQUIRE(child.wait() == 0);
+    first.shutdown();
+    CHECK_NOTHROW((void)world.runtime("second").listen(address));
+  }
+
+  TEST_CASE("a child can send an inherited Buffer through a new Runtime, and cannot change the parent's") {
+    Pair pair({}, {}, each_transport());
+    pair.accepted();
+    auto mailbox = pair.server.mailbox<Buffer>("buffers");
+    bool released = false;
+    Buffer buffer = patterned_buffer(pair.client, MiB).slice(0, MiB, [&] { released = true; });
+    in_child([&] {
+      FullRuntime runtime;
+      auto outbox = runtime->connect(pair.listener.address()).outbox<Buffer>("buffers");
+      outbox.send(buffer);
+      outbox.flush(pair.patience());
+      runtime->shutdown();
+      std::fill_n(buffer.data(), MiB, std::byte{0});
+      buffer = {};
+      CHECK(!released);
+    });
+    CHECK(has_pattern(chars(*mailbox.receive(pair.patience())), MiB));
+    CHECK(has_pattern(chars(buffer), MiB));
+  }
+
+  TEST_CASE("a child that was forked in a handler can wait for a Runtime of its own") {
+    Pair pair({}, {}, each_transport());
+    const auto service = serve_echo(pair.client);
+    const auto listener = pair.client.listen(pair.fresh_address());
+    const auto spawner = pair.server.serve<Number, Number>("spawn", [&](auto& /*call*/) -> Number {
+      const auto ask = [&] { CHECK(echo(pair, FullRuntime()->connect(listener.address()), 3) == 3); };
+      return Child(ask).wait();
+    });
+    CHECK(pair.endpoint.caller<Number, Number>("spawn").call(0, forever) == 0);
+  }
+
+  TEST_CASE("children that are forked while links come and go hold nothing, and start afresh") {
+    auto fixture = each_transport();
+    const std::vector<int> before = open_descriptors();
+    Pair pair({}, {}, std::move(fixture));
+    const auto service = serve_echo(pair.server);
+    const std::jthread churn([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        FullRuntime runtime;
+        const Buffer buffer = runtime->allocate(MiB);
+        echo(pair, runtime->connect(pair.address), 1);
+      }
+    });
+    for (Number round = 0; round < 100; ++round) {
+      in_child([&] {
+        CHECK((open_descriptors() == before));
+        FullRuntime runtime;
+        CHECK(echo(pair, runtime->connect(pair.address), round) == round);
+      });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace verbline::test

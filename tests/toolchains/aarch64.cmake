@@ -1,0 +1,14 @@
+# Debian's cross compiler and qemu-user, with the arm64 libraries that are unpacked in VERBLINE_ARM64_ROOT.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES VERBLINE_ARM64_ROOT)
+set(CMAKE_SYSROOT ${VERBLINE_ARM64_ROOT})
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(ENV{PKG_CONFIG_SYSROOT_DIR} ${VERBLINE_ARM64_ROOT})
+set(ENV{PKG_CONFIG_LIBDIR} ${VERBLINE_ARM64_ROOT}/usr/lib/aarch64-linux-gnu/pkgconfig)
+# Emulating pointer authentication would take most of the time.
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu neoverse-n1 -L ${VERBLINE_ARM64_ROOT})
