@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "base/failure.hpp"
-#include "runtime/wire/records.hpp"
+#include "runtime/wire/transfer_records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -39,6 +39,7 @@ Config checked_config(Config config, Platform& platform) {
   if (config.max_decoded_bytes == 0) config.max_decoded_bytes = 8 * config.max_message_bytes;
   require_within("max_endpoints", config.max_endpoints, 1, kMaxEndpointsOrChannels);
   require_within("max_channels", config.max_channels, 1, kMaxEndpointsOrChannels);
+  require_within("max_rails", config.max_rails, 1, kMaxRails);
   require_within("connect_timeout", config.connect_timeout, 1ms, forever);
   require_within("link_timeout", config.link_timeout, 10ms, 24h);
   if (config.ack_timeout) require_within("ack_timeout", *config.ack_timeout, 8us, 1h);

@@ -20,12 +20,21 @@ class Exposition {
   }
   template <class Number>
   void sample(std::string_view label, std::string_view label_value, Number value) {
-    out_ += fmt::format("{}{{{}=\"", name_, label);
-    for (const char c : label_value) {
-      if (c == '\\' || c == '"') out_ += '\\';
-      out_ += c;
+    sample({{label, label_value}}, value);
+  }
+  template <class Number>
+  void sample(std::initializer_list<std::pair<std::string_view, std::string_view>> labels, Number value) {
+    out_ += name_;
+    char separator = '{';
+    for (const auto& [label, label_value] : labels) {
+      out_ += fmt::format("{}{}=\"", std::exchange(separator, ','), label);
+      for (const char c : label_value) {
+        if (c == '\\' || c == '"') out_ += '\\';
+        out_ += c;
+      }
+      out_ += '"';
     }
-    out_ += fmt::format("\"}} {}\n", value);
+    out_ += fmt::format("}} {}\n", value);
   }
   std::string take() { return std::move(out_); }
 
@@ -94,6 +103,33 @@ void add_transports(Exposition& out, const EndpointTable& endpoints) {
   for (const Scheme scheme : {Scheme::rdma, Scheme::tcp}) add("to", scheme, &Counters::moves_to);
 }
 
+void add_transfers(Exposition& out, const Context& context, const EndpointTable& endpoints) {
+  out.family("transfers_total", "Paged transfers that this side began and that have ended.");
+  out.sample("outcome", "succeeded", context.transfers.succeeded.load());
+  out.sample("outcome", "cancelled", context.transfers.cancelled.load());
+  out.sample("outcome", "revoked", context.transfers.revoked.load());
+  out.sample("outcome", "failed", context.transfers.failed.load());
+  out.family("transfer_bytes_total", "Bytes that paged transfers have put into this side's memory.");
+  out.sample("via", "read", sum_over_loops(endpoints, &Counters::paged_bytes_read));
+  out.sample("via", "frames", sum_over_loops(endpoints, &Counters::paged_bytes_copied));
+  out.single("copy_fallbacks_total", "Transfers and large messages that were copied on an RDMA link.",
+             sum_over_loops(endpoints, &Counters::copy_fallbacks));
+}
+
+void add_rails(Exposition& out, const RailLedger& ledger) {
+  using Account = RailLedger::Account;
+  const auto add = [&](std::string_view name, std::string_view help,
+                       std::atomic<std::uint64_t> Account::*member) {
+    out.family(name, help);
+    ledger.for_each([&](const std::string& device, const std::string& peer, const Account& account) {
+      out.sample({{"device", printable(device)}, {"peer", peer}}, (account.*member).load());
+    });
+  };
+  add("rail_links", "RDMA links that are up and have been read over.", &Account::links);
+  add("rail_read_bytes_total", "Bytes that this side has read over them.", &Account::bytes_read);
+  add("rail_failures_total", "Times that one of them broke.", &Account::failures);
+}
+
 void add_memory(Exposition& out, const Context& context, const EndpointTable& endpoints) {
   const Budget& budget = *context.budget;
   out.family("pool_bytes", "Memory that the pool has mapped.");
@@ -144,6 +180,8 @@ std::string RuntimeCore::metrics() const {
   add_traffic(out, endpoints);
   add_endpoints(out, endpoints);
   add_transports(out, endpoints);
+  add_transfers(out, *context, endpoints);
+  add_rails(out, context->rails);
   add_memory(out, *context, endpoints);
   add_mailboxes(out, endpoints);
   out.single("callback_exceptions_total", "Exceptions that left a callback.",

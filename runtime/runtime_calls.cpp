@@ -86,10 +86,21 @@ Buffer Runtime::allocate(std::size_t bytes) {
 }
 
 Buffer Runtime::register_memory(std::span<std::byte> memory, std::function<void()> released) {
+  return register_memory(memory, std::move(released), {});
+}
+
+Buffer Runtime::register_memory(std::span<std::byte> memory, std::function<void()> released,
+                                MemoryOptions options) {
   const std::shared_ptr<detail::Context>& context = core().context;
-  return detail::lent_buffer(context->budget, memory, [context, released = std::move(released)] {
+  detail::Task on_release = [context, released = std::move(released)] {
     if (released) context->guard("a `released` callback", released);
-  });
+  };
+  Buffer buffer = detail::lent_buffer(context->budget, memory, {});
+  const std::shared_ptr<detail::MemoryRange> range = detail::Storage::range_of(buffer);
+  range->set_options(options);
+  if (range->pins_at_once() && !memory.empty()) core().pin_on_every_device(*range);
+  range->on_release(std::move(on_release));
+  return buffer;
 }
 
 std::size_t Runtime::poll(Duration wait) {

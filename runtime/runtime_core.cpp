@@ -94,6 +94,13 @@ void RuntimeCore::leave_callback() {
   HandlerScope::current = nullptr;
 }
 
+void RuntimeCore::pin_on_every_device(MemoryRange& range) try {
+  for (const auto& domain : endpoints.domains()) range.pin(domain, Access::read_source, true);
+} catch (...) {
+  range.free_in_place();  // the caller may unmap it as soon as it has the error
+  throw;
+}
+
 void RuntimeCore::stop_threads() {
   for (const auto& worker : endpoints.workers()) worker->loop().stop();
   threads_.clear();

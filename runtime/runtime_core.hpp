@@ -17,6 +17,7 @@ class RuntimeCore : Immovable {
   static void let_go(std::shared_ptr<RuntimeCore>) noexcept;
 
   void shutdown(Duration linger);
+  void pin_on_every_device(MemoryRange&);
   std::string metrics() const;                          // in metrics.cpp
   Loop& manual_loop(std::string_view operation) const;  // throws unless threads = 0
 

@@ -31,6 +31,7 @@ inline constexpr unsigned kFirstDepth = 128;
 inline constexpr unsigned kMaxDepth = 16384;
 // Devices serve few READs at once, so on a long path each of them grows instead.
 inline constexpr unsigned kMaxReads = 16;
+inline constexpr unsigned kMaxPostedReads = 48;  // the rest wait their turn in the device
 inline constexpr std::size_t kFirstReadBytes = 256 << 10;
 inline constexpr std::size_t kMaxReadBytes = 4 << 20;
 
@@ -71,6 +72,12 @@ enum class Access : std::uint8_t {
   frames,       // sent from and received into; never remotely accessible
   read_source,  // peers READ it; it may be mapped read-only
   read_target,  // our READs land in it
+  read_both,
+};
+
+struct DmaBuf {
+  int fd;
+  std::uint64_t offset;
 };
 
 // One registration. Destroying it deregisters, which blocks, from any thread and at any time, even after its
@@ -89,6 +96,11 @@ class ProtectionDomain : public Interface {
   // Blocks, but holds up no other pin or unpin. Throws Error: out_of_memory gives the limit, the bytes needed
   // and how to raise it.
   virtual std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) = 0;
+  virtual std::unique_ptr<MemoryRegion> pin_dma_buf(std::span<std::byte> /*memory*/, Access /*access*/,
+                                                    DmaBuf /*file*/) {
+    throw Error(Errc::unsupported, "this device cannot register a dma-buf");
+  }
+  virtual std::string device_name() const { return {}; }
   virtual bool alive() const = 0;
   // What this process may pin on all devices together; SIZE_MAX for no limit.
   virtual std::size_t pin_limit() const = 0;
@@ -110,6 +122,7 @@ struct Read {
   Slice into;
   std::uint64_t remote_address = 0;
   std::uint32_t remote_key = 0;
+  bool cpu_access = true;  // to `into`
 };
 
 // After on_rejected or on_broken, and from Link::retire() on, the only further event is on_retired.
@@ -252,6 +265,8 @@ class Transport : public Interface {
   virtual Traits traits() const = 0;
   // From any thread; may block briefly. Throws Error. `on_request` runs on the transport's own thread.
   virtual std::unique_ptr<Acceptor> listen(const Target&, OnRequest on_request) = 0;
+  // Of every device that has an address. From any thread; blocks. Throws Error.
+  virtual std::vector<std::shared_ptr<ProtectionDomain>> domains() { return {}; }
   // True if listening here takes the TCP port of the same number, as iWARP does.
   virtual bool takes_tcp_port(const Target& /*target*/) { return false; }
   // On the progress thread. A Watcher should only note what is ready, for TransportWorker::poll() to act on.

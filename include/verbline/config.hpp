@@ -42,6 +42,15 @@ struct Config {
   std::size_t max_decoded_bytes = 0;
   std::optional<std::uint8_t> traffic_class{};  // the ToS byte (DSCP << 2) of RDMA and TCP links, both ways
   std::optional<Duration> ack_timeout{};        // of a QP, for one attempt; none: derived from link_timeout
+  // RDMA links to one peer that share its large messages and transfers; 1: no striping.
+  unsigned max_rails = 4;
+};
+
+struct MemoryOptions {
+  bool pin = false;        // pin now, on every device, and throw if that fails; never fall back to copying
+  bool cpu_access = true;  // false: device memory. It moves by RDMA transfers alone, and is never touched
+  int dmabuf_fd = -1;      // pin now through this dma-buf, from dmabuf_offset; the descriptor is duplicated
+  std::uint64_t dmabuf_offset = 0;
 };
 
 struct ConnectOptions {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "verbline/outbox.hpp"
+#include "verbline/transfer.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
 namespace detail {
@@ -44,6 +45,14 @@ class VERBLINE_API Endpoint {
   Caller<T, Reply> caller(std::string_view service) const {
     return Caller<T, Reply>(open_caller(service, detail::call_channel<T, Reply>()));
   }
+
+  // Lets this peer read or write the Buffer; send it Share::remote(). Throws out_of_memory past 1,048,576.
+  Share share(Buffer, Permit) const;
+  // Both copy the extents, up to 1,048,576, and keep the Buffer until the Transfer has ended. Whatever is
+  // wrong with the arguments fails the Transfer. A write succeeds only once all its bytes are in the peer's
+  // memory.
+  Transfer read(Buffer into, const RemoteMemory& from, std::span<const Extent>) const;
+  Transfer write(Buffer from, const RemoteMemory& into, std::span<const Extent>) const;
 
   // Waits through connecting and recovering. Throws timed_out, or the reason why the endpoint ended.
   void wait_connected(Duration timeout = forever) const;

@@ -30,6 +30,9 @@ enum class Errc {
   peer_restarted,  // another process now answers at the peer's address
   would_deadlock,  // a callback made a call that would have to wait
   remote_error,    // the service failed the call
+  cancelled,
+  revoked,      // the memory is no longer shared
+  unsupported,  // the peer's release, the transport or the memory does not allow it
 };
 
 // These three are safe from any thread and never block.

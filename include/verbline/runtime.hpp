@@ -65,6 +65,8 @@ class VERBLINE_API Runtime {
   // Lends the application's memory, outside max_pool_bytes. `released` runs once, on any thread, when the
   // last Buffer over it is gone and no device can touch it.
   Buffer register_memory(std::span<std::byte>, std::function<void()> released);
+  // With `pin` it waits for the devices, even in a callback. If it throws, `released` never runs.
+  Buffer register_memory(std::span<std::byte>, std::function<void()> released, MemoryOptions);
 
   // With threads = 0 only, else bad_config. Does the work that is due, waiting up to `wait` for some, and
   // returns a count that is 0 when there was none. Calls that wait drive the loop themselves.

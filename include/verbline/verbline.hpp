@@ -22,3 +22,4 @@
 #include "verbline/outbox.hpp"
 #include "verbline/request.hpp"
 #include "verbline/runtime.hpp"
+#include "verbline/transfer.hpp"

@@ -111,8 +111,13 @@ void ChannelMux::on_records(Bytes records) {
     case Kind::closed: return channel_in(opened_, number).on_closed(ClosedRecord::parse(record.payload));
     case Kind::freed: channel_in(opened_, number).life().handle_freed(); return free_opened(number);
     case Kind::goodbye: peer_said_goodbye_ = true; return context_.loop.schedule(context_.changed);
-    default: malformed("a record of unknown kind");
+    default: break;
   }
+  const Kind kind = record.header.kind;
+  expect((terms_.features & kTransfers) != 0 && kind >= Kind::key_request && kind <= Kind::transfer_end,
+         "a record of unknown kind");
+  if (kind == Kind::key_request) return to_sender(record);
+  kind == Kind::keys ? to_receiver(record) : context_.link.on_session_record(record);
 }
 
 void ChannelMux::on_open(std::uint32_t number, Bytes payload) {
@@ -133,12 +138,20 @@ void ChannelMux::on_link_up() {
   for_each([](auto& channel) {
     if (SendStream* stream = channel.sending()) stream->on_link_up();
   });
+  on_rail_up();
+}
+
+void ChannelMux::on_rail_up() {
+  for_each([](auto& channel) {
+    if (ReceiveStream* stream = channel.receiving()) stream->on_rail_up();
+  });
 }
 
 void ChannelMux::on_link_retired() {
   reads.on_link_retired();
   for_each([](auto& channel) {
     if (ReceiveStream* stream = channel.receiving()) stream->on_link_retired();
+    if (SendStream* stream = channel.sending()) stream->on_link_retired();
   });
 }
 
@@ -169,6 +182,7 @@ void ChannelMux::end(const Error& why) noexcept {
   for_each([&](auto& channel) { channel.end(why); });
   opened_.clear();
   accepted_.clear();
+  reads.clear();
 }
 
 }  // namespace verbline::detail

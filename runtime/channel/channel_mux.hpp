@@ -11,17 +11,19 @@ class ChannelMux : Immovable {
   ChannelMux(Loop& loop, SessionLink& link, Directory& directory, Endpoint endpoint,
              EndpointCounters& counters, const BulkWindow& bulk, const PathMeter& path, Job& changed)
       : scheduler(loop, link, bulk),
-        reads(path),
+        reads(loop, link, path),
         context_{loop,   link, scheduler,           reads,    delivery,
                  terms_, path, std::move(endpoint), counters, changed},
         directory_(directory) {}
 
   void add(const ChannelRequest&);
+  const ChannelContext& context() const { return context_; }
   const PeerTerms& terms() const { return terms_; }
   void set_terms(const PeerTerms&);                                         // before a link carries records
   void start(std::uint64_t max_message_bytes, std::uint32_t max_channels);  // of the first greeting
   void on_records(Bytes);                                                   // throws Errc::malformed
   void on_link_up();
+  void on_rail_up();
   void on_link_retired();
   void trim();  // gives back what a burst left
 

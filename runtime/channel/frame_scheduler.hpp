@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/channel/send_pace.hpp"
 #include "runtime/protocol/bulk_window.hpp"
-#include "runtime/transfer/transfer.hpp"
+#include "runtime/transfer/transfer_link.hpp"
 #include "runtime/wire/frame_builder.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -16,6 +16,7 @@ class SessionLink : public TransferLink {
   // Likewise from `body`, which is also copied to the end of `message`.
   virtual void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner,
                           Bytes body) = 0;
+  virtual void on_session_record(const Record&) = 0;  // of a rail or a paged transfer
   virtual void on_channel_freed() = 0;  // one that this side opened no longer counts against max_channels
 };
 

@@ -58,6 +58,7 @@ void ReceiveStream::on_record(const Record& record) {
       expect(partial_.empty(), "messages in the middle of another");
       return (void)on_batch(record.payload, record.header.count);
     case Kind::chunk: return transfers_.on_chunk(record.payload);
+    case Kind::keys: return transfers_.on_keys(record.payload);
     case Kind::flush:
       window_.handle_flush(parse_plain<FlushRecord>(record.payload));
       return window_.flushing() ? void() : return_credit(true);
@@ -83,7 +84,7 @@ inline bool ReceiveStream::on_batch(Bytes bytes, std::uint32_t count) {
   if (bytes.size() > kCacheLine && bytes.size() <= count * kDenseMessageBytes) fetch_ahead(bytes);
   check_batch(bytes, count, format_.stride, longest_pushed_);
   window_.handle_messages(batch_cost(bytes.size(), count), batch_cost(kLengthBytes + longest_pushed_, 1));
-  if (Transfer* ahead = transfers_.last()) [[unlikely]] {
+  if (IncomingLarge* ahead = transfers_.last()) [[unlikely]] {
     ahead->followers.insert(ahead->followers.end(), bytes.begin(), bytes.end());
     ahead->follower_count += count;
     return false;
@@ -187,6 +188,10 @@ void ReceiveStream::on_wake() noexcept {
 
 void ReceiveStream::request_chunks(const ChunkRequest& request) {
   context_.scheduler.send_control(Kind::chunk_request, id_, plain_bytes(request));
+}
+
+void ReceiveStream::request_keys(const KeyRequest& request) {
+  context_.scheduler.send_control(Kind::key_request, id_, plain_bytes(request));
 }
 
 void ReceiveStream::on_no_memory(std::uint64_t bytes) {

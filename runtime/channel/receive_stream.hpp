@@ -16,6 +16,9 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   ~ReceiveStream() override;
 
   void on_record(const Record&);  // throws Errc::malformed
+  void on_rail_up() {
+    if (taking()) transfers_.advance();
+  }
   void on_link_retired() { transfers_.on_link_retired(); }
   // Takes no more messages. The first reason stands.
   void stop(Errc, std::string reason);
@@ -31,6 +34,7 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   void on_refunds_reported() override;
   void on_wake() noexcept override;
   void request_chunks(const ChunkRequest&) override;
+  void request_keys(const KeyRequest&) override;
   void on_transfer_ended() override { taking() ? deliver_soon() : context_.loop.schedule(review_); }
   void refund_push(std::uint64_t bytes) override { refund_unused(bytes); }
   void on_no_memory(std::uint64_t bytes) override;

@@ -47,6 +47,8 @@ void SendStream::transmit_now(unsigned max_frames) {
 }
 
 SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
+  if (!transfers_.pack_keys(frame, id_)) [[unlikely]]
+    return Left::more;
   const std::uint64_t packed_before = window_.packed();
   const bool had_piece = !piece_.empty();
   while (pack_messages(frame)) continue;
@@ -226,6 +228,9 @@ void SendStream::on_record(const Record& record) {
     if (window_.settled()) context_.loop.schedule(review_);
   } else if (record.header.kind == Kind::chunk_request) {
     transfers_.on_chunk_request(parse_plain<ChunkRequest>(record.payload));
+    make_ready();
+  } else if (record.header.kind == Kind::key_request) {
+    transfers_.on_key_request(parse_plain<KeyRequest>(record.payload));
     make_ready();
   } else if (const auto yield =
                  window_.handle_recall(parse_plain<RecallRecord>(record.payload), published())) {

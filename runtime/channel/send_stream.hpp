@@ -21,6 +21,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
     if (next_large_) make_ready();
   }
 
+  void on_link_retired() { transfers_.on_link_retired(); }
   // Takes no new messages, and delivers those it has.
   void finish(const Error& why);
   const std::optional<Error>& finish_reason() const { return finish_reason_; }
@@ -76,7 +77,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   ByteVector request_;
 
   std::optional<OutgoingLarge> next_large_;  // waits for its pins, or for the link
-  OutgoingTransfers transfers_{context_.loop, context_.link, [this] { make_ready(); }};
+  OutgoingTransfers transfers_{context_.loop, context_.link, context_.reads, [this] { make_ready(); }};
   Job seal_{context_.link.guarded([this] { seal(); })};
   Timer long_pause_{[this] { warn_of_long_pause(); }};
 };

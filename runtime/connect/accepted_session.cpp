@@ -6,6 +6,7 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 void AcceptedSession::on_hello(IncomingConnect incoming) {
+  if (incoming.hello.for_rail) return on_rail_hello(std::move(incoming));
   // Once it is overdue, to replace the link would be to fail.
   const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue && may_use(incoming);
   if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
@@ -14,6 +15,28 @@ void AcceptedSession::on_hello(IncomingConnect incoming) {
   VERBLINE_PROBE("accept.replaces_link");
   waiting_ = std::move(incoming);
   lose_link({Cause::replaced, Errc::unreachable, "the peer dialled a new one"});
+}
+
+void AcceptedSession::on_rail_hello(IncomingConnect incoming) {
+  const auto reject = [&](Rejection::Reason reason) {
+    incoming.request->reject(Rejection{reason, context_.instance}.encode());
+  };
+  const auto id = static_cast<RailId>(incoming.hello.last_received);
+  const unsigned place = place_of(id);
+  if (place == 0 || place >= config_.max_rails) return reject(Rejection::Reason::no_room);
+  const std::pair named(incoming.hello.epoch, id);
+  if (!may_add_rails() || !incoming.request->domain || incoming.hello.epoch != handshake_.epoch() ||
+      named <= newest_rails_[place] || rails_.size() >= 2 * kMaxRails)
+    return reject(Rejection::Reason::stale_epoch);
+  newest_rails_[place] = named;
+  for (ExtraRail& rail : rails_)
+    if (place_of(rail.id()) == place) rail.retire();
+  ExtraRail& rail = add_rail(id, incoming.request->peer_text);
+  try {
+    rail.accept(*incoming.transport, std::move(incoming.request), incoming.hello);
+  } catch (const std::exception&) {  // the endpoint works without it
+    rails_.pop_back();
+  }
 }
 
 bool AcceptedSession::may_use(const IncomingConnect& incoming) const {

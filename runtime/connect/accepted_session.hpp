@@ -30,9 +30,12 @@ class AcceptedSession final : public Session {
   Duration first_patience() const { return std::max(config_.connect_timeout, config_.link_timeout); }
   bool may_use(const IncomingConnect&) const;
   void accept(IncomingConnect);
+  void on_rail_hello(IncomingConnect);
   void drop_unless_established();
 
   const Scheme first_scheme_;
+  // Of each place, so that a replayed hello replaces no rail.
+  std::map<unsigned, std::pair<std::uint32_t, RailId>> newest_rails_;
   std::optional<IncomingConnect> waiting_;  // for the old link to be retired
 };
 

@@ -58,6 +58,7 @@ void DialledSession::on_answer(Bytes answer) {
   const Candidate& candidate = dialler_.current();
   if (!handshake_.established() && candidate.chosen_for_user &&
       report_.missed_better(candidate.scheme, verdict.offers) && !std::exchange(retried_better_, true)) {
+    context_.platform->fill_random(id_);  // the listener drops this one, and any hello that has just named it
     dialler_.restart_round();
     return lose_link({Cause::replaced, Errc::unreachable, "a better transport was tried again"});
   }
@@ -117,6 +118,7 @@ void DialledSession::on_link_up(bool first) {
   const Candidate candidate = dialler_.current();
   dialler_.attempt_succeeded(handshake_.may_move() ? offers_ : 0, tcp_port_);
   look_for_rdma();
+  rail_choice_.reset();
   link_up_at_ = loop_.now();
   recovery_.begin_round();
   const DialReport report = std::exchange(report_, {});
@@ -134,6 +136,28 @@ void DialledSession::look_for_rdma() {
   } else if (scout_) {
     scout_->stop();
   }
+}
+
+// The endpoint works without them, so a rail that cannot be dialled is no reason to fail it.
+void DialledSession::add_rails() try {
+  if (!may_add_rails()) return;
+  if (!rail_choice_) rail_choice_ = std::make_unique<RailChoice>(config_, dialler_.current());
+  dialler_.refresh_sources();
+  rail_choice_->learn(dialler_.plan());
+  while (const auto next = rail_choice_->next(loop_.now())) {
+    const std::size_t before = rails_.size();
+    try {
+      add_rail(next->rail, next->way.to_string()).dial(*transport_, next->way.target);
+    } catch (const std::exception&) {
+      if (rails_.size() != before) rails_.pop_back();
+      on_rail_gone(next->rail, ExtraRail::Fate::not_reached);
+    }
+  }
+} catch (const std::bad_alloc&) {
+}
+
+void DialledSession::on_rail_gone(RailId rail, ExtraRail::Fate fate) noexcept {
+  if (rail_choice_) rail_choice_->handle_gone(rail, fate, loop_.now());
 }
 
 void DialledSession::on_rdma_found(const Candidate& way) {

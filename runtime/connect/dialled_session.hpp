@@ -1,5 +1,6 @@
 #pragma once
 #include "runtime/connect/dial_report.hpp"
+#include "runtime/connect/rail_choice.hpp"
 #include "runtime/connect/rdma_scout.hpp"
 #include "runtime/connect/worker.hpp"
 
@@ -31,6 +32,8 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   void on_deadline() override;
   void on_renewing() override;
   void on_ending() noexcept override;
+  void on_rails_wanted() override { loop_.schedule(add_rails_); }
+  void on_rail_gone(RailId, ExtraRail::Fate) noexcept override;
   bool has_other_link() const override { return scout_ && scout_->has_link(); }
 
   Duration patience() const;
@@ -38,12 +41,15 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   bool goes_on(Recovery::Action);
   void on_attempt_failed(const Fault&);
   void look_for_rdma();
+  void add_rails();
 
   const Transports& transports_;
   const std::string asked_for_ = peer_address();
   Dialler dialler_;
   DialReport report_;
   std::unique_ptr<RdmaScout> scout_;
+  std::unique_ptr<RailChoice> rail_choice_;  // for the link that is up, once it has carried READs
+  Job add_rails_{[this] { add_rails(); }};
   std::uint8_t offers_ = 0;  // these two are from the last answer
   std::uint16_t tcp_port_ = 0;
   Token id_{};

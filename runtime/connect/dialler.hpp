@@ -43,6 +43,7 @@ class Dialler : public ListHook<>, Immovable {
   // Forgets the round in progress and any backoff. With an attempt running, the new round follows it.
   void restart_round();
   void stop();
+  void refresh_sources();
 
   const Candidate& current() const { return round_[next_ - 1]; }
   bool current_has_worked() const { return order_.leads_to_peer(current()); }
@@ -70,7 +71,6 @@ class Dialler : public ListHook<>, Immovable {
   };
 
   void begin_round();
-  void refresh_sources();
   void on_looked_up();
   bool looking_up() const;
   void run_round();

@@ -161,11 +161,18 @@ std::size_t EndpointTable::size() const {
   return entries_.size();
 }
 
+std::vector<std::shared_ptr<ProtectionDomain>> EndpointTable::domains() {
+  const std::lock_guard lock(dismantling_);
+  Transport* rdma = transport(Scheme::rdma);
+  return rdma != nullptr ? rdma->domains() : std::vector<std::shared_ptr<ProtectionDomain>>();
+}
+
 void EndpointTable::dismantle() {
   for (const auto& worker : workers_) {
     worker->loop().dismantle();
     worker->frames().clear();
   }
+  const std::lock_guard lock(dismantling_);
   transports_.clear();
 }
 

@@ -23,6 +23,7 @@ class EndpointTable : Immovable {
   std::size_t size() const;
 
   Transport* transport(Scheme scheme) const { return find_transport(transports_, scheme); }
+  std::vector<std::shared_ptr<ProtectionDomain>> domains();  // blocks, and throws
   const std::vector<std::unique_ptr<Worker>>& workers() const { return workers_; }
   // Once the workers' threads have ended.
   void dismantle();
@@ -50,6 +51,7 @@ class EndpointTable : Immovable {
 
   Context& context_;
   Transports transports_;
+  std::mutex dismantling_;  // keeps them for domains()
   std::vector<std::unique_ptr<Worker>> workers_;
   Condition emptied_;
 

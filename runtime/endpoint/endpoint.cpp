@@ -57,6 +57,26 @@ std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view servi
   return caller;
 }
 
+Share Endpoint::share(Buffer memory, Permit permit) const {
+  if (!core_) return {};
+  refuse_if_inherited(core_);
+  if (permit != Permit::read && permit != Permit::write && permit != Permit::read_write)
+    throw Error(Errc::bad_config, "share: the Permit must be read, write or read_write");
+  return Share(core_->shares()->add(core_->loop(), std::move(memory), permit));
+}
+
+Transfer Endpoint::read(Buffer into, const RemoteMemory& from, std::span<const Extent> extents) const {
+  if (!core_) return {};
+  refuse_if_inherited(core_);
+  return Transfer(core_->begin_transfer(detail::Direction::read, std::move(into), from.name_, extents));
+}
+
+Transfer Endpoint::write(Buffer from, const RemoteMemory& into, std::span<const Extent> extents) const {
+  if (!core_) return {};
+  refuse_if_inherited(core_);
+  return Transfer(core_->begin_transfer(detail::Direction::write, std::move(from), into.name_, extents));
+}
+
 void Endpoint::wait_connected(Duration timeout) const {
   if (!core_) throw Error(detail::empty_handle_error());
   refuse_if_inherited(core_);

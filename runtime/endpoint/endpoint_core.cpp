@@ -28,11 +28,41 @@ void EndpointCore::open_channel(ChannelRequest request) {
   ++facts_.unplaced_channels;
 }
 
-void EndpointCore::place(const ChannelRequest& request) {
-  {
+std::shared_ptr<ShareTable> EndpointCore::shares() {
+  const std::lock_guard lock(mutex_);
+  if (!shares_) shares_ = std::make_shared<ShareTable>(*loop_->context().platform);
+  return shares_;
+}
+
+std::shared_ptr<TransferState> EndpointCore::begin_transfer(Direction direction, Buffer memory,
+                                                            const ShareName& share,
+                                                            std::span<const Extent> extents) {
+  auto transfer = std::make_shared<TransferState>(*loop_, direction, fact(&Facts::address));
+  try {
+    Task place = [self = shared_from_this(), transfer,
+                  order = TransferState::make_order(direction, std::move(memory), share, extents)]() mutable {
+      self->note_placed();
+      if (self->session != nullptr) return self->session->add_transfer(transfer, std::move(order));
+      order.memory = {};
+      transfer->finish(self->refusal());
+    };
     const std::lock_guard lock(mutex_);
-    --facts_.unplaced_channels;
+    if (facts_.refusal) throw Error(*facts_.refusal);
+    loop_->remote().post(std::move(place));
+    ++facts_.unplaced_channels;
+  } catch (const Error& error) {
+    transfer->finish(error);
   }
+  return transfer;
+}
+
+void EndpointCore::note_placed() {
+  const std::lock_guard lock(mutex_);
+  --facts_.unplaced_channels;
+}
+
+void EndpointCore::place(const ChannelRequest& request) {
+  note_placed();
   if (session != nullptr) return session->add_channel(request);
   request.turn_down(refusal());
 }

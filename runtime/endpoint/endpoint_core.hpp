@@ -5,6 +5,8 @@
 
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/endpoint/observers.hpp"
+#include "runtime/paged/share_state.hpp"
+#include "runtime/paged/transfer_state.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -19,7 +21,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     std::uint64_t instance = 0;
     bool was_connected = false;
     std::optional<Error> refusal{};  // why there can be no new sends
-    // On their way to the loop. Once sends are refused, no other can follow.
+    // With transfers, on their way to the loop. Once sends are refused, no other can follow.
     std::size_t unplaced_channels = 0;
   };
 
@@ -27,6 +29,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   class Control : public Interface {
    public:
     virtual void add_channel(const ChannelRequest&) = 0;
+    virtual void add_transfer(const std::shared_ptr<TransferState>&, TransferState::Order) = 0;
     virtual void close(const Error& why, Duration linger) = 0;
     virtual void replace_link() = 0;
   };
@@ -46,6 +49,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     return facts_.*member;
   }
   void open_channel(ChannelRequest);
+  std::shared_ptr<ShareTable> shares();
+  std::shared_ptr<TransferState> begin_transfer(Direction, Buffer, const ShareName&, std::span<const Extent>);
   void wait_connected(Duration timeout);
   void close(Duration linger) noexcept;
   void replace_link();
@@ -63,6 +68,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
 
  private:
   void place(const ChannelRequest&);
+  void note_placed();
   void on_close_asked();
   void tell_observers();
   void refuse_locked(const Error& why);
@@ -79,7 +85,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   mutable std::mutex mutex_;
   Facts facts_;
   std::vector<std::weak_ptr<OutboxState>> outboxes_;
-  Duration linger_ = forever;  // the shortest that the loop has yet to hear of
+  std::shared_ptr<ShareTable> shares_;  // made when first needed
+  Duration linger_ = forever;           // the shortest that the loop has yet to hear of
   std::size_t channels_ = 0;
 };
 

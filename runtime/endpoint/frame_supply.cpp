@@ -66,6 +66,7 @@ void FrameSupply::give_back(Frame& frame) {
   frame.shared ? FramePool::give_back(frame) : spare_.push_front(frame);
   if (frame.tail.empty()) return;
   frame.tail = {};
+  frame.tail_ends_with_link = false;
   std::exchange(frame.tail_owner, {});
 }
 

@@ -106,6 +106,7 @@ void LinkDriver::on_link_retired() {
   free_finished(UINT64_MAX);
   free_pieces(UINT64_MAX);
   joiner_.handle_link_retired();
+  for (Frame& frame : protocol_.log().frames()) FrameBuilder::drop_pulled_tail(frame);
 }
 
 ReliableLink::Heard LinkDriver::receive(Bytes frame) {

@@ -102,7 +102,7 @@ void Session::receive(Bytes frame, const Greeting* proved) {
     loop_.note_traffic();
     channels_.on_records(heard.payload);
     if (link_is_up() && !driver_.traits().pins_memory)
-      channels_.reads.post(*link_);  // there is no doorbell to share
+      channels_.reads.post();  // there is no doorbell to share
   }
   made_progress_ |= heard.ack_moved;
   if (recovery_.state() != Recovery::State::healthy) [[unlikely]] {
@@ -140,7 +140,9 @@ void Session::on_greeting(const Greeting& greeting) {
   if (handshake_.dialler_resumes() && scheme_ != link_scheme_) report_move();
   note_transport(link_scheme_);
   on_link_up(first);
+  start_first_rail();
   channels_.on_link_up();
+  if (paged_) paged_->on_rail_up();
   if (first) return channels_.start(greeting.max_message_bytes, greeting.max_channels);
   renewal_overdue_.cancel();
   if (std::exchange(renewing_, false)) return VERBLINE_PROBE("move.renewed");
@@ -158,7 +160,7 @@ void Session::on_read(unsigned count) {
   made_progress_ = true;
   loop_.note_traffic();
   transmit_soon();
-  guard([&] { path_.note_received(channels_.reads.on_read(count, *link_)); });
+  guard([&] { path_.note_received(channels_.reads.on_read(first_rail_, count)); });
 }
 
 Link* Session::reading_link() {
@@ -195,10 +197,10 @@ void Session::post_ahead(std::uint32_t stream, std::span<std::byte> message, con
 void Session::transmit(unsigned max_frames) {
   if (!handshake_.may_send_records()) return;
   guard([&] {
-    channels_.reads.post(*link_);
+    channels_.reads.post();
     driver_.transmit(channels_.scheduler, max_frames);
   });
-  const bool owed = driver_.protocol().awaits_peer() || channels_.reads.busy();
+  const bool owed = driver_.protocol().awaits_peer() || first_rail_.busy();
   const TimePoint due = link_is_up() ? liveness_.handle_transmit(loop_.now(), owed) : kNever;
   if (due != kNever) loop_.start_no_later_than(liveness_check_, due);
   if (life_.state() > SessionLife::State::draining) [[unlikely]]
@@ -231,6 +233,8 @@ void Session::lose_link(Fault fault) {
   if (!handshake_.handle_link_lost()) return;
   liveness_check_.cancel();
   driver_.on_link_lost();
+  channels_.reads.detach(first_rail_, fault.cause != Cause::replaced && !life_.close_reason());
+  for (ExtraRail& rail : rails_) rail.retire();
   link_->retire();
   fault_ = std::move(fault);
   review_close();
@@ -252,13 +256,21 @@ void Session::report_outage(const Fault& fault) {
   if (!life_.close_reason()) core_->report(State::recovering);
 }
 
-// Only now may frames be rewritten, and Buffers that the peer could read be given back.
 void Session::on_retired() {
+  link_is_retired_ = true;
+  finish_retiring();
+}
+
+// Only now may frames be rewritten, and Buffers that the peer could read be given back.
+void Session::finish_retiring() noexcept {
+  if (!rails_.empty() || !std::exchange(link_is_retired_, false)) return;
   link_.reset();
   handshake_.handle_link_retired();
   driver_.on_link_retired();
   guard([&] {
+    channels_.reads.on_retired(first_rail_);
     channels_.on_link_retired();
+    if (paged_) paged_->on_link_retired();
     if (!ended()) on_link_gone(Fault(std::move(fault_)));
   });
   conclude_once_unlinked();

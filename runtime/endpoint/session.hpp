@@ -1,7 +1,9 @@
 #pragma once
 #include "runtime/channel/channel_mux.hpp"
 #include "runtime/endpoint/endpoint_core.hpp"
+#include "runtime/endpoint/extra_rail.hpp"
 #include "runtime/endpoint/link_driver.hpp"
+#include "runtime/paged/paged_transfers.hpp"
 #include "runtime/protocol/liveness.hpp"
 #include "runtime/protocol/recovery.hpp"
 #include "runtime/protocol/session_life.hpp"
@@ -19,7 +21,7 @@ class SessionHost : public Interface {
 // One endpoint's side on its loop: joins the protocol's state machines to a link, to timers and to the
 // channels. Links come and go under it until it is closed or fails. Its two subclasses get them, by dialling
 // or accepting.
-class Session : public LinkEvents, public SessionLink, public EndpointCore::Control {
+class Session : public LinkEvents, public SessionLink, public EndpointCore::Control, ExtraRail::Owner {
  public:
   ~Session() override { core_->session = nullptr; }
   virtual void start() = 0;
@@ -35,6 +37,8 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   virtual void on_deadline() = 0;               // of the first connect, or of an outage
   virtual void on_ending() noexcept = 0;        // stop getting links
 
+  virtual void on_rails_wanted() {}
+  virtual void on_rail_gone(RailId /*rail*/, ExtraRail::Fate /*fate*/) noexcept {}
   virtual bool has_other_link() const { return false; }  // which on_ending() has begun to retire
 
   // `patience` is for it to come up.
@@ -45,6 +49,9 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void renew_link();  // as agreed with the peer, so that neither application hears of it
   void conclude_once_unlinked() noexcept;
   void resume_link();
+  bool may_add_rails() const { return first_rail_.reading && first_rail_.domain && peer_renews_keys(); }
+  ExtraRail& add_rail(RailId,
+                      std::string peer);  // to rails_, from which it must go again unless it gets a link
   void lose_link(Fault);
   void fail(const Error&) noexcept;
   void give_up() { fail(recovery_.verdict(peer_address())); }
@@ -67,6 +74,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   PathMeter path_;
   Job deepen_{guarded([this] { renew_link(); })};
   LinkDriver driver_{loop_, host_.frames(), *this, core_->counters, bulk_, path_, deepen_};
+  std::list<ExtraRail> rails_;
   Timer deadline_{guarded([this] { on_deadline(); })};
 
  private:
@@ -91,6 +99,8 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner, Bytes body) final;
   Link* reading_link() final;
   bool link_is_up() const final { return handshake_.state() == Handshake::State::up; }
+  bool link_is_rdma() const final { return driver_.traits().pins_memory; }
+  bool peer_renews_keys() const final { return (handshake_.features() & kTransfers) != 0; }
   std::uint32_t epoch() const final { return handshake_.epoch(); }
   void on_channel_freed() final { core_->on_channel_freed(); }
   void add_channel(const ChannelRequest&) final;
@@ -104,6 +114,19 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void check_liveness();
   void note_outage(const Fault&);
   void report_outage(const Fault&);
+  void finish_retiring() noexcept;
+
+  // In session_transfers.cpp.
+  PagedTransfers& paged();
+  void add_transfer(const std::shared_ptr<TransferState>&, TransferState::Order) final;
+  void on_session_record(const Record&) final;
+  void break_link(std::string_view why) final;
+  void start_first_rail();
+  void on_reads_posted() final;
+  void on_rail_up() final;
+  void on_rail_read(std::size_t bytes) final;
+  void on_rail_broken(const ExtraRail&, const Fault&) final;
+  void on_rail_retired(ExtraRail&) noexcept final;
 
   // In session_moves.cpp.
   void on_renewal_asked();
@@ -114,6 +137,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   // In session_close.cpp.
   void close(const Error& why, Duration linger) final;
   void begin_closing(const Error& why);
+  void give_up_waiting();
   void review_close();
   void on_linger_over();
   void end();
@@ -130,9 +154,14 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   Timer liveness_check_{guarded([this] { check_liveness(); })};
   Timer renewal_overdue_{guarded([this] { on_renewal_overdue(); })};
   Timer linger_{guarded([this] { on_linger_over(); })};
-  Timer answer_grace_{guarded([this] { channels_.give_up_answers(); })};
+  Timer answer_grace_{guarded([this] { give_up_waiting(); })};
+  std::unique_ptr<PagedTransfers> paged_;
 
   std::unique_ptr<Link> link_;
+  bool link_is_retired_ = false;  // and waits for its rails
+  Rail first_rail_;
+  TimePoint next_wish_for_rails_ = kAtOnce;
+  bool gave_up_waiting_ = false;
   std::string link_address_;
   Scheme link_scheme_{};
   std::optional<Scheme> scheme_;

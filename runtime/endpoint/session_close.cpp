@@ -9,7 +9,7 @@ void Session::close(const Error& why, Duration linger) {
   if (ended()) return;
   const TimePoint now = loop_.exact_now();
   loop_.start_no_later_than(linger_, after(now, linger));
-  // Calls in flight get half the time, so that one unanswered call does not spoil the close.
+  // Calls and transfers in flight get half the time, so that one unanswered call does not spoil the close.
   if (!life_.reported_closed())
     loop_.start_no_later_than(answer_grace_, linger == forever ? kNever : after(now, linger / 2));
   guard([&] {
@@ -25,16 +25,23 @@ void Session::begin_closing(const Error& why) {
   if (handshake_.established()) core_->report(State::closing);
 }
 
+void Session::give_up_waiting() {
+  gave_up_waiting_ = true;
+  channels_.give_up_answers();
+  if (paged_) paged_->give_up(*life_.close_reason());
+}
+
 void Session::review_close() {
   using enum SessionLife::Action;
   if (!ended() && channels_.peer_said_goodbye()) {
     if (!life_.close_reason())
       begin_closing(errorf(Errc::peer_closed, "{} closed the endpoint", peer_address()));
-    channels_.give_up_answers();
+    give_up_waiting();
   }
   while (!ended() && life_.close_reason()) {
     const bool settled = life_.state() == SessionLife::State::draining &&
-                         core_->fact(&EndpointCore::Facts::unplaced_channels) == 0 && channels_.settled();
+                         core_->fact(&EndpointCore::Facts::unplaced_channels) == 0 && channels_.settled() &&
+                         (!paged_ || paged_->settled());
     const SessionLife::ChannelFacts facts{settled, channels_.scheduler.goodbye_is_packed(),
                                           channels_.peer_said_goodbye()};
     switch (life_.poll(facts, handshake_, driver_.protocol().log())) {
@@ -101,6 +108,7 @@ void Session::conclude() noexcept {
   }
   if (!life_.reported_closed()) core_->set_ended(failure_ ? State::failed : State::closed, why);
   channels_.end(why);
+  if (paged_) paged_->end(why);
   if (!life_.reported_closed() && seen) core_->report(failure_ ? State::failed : State::closed);
   remove_.post(nullptr);  // after the outboxes' last callbacks
 }

@@ -50,6 +50,12 @@ bool Budget::reserve_pin(const std::shared_ptr<ProtectionDomain>& domain, Use us
   return true;
 }
 
+bool Budget::has_spare_pins(const ProtectionDomain& domain, Use use, std::size_t bytes) const {
+  const std::size_t limit = domain.pin_limit() / 16 * kPinnedShare[index(use)];
+  const std::lock_guard lock(mutex_);
+  return fits(bytes, pinned_for(use), limit);
+}
+
 void Budget::unreserve_pin(const ProtectionDomain& domain, Use use, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   const auto pins =

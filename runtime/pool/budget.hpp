@@ -30,6 +30,7 @@ class Budget : Immovable {
   // An essential pin is only counted: the device decides whether it fits.
   [[nodiscard]] bool reserve_pin(const std::shared_ptr<ProtectionDomain>&, Use, std::size_t bytes,
                                  bool essential);
+  bool has_spare_pins(const ProtectionDomain&, Use, std::size_t bytes) const;  // within half the share
   void unreserve_pin(const ProtectionDomain&, Use, std::size_t bytes);
   std::size_t pinned() const;
 

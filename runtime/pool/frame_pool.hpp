@@ -15,6 +15,7 @@ struct Frame : ListHook<> {
   std::byte* data = nullptr;
   std::uint32_t key = 0;  // for the domain of the link it is used on
   bool shared = false;    // it returns to its pool, and not to an endpoint's reserve
+  bool tail_ends_with_link = false;
 
   // While it is in the replay log:
   std::uint32_t size = 0;

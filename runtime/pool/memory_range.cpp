@@ -1,5 +1,6 @@
 #include "runtime/pool/memory_range.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "base/failure.hpp"
@@ -102,13 +103,49 @@ void MemoryRange::drop(Registered& registered) {
 std::optional<Keys> MemoryRange::keys(const ProtectionDomain& domain, Access access) const {
   const std::lock_guard lock(mutex_);
   for (const Registered& each : registered_) {
-    if (each.domain.get() == &domain && each.access == access)
+    if (each.domain.get() == &domain && (each.access == access || each.access == Access::read_both))
       return Keys{each.pin->local_key, each.pin->remote_key};
   }
   return std::nullopt;
 }
 
-Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access access, bool essential) {
+void MemoryRange::set_options(const MemoryOptions& options) {
+  pins_at_once_ = options.pin || options.dmabuf_fd != -1;
+  cpu_access_ = options.cpu_access;
+  if (options.dmabuf_fd == -1) return;
+  dma_buf_offset_ = options.dmabuf_offset;
+  dma_buf_ = Descriptor::open([&] { return fcntl(options.dmabuf_fd, F_DUPFD_CLOEXEC, 0); });
+  if (dma_buf_) return;
+  const int error = errno;
+  throw errorf(error == EBADF ? Errc::bad_config : Errc::out_of_memory,
+               "cannot duplicate MemoryOptions::dmabuf_fd, {}: {}", options.dmabuf_fd, errno_text(error));
+}
+
+bool MemoryRange::can_spare_pin(const ProtectionDomain& domain) const {
+  return never_copied() || budget_->has_spare_pins(domain, use_, footprint());
+}
+
+std::optional<Error> MemoryRange::last_pin_failure() const {
+  const std::lock_guard lock(mutex_);
+  return pin_failure_;
+}
+
+// What is pinned before its use is known serves both ways, unless it is mapped read-only.
+void MemoryRange::pin_on_device(Registered& fresh) const {
+  const auto pin_for = [&](Access access) {
+    fresh.pin = dma_buf_ ? fresh.domain->pin_dma_buf(memory_, access, {dma_buf_.get(), dma_buf_offset_})
+                         : fresh.domain->pin(memory_, access);
+    fresh.access = access;
+  };
+  try {
+    pin_for(pins_at_once_ ? Access::read_both : fresh.access);
+  } catch (const Error& error) {
+    if (!pins_at_once_ || error.errc() != Errc::bad_config || fresh.access != Access::read_source) throw;
+    pin_for(Access::read_source);
+  }
+}
+
+Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access access, bool essential) try {
   if (const auto known = keys(*domain, access)) return *known;
   std::list<Registered> dead;  // dropped first, to make room, and without the lock, which loops take
   {
@@ -121,14 +158,14 @@ Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access ac
   for (Registered& each : dead) drop(each);
   std::list<Registered> entry;  // made first, so that nothing fails once the memory is pinned
   Registered& fresh = entry.emplace_back(Registered{domain, access, nullptr});
-  if (!budget_->reserve_pin(domain, use_, footprint(), essential)) {
+  if (!budget_->reserve_pin(domain, use_, footprint(), essential || never_copied())) {
     throw errorf(
         Errc::out_of_memory,
         "pinning {} more would leave too little of the {} that may be locked; raise it with ulimit -l",
         size_text(footprint()), size_text(domain->pin_limit()));
   }
   try {
-    fresh.pin = domain->pin(memory_, access);
+    pin_on_device(fresh);
   } catch (...) {
     drop(fresh);
     throw;
@@ -137,6 +174,10 @@ Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access ac
   const std::lock_guard lock(mutex_);
   registered_.splice(registered_.end(), entry);
   return made;
+} catch (const Error& error) {
+  const std::lock_guard lock(mutex_);
+  pin_failure_ = error;
+  throw;
 }
 
 MemoryRange::Turn MemoryRange::join_pinning(TimePoint now, Task waiter) {

@@ -26,6 +26,10 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
 
   // `released` runs last, once no device can touch the memory. For the range's maker only.
   void on_release(Task released) { released_ = std::move(released); }
+  void set_options(const MemoryOptions&);  // likewise. Throws bad_config or out_of_memory
+  bool cpu_access() const { return cpu_access_; }
+  bool never_copied() const { return pins_at_once_ || !cpu_access_; }
+  bool pins_at_once() const { return pins_at_once_; }
   // Its last owner frees it, however long that takes.
   void free_in_place() { in_place_ = true; }
 
@@ -35,6 +39,9 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   std::optional<Keys> keys(const ProtectionDomain&, Access) const;
   // Blocks the first time. Throws out_of_memory.
   Keys pin(const std::shared_ptr<ProtectionDomain>&, Access, bool essential);
+  // Whether one more registration would leave plenty for others.
+  bool can_spare_pin(const ProtectionDomain&) const;
+  std::optional<Error> last_pin_failure() const;
 
   // For pins made on a helper thread. Joining gives `start` to the one who must do the work, and `refused`
   // for a while after a failure; otherwise `waiter` runs when end_pinning() is called.
@@ -59,6 +66,7 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   bool slow_to_free() const;
   bool start_leaving();
   void drop(Registered&);
+  void pin_on_device(Registered&) const;
 
   const std::shared_ptr<Budget> budget_;
   const Use use_;
@@ -66,11 +74,16 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   std::shared_ptr<const Descriptor> file_;
   Pages pages_ = Pages::borrowed;
   bool in_place_ = false;
+  bool pins_at_once_ = false;
+  bool cpu_access_ = true;
+  Descriptor dma_buf_;
+  std::uint64_t dma_buf_offset_ = 0;
   Task released_;
   mutable std::mutex mutex_;
   std::list<Registered> registered_;
   std::vector<Task> waiters_;
   TimePoint refuse_until_{};
+  std::optional<Error> pin_failure_;
   const ForkStamp stamp_;
   std::optional<ForkHook> on_fork_;  // with a file
 };

@@ -83,6 +83,14 @@ Buffer lent_buffer(const std::shared_ptr<Budget>& budget, std::span<std::byte> m
   return buffer;
 }
 
+void require_cpu_access(const Buffer& buffer) {
+  if (Storage::cpu_access(buffer)) return;
+  throw Error(
+      Errc::unsupported,
+      "a Buffer with MemoryOptions::cpu_access = false cannot be part of a message, which may have to be "
+      "copied; move it with Endpoint::share, read and write");
+}
+
 Buffer copy_to_buffer(Bytes bytes) {
   if (bytes.empty()) return {};
   Buffer buffer = heap_buffer(bytes.size());

@@ -16,6 +16,12 @@ class Storage : public Interface {
     return buffer.storage_ && !buffer.storage_->stamp.inherited() ? buffer.storage_->range_ : nullptr;
   }
 
+  static bool cpu_access(const Buffer& buffer) {
+    return !buffer.storage_ || !buffer.storage_->range_ || buffer.storage_->range_->cpu_access();
+  }
+  static bool never_copied(const Buffer& buffer) {
+    return buffer.storage_ && buffer.storage_->range_ && buffer.storage_->range_->never_copied();
+  }
   static bool is_only_copy(const Buffer& buffer) { return buffer.storage_.use_count() == 1; }
 
   const ForkStamp stamp;

@@ -33,6 +33,14 @@ void Context::report_exception(std::string_view what) noexcept try {
 } catch (...) {  // out of memory; it has been counted
 }
 
+Context::Pinned Context::pin_if_spare(const Buffer& buffer, const std::shared_ptr<ProtectionDomain>& domain,
+                                      Access access, Task retry) {
+  const std::shared_ptr<MemoryRange> range = Storage::range_of(buffer);
+  if (range && !range->keys(*domain, access) && !range->can_spare_pin(*domain))
+    return {Pinned::Status::impossible};
+  return pin(buffer, domain, access, std::move(retry));
+}
+
 Context::Pinned Context::pin(const Buffer& buffer, const std::shared_ptr<ProtectionDomain>& domain,
                              Access access, Task retry) {
   std::shared_ptr<MemoryRange> range = Storage::range_of(buffer);
@@ -60,9 +68,14 @@ bool Context::try_pin(MemoryRange& range, const std::shared_ptr<ProtectionDomain
     } catch (const std::exception& error) {
       if (!last_try && buffers->trim_all()) continue;  // empty slabs may have held the pins
       VERBLINE_PROBE("large.pin_failed");
-      log.write(LogLevel::info,
-                fmt::format("a large message is copied through frames instead of read: {}", error.what()),
-                "cannot pin");
+      log.write(
+          LogLevel::info,
+          fmt::format("{}: {}",
+                      range.never_copied()
+                          ? "a device cannot use registered memory"
+                          : "a large message is copied through frames instead of read, as is a transfer",
+                      error.what()),
+          "cannot pin");
       break;
     }
   }

@@ -4,6 +4,8 @@
 
 #include "base/log.hpp"
 #include "runtime/pool/buffer_pool.hpp"
+#include "runtime/progress/counters.hpp"
+#include "runtime/progress/rail_ledger.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -35,6 +37,8 @@ struct Context : Immovable {
     Keys keys{};
   };
   Pinned pin(const Buffer&, const std::shared_ptr<ProtectionDomain>&, Access, Task retry);
+  // For an extra rail, which must not take the pins that others need to be read at all.
+  Pinned pin_if_spare(const Buffer&, const std::shared_ptr<ProtectionDomain>&, Access, Task retry);
 
   // Unpinning can block, so it is left to a helper thread.
   void discard(std::vector<std::shared_ptr<MemoryRange>>) noexcept;
@@ -48,6 +52,8 @@ struct Context : Immovable {
   std::uint64_t instance = 0;
   Loop* manual_loop = nullptr;  // until shutdown
   std::atomic<std::uint64_t> callback_exceptions{0};
+  TransferCounters transfers;
+  RailLedger rails;
 
  private:
   bool try_pin(MemoryRange&, const std::shared_ptr<ProtectionDomain>&, Access) noexcept;

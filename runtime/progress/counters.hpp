@@ -17,10 +17,16 @@ struct Counters {
   Counter doorbells;
   Counter link_credit_stalls, channel_credit_stalls;
   Counter transfers_read, transfers_chunked, transfers_resumed;
+  Counter paged_bytes_read, paged_bytes_copied, copy_fallbacks;
   Counter endpoints_failed;
   Counter reserved_bytes, shared_bytes;
   std::array<Counter, kCauses> recoveries;
   std::array<Counter, kTransports> endpoints_over, moves_to;  // by Scheme
+};
+
+// Transfers can end on any thread.
+struct TransferCounters {
+  std::atomic<std::uint64_t> succeeded{0}, cancelled{0}, revoked{0}, failed{0};
 };
 
 // Behind Endpoint::stats().

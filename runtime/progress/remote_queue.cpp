@@ -33,6 +33,11 @@ void RemoteQueue::wake() {
   if (!closed_) poller_.wake();
 }
 
+bool RemoteQueue::closed() {
+  const std::lock_guard lock(mutex_);
+  return closed_;
+}
+
 std::size_t RemoteQueue::run(Context& context) {
   (void)has_work_.exchange(false);  // a plain store could land after the look at the queue
   List<RemoteJob> jobs;  // taken first, so that every task that was posted before one of them is seen

@@ -18,6 +18,7 @@ class RemoteQueue : Immovable {
   // Any thread. Once the queue is closed, a task is dropped.
   void post(Task);
   void wake();
+  bool closed();  // if not, whatever was posted before this call will run
 
   // The loop.
   bool has_work() const { return has_work_.load(std::memory_order_relaxed); }

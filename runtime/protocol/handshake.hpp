@@ -60,6 +60,12 @@ class Handshake {
   ByteVector make_answer(const Hello&, const ListenerFacts&, std::uint64_t last_received, const Token& nonce);
   void forget_unproved_hello() { newest_epoch_ = epoch_; }
 
+  // Extra rails of the link that is up, in handshake_rails.cpp. They change nothing here.
+  ByteVector make_rail_hello(std::uint32_t rail, const Traits&) const;
+  ByteVector make_rail_answer(const Hello&, const Token& nonce) const;
+  std::optional<Token> nonce_of_rail_answer(Bytes, std::uint32_t rail) const;  // if our peer made it
+  Token rail_proof(const Token& nonce, Role from) const;
+
   void handle_link_made() {
     state_ = role_ == Role::dialler ? State::awaiting_answer : State::awaiting_greeting;
   }

@@ -9,7 +9,19 @@ namespace {
 // Enough to keep a short path busy, and little enough for the pool's share of a low pin limit.
 constexpr std::uint64_t kFirstBytesInTransit = 2 << 20;
 
-using Phase = Transfer::Phase;
+constexpr std::size_t kKeysAhead = 8;  // messages whose keys for other rails are asked for before their turn
+
+using Phase = IncomingLarge::Phase;
+
+// Keys are good only on the link that they were given on.
+void prepare_to_read(IncomingLarge& transfer, std::uint32_t epoch) {
+  const auto& parts = transfer.request.parts;
+  for (const RendezvousRequest::Part& part : parts) transfer.extents.push_back({0, 0, part.size});
+  if (parts.front().size == 0) transfer.skip_first_extent();
+  if (transfer.request.epoch != epoch) return;
+  Fetch::Route& route = transfer.routes.emplace_back(Fetch::Route{0, Fetch::Route::State::unpinned});
+  for (const RendezvousRequest::Part& part : parts) route.parts.push_back({part.address, part.key});
+}
 
 }  // namespace
 
@@ -18,23 +30,33 @@ IncomingTransfers::~IncomingTransfers() {
 }
 
 void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost, bool pushed) {
-  transfers_.push_back(
-      std::make_shared<Transfer>(Transfer{this, false, false, announced_++, std::move(request), cost,
-                                          loop_.now(), pushed ? Phase::chunked : Phase::waiting, pushed}));
+  IncomingLarge& transfer = *transfers_.emplace_back(std::make_shared<IncomingLarge>());
+  transfer.events = this;
+  transfer.number = announced_++;
+  transfer.missing = request.total() - request.inline_body.size();
+  transfer.meant_for_read = !pushed && request.epoch != 0 && loop_.context().config.remote_read;
+  transfer.request = std::move(request);
+  transfer.cost = cost;
+  transfer.announced_at = loop_.now();
+  transfer.phase = pushed ? Phase::chunked : Phase::waiting;
+  transfer.pushed = pushed;
   if (first_waiting_ == transfers_.end()) --first_waiting_;
+  if (transfer.meant_for_read) prepare_to_read(transfer, link_.epoch());
   begin_more();
 }
 
 void IncomingTransfers::advance() {
   route_all(Phase::pinning);
+  if (reads_.rail_count() > 1) route_all(Phase::reading);
   begin_more();
 }
 
 void IncomingTransfers::begin_more() {
   VERBLINE_INVARIANT(abandoned_ || first_waiting_ != transfers_.begin() || bytes_in_transit_ == 0);
-  const std::uint64_t most = std::max(kFirstBytesInTransit, reads_.path().inbound_bytes());
+  const std::uint64_t rails = std::max<std::size_t>(reads_.rail_count(), 1);
+  const std::uint64_t most = std::max(rails * kFirstBytesInTransit, reads_.path().inbound_bytes());
   while (first_waiting_ != transfers_.end() && bytes_in_transit_ < most) {
-    const std::shared_ptr<Transfer> transfer = *first_waiting_;
+    const std::shared_ptr<IncomingLarge> transfer = *first_waiting_;
     if (waits_for_its_turn(*transfer)) return;
     const std::uint64_t bytes = transfer->request.total();
     bool claimed = false;
@@ -48,33 +70,36 @@ void IncomingTransfers::begin_more() {
       if (transfer->phase == Phase::complete) stream_.on_transfer_ended();
       continue;
     }
-    bytes_in_transit_ += bytes - transfer->request.inline_body.size();
+    bytes_in_transit_ += transfer->missing;
     transfer->phase = sender_.mailbox().spec().options.allocate ? Phase::allocating : Phase::pinning;
     transfer->phase == Phase::allocating ? loop_.defer(allocate_) : choose_route(transfer);
   }
+  if (rails == 1) return;
+  auto next = first_waiting_;
+  for (std::size_t count = 0; count < kKeysAhead && next != transfers_.end(); ++count) ask_for_keys(**next++);
 }
 
 // A READ that this thread copies gains nothing from an early start, and by waiting it can land in the memory
 // of the message before, which is still in the cache.
-bool IncomingTransfers::waits_for_its_turn(const Transfer& transfer) {
-  if (&transfer == transfers_.front().get() || transfer.request.epoch != link_.epoch()) return false;
-  const Link* link = link_.reading_link();
-  return link != nullptr && !link->domain();
+bool IncomingTransfers::waits_for_its_turn(const IncomingLarge& transfer) {
+  if (&transfer == transfers_.front().get() || !transfer.meant_for_read) return false;
+  const Rail* rail = reads_.rail_at(0);
+  return rail != nullptr && !rail->domain;
 }
 
 // The application's allocator is asked in the order of the messages, whichever way each then comes.
 void IncomingTransfers::route_all(Phase phase) {
   for (auto next = transfers_.begin(); !abandoned_ && next != first_waiting_;) {
-    const std::shared_ptr<Transfer> transfer = *next++;
+    const std::shared_ptr<IncomingLarge> transfer = *next++;
     if (transfer->phase != phase || (phase == Phase::allocating && !make_room_for(*transfer))) continue;
-    transfer->phase = Phase::pinning;
+    if (phase == Phase::allocating) transfer->phase = Phase::pinning;
     choose_route(transfer);
   }
 }
 
 // As late as can be, so that chunks land in the memory of the message before, which is still in the cache.
 // False if that stopped the stream.
-bool IncomingTransfers::make_room_for(Transfer& transfer) {
+bool IncomingTransfers::make_room_for(IncomingLarge& transfer) {
   if (!transfer.parts.empty()) return true;
   try {
     transfer.parts.reserve(transfer.request.parts.size());
@@ -91,8 +116,15 @@ Buffer IncomingTransfers::landing_place(std::size_t bytes, bool attached) {
   if (MailboxState& mailbox = sender_.mailbox(); attached && mailbox.spec().options.allocate) {
     Buffer chosen;
     context.guard("MailboxOptions::allocate", [&] { chosen = mailbox.allocate(bytes); });
-    if (chosen.size() >= bytes) return chosen.slice(0, bytes);
-    if (chosen.size() != 0) {
+    if (!Storage::cpu_access(chosen)) {
+      context.log.warn(
+          "device allocate",
+          "MailboxOptions::allocate of {} gave memory with cpu_access = false, which is unsupported "
+          "for messages; the pool is used instead",
+          quote(mailbox.spec().name));
+    } else if (chosen.size() >= bytes) {
+      return chosen.slice(0, bytes);
+    } else if (chosen.size() != 0) {
       context.log.warn("short allocate",
                        "MailboxOptions::allocate of {} gave {} bytes for {}; the pool is used instead",
                        quote(mailbox.spec().name), chosen.size(), bytes);
@@ -101,61 +133,87 @@ Buffer IncomingTransfers::landing_place(std::size_t bytes, bool attached) {
   return context.buffers->allocate_or_use_heap(bytes);
 }
 
-// Keys are good only on the link that they were announced on.
-void IncomingTransfers::choose_route(const std::shared_ptr<Transfer>& transfer) {
-  using Status = Context::Pinned::Status;
-  Link* link = link_.reading_link();
-  transfer->meant_for_read = transfer->request.epoch != 0 && loop_.context().config.remote_read;
-  if (link == nullptr || transfer->request.epoch != link_.epoch()) return request_chunks(*transfer);
-  const std::shared_ptr<ProtectionDomain> domain = link->domain();
-  const auto is_in_reach = [&](const auto& part) {
-    return part.size == 0 || link->reaches(part.key, part.address, part.size);
-  };
-  if (!all_of(transfer->request.parts, is_in_reach) ||
-      (domain && reads_.path().reads_cannot_fill(transfer->request.total()))) {
-    transfer->meant_for_read = false;
-    return request_chunks(*transfer);
+void IncomingTransfers::choose_route(const std::shared_ptr<IncomingLarge>& transfer) {
+  using State = Fetch::Route::State;
+  if (!transfer->meant_for_read) return request_chunks(*transfer);
+  if (transfer->phase == Phase::pinning) {
+    if (!link_.link_is_up() && link_.peer_renews_keys()) return;
+    if (is_better_copied(*transfer)) return request_chunks(*transfer);
+    if (!make_room_for(*transfer)) return;
   }
-  if (!make_room_for(*transfer)) return;
-  transfer->local_keys.clear();
-  for (const Buffer& part : transfer->parts) {
-    Context::Pinned pinned{Status::ready};
-    if (domain && part.size() != 0)
-      pinned = loop_.context().pin(part, domain, Access::read_target,
-                                   [sender = sender_.shared_from_this()] { sender->wake(); });
-    if (pinned.status == Status::pending) return;
-    if (pinned.status == Status::impossible) {
-      transfer->meant_for_read = false;
-      return request_chunks(*transfer);
-    }
-    transfer->local_keys.push_back(pinned.keys.local);
-  }
-  transfer->phase = Phase::reading;
-  reads_.add(transfer);
-  link_.transmit_soon();
+  ask_for_keys(*transfer);
+  const State state = reads_.start(transfer);
+  if (state == State::ready) transfer->phase = Phase::reading;
+  if (state != State::impossible) return;
+  transfer->meant_for_read = false;
+  if (link_.link_is_rdma()) loop_.counters.copy_fallbacks.add();
+  request_chunks(*transfer);
 }
 
-void IncomingTransfers::request_chunks(Transfer& transfer) {
+// Chunks are replayed, so with them a path that carries only short packets shows as an outage.
+bool IncomingTransfers::is_better_copied(IncomingLarge& transfer) {
+  const Rail* rail = reads_.rail_at(0);
+  const Fetch::Route* route = transfer.route(0);
+  if (rail == nullptr || (route == nullptr && !link_.peer_renews_keys()) ||
+      reads_.fruitless_links() >= ReadQueue::kFruitlessByChance)
+    return true;
+  bool suits = !rail->domain || !reads_.path().reads_cannot_fill(transfer.request.total());
+  for (std::size_t index = 0; !rail->domain && route != nullptr && index < route->parts.size(); ++index) {
+    const std::uint64_t size = transfer.extents[index].size;
+    suits &=
+        size == 0 || rail->link->reaches(route->parts[index].remote_key, route->parts[index].address, size);
+  }
+  transfer.meant_for_read = suits;
+  return !suits;
+}
+
+void IncomingTransfers::ask_for_keys(IncomingLarge& transfer) {
+  if (!transfer.meant_for_read || !link_.peer_renews_keys()) return;
+  const RailPlaces places = reads_.keys_to_ask_for(transfer);
+  if (places != 0) stream_.request_keys({transfer.number, link_.epoch(), places});
+  if ((places & 1) != 0) reads_.note_asked();  // links may die faster than keys come
+}
+
+void IncomingTransfers::on_keys(Bytes payload) {
+  const KeysRecord record = KeysRecord::parse(payload);
+  IncomingLarge* transfer = numbered(record.transfer);
+  if (transfer == nullptr || !transfer->meant_for_read || record.epoch != link_.epoch()) return;
+  if (record.rail == 0) VERBLINE_PROBE("large.keys_renewed");
+  transfer->add_keys(record, transfer->request.parts.size());
+  advance();
+}
+
+// They bring everything from the first byte that READs have left out.
+void IncomingTransfers::request_chunks(IncomingLarge& transfer) {
   transfer.phase = Phase::chunked;
+  const Fetch::Piece first = transfer.first_missing();
+  transfer.arrived = {first.within, first.extent, first.within};
+  for (std::size_t part = 0; part < first.extent; ++part)
+    transfer.arrived.offset += transfer.extents[part].size;
+  bytes_in_transit_ -= transfer.missing;
+  transfer.missing = transfer.request.total() - transfer.request.inline_body.size() - transfer.arrived.offset;
+  bytes_in_transit_ += transfer.missing;
   stream_.request_chunks({transfer.number, transfer.arrived.offset});
 }
 
-// An unfinished READ goes on by chunks from where it stopped, so no key is used on a later link.
 void IncomingTransfers::on_link_retired() {
   for (const auto& transfer : transfers_) {
-    if (transfer->phase != Phase::reading) continue;
-    transfer->requested = transfer->arrived;
-    if (transfer->abandoned) continue;
-    VERBLINE_PROBE("large.read_resumed_by_chunks");
-    request_chunks(*transfer);
+    transfer->routes.clear();
+    if (transfer->phase == Phase::reading) transfer->phase = Phase::pinning;
   }
-  if (abandoned_) stream_.on_transfer_ended();
 }
 
-void IncomingTransfers::on_read(Transfer& transfer, std::size_t bytes) {
-  if (!transfer.abandoned) return on_arrived(transfer, bytes, loop_.counters.transfers_read);
+void IncomingTransfers::on_read(Fetch& fetch, std::size_t bytes) {
+  if (!abandoned_)
+    return on_arrived(static_cast<IncomingLarge&>(fetch), bytes, loop_.counters.transfers_read);
   VERBLINE_PROBE("large.read_outlives_mailbox");
+  drop_idle();
   stream_.on_transfer_ended();
+}
+
+IncomingLarge* IncomingTransfers::numbered(std::uint64_t number) const {
+  const auto* found = find_if(transfers_, [&](const auto& each) { return each->number == number; });
+  return found == nullptr ? nullptr : found->get();
 }
 
 void IncomingTransfers::on_chunk(Bytes payload) {
@@ -163,31 +221,33 @@ void IncomingTransfers::on_chunk(Bytes payload) {
   const Bytes chunk = payload.subspan(sizeof number);
   const auto* found = find_if(transfers_, [&](const auto& each) { return each->number == number; });
   expect(found != nullptr && (*found)->phase == Phase::chunked, "a chunk that was not asked for");
-  const std::shared_ptr<Transfer> transfer = *found;  // a stop would drop it
+  const std::shared_ptr<IncomingLarge> transfer = *found;  // a stop would drop it
   if (!make_room_for(*transfer)) return;
   const std::span<std::byte> rest = transfer->arrived.rest(transfer->parts);
   expect(!chunk.empty() && chunk.size() <= rest.size(), "a chunk that does not fit its message");
   std::memcpy(rest.data(), chunk.data(), chunk.size());
   transfer->arrived.advance(chunk.size());
+  reads_.note_arrived();
   Counters& counters = loop_.counters;
   on_arrived(*transfer, chunk.size(),
              transfer->meant_for_read ? counters.transfers_resumed : counters.transfers_chunked);
 }
 
-void IncomingTransfers::on_arrived(Transfer& transfer, std::size_t bytes, Counter& if_complete) {
+void IncomingTransfers::on_arrived(IncomingLarge& transfer, std::size_t bytes, Counter& if_complete) {
   if (!transfer.pushed) bytes_in_transit_ -= bytes;
-  if (!transfer.arrived.rest(transfer.parts).empty()) return begin_more();
+  transfer.missing -= bytes;
+  if (transfer.missing != 0) return begin_more();
   if_complete.add();
   transfer.phase = Phase::complete;
   stream_.on_transfer_ended();
 }
 
-std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<Transfer>> IncomingTransfers::take_complete() {
+std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<IncomingLarge>> IncomingTransfers::take_complete() {
   if (transfers_.empty() || transfers_.front()->phase != Phase::complete || !transfers_.front()->has_room) {
     begin_more();
     return {};
   }
-  std::shared_ptr<Transfer> transfer = transfers_.front();
+  std::shared_ptr<IncomingLarge> transfer = transfers_.front();
   auto large = std::make_shared<ReceivedLarge>();
   large->bytes = transfer->request.total();
   large->inline_body = std::move(transfer->request.inline_body);
@@ -202,16 +262,22 @@ std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<Transfer>> IncomingTra
 
 // Those with READs under way stay, because the sender must not hear of the stop before they have ended.
 void IncomingTransfers::abandon() {
-  abandoned_ = true;
+  if (std::exchange(abandoned_, true)) return;
   cost_under_way_ = 0;
   for (const auto& transfer : transfers_) {
-    if (!std::exchange(transfer->abandoned, true) && transfer->has_room)
-      sender_.mailbox().release_large(transfer->request.total());
+    if (transfer->has_room) sender_.mailbox().release_large(transfer->request.total());
+    reads_.abandon(*transfer);
   }
-  transfers_.remove_if([](const auto& transfer) { return !transfer->reads_in_flight(); });
+  drop_idle();
   first_waiting_ = transfers_.end();
 }
 
-bool IncomingTransfers::reads_in_flight() const { return any_of(transfers_, &Transfer::reads_in_flight); }
+void IncomingTransfers::drop_idle() {
+  transfers_.remove_if([](const auto& transfer) { return !transfer->reads_in_flight(); });
+}
+
+bool IncomingTransfers::reads_in_flight() const {
+  return any_of(transfers_, [](const auto& each) { return each->reads_in_flight(); });
+}
 
 }  // namespace verbline::detail

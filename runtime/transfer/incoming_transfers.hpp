@@ -5,12 +5,33 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
+// A large message on its way in. It belongs to one loop.
+struct IncomingLarge final : Fetch {
+  enum class Phase : std::uint8_t { waiting, allocating, pinning, reading, chunked, complete };
+
+  std::uint64_t number = 0;
+  RendezvousRequest request;
+  std::uint64_t cost = 0;
+  TimePoint announced_at{};
+  Phase phase = Phase::waiting;
+  bool pushed = false;
+  bool has_room = false;        // in its mailbox. A pushed one arrives without waiting for that
+  bool meant_for_read = false;  // so that chunks count as resuming it
+  std::uint64_t missing = 0;    // bytes
+  PartCursor arrived{};         // by chunks
+
+  // The stream's small messages between this large one and the next.
+  ByteVector followers{};
+  std::uint32_t follower_count = 0;
+};
+
 // Fetches one stream's large messages as its mailbox has room, by READ or by chunks. It belongs to one loop.
-class IncomingTransfers final : public Transfer::Events {
+class IncomingTransfers final : public Fetch::Events {
  public:
   class Stream : public Interface {
    public:
     virtual void request_chunks(const ChunkRequest&) = 0;
+    virtual void request_keys(const KeyRequest&) = 0;
     virtual void on_transfer_ended() = 0;  // it is complete, or an abandoned one's READs are over
     virtual void refund_push(std::uint64_t bytes) = 0;   // the mailbox's room has taken over from the window
     virtual void on_no_memory(std::uint64_t bytes) = 0;  // must abandon()
@@ -20,40 +41,48 @@ class IncomingTransfers final : public Transfer::Events {
       : stream_(stream), sender_(sender), loop_(sender.loop()), link_(link), reads_(reads) {}
   ~IncomingTransfers() override;
 
-  Transfer* last() const { return transfers_.empty() ? nullptr : transfers_.back().get(); }
+  IncomingLarge* last() const { return transfers_.empty() ? nullptr : transfers_.back().get(); }
   void add(RendezvousRequest, std::uint64_t cost, bool pushed);
   void on_chunk(Bytes);  // throws Errc::malformed
-  void advance();        // after the mailbox has had room, a pin was made, or a message was taken
+  void on_keys(Bytes);   // likewise
+  void advance();        // after the mailbox has had room, a pin was made, a message was taken or a rail came
   void on_link_retired();
   // The oldest, if it is complete. Its claim on the mailbox passes to the message.
-  std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<Transfer>> take_complete();
+  std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<IncomingLarge>> take_complete();
   void abandon();
   bool reads_in_flight() const;
   std::uint64_t cost_under_way() const { return cost_under_way_; }  // waits for the path, not the reader
 
  private:
-  void on_read(Transfer&, std::size_t bytes) override;
-  void on_arrived(Transfer&, std::size_t bytes, Counter& if_complete);
+  void on_read(Fetch&, std::size_t bytes) override;
+  Task waker() override {
+    return [sender = sender_.shared_from_this()] { sender->wake(); };
+  }
+  void on_arrived(IncomingLarge&, std::size_t bytes, Counter& if_complete);
   void begin_more();
-  bool waits_for_its_turn(const Transfer&);
-  void route_all(Transfer::Phase);
-  bool make_room_for(Transfer&);
+  void drop_idle();
+  bool waits_for_its_turn(const IncomingLarge&);
+  void route_all(IncomingLarge::Phase);
+  bool make_room_for(IncomingLarge&);
   Buffer landing_place(std::size_t bytes, bool attached);
-  void choose_route(const std::shared_ptr<Transfer>&);
-  void request_chunks(Transfer&);
+  void choose_route(const std::shared_ptr<IncomingLarge>&);
+  bool is_better_copied(IncomingLarge&);
+  void ask_for_keys(IncomingLarge&);
+  void request_chunks(IncomingLarge&);
+  IncomingLarge* numbered(std::uint64_t) const;
 
   Stream& stream_;
   MailboxSender& sender_;
   Loop& loop_;
   TransferLink& link_;
   ReadQueue& reads_;
-  std::list<std::shared_ptr<Transfer>> transfers_;
+  std::list<std::shared_ptr<IncomingLarge>> transfers_;
   decltype(transfers_)::iterator first_waiting_ = transfers_.end();
   std::uint64_t bytes_in_transit_ = 0;  // still to come of the transfers before that one
   std::uint64_t cost_under_way_ = 0;    // of those transfers
   std::uint64_t announced_ = 0;
   bool abandoned_ = false;
-  Callback allocate_{link_.guarded([this] { route_all(Transfer::Phase::allocating); })};
+  Callback allocate_{link_.guarded([this] { route_all(IncomingLarge::Phase::allocating); })};
 };
 
 }  // namespace verbline::detail

@@ -22,39 +22,33 @@ std::optional<OutgoingTransfers::Plan> OutgoingTransfers::describe(const Outgoin
       RendezvousRequest::encoded_bytes(parts.size(), message.parts.front().size() - parts.front().size);
   plan.push =
       push_cost(request_bytes, message.bytes) <= push_credit && (announced_.empty() || last_was_pushed());
-  Link* link = link_.reading_link();
-  if (link == nullptr || (plan.push && announced_.empty() && message.bytes <= push_rather_than_read))
+  const Rail* rail = reads_.rail_at(0);
+  if (rail == nullptr || (plan.push && announced_.empty() && message.bytes <= push_rather_than_read &&
+                          none_of(message.parts, &Storage::never_copied)))
     return plan;
 
-  const Status keys = add_keys(plan.request, message, *link);
+  const Status keys = add_keys(plan.request, message, *rail);
   if (keys == Status::pending) return std::nullopt;
   if (keys == Status::ready) {
     plan.request.epoch = link_.epoch();
     plan.push = false;
   } else {
+    if (rail->domain) loop_.counters.copy_fallbacks.add();
     for (RendezvousRequest::Part& part : parts) part = {part.size};
   }
   return plan;
 }
 
 Context::Pinned::Status OutgoingTransfers::add_keys(RendezvousRequest& request, const OutgoingLarge& message,
-                                                    Link& link) {
+                                                    const Rail& rail) {
   using Status = Context::Pinned::Status;
-  const std::shared_ptr<ProtectionDomain> domain = link.domain();
   for (std::size_t index = 0; index < message.parts.size(); ++index) {
     RendezvousRequest::Part& part = request.parts[index];
-    const Buffer& buffer = message.parts[index];
     if (part.size == 0) continue;
-    if (domain) {
-      const auto pinned = context_.pin(buffer, domain, Access::read_source, pinned_.waker());
-      if (pinned.status != Status::ready) return pinned.status;
-      part = {part.size, reinterpret_cast<std::uintptr_t>(buffer.data()), pinned.keys.remote};
-    } else {
-      const std::shared_ptr<MemoryRange> range = Storage::range_of(buffer);
-      part.key = range && range->file() ? link.lend(range->file()) : 0;
-      if (part.key == 0) return Status::impossible;
-      part.address = buffer.data() - range->memory().data();
-    }
+    KeysRecord::Part found;
+    const Status status = find_keys(loop_.context(), rail, message.parts[index], pinned_, found);
+    if (status != Status::ready) return status;
+    part = {part.size, found.address, found.key};
   }
   return Status::ready;
 }
@@ -84,6 +78,29 @@ void OutgoingTransfers::on_chunk_request(const ChunkRequest& request) {
   }
   expect(!large->sent.rest(large->parts).empty(), "a chunk request for nothing");
   requested_.push_back(*large);
+}
+
+void OutgoingTransfers::on_key_request(const KeyRequest& request) {
+  auto* large = find_if(announced_, [&](const Announced& each) { return each.number == request.transfer; });
+  if (large == nullptr || request.epoch != link_.epoch()) return;
+  large->keys.ask(request.places);
+  keys_wanted_ = true;
+}
+
+bool OutgoingTransfers::pack_wanted_keys(FrameBuilder& frame, std::uint32_t stream) {
+  keys_wanted_ = false;
+  for (Announced& large : announced_) {
+    if (!large.keys.is_wanted()) continue;
+    keys_wanted_ = true;
+    if (!large.keys.pack(frame, {Kind::keys, stream, large.number, link_.epoch()}, large.parts, reads_,
+                         loop_.context(), pinned_))
+      return false;
+  }
+  return true;
+}
+
+void OutgoingTransfers::on_link_retired() {
+  for (Announced& large : announced_) large.keys = {};
 }
 
 bool OutgoingTransfers::pack_chunk(FrameBuilder& frame, std::uint32_t stream) {

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "runtime/mailbox/outbox_state.hpp"
-#include "runtime/transfer/transfer.hpp"
-#include "runtime/wire/frame_builder.hpp"
+#include "runtime/transfer/key_offer.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -10,8 +9,8 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // READs, and sends chunks where the peer asks for those. It belongs to one loop.
 class OutgoingTransfers : Immovable {
  public:
-  OutgoingTransfers(Loop& loop, TransferLink& link, Task on_pinned)
-      : context_(loop.context()), link_(link), pinned_(loop, std::move(on_pinned)) {}
+  OutgoingTransfers(Loop& loop, TransferLink& link, const ReadQueue& reads, Task on_pinned)
+      : loop_(loop), link_(link), reads_(reads), pinned_(loop, std::move(on_pinned)) {}
 
   struct Plan {
     RendezvousRequest request;
@@ -24,6 +23,12 @@ class OutgoingTransfers : Immovable {
   ByteVector announce(Plan, OutgoingLarge, std::uint64_t position);
   bool last_was_pushed() const { return announced_.back().pushed; }
   void on_chunk_request(const ChunkRequest&);  // throws Errc::malformed
+  void on_key_request(const KeyRequest&);
+  // False if the frame had no room for all.
+  bool pack_keys(FrameBuilder& frame, std::uint32_t stream) {
+    return !keys_wanted_ || pack_wanted_keys(frame, stream);
+  }
+  void on_link_retired();
   bool has_chunks() const { return !requested_.empty(); }
   bool pack_chunk(FrameBuilder&, std::uint32_t stream);  // false if the frame had no room
   // The Buffers of the stream's first `messages` are the application's again.
@@ -37,16 +42,20 @@ class OutgoingTransfers : Immovable {
     PartCursor sent;
     bool requested = false;
     bool pushed = false;
+    KeyOffer keys{};
   };
 
-  Context::Pinned::Status add_keys(RendezvousRequest&, const OutgoingLarge&, Link&);
+  Context::Pinned::Status add_keys(RendezvousRequest&, const OutgoingLarge&, const Rail&);
+  bool pack_wanted_keys(FrameBuilder&, std::uint32_t stream);
 
-  Context& context_;
+  Loop& loop_;
   TransferLink& link_;
+  const ReadQueue& reads_;
   RemoteWaker pinned_;
   std::list<Announced> announced_;
   List<Announced> requested_;
   std::uint64_t count_ = 0;
+  bool keys_wanted_ = false;
 };
 
 }  // namespace verbline::detail

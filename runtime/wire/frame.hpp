@@ -11,7 +11,8 @@ inline constexpr Features kCreditRecall = 1;  // the recall and yield records
 inline constexpr Features kPush = 4;          // the push record
 inline constexpr Features kSlabReads = 8;     // READs on shared memory
 inline constexpr Features kRecordFlags = 16;
-inline constexpr Features kMoves = 32;  // a later link may have another transport and other sizes
+inline constexpr Features kMoves = 32;      // a later link may have another transport and other sizes
+inline constexpr Features kTransfers = 64;  // paged transfers, keys on request, and rails
 
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
@@ -56,6 +57,18 @@ enum class Kind : std::uint8_t {
   yield,   // from its sender
   // With kPush.
   push,  // from a stream's sender
+  // With kTransfers.
+  key_request,  // from a stream's receiver
+  keys,         // from its sender
+  rails_wanted,
+  rail_lost,
+  transfer,  // these two from the side that begins one
+  extents,
+  transfer_key_request,  // from the side with the destination
+  transfer_keys,
+  pull,  // likewise
+  pulled,
+  transfer_end,
 };
 
 struct RecordHeader {

@@ -65,6 +65,34 @@ class FrameBuilder {
     return chunk.size();
   }
 
+  // Likewise for a `pulled` record. A short one is copied, so that many share a frame.
+  std::size_t add_pulled(std::uint32_t transfer, std::uint32_t epoch, Bytes rest, const Buffer& owner) {
+    if (room() <= sizeof epoch) return 0;
+    const bool as_tail = wire_bytes_ > capacity_ && rest.size() >= kSmallestTail;
+    const Bytes part =
+        rest.first(std::min(rest.size(), (as_tail ? room_with_tail() : room()) - sizeof epoch));
+    std::byte* place = begin(Kind::pulled, transfer, 0, sizeof epoch + part.size());
+    store(place, epoch);
+    frame_.size += sizeof epoch;
+    frame_.chunk_bytes += static_cast<std::uint32_t>(part.size());
+    if (as_tail) {
+      frame_.tail_ends_with_link = true;
+      end_with(part, owner);
+    } else {
+      std::memcpy(place + sizeof epoch, part.data(), part.size());
+      frame_.size += static_cast<std::uint32_t>(part.size());
+    }
+    return part.size();
+  }
+  // On a later link nobody reads those bytes, and their owner may want them back.
+  static void drop_pulled_tail(Frame& frame) {
+    if (!std::exchange(frame.tail_ends_with_link, false)) return;
+    constexpr std::uint32_t kEpochBytes = sizeof(std::uint32_t);
+    store(frame.data + frame.size - kEpochBytes - sizeof(RecordHeader::size), kEpochBytes);
+    frame.tail = {};
+    frame.tail_owner = {};
+  }
+
  private:
   std::byte* begin(Kind kind, std::uint32_t stream, std::size_t count, std::size_t size) {
     last_record_ = frame_.size;

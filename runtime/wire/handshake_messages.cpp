@@ -17,6 +17,7 @@ constexpr std::size_t kHelloSignedBytes = 40;
 constexpr std::uint16_t kMaxDetailBytes = 133;
 constexpr std::uint8_t kResume = 1;
 constexpr std::uint8_t kHasSecret = 2;
+constexpr std::uint8_t kForRail = 4;
 
 // HMAC-SHA-256, cut to 128 bits; zeros without a secret.
 Token mac(Bytes data, std::string_view secret) {
@@ -53,7 +54,8 @@ bool starts_with(ByteReader& in, std::string_view magic) { return chars_of(in.ta
 }  // namespace
 
 ByteVector Hello::encode(std::string_view secret) const {
-  const auto flags = static_cast<std::uint16_t>((resume ? kResume : 0) | (secret.empty() ? 0 : kHasSecret));
+  const auto flags = static_cast<std::uint16_t>((resume ? kResume : 0) | (for_rail ? kForRail : 0) |
+                                                (secret.empty() ? 0 : kHasSecret));
   ByteVector bytes = pack(bytes_of(kHelloMagic), newest_version, oldest_version, features, id, epoch, flags);
   append(bytes, short_form(sizes), last_received);
   append(bytes, mac(bytes, secret));
@@ -71,6 +73,7 @@ std::optional<Hello> Hello::parse(Bytes bytes) {
   in.read(hello.features, hello.id, hello.epoch);
   const auto flags = in.get<std::uint16_t>();
   hello.resume = (flags & kResume) != 0;
+  hello.for_rail = (flags & kForRail) != 0;
   hello.has_secret = (flags & kHasSecret) != 0;
   hello.sizes = get_sizes(in);
   hello.last_received = in.get<std::uint64_t>();

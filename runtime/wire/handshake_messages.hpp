@@ -13,7 +13,7 @@ inline constexpr std::uint8_t kOldestVersion = 1;
 inline constexpr std::uint8_t kNewestVersion = 1;
 inline constexpr Features kListDigest = 2;  // the answer says which list of addresses its listener gives out
 inline constexpr Features kOurFeatures =
-    kCreditRecall | kListDigest | kPush | kSlabReads | kRecordFlags | kMoves;
+    kCreditRecall | kListDigest | kPush | kSlabReads | kRecordFlags | kMoves | kTransfers;
 
 using Token = std::array<std::byte, 16>;  // an endpoint id, a nonce or a MAC
 
@@ -38,7 +38,8 @@ struct Hello {
   bool resume = false;
   bool has_secret = false;
   FrameSizes sizes;
-  std::uint64_t last_received = kSequenceOrigin;
+  std::uint64_t last_received = kSequenceOrigin;  // or a rail's id
+  bool for_rail = false;
 
   // A first connect varies the id's last two bits with the transport. With kMoves it is one endpoint all the
   // same.

@@ -156,6 +156,8 @@ class Peer {
     call();
     meet("wrong types");
     use_wrong_types();
+    meet("transfers");
+    try_a_transfer();
     meet("idle windows");
     share_a_small_mailbox();
     meet("the dialler breaks links");
@@ -221,6 +223,13 @@ class Peer {
     });
     check_throws(Errc::type_mismatch, "compat.Parcel",
                  [&] { endpoint_.caller<Parcel, Number>("echo").call({}, kPatience); });
+  }
+
+  // The other end is the first release, which has none.
+  void try_a_transfer() {
+#if __has_include(<verbline/transfer.hpp>)
+    check_throws(Errc::unsupported, "upgrade", [&] { endpoint_.read({}, {}, {}).wait(kPatience); });
+#endif
   }
 
   // The early senders take all of the mailbox's room and go idle; then a latecomer wants some, and then all

@@ -70,6 +70,7 @@ class TamperedTransport final : public Transport {
           if (!tampering_->drop_requests) on_request(std::move(request));
         });
   }
+  std::vector<std::shared_ptr<ProtectionDomain>> domains() override { return real_->domains(); }
   bool takes_tcp_port(const Target& target) override { return real_->takes_tcp_port(target); }
   std::unique_ptr<TransportWorker> make_worker(Poller& poller) override {
     return std::make_unique<TamperedWorker>(real_->make_worker(poller), *tampering_);

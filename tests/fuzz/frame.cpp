@@ -1,6 +1,7 @@
 // Any bytes are either a frame of well-formed records or `malformed`.
 #include "runtime/protocol/link_credit.hpp"
 #include "runtime/wire/records.hpp"
+#include "runtime/wire/transfer_records.hpp"
 #include "tests/fuzz/fuzz.hpp"
 #include "verbline/detail/message_batch.hpp"
 
@@ -41,6 +42,10 @@ void parse_payload(const Record& record) {
     case Kind::flush: return void(parse_plain<FlushRecord>(record.payload));
     case Kind::chunk_request: return void(parse_plain<ChunkRequest>(record.payload));
     case Kind::accept: return void(AcceptRecord::parse(record.payload, record.header.count));
+    case Kind::keys:
+    case Kind::transfer_keys: return check_round_trip<KeysRecord>(record.payload);
+    case Kind::transfer: return check_round_trip<TransferRecord>(record.payload);
+    case Kind::transfer_end: return void(TransferEnd::parse(record.payload));
     default: return;
   }
 }

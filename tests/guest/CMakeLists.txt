@@ -16,12 +16,14 @@ function(verbline_guest_test name label driver seconds)
     ENVIRONMENT "DRIVER=${driver};LIMIT=${seconds}")
 endfunction()
 
-verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers crowd:burst choice moves)
+verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers crowd:burst choice moves
+  pages:transfers.*rail|untouchable.*errors)
 # Only what depends on the driver is run again.
-verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults peers:frozen|restarted|dead choice moves)
+verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults peers:frozen|restarted|dead choice moves
+  pages:errors)
 
 foreach(driver rxe siw)
-  foreach(group delivery faults peers crowd moves)
+  foreach(group delivery faults peers crowd moves pages)
     verbline_guest_test(soak.${driver}.${group} soak ${driver} 1800 ${group})
   endforeach()
 endforeach()

@@ -16,7 +16,7 @@ add_library(verbline_simulator OBJECT
   machine/allocation_faults.cpp
   machine/network.cpp machine/node.cpp machine/probes.cpp machine/sim_domain.cpp machine/sim_link.cpp
   machine/sim_platform.cpp machine/sim_transport.cpp machine/world.cpp
-  workload/calls.cpp workload/cluster.cpp workload/payload.cpp workload/process.cpp workload/sink.cpp
+  workload/calls.cpp workload/cluster.cpp workload/handover.cpp workload/payload.cpp workload/process.cpp workload/sink.cpp
   workload/stream.cpp)
 add_dependencies(verbline_simulator verbline_probe_names)
 target_include_directories(verbline_simulator PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
@@ -35,7 +35,7 @@ target_link_libraries(verbline-sim PRIVATE verbline_swarm verbline_simulator)
 add_executable(verbline-sim-scenarios
   scenarios/conformance_fixture.cpp scenarios/depths_test.cpp scenarios/faults_test.cpp scenarios/malformed_test.cpp
   scenarios/moves_test.cpp scenarios/packing_test.cpp scenarios/paths_test.cpp scenarios/races_test.cpp scenarios/resources_test.cpp
-  scenarios/scene.cpp scenarios/who_answers_test.cpp)
+  scenarios/rails_test.cpp scenarios/scene.cpp scenarios/transfers_test.cpp scenarios/who_answers_test.cpp)
 target_link_libraries(verbline-sim-scenarios PRIVATE verbline_simulator verbline_conformance verbline_test_main)
 
 add_test(NAME sim.seeds COMMAND verbline-sim cover 5000)

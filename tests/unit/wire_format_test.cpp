@@ -4,6 +4,7 @@
 #include "runtime/wire/frame_builder.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 #include "runtime/wire/records.hpp"
+#include "runtime/wire/transfer_records.hpp"
 #include "tests/unit/helpers.hpp"
 #include "transport/transport.hpp"
 #include "verbline/detail/coder.hpp"
@@ -132,6 +133,18 @@ TEST_CASE("records keep their bytes") {
                  "0600000000000000 07000000  0100 08"));
   CHECK(parse_plain<CreditRecord>(from_hex("0100000000000000 0200000000000000 0300000000000000 ff"))
             .confirmed == 2);
+}
+
+TEST_CASE("the records of transfers keep their bytes") {
+  CHECK(static_cast<int>(Kind::key_request) == 17);
+  CHECK(static_cast<int>(Kind::transfer_end) == 27);
+  CHECK(TransferRecord{{1, 2, 3}, 4, 5, Direction::write}.encode() ==
+        from_hex("0100000000000000 0200000000000000 0300000000000000 0400000000000000 05000000 01"));
+  CHECK(KeysRecord{1, 2, 3, 4, KeysRecord::kNeverCopied, {{5, 6}}}.encode() ==
+        from_hex("0100000000000000 02000000 03000000 0400 02 0500000000000000 06000000"));
+  CHECK(parse_plain<KeyRequest>(from_hex("0100000000000000 02000000 03000000")).places == 3);
+  CHECK(TransferEnd{}.encode() == from_hex("00 0000"));
+  CHECK(TransferEnd::parse(from_hex("17 0100 72")).failure.value().errc() == Errc::revoked);
 }
 
 TEST_CASE("a run is exactly the messages that its record says") {

@@ -1,5 +1,5 @@
-add_executable(verbline-verbs-tests fixture_test.cpp hosts_test.cpp isolation_test.cpp nics_test.cpp
-  transport_test.cpp)
+add_executable(verbline-verbs-tests dma_buf_test.cpp fixture_test.cpp hosts_test.cpp isolation_test.cpp
+  nics_test.cpp transport_test.cpp)
 target_link_libraries(verbline-verbs-tests PRIVATE
   verbline_doctor_checks verbline_failing_allocations verbline_test_main ${CMAKE_DL_LIBS})
 

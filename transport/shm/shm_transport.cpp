@@ -226,22 +226,34 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
   // What was copied counts only if the peer still had the link afterwards: until then it leaves the bytes
   // alone.
   std::uint32_t copy_next(std::uint32_t most) {
-    Read& read = reads_.front();
-    const std::uint32_t bytes = std::min(read.into.size, most);
-    const std::byte* from = borrowed_.find(read.remote_key, read.remote_address, bytes);
-    if (from != nullptr) std::memcpy(read.into.data, from, bytes);
+    std::uint32_t left = most;
+    unsigned whole = 0;
+    bool in_reach = true;
+    while (left != 0 && whole != reads_.size()) {
+      Read& read = reads_[whole];
+      const std::uint32_t bytes = std::min(read.into.size, left);
+      const std::byte* from = borrowed_.find(read.remote_key, read.remote_address, bytes);
+      in_reach = from != nullptr;
+      if (!in_reach) break;
+      std::memcpy(read.into.data, from, bytes);
+      left -= bytes;
+      if (bytes == read.into.size) {
+        ++whole;
+      } else {
+        read = {
+            {read.into.data + bytes, read.into.size - bytes}, read.remote_address + bytes, read.remote_key};
+      }
+    }
     store_load_fence();
     if (segment_->ended.load(std::memory_order_relaxed) != 0) {
       reads_.clear();  // the end itself follows the frames that are still in the ring
-    } else if (from == nullptr) {
+    } else if (!in_reach) {
       fail(broken_promise("took back memory that was being read"));
-    } else if (bytes != read.into.size) {
-      read = {{read.into.data + bytes, read.into.size - bytes}, read.remote_address + bytes, read.remote_key};
-    } else {
-      reads_.erase(reads_.begin());
-      events().on_read(1);
+    } else if (whole != 0) {
+      reads_.erase(reads_.begin(), reads_.begin() + whole);
+      events().on_read(whole);
     }
-    return bytes;
+    return most - left;
   }
 
   void on_closing() override {
@@ -322,7 +334,7 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
   RingWriter writer_;
   ShmWorker& worker_;
   MappedSegment segment_;
-  boost::container::static_vector<Read, kMaxReads> reads_;
+  boost::container::static_vector<Read, kMaxPostedReads> reads_;
   LentSlabs lent_;
   BorrowedSlabs borrowed_{worker_.mapped_slabs_};
 };

@@ -56,7 +56,7 @@ void VerbsLink::post(std::span<const OutFrame> frames) {
 
 void VerbsLink::read(std::span<const Read> reads) {
   for (const Read& read : reads) {
-    if (path_->guard_reads) read_guard_.mark(read.into, path_->facts.packet_bytes);
+    if (path_->guard_reads) read_guard_.mark(read, path_->facts.packet_bytes);
     sends_.add(read);
   }
   flush_sends();

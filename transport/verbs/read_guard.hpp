@@ -1,7 +1,7 @@
 #pragma once
 #include <algorithm>
-#include <array>
 #include <cstring>
+#include <vector>
 
 #include "transport/transport.hpp"
 
@@ -12,11 +12,13 @@ namespace verbline::inline VERBLINE_ABI::detail::verbs {
 // mark that survives fails the link. Data that happens to equal the mark costs only a recovery.
 class ReadGuard {
  public:
-  void mark(const Slice& target, unsigned packet_bytes) {
-    Mark& mark = marks_[marked_++ % kMaxReads];
-    const std::size_t last_packet_bytes = (target.size - 1) % packet_bytes + 1;
-    mark.size = std::min(sizeof mark.value, last_packet_bytes);
-    mark.place = target.data + target.size - mark.size;
+  // Memory that the CPU may not touch goes unguarded.
+  void mark(const Read& read, unsigned packet_bytes) {
+    marks_.resize(kMaxPostedReads);
+    Mark& mark = marks_[marked_++ % kMaxPostedReads];
+    const std::size_t last_packet_bytes = (read.into.size - 1) % packet_bytes + 1;
+    mark.size = read.cpu_access ? std::min(sizeof mark.value, last_packet_bytes) : 0;
+    mark.place = read.into.data + read.into.size - mark.size;
     mark.value = (marked_ + reinterpret_cast<std::uintptr_t>(this)) * 0x9e3779b97f4a7c15U;
     std::memcpy(mark.place, &mark.value, mark.size);
   }
@@ -24,8 +26,8 @@ class ReadGuard {
   // For the oldest `reads`, once they have completed. True also where nothing is marked.
   bool landed(unsigned reads) {
     for (; reads != 0 && checked_ != marked_; --reads) {
-      const Mark& mark = marks_[checked_++ % kMaxReads];
-      if (std::memcmp(mark.place, &mark.value, mark.size) == 0) return false;
+      const Mark& mark = marks_[checked_++ % kMaxPostedReads];
+      if (mark.size != 0 && std::memcmp(mark.place, &mark.value, mark.size) == 0) return false;
     }
     return true;
   }
@@ -37,7 +39,7 @@ class ReadGuard {
     std::uint64_t value = 0;
   };
 
-  std::array<Mark, kMaxReads> marks_{};
+  std::vector<Mark> marks_;
   std::uint64_t marked_ = 0;
   std::uint64_t checked_ = 0;
 };

@@ -180,6 +180,19 @@ class VerbsTransport final : public Transport {
     return start_listening(fabric_, watch_, target, std::move(on_request));
   }
 
+  std::vector<std::shared_ptr<ProtectionDomain>> domains() override try {
+    std::vector<std::shared_ptr<ProtectionDomain>> all;
+    if (!has_rdma_device(this_host())) return all;
+    fabric_.wake();
+    fabric_.thread.run([&] {
+      fabric_.open();
+      all = fabric_.devices.all_domains();
+    });
+    return all;
+  } catch (const Failure& failure) {
+    throw Error(failure.fault().errc, failure.fault().text);
+  }
+
   bool takes_tcp_port(const Target& target) override try {
     bool takes = false;
     fabric_.wake();

@@ -24,6 +24,8 @@ constexpr bool is_attached(std::size_t size, std::size_t attached_so_far) {
   return size > kMaxPushedBytes && attached_so_far < kMaxAttachments;
 }
 
+VERBLINE_API void require_cpu_access(const Buffer&);  // throws unsupported
+
 // Has Encoder's calls, and only counts.
 struct Measure {
   std::size_t body = 0;

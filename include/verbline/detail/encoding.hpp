@@ -26,6 +26,7 @@ void encode(const T& value, Out& out) {
     if constexpr (std::tuple_size_v<decltype(T::message_fields)> == 0) encode<false>(false, out);
     std::apply([&](auto... field) { (encode<false>(value.*field, out), ...); }, T::message_fields);
   } else if constexpr (form == Form::buffer) {
+    if constexpr (std::is_same_v<Out, Measure>) require_cpu_access(value);
     const bool attached = is_attached(value.size(), out.attached());
     put_length<Whole>(out, attached ? 0 : value.size() + 1);
     attached ? out.attach(value) : out.put(value.data(), value.size());

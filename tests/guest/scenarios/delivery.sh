@@ -29,15 +29,15 @@ an_ordinary_user_needs_only_8_mib_locked() {
   exchange_numbered_messages
 }
 
-large_transfers_finish_by_read_or_resume_by_chunks() {
+large_messages_resume_by_read() {
   local least_breaks least_transfers largest_size
-  sized least_breaks 20 500
+  sized least_breaks 10 500
   sized least_transfers 2 50
   sized largest_size $((1 << 20)) $((16 << 20))
-  STRICT_BREAK_EVERY=64 pair mixed --largest "$largest_size" --backlog $((512 << 10)) --threads 2 \
+  STRICT_BREAK_EVERY=256 pair mixed --largest "$largest_size" --backlog $((512 << 10)) --threads 2 \
     "${many_links[@]}"
   eventually mixed "breaks >= $least_breaks" "largest == $largest_size && empty > 0" \
-    "by_read >= $least_transfers && resumed >= $least_transfers"
+    "by_read >= $least_transfers && by_read > resumed"
   closes mixed
   show mixed small text bulk bytes largest breaks recoveries by_read resumed by_chunks rnr leaked_qps
 }
@@ -71,6 +71,6 @@ an_unread_mailbox_stops_only_its_own_sender() {
 
 scenario numbered_messages_survive_qp_errors
 scenario an_ordinary_user_needs_only_8_mib_locked
-scenario large_transfers_finish_by_read_or_resume_by_chunks
+scenario large_messages_resume_by_read
 scenario calls_run_once_through_qp_errors
 scenario an_unread_mailbox_stops_only_its_own_sender

@@ -6,6 +6,7 @@
 
 #include "crowd.hpp"
 #include "exchange.hpp"
+#include "pages.hpp"
 
 namespace {
 
@@ -14,16 +15,18 @@ struct Options {
   std::string address;
   std::string status_path;
   std::vector<std::string> steps;
+  bool sealed = false;
   traffic::Plan plan;
   verbline::Config config;
 };
 
 void declare(CLI::App& app, Options& options) {
   app.option_defaults()->take_last();
-  app.add_option("role", options.role, "listen, dial, hub or crowd")->required();
+  app.add_option("role", options.role, "listen, dial, hub, crowd, owner or mover")->required();
   app.add_option("address", options.address)->required();
   app.add_option("--status", options.status_path, "File that is kept up to date with counters")->required();
   app.add_option("--steps", options.steps, "What a crowd does: `burst`, or endpoints to add")->take_all();
+  app.add_flag("--sealed", options.sealed, "Make the pages of an owner or mover PROT_NONE once pinned");
 
   traffic::Plan& plan = options.plan;
   for (std::size_t lane = 0; lane < traffic::kLanes; ++lane) {
@@ -54,6 +57,10 @@ void run(const Options& options, const traffic::Cue& cue, traffic::Shared& share
     traffic::run_hub(runtime, options.address, cue, status);
   } else if (options.role == "crowd") {
     traffic::Crowd(runtime, options.address).run(options.steps, cue, status);
+  } else if (options.role == "owner") {
+    traffic::run_owner(runtime, options.address, options.sealed, status);
+  } else if (options.role == "mover") {
+    traffic::run_mover(runtime, options.address, options.sealed, cue, status);
   } else if (options.role == "listen" || options.role == "dial") {
     traffic::Exchange exchange(runtime, shared);
     options.role == "listen" ? exchange.listen(options.address) : exchange.dial(options.address);

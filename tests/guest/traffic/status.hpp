@@ -80,6 +80,11 @@ class Status {
     set("resumed", number_after(text, "\nverbline_large_transfers_total{via=\"resumed\"}"));
     set("moves_to_tcp", number_after(text, "\nverbline_transport_moves_total{to=\"tcp\"}"));
     set("moves_to_rdma", number_after(text, "\nverbline_transport_moves_total{to=\"rdma\"}"));
+    set("paged_by_read", number_after(text, "\nverbline_transfer_bytes_total{via=\"read\"}"));
+    set("paged_by_frames", number_after(text, "\nverbline_transfer_bytes_total{via=\"frames\"}"));
+    set("rail0_bytes", of_rail(text, "read_bytes_total", '0'));
+    set("rail1_bytes", of_rail(text, "read_bytes_total", '1'));
+    set("rail1_failures", of_rail(text, "failures_total", '1'));
     set("buffer_bytes", number_after(text, "\nverbline_pool_used_bytes{use=\"buffers\"}"));
     set("heap_buffer_bytes", number_after(text, "\nverbline_heap_buffer_bytes"));
   }
@@ -105,6 +110,15 @@ class Status {
     const std::size_t at = text.find(label);
     if (at == std::string::npos) fail("nothing reports " + std::string(label.substr(1)));
     return std::strtoull(text.c_str() + at + label.size(), nullptr, 10);
+  }
+
+  // Devices are rxe0, siw1 and so on, and each has a series for each of the peer's addresses.
+  static std::uint64_t of_rail(const std::string& text, std::string_view name, char rail) {
+    const std::string label = "\nverbline_rail_" + std::string(name) + "{device=\"";
+    std::uint64_t sum = 0;
+    for (std::size_t at = text.find(label); at != std::string::npos; at = text.find(label, at + 1))
+      if (text[at + label.size() + 3] == rail) sum += std::strtoull(&text[text.find(' ', at)], nullptr, 10);
+    return sum;
   }
 
   using Counter = unsigned long();

@@ -24,6 +24,7 @@ struct Device {
   SocketAddress address;
   bool present = true;
   bool has_rdma = true;  // else only TCP passes
+  double speed = 1;      // of what it sends, in parts of the fabric's bandwidth
 };
 
 struct Host {
@@ -31,7 +32,7 @@ struct Host {
   std::vector<Device> devices;
   bool powered = true;
   std::vector<SimTransport*> transports{};
-  std::size_t mtu = SIZE_MAX;  // a longer frame, in or out, silences its link
+  std::size_t mtu = SIZE_MAX;  // a longer frame or READ, in or out, silences its link
   std::size_t rdma_mtu = SIZE_MAX;
   bool long_frames_fail = false;  // or ends it with an error
   // Changes each frame that leaves the host.

@@ -57,7 +57,9 @@ const char* SimDomain::objection(std::uint32_t local_key, std::uint64_t address,
   const std::uint64_t offset = address - address_of(memory.data());
   if (size == 0) return " is empty";
   if (offset > memory.size() || size > memory.size() - offset) return " lies outside its region";
-  return allowed == access ? nullptr : " lies in memory that was registered for another use";
+  return allowed == access || (allowed == Access::read_both && access != Access::frames)
+             ? nullptr
+             : " lies in memory that was registered for another use";
 }
 
 void SimDomain::check_local(const Slice& slice, Access access, std::string_view use) const {

@@ -120,7 +120,7 @@ void SimLink::read(std::span<const Read> reads) {
   require(can_read() && !retiring_, "a READ was posted on a link that cannot read");
   reads_outstanding_ += reads.size();
   network_.traffic.reads += reads.size();
-  require(reads_outstanding_ <= kMaxReads, "READ queue overrun");
+  require(reads_outstanding_ <= kMaxPostedReads, "READ queue overrun");
   for (const Read& read : reads) {
     require(read.into.size <= kMaxReadBytes, "a READ is too long");
     domain_->check_local(read.into, Access::read_target, "the target of a READ");
@@ -135,7 +135,8 @@ TimePoint SimLink::put_on_wire(std::size_t bytes) {
   if (fabric.gigabits_per_second == 0) return kAtOnce;
   using Exact = decltype(wire_free_at_);
   wire_free_at_ = std::max<Exact>(wire_free_at_, world_.now().time_since_epoch()) +
-                  Exact(static_cast<double>(8 * bytes) / fabric.gigabits_per_second);
+                  Exact(static_cast<double>(8 * bytes) / fabric.gigabits_per_second /
+                        port_.transport().host().devices[wire_->rail].speed);
   return TimePoint(std::chrono::ceil<Duration>(wire_free_at_)) + fabric.one_way;
 }
 
@@ -229,11 +230,18 @@ void SimLink::check_untouched(const Receive& receive) const {
           "a posted receive was reused or freed before a frame arrived or the link was retired");
 }
 
+bool SimLink::breaks_on_mtu(std::size_t bytes) {
+  for (const Host* host : {wire_->dialling_host, wire_->accepting_host}) {
+    if (bytes <= std::min(host->mtu, wire_->rdma ? host->rdma_mtu : SIZE_MAX)) continue;
+    host->long_frames_fail ? sever() : cut();
+    return true;
+  }
+  return false;
+}
+
 void SimLink::send_one(SimLink& to) {
   Outgoing& frame = outgoing_[sent_ - forgotten_];
-  for (const Host* host : {wire_->dialling_host, wire_->accepting_host})
-    if (frame.as_posted.size() > std::min(host->mtu, wire_->rdma ? host->rdma_mtu : SIZE_MAX))
-      return host->long_frames_fail ? sever() : cut();
+  if (breaks_on_mtu(frame.as_posted.size())) return;
   if (sent_++ >= unused_) check_unchanged(frame);
   ++network_.traffic.frames;
   ByteVector bytes = sent_ > unused_ ? frame.as_posted : std::move(frame.as_posted);
@@ -258,6 +266,7 @@ void SimLink::land(ByteVector frame) {
 void SimLink::read_one(const SimLink& from) {
   const Read read = reads_.front().read;
   if (wire_->tampered_with() && !from.domain_->is_readable(read)) return sever();
+  if (breaks_on_mtu(read.into.size)) return;
   reads_.pop_front();
   domain_->check_local(read.into, Access::read_target, "the target of a READ");
   const std::byte* source = from.domain_->source_of(read);
@@ -354,7 +363,7 @@ void SimLink::notice_sometime() {
 void SimLink::complete(Completion completion) {
   if (retiring_) return;
   completions_.push_back(std::move(completion));
-  require(completions_.size() <= 2 * depth_ + kMaxReads + 2, "CQ overrun");
+  require(completions_.size() <= 2 * depth_ + kMaxPostedReads + 2, "CQ overrun");
   port_.has_work(*this);
 }
 

@@ -95,6 +95,7 @@ class SimLink final : public Link {
   void start_transfer(Duration delay);
   void transfer();
   bool path_is_open();
+  bool breaks_on_mtu(std::size_t bytes);
   void send_one(SimLink& to);
   void land(ByteVector frame);
   void read_one(const SimLink& from);

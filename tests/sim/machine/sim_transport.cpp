@@ -195,6 +195,14 @@ std::unique_ptr<TransportWorker> SimTransport::make_worker(Poller& poller) {
   return std::make_unique<SimWorker>(*this, poller);
 }
 
+std::vector<std::shared_ptr<ProtectionDomain>> SimTransport::domains() {
+  const Shield shield;
+  std::vector<std::shared_ptr<ProtectionDomain>> all;
+  for (std::size_t rail = 0; rail < domains_.size(); ++rail)
+    if (has_device(rail)) all.push_back(domain(rail));
+  return all;
+}
+
 std::shared_ptr<SimDomain> SimTransport::domain(std::size_t rail) {
   if (is_rdma() && !domains_[rail]) domains_[rail] = std::make_shared<SimDomain>(network_, account_);
   return domains_[rail];

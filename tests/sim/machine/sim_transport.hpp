@@ -18,6 +18,7 @@ class SimTransport final : public Transport {
 
   Traits traits() const override { return traits_; }
   std::unique_ptr<Acceptor> listen(const Target&, OnRequest) override;
+  std::vector<std::shared_ptr<ProtectionDomain>> domains() override;
   std::unique_ptr<TransportWorker> make_worker(Poller&) override;
 
   Network& network() const { return network_; }

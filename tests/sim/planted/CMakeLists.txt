@@ -42,6 +42,11 @@ function(plant_bug name file right wrong)
   set_tests_properties(sim.planted.${name} PROPERTIES LABELS soak TIMEOUT 1800 RUN_SERIAL ON)
 endfunction()
 
+# Only a violation with these words counts, to show that one check in particular can fail.
+function(caught_by name words)
+  set_tests_properties(sim.planted.${name} PROPERTIES ENVIRONMENT "CAUGHT_BY=${words}")
+endfunction()
+
 include(bugs.cmake)
 
 get_directory_property(bugs planted_bugs)

@@ -32,16 +32,32 @@ plant_bug(credit-without-a-receive endpoint/frame_supply.cpp
   [[if (count > 1) link.post_receives(]])
 
 plant_bug(key-used-on-a-later-link transfer/incoming_transfers.cpp
-  [[transfer->request.epoch != link_.epoch()]]
-  [[transfer->request.epoch == 0]])
+  [[transfer.request.epoch != epoch]]
+  [[transfer.request.epoch > epoch]])
 
 plant_bug(resumed-transfer-starts-over transfer/outgoing_transfers.cpp
   [[skip = request.offset;]]
   [[skip = 0;]])
 
+plant_bug(destination-freed-with-reads-in-flight paged/side.cpp
+  [[if (!decided || memory_is_in_use()) return;]]
+  [[if (!decided || (memory_is_in_use() && !(handle_ && record_.direction == Direction::read))) return;]])
+caught_by(destination-freed-with-reads-in-flight "changed after its owner was told")
+
+plant_bug(source-freed-while-it-is-read paged/source_side.cpp
+  [[gave_keys_ = true;]]
+  [[]])
+
+plant_bug(lost-reads-are-forgotten transfer/read_queue.cpp
+  [[fetch->put_back(piece);
+    if (!fetch->is_linked())]]
+  [[if (rail.id == 0) fetch->put_back(piece);
+    if (!fetch->is_linked() && fetch->has_pieces())]])
+caught_by(lost-reads-are-forgotten "succeeded with wrong bytes")
+
 plant_bug(small-overtakes-large channel/receive_stream.cpp
-  [[if (Transfer* ahead = transfers_.last())]]
-  [[if (Transfer* ahead = transfers_.last(); ahead != nullptr && ahead->number % 3 != 2)]])
+  [[if (IncomingLarge* ahead = transfers_.last())]]
+  [[if (IncomingLarge* ahead = transfers_.last(); ahead != nullptr && ahead->number % 3 != 2)]])
 
 plant_bug(segment-reused-before-its-ack mailbox/outbox_queue.cpp
   [[sent_ && Storage::is_only_copy(sent_->bytes)]]

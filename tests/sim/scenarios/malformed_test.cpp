@@ -16,7 +16,7 @@ void damage(Random& random, ByteVector& frame) {
   switch (random.below(5)) {
     case 0: frame.resize(std::max<std::size_t>(at, 1)); break;
     case 1: frame[at] = std::byte{0xff}; break;
-    case 2: frame[at] = static_cast<std::byte>(random.below(16)); break;
+    case 2: frame[at] = static_cast<std::byte>(random.below(28)); break;
     default: frame[at] ^= static_cast<std::byte>(1U << random.below(8));
   }
 }
@@ -26,6 +26,9 @@ class Chatter {
  public:
   Chatter(Process& home, const Endpoint& peer)
       : home_(home),
+        peer_(peer),
+        pages_(home.runtime().allocate(64 * kKiB)),
+        share_(peer.share(pages_, Permit::read_write)),
         ticks_in_(home.runtime().on<Tick>("ticks", [](Message<Tick>& /*message*/) {})),
         parcels_in_(home.runtime().mailbox<Parcel>("parcels")),
         service_(home.runtime().serve<std::string, std::string>(
@@ -35,7 +38,10 @@ class Chatter {
         mistyped_(peer.outbox<int>("ticks")),
         caller_(peer.caller<std::string, std::string>("echo")) {}
 
-  void talk() {
+  void talk(const Chatter& other) {
+    const std::array extents{Extent{0, 9 * kKiB, 100}, Extent{20 * kKiB, 0, 9 * kKiB}};
+    peer_.read(pages_, other.share_.remote(), extents);
+    peer_.write(pages_, other.share_.remote(), extents);
     for (const std::size_t size : {std::size_t{30}, 10 * kKiB, 50 * kKiB}) {
       (void)ticks_.try_send({});
       (void)parcels_.try_send(make_parcel(home_, {}, size));
@@ -47,6 +53,9 @@ class Chatter {
 
  private:
   Process& home_;
+  Endpoint peer_;
+  Buffer pages_;
+  Share share_;
   Registration ticks_in_;
   Mailbox<Parcel> parcels_in_;
   Registration service_;
@@ -74,7 +83,8 @@ TEST_CASE("a peer that sends malformed frames fails alone, and leaves nothing be
     {
       std::array<Chatter, 2> chatters{Chatter(scene.server, bad.accepted), Chatter(bad.client, bad.dialled)};
       for (int round = 0; round < 6 && bad.accepted.state() != State::failed; ++round) {
-        for (Chatter& chatter : chatters) chatter.talk();
+        chatters[0].talk(chatters[1]);
+        chatters[1].talk(chatters[0]);
         honest.offer(100, 20);
         scene.world.run_for(2ms);
       }

@@ -14,6 +14,7 @@ void Swarm::begin_storm() {
   });
   stalls_ += storm_ends_ - world_.now() + 4 * settings_.fabric.long_delay;
   for (Client& client : cluster_.clients) client.patience = 20ms + stalls_;
+  for (Handover& handover : cluster_.handovers) handover.patience = stalls_;
 }
 
 // A length for a fault that ends with the storm at the latest, or none while it is calm.
@@ -65,6 +66,33 @@ void Swarm::take_rdma_away() {
     host.rdma_mtu = SIZE_MAX;
     for (std::size_t rail = 0; rail < host.devices.size(); ++rail) Network::restore_rdma(host, rail);
   });
+}
+
+// Faults at random times seldom meet READs in flight, so this waits for some.
+void Swarm::interrupt_reads() {
+  const Route* route = any_route();
+  if (route == nullptr || within_storm() == 0s) return;
+  const auto await_reads = [&](std::uint64_t more) {
+    const std::uint64_t reads = network_.traffic.reads + more;
+    return world_.run_until([&] { return network_.traffic.reads >= reads; },
+                            world_.now() + 400 * settings_.fabric.latency);
+  };
+  if (random_.one_in(3)) {
+    random_.one_in(2) ? send_burst() : hand_memory_over();
+    for (std::uint64_t more = random_.spread(1, 20); await_reads(more) && !random_.one_in(6); more = 1)
+      break_link();
+    return;
+  }
+  hand_memory_over();  // this one brings the rails up
+  await_reads(1000);
+  const std::size_t known = cluster_.handovers.size();
+  hand_memory_over();
+  await_reads(random_.spread(1, 100));
+  const std::size_t rail = random_.one_in(3) ? Outage::kEveryRail : random_.below(settings_.rails);
+  network_.block({&route->home->host(), nullptr, rail, std::max(world_.now(), storm_ends_)});
+  if (cluster_.handovers.size() == known || random_.one_in(2)) return;
+  Handover& handover = cluster_.handovers.back();
+  random_.one_in(2) && handover.has_begun() ? handover.cancel(0) : handover.revoke();
 }
 
 // One, a few, or all until the storm ends.

@@ -48,6 +48,7 @@ Config Settings::config() {
   config.threads = random_.pick({0U, 1U, 1U, 2U});
   config.spin = random_.one_in(8) ? 10us : 0us;
   config.remote_read = !random_.one_in(8);
+  config.max_rails = random_.pick({1U, 2U, 4U, 4U, 4U});
   if (cramped) config.max_pool_bytes = random_.pick({kMiB, 2 * kMiB});
   if (random_.one_in(12)) config.max_message_bytes = random_.pick({2 * kKiB, 40 * kKiB});
   if (random_.one_in(20)) config.max_channels = 2;
@@ -104,6 +105,24 @@ CallPlan Settings::call_plan() {
           .thinking = random_.one_in(3) ? random_.spread(1us, longest_storm) : 0us,
           .answer =
               random_.one_in(6) ? random_.pick({Answer::fail, Answer::drop, Answer::raise}) : Answer::reply};
+}
+
+HandoverPlan Settings::handover_plan() {
+  const auto memory = [&] {
+    return MemoryOptions{.pin = random_.one_in(8), .cpu_access = !random_.one_in(16)};
+  };
+  const auto sometime = [&] {
+    if (!random_.one_in(3)) return forever;
+    return random_.spread(fabric.latency, random_.one_in(4) ? longest_storm : 40 * fabric.latency);
+  };
+  HandoverPlan plan{{}, memory(), sometime()};
+  for (std::size_t count = random_.spread(1, 4); count > 0; --count) {
+    const std::size_t pages = random_.spread(1, 300);
+    const std::size_t page_bytes = std::min(random_.spread(1, 300 * kKiB), 1 + allowance_ / 2 / pages);
+    allowance_ -= std::min(allowance_, pages * page_bytes);
+    plan.transfers.push_back({random_.one_in(2), pages, page_bytes, memory(), sometime()});
+  }
+  return plan;
 }
 
 std::size_t Settings::any_size() {

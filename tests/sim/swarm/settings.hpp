@@ -1,6 +1,7 @@
 // What a seed decides once: the fabric, the configurations and the taste of the workload.
 #pragma once
 #include "tests/sim/workload/calls.hpp"
+#include "tests/sim/workload/handover.hpp"
 
 namespace verbline::sim {
 
@@ -15,6 +16,7 @@ class Settings {
   StreamPlan stream_plan();
   MailboxOptions mailbox_options();
   CallPlan call_plan();
+  HandoverPlan handover_plan();
   // These two spend the seed's allowance of bytes, which keeps a run short.
   std::size_t message_size();
   std::size_t burst_length(std::size_t message_size);

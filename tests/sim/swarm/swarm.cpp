@@ -107,7 +107,7 @@ void Swarm::choose_actions() {
     std::size_t weight;
     std::size_t one_seed_in;
   };
-  static constexpr std::array<Choice, 33> kChoices{{
+  static constexpr std::array<Choice, 35> kChoices{{
       {&Swarm::send_burst, 24, 1},         {&Swarm::add_stream, 6, 1},
       {&Swarm::add_chain, 3, 3},           {&Swarm::add_client, 3, 2},
       {&Swarm::start_calls, 12, 1},        {&Swarm::add_connection, 1, 3},
@@ -124,7 +124,8 @@ void Swarm::choose_actions() {
       {&Swarm::fill_unread_mailbox, 1, 8}, {&Swarm::send_one_by_one, 1, 6},
       {&Swarm::come_and_go, 1, 10},        {&Swarm::batch_calls, 1, 8},
       {&Swarm::share_slow_mailbox, 1, 40}, {&Swarm::fail_allocations, 4, 6},
-      {&Swarm::take_rdma_away, 8, 1},
+      {&Swarm::take_rdma_away, 8, 1},      {&Swarm::hand_memory_over, 16, 2},
+      {&Swarm::interrupt_reads, 16, 3},
   }};
   for (const Choice& choice : kChoices) {
     if (random_.one_in(choice.one_seed_in))
@@ -231,6 +232,7 @@ void Swarm::judge_senders() {
             "stream ", stream.id(), " has unconfirmed messages on an endpoint that closed cleanly");
   }
   for (Client& client : cluster_.clients) judge_calls(client);
+  for (const Handover& handover : cluster_.handovers) handover.check_failures_have_causes(undisturbed_);
   if (!undisturbed_) return;
   for (const Route& route : routes_) {
     require(route.peer->endpoint.stats().recoveries == 0, "a healthy link was replaced");

@@ -72,6 +72,7 @@ class Swarm : Immovable {
   void add_client();
   void add_connection();
   void add_crowd();
+  void hand_memory_over();
   void send_burst();
   void send_blocking();
   void flush();
@@ -106,6 +107,7 @@ class Swarm : Immovable {
   void block_path();
   void remove_device();
   void take_rdma_away();
+  void interrupt_reads();
   void fail_allocations();
   void freeze_process();
   void end_process();

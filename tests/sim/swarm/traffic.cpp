@@ -56,6 +56,13 @@ void Swarm::add_chain() {
   open_stream(*first, middle, settings_.stream_plan());
 }
 
+void Swarm::hand_memory_over() {
+  const Route* route = any_route();
+  if (route == nullptr || cluster_.handovers.size() >= 2 * kMostSenders) return;
+  cluster_.add_handover(*route->home, route->peer->endpoint, *route->remote, settings_.handover_plan())
+      .patience = stalls_;
+}
+
 void Swarm::add_client() {
   const Route* route = any_route();
   if (route == nullptr || cluster_.clients.size() >= kMostSenders / 2) return;

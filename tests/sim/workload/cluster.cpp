@@ -23,7 +23,12 @@ Client& Cluster::add_client(Process& home, const Endpoint& endpoint, Service& se
   return clients.emplace_back(senders_++, home, endpoint, service);
 }
 
+Handover& Cluster::add_handover(Process& owner, const Endpoint& endpoint, Process& user, HandoverPlan plan) {
+  return handovers.emplace_back(senders_++, owner, endpoint, user, std::move(plan));
+}
+
 std::string Cluster::unsettled() {
+  if (!all_of(handovers, &Handover::settled)) return "a transfer or a revoke has not ended";
   for (Stream& stream : streams) {
     if (stream.settled()) continue;
     return fmt::format("stream {} from {} to {} sent {}, confirmed {}, delivered {}", stream.id(),
@@ -58,6 +63,7 @@ void Cluster::check_all_returned() {
     stream.drop_outbox();
   }
   for (Client& client : clients) client.drop_caller();
+  for (Handover& handover : handovers) handover.drop_handles();
   for (Process& process : processes) process.drop_kept();
   const auto in_use = [](Process& process) -> std::string {
     process.drop_kept();  // a paused handler may only now get what a dropped outbox sent
@@ -65,7 +71,8 @@ void Cluster::check_all_returned() {
     const std::string page = process.runtime().metrics();
     for (const std::string_view gauge :
          {"verbline_pool_used_bytes", "verbline_heap_buffer_bytes", "verbline_endpoints",
-          "verbline_mailbox_messages", "verbline_mailbox_bytes", "verbline_mailbox_granted_bytes"}) {
+          "verbline_rail_links", "verbline_mailbox_messages", "verbline_mailbox_bytes",
+          "verbline_mailbox_granted_bytes"}) {
       if (const std::uint64_t value = sum_of_samples(page, gauge))
         return fmt::format("{} stays at {} in\n{}", gauge, value, page);
     }
@@ -87,6 +94,11 @@ void Cluster::finish() {
   for (Process& process : processes) process.stop(0s);
   for (Stream& stream : streams) stream.check_outcome();
   for (const Client& client : clients) require(client.settled(), "a call outlived its runtime");
+  for (const Handover& handover : handovers) {
+    require(handover.settled(), "a transfer or a revoke outlived its runtime");
+    handover.check_free_memory();
+  }
+  handovers.clear();
   clients.clear();
   services.clear();
   streams.clear();

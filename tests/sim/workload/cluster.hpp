@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "tests/sim/workload/calls.hpp"
+#include "tests/sim/workload/handover.hpp"
 
 namespace verbline::sim {
 
@@ -17,8 +18,10 @@ class Cluster : Immovable {
   Stream& add_stream(Process& home, const Endpoint&, Sink&, const StreamPlan& = {});
   Service& add_service(Process& home, const MailboxOptions& = {});
   Client& add_client(Process& home, const Endpoint&, Service&);
+  Handover& add_handover(Process& owner, const Endpoint&, Process& user, HandoverPlan);
 
-  // Runs until every message and call has met its fate and no link is being replaced, or fails the run.
+  // Runs until every message, call and transfer has met its fate and no link is being replaced, or fails the
+  // run.
   void settle(Duration limit);
   // With every endpoint ended and every handle dropped, nothing may be in use in any process.
   void check_all_returned();
@@ -31,6 +34,7 @@ class Cluster : Immovable {
   std::deque<Stream> streams;
   std::deque<Service> services;
   std::deque<Client> clients;
+  std::deque<Handover> handovers;
 
  private:
   std::string unsettled();

@@ -1,5 +1,7 @@
 // What a personality says of its device, and does with memory.
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -88,6 +90,20 @@ extern "C" ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, ui
     ++totals.relaxed_regions;
   }
   return next<decltype(ibv_reg_mr_iova2)>("ibv_reg_mr_iova2")(pd, address, length, iova, access);
+}
+
+// A memfd stands in for a dma-buf, which no software device takes. The rule is that of
+// ib_uverbs_reg_dmabuf_mr.
+extern "C" ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int file,
+                                     int access) {
+  if (fcntl(file, F_GET_SEALS) < 0)
+    return next<decltype(ibv_reg_dmabuf_mr)>("ibv_reg_dmabuf_mr")(pd, offset, length, iova, file, access);
+  if ((offset - iova) % static_cast<uint64_t>(getpagesize()) != 0) return errno = EINVAL, nullptr;
+  void* pages = mmap(nullptr, offset + length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  ibv_mr* region =
+      ibv_reg_mr_iova2(pd, static_cast<char*>(pages) + offset, length, iova, static_cast<unsigned>(access));
+  munmap(pages, offset + length);
+  return region;
 }
 
 extern "C" int ibv_destroy_cq(ibv_cq* cq) {

@@ -22,6 +22,7 @@ struct Qp {
   std::deque<bool> sends{};  // signalled or not; as on mlx5, a slot is freed only by a polled completion
   std::deque<uint64_t> receives{};  // their ids
   bool failed = false;
+  bool struck = false;
 };
 
 struct Cq {
@@ -81,6 +82,7 @@ int post_send(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad) {
       strike |= state.break_every && !q->failed && state.random() % state.break_every == 0;
     }
     totals.breaks += strike;
+    q->struck |= strike;
     q->failed |= strike;
   }
   const int result = (playing().ignores_inline ? post_ignoring_inline : state.real.post_send)(qp, first, bad);
@@ -133,8 +135,9 @@ int poll_cq(ibv_cq* cq, int most, ibv_wc* out) {
     ibv_wc wc = out[i];
     Qp* q = find(cq->context, wc.qp_num);
     if (!q) continue;  // mlx5 purges the completions of a destroyed QP
+    // A success shows that an earlier failure was of a destroyed QP with the same number.
+    q->failed = q->struck || wc.status != IBV_WC_SUCCESS;
     if (wc.status != IBV_WC_SUCCESS) {
-      q->failed = true;
       totals.rnr += wc.status == IBV_WC_RNR_RETRY_EXC_ERR;
       wc.opcode = static_cast<ibv_wc_opcode>(0x7f);  // undefined on error
       wc.byte_len = wc.wc_flags = ~0U;

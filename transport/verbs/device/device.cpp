@@ -242,6 +242,19 @@ Device& Devices::of(rdma_cm_id* id) {
   return *devices_.emplace_back(std::make_unique<Device>(*this, id));
 }
 
+std::vector<std::shared_ptr<ProtectionDomain>> Devices::all_domains() {
+  struct Deaf final : CmHandler {
+    void on_cm_event(CmEvent& /*event*/) override {}
+  } deaf;
+  std::vector<std::shared_ptr<ProtectionDomain>> domains;
+  for (const InterfaceAddress& each : interface_addresses()) {
+    if (each.address.is_loopback()) continue;
+    const IdHandle id = channel.make_id(deaf);
+    if (bind_id(id.get(), each.address) && id->verbs != nullptr) add_once(domains, of(id.get()).domain());
+  }
+  return domains;
+}
+
 void Devices::remove(const ibv_context* shared) {
   if (Device* device = find(shared)) device->remove();
   sweeping_.unlink();

@@ -98,6 +98,8 @@ class Devices : Immovable {
 
   // Of an id that is bound to a device. Throws Failure.
   Device& of(rdma_cm_id* id);
+  // Of those that serve one of this host's addresses. Throws Failure.
+  std::vector<std::shared_ptr<ProtectionDomain>> all_domains();
   // After RDMA_CM_EVENT_DEVICE_REMOVAL on any id of that context.
   void remove(const ibv_context* shared);
   // After a failed poll. The queue may be gone.

@@ -14,18 +14,23 @@ namespace verbline::inline VERBLINE_ABI::detail::verbs {
 namespace {
 
 unsigned flags_for(Access access, bool iwarp) {
+  if (access == Access::frames) return IBV_ACCESS_LOCAL_WRITE;
   if (access == Access::read_source) return IBV_ACCESS_REMOTE_READ;
   // iWARP delivers the answer to a READ as the peer's write.
-  if (access == Access::read_target && iwarp) return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-  return IBV_ACCESS_LOCAL_WRITE;
+  const unsigned as_target = IBV_ACCESS_LOCAL_WRITE | (iwarp ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U);
+  return access == Access::read_both ? as_target | IBV_ACCESS_REMOTE_READ : as_target;
 }
 
 // Relaxed ordering is safe for all our memory, since only a completion ever says that data has landed. A
 // driver is meant to ignore the flag if it must, but not every one does.
-ibv_mr* register_region(ibv_pd* pd, std::span<std::byte> memory, unsigned flags) {
-  ibv_mr* region = ibv_reg_mr(pd, memory.data(), memory.size(), flags | IBV_ACCESS_RELAXED_ORDERING);
-  if (region != nullptr || (errno != EINVAL && errno != EOPNOTSUPP)) return region;
-  return ibv_reg_mr(pd, memory.data(), memory.size(), flags);
+ibv_mr* register_region(ibv_pd* pd, std::span<std::byte> memory, unsigned flags, const DmaBuf* file) {
+  const auto attempt = [&](unsigned all_flags) {
+    if (file == nullptr) return ibv_reg_mr(pd, memory.data(), memory.size(), all_flags);
+    return ibv_reg_dmabuf_mr(pd, file->offset, memory.size(), reinterpret_cast<std::uintptr_t>(memory.data()),
+                             file->fd, static_cast<int>(all_flags));
+  };
+  ibv_mr* region = attempt(flags | IBV_ACCESS_RELAXED_ORDERING);
+  return region != nullptr || (errno != EINVAL && errno != EOPNOTSUPP) ? region : attempt(flags);
 }
 
 // By the kernel's count, which includes other runtimes and the device's own queues.
@@ -54,14 +59,24 @@ VerbsDomain::VerbsDomain(ibv_context* context, DeviceTraits traits,
 }
 
 std::unique_ptr<MemoryRegion> VerbsDomain::pin(std::span<std::byte> memory, Access access) {
+  return enrol(memory, access, nullptr);
+}
+
+std::unique_ptr<MemoryRegion> VerbsDomain::pin_dma_buf(std::span<std::byte> memory, Access access,
+                                                       DmaBuf file) {
+  return enrol(memory, access, &file);
+}
+
+std::unique_ptr<MemoryRegion> VerbsDomain::enrol(std::span<std::byte> memory, Access access,
+                                                 const DmaBuf* file) {
   const auto removed = [this] { return Error(Errc::no_device, removal_fault(traits_.name).text); };
   if (!alive()) throw removed();  // without waiting for revoke()
   auto registration = std::make_unique<Registration>(shared_from_this());
   const std::shared_lock in_use(revoking_);
   if (!pd_) throw removed();
   MrHandle& region = registration->region;
-  region.reset(register_region(pd_.get(), memory, flags_for(access, traits_.iwarp)));
-  if (!region) refuse(memory.size(), errno);
+  region.reset(register_region(pd_.get(), memory, flags_for(access, traits_.iwarp), file));
+  if (!region) file != nullptr ? refuse_dma_buf(memory.size(), errno) : refuse(memory.size(), errno);
   registration->local_key = region->lkey;
   registration->remote_key = region->rkey;
   const std::lock_guard lock(list_mutex_);
@@ -81,6 +96,17 @@ void VerbsDomain::revoke() {
   const std::lock_guard alone(revoking_);
   for (Registration& registration : registrations_) registration.region.reset();
   pd_.reset();
+}
+
+void VerbsDomain::refuse_dma_buf(std::size_t bytes, int error) const {
+  if (error == EOPNOTSUPP || error == EPROTONOSUPPORT)
+    throw errorf(Errc::unsupported, "{} cannot register a dma-buf: its driver or this kernel lacks that",
+                 traits_.name);
+  if (error != EINVAL && error != EBADF) refuse(bytes, error);
+  throw errorf(Errc::bad_config,
+               "cannot register {} of a dma-buf with {}: {}; MemoryOptions::dmabuf_fd must be a dma-buf that "
+               "holds the range, and dmabuf_offset must agree with the address within a page",
+               size_text(bytes), traits_.name, errno_text(error));
 }
 
 void VerbsDomain::refuse(std::size_t bytes, int error) const {

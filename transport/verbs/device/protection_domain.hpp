@@ -17,6 +17,8 @@ class VerbsDomain final : public ProtectionDomain, public std::enable_shared_fro
   VerbsDomain(ibv_context*, DeviceTraits, std::shared_ptr<const QueueAccount>);
 
   std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) override;
+  std::unique_ptr<MemoryRegion> pin_dma_buf(std::span<std::byte>, Access, DmaBuf) override;
+  std::string device_name() const override { return traits_.name; }
   bool alive() const override { return alive_.load(std::memory_order_acquire); }
   std::size_t pin_limit() const override;  // what our queues leave of the allowance
   std::size_t allowance() const;
@@ -37,6 +39,8 @@ class VerbsDomain final : public ProtectionDomain, public std::enable_shared_fro
     std::shared_ptr<VerbsDomain> domain_;
   };
 
+  std::unique_ptr<MemoryRegion> enrol(std::span<std::byte>, Access, const DmaBuf*);
+  [[noreturn]] void refuse_dma_buf(std::size_t bytes, int error) const;
   [[noreturn]] void refuse(std::size_t bytes, int error) const;
 
   const DeviceTraits traits_;

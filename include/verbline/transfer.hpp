@@ -1,0 +1,100 @@
+// Paged transfers: many blocks at once between one side's Buffer and memory that the other has shared.
+#pragma once
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "verbline/buffer.hpp"
+#include "verbline/config.hpp"
+#include "verbline/detail/owner.hpp"
+
+namespace verbline::inline VERBLINE_ABI {
+namespace detail {
+
+struct ShareName {
+  std::uint64_t endpoint = 0;  // these two are random
+  std::uint64_t share = 0;
+  std::uint64_t size = 0;
+};
+
+class VERBLINE_API ShareCore : public Core {
+ public:
+  virtual void revoke(std::function<void()> done) = 0;
+  ShareName name;
+};
+
+class VERBLINE_API TransferCore : public Interface {
+ public:
+  virtual void wait(Duration timeout) = 0;
+  virtual void on_done(std::function<void(const std::optional<Error>&)>) = 0;
+  virtual void cancel() noexcept = 0;
+  virtual bool done() const = 0;
+  const ForkStamp stamp;
+};
+
+}  // namespace detail
+
+// Names a Share at its owner. A message type, also as a field. Only the peer that it was shared with can use
+// it, and only through that endpoint.
+class RemoteMemory {
+ public:
+  static constexpr std::string_view message_name = "verbline.RemoteMemory";
+
+  RemoteMemory() = default;
+  explicit RemoteMemory(const detail::ShareName& name) : name_(name) {}  // internal
+
+  std::uint64_t size() const { return name_.size; }
+
+ private:
+  friend class Endpoint;
+  detail::ShareName name_;
+};
+
+enum class Permit { read, write, read_write };
+
+// A Buffer that one peer may read or write without this application. Move-only and thread-safe; nothing
+// waits. Destroying it revokes it, and it holds its Buffer until that is complete.
+class [[nodiscard]] Share {
+ public:
+  Share() = default;
+  explicit Share(std::shared_ptr<detail::ShareCore> core) : core_(std::move(core)) {}  // internal
+
+  RemoteMemory remote() const { return core_ ? RemoteMemory(core_->name) : RemoteMemory(); }
+  // Transfers that have not finished fail with `revoked`. Once `done` runs, within link_timeout + 1 s, no
+  // transfer changes the memory, and none that reads it can succeed. It runs on a progress thread, or inside
+  // this call if the runtime has shut down.
+  VERBLINE_API void revoke(std::function<void()> done);
+
+ private:
+  detail::Owner<detail::ShareCore> core_;
+};
+
+struct Extent {
+  std::uint64_t local = 0;   // offset in the Buffer
+  std::uint64_t remote = 0;  // offset in the RemoteMemory
+  std::uint64_t size = 0;
+};
+
+// A copyable, thread-safe handle; destroying it does not cancel. Once it has ended, for whatever reason, the
+// local Buffer is the application's again: nothing changes it, and the peer accepts nothing more from it.
+// After a failure the destination's extents hold any bytes.
+class VERBLINE_API Transfer {
+ public:
+  Transfer() = default;
+  explicit Transfer(std::shared_ptr<detail::TransferCore> core) : core_(std::move(core)) {}  // internal
+
+  void wait(Duration timeout = forever) const;  // throws why it failed; timed_out leaves it running
+  // Each callback runs once, after the end, with the error if there was one: on a progress thread, or inside
+  // this call if the runtime has shut down.
+  void on_done(std::function<void(const std::optional<Error>&)>) const;
+  // Never waits. Unless it has succeeded meanwhile, it ends with `cancelled` within link_timeout + 1 s, even
+  // with a silent peer.
+  void cancel() const;
+  bool done() const;
+
+ private:
+  std::shared_ptr<detail::TransferCore> core_;
+};
+
+}  // namespace verbline

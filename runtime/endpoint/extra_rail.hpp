@@ -1,0 +1,85 @@
+#pragma once
+#include "runtime/pool/frame_pool.hpp"
+#include "runtime/protocol/handshake.hpp"
+#include "runtime/transfer/read_queue.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+// A further RDMA link of a session, which carries one greeting each way and then only READs. It lasts no
+// longer than the session's own link. It belongs to one loop.
+class ExtraRail final : LinkEvents {
+ public:
+  enum class Fate : std::uint8_t {
+    not_reached,
+    unwanted,  // it joins the same two devices as another, or cannot READ
+    no_place,  // the peer's max_rails is lower
+    broke,
+    fruitless,  // it broke with READs posted, and none had landed
+  };
+
+  class Owner : public Interface {
+   public:
+    virtual void on_rail_up() = 0;
+    virtual void on_rail_read(std::size_t bytes) = 0;
+    virtual void on_rail_broken(const ExtraRail&, const Fault&) = 0;  // after it was up
+    virtual void on_rail_retired(ExtraRail&) noexcept = 0;            // may destroy it
+  };
+
+  struct Parts {
+    Loop& loop;
+    FrameStores& frames;
+    ReadQueue& reads;
+    const Handshake& handshake;
+    Supervisor& supervisor;
+    Owner& owner;
+  };
+
+  ExtraRail(const Parts&, RailId, std::string peer);
+  ~ExtraRail() override;
+
+  // If these throw, there is no link to retire.
+  void dial(Transport&, const Target&);
+  void accept(Transport&, std::unique_ptr<ConnectRequest>, const Hello&);
+
+  RailId id() const { return rail_.id; }
+  const std::string& peer() const { return rail_.peer; }
+  Fate fate() const { return fate_; }
+  void watch();  // after READs were posted
+  void fail(const Fault&);
+  void retire(bool failed = false) noexcept;
+
+ private:
+  enum class State : std::uint8_t { handshaking, up, retiring };
+
+  void on_connected(Bytes answer) override;
+  void on_rejected(Bytes rejection) override;
+  void on_frame(Bytes) override;
+  void on_completed() override {}
+  void on_read(unsigned count) override;
+  void on_broken(Fault) override;
+  void on_retired() override;
+
+  template <class Work>
+  void or_give_up(Work);
+  Slice take_frames(const std::shared_ptr<ProtectionDomain>&);
+  RailPlaces rails_on_same_device() const;
+  void greet(RailPlaces);
+  void check_silence();
+
+  const Parts parts_;
+  const Role role_ = parts_.handshake.role();
+  const Duration link_timeout_ = parts_.loop.context().config.link_timeout;
+  State state_ = State::handshaking;
+  Fate fate_ = Fate::not_reached;
+  Rail rail_;
+  std::unique_ptr<Link> link_;
+  Token nonce_{};
+  std::uint32_t frame_bytes_ = 0;
+  FrameStore* store_ = nullptr;
+  Frame* receive_ = nullptr;
+  Frame* greeting_ = nullptr;
+  bool suspected_ = false;
+  Timer silence_{parts_.supervisor.guarded([this] { check_silence(); })};
+};
+
+}  // namespace verbline::detail

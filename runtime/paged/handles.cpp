@@ -1,0 +1,40 @@
+// The public handles.
+#include "verbline/transfer.hpp"
+
+namespace verbline::inline VERBLINE_ABI {
+namespace {
+
+const Error* why_unusable(const std::shared_ptr<detail::TransferCore>& core) {
+  if (!core) return &detail::empty_handle_error();
+  return core->stamp.inherited() ? &detail::inherited_error() : nullptr;
+}
+
+}  // namespace
+
+void Share::revoke(std::function<void()> done) {
+  if (core_) {
+    core_->refuse_if_inherited();
+    core_->revoke(std::move(done));
+  } else if (done) {
+    done();
+  }
+}
+
+void Transfer::wait(Duration timeout) const {
+  if (const Error* why = why_unusable(core_)) throw Error(*why);
+  core_->wait(timeout);
+}
+
+void Transfer::on_done(std::function<void(const std::optional<Error>&)> callback) const {
+  const Error* why = why_unusable(core_);
+  if (why == nullptr) return core_->on_done(std::move(callback));
+  if (callback) callback(*why);
+}
+
+void Transfer::cancel() const {
+  if (why_unusable(core_) == nullptr) core_->cancel();
+}
+
+bool Transfer::done() const { return why_unusable(core_) != nullptr || core_->done(); }
+
+}  // namespace verbline

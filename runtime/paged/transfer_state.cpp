@@ -1,0 +1,91 @@
+#include "runtime/paged/transfer_state.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+namespace {
+
+bool lies_within(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {
+  return offset <= limit && size <= limit - offset;
+}
+
+[[noreturn, gnu::cold]] void refuse_extent(std::size_t index, const Extent& extent, std::uint64_t local_bytes,
+                                           std::uint64_t remote_bytes) {
+  const bool local = !lies_within(extent.local, extent.size, local_bytes);
+  throw errorf(Errc::bad_config,
+               "extent {} is out of range: {} bytes at offset {} do not fit in the {} of {} bytes", index,
+               extent.size, local ? extent.local : extent.remote, local ? "Buffer" : "RemoteMemory",
+               local ? local_bytes : remote_bytes);
+}
+
+}  // namespace
+
+TransferState::Order TransferState::make_order(Direction direction, Buffer memory, const ShareName& share,
+                                               std::span<const Extent> extents) {
+  if (extents.size() > kMaxExtents) {
+    throw errorf(Errc::bad_config, "it has {} extents, and one transfer takes at most {}; split it",
+                 extents.size(), kMaxExtents);
+  }
+  const std::uint64_t local_bytes = memory.size();
+  Order order{{share, 0, 0, direction}, std::move(memory), {}};
+  order.extents.assign(extents.data(), extents.data() + extents.size());
+  Extent* const first = order.extents.data();
+  Extent* end = first;
+  std::uint64_t reach = 0;
+  for (const Extent& given : extents) {
+    if (!lies_within(given.local, given.size, local_bytes) ||
+        !lies_within(given.remote, given.size, share.size))
+      refuse_extent(static_cast<std::size_t>(&given - extents.data()), given, local_bytes, share.size);
+    if (given.size == 0) continue;
+    reach = std::max(reach, given.remote + given.size);
+    const Extent next = direction == Direction::read ? given : Extent{given.remote, given.local, given.size};
+    if (end != first && end[-1].local + end[-1].size == next.local &&
+        end[-1].remote + end[-1].size == next.remote) {
+      end[-1].size += next.size;
+    } else {
+      *end++ = next;
+    }
+  }
+  order.extents.resize(static_cast<std::size_t>(end - first));
+  order.record.reach = reach;
+  if (direction == Direction::write) order.record.extents = static_cast<std::uint32_t>(order.extents.size());
+  return order;
+}
+
+std::string TransferState::operation() const {
+  return (direction_ == Direction::read ? "read from " : "write to ") + peer_;
+}
+
+void TransferState::wait(Duration timeout) {
+  if (!ended_.wait("Transfer::wait", timeout, [this] { return is_complete(); })) {
+    throw errorf(Errc::timed_out, "{}: not done after {}; it is still running, and cancel() ends it",
+                 operation(), duration_text(timeout));
+  }
+  if (error_) throw Error(*error_);
+}
+
+void TransferState::on_done(std::function<void(const std::optional<Error>&)> callback) {
+  if (callback) when_complete([this, callback = std::move(callback)] { callback(error_); });
+}
+
+void TransferState::cancel() noexcept {
+  if (!cancelled_.exchange(true) && !is_complete()) poke();
+}
+
+void TransferState::on_poked() noexcept {
+  if (review != nullptr) loop_->schedule(*review);
+}
+
+void TransferState::finish(const std::optional<Error>& cause) noexcept {
+  review = nullptr;
+  TransferCounters& counters = loop_->context().transfers;
+  std::atomic<std::uint64_t>* outcome = &counters.succeeded;
+  if (cause) {
+    error_ = make_error(cause->errc(), [&] { return fmt::format("{}: {}", operation(), cause->what()); });
+    outcome = cause->errc() == Errc::revoked ? &counters.revoked : &counters.failed;
+    if (cause->errc() == Errc::cancelled) outcome = &counters.cancelled;
+  }
+  ++*outcome;
+  complete();
+  ended_.notify();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,40 @@
+// The part of Handshake for extra rails.
+#include "runtime/protocol/handshake.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+ByteVector Handshake::make_rail_hello(std::uint32_t rail, const Traits& traits) const {
+  const Hello hello{.features = our_features(),
+                    .id = hello_.id,
+                    .epoch = epoch_,
+                    .resume = true,
+                    .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
+                    .last_received = rail,
+                    .for_rail = true};
+  return hello.encode(config_.secret);
+}
+
+ByteVector Handshake::make_rail_answer(const Hello& hello, const Token& nonce) const {
+  const Answer answer{.id = hello.id,
+                      .epoch = hello.epoch,
+                      .sizes = hello.sizes,
+                      .last_received = hello.last_received,
+                      .instance = instance_,
+                      .nonce = nonce};
+  return answer.encode(config_.secret);
+}
+
+// It has no features, so it cannot pass for the answer to any other hello, nor that for it.
+std::optional<Token> Handshake::nonce_of_rail_answer(Bytes bytes, std::uint32_t rail) const {
+  const std::optional<Answer> answer = Answer::parse(bytes);
+  const bool fits = answer && answer->features == 0 && answer->instance == peer_instance_ &&
+                    answer->id == hello_.id && answer->epoch == epoch_ && answer->last_received == rail &&
+                    Answer::authentic(bytes, config_.secret);
+  return fits ? std::optional(answer->nonce) : std::nullopt;
+}
+
+Token Handshake::rail_proof(const Token& nonce, Role from) const {
+  return greeting_proof(nonce, from == Role::dialler, config_.secret);
+}
+
+}  // namespace verbline::detail

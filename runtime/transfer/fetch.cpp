@@ -1,0 +1,40 @@
+#include "runtime/transfer/fetch.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+Fetch::Piece Fetch::take_again(std::size_t longest) {
+  Piece& rest = redo_.back();
+  const Piece piece{rest.extent, static_cast<std::uint32_t>(std::min<std::size_t>(rest.size, longest)),
+                    rest.within};
+  rest.size -= piece.size;
+  rest.within += piece.size;
+  if (rest.size == 0) redo_.pop_back();
+  return piece;
+}
+
+Fetch::Piece Fetch::first_missing() const {
+  Piece first{next_, 0, within_};
+  for (const Piece& piece : redo_)
+    if (std::tie(piece.extent, piece.within) < std::tie(first.extent, first.within)) first = piece;
+  return first;
+}
+
+// A second request may have crossed the answer to the first, so some keys come twice.
+void Fetch::add_keys(const KeysRecord& record, std::size_t all_parts) {
+  expect(record.first_part + record.parts.size() <= all_parts, "keys for parts that do not exist");
+  source_is_never_copied |= (record.flags & KeysRecord::kNeverCopied) != 0;
+  Route* known =
+      find_if(routes, [&](const Route& each) { return place_of(each.rail) == place_of(record.rail); });
+  Route& route = known != nullptr ? *known : routes.emplace_back(Route{record.rail});
+  if (route.rail != record.rail) route = {record.rail};
+  if (route.state != Route::State::arriving) return;
+  if ((record.flags & KeysRecord::kRefused) != 0) {
+    route.state = Route::State::impossible;
+  } else if (record.first_part <= route.parts.size()) {
+    route.parts.resize(record.first_part);
+    for (const KeysRecord::Part& part : record.parts) route.parts.push_back({part.address, part.key});
+    if (route.parts.size() == all_parts) route.state = Route::State::unpinned;
+  }
+}
+
+}  // namespace verbline::detail

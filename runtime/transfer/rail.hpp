@@ -1,0 +1,34 @@
+#pragma once
+#include "runtime/progress/rail_ledger.hpp"
+#include "runtime/transfer/drain_rate.hpp"
+#include "runtime/transfer/fetch.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+// One link of a session, as its READs and those of the peer see it. It belongs to one loop.
+struct Rail : Immovable {
+  struct Posted {
+    Fetch* fetch;
+    Fetch::Piece piece;
+  };
+
+  bool busy() const { return !in_flight.empty(); }
+
+  RailId id = 0;
+  Link* link = nullptr;
+  std::shared_ptr<ProtectionDomain> domain;  // null on shared memory
+  std::string peer;                          // its address there, with the scheme
+
+  // The rest is the ReadQueue's to change.
+  bool reading = false;
+  bool carried = false;
+  TimePoint heard_at{};  // when READs last landed, or began
+  std::vector<Posted> in_flight;
+  std::vector<Read> unposted;
+  std::size_t bytes_in_flight = 0;
+  DrainRate rate;
+  double share = 1;  // of the READs that the fastest rail may have
+  RailLedger::Account* account = nullptr;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,80 @@
+// The payloads of the records of feature kTransfers. Every parser throws Errc::malformed.
+#pragma once
+#include "runtime/wire/records.hpp"
+#include "verbline/transfer.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+inline constexpr unsigned kMaxRails = 8;
+// What one side may have begun and not yet seen ended, and what a destination may have asked for.
+inline constexpr std::size_t kMaxOpenTransfers = 256;
+inline constexpr std::size_t kMaxExtents = 1 << 20;  // of one transfer, and of all open writes together
+inline constexpr std::size_t kMaxPulls = 2048;       // for each transfer
+
+// A number that rises within an epoch, above the rail's place. The link that carries the frames is rail 0.
+using RailId = std::uint32_t;
+using RailPlaces = std::uint32_t;  // a bit for each
+constexpr unsigned place_of(RailId rail) { return rail % kMaxRails; }
+
+struct KeyRequest {
+  std::uint64_t transfer;  // of a stream; 0 for a paged transfer
+  std::uint32_t epoch;
+  RailPlaces places;
+};
+
+struct KeysRecord {
+  static constexpr std::uint8_t kRefused = 1;
+  static constexpr std::uint8_t kNeverCopied = 2;
+  static constexpr std::size_t kHeadBytes = 19;
+  static constexpr std::size_t kBytesPerPart = 12;
+
+  struct Part {
+    std::uint64_t address = 0;
+    std::uint32_t key = 0;
+  };
+
+  std::uint64_t transfer = 0;
+  std::uint32_t epoch = 0;
+  RailId rail = 0;
+  std::uint16_t first_part = 0;
+  std::uint8_t flags = 0;
+  boost::container::small_vector<Part, 2> parts{};
+
+  ByteVector encode() const;
+  static KeysRecord parse(Bytes);
+};
+
+struct RailLostRecord {
+  std::uint32_t epoch;
+  RailId rail;
+  std::uint32_t fruitless;  // 1 if READs were posted on it, and none landed
+};
+
+enum class Direction : std::uint8_t { read, write };
+
+struct TransferRecord {
+  ShareName share;
+  std::uint64_t reach = 0;    // the end of the furthest extent in the share
+  std::uint32_t extents = 0;  // that follow, for a write
+  Direction direction{};
+
+  ByteVector encode() const { return pack(share, reach, extents, direction); }
+  static TransferRecord parse(Bytes);
+};
+
+// A `pull` record is an epoch and any number of these.
+struct Pull {
+  static constexpr std::size_t kBytes = 12;
+  std::uint64_t offset;
+  std::uint32_t size;
+};
+
+struct TransferEnd {
+  static constexpr std::uint16_t kLongestReason = 480;
+  std::optional<Error> failure;
+
+  ByteVector encode() const;
+  static TransferEnd parse(Bytes);
+};
+
+}  // namespace verbline::detail

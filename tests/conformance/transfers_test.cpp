@@ -1,0 +1,237 @@
+// Paged transfers: share, read and write.
+#include "runtime/wire/handshake_messages.hpp"
+#include "tests/conformance/tampering.hpp"
+
+namespace verbline::test {
+namespace {
+
+// Each local page belongs with a remote one far from its neighbours'.
+std::vector<Extent> scattered(std::size_t pages, std::size_t page_bytes) {
+  std::vector<Extent> extents;
+  for (std::size_t page = 0; page < pages; ++page)
+    extents.push_back({page * page_bytes, page * 7919 % pages * page_bytes, page_bytes});
+  return extents;
+}
+
+bool pages_agree(const Buffer& local, const Buffer& remote, std::span<const Extent> extents) {
+  return std::ranges::all_of(extents, [&](const Extent& extent) {
+    return chars(local).substr(extent.local, extent.size) == chars(remote).substr(extent.remote, extent.size);
+  });
+}
+
+Buffer own_memory(Runtime& runtime, std::size_t size, Number seed, MemoryOptions options = {}) {
+  const auto bytes = std::make_shared<std::string>(pattern(size, seed));
+  return runtime.register_memory(
+      std::as_writable_bytes(std::span(*bytes)), [bytes] {}, options);
+}
+
+// The server's memory, shared with the client.
+struct Sharing : Pair {
+  explicit Sharing(std::size_t size, const Setup& for_server = {}, const Setup& for_client = {})
+      : Pair(for_server, for_client),
+        theirs(patterned_buffer(server, size, 1)),
+        ours(patterned_buffer(client, size, 2)),
+        share(accepted().share(theirs, Permit::read_write)) {}
+
+  Transfer begin(bool writes, const RemoteMemory& remote, std::span<const Extent> extents) const {
+    return writes ? endpoint.write(ours, remote, extents) : endpoint.read(ours, remote, extents);
+  }
+  Failure outcome(const Transfer& transfer) const {
+    return thrown([&] { transfer.wait(patience()); });
+  }
+  bool untouched() const {
+    return has_pattern(chars(theirs), theirs.size(), 1) && has_pattern(chars(ours), ours.size(), 2);
+  }
+
+  Buffer theirs;
+  Buffer ours;
+  Share share;
+};
+
+constexpr std::array kFirstPage{Extent{0, 0, 4 * KiB}};
+
+TEST_CASE(
+    "scattered pages are read and written, from the pool or the application's memory, and nothing else is") {
+  Sharing pair(MiB);
+  for (unsigned variant = 0; variant < 12; ++variant) {
+    CAPTURE(variant);
+    const bool writes = variant % 2 != 0;
+    const std::size_t page_bytes = variant / 2 % 2 == 0 ? 16 * KiB : 1000;
+    const auto memory = [&](Runtime& runtime, Number seed) {
+      return variant < 4 ? patterned_buffer(runtime, MiB, seed)
+                         : own_memory(runtime, MiB, seed, {.pin = variant >= 8});
+    };
+    pair.theirs = memory(pair.server, 1).slice(64, MiB - 64);
+    pair.ours = memory(pair.client, 2).slice(64, MiB - 64);
+    pair.share = pair.accepted().share(pair.theirs, writes ? Permit::write : Permit::read);
+    CHECK(pair.share.remote().size() == MiB - 64);
+    std::vector<Extent> extents = scattered(MiB / page_bytes - 1, page_bytes);
+    const Extent left_out = extents.back();
+    extents.back().size = 0;
+    pair.begin(writes, pair.share.remote(), extents).wait(pair.patience());
+    CHECK(pages_agree(pair.ours, pair.theirs, extents));
+    CHECK(chars(pair.ours).substr(left_out.local, page_bytes) ==
+          pattern(MiB, 2).substr(64 + left_out.local, page_bytes));
+    CHECK(chars(pair.theirs).substr(left_out.remote, page_bytes) ==
+          pattern(MiB, 1).substr(64 + left_out.remote, page_bytes));
+    if (variant == 3 && pair.properties().reads)
+      CHECK(metric(pair.client, "verbline_transfer_bytes_total{via=\"frames\"}") == 0);
+  }
+  CHECK(metric(pair.client, "verbline_transfers_total{outcome=\"succeeded\"}") == 12);
+}
+
+TEST_CASE("a RemoteMemory travels inside a message, and a transfer can begin in a handler") {
+  Sharing pair(64 * KiB);
+  Collected<Failure> outcomes;
+  const auto handler = pair.client.on<std::vector<RemoteMemory>>("offers", [&](auto& offer) {
+    const Transfer transfer = offer.sender().read(pair.ours, offer->front(), kFirstPage);
+    transfer.on_done([&](const std::optional<Error>& error) { outcomes.add(error); });
+    outcomes.add(thrown([&] { transfer.wait(); }));
+  });
+  pair.accepted().outbox<std::vector<RemoteMemory>>("offers").send({pair.share.remote()});
+  REQUIRE(pair.eventually([&] { return outcomes.size() == 2; }));
+  CHECK(outcomes.items()[0] == Errc::would_deadlock);
+  CHECK_FALSE(outcomes.items()[1].error);
+  CHECK(pages_agree(pair.ours, pair.theirs, kFirstPage));
+}
+
+TEST_CASE("one transfer takes a million extents and no more, and thousands may wait at once") {
+  const std::size_t pages = World().thinned(1 << 20);
+  Sharing pair(2 * pages);
+  const std::vector<Extent> extents = scattered(pages, 2);
+  pair.begin(true, pair.share.remote(), extents).wait(4 * pair.patience());
+  CHECK(pages_agree(pair.ours, pair.theirs, extents));
+  const Failure failure =
+      pair.outcome(pair.begin(false, pair.share.remote(), std::vector<Extent>((1 << 20) + 1)));
+  CHECK(failure == Errc::bad_config);
+  CHECK(failure.mentions("1048576"));
+
+  std::vector<Transfer> transfers;
+  for (std::size_t index = 0; index < 1000; ++index)
+    transfers.push_back(pair.begin(index % 2 != 0, pair.share.remote(),
+                                   std::span(extents).subspan(index, index % 3 == 0 ? 0 : 1)));
+  for (const Transfer& transfer : transfers) transfer.wait(pair.patience());
+}
+
+TEST_CASE(
+    "a transfer that is out of range, or lacks a permit or a true name, fails alone and touches nothing") {
+  Sharing pair(64 * KiB);
+  const Share read_only = pair.accepted().share(pair.theirs, Permit::read);
+  const Share write_only = pair.accepted().share(pair.theirs, Permit::write);
+  const RemoteMemory stale = pair.accepted().share(pair.theirs, Permit::read_write).remote();
+  const Endpoint other = pair.client.connect(pair.address);
+  for (const bool writes : {false, true}) {
+    for (const Extent& bad : {Extent{64 * KiB, 0, 1}, Extent{0, 1, 64 * KiB}, Extent{UINT64_MAX, 0, 2},
+                              Extent{1, 1, UINT64_MAX}}) {
+      const Failure failure =
+          pair.outcome(pair.begin(writes, pair.share.remote(), std::array{kFirstPage[0], bad}));
+      CHECK(failure == Errc::bad_config);
+      CHECK(failure.mentions("extent 1"));
+    }
+    CHECK(pair.outcome(pair.begin(writes, (writes ? read_only : write_only).remote(), kFirstPage)) ==
+          Errc::refused);
+    CHECK(pair.outcome(pair.begin(writes, stale, kFirstPage)) == Errc::revoked);
+    CHECK(pair.outcome(pair.begin(writes, {}, {})) == Errc::refused);
+    for (std::size_t at = 0; at < sizeof(RemoteMemory); ++at) {
+      auto bytes = std::bit_cast<std::array<std::byte, sizeof(RemoteMemory)>>(pair.share.remote());
+      bytes[at] ^= std::byte{2};
+      CHECK(pair.outcome(pair.begin(writes, std::bit_cast<RemoteMemory>(bytes), kFirstPage)).error);
+    }
+  }
+  CHECK(pair.outcome(other.write(pair.ours, pair.share.remote(), kFirstPage)) == Errc::refused);
+  CHECK(pair.outcome(pair.accepted().read(pair.theirs, pair.share.remote(), kFirstPage)) == Errc::refused);
+  CHECK(pair.untouched());
+  CHECK(pair.endpoint.stats().recoveries == 0);
+  pair.begin(false, pair.share.remote(), kFirstPage).wait(pair.patience());
+}
+
+TEST_CASE("transfers go on through broken links") {
+  Sharing pair(2 * MiB);
+  const std::vector<Extent> extents = scattered(512, 4 * KiB);
+  for (Number round = 0; round < 6; ++round) {
+    pair.ours = patterned_buffer(pair.client, 2 * MiB, 10 + round);
+    const Transfer transfer = pair.begin(round % 2 != 0, pair.share.remote(), extents);
+    pair.sleep(round * 100us);
+    (round < 3 ? pair.endpoint : pair.accepted()).replace_link();
+    transfer.wait(pair.patience());
+    CHECK(pages_agree(pair.ours, pair.theirs, extents));
+  }
+}
+
+TEST_CASE("against a deaf peer, a wait times out, and cancel and revoke give the memory back") {
+  const auto deafness = std::make_shared<Tampering>();
+  const Tweak brisk = [timeout = World().a_while() / 2](Config& config) { config.link_timeout = timeout; };
+  Sharing pair(MiB, {brisk}, {brisk, deafness});
+  deafness->lose_frames = true;
+  const Transfer read = pair.begin(false, pair.share.remote(), kFirstPage);
+  const Transfer written = pair.begin(true, pair.share.remote(), kFirstPage);
+  CHECK_FAILS(Errc::timed_out, read.wait(pair.moment()));
+  CHECK_FALSE(read.done());
+  written.cancel();
+  CHECK(pair.outcome(written) == Errc::cancelled);
+  std::atomic<int> given_back{0};
+  pair.theirs = {};
+  for (int calls = 0; calls < 2; ++calls) pair.share.revoke([&] { ++given_back; });
+  CHECK(pair.eventually([&] { return given_back == 2; }));
+  CHECK(metric(pair.server, "verbline_pool_used_bytes{use=\"buffers\"}") == 0);
+  deafness->lose_frames = false;
+  CHECK(pair.outcome(read) == Errc::revoked);
+  CHECK(has_pattern(chars(pair.ours), MiB, 2));
+}
+
+TEST_CASE("a close lets transfers finish and refuses new ones, and their handles outlive the runtime") {
+  Sharing pair(MiB);
+  const std::vector<Extent> extents = scattered(64, 16 * KiB);
+  const Transfer transfer = pair.begin(true, pair.share.remote(), extents);
+  pair.endpoint.close(pair.patience());
+  CHECK(pair.outcome(pair.begin(false, pair.share.remote(), extents)) == Errc::closed);
+  CHECK(pair.reaches(pair.endpoint, State::closed));
+  CHECK(transfer.done());
+  CHECK(pages_agree(pair.ours, pair.theirs, extents));
+  pair.client.shutdown();
+  pair.server.shutdown();
+  int calls = 0;
+  transfer.cancel();
+  transfer.on_done([&](const std::optional<Error>& error) { calls += error ? 0 : 1; });
+  pair.share.revoke([&] { ++calls; });
+  Transfer().on_done([&](const std::optional<Error>& error) { calls += error ? 1 : 0; });
+  Share().revoke([&] { ++calls; });
+  CHECK(calls == 4);
+}
+
+TEST_CASE("memory without CPU access moves by RDMA transfers alone") {
+  Sharing pair(64 * KiB);
+  const Buffer device = own_memory(pair.client, 64 * KiB, 3, {.cpu_access = false});
+  const Share of_device = pair.endpoint.share(device, Permit::read_write);
+  const bool rdma = pair.properties().scheme == "rdma" && pair.properties().reads;
+  for (const auto& begin : std::initializer_list<std::function<Transfer()>>{
+           [&] { return pair.endpoint.write(device, pair.share.remote(), kFirstPage); },
+           [&] { return pair.endpoint.read(device, pair.share.remote(), kFirstPage); },
+           [&] { return pair.accepted().write(pair.theirs, of_device.remote(), kFirstPage); },
+           [&] { return pair.accepted().read(pair.theirs, of_device.remote(), kFirstPage); }}) {
+    const Failure failure = pair.outcome(begin());
+    CHECK((rdma ? !failure.error : failure == Errc::unsupported));
+  }
+  CHECK(pages_agree(device, pair.theirs, kFirstPage) == rdma);
+  auto mailbox = pair.server.mailbox<Buffer>("pages");
+  auto outbox = pair.endpoint.outbox<Buffer>("pages");
+  for (const std::size_t size : {KiB, 64 * KiB})
+    CHECK_FAILS(Errc::unsupported, outbox.send(device.slice(0, size)));
+  CHECK(outbox.sent() == 0);
+  CHECK_FAILS(Errc::bad_config, own_memory(pair.client, KiB, 0, {.dmabuf_fd = 1 << 30}));
+}
+
+TEST_CASE("a peer without the feature gives unsupported") {
+  const auto older = std::make_shared<Tampering>();
+  older->edit_hello = [](detail::ByteVector& bytes) {
+    detail::Hello hello = detail::Hello::parse(bytes).value();
+    hello.features &= ~detail::kTransfers;
+    bytes = hello.encode({});
+  };
+  Sharing pair(64 * KiB, {}, {.tampering = older});
+  CHECK(pair.outcome(pair.begin(false, pair.share.remote(), kFirstPage)) == Errc::unsupported);
+  pair.check_alive();
+}
+
+}  // namespace
+}  // namespace verbline::test
