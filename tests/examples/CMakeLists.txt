@@ -13,6 +13,8 @@ verbline_add_example_test(bad_arguments_are_explained product)
 verbline_add_example_test(demo_falls_back_to_shared_memory_and_says_why product)
 verbline_add_example_test(kv_applies_each_put_once_through_broken_links "host;sanitize"
   $<TARGET_FILE:verbline-kv-server> $<TARGET_FILE:verbline-kv>)
+verbline_add_example_test(a_cache_is_handed_over_through_a_break_and_a_cancel "host;sanitize"
+  $<TARGET_FILE:verbline-prefill> $<TARGET_FILE:verbline-decode>)
 verbline_add_example_test(asio_service_answers_and_then_sleeps product)
 
 add_test(NAME examples.run_over_rdma
