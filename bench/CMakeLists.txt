@@ -5,7 +5,7 @@ find_package(nlohmann_json REQUIRED)
 add_executable(verbline-bench
   program/bare_reconnect.cpp program/calls.cpp program/client.cpp program/echo.cpp program/idle.cpp
   program/latency.cpp program/main.cpp program/rate.cpp program/recovery.cpp program/report.cpp
-  program/serve.cpp)
+  program/serve.cpp program/transfer.cpp)
 target_include_directories(verbline-bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(verbline-bench PRIVATE
   verbline::verbline verbline::rdmacm verbline::ibverbs CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
@@ -17,6 +17,9 @@ if(VERBLINE_VALGRIND_INCLUDE)
   add_executable(message-pump counts/pump.cpp)
   target_include_directories(message-pump PRIVATE ${PROJECT_SOURCE_DIR} ${VERBLINE_VALGRIND_INCLUDE})
   target_link_libraries(message-pump PRIVATE verbline::verbline fmt::fmt)
+  add_executable(extent-pump counts/extents.cpp)
+  target_include_directories(extent-pump PRIVATE ${PROJECT_SOURCE_DIR} ${VERBLINE_VALGRIND_INCLUDE})
+  target_link_libraries(extent-pump PRIVATE verbline::verbline fmt::fmt)
 endif()
 
 find_library(VERBLINE_ZEROMQ zmq)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from .contenders import CALLS, RATE, ROUND_TRIP, Contenders, in_bytes, json_figures
 from .model import Case, Figures, Mode, Place
+from .paged import paged_cases
 from .programs import Programs
 
 SIZES = (32, 512, 4 << 10, 64 << 10, 1 << 20)
@@ -20,6 +21,7 @@ def cases_of(place: Place, programs: Programs) -> list[Case]:
     cases += [latency(contenders, size) for size in sizes]
     cases += [windows(contenders, size) for size in (32, 4 << 10)]
     cases += rdma_cases(contenders) if place.transport == "rdma" else socket_cases(contenders)
+    cases += paged_cases(contenders)
     if not place.emulated:
         cases += sweeps(contenders)
     return cases

@@ -56,6 +56,7 @@ def quantity(case: CaseResult, value: float, figure: str = "value") -> str:
 OWN_UNITS: dict[str, Callable[[float], str]] = {
     "kib": lambda value: f"{digits(value)} KiB",
     "share": digits,
+    "copied": digits,
     "bulk": byte_rate,
 }
 
@@ -155,6 +156,8 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
     }
     beside = {"value": "p50", "kib": "in which the stream moves", "p99": "p99"}
     beside |= {"bulk": "the stream's rate", "share": "share of its rate alone"}
+    extents = {"value": "instructions to read", "write": "to write"}
+    extents |= {"read_bytes": "bytes of memory to read", "write_bytes": "to write"}
     places = ([p["title"], p["machine"], p["versions"], p["date"]] for p in results["places"].values())
     sections = {
         "Machine": table(("where", "machine", "versions", "date"), places),
@@ -179,6 +182,11 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
             results, "load", "messages a second", {"value": "p50", "p99": "p99", "p999": "p99.9"}
         ),
         **{title: figure_table(results, kind, kind, {"value": "rate"}) for kind, title in SWEEPS.items()},
+        "Reading 4,096 scattered pages": peer_table(results, "read-pages"),
+        "Writing 4,096 scattered pages": peer_table(results, "write-pages"),
+        "One transfer over two rails of the same speed": peer_table(results, "even-rails"),
+        "One transfer over two rails, one at a quarter of the speed": peer_table(results, "uneven-rails"),
+        "Counts an extent, both sides": figure_table(results, "extents", "extents", extents),
         "Recovery": figure_table(results, "recovery", "bytes", recovery),
         "Counts a message": figure_table(results, "counts", "bytes", counts),
         "Verbs work a message": figure_table(

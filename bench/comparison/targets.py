@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 
 from .cases import SHM_RATE_SIZES, SIZES
 from .model import CaseResult, Results, Transport, against_best
+from .paged import EXTENTS, PAGE
 
 MIB = 1 << 20
 PERFTEST = ("ib_send_bw", "ib_read_bw")
@@ -35,6 +36,24 @@ def socket_targets(transport: Transport) -> list[Target]:
     ]
 
 
+def page_targets(transport: Transport, peer: str, limit: float) -> list[Target]:
+    return [
+        target
+        for way in ("read", "write")
+        for target in (
+            Target(transport, f"{way}-pages/{PAGE}", f"{way} of scattered pages", "≥", limit, (peer,)),
+            Target(transport, f"{way}-pages/{PAGE}", f"bytes copied in a {way}", "≤", 0, figure="copied"),
+        )
+    ]
+
+
+def extent_targets(transport: Transport) -> list[Target]:
+    return [
+        Target(transport, f"extents/{EXTENTS[0]}", f"instructions an extent, {way}", "≤", 250, figure=figure)
+        for way, figure in (("read", "value"), ("write", "write"))
+    ]
+
+
 def window_targets(transport: Transport) -> list[Target]:
     return [
         Target(
@@ -56,6 +75,9 @@ TARGETS = [
     Target("rdma", "work-requests/32", "work requests a message, both sides", "≤", 0.01),
     Target("rdma", "recovery/32", "gap across a broken link", "≤", 2, over="bare"),
     *window_targets("rdma"),
+    *page_targets("rdma", "ib_read_bw", 0.9),
+    Target("rdma", f"even-rails/{32 * MIB}", "two rails", "≥", 1.7, ("verbline, one rail",)),
+    Target("rdma", f"uneven-rails/{32 * MIB}", "two uneven rails", "≥", 0.85, ("verbline, each rail alone",)),
     *(
         Target("shm", f"rate/{size}", f"rate, {size} bytes", "≥", 12 if size == 32 else 1, ("UCX",))
         for size in SHM_RATE_SIZES
@@ -70,6 +92,8 @@ TARGETS = [
     Target("shm", "default-config/32", "rate, default Config", "≥", 2, ("UCX",)),
     Target("shm", "calls/32", "calls, 64 in flight, to one-way messages", "≥", 1.25, ("UCX",)),
     *socket_targets("shm"),
+    *page_targets("shm", "UCX", 1),
+    *extent_targets("shm"),
     Target("tcp", "rate/32", "rate", "≥", 5, ("ZeroMQ",)),
     Target("tcp", "latency/32", "round trip", "≤", 1, ("UCX",)),
     Target("tcp", f"rate/{MIB}", "1 MiB", "≥", 1, ("UCX", "ZeroMQ")),

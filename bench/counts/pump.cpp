@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "bench/counts/patience.hpp"
 #include "bench/program/lanes.hpp"
 #include "bench/program/messages.hpp"
 
@@ -18,17 +19,6 @@ using Tick = bench::Fixed<32>;
 constexpr std::uint64_t kWarmUpMessages = 500'000;
 // A window that is still finding its width takes more memory now and then.
 constexpr std::size_t kWindowBytes = 256 << 10;
-
-// Nothing here may time out because a tool slows the process down.
-verbline::Config patient_config() {
-  constexpr auto kLong = std::chrono::minutes(2);
-  return {.threads = 0,
-          .spin = {},
-          .connect_timeout = kLong,
-          .link_timeout = kLong,
-          .heartbeat = kLong,
-          .recovery_timeout = kLong};
-}
 
 std::uint64_t frames_sent(const verbline::Runtime& runtime) {
   constexpr std::string_view kName = "\nverbline_frames_sent_total ";
@@ -80,8 +70,8 @@ class Pump {
   }
 
   bench::Lanes lanes_{1};
-  verbline::Runtime receiver_{patient_config()};
-  verbline::Runtime sender_{patient_config()};
+  verbline::Runtime receiver_{bench::patient_config()};
+  verbline::Runtime sender_{bench::patient_config()};
   verbline::Listener listener_;
   verbline::Registration registration_;
   verbline::Endpoint endpoint_;

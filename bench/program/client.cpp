@@ -65,7 +65,7 @@ Report Client::report(std::string_view command) const {
                    config.cores.empty() ? config.threads : config.cores.size());
   if (endpoints_.size() > 1) report.add_count("endpoints", "endpoints", endpoints_.size());
   if (options_.mailboxes > 1) report.add_count("mailboxes", "mailboxes", options_.mailboxes);
-  if (command != "idle") {
+  if (command != "idle" && command != "transfer") {
     report.add_count("size", "message bytes", options_.size);
     report.add_text("type", "message type", std::string(type_name(options_.size, options_.style)));
   }

@@ -31,6 +31,8 @@ struct Options {
   unsigned breaks = 100;
   Style style = Style::checked;
   std::size_t bulk_size = 0;
+  std::size_t pages = 4096;
+  bool write = false;
 };
 
 inline bool has_progress_threads(const verbline::Config& config) {
@@ -43,5 +45,6 @@ Report measure_latency(const Options&);
 Report measure_calls(const Options&);
 Report measure_recovery(const Options&);
 Report measure_idle(const Options&);
+Report measure_transfer(const Options&);
 
 }  // namespace bench

@@ -10,6 +10,7 @@
 #include "bench/program/commands.hpp"
 #include "bench/program/control.hpp"
 #include "bench/program/messages.hpp"
+#include "bench/program/pages.hpp"
 
 namespace bench {
 namespace {
@@ -53,11 +54,13 @@ class CommandLine {
     CLI::App& idle = add_command("idle", "CPU time of silent endpoints; a heartbeat takes 5 s", measure_idle);
     add_durations(idle);
     add(idle, "--endpoints", options_.endpoints, 1, kMaxEndpoints, "Endpoints to connect");
+    add_transfer();
   }
 
   int run(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
+      if (measure_ == measure_transfer) options_.size = page_bytes_;
       check_together();
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? EXIT_SUCCESS : kUsageError;
@@ -113,6 +116,7 @@ class CommandLine {
     command.add_flag("--busy-poll", options_.busy_poll,
                      "With --threads 0, call poll() without a wait, as the peers' benchmarks do");
     command.add_flag("!--no-remote-read", config.remote_read, "Send large messages in frames, not by READ");
+    add(command, "--max-rails", config.max_rails, 1, 8, "RDMA links that share transfers and large messages");
     return command;
   }
 
@@ -147,7 +151,20 @@ class CommandLine {
     add(rate, "--senders", options_.senders, 1, 256, "Application threads that share the outboxes out");
   }
 
+  void add_transfer() {
+    CLI::App& transfer = add_command("transfer", "Bytes a second of paged transfers", measure_transfer);
+    add_bytes(transfer, "--size", page_bytes_, kMinBytes, kMaxBytes, "Of a page");
+    add(transfer, "--pages", options_.pages, 1, kMaxPages,
+        "In each transfer, scattered over the peer's memory");
+    transfer.add_flag("--write", options_.write, "Write them instead of reading");
+    add_durations(transfer);
+  }
+
   void check_together() const {
+    if (measure_ == measure_transfer && !Layout{options_.pages, options_.size}.within_limits()) {
+      throw CLI::ValidationError(
+          fmt::format("--pages times --size must be at most {} MiB", kMaxPagedBytes >> 20));
+    }
     const std::size_t outboxes = std::size_t{options_.endpoints} * options_.mailboxes;
     if (outboxes > kMaxLanes) {
       throw CLI::ValidationError(fmt::format("--endpoints times --mailboxes must be at most {}", kMaxLanes));
@@ -168,6 +185,7 @@ class CommandLine {
 
   CLI::App app_{"Measures verbline between two processes.", "verbline-bench"};
   Options options_;
+  std::size_t page_bytes_ = 16 << 10;
   Measure measure_ = nullptr;
   bool json_ = false;
 };

@@ -14,6 +14,7 @@
 #include "bench/program/commands.hpp"
 #include "bench/program/control.hpp"
 #include "bench/program/lanes.hpp"
+#include "bench/program/pages.hpp"
 
 namespace bench {
 namespace {
@@ -43,6 +44,19 @@ class Run {
   }
 
   std::uint16_t bare_port() const { return bare_ ? bare_->port() : std::uint16_t{0}; }
+
+  verbline::RemoteMemory share(verbline::Runtime& runtime, const Endpoint& client, const Layout& layout) {
+    if (!layout.within_limits()) throw std::invalid_argument("the pages are outside this server's limits");
+    pages_ = noisy_pages(runtime, layout);
+    share_ = client.share(pages_, verbline::Permit::read_write);
+    return share_.remote();
+  }
+
+  Inspection inspect_pages(const verbline::Runtime& runtime, const Layout& layout) const {
+    if (!layout.within_limits() || layout.bytes() != pages_.size())
+      throw std::invalid_argument("those pages were not shared");
+    return inspect(runtime, pages_, layout, true);
+  }
 
   Tally tally() const {
     return {lanes_.received(), lanes_.wrong() + bulk_.wrong(),
@@ -87,6 +101,8 @@ class Run {
   Lanes bulk_{1};
   std::vector<verbline::Registration> registrations_;
   std::unique_ptr<BareListener> bare_;
+  verbline::Buffer pages_;
+  verbline::Share share_;
 };
 
 bool within_limits(const Plan& plan) {
@@ -102,6 +118,18 @@ class Server {
         once_(once),
         open_(runtime.serve<Plan, Opened>(kOpenService, [this](auto& request) { open(request); })),
         tally_(runtime.serve<std::uint64_t, Tally>(kTallyService, [this](auto& request) { tally(request); })),
+        share_(runtime.serve<Layout, verbline::RemoteMemory>(
+            kShareService,
+            [this](auto& request) {
+              const std::lock_guard guard(mutex_);
+              return runs_.at(request.sender().id())->share(runtime_, request.sender(), *request);
+            })),
+        inspect_(runtime.serve<Layout, Inspection>(
+            kInspectService,
+            [this](auto& request) {
+              const std::lock_guard guard(mutex_);
+              return runs_.at(request.sender().id())->inspect_pages(runtime_, *request);
+            })),
         states_(runtime.on_state_change([this](const Endpoint& endpoint, verbline::State state) {
           if (state == verbline::State::closed || state == verbline::State::failed) end(endpoint.id());
         })) {}
@@ -142,6 +170,8 @@ class Server {
   std::map<std::uint64_t, std::unique_ptr<Run>> runs_;
   verbline::Registration open_;
   verbline::Registration tally_;
+  verbline::Registration share_;
+  verbline::Registration inspect_;
   verbline::Registration states_;
 };
 

@@ -56,6 +56,11 @@ class Commands(unittest.TestCase):
                 self.assertEqual(recovery["breaks"], 3)
                 self.assertNotIn("bare_reconnect_p50_us", recovery)
                 self.assertEqual(self.measure(f"idle {peer} {BRIEFLY} --endpoints 20")["endpoints"], 20)
+                for direction in ("", "--write"):
+                    pages = self.measure(f"transfer {peer} {BRIEFLY} --pages 100 {direction}")
+                    self.assertEqual(pages["size"], 16384)
+                    moved = pages["transfers"] * 100 * 16384
+                    self.assertEqual(pages["copied_bytes"], moved if listen == TCP else 0)
                 server.terminate()
                 self.assertEqual(server.wait(60), 0)
 

@@ -27,6 +27,7 @@ check "at most 0.01 work requests and doorbells a message" packs_a_hundred_messa
 "$build/bin/verbline-bench" serve rdma://192.0.2.1:7400 &
 server=$!
 check "rate of Buffers" reports bytes_per_second rate --size 64K --outbox 1M --seconds 0.1 --warmup 0
+check "transfer" reports pages_per_second transfer --pages 64 --seconds 0.1 --warmup 0
 check "latency" reports round_trip_p50_us latency --seconds 0.1 --warmup 0
 check "call" reports calls_per_second call --seconds 0.1 --warmup 0
 check "recovery, beside a bare reconnect" reports bare_reconnect_p50_us recovery --breaks 3
