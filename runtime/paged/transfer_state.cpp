@@ -26,23 +26,26 @@ TransferState::Order TransferState::make_order(Direction direction, Buffer memor
   }
   const std::uint64_t local_bytes = memory.size();
   Order order{{share, 0, 0, direction}, std::move(memory), {}};
+  const std::uint64_t remote_bytes = share.size;
   order.extents.assign(extents.data(), extents.data() + extents.size());
   Extent* const first = order.extents.data();
   Extent* end = first;
   std::uint64_t reach = 0;
+  std::uint64_t local_end = UINT64_MAX;  // of the extent before
+  std::uint64_t remote_end = 0;
   for (const Extent& given : extents) {
-    if (!lies_within(given.local, given.size, local_bytes) ||
-        !lies_within(given.remote, given.size, share.size))
-      refuse_extent(static_cast<std::size_t>(&given - extents.data()), given, local_bytes, share.size);
-    if (given.size == 0) continue;
-    reach = std::max(reach, given.remote + given.size);
-    const Extent next = direction == Direction::read ? given : Extent{given.remote, given.local, given.size};
-    if (end != first && end[-1].local + end[-1].size == next.local &&
-        end[-1].remote + end[-1].size == next.remote) {
-      end[-1].size += next.size;
+    const auto [local, remote, size] = given;
+    if (!lies_within(local, size, local_bytes) || !lies_within(remote, size, remote_bytes))
+      refuse_extent(static_cast<std::size_t>(&given - extents.data()), given, local_bytes, remote_bytes);
+    if (size == 0) continue;
+    if (local == local_end && remote == remote_end) {
+      end[-1].size += size;
     } else {
-      *end++ = next;
+      *end++ = direction == Direction::read ? Extent{local, remote, size} : Extent{remote, local, size};
     }
+    local_end = local + size;
+    remote_end = remote + size;
+    reach = std::max(reach, remote_end);
   }
   order.extents.resize(static_cast<std::size_t>(end - first));
   order.record.reach = reach;

@@ -136,6 +136,15 @@ void ReadQueue::let_go_if_idle(Fetch& fetch) noexcept {
   if (fetch.held_) held_.erase(*std::exchange(fetch.held_, std::nullopt));
 }
 
+// A failed allocation may have cut on_retired short, and their owners have yet to give them up.
+void ReadQueue::clear() noexcept {
+  for (const std::shared_ptr<Fetch>& fetch : held_) {
+    fetch->unlink();
+    fetch->held_.reset();
+  }
+  held_.clear();
+}
+
 void ReadQueue::post_more() {
   const std::size_t run = rails_.size() == 1 ? kBytesPerTurn : kFirstReadBytes;
   const auto any_room = [&] { return any_of(rails_, [](const Rail* rail) { return has_room(*rail); }); };
@@ -224,10 +233,14 @@ void ReadQueue::share_out() {
 
 ReadQueue::Landings ReadQueue::take_in_flight(Rail& rail, std::size_t count) {
   Landings landings;
-  for (const auto& [fetch, piece] : std::span(rail.in_flight).first(count)) {
-    if (landings.empty() || landings.back().fetch.get() != fetch) landings.push_back({**fetch->held_, 0});
-    landings.back().bytes += piece.size;
-    --fetch->in_flight_;
+  const auto taken = std::span(rail.in_flight).first(count);
+  for (auto next = taken.begin(); next != taken.end();) {
+    Fetch* const fetch = next->fetch;
+    const auto first = next;
+    std::size_t bytes = 0;
+    for (; next != taken.end() && next->fetch == fetch; ++next) bytes += next->piece.size;
+    fetch->in_flight_ -= static_cast<unsigned>(next - first);
+    landings.push_back({**fetch->held_, bytes});
   }
   rail.in_flight.erase(rail.in_flight.begin(), rail.in_flight.begin() + static_cast<std::ptrdiff_t>(count));
   for (const Landed& landed : landings) {

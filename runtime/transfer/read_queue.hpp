@@ -25,7 +25,7 @@ class ReadQueue : Immovable {
   void detach(Rail&, bool failed) noexcept;
   void on_retired(Rail&);
   void on_link_retired();  // all rails have been, so every fetch has to start again
-  void clear() noexcept { held_.clear(); }
+  void clear() noexcept;
   Rail* rail_at(unsigned place) const;
   std::size_t rail_count() const { return rails_.size(); }
 
