@@ -23,7 +23,7 @@ Error make_error(Errc errc, Words words, bool may_have_run = false) noexcept try
   return bare_error(errc, may_have_run);
 }
 
-std::shared_ptr<const Error> share(const Error&) noexcept;
+VERBLINE_API std::shared_ptr<const Error> share(const Error&) noexcept;
 
 // For what is better left out than allowed to stop its caller, such as a log line.
 template <class Work>

@@ -13,5 +13,6 @@ Runtime assemble_runtime(Config, const std::shared_ptr<Platform>&, const MakeTra
 
 // The Config with its defaults filled in. Throws bad_config.
 Config checked_config(Config, Platform&);
+void check_keys(const std::vector<Key>&);  // likewise
 
 }  // namespace verbline::detail

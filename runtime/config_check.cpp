@@ -26,6 +26,23 @@ void require_within(std::string_view member, Value value, std::type_identity_t<V
 
 }  // namespace
 
+// Neither a secret nor a name is shown, since the two may have been swapped.
+void check_keys(const std::vector<Key>& keys) {
+  constexpr std::size_t kMaxKeys = 64;
+  require_within("keys' length", keys.size(), 0, kMaxKeys);
+  for (std::size_t index = 0; index < keys.size(); ++index) {
+    const Key& key = keys[index];
+    require_within(fmt::format("keys[{}].name's length", index), key.name.size(), 1, kMaxNameBytes);
+    require_within(fmt::format("keys[{}].secret's length", index), key.secret.size(), 1, kMaxSecretBytes);
+    for (std::size_t other = 0; other < index; ++other) {
+      if (keys[other].name == key.name || keys[other].secret == key.secret)
+        throw errorf(Errc::bad_config,
+                     "Config::keys[{}] and [{}] have the same name or secret; each needs its own", other,
+                     index);
+    }
+  }
+}
+
 Config checked_config(Config config, Platform& platform) {
   require_within("name's length", config.name.size(), 0, kMaxNameBytes);
   if (config.name.empty()) config.name = platform.host_name();
@@ -39,6 +56,8 @@ Config checked_config(Config config, Platform& platform) {
   if (config.max_decoded_bytes == 0) config.max_decoded_bytes = 8 * config.max_message_bytes;
   require_within("max_endpoints", config.max_endpoints, 1, kMaxEndpointsOrChannels);
   require_within("max_channels", config.max_channels, 1, kMaxEndpointsOrChannels);
+  require_within("max_streams", config.max_streams, 1, kMaxEndpointsOrChannels);
+  check_keys(config.keys);
   require_within("max_rails", config.max_rails, 1, kMaxRails);
   require_within("connect_timeout", config.connect_timeout, 1ms, forever);
   require_within("link_timeout", config.link_timeout, 10ms, 24h);

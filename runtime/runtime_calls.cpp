@@ -1,8 +1,10 @@
 // The public calls of Runtime.
 #include "base/failure.hpp"
 #include "runtime/mailbox/queue_mailbox.hpp"
+#include "runtime/redialler.hpp"
 #include "runtime/rpc/service.hpp"
 #include "runtime/runtime_core.hpp"
+#include "runtime/stream/stream_acceptor.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
 namespace {
@@ -45,18 +47,61 @@ detail::RuntimeCore& Runtime::core() const {
   return *core_;
 }
 
-Listener Runtime::listen(std::string_view address) { return Listener(core().listeners->listen(address)); }
+Listener Runtime::listen(std::string_view address) { return listen(address, {}); }
+
+Listener Runtime::listen(std::string_view address, const ListenOptions& options) {
+  return Listener(core().listeners->listen(address, options));
+}
 
 Endpoint Runtime::connect(std::string_view address) { return connect(address, {}); }
 
 Endpoint Runtime::connect(std::string_view address, const ConnectOptions& options) {
-  return core().endpoints.connect(address, options);
+  return Endpoint(core().endpoints.connect(address, options));
+}
+
+Registration Runtime::keep_connected(std::string_view address, std::function<void(Endpoint)> connected,
+                                     ConnectOptions options) {
+  if (!connected) throw Error(Errc::bad_config, "keep_connected: the callback is empty");
+  const auto redialler = std::make_shared<detail::Redialler>(core().context, core().endpoints, address,
+                                                             std::move(options), std::move(connected));
+  redialler->dial();
+  return Registration(redialler);
+}
+
+void Runtime::set_keys(
+    std::vector<Key> keys) {  // NOLINT(performance-unnecessary-value-param): the public signature
+  detail::check_keys(keys);
+  core().context->keys.replace(keys);
+  core().endpoints.check_keys();
+}
+
+void Runtime::post(unsigned thread, std::function<void()> task) {
+  constexpr std::ptrdiff_t kMostPosted = 1 << 20;
+  detail::Loop& loop = core().endpoints.loop_of(thread, "post: the thread");
+  detail::Context& context = loop.context();
+  if (!task) throw Error(Errc::bad_config, "post: the task is empty");
+  if (loop.remote().closed()) throw Error(Errc::closed, "post: the runtime has shut down");
+  if (context.posted_tasks >= kMostPosted)
+    throw detail::errorf(Errc::out_of_memory,
+                         "post: {} tasks already wait; a progress thread is not keeping up", kMostPosted);
+  const auto callback = std::make_shared<detail::Callback>([&context, work = std::move(task)] {
+    --context.posted_tasks;
+    context.guard("a posted task", work);
+  });
+  loop.remote().post([&loop, callback] { loop.defer(*callback, callback); });
+  ++context.posted_tasks;
+}
+
+std::optional<unsigned> Runtime::this_thread() {
+  const detail::Loop* loop = detail::Loop::current();
+  return loop != nullptr ? std::optional(loop->index()) : std::nullopt;
 }
 
 std::shared_ptr<detail::MailboxCore> Runtime::open_mailbox(std::string_view name, detail::ChannelType type,
                                                            MailboxOptions options) {
   auto mailbox = std::make_shared<detail::QueueMailbox>(
-      core().context, mailbox_spec(name, std::move(type), std::move(options)));
+      core().endpoints.workers().front()->loop(), mailbox_spec(name, std::move(type), std::move(options)),
+      "mailbox " + detail::quote(name));
   core().endpoints.directory.add(mailbox);
   return mailbox;
 }
@@ -64,11 +109,19 @@ std::shared_ptr<detail::MailboxCore> Runtime::open_mailbox(std::string_view name
 Registration Runtime::open_handler(std::string_view name, detail::ChannelType type, MailboxOptions options,
                                    detail::Consumer handler) {
   const auto spec = mailbox_spec(name, std::move(type), std::move(options));
-  auto mailbox = spec.type.two_way
+  auto mailbox = spec.type.two_way()
                      ? std::make_shared<detail::Service>(core().context, spec, std::move(handler))
                      : std::make_shared<detail::HandlerMailbox>(core().context, spec, std::move(handler));
   core().endpoints.directory.add(mailbox);
   return Registration(std::move(mailbox));
+}
+
+Registration Runtime::open_acceptor(std::string_view name, detail::ChannelType type, MailboxOptions options,
+                                    detail::Function<void(std::shared_ptr<detail::StreamCore>)> handler) {
+  auto acceptor = std::make_shared<detail::StreamAcceptor>(
+      core().context, mailbox_spec(name, std::move(type), std::move(options)), std::move(handler));
+  core().endpoints.directory.add(acceptor);
+  return Registration(std::move(acceptor));
 }
 
 Registration Runtime::on_state_change(std::function<void(const Endpoint&, State)> callback) {
@@ -113,6 +166,8 @@ std::size_t Runtime::poll(Duration wait) {
   }
   return loop->poll(wait);
 }
+
+Duration Runtime::spin() const { return core().context->config.spin; }
 
 int Runtime::fd() const {
   detail::Loop& loop = core().manual_loop("fd()");

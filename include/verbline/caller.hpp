@@ -1,10 +1,20 @@
 #pragma once
 #include <functional>
+#include <stop_token>
 
 #include "verbline/detail/function.hpp"
 #include "verbline/message.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
+
+struct CallOptions {
+  Duration timeout = forever;
+  Metadata metadata{};
+  // The call fails with `cancelled` at once, and its handler is told. It may be stopped from any thread, even
+  // with threads = 0.
+  std::stop_token stop{};
+};
+
 namespace detail {
 
 // How a call ended: with `error` if that is set, else with `reply`.
@@ -12,23 +22,38 @@ struct Outcome {
   const Origin& origin;
   Decoder reply;
   SharedError error{};
+
+  template <class Reply>
+  [[gnu::always_inline]] Message<Reply> message() const {
+    return error ? Message<Reply>(error, origin.sender) : Message<Reply>(origin, reply);
+  }
 };
 using Completion = Function<void(const Outcome&)>;
 
 class VERBLINE_API CallerCore : public Core {
  public:
   virtual SendResult start(const ErasedValue&, Duration timeout, Completion&&) = 0;
+  virtual SendResult start(const ErasedValue&, const CallOptions&, Completion&&, std::uint64_t& id) = 0;
+  virtual void cancel(std::uint64_t id) noexcept = 0;  // from any thread, even with threads = 0
   // Has run the completion when it returns; throws if the call failed.
-  virtual void call(const ErasedValue&, Duration timeout, Completion&&) = 0;
+  virtual void call(const ErasedValue&, const CallOptions&, Completion&&) = 0;
   virtual void on_writable(std::function<void()>) = 0;
   virtual std::optional<Error> error() const = 0;
+  virtual Error unsent_error(Errc) const = 0;       // for timed_out or cancelled
+  virtual std::shared_ptr<Alarm> make_alarm() = 0;  // for room
 };
+
+template <class Reply>
+inline constexpr bool can_be_returned = !holds<Form::view, Sent<Reply>>();
+
+// Whatever keeps a reply from decoding, its call has run.
+inline Error call_failure(const Error& undecoded) { return {undecoded.errc(), undecoded.what(), true}; }
 
 }  // namespace detail
 
 // Calls a service. Copyable and thread-safe. A call runs at most once, and exactly once through recoveries; a
 // failed one says whether it may_have_run(). Calls in flight (at most 65,536) outlive the last copy.
-// A request over max_message_bytes throws too_large.
+// A request over max_message_bytes, or too much metadata, throws too_large. Reply may be void.
 template <class T, class Reply>
 class Caller {
  public:
@@ -38,29 +63,33 @@ class Caller {
   }
 
   // Waits for room and then for the reply, `timeout` in all. Throws the cause of a failure.
-  Reply call(const T& request, Duration timeout) const {
-    static_assert(!detail::holds<detail::Form::view, Reply>(),
+  template <class = void>  // so that {} still means a timeout of zero
+  Reply call(const T& request, const CallOptions& options) const {
+    static_assert(detail::can_be_returned<Reply>,
                   "a returned std::string_view would dangle: ask for std::string, or use try_call");
     if (!owner_) throw Error(detail::empty_handle_error());
     Message<Reply> reply;
-    core().call(
-        detail::erase_type(request, detail::measure(request)), timeout,
-        [&reply](const detail::Outcome& outcome) { reply = Message<Reply>(outcome.origin, outcome.reply); });
-    if (!reply) throw Error(reply.error().errc(), reply.error().what(), true);
-    return std::move(*reply);
+    core().call(detail::erase_type(request, detail::measure(request)), options,
+                [&reply](const detail::Outcome& outcome) { reply = outcome.message<Reply>(); });
+    if (!reply) throw detail::call_failure(reply.error());
+    if constexpr (!std::is_void_v<Reply>) return std::move(*reply);
   }
+  Reply call(const T& request, Duration timeout) const { return call(request, CallOptions{timeout}); }
 
   // Never waits. After `sent`, done(Message<Reply>&) runs exactly once, on a progress thread.
   template <class Done>
   [[nodiscard]] SendResult try_call(const T& request, Duration timeout, Done done) const {
     if (!owner_) return SendResult::closed;
     return core().start(detail::erase_type(request, detail::measure(request)), timeout,
-                        [done = std::move(done)](const detail::Outcome& outcome) mutable {
-                          Message<Reply> reply = outcome.error
-                                                     ? Message<Reply>(outcome.error, outcome.origin.sender)
-                                                     : Message<Reply>(outcome.origin, outcome.reply);
-                          done(reply);
-                        });
+                        complete(std::move(done)));
+  }
+  template <class Done, class Options = CallOptions>
+  requires std::is_same_v<Options, CallOptions>
+  [[nodiscard]] SendResult try_call(const T& request, const Options& options, Done done) const {
+    if (!owner_) return SendResult::closed;
+    std::uint64_t id = 0;
+    return core().start(detail::erase_type(request, detail::measure(request)), options,
+                        complete(std::move(done)), id);
   }
 
   // After each `full`, once there is room or the caller has closed. Shared by all copies.
@@ -71,6 +100,15 @@ class Caller {
   std::optional<Error> error() const { return owner_ ? core().error() : detail::empty_handle_error(); }
 
  private:
+  friend detail::Inner;
+
+  template <class Done>
+  [[gnu::always_inline]] static detail::Completion complete(Done&& done) {
+    return [done = std::forward<Done>(done)](const detail::Outcome& outcome) mutable {
+      Message<Reply> reply = outcome.message<Reply>();
+      done(reply);
+    };
+  }
   detail::CallerCore& core() const { return *owner_->get(); }
 
   std::shared_ptr<detail::Owner<detail::CallerCore>> owner_;

@@ -17,6 +17,12 @@ inline constexpr Duration forever = Duration::max();
 
 enum class LogLevel { debug, info, warning, error };
 
+// One of several secrets. Its name is for this side alone, and never travels.
+struct Key {
+  std::string name;
+  std::string secret;
+};
+
 // Checked by Runtime's constructor, which throws bad_config naming the member and its limits.
 struct Config {
   std::string name{};        // shown to peers, at most 255 bytes; empty: the host name
@@ -44,6 +50,8 @@ struct Config {
   std::optional<Duration> ack_timeout{};        // of a QP, for one attempt; none: derived from link_timeout
   // RDMA links to one peer that share its large messages and transfers; 1: no striping.
   unsigned max_rails = 4;
+  std::vector<Key> keys{};       // at most 64; any is accepted, beside `secret`, and dials use the first
+  unsigned max_streams = 16384;  // on one endpoint, each way
 };
 
 struct MemoryOptions {
@@ -56,6 +64,14 @@ struct MemoryOptions {
 struct ConnectOptions {
   // Up to 16 numeric local addresses to dial from, tried in turn. Empty: every one that can reach the peer.
   std::vector<std::string> from{};
+  std::optional<unsigned> thread{};  // the progress thread that owns the endpoint; none: the least busy
 };
+
+struct ListenOptions {
+  std::optional<unsigned> thread{};  // the same, for every endpoint that it accepts
+};
+
+// Names and values of any bytes, in order: at most 1,024 pairs, and 8 KiB in all.
+using Metadata = std::vector<std::pair<std::string, std::string>>;
 
 }  // namespace verbline

@@ -12,10 +12,13 @@ namespace verbline::inline VERBLINE_ABI {
 namespace detail {
 class CallerCore;
 class EndpointCore;
+class StreamCore;
 }  // namespace detail
 
 template <class T, class Reply>
 class Caller;  // in <verbline/caller.hpp>
+template <class Out, class In>
+class Stream;  // in <verbline/stream.hpp>
 
 enum class State { connecting, connected, recovering, closing, closed, failed };
 VERBLINE_API std::string_view to_string(State) noexcept;
@@ -46,6 +49,13 @@ class VERBLINE_API Endpoint {
     return Caller<T, Reply>(open_caller(service, detail::call_channel<T, Reply>()));
   }
 
+  // Opens a conversation with Runtime::accept<In, Out>. Throws out_of_memory past Config::max_streams, and
+  // too_large for too much metadata.
+  template <class Out, class In>
+  Stream<Out, In> stream(std::string_view name, Metadata metadata = {}) const {
+    return Stream<Out, In>(open_stream(name, detail::stream_channel<Out, In>(), std::move(metadata)));
+  }
+
   // Lets this peer read or write the Buffer; send it Share::remote(). Throws out_of_memory past 1,048,576.
   Share share(Buffer, Permit) const;
   // Both copy the extents, up to 1,048,576, and keep the Buffer until the Transfer has ended. Whatever is
@@ -63,6 +73,7 @@ class VERBLINE_API Endpoint {
   std::uint64_t id() const;             // never reused in a runtime; 0 for an empty handle
   std::string peer_name() const;        // its Config::name, once connected
   std::uint64_t peer_instance() const;  // changes when the peer restarts
+  std::string peer_key() const;  // our name of the Key that it proved; empty for Config::secret or none
   State state() const;
   std::optional<Error> error() const;  // why it failed
   std::string peer_address() const;    // with the scheme of the transport in use
@@ -71,6 +82,11 @@ class VERBLINE_API Endpoint {
   bool operator==(const Endpoint&) const = default;
 
  private:
+  friend detail::Inner;
+
+  bool is_connected() const;  // throws as wait_connected does
+  std::shared_ptr<detail::Alarm> make_alarm() const;
+  std::shared_ptr<detail::StreamCore> open_stream(std::string_view, detail::ChannelType, Metadata) const;
   std::shared_ptr<detail::OutboxCore> open_outbox(std::string_view, detail::ChannelType, OutboxOptions) const;
   std::shared_ptr<detail::CallerCore> open_caller(std::string_view, detail::ChannelType) const;
 

@@ -16,6 +16,9 @@ struct MailboxOptions {
   // Where a Buffer above 32 KiB lands: at least that many bytes. None, or an empty Buffer: the pool.
   // It runs on a progress thread.
   std::function<Buffer(std::size_t)> allocate{};
+  // Asked once for each outbox, caller or stream, on a progress thread. False, or an exception: it gets
+  // `refused`.
+  std::function<bool(const Endpoint&)> admit{};
 };
 
 namespace detail {
@@ -27,7 +30,25 @@ class VERBLINE_API MailboxCore : public Core {
   virtual std::size_t take(Take, Duration timeout, Consumer) = 0;
   virtual SharedError why_empty() const = 0;
   virtual void close() = 0;
+  virtual bool ready() const = 0;  // it has a message, or is closed
+  virtual void on_readable(std::function<void()>) = 0;
+  virtual std::shared_ptr<Alarm> make_alarm() = 0;
 };
+
+template <class T>
+Message<T> receive_from(MailboxCore& core, Duration timeout) {
+  Message<T> received;
+  const auto keep = [&received](Message<T>& message) {
+    try {
+      received = std::move(message);
+    } catch (const std::bad_alloc&) {  // for the bytes behind its views
+      received = Message<T>(no_memory_error(), message.sender());
+    }
+  };
+  if (core.take(Take::one, timeout, [&keep](MessageBatch& batch) { visit_messages<T>(batch, keep); }) == 0)
+    received = Message<T>(core.why_empty());
+  return received;
+}
 
 class VERBLINE_API RegistrationCore : public Core {
  public:
@@ -45,17 +66,7 @@ class Mailbox {
 
   // Waits for a message. Without one, error() is timed_out, or closed once the mailbox is closed and empty.
   Message<T> receive(Duration timeout = forever) {
-    Message<T> received;
-    if (!core_) return received;
-    const auto keep = [&received](Message<T>& message) {
-      try {
-        received = std::move(message);
-      } catch (const std::bad_alloc&) {  // for the bytes behind its views
-        received = Message<T>(detail::no_memory_error(), message.sender());
-      }
-    };
-    if (take(detail::Take::one, timeout, keep) == 0) received = Message<T>(core_->why_empty());
-    return received;
+    return core_ ? detail::receive_from<T>(*core_.get(), timeout) : Message<T>();
   }
   Message<T> try_receive() { return receive(Duration::zero()); }
 
@@ -63,7 +74,15 @@ class Mailbox {
   // and returns how many. The fast way. If visit throws, the messages after that one stay in the mailbox.
   template <class Visit>
   std::size_t drain(Visit&& visit, Duration timeout = {}) {
-    return core_ ? take(detail::Take::all, timeout, visit) : 0;
+    if (!core_) return 0;
+    return core_->take(detail::Take::all, timeout,
+                       [&visit](detail::MessageBatch& batch) { detail::visit_messages<T>(batch, visit); });
+  }
+
+  // Runs on a progress thread once there is a message or the mailbox has closed; and again after each receive
+  // or drain that left it empty. It replaces the earlier callback.
+  void on_readable(std::function<void()> callback) {
+    if (core_) core_->on_readable(std::move(callback));
   }
 
   // Frees the name and fails its senders with mailbox_closed. What it had accepted can still be received.
@@ -73,11 +92,7 @@ class Mailbox {
   }
 
  private:
-  template <class Visit>
-  std::size_t take(detail::Take how_many, Duration timeout, Visit& visit) {
-    return core_->take(how_many, timeout,
-                       [&visit](detail::MessageBatch& batch) { detail::visit_messages<T>(batch, visit); });
-  }
+  friend detail::Inner;
 
   detail::Owner<detail::MailboxCore> core_;
 };

@@ -23,7 +23,9 @@ struct Origin {
 
 VERBLINE_API SharedError undecodable_error(const Origin&, Decoded) noexcept;
 
+VERBLINE_API SharedError share(const Error&) noexcept;
 VERBLINE_API SharedError no_memory_error() noexcept;
+VERBLINE_API const Metadata& no_metadata() noexcept;
 
 }  // namespace detail
 
@@ -93,6 +95,15 @@ class Message {
   // Lent while a callback runs, so that a message costs no reference count unless it is kept.
   const Endpoint* lent_sender_ = nullptr;
   Endpoint sender_;
+};
+
+// The reply of a call that returns nothing. It is true if the call succeeded.
+template <>
+class Message<void> : public Message<detail::Nothing> {
+ public:
+  using Message<detail::Nothing>::Message;
+
+  void operator*() const { (void)Message<detail::Nothing>::operator*(); }
 };
 
 }  // namespace verbline

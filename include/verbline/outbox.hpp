@@ -5,7 +5,8 @@
 #include <optional>
 
 #include "verbline/config.hpp"
-#include "verbline/detail/encoding.hpp"
+#include "verbline/detail/alarm.hpp"
+#include "verbline/detail/channel_type.hpp"
 #include "verbline/detail/owner.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -55,7 +56,7 @@ struct ProducerCursor {
   }
 };
 
-enum class WhenFull : std::uint8_t { wait, report };
+enum class WhenFull : std::uint8_t { wait, report, overfill };
 
 class VERBLINE_API OutboxCore : public Core {
  public:
@@ -65,6 +66,8 @@ class VERBLINE_API OutboxCore : public Core {
   virtual SendResult attend(WhenFull) = 0;                // after ProducerCursor::publish() asked for it
   virtual SendResult put_lone(Bytes body, WhenFull) = 0;  // where ProducerCursor::is_lone() and has_room()
   virtual void flush(Duration timeout) = 0;
+  virtual void begin_flush() = 0;
+  virtual std::shared_ptr<Alarm> make_alarm() = 0;
   virtual std::uint64_t confirmed() const = 0;
   virtual std::optional<Error> error() const = 0;
   virtual std::optional<Error> why_closed() const = 0;
@@ -130,6 +133,8 @@ class Outbox {
   }
 
  private:
+  friend detail::Inner;
+
   static constexpr std::size_t kPrefix = detail::stride_of<T> == 0 ? sizeof(std::uint32_t) : 0;
 
   [[gnu::always_inline]] SendResult put(const T& message, detail::WhenFull when_full) {

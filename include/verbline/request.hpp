@@ -1,10 +1,13 @@
 #pragma once
+#include <stop_token>
 #include <string_view>
 
 #include "verbline/detail/message_batch.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
 namespace detail {
+
+inline constexpr std::uint64_t kCallHasMetadata = std::uint64_t{1} << 63;  // in a request's id
 
 // A request that is owed an answer.
 struct PendingRequest {
@@ -20,7 +23,10 @@ class VERBLINE_API Responder : public Core {
  public:
   PendingRequest blank;  // for the batch being handled: when it arrived, and what each holds besides its body
 
-  virtual void skip(const PendingRequest&) = 0;  // its call had ended before it was sent
+  // Its call had ended before it was sent, or it is a piece of the next one's metadata.
+  virtual void skip(const PendingRequest&, Bytes body) = 0;
+  virtual std::shared_ptr<const Metadata> take_metadata() noexcept = 0;  // null without the memory for it
+  virtual std::stop_token stop_token(const PendingRequest&) = 0;
   virtual void reply(const PendingRequest&, const ErasedValue&) = 0;
   virtual void fail(const PendingRequest&, Errc, std::string_view reason) noexcept = 0;
   virtual void fail_undecoded(const PendingRequest&, Decoded) noexcept = 0;
@@ -44,7 +50,10 @@ class Request {
   [[gnu::always_inline]] Request(const detail::Origin& origin, const detail::PendingRequest& pending,
                                  detail::Decoder bytes)  // for the runtime
       : viewed_(bytes.body), responder_(origin.responder), pending_(pending) {
-    const detail::Decoded decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
+    detail::Decoded decoded = detail::Decoded::no_memory;
+    if ((pending.call & detail::kCallHasMetadata) == 0 || (metadata_ = responder_->take_metadata()))
+        [[likely]]
+      decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
     unanswered_ = decoded == detail::Decoded::whole;
     if (!unanswered_) responder_->fail_undecoded(pending_, decoded);
   }
@@ -69,11 +78,12 @@ class Request {
   const T* operator->() const { return &checked(*this); }
 
   // A reply over either side's max_message_bytes fails the call with too_large.
-  void reply(const Reply& answer) {
+  void reply(const detail::Sent<Reply>& answer) {
     if (!unanswered_) return;
     responder_->reply(pending_, detail::erase_type(answer, detail::measure(answer)));
     unanswered_ = false;
   }
+  void reply() requires std::is_void_v<Reply> { reply({}); }
   // The caller gets remote_error, with the first 1,024 bytes of the reason.
   void fail(std::string_view reason) {
     if (unanswered_) responder_->refuse_if_inherited();
@@ -82,6 +92,11 @@ class Request {
   // Until the caller gives up, at most: time on the wire is not counted.
   Duration remaining() const {
     return responder_ != nullptr ? responder_->remaining(pending_) : Duration::zero();
+  }
+  const Metadata& metadata() const { return metadata_ ? *metadata_ : detail::no_metadata(); }
+  // Stops, on a progress thread, when the caller cancels, times out or is gone before the call is answered.
+  std::stop_token stop_token() const {
+    return unanswered_ ? responder_->stop_token(pending_) : std::stop_token();
   }
   Endpoint sender() const { return responder_ != nullptr ? responder_->sender() : Endpoint(); }
 
@@ -93,7 +108,10 @@ class Request {
   template <class Handler>
   [[gnu::always_inline]] void hand_to(Handler& handler) {
     using Result = std::invoke_result_t<Handler&, Request&>;
-    if constexpr (std::is_convertible_v<Result, const Reply&>) {
+    if constexpr (std::is_void_v<Reply>) {
+      handler(*this);
+      reply();
+    } else if constexpr (std::is_convertible_v<Result, const detail::Sent<Reply>&>) {
       Result&& result = handler(*this);
       if (unanswered_) reply(static_cast<const Reply&>(result));
     } else {
@@ -121,6 +139,7 @@ class Request {
     responder_ = other.responder_;
     kept_ = responder_ != nullptr ? responder_->share() : nullptr;
     pending_ = other.pending_;
+    metadata_ = other.metadata_;
     unanswered_ = std::exchange(other.unanswered_, false);
   }
 
@@ -129,6 +148,7 @@ class Request {
   detail::Responder* responder_ = nullptr;
   std::shared_ptr<detail::Responder> kept_;  // only once moved: the handler's own Request borrows
   detail::PendingRequest pending_;
+  std::shared_ptr<const Metadata> metadata_;
   bool unanswered_ = false;
 };
 
@@ -148,7 +168,7 @@ void visit_requests(MessageBatch& batch, Handler& handler) {
       Request<T, Reply> request(*batch.origin, pending, bytes);
       if (request) request.hand_to(handler);
     } else {
-      responder.skip(pending);
+      responder.skip(pending, bytes.body);
     }
   } while (reader.goes_on());
 }

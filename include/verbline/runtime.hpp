@@ -8,6 +8,7 @@
 #include "verbline/listener.hpp"
 #include "verbline/mailbox.hpp"
 #include "verbline/request.hpp"
+#include "verbline/stream.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
 namespace detail {
@@ -28,12 +29,17 @@ class VERBLINE_API Runtime {
 
   // Waits for the name look-up and the bind. Port 0 picks a free one.
   Listener listen(std::string_view address);
+  Listener listen(std::string_view address, const ListenOptions&);
   // Sends wait in their outboxes until the endpoint is connected. Throws bad_address for what cannot be
   // parsed; any other failure becomes the endpoint's error().
   Endpoint connect(std::string_view address);
   Endpoint connect(std::string_view address, const ConnectOptions&);
+  // Dials, and dials again after each endpoint has ended, however it did, with pauses of up to 2 s. Each goes
+  // to `connected`, on its progress thread, once it has connected. The last one outlives the Registration.
+  Registration keep_connected(std::string_view address, std::function<void(Endpoint)> connected,
+                              ConnectOptions = {});
 
-  // The three share one space of names, each 1 to 255 bytes; a name in use throws mailbox_exists. Every
+  // The four share one space of names, each 1 to 255 bytes; a name in use throws mailbox_exists. Every
   // callable taken as a template argument may be move-only. Handlers run on a progress thread.
   template <class T>
   Mailbox<T> mailbox(std::string_view name, MailboxOptions options = {}) {
@@ -56,6 +62,25 @@ class VERBLINE_API Runtime {
                           detail::visit_requests<T, Reply>(batch, handler);
                         });
   }
+
+  // Handler(Stream<Out, In>), where Out is what this side sends. The options' sizes are for each stream,
+  // whose window is 64 KiB unless it is set.
+  template <class Out, class In, class Handler>
+  Registration accept(std::string_view name, Handler handler, MailboxOptions options = {}) {
+    return open_acceptor(name, detail::stream_channel<In, Out>(), std::move(options),
+                         [handler = std::move(handler)](std::shared_ptr<detail::StreamCore> core) mutable {
+                           handler(Stream<Out, In>(std::move(core)));
+                         });
+  }
+
+  // Replaces Config::keys. An endpoint keeps its key for life: those whose key is gone fail with `refused`,
+  // on both sides. With no key left and no Config::secret, nobody is admitted.
+  void set_keys(std::vector<Key>);
+
+  // Runs the task on that progress thread, as a callback, after those posted there before. With threads = 0
+  // the thread is 0, and the call is safe from any thread. Throws out_of_memory when 1,048,576 wait.
+  void post(unsigned thread, std::function<void()> task);
+  static std::optional<unsigned> this_thread();  // the progress thread that is calling, of whichever runtime
 
   // Dialled and accepted endpoints, in order: `connected` before any of their messages, and one final state.
   Registration on_state_change(std::function<void(const Endpoint&, State)>);
@@ -83,9 +108,14 @@ class VERBLINE_API Runtime {
   friend class detail::RuntimeCore;
   Runtime(std::in_place_t, std::shared_ptr<detail::RuntimeCore>);
 
+  friend detail::Inner;
+
   detail::RuntimeCore& core() const;
+  Duration spin() const;
   std::shared_ptr<detail::MailboxCore> open_mailbox(std::string_view, detail::ChannelType, MailboxOptions);
   Registration open_handler(std::string_view, detail::ChannelType, MailboxOptions, detail::Consumer);
+  Registration open_acceptor(std::string_view, detail::ChannelType, MailboxOptions,
+                             detail::Function<void(std::shared_ptr<detail::StreamCore>)>);
 
   std::shared_ptr<detail::RuntimeCore> core_;
 };

@@ -7,6 +7,7 @@
 
 #include "verbline/buffer.hpp"
 #include "verbline/config.hpp"
+#include "verbline/detail/alarm.hpp"
 #include "verbline/detail/owner.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -30,6 +31,7 @@ class VERBLINE_API TransferCore : public Interface {
   virtual void on_done(std::function<void(const std::optional<Error>&)>) = 0;
   virtual void cancel() noexcept = 0;
   virtual bool done() const = 0;
+  virtual std::shared_ptr<Alarm> make_alarm() = 0;
   const ForkStamp stamp;
 };
 
@@ -94,6 +96,8 @@ class VERBLINE_API Transfer {
   bool done() const;
 
  private:
+  friend detail::Inner;
+
   std::shared_ptr<detail::TransferCore> core_;
 };
 

@@ -1,4 +1,4 @@
-// The whole public API.
+// The whole public API, but for the optional await.hpp, asio.hpp and protobuf.hpp.
 //
 // - Failures throw Error; back-pressure and an empty mailbox are return values. Destructors never throw.
 // - Every handle is default-constructible as empty, and may outlive its Runtime: it is then closed.
@@ -22,4 +22,5 @@
 #include "verbline/outbox.hpp"
 #include "verbline/request.hpp"
 #include "verbline/runtime.hpp"
+#include "verbline/stream.hpp"
 #include "verbline/transfer.hpp"

@@ -1,7 +1,7 @@
 #pragma once
+#include "runtime/channel/mailbox_search.hpp"
 #include "runtime/channel/receive_stream.hpp"
 #include "runtime/channel/send_stream.hpp"
-#include "runtime/mailbox/directory.hpp"
 #include "runtime/protocol/channel_life.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -14,21 +14,23 @@ class TwoWayAcceptor : public Interface {
   virtual std::uint64_t stop_handling() = 0;  // drops what waits, and returns how many reached the handler
   // Until they all are, `review` follows each answer. Null ends that.
   virtual bool all_answered(Job* review) = 0;
+  virtual void on_cancel(const CancelRecord&) = 0;
+  virtual void on_opener_gone() noexcept = 0;
 };
 
 // A channel that the peer opened. It belongs to one loop.
-class AcceptedChannel : Immovable {
+class AcceptedChannel final : MailboxSearch::Outcome {
  public:
-  AcceptedChannel(const ChannelContext& context, Directory& directory, std::uint32_t number,
-                  OpenRecord request, Task on_freed)
+  AcceptedChannel(const ChannelContext& context, std::uint32_t number, OpenRecord request,
+                  std::shared_ptr<const Shapes> shapes, Task on_freed)
       : context_(context),
-        directory_(directory),
         number_(number),
-        request_(std::move(request)),
-        on_freed_(std::move(on_freed)) {}
-  ~AcceptedChannel();
+        on_freed_(std::move(on_freed)),
+        search_(context, *this, std::move(request), std::move(shapes), false) {}
+  ~AcceptedChannel() override;
 
-  void find_mailbox();
+  void find_mailbox() { search_.start(); }
+  void on_cancel(const CancelRecord&);
   void on_end();
   ReceiveStream* receiving() { return stream_ ? &*stream_ : nullptr; }
   SendStream* sending() { return answers_ ? &*answers_ : nullptr; }
@@ -43,25 +45,18 @@ class AcceptedChannel : Immovable {
   enum class Answers : std::uint8_t { go_on, send_those_owed, send_those_ready };
 
   bool awaits_mailbox() const { return life_.state() == AcceptorLife::State::awaiting_mailbox; }
-  void accept(MailboxState&);
+  void on_found(MailboxState&, TypeMatch) override;
+  void on_refused(Errc errc, const std::string& reason) override { refuse({0, 0, errc, reason}); }
   void refuse(ClosedRecord);
-  void refuse_mistake(Errc, const std::string& reason);
-  void warn_of(Errc, const std::string& reason) const;
-  std::string no_mailbox(std::string_view when) const;
-  void on_no_mailbox();
-  void stop_waiting();
   void review();
 
   const ChannelContext& context_;
-  Directory& directory_;
   const std::uint32_t number_;
-  const OpenRecord request_;
   Task on_freed_;  // may destroy this
+  MailboxSearch search_;
   AcceptorLife life_;
   Answers closing_ = Answers::go_on;
   Job review_{context_.link.guarded([this] { review(); })};
-  Timer patience_{context_.link.guarded([this] { on_no_mailbox(); })};
-  RemoteWaker mailbox_added_{context_.loop, context_.link.guarded([this] { find_mailbox(); })};
   std::shared_ptr<TwoWayAcceptor> acceptor_;
   std::optional<ReceiveStream> stream_;
   std::optional<SendStream> answers_;

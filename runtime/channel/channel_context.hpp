@@ -26,10 +26,13 @@ class FrameDelivery {
   bool due_ = false;
 };
 
+class Directory;
+
 // The parts of a session that its channels use. The ChannelMux hands them this, and they cannot change it.
 struct ChannelContext {
   Loop& loop;
   SessionLink& link;
+  Directory& directory;
   FrameScheduler& scheduler;
   ReadQueue& reads;
   FrameDelivery& delivery;

@@ -4,8 +4,8 @@ namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // An honest peer can have us queue an accept, a closed and a freed record for each channel, and some chunk
-// requests.
-constexpr std::size_t kControlBytesPerChannel = 4096;
+// requests; our own opens, with their metadata, wait there too.
+constexpr std::size_t kControlBytesPerChannel = 8192;
 constexpr std::size_t kControlBytesBesides = 1 << 20;
 
 template <class Table, class Visit>
@@ -28,6 +28,12 @@ void ChannelMux::for_each(Visit visit) const {
   for_each_in(accepted_, visit);
 }
 
+template <class Visit>
+void ChannelMux::for_each_pair(Visit visit) const {
+  for_each([&](auto& channel) { visit(channel.sending(), channel.receiving()); });
+  if (streams != nullptr) streams->for_each(visit);
+}
+
 void ChannelMux::add(const ChannelRequest& request) {
   while (first_free_ < opened_.size() && opened_[first_free_]) ++first_free_;
   if (first_free_ == opened_.size()) opened_.emplace_back();
@@ -39,8 +45,8 @@ void ChannelMux::add(const ChannelRequest& request) {
 
 void ChannelMux::set_terms(const PeerTerms& terms) {
   terms_ = terms;
-  for_each([](auto& channel) {
-    if (SendStream* stream = channel.sending()) stream->on_new_terms();
+  for_each_pair([](SendStream* sending, ReceiveStream* /*receiving*/) {
+    if (sending != nullptr) sending->on_new_terms();
   });
 }
 
@@ -49,6 +55,7 @@ void ChannelMux::start(std::uint64_t max_message_bytes, std::uint32_t max_channe
   terms_.max_channels = max_channels;
   started_ = true;
   for (std::uint32_t number = 0; number < opened_.size(); ++number) open_or_drop(number);
+  if (streams != nullptr) streams->start();
 }
 
 void ChannelMux::open_or_drop(std::uint32_t number) {
@@ -62,7 +69,14 @@ void ChannelMux::free_opened(std::uint32_t number) {
   context_.link.on_channel_freed();
 }
 
+[[gnu::noinline]] void ChannelMux::to_streams(const Record& record) {
+  expect((terms_.features & kServices) != 0, "a record for a channel that is not open");
+  context_.link.on_stream_record(record);
+}
+
 inline void ChannelMux::to_receiver(const Record& record) {
+  if (record.header.stream >= kStreamBit) [[unlikely]]
+    return to_streams(record);
   const std::uint32_t number = record.header.stream / 2;
   const bool answers = record.header.stream % 2 != 0;
   ReceiveStream* stream =
@@ -73,6 +87,8 @@ inline void ChannelMux::to_receiver(const Record& record) {
 }
 
 inline void ChannelMux::to_sender(const Record& record) {
+  if (record.header.stream >= kStreamBit) [[unlikely]]
+    return to_streams(record);
   const std::uint32_t number = record.header.stream / 2;
   const bool answers = record.header.stream % 2 != 0;
   SendStream* stream =
@@ -99,7 +115,16 @@ void ChannelMux::on_records(Bytes records) {
 }
 
 [[gnu::noinline]] void ChannelMux::dispatch_control(const Record& record, std::uint32_t number) {
-  switch (record.header.kind) {
+  const Kind kind = record.header.kind;
+  const bool is_paged = kind >= Kind::rails_wanted && kind <= Kind::transfer_end;
+  if (record.header.stream >= kStreamBit && !is_paged) return to_streams(record);
+  expect(kind < Kind::annex || (terms_.features & kServices) != 0, "a record of unknown kind");
+  switch (kind) {
+    case Kind::annex:
+      expect(annex_.size() + record.payload.size() <= Annex::kMaxBytes, "an annex that is too long");
+      return append(annex_, record.payload);
+    case Kind::cancel:
+      return channel_in(accepted_, number).on_cancel(parse_plain<CancelRecord>(record.payload));
     case Kind::recall:
     case Kind::yield:
       expect((terms_.features & kCreditRecall) != 0, "a record of a feature that was not agreed");
@@ -107,57 +132,63 @@ void ChannelMux::on_records(Bytes records) {
     case Kind::open: return on_open(number, record.payload);
     case Kind::end: return channel_in(accepted_, number).on_end();
     case Kind::accept:
-      return channel_in(opened_, number).on_accept(AcceptRecord::parse(record.payload, terms_.features));
+      return channel_in(opened_, number)
+          .on_accept(AcceptRecord::parse(record.payload, terms_.features), take_annex());
     case Kind::closed: return channel_in(opened_, number).on_closed(ClosedRecord::parse(record.payload));
     case Kind::freed: channel_in(opened_, number).life().handle_freed(); return free_opened(number);
     case Kind::goodbye: peer_said_goodbye_ = true; return context_.loop.schedule(context_.changed);
     default: break;
   }
-  const Kind kind = record.header.kind;
   expect((terms_.features & kTransfers) != 0 && kind >= Kind::key_request && kind <= Kind::transfer_end,
          "a record of unknown kind");
   if (kind == Kind::key_request) return to_sender(record);
   kind == Kind::keys ? to_receiver(record) : context_.link.on_session_record(record);
 }
 
+void ChannelMux::expect_room_for_answers() const {
+  const Config& config = context_.loop.context().config;
+  const std::size_t channels = config.max_channels + (streams != nullptr ? config.max_streams : 0);
+  expect(scheduler.control_bytes() <= kControlBytesBesides + 2 * channels * kControlBytesPerChannel,
+         "channels opened faster than their answers were read");
+}
+
 void ChannelMux::on_open(std::uint32_t number, Bytes payload) {
   const std::size_t max_channels = context_.loop.context().config.max_channels;
   expect(number < max_channels && !peer_said_goodbye_, "a channel past max_channels, or after goodbye");
-  expect(scheduler.control_bytes() <= kControlBytesBesides + 2 * max_channels * kControlBytesPerChannel,
-         "channels opened faster than their answers were read");
+  expect_room_for_answers();
   if (number >= accepted_.size()) accepted_.resize(number + 1);
   expect(!accepted_[number], "a channel opened twice");
   accepted_[number] =
-      std::make_unique<AcceptedChannel>(context_, directory_, number, OpenRecord::parse(payload),
+      std::make_unique<AcceptedChannel>(context_, number, OpenRecord::parse(payload), take_annex().shapes,
                                         [this, number] { accepted_[number].reset(); });
   if (finish_reason_) accepted_[number]->finish(gave_up_answers_);
   accepted_[number]->find_mailbox();
 }
 
 void ChannelMux::on_link_up() {
-  for_each([](auto& channel) {
-    if (SendStream* stream = channel.sending()) stream->on_link_up();
+  for_each_pair([](SendStream* sending, ReceiveStream* /*receiving*/) {
+    if (sending != nullptr) sending->on_link_up();
   });
   on_rail_up();
 }
 
 void ChannelMux::on_rail_up() {
-  for_each([](auto& channel) {
-    if (ReceiveStream* stream = channel.receiving()) stream->on_rail_up();
+  for_each_pair([](SendStream* /*sending*/, ReceiveStream* receiving) {
+    if (receiving != nullptr) receiving->on_rail_up();
   });
 }
 
 void ChannelMux::on_link_retired() {
   reads.on_link_retired();
-  for_each([](auto& channel) {
-    if (ReceiveStream* stream = channel.receiving()) stream->on_link_retired();
-    if (SendStream* stream = channel.sending()) stream->on_link_retired();
+  for_each_pair([](SendStream* sending, ReceiveStream* receiving) {
+    if (receiving != nullptr) receiving->on_link_retired();
+    if (sending != nullptr) sending->on_link_retired();
   });
 }
 
 void ChannelMux::trim() {
-  for_each([](auto& channel) {
-    if (SendStream* stream = channel.sending()) stream->outbox().queue().trim();
+  for_each_pair([](SendStream* sending, ReceiveStream* /*receiving*/) {
+    if (sending != nullptr) sending->outbox().queue().trim();
   });
 }
 
@@ -165,6 +196,7 @@ void ChannelMux::finish(const Error& why) {
   finish_reason_ = why;
   for_each_in(opened_, [&](OpenedChannel& channel) { channel.finish(why); });
   for_each_in(accepted_, [](AcceptedChannel& channel) { channel.finish(false); });
+  if (streams != nullptr) streams->finish(why);
 }
 
 void ChannelMux::give_up_answers() {
@@ -175,13 +207,14 @@ void ChannelMux::give_up_answers() {
 
 bool ChannelMux::settled() const {
   const auto settled = [](const auto& channel) { return !channel || channel->settled(); };
-  return all_of(opened_, settled) && all_of(accepted_, settled);
+  return all_of(opened_, settled) && all_of(accepted_, settled) && (streams == nullptr || streams->settled());
 }
 
 void ChannelMux::end(const Error& why) noexcept {
   for_each([&](auto& channel) { channel.end(why); });
   opened_.clear();
   accepted_.clear();
+  if (streams != nullptr) streams->end(why);
   reads.clear();
 }
 

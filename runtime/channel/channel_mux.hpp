@@ -4,17 +4,26 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
+// A session's Streams, for the events that they share with its channels.
+class StreamSet : public Interface {
+ public:
+  virtual void for_each(Function<void(SendStream*, ReceiveStream*)>) = 0;
+  virtual void start() = 0;
+  virtual void finish(const Error& why) = 0;
+  virtual bool settled() const = 0;
+  virtual void end(const Error& why) noexcept = 0;
+};
+
 // All the channels of one session, and the sorting of arriving records to them. It belongs to one loop.
 class ChannelMux : Immovable {
  public:
   // `changed` is scheduled when settled() or peer_said_goodbye() may have changed.
   ChannelMux(Loop& loop, SessionLink& link, Directory& directory, Endpoint endpoint,
              EndpointCounters& counters, const BulkWindow& bulk, const PathMeter& path, Job& changed)
-      : scheduler(loop, link, bulk),
-        reads(loop, link, path),
-        context_{loop,   link, scheduler,           reads,    delivery,
-                 terms_, path, std::move(endpoint), counters, changed},
-        directory_(directory) {}
+      : scheduler(loop, link, bulk), reads(loop, link, path), context_{loop,      link,   directory,
+                                                                       scheduler, reads,  delivery,
+                                                                       terms_,    path,   std::move(endpoint),
+                                                                       counters,  changed} {}
 
   void add(const ChannelRequest&);
   const ChannelContext& context() const { return context_; }
@@ -25,6 +34,10 @@ class ChannelMux : Immovable {
   void on_link_up();
   void on_rail_up();
   void on_link_retired();
+  bool started() const { return started_; }
+  const std::optional<Error>& finish_reason() const { return finish_reason_; }
+  Annex take_annex() { return Annex::parse(std::exchange(annex_, {})); }
+  void expect_room_for_answers() const;
   void trim();  // gives back what a burst left
 
   // Closing: no new sends; then no more waiting for answers; then goodbye once settled().
@@ -38,10 +51,14 @@ class ChannelMux : Immovable {
   FrameScheduler scheduler;
   ReadQueue reads;
   FrameDelivery delivery;
+  StreamSet* streams = nullptr;  // once there has been one
 
  private:
   template <class Visit>
   void for_each(Visit) const;
+  template <class Visit>
+  void for_each_pair(Visit) const;
+  void to_streams(const Record&);
   void to_receiver(const Record&);
   void to_sender(const Record&);
   void dispatch_control(const Record&, std::uint32_t number);
@@ -51,7 +68,7 @@ class ChannelMux : Immovable {
 
   PeerTerms terms_;
   const ChannelContext context_;
-  Directory& directory_;
+  ByteVector annex_;
   std::vector<std::unique_ptr<OpenedChannel>> opened_;
   std::vector<std::unique_ptr<AcceptedChannel>> accepted_;
   std::size_t first_free_ = 0;  // in opened_, at the earliest

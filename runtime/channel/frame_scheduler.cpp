@@ -2,6 +2,13 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
+void FrameScheduler::send_annex(const Annex& annex) {
+  if (annex.empty()) return;
+  const ByteVector bytes = annex.encode();
+  for (std::size_t at = 0; at < bytes.size(); at += Annex::kPieceBytes)
+    send_control(Kind::annex, 0, Bytes(bytes).subspan(at, std::min(Annex::kPieceBytes, bytes.size() - at)));
+}
+
 void FrameScheduler::owe_credit(CreditSource& source) {
   if (source.is_linked()) return;
   source.credit_is_due = false;

@@ -3,6 +3,7 @@
 #include "runtime/protocol/bulk_window.hpp"
 #include "runtime/transfer/transfer_link.hpp"
 #include "runtime/wire/frame_builder.hpp"
+#include "runtime/wire/service_records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -17,6 +18,7 @@ class SessionLink : public TransferLink {
   virtual void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner,
                           Bytes body) = 0;
   virtual void on_session_record(const Record&) = 0;  // of a rail or a paged transfer
+  virtual void on_stream_record(const Record&) = 0;
   virtual void on_channel_freed() = 0;  // one that this side opened no longer counts against max_channels
 };
 
@@ -45,6 +47,7 @@ class FrameScheduler : Immovable {
     control_.push(kind, stream, payload);
     link_.transmit_soon();
   }
+  void send_annex(const Annex&);  // for the next open or accept
   std::size_t control_bytes() const { return control_.bytes(); }
   void add(MessageSource& source) {
     if (!source.is_linked()) ready_.push_back(source);

@@ -7,7 +7,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 OpenedChannel::OpenedChannel(const ChannelContext& context, std::uint32_t number, ChannelRequest request)
     : context_(context), number_(number), request_(std::move(request)) {
-  if (opener_ != nullptr) opener_->attach(stream_.window(), review_);
+  if (opener_ != nullptr) opener_->attach(*this);
 }
 
 OpenedChannel::~OpenedChannel() {
@@ -27,26 +27,47 @@ void OpenedChannel::open() {
   }
   const ChannelType& type = request_.type;
   const Duration patience = context_.loop.context().config.connect_timeout;
-  const OpenRecord record{
-      fingerprint_of(type.signature), patience, type.stride, type.two_way, request_.mailbox, type.signature};
+  const OpenRecord record{fingerprint_of(type.signature),
+                          patience,
+                          type.stride,
+                          type.two_way(),
+                          request_.mailbox,
+                          type.signature};
+  if ((context_.terms.features & kServices) != 0) context_.scheduler.send_annex({.shapes = type.shapes});
   context_.scheduler.send_control(Kind::open, stream_id(number_, false), record.encode());
-  if (opener_ != nullptr) opener_->set_peer_limit(context_.terms.max_message_bytes);
+  if (opener_ != nullptr) opener_->set_peer(context_.terms);
   context_.loop.schedule(review_);
 }
 
-void OpenedChannel::on_accept(const AcceptRecord& record) {
+void OpenedChannel::on_accept(const AcceptRecord& record, const Annex& annex) {
   if (!life_.handle_accept(record.window_bytes)) return;
   stream_.open(stream_id(number_, false), record);
-  if (opener_ != nullptr)
-    answers_.emplace(context_, stream_id(number_, true), opener_->make_answer_sink(), review_);
+  if (opener_ == nullptr) return;
+  const std::shared_ptr<MailboxSender> sink = opener_->make_answer_sink();
+  if (auto translator = translator_for_answers(request_.type, annex.shapes))
+    sink->translate_with(std::move(*translator), 0);
+  answers_.emplace(context_, stream_id(number_, true), sink, review_);
+}
+
+void OpenedChannel::tell_of_cancel(const CancelRecord& record) {
+  if ((context_.terms.features & kServices) == 0 || life_.end_sent()) return;
+  context_.link.guard(
+      [&] { context_.scheduler.send_control(Kind::cancel, stream_id(number_, false), plain_bytes(record)); });
 }
 
 void OpenedChannel::on_closed(const ClosedRecord& record) {
   if (!life_.handle_closed()) return;
-  const Error why = errorf(record.errc, "{}: {}", context_.endpoint.peer_address(), printable(record.reason));
+  const auto& shapes = request_.type.shapes;
+  const bool too_old = record.errc == Errc::type_mismatch && (context_.terms.features & kServices) == 0 &&
+                       shapes && (has_appended_fields(shapes->forth) || has_appended_fields(shapes->back));
+  const Error why = errorf(
+      record.errc, "{}: {}{}", context_.endpoint.peer_address(), printable(record.reason),
+      too_old ? "; its release of verbline cannot read a type with appended fields, so upgrade it first"
+              : "");
   // A finished stream has ended, but its messages may still wait for answers.
   if (!stream_.ended()) stream_.confirm(record.confirmed);
-  const bool mistake = record.errc == Errc::no_such_mailbox || record.errc == Errc::type_mismatch;
+  const bool mistake = record.errc == Errc::no_such_mailbox || record.errc == Errc::type_mismatch ||
+                       record.errc == Errc::refused;
   if (mistake || (opener_ == nullptr && record.confirmed < request_.outbox->producer.published)) warn_of(why);
   stream_.end(why);
   // Those that had reached the handler can still be answered.

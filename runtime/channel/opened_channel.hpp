@@ -8,10 +8,16 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // On a two-way channel, whoever waits for the answers that come back. All on the channel's loop.
 class TwoWayOpener : public Interface {
  public:
-  // Until detach(), `review` is scheduled when it has become idle() after its outbox closed.
-  virtual void attach(const SendWindow&, Job& review) = 0;
+  class Channel : public Interface {
+   public:
+    virtual const SendWindow& window() const = 0;
+    virtual void review_soon() = 0;  // it has become idle() after its outbox closed
+    virtual void tell_of_cancel(const CancelRecord&) = 0;
+  };
+
+  virtual void attach(Channel&) = 0;
   virtual void detach() = 0;
-  virtual void set_peer_limit(std::uint64_t max_message_bytes) = 0;
+  virtual void set_peer(const PeerTerms&) = 0;
   virtual std::shared_ptr<MailboxSender> make_answer_sink() = 0;
   // The messages from number `first` on will get no answer. Those below `reached` may have been handled.
   virtual void give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) = 0;
@@ -32,13 +38,13 @@ struct ChannelRequest {
 };
 
 // A channel that this side opened. It belongs to one loop.
-class OpenedChannel : Immovable {
+class OpenedChannel final : TwoWayOpener::Channel {
  public:
   OpenedChannel(const ChannelContext&, std::uint32_t number, ChannelRequest);
-  ~OpenedChannel();
+  ~OpenedChannel() override;
 
   void open();  // once the peer's terms are known
-  void on_accept(const AcceptRecord&);
+  void on_accept(const AcceptRecord&, const Annex&);
   void on_closed(const ClosedRecord&);
   const OpenerLife& life() const { return life_; }
   SendStream* sending() { return &stream_; }
@@ -54,6 +60,9 @@ class OpenedChannel : Immovable {
   void end(const Error& why) noexcept;
 
  private:
+  const SendWindow& window() const override { return stream_.window(); }
+  void review_soon() override { context_.loop.schedule(review_); }
+  void tell_of_cancel(const CancelRecord&) override;
   void review();
   void warn_of(const Error& why) const noexcept;
 

@@ -171,6 +171,7 @@ void ReceiveStream::hand_over(ReceivedBatch batch) {
   context_.counters.messages_received.add(count);
   context_.loop.counters.messages_received.add(count);
   context_.loop.counters.bytes_received.add(bytes);
+  if (flushing && !window_.flushing()) context_.loop.schedule(review_);
   batch.count != 0 ? on_wake() : return_credit(flushing);
 }
 

@@ -20,6 +20,10 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
     if (taking()) transfers_.advance();
   }
   void on_link_retired() { transfers_.on_link_retired(); }
+  void assume_granted(std::uint64_t limit) { window_.assume_granted(limit); }
+  // `review` follows once so many messages have been accepted.
+  void await(std::uint64_t messages) { window_.handle_flush({messages}); }
+  std::uint64_t accepted() const { return window_.accepted(); }
   // Takes no more messages. The first reason stands.
   void stop(Errc, std::string reason);
   const std::optional<ClosedRecord>& stopped() const { return stopped_; }

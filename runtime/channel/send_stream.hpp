@@ -16,6 +16,10 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   void open(std::uint32_t id, const AcceptRecord&);
   void on_record(const Record&);  // these two throw Errc::malformed
   void confirm(std::uint64_t messages);
+  void assume_credit(std::uint64_t limit) {
+    window_.handle_credit({limit, 0, 0});
+    make_ready();
+  }
   void on_new_terms();
   void on_link_up() {
     if (next_large_) make_ready();

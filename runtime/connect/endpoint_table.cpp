@@ -16,15 +16,18 @@ EndpointTable::EndpointTable(const std::shared_ptr<Context>& context, Transports
       loads_(std::max(context->config.threads, 1U)) {
   const auto on_removed = [this](std::uint64_t id) { remove(id); };
   while (workers_.size() < loads_.size())
-    workers_.push_back(std::make_unique<Worker>(context, directory, on_removed));
+    workers_.push_back(
+        std::make_unique<Worker>(context, static_cast<unsigned>(workers_.size()), directory, on_removed));
 }
 
 // The task is posted first, since the entry can be taken back if a later step fails, and the task cannot.
 template <class Make>
-EndpointTable::Entry& EndpointTable::add(std::string address, Make make) {
-  const auto index = static_cast<std::size_t>(std::ranges::min_element(loads_) - loads_.begin());
+EndpointTable::Entry& EndpointTable::add(std::string address, SharedKey key, std::optional<unsigned> thread,
+                                         Make make) {
+  const std::size_t index = thread.value_or(std::ranges::min_element(loads_) - loads_.begin());
   Worker& worker = *workers_[index];
-  auto core = std::make_shared<EndpointCore>(worker.loop(), observers, ++last_id_, std::move(address));
+  auto core = std::make_shared<EndpointCore>(worker.loop(), observers, ++last_id_, std::move(key),
+                                             std::move(address));
   worker.loop().remote().post([this, &worker, core, make = std::move(make)] { start(worker, core, make); });
   Entry& entry = entries_.emplace(last_id_, Entry{std::move(core), index}).first->second;
   ++loads_[index];
@@ -40,7 +43,8 @@ void EndpointTable::start(Worker& worker, const std::shared_ptr<EndpointCore>& c
   lock.unlock();
   try {
     Session& session = worker.add(core->id(), make(worker, core));
-    session.guard([&] { session.start(); });
+    session.check_key();
+    if (!session.ended()) session.guard([&] { session.start(); });
   } catch (const std::bad_alloc&) {
     core->set_ended(State::failed, bare_error(Errc::out_of_memory));
     if (dialled) core->report(State::failed);
@@ -48,7 +52,20 @@ void EndpointTable::start(Worker& worker, const std::shared_ptr<EndpointCore>& c
   }
 }
 
-Endpoint EndpointTable::connect(std::string_view address, const ConnectOptions& options) {
+Loop& EndpointTable::loop_of(unsigned thread, std::string_view what) const {
+  if (thread < workers_.size()) return workers_[thread]->loop();
+  throw errorf(Errc::bad_config, "{} is {}; it must be from 0 to {}, or Config::threads must be raised", what,
+               thread, workers_.size() - 1);
+}
+
+void EndpointTable::check_keys() const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, entry] : entries_) entry.core->check_key();
+}
+
+std::shared_ptr<EndpointCore> EndpointTable::connect(std::string_view address,
+                                                     const ConnectOptions& options) {
+  loop_of(options.thread.value_or(0), "ConnectOptions::thread");
   std::vector<Address> addresses = parse_addresses(address);
   const std::string shown = joined(addresses, ",", &Address::to_string);
   for (const Address& each : addresses) {
@@ -72,20 +89,22 @@ Endpoint EndpointTable::connect(std::string_view address, const ConnectOptions& 
   const auto make = [this, plan = std::move(plan)](Worker& worker, const auto& core) {
     return std::make_unique<DialledSession>(worker, transports_, core, plan);
   };
-  return Endpoint(add(shown, make).core);
+  const std::vector<SharedKey> keys = context_.keys.all();
+  return add(shown, keys.empty() ? std::make_shared<const Key>() : keys.front(), options.thread, make).core;
 }
 
-void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> request, const Hello& hello,
-                          ListenerFacts listener, Function<Task()> admit_new) {
+void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> request,
+                          const Admission& admission, Function<Task()> admit_new) {
   std::unique_lock lock(mutex_);
   std::shared_ptr<EndpointCore> core;
-  if (const auto rejection = find_or_admit(transport, *request, hello, admit_new, core)) {
+  if (const auto rejection = find_or_admit(transport, *request, admission, admit_new, core)) {
     lock.unlock();
     if (rejection->reason == Rejection::Reason::no_room)
       context_.log.warn("max_endpoints", "refused {}: {}", request->peer_text, rejection->detail);
     return request->reject(rejection->encode());
   }
-  core->loop().remote().post([core, &transport, request = std::move(request), hello, listener]() mutable {
+  core->loop().remote().post([core, &transport, request = std::move(request), hello = admission.hello,
+                              listener = admission.listener]() mutable {
     if (core->session == nullptr)
       return request->reject(forgotten(hello, core->loop().context().instance).encode());
     auto& session = static_cast<AcceptedSession&>(*core->session);
@@ -94,8 +113,9 @@ void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> 
 }
 
 std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, const ConnectRequest& request,
-                                                      const Hello& hello, Function<Task()>& admit_new,
+                                                      const Admission& admission, Function<Task()>& admit_new,
                                                       std::shared_ptr<EndpointCore>& core) {
+  const Hello& hello = admission.hello;
   auto known = accepted_.find(hello.endpoint());
   if (known == accepted_.end() && hello.resume) {  // only the first hello's features count
     known = accepted_.find(
@@ -103,7 +123,8 @@ std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, cons
   }
   if (known != accepted_.end()) {
     core = entries_.at(known->second).core;
-    return std::nullopt;
+    if (core->key() == admission.key) return std::nullopt;
+    return Rejection{Rejection::Reason::secret, context_.instance, "the endpoint was made with another key"};
   }
   if (hello.resume) return forgotten(hello, context_.instance);
   if (entries_.size() >= context_.config.max_endpoints) {
@@ -113,10 +134,10 @@ std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, cons
                                  entries_.size())};
   }
   if (closed_) return Rejection{Rejection::Reason::not_listening, context_.instance};
-  Entry& entry =
-      add(request.peer_text, [scheme = transport.traits().scheme](Worker& worker, const auto& its_core) {
-        return std::make_unique<AcceptedSession>(worker, its_core, scheme);
-      });
+  Entry& entry = add(request.peer_text, admission.key, admission.thread,
+                     [scheme = transport.traits().scheme](Worker& worker, const auto& its_core) {
+                       return std::make_unique<AcceptedSession>(worker, its_core, scheme);
+                     });
   core = entry.core;
   entry.accepted_id = hello.endpoint();
   try {

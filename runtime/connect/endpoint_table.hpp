@@ -12,11 +12,20 @@ class EndpointTable : Immovable {
  public:
   EndpointTable(const std::shared_ptr<Context>&, Transports);
 
-  Endpoint connect(std::string_view address, const ConnectOptions&);  // throws
+  // What a hello that has passed its listener's gates brings.
+  struct Admission {
+    Hello hello;
+    SharedKey key;
+    ListenerFacts listener;
+    std::optional<unsigned> thread;
+  };
+
+  std::shared_ptr<EndpointCore> connect(std::string_view address, const ConnectOptions&);  // throws
+  Loop& loop_of(unsigned thread, std::string_view what) const;  // throws bad_config
+  void check_keys() const;                                      // fails the endpoints whose key is gone
   // Passes an authentic request to its endpoint's loop, or rejects it. A new endpoint is made only if
   // `admit_new` gives a task, which runs when that endpoint has ended.
-  void route(Transport&, std::unique_ptr<ConnectRequest>, const Hello&, ListenerFacts,
-             Function<Task()> admit_new);
+  void route(Transport&, std::unique_ptr<ConnectRequest>, const Admission&, Function<Task()> admit_new);
 
   // Takes no more endpoints, closes those there are, and waits until they are gone.
   void close_all(Duration linger);
@@ -41,12 +50,12 @@ class EndpointTable : Immovable {
 
   // With the lock held. make(worker, core) gives the Session, on its loop.
   template <class Make>
-  Entry& add(std::string address, Make make);
+  Entry& add(std::string address, SharedKey, std::optional<unsigned> thread, Make make);
   template <class Make>
   void start(Worker&, const std::shared_ptr<EndpointCore>&, const Make&);
   void remove(std::uint64_t id);  // on its loop, once its Session is gone
   Task erase(std::uint64_t id);
-  std::optional<Rejection> find_or_admit(Transport&, const ConnectRequest&, const Hello&,
+  std::optional<Rejection> find_or_admit(Transport&, const ConnectRequest&, const Admission&,
                                          Function<Task()>& admit_new, std::shared_ptr<EndpointCore>& core);
 
   Context& context_;

@@ -9,9 +9,11 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // loop().
 class Worker final : public SessionHost {
  public:
-  Worker(const std::shared_ptr<Context>& context, Directory& directory,
+  Worker(const std::shared_ptr<Context>& context, unsigned index, Directory& directory,
          Function<void(std::uint64_t)> on_removed)
-      : loop_(std::make_shared<Loop>(context)), directory_(directory), on_removed_(std::move(on_removed)) {}
+      : loop_(std::make_shared<Loop>(context, index)),
+        directory_(directory),
+        on_removed_(std::move(on_removed)) {}
 
   Loop& loop() const { return *loop_; }
   FrameStores& frames() override { return frames_; }

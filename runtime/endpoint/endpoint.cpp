@@ -2,6 +2,7 @@
 #include "verbline/endpoint.hpp"
 
 #include "runtime/endpoint/endpoint_core.hpp"
+#include "runtime/mailbox/directory.hpp"
 #include "runtime/rpc/caller_state.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -57,6 +58,19 @@ std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view servi
   return caller;
 }
 
+std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name, detail::ChannelType type,
+                                                          Metadata metadata) const {
+  if (!core_) return nullptr;
+  refuse_if_inherited(core_);
+  detail::check_mailbox_name(name);
+  (void)detail::encode_metadata(metadata);
+  auto stream =
+      std::make_shared<detail::StreamState>(core_->loop(), *this, std::string(name), type.stride,
+                                            type.back_stride, MailboxOptions(), std::move(metadata));
+  core_->open_stream(stream, std::move(type));
+  return stream;
+}
+
 Share Endpoint::share(Buffer memory, Permit permit) const {
   if (!core_) return {};
   refuse_if_inherited(core_);
@@ -83,6 +97,16 @@ void Endpoint::wait_connected(Duration timeout) const {
   core_->wait_connected(timeout);
 }
 
+bool Endpoint::is_connected() const {
+  if (!core_) throw Error(detail::empty_handle_error());
+  refuse_if_inherited(core_);
+  return core_->is_connected();
+}
+
+std::shared_ptr<detail::Alarm> Endpoint::make_alarm() const {
+  return is_usable(core_) ? core_->make_alarm() : nullptr;
+}
+
 void Endpoint::close(Duration linger) const {
   if (is_usable(core_)) core_->close(linger);
 }
@@ -94,6 +118,9 @@ void Endpoint::replace_link() const {
 std::uint64_t Endpoint::id() const { return core_ ? core_->id() : 0; }
 std::string Endpoint::peer_name() const { return fact_or_blank(core_, &Facts::name); }
 std::uint64_t Endpoint::peer_instance() const { return fact_or_blank(core_, &Facts::instance); }
+std::string Endpoint::peer_key() const {
+  return fact_or_blank(core_, &Facts::was_connected) ? core_->key()->name : std::string();
+}
 std::string Endpoint::peer_address() const { return fact_or_blank(core_, &Facts::address); }
 
 State Endpoint::state() const {

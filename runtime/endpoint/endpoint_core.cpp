@@ -20,12 +20,45 @@ void EndpointCore::open_channel(ChannelRequest request) {
                  "its messages are taken); reuse them, or raise Config::max_channels",
                  request.outbox->spec().operation, facts_.address, most);
   }
-  if (outboxes_.size() >= 2 * channels_ + 16)
-    std::erase_if(outboxes_, [](const auto& outbox) { return outbox.expired(); });
-  outboxes_.push_back(request.outbox);
+  note_outbox(request.outbox);
   loop_->remote().post([self = shared_from_this(), placed = std::move(request)] { self->place(placed); });
   ++channels_;
   ++facts_.unplaced_channels;
+}
+
+// Swept only when it would have to grow, since the application may keep any number of ended ones.
+void EndpointCore::note_outbox(const std::shared_ptr<OutboxState>& outbox) {
+  if (outboxes_.size() == outboxes_.capacity()) {
+    std::erase_if(outboxes_, [](const auto& each) { return each.expired(); });
+    outboxes_.reserve(2 * outboxes_.size());
+  }
+  outboxes_.push_back(outbox);
+}
+
+void EndpointCore::open_stream(const std::shared_ptr<StreamState>& stream, ChannelType type) {
+  const std::lock_guard lock(mutex_);
+  if (facts_.refusal) {
+    stream->out->mark_ended(*facts_.refusal);
+    return stream->end_receiving(*facts_.refusal);
+  }
+  if (const unsigned most = loop_->context().config.max_streams; streams_ >= most) {
+    throw errorf(Errc::out_of_memory,
+                 "{} to {}: the endpoint already has {} streams (one counts until both sides have ended it); "
+                 "end some, or raise Config::max_streams",
+                 stream->title, facts_.address, most);
+  }
+  note_outbox(stream->out);
+  loop_->remote().post([self = shared_from_this(), stream, placed = std::move(type)] {
+    self->note_placed();
+    self->session != nullptr ? self->session->add_stream(stream, placed) : stream->turn_down(self->refusal());
+  });
+  ++streams_;
+  ++facts_.unplaced_channels;
+}
+
+void EndpointCore::on_stream_freed() {
+  const std::lock_guard lock(mutex_);
+  --streams_;
 }
 
 std::shared_ptr<ShareTable> EndpointCore::shares() {
@@ -86,6 +119,12 @@ void EndpointCore::wait_connected(Duration timeout) {
                  fact(&Facts::address), duration_text(timeout));
   }
   if (!connected() && is_final(fact(&Facts::state))) throw refusal();
+}
+
+bool EndpointCore::is_connected() const {
+  const std::lock_guard lock(mutex_);
+  if (is_final(facts_.state)) throw Error(*facts_.refusal);
+  return facts_.was_connected && (facts_.state == State::connected || facts_.state == State::closing);
 }
 
 void EndpointCore::close(Duration linger) noexcept {

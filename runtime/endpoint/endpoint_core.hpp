@@ -7,6 +7,7 @@
 #include "runtime/endpoint/observers.hpp"
 #include "runtime/paged/share_state.hpp"
 #include "runtime/paged/transfer_state.hpp"
+#include "runtime/stream/stream_state.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -30,28 +31,38 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
    public:
     virtual void add_channel(const ChannelRequest&) = 0;
     virtual void add_transfer(const std::shared_ptr<TransferState>&, TransferState::Order) = 0;
+    virtual void add_stream(const std::shared_ptr<StreamState>&, const ChannelType&) = 0;
+    virtual void check_key() noexcept = 0;
     virtual void close(const Error& why, Duration linger) = 0;
     virtual void replace_link() = 0;
   };
 
-  EndpointCore(Loop& loop, Observers& observers, std::uint64_t id, std::string address)
+  EndpointCore(Loop& loop, Observers& observers, std::uint64_t id, SharedKey key, std::string address)
       : loop_(loop.shared_from_this()),
         observers_(observers),
         id_(id),
+        key_(std::move(key)),
         facts_{.address = std::move(address)} {}
 
   // Any thread.
   Loop& loop() const { return *loop_; }
   std::uint64_t id() const { return id_; }
+  const SharedKey& key() const { return key_; }
   template <class Member>
   Member fact(Member Facts::*member) const {
     const std::lock_guard lock(mutex_);
     return facts_.*member;
   }
   void open_channel(ChannelRequest);
+  void open_stream(const std::shared_ptr<StreamState>&, ChannelType);
   std::shared_ptr<ShareTable> shares();
   std::shared_ptr<TransferState> begin_transfer(Direction, Buffer, const ShareName&, std::span<const Extent>);
   void wait_connected(Duration timeout);
+  bool is_connected() const;  // throws once it has ended
+  std::shared_ptr<Alarm> make_alarm(Loop* home = nullptr) {
+    return changed_.make_alarm(shared_from_this(), home != nullptr ? *home : changed_.here_or(*loop_));
+  }
+  void check_key() noexcept { key_check_asked_.post(shared_from_this()); }
   void close(Duration linger) noexcept;
   void replace_link();
 
@@ -62,12 +73,14 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   // Makes the state and every outbox's error final, in one step.
   void set_ended(State, const Error& why) noexcept;
   void on_channel_freed();
+  void on_stream_freed();
 
   EndpointCounters counters;
   Control* session = nullptr;
 
  private:
   void place(const ChannelRequest&);
+  void note_outbox(const std::shared_ptr<OutboxState>&);
   void note_placed();
   void on_close_asked();
   void tell_observers();
@@ -77,8 +90,10 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   const std::shared_ptr<Loop> loop_;
   Observers& observers_;
   const std::uint64_t id_;
+  const SharedKey key_;
   Condition changed_{loop_->context()};
   RemoteJob close_asked_{loop_->remote(), [this] { on_close_asked(); }};
+  RemoteJob key_check_asked_{loop_->remote(), [this] { session != nullptr ? session->check_key() : void(); }};
   boost::container::static_vector<State, 8> untold_;  // of one pass
   Callback tell_{[this] { tell_observers(); }};
 
@@ -88,6 +103,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   std::shared_ptr<ShareTable> shares_;  // made when first needed
   Duration linger_ = forever;           // the shortest that the loop has yet to hear of
   std::size_t channels_ = 0;
+  std::size_t streams_ = 0;
 };
 
 }  // namespace verbline::detail

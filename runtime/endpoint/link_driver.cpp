@@ -272,11 +272,11 @@ void LinkDriver::announce(std::uint16_t flags) {
   session_.transmit_soon();
 }
 
-void LinkDriver::abort() {
+void LinkDriver::abort(std::uint16_t more_flags) {
   if (link_ == nullptr || !protocol_.may_abort(link_->completed())) return;
   Doorbell doorbell(*this);
   add_status(doorbell);
-  doorbell.ring(FrameHeader::kAbort);
+  doorbell.ring(FrameHeader::kAbort | more_flags);
 }
 
 void LinkDriver::free_finished(std::uint64_t completed) {

@@ -47,7 +47,7 @@ class LinkDriver : Immovable {
   void post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner);
   void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner, Bytes body);
   void announce(std::uint16_t flags);
-  void abort();  // tells the peer, if that can be done at once
+  void abort(std::uint16_t more_flags);  // tells the peer, if that can be done at once
 
  private:
   class Doorbell;

@@ -7,7 +7,9 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 Session::Session(SessionHost& host, std::shared_ptr<EndpointCore> core, Role role)
-    : host_(host), core_(std::move(core)), handshake_(role, config_, context_.instance) {
+    : host_(host),
+      core_(std::move(core)),
+      handshake_(role, config_, context_.instance, core_->key()->secret) {
   core_->session = this;
 }
 
@@ -17,6 +19,22 @@ void Session::add_channel(const ChannelRequest& request) {
   } catch (const std::bad_alloc&) {
     on_exception();
     request.turn_down(bare_error(Errc::out_of_memory));
+  }
+  if (life_.close_reason()) loop_.schedule(review_);
+}
+
+StreamTable& Session::streams() {
+  if (!streams_) streams_ = std::make_unique<StreamTable>(channels_, [this] { core_->on_stream_freed(); });
+  channels_.streams = streams_.get();
+  return *streams_;
+}
+
+void Session::add_stream(const std::shared_ptr<StreamState>& stream, const ChannelType& type) {
+  try {
+    streams().add(stream, type);
+  } catch (const std::bad_alloc&) {
+    on_exception();
+    stream->turn_down(bare_error(Errc::out_of_memory));
   }
   if (life_.close_reason()) loop_.schedule(review_);
 }
@@ -121,6 +139,9 @@ void Session::receive(Bytes frame, const Greeting* proved) {
   if ((flags & FrameHeader::kRenewing) != 0) on_renewal_asked();
   if ((flags & FrameHeader::kAbort) == 0) return;
   VERBLINE_PROBE("close.peer_aborted");
+  if ((flags & FrameHeader::kKeyGone) != 0)
+    return fail(errorf(Errc::refused, "{} no longer has the key of this endpoint; connect again with another",
+                       peer_address()));
   fail(errorf(Errc::peer_closed, "{} gave up on the endpoint before a clean close; its log says why",
               peer_address()));
 }

@@ -7,6 +7,7 @@
 #include "runtime/protocol/liveness.hpp"
 #include "runtime/protocol/recovery.hpp"
 #include "runtime/protocol/session_life.hpp"
+#include "runtime/stream/stream_table.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -25,6 +26,8 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
  public:
   ~Session() override { core_->session = nullptr; }
   virtual void start() = 0;
+  void check_key() noexcept final;
+  bool ended() const { return life_.ended(); }
 
  protected:
   Session(SessionHost&, std::shared_ptr<EndpointCore>, Role);
@@ -59,8 +62,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void transmit_soon() final { loop_.schedule_transmit(transmit_); }
   Link* link() const { return link_.get(); }
   std::optional<Scheme> scheme() const { return scheme_; }  // of the last link that was up
-  bool ended() const { return life_.ended(); }
-  bool made_progress() const { return made_progress_; }  // on the last link
+  bool made_progress() const { return made_progress_; }     // on the last link
   std::string peer_address() const { return core_->fact(&EndpointCore::Facts::address); }
 
   SessionHost& host_;
@@ -104,6 +106,9 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   std::uint32_t epoch() const final { return handshake_.epoch(); }
   void on_channel_freed() final { core_->on_channel_freed(); }
   void add_channel(const ChannelRequest&) final;
+  StreamTable& streams();
+  void add_stream(const std::shared_ptr<StreamState>&, const ChannelType&) final;
+  void on_stream_record(const Record& record) final { streams().on_record(record); }
   void replace_link() final;
 
   void receive_first(Bytes frame);
@@ -156,12 +161,14 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   Timer linger_{guarded([this] { on_linger_over(); })};
   Timer answer_grace_{guarded([this] { give_up_waiting(); })};
   std::unique_ptr<PagedTransfers> paged_;
+  std::unique_ptr<StreamTable> streams_;
 
   std::unique_ptr<Link> link_;
   bool link_is_retired_ = false;  // and waits for its rails
   Rail first_rail_;
   TimePoint next_wish_for_rails_ = kAtOnce;
   bool gave_up_waiting_ = false;
+  bool key_gone_ = false;
   std::string link_address_;
   Scheme link_scheme_{};
   std::optional<Scheme> scheme_;

@@ -72,13 +72,24 @@ void Session::on_linger_over() {
   fail(errorf(Errc::timed_out, "closing the endpoint to {} outlasted its linger: {}", peer_address(), why));
 }
 
+void Session::check_key() noexcept {
+  if (ended() || context_.keys.holds(core_->key())) return;
+  key_gone_ = true;
+  fail(make_error(Errc::refused, [&] {
+    return "the endpoint to " + peer_address() +
+           " has no key that Runtime::set_keys has kept; connect again with one";
+  }));
+}
+
 void Session::fail(const Error& error) noexcept {
   if (ended()) return;
   if (life_.reported_closed()) {
     VERBLINE_PROBE("close.failure_after_closed");
   } else {
     failure_ = error;
-    if_memory_allows([&] { driver_.abort(); });
+    if_memory_allows([&] {
+      driver_.abort(key_gone_ && (handshake_.features() & kServices) != 0 ? FrameHeader::kKeyGone : 0);
+    });
   }
   end();
 }

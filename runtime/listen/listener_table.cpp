@@ -24,14 +24,15 @@ ListenerTable::ListenerTable(Context& context, EndpointTable& endpoints)
   for (const std::string& block : context.config.allow) allow_.push_back(*Cidr::parse(block));
 }
 
-std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address) {
+std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address, const ListenOptions& options) {
+  endpoints_.loop_of(options.thread.value_or(0), "ListenOptions::thread");
   Binder binder(context_, endpoints_, parse_addresses(address));
   const auto handle = std::make_shared<Handle>(shared_from_this());
   {
     const std::lock_guard one_at_a_time(binding_mutex_);
     if (closed_)
       throw errorf(Errc::closed, "cannot listen on {}: the runtime has shut down", printable(address));
-    Binding* binding = reopen(binder.key());
+    Binding* binding = reopen(binder.key(), options);
     if (binding == nullptr) {
       std::list<Binding> fresh(1);
       binding = &fresh.front();
@@ -42,6 +43,7 @@ std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address) {
       bindings_.splice(bindings_.end(), fresh);
       const std::lock_guard lock(users_mutex_);
       binding->bound = std::move(bound);
+      binding->options = options;
       binding->open = true;
     }
     handle->binding = binding;
@@ -51,10 +53,11 @@ std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address) {
   return handle;
 }
 
-ListenerTable::Binding* ListenerTable::reopen(const std::string& key) {
+ListenerTable::Binding* ListenerTable::reopen(const std::string& key, const ListenOptions& options) {
   const std::lock_guard lock(users_mutex_);
   for (Binding& binding : bindings_) {
     if (binding.open || binding.bound.key != key) continue;
+    binding.options = options;
     binding.open = true;
     ++binding.users;
     return &binding;
@@ -85,19 +88,21 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
                                std::unique_ptr<ConnectRequest> request) {
   context_.guard("accepting a peer", [&] {
     const std::optional<Hello> hello = Hello::parse(request->hello);
-    if (const auto rejection =
-            check_hello(request->hello, hello, request->peer, allow_, context_.config, context_.instance)) {
+    const auto verdict =
+        check_hello(request->hello, hello, request->peer, allow_, context_.keys.all(), context_.instance);
+    if (const auto* rejection = std::get_if<Rejection>(&verdict)) {
       VERBLINE_PROBE("accept.refused");
       context_.log.warn(fmt::format("refused {}", static_cast<int>(rejection->reason)), "refused {}: {}",
                         request->peer_text, rejection->detail);
       return request->reject(rejection->encode());
     }
     std::unique_lock lock(users_mutex_);
-    ListenerFacts facts = binding.bound.facts;
-    if (binding.bound.address) binding.bound.address->add_digests(facts);
+    EndpointTable::Admission admission{*hello, std::get<SharedKey>(verdict), binding.bound.facts,
+                                       binding.options.thread};
+    if (binding.bound.address) binding.bound.address->add_digests(admission.listener);
     const bool was_open = binding.open;  // else the facts may be those of a listener that is still binding
     lock.unlock();
-    endpoints_.route(transport, std::move(request), *hello, facts, [this, &binding, was_open]() -> Task {
+    endpoints_.route(transport, std::move(request), admission, [this, &binding, was_open]() -> Task {
       const std::lock_guard counting(users_mutex_);
       if (!was_open || !binding.open) return {};
       ++binding.users;

@@ -14,8 +14,8 @@ class ListenerTable : public std::enable_shared_from_this<ListenerTable>, Immova
  public:
   ListenerTable(Context&, EndpointTable&);
 
-  std::shared_ptr<ListenerCore> listen(std::string_view address);  // throws
-  void close();                                                    // frees every address
+  std::shared_ptr<ListenerCore> listen(std::string_view address, const ListenOptions&);  // throws
+  void close();  // frees every address
 
  private:
   class Handle;
@@ -23,10 +23,11 @@ class ListenerTable : public std::enable_shared_from_this<ListenerTable>, Immova
     Bound bound;
     std::size_t users = 1;  // the listener, and each endpoint
     bool open = false;
+    ListenOptions options;
   };
 
   void on_request(Binding&, Transport&, std::unique_ptr<ConnectRequest>);
-  Binding* reopen(const std::string& key);
+  Binding* reopen(const std::string& key, const ListenOptions&);
   void leave(Binding&, bool listener);
 
   Context& context_;

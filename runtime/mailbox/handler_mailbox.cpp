@@ -111,7 +111,7 @@ inline bool HandlerSender::try_run(ReceivedBatch& batch, MessageBatch& view) {
   const TimePoint began = loop().now();
   {
     const HandlerScope scope(handler_.pausable_ ? this : nullptr);
-    handler_.context().guard(handler_.description_, [&] { handler_.handler_(view); });
+    handler_.context().guard(handler_.description_, [&] { consume(view, handler_.handler_); });
   }
   after_handler(batch.take_up_to(view));
   loop().tick();

@@ -23,6 +23,11 @@ SharedError undecodable_error(const Origin& origin, Decoded why) noexcept {
   return share(make_error(errc_of(why), words, origin.replies));
 }
 
+const Metadata& no_metadata() noexcept {
+  static const Metadata none;
+  return none;
+}
+
 SharedError no_memory_error() noexcept { return share(bare_error(Errc::out_of_memory)); }
 
 MailboxSender::MailboxSender(Loop& loop, std::shared_ptr<MailboxState> mailbox, Endpoint sender,
@@ -30,6 +35,44 @@ MailboxSender::MailboxSender(Loop& loop, std::shared_ptr<MailboxState> mailbox, 
     : loop_(loop.shared_from_this()),
       mailbox_(std::move(mailbox)),
       origin_{std::move(sender), mailbox_->spec().name, loop.context().config.max_decoded_bytes, responder} {}
+
+void MailboxSender::translate_with(Translator translator, std::uint32_t peer_stride) {
+  Origin undecodable = origin_;
+  undecodable.max_decoded_bytes = 0;
+  translation_ =
+      std::make_unique<const Translation>(Translation{std::move(translator), std::move(undecodable)});
+  format_.stride = peer_stride;
+}
+
+// One at a time, each in the form of a large message, which has no length before it.
+[[gnu::noinline]] void MailboxSender::consume_translated(MessageBatch& batch, Consumer& consumer) {
+  BatchReader reader(batch);
+  do {
+    Decoder message = reader.next(format_.stride);
+    const Content content = inspect(message, batch.attachments != nullptr);
+    if (content == Content::nothing_to_hand_on) continue;
+    Translator::Output out;
+    MessageBatch one = batch;
+    if (content == Content::value) {
+      Bytes head;
+      bool whole = false;
+      message.take(format_.head_bytes, head);
+      out.bytes.assign(head.begin(), head.end());
+      if_memory_allows(
+          [&] { whole = translation_->translator.translate(message, origin_.max_decoded_bytes, out); });
+      if (!whole) {
+        out.bytes.resize(std::max<std::size_t>(head.size(), mailbox_->spec().format.stride));
+        one.origin = &translation_->undecodable;
+      }
+      message.body = {out.bytes.data(), out.bytes.size()};
+    }
+    one.next = message.body.data();
+    one.end = one.next + message.body.size();
+    one.count = 1;
+    one.attachments = &out.attachments;
+    consumer(one);
+  } while (reader.goes_on());
+}
 
 void MailboxSender::settle(const ReceivedBatch& batch) {
   if (batch.large != nullptr) mailbox_->release_large(batch.large->bytes);

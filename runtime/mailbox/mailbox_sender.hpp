@@ -1,5 +1,6 @@
 #pragma once
 #include "runtime/mailbox/mailbox_state.hpp"
+#include "runtime/wire/evolution.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -25,7 +26,14 @@ class MailboxSender : public MailboxState::Member, public std::enable_shared_fro
   Loop& loop() const { return *loop_; }
   MailboxState& mailbox() const { return *mailbox_; }
   const Origin& origin() const { return origin_; }
-  const StreamFormat& format() const { return mailbox_->spec().format; }
+  const StreamFormat& format() const { return format_; }  // as the peer sends
+  // Before any message, for a peer with another version of the type.
+  void translate_with(Translator, std::uint32_t peer_stride);
+  void consume(MessageBatch& batch, Consumer& consumer) {
+    if (translation_) [[unlikely]]
+      return consume_translated(batch, consumer);
+    consumer(batch);
+  }
   MessageBatch view_of(const ReceivedBatch& batch, const std::atomic<std::uint32_t>& interruptions) const {
     const auto* attachments = batch.large != nullptr ? &batch.large->attachments : nullptr;
     const auto count = static_cast<std::uint32_t>(batch.count);
@@ -53,6 +61,9 @@ class MailboxSender : public MailboxState::Member, public std::enable_shared_fro
   std::uint64_t accepted_cost = 0;  // of all that the mailbox has been given
 
  protected:
+  // Of each message that is about to be translated: whether all after its head is a value of the type.
+  enum class Content : std::uint8_t { value, something_else, nothing_to_hand_on };
+  virtual Content inspect(Decoder /*message*/, bool /*is_large*/) { return Content::value; }
   virtual void on_woken() {
     if (stream != nullptr) stream->on_wake();
   }
@@ -60,12 +71,20 @@ class MailboxSender : public MailboxState::Member, public std::enable_shared_fro
  private:
   static constexpr std::uint64_t kReported = UINT64_MAX;
 
+  struct Translation {
+    Translator translator;
+    Origin undecodable;
+  };
+
+  void consume_translated(MessageBatch&, Consumer&);
   void report_refunds();
   void on_refunds_reported();
 
   const std::shared_ptr<Loop> loop_;
   const std::shared_ptr<MailboxState> mailbox_;
   const Origin origin_;
+  StreamFormat format_ = mailbox_->spec().format;
+  std::unique_ptr<const Translation> translation_;
   std::uint64_t refunded_here_ = 0;
   std::atomic<std::uint64_t> refunded_elsewhere_{0};
   std::atomic<std::uint64_t> report_from_{1};

@@ -26,6 +26,15 @@ void MailboxState::wake_senders() {
   for (const auto& [number, sender] : senders_) sender->wake();
 }
 
+bool MailboxState::admits(const Endpoint& sender) noexcept {
+  bool admitted = !spec_.options.admit;
+  if (admitted) return true;
+  const std::lock_guard lock(allocate_mutex_);
+  if (const CallbackGate::Entry entry(allocate_gate_, false); entry)
+    context_->guard("MailboxOptions::admit", [&] { admitted = spec_.options.admit(sender); });
+  return admitted;
+}
+
 Buffer MailboxState::allocate(std::size_t bytes) {
   const std::lock_guard lock(allocate_mutex_);
   const CallbackGate::Entry entry(allocate_gate_, false);

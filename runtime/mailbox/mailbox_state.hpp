@@ -90,6 +90,7 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
 
   // Calls MailboxOptions::allocate, one thread at a time, and never once the handle is gone.
   Buffer allocate(std::size_t bytes);
+  bool admits(const Endpoint&) noexcept;  // likewise MailboxOptions::admit
 
   // Calls `use` with the room locked, and wakes the senders that this has served.
   template <class Use>

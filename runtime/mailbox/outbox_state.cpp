@@ -46,7 +46,7 @@ SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
                  spec_.operation, size.total(), context_.config.max_message_bytes);
   }
   if (loop_->between_polls()) transmit_full_frames();
-  while (room_at(position()) == 0) {
+  while (when_full != WhenFull::overfill && room_at(position()) == 0) {
     if (spec_.never_full || when_full == WhenFull::wait) {
       if (pause_a_sender() || spec_.never_full) {
         warn_if_past_max_bytes();
@@ -69,10 +69,11 @@ SendResult OutboxState::refused(WhenFull when_full) const {
   return SendResult::closed;
 }
 
-bool OutboxState::wait_for_room(Duration timeout) {
+bool OutboxState::wait_for_room(Duration timeout, const std::stop_token& stop) {
   const Position full_at{full_at_queued_, full_at_carried_};
-  return changed_.wait(spec_.operation, timeout,
-                       [&] { return refusing() || !room_wanted_ || room_at(full_at) != 0; });
+  return changed_.wait(spec_.operation, timeout, [&] {
+    return refusing() || !room_wanted_ || room_at(full_at) != 0 || stop.stop_requested();
+  });
 }
 
 void OutboxState::want_room() {

@@ -1,6 +1,7 @@
 #pragma once
 #include <boost/container/small_vector.hpp>
 #include <list>
+#include <stop_token>
 
 #include "runtime/mailbox/outbox_queue.hpp"
 #include "runtime/progress/callback_gate.hpp"
@@ -30,13 +31,17 @@ struct EncodedMessage {
 // empties it through its Reader.
 class OutboxState final : public OutboxCore, public std::enable_shared_from_this<OutboxState> {
  public:
+  class Stamper : public Interface {
+   public:
+    virtual void stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) = 0;
+  };
   struct Spec {
     std::string operation;  // begins its errors: send to "ticks"
     StreamFormat format;
     std::size_t max_unconfirmed_bytes = OutboxOptions{}.max_bytes;
     bool never_full = false;  // its messages cannot be turned away
     // Has the last word on the heads of messages as they leave.
-    void (*stamp)(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) = nullptr;
+    Stamper* stamper = nullptr;
   };
 
   // The stream's side, on the loop.
@@ -97,7 +102,13 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   SendResult put_lone(Bytes body, WhenFull) override;
   SendResult attend(WhenFull) override;
   void flush(Duration timeout) override;
-  bool wait_for_room(Duration timeout);  // after put() reported `full`
+  void begin_flush() override { ask(kFlushWanted); }
+  // After put() reported `full`. Whoever requests the stop calls wake_waiters().
+  bool wait_for_room(Duration timeout, const std::stop_token& = {});
+  void wake_waiters() { changed_.notify(); }
+  std::shared_ptr<Alarm> make_alarm() override {
+    return changed_.make_alarm(shared_from_this(), changed_.here_or(*loop_));
+  }
 
   // Any thread.
   std::uint64_t confirmed() const override { return confirmed_.load(std::memory_order_acquire); }
@@ -136,7 +147,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     if (followed > window_bytes_.load(std::memory_order_relaxed)) window_bytes_ = followed;
   }
   void stamp(std::byte* first, std::size_t count, std::uint32_t stride) const {
-    if (spec_.stamp != nullptr) spec_.stamp(first, count, stride, loop_->exact_now());
+    if (spec_.stamper != nullptr) spec_.stamper->stamp(first, count, stride, loop_->exact_now());
   }
   void pop(std::size_t bytes) {
     queue_.pop(bytes);

@@ -5,18 +5,19 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
-SharedError receive_error(Errc errc, const std::string& mailbox, std::string_view why) {
-  return std::make_shared<const Error>(errc, fmt::format("receive from mailbox {}: {}", quote(mailbox), why));
+SharedError receive_error(Errc errc, const std::string& title, std::string_view why) {
+  return std::make_shared<const Error>(errc, fmt::format("receive from {}: {}", title, why));
 }
 
 }  // namespace
 
-QueueMailbox::QueueMailbox(std::shared_ptr<Context> shared_context, Spec mailbox)
-    : MailboxState(std::move(shared_context), std::move(mailbox)),
+QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title)
+    : MailboxState(home.shared_context(), std::move(mailbox)),
+      home_(home.shared_from_this()),
       queue_mutex_(context()),
       arrived_(context()),
-      timeout_error_(receive_error(Errc::timed_out, spec().name, "no message came in time")),
-      closed_error_(receive_error(Errc::closed, spec().name, "it is closed and empty")) {}
+      timeout_error_(receive_error(Errc::timed_out, title, "no message came in time")),
+      closed_error_(receive_error(Errc::closed, title, "it is closed and empty")) {}
 
 std::shared_ptr<MailboxSender> QueueMailbox::make_sender(Loop& loop, Endpoint peer, std::uint64_t /*limit*/) {
   struct Sender final : MailboxSender {
@@ -37,22 +38,59 @@ void QueueMailbox::accept(MailboxSender& sender, ReceivedBatch& batch) {
   arrived_.notify();
 }
 
-void QueueMailbox::close() {
+void QueueMailbox::close_with(SharedError why) noexcept {
   {
     const std::lock_guard lock(queue_mutex_);  // so that closed and empty is final
+    if (why && !closed()) closed_error_ = std::move(why);
     MailboxState::close();
   }
   arrived_.notify();
 }
 
 void QueueMailbox::on_handle_destroyed() noexcept {
+  readable_gate_.close();
   close();
   end_allocate_calls();
   ++interruptions;
-  BatchQueue dropped;  // once the lock is free
+  BatchQueue dropped;  // these two once the lock is free
+  Lookout lookout;
   const std::lock_guard lock(queue_mutex_);
   handle_destroyed_ = true;
   std::swap(dropped, queue_);
+  std::swap(lookout, lookout_);
+}
+
+void QueueMailbox::on_readable(std::function<void()> callback) {
+  refuse_if_inherited();
+  auto other = callback ? std::make_shared<std::function<void()>>(std::move(callback)) : nullptr;
+  {
+    const std::lock_guard lock(queue_mutex_);
+    if (!lookout_.alarm) lookout_.alarm = arrived_.make_alarm(shared_from_this(), *home_);
+    lookout_.callback.swap(other);
+  }
+  has_lookout_ = true;
+  look_out();
+}
+
+void QueueMailbox::look_out() {
+  std::unique_lock lock(queue_mutex_);
+  if (!lookout_.callback || std::exchange(lookout_.is_set, true)) return;
+  const std::shared_ptr<Alarm> alarm = lookout_.alarm;
+  lock.unlock();
+  alarm->prepare();
+  if (ready()) alarm->ring();
+  alarm->set([this] { tell_readable(); }, forever);
+}
+
+// The call that tells of the close is the last, and the callback may hold the handle that would drop it.
+void QueueMailbox::tell_readable() {
+  std::unique_lock lock(queue_mutex_);
+  lookout_.is_set = false;
+  const auto callback = closed() ? std::move(lookout_.callback) : lookout_.callback;
+  const bool is_due = ready();
+  lock.unlock();
+  if (!is_due) return look_out();
+  if (const CallbackGate::Entry entry(readable_gate_, false); entry && callback) (*callback)();
 }
 
 std::size_t QueueMailbox::take(Take how_many, Duration timeout, Consumer consumer) {
@@ -61,14 +99,20 @@ std::size_t QueueMailbox::take(Take how_many, Duration timeout, Consumer consume
     return 0;
   }
   const auto self = how_many == Take::all ? shared_from_this() : nullptr;  // a visitor may destroy the handle
-  const auto ready = [this] { return stats.messages.load() != 0 || closed(); };
+  const std::size_t taken = take_in_time(how_many, timeout, consumer);
+  if (has_lookout_.load(std::memory_order_relaxed) && stats.messages.load() == 0) [[unlikely]]
+    look_out();
+  return taken;
+}
+
+inline std::size_t QueueMailbox::take_in_time(Take how_many, Duration timeout, Consumer& consumer) {
   // A long backlog must not look like an outage to the peers.
   if (Loop* loop = context().manual_loop; loop != nullptr && loop->between_polls() && ready())
     loop->poll_if_overdue();
 
   const bool timed = timeout > Duration::zero() && timeout != forever && !ready();
   const TimePoint deadline = timed ? after(context().platform->now(), timeout) : kNever;
-  while (arrived_.wait("receive", timeout, ready)) {
+  while (arrived_.wait("receive", timeout, [this] { return ready(); })) {
     const bool was_closed = closed();
     const std::size_t taken = take_waiting(how_many, consumer);
     if (taken != 0 || was_closed) return taken;
@@ -108,7 +152,7 @@ std::size_t QueueMailbox::visit(BatchQueue::Entry& entry, Consumer& consumer) {
     return taken.count;
   };
   try {
-    consumer(view);
+    entry.sender->consume(view, consumer);
   } catch (...) {
     settle_taken();
     if (const std::lock_guard lock(queue_mutex_); view.count != 0 && !handle_destroyed_) {

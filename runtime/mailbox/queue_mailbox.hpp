@@ -7,26 +7,47 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // Behind Mailbox<T>: loops copy batches in, and application threads take them out.
 class QueueMailbox final : public MailboxState, public MailboxCore {
  public:
-  QueueMailbox(std::shared_ptr<Context>, Spec);
+  // `home` runs its callback. `title` is what its errors call it.
+  QueueMailbox(Loop& home, Spec, const std::string& title);
 
   std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint, std::uint64_t) override;
-  void close() override;
+  void close() override { close_with(nullptr); }
+  void close_with(SharedError why) noexcept;  // what a reader gets once it is empty; the first stands
+  bool ready() const override { return stats.messages.load() != 0 || closed(); }
+  void on_readable(std::function<void()>) override;
+  std::shared_ptr<Alarm> make_alarm() override {
+    return arrived_.make_alarm(shared_from_this(), arrived_.here_or(*home_));
+  }
   std::size_t take(Take, Duration timeout, Consumer) override;
   SharedError why_empty() const override;
   void on_handle_destroyed() noexcept override;
 
  private:
+  // Behind on_readable.
+  struct Lookout {
+    std::shared_ptr<std::function<void()>> callback;
+    std::shared_ptr<Alarm> alarm;
+    bool is_set = false;
+  };
+
   void accept(MailboxSender&, ReceivedBatch&);
+  std::size_t take_in_time(Take, Duration timeout, Consumer&);
+  void look_out();
+  void tell_readable();
   std::size_t take_waiting(Take, Consumer&);
   std::size_t visit(BatchQueue::Entry&, Consumer&);
 
+  const std::shared_ptr<Loop> home_;
   OptionalMutex queue_mutex_;  // held to move a batch, never while it is decoded or visited
   BatchQueue queue_;
   Condition arrived_;
   const SharedError timeout_error_;
-  const SharedError closed_error_;
+  SharedError closed_error_;            // final once it is closed
   std::atomic<std::size_t> visits_{0};  // under way, of entries that may have to be put back
   bool handle_destroyed_ = false;
+  std::atomic<bool> has_lookout_{false};
+  Lookout lookout_;
+  CallbackGate readable_gate_;
 };
 
 }  // namespace verbline::detail

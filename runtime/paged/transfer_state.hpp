@@ -26,6 +26,9 @@ class TransferState final : public TransferCore, public Ending {
   void on_done(std::function<void(const std::optional<Error>&)>) override;
   void cancel() noexcept override;
   bool done() const override { return is_complete(); }
+  std::shared_ptr<Alarm> make_alarm() override {
+    return ended_.make_alarm(shared_from_this(), ended_.here_or(*loop_));
+  }
   bool cancelled() const { return cancelled_; }
 
   // The loop, or before there is a handle.

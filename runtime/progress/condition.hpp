@@ -2,20 +2,31 @@
 #include <atomic>
 
 #include "runtime/progress/loop.hpp"
+#include "verbline/detail/alarm.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-// Where application threads wait for a condition that a loop makes true. With threads = 0 they drive the
-// loop.
+class ConditionAlarm;
+
+// Where application threads wait for a condition that a loop makes true, and where alarms are set for it.
+// With threads = 0 those that wait drive the loop.
 class Condition : Immovable {
  public:
   explicit Condition(Context& context) : context_(context) {}
 
   // After changing the condition. It makes a system call only if somebody sleeps.
   void notify() {
-    if (context_.manual() || (word_.fetch_add(kStep) & kSleepers) == 0) return;
-    word_.fetch_and(~kSleepers);
-    context_.platform->unpark(word_);
+    const std::uint32_t seen =
+        context_.manual() ? word_.load(std::memory_order_relaxed) : word_.fetch_add(kStep);
+    if ((seen & (kSleepers | kAlarms)) != 0) wake(seen);
+  }
+
+  // It keeps `owner`, which has this, and runs its tasks on `home`.
+  std::shared_ptr<Alarm> make_alarm(std::shared_ptr<const void> owner, Loop& home);
+  // The calling loop if it is of the same runtime, so that a coroutine stays on its thread.
+  Loop& here_or(Loop& other) const {
+    Loop* here = Loop::current();
+    return here != nullptr && &here->context() == &context_ ? *here : other;
   }
 
   // Whether `done` held within the timeout. Throws would_deadlock rather than wait in a callback.
@@ -45,11 +56,19 @@ class Condition : Immovable {
   }
 
  private:
+  friend ConditionAlarm;
+  struct Listed : ListHook<> {};
+
   static constexpr std::uint32_t kSleepers = 1;
-  static constexpr std::uint32_t kStep = 2;
+  static constexpr std::uint32_t kAlarms = 2;
+  static constexpr std::uint32_t kStep = 4;
+
+  void wake(std::uint32_t seen) noexcept;
 
   Context& context_;
   std::atomic<std::uint32_t> word_{0};
+  std::mutex alarms_mutex_;  // also for their states
+  List<Listed> alarms_;
 };
 
 // A mutex that costs nothing with threads = 0.

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "runtime/pool/buffer_pool.hpp"
 #include "runtime/progress/counters.hpp"
+#include "runtime/progress/key_ring.hpp"
 #include "runtime/progress/rail_ledger.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -54,6 +55,8 @@ struct Context : Immovable {
   std::atomic<std::uint64_t> callback_exceptions{0};
   TransferCounters transfers;
   RailLedger rails;
+  KeyRing keys{config};
+  std::atomic<std::ptrdiff_t> posted_tasks{0};
 
  private:
   bool try_pin(MemoryRange&, const std::shared_ptr<ProtectionDomain>&, Access) noexcept;

@@ -24,6 +24,7 @@ struct Timer : boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost
 
   Task task;
   TimePoint due = kNever;
+  bool fires_at_shutdown = false;
 };
 using TimerSet = boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>>;
 

@@ -18,9 +18,10 @@ std::size_t run_jobs(List<Job>& jobs) {
 
 }  // namespace
 
-Loop::Loop(std::shared_ptr<Context> context)
+Loop::Loop(std::shared_ptr<Context> context, unsigned index)
     : context_(std::move(context)),
       platform_(*context_->platform),
+      index_(index),
       manual_(context_->manual()),
       spin_(context_->config.spin),
       poller_(platform_.make_poller()),
@@ -176,6 +177,8 @@ void Loop::dismantle() {
   do {
     const Inside inside(this);
     remote_.run(*context_);
+    for (auto next = timers_.begin(); next != timers_.end();)
+      if (Timer& timer = *next++; timer.fires_at_shutdown) timer.task();
     call_application();
   } while (!remote_.try_close());
   transports_.clear();

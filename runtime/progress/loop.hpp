@@ -10,7 +10,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // counters are for other threads.
 class Loop : public std::enable_shared_from_this<Loop>, Immovable {
  public:
-  explicit Loop(std::shared_ptr<Context>);
+  explicit Loop(std::shared_ptr<Context>, unsigned index = 0);
 
   // Marks this thread as doing a loop's work, where nothing may wait; or with null, as doing none.
   class Inside : Immovable {
@@ -35,6 +35,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   bool between_polls() const { return manual_ && current_ == nullptr; }
   bool in_pass() const { return in_pass_; }  // perhaps beneath another loop's
   bool manual() const { return manual_; }
+  unsigned index() const { return index_; }
   Context& context() const { return *context_; }
   const std::shared_ptr<Context>& shared_context() const { return context_; }
   RemoteQueue& remote() { return remote_; }
@@ -127,6 +128,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
 
   const std::shared_ptr<Context> context_;
   Platform& platform_;
+  const unsigned index_;
   const bool manual_;
   const Duration spin_;
   std::unique_ptr<Poller> poller_;

@@ -7,9 +7,9 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 using Reason = Rejection::Reason;
 
-std::optional<Rejection> check_hello(Bytes bytes, const std::optional<Hello>& hello,
-                                     const SocketAddress& peer, std::span<const Cidr> allow,
-                                     const Config& config, std::uint64_t instance) {
+std::variant<std::shared_ptr<const Key>, Rejection> check_hello(
+    Bytes bytes, const std::optional<Hello>& hello, const SocketAddress& peer, std::span<const Cidr> allow,
+    std::span<const std::shared_ptr<const Key>> keys, std::uint64_t instance) {
   const auto reject = [&](Reason reason, std::string why) {
     return Rejection{reason, instance, std::move(why)};
   };
@@ -21,14 +21,21 @@ std::optional<Rejection> check_hello(Bytes bytes, const std::optional<Hello>& he
     return reject(Reason::version, fmt::format("the dialler speaks protocol versions {} to {}, {}",
                                                hello->oldest_version, hello->newest_version, ours));
   }
-  if (hello->has_secret == config.secret.empty()) {
+  const bool is_open = keys.size() == 1 && keys[0]->secret.empty();
+  if (hello->has_secret == is_open) {
     return reject(Reason::secret,
                   fmt::format("only the {} has a Config::secret; set the same one on both sides",
-                              config.secret.empty() ? "dialler" : "listener"));
+                              is_open ? "dialler" : "listener"));
   }
-  if (!config.secret.empty() && !Hello::authentic(bytes, config.secret))
-    return reject(Reason::secret, "the two sides' Config::secret differ; set the same one on both");
-  if (hello->sizes.usable()) return std::nullopt;
+  const auto* proved =
+      find_if(keys, [&](const auto& key) { return is_open || Hello::authentic(bytes, key->secret); });
+  if (proved == nullptr) {
+    return reject(Reason::secret, keys.size() == 1 && keys[0]->name.empty()
+                                      ? "the two sides' Config::secret differ; set the same one on both"
+                                      : "the dialler's secret is not among the listener's Config::keys; add "
+                                        "it there before dialling with it");
+  }
+  if (hello->sizes.usable()) return *proved;
   return reject(Reason::version,
                 fmt::format("the dialler's frames have {} bytes, and the listener needs at least 4096",
                             hello->sizes.frame_bytes));
@@ -76,11 +83,11 @@ ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& liste
                       listener.list_digest,
                       listener.tcp_port,
                       listener.later_digests};
-  return answer.encode(config_.secret);
+  return answer.encode(secret_);
 }
 
 ByteVector Handshake::make_greeting() const {
-  const Token proof = greeting_proof(nonce_, role_ == Role::dialler, config_.secret);
+  const Token proof = greeting_proof(nonce_, role_ == Role::dialler, secret_);
   return Greeting{proof, instance_, config_.max_message_bytes, config_.max_channels, config_.name}.encode();
 }
 
@@ -89,7 +96,7 @@ Greeting Handshake::check_first_frame(Bytes frame) const {
          "a frame before its greeting");
   std::optional<Greeting> greeting = Greeting::parse(frame);
   expect(greeting.has_value(), "a bad greeting");
-  expect(same_token(greeting->proof, greeting_proof(nonce_, role_ != Role::dialler, config_.secret)),
+  expect(same_token(greeting->proof, greeting_proof(nonce_, role_ != Role::dialler, secret_)),
          "a greeting that does not answer the nonce");
   expect(!established_ || greeting->instance == peer_instance_, "the greeting of another process");
   return std::move(*greeting);

@@ -1,4 +1,6 @@
 #pragma once
+#include <variant>
+
 #include "runtime/protocol/replay_log.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 #include "transport/transport.hpp"
@@ -8,9 +10,10 @@ namespace verbline::inline VERBLINE_ABI::detail {
 enum class Role : std::uint8_t { dialler, acceptor };
 
 // The listener's own gates: its allow list, versions and secret. `hello` is what `bytes` parsed to.
-std::optional<Rejection> check_hello(Bytes bytes, const std::optional<Hello>& hello,
-                                     const SocketAddress& peer, std::span<const Cidr> allow, const Config&,
-                                     std::uint64_t instance);
+// Gives the key that it proves.
+std::variant<std::shared_ptr<const Key>, Rejection> check_hello(
+    Bytes bytes, const std::optional<Hello>& hello, const SocketAddress& peer, std::span<const Cidr> allow,
+    std::span<const std::shared_ptr<const Key>> keys, std::uint64_t instance);
 // The answer to a hello for an endpoint that is not, or no longer, here.
 Rejection forgotten(const Hello&, std::uint64_t instance);
 
@@ -19,8 +22,8 @@ class Handshake {
  public:
   enum class State : std::uint8_t { no_link, awaiting_answer, awaiting_greeting, up, retiring };
 
-  Handshake(Role role, const Config& config, std::uint64_t instance)
-      : role_(role), config_(config), instance_(instance) {}
+  Handshake(Role role, const Config& config, std::uint64_t instance, std::string_view secret)
+      : role_(role), config_(config), instance_(instance), secret_(secret) {}
 
   Role role() const { return role_; }
   State state() const { return state_; }
@@ -84,6 +87,7 @@ class Handshake {
   const Role role_;
   const Config& config_;
   const std::uint64_t instance_;
+  const std::string_view secret_;
   State state_ = State::no_link;
   bool established_ = false;
   bool link_was_up_ = false;

@@ -30,7 +30,7 @@ ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t l
             .resume = established_,
             .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
             .last_received = last_received};
-  return hello_.encode(config_.secret);
+  return hello_.encode(secret_);
 }
 
 // Epochs begin at 1.
@@ -39,7 +39,7 @@ ByteVector Handshake::make_knock(const Traits& traits) const {
                     .id = hello_.id,
                     .resume = true,
                     .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
-  return knock.encode(config_.secret);
+  return knock.encode(secret_);
 }
 
 bool Handshake::answers_knock(Bytes bytes) const {
@@ -74,8 +74,8 @@ Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayL
                     "another listener answered there than the one that gave this address; if that host's "
                     "addresses have changed, take its Listener::address() again");
   }
-  if (!config_.secret.empty() && !Answer::authentic(bytes, config_.secret))
-    return turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret");
+  if (!secret_.empty() && !Answer::authentic(bytes, secret_))
+    return turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret or key");
   const FrameSizes sizes = established_ && !may_move() ? sizes_ : answer.sizes.shared_with(hello_.sizes);
   const Features features = established_ ? features_ : answer.features & our_features();
   if (answer.features != features || answer.id != hello_.id || answer.epoch != epoch_ || !sizes.usable() ||
@@ -99,7 +99,10 @@ Verdict Handshake::judge_rejection(const Rejection& rejection) const {
       return turned_away(Errc::version_mismatch,
                          fmt::format("we speak protocol versions {} to {}, and {}; upgrade the older side",
                                      kOldestVersion, kNewestVersion, detail));
-    case secret: return turned_away(Errc::refused, "refused: " + detail);
+    case secret:
+      if (established_)
+        return {Verdict::Kind::refused, {Cause::foreign_peer, Errc::refused, "refused: " + detail}};
+      return turned_away(Errc::refused, "refused: " + detail);
     case not_listening:
       return try_next(Cause::nobody_listening, Errc::unreachable, "its listener is closed, or not open yet");
     case no_room: return try_next(Cause::no_resources, Errc::out_of_memory, "refused: " + detail);

@@ -11,7 +11,7 @@ ByteVector Handshake::make_rail_hello(std::uint32_t rail, const Traits& traits) 
                     .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
                     .last_received = rail,
                     .for_rail = true};
-  return hello.encode(config_.secret);
+  return hello.encode(secret_);
 }
 
 ByteVector Handshake::make_rail_answer(const Hello& hello, const Token& nonce) const {
@@ -21,7 +21,7 @@ ByteVector Handshake::make_rail_answer(const Hello& hello, const Token& nonce) c
                       .last_received = hello.last_received,
                       .instance = instance_,
                       .nonce = nonce};
-  return answer.encode(config_.secret);
+  return answer.encode(secret_);
 }
 
 // It has no features, so it cannot pass for the answer to any other hello, nor that for it.
@@ -29,12 +29,12 @@ std::optional<Token> Handshake::nonce_of_rail_answer(Bytes bytes, std::uint32_t 
   const std::optional<Answer> answer = Answer::parse(bytes);
   const bool fits = answer && answer->features == 0 && answer->instance == peer_instance_ &&
                     answer->id == hello_.id && answer->epoch == epoch_ && answer->last_received == rail &&
-                    Answer::authentic(bytes, config_.secret);
+                    Answer::authentic(bytes, secret_);
   return fits ? std::optional(answer->nonce) : std::nullopt;
 }
 
 Token Handshake::rail_proof(const Token& nonce, Role from) const {
-  return greeting_proof(nonce, from == Role::dialler, config_.secret);
+  return greeting_proof(nonce, from == Role::dialler, secret_);
 }
 
 }  // namespace verbline::detail

@@ -61,6 +61,7 @@ class ReceiveWindow {
     accepted_ += messages;
     accepted_bytes_ += bytes;
   }
+  void assume_granted(std::uint64_t limit) { credit_.raise_to(limit); }
   void close() { state_ = State::closed; }
 
   void note_path(std::uint64_t inbound_bytes) { path_bytes_ = inbound_bytes; }

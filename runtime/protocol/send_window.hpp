@@ -24,6 +24,9 @@ class SendWindow {
   std::uint64_t unpacked(std::uint64_t published) const { return std::min(published, last_) - packed_; }
   bool takes(std::uint64_t message_bytes) const { return message_bytes <= longest_; }
   bool settled() const { return confirmed_ == last_; }
+  std::optional<std::uint64_t> sealed_at() const {
+    return last_ == UINT64_MAX ? std::nullopt : std::optional(last_);
+  }
 
   void open(std::uint64_t longest_message) {
     if (state_ == State::unopened) state_ = State::open;

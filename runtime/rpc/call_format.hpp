@@ -10,6 +10,12 @@ inline StreamFormat request_format(const ChannelType& type) {
   return {type.stride, kRequestHeadBytes, 0, true};
 }
 
+// Metadata goes ahead of its request in pieces, which look like requests whose time has run out. A piece's
+// bytes fill the id and then the body. In place of the time it has minus their number, and minus this if it
+// is the first.
+inline constexpr std::int64_t kFirstPiece = 1 << 16;
+inline constexpr std::size_t kLongestPieceBody = 4096;
+
 // A reply's head is the id, with an Errc in the top byte if a reason follows instead of a value. That must
 // get through however small max_message_bytes is.
 inline constexpr StreamFormat kReplyFormat{0, sizeof(std::uint64_t), kMaxReasonBytes, true};

@@ -38,13 +38,22 @@ class CallTable {
   Completion take(std::uint64_t id) {
     return holds(id) && !slots_[id % kMaxCalls].failure ? vacate(id % kMaxCalls) : Completion();
   }
-  // Ends a call without its completion, even one that is about to fail. False if that has begun to run.
-  bool withdraw(std::uint64_t id) {
-    if (!holds(id)) return false;
+  // Ends a call without running its completion, even one that is about to fail. Empty if that has begun to
+  // run.
+  Completion withdraw(std::uint64_t id) {
+    if (!holds(id)) return {};
     slots_[id % kMaxCalls].failure.reset();
     std::erase(failed_, id % kMaxCalls);
-    vacate(id % kMaxCalls);
-    return true;
+    return vacate(id % kMaxCalls);
+  }
+  // None if that call has ended, or is about to fail.
+  std::optional<std::uint64_t> position_of(std::uint64_t id) const {
+    return holds(id) && !slots_[id % kMaxCalls].failure ? std::optional(slots_[id % kMaxCalls].position)
+                                                        : std::nullopt;
+  }
+  void fail(std::uint64_t id, SharedError why) {  // one that has a position
+    slots_[id % kMaxCalls].failure = std::move(why);
+    failed_.push_back(id % kMaxCalls);
   }
 
   // `verdict` gives the error of a call that is to fail, or null. Returns the earliest deadline of the

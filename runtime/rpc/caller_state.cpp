@@ -4,6 +4,7 @@
 #include "base/probe.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/rpc/call_format.hpp"
+#include "verbline/request.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -11,17 +12,17 @@ namespace {
 // A blocking call ends by itself if its loop, held up by some handler, is this late in timing it out.
 constexpr Duration kLoopGrace = 50ms;
 
-// A request waits in the queue with its deadline, and leaves with the time that remains: 0 if its call has
-// ended, which keeps the service from running it.
-void set_remaining_times(std::byte* next, std::size_t count, std::uint32_t stride, TimePoint now) {
-  for (; count != 0; --count) {
-    const std::size_t length =
-        stride != 0 ? stride : load<std::uint32_t>(std::exchange(next, next + kLengthBytes));
-    std::byte* field = std::exchange(next, next + length) + sizeof(std::uint64_t);
-    const auto deadline = load<TimePoint>(field);
-    store(field, deadline == kNever ? forever : std::max(deadline - now, Duration::zero()));
+// Its replies may be of another version of their type, and a reason is not of that type.
+class ReplySink final : public HandlerSender {
+ public:
+  using HandlerSender::HandlerSender;
+
+ private:
+  Content inspect(Decoder reply, bool /*is_large*/) override {
+    std::uint64_t head = 0;
+    return reply.get(&head, sizeof head) && head <= kCallIdMask ? Content::value : Content::something_else;
   }
-}
+};
 
 SharedError remote_failure(const OutboxState& requests, const Origin& origin, std::uint64_t head,
                            Bytes reason) {
@@ -38,10 +39,10 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
 }  // namespace
 
 CallerState::CallerState(Loop& loop, Endpoint peer, const std::string& service, const ChannelType& type)
-    : requests_(
-          std::make_shared<OutboxState>(loop, OutboxState::Spec{.operation = "call to " + quote(service),
-                                                                .format = request_format(type),
-                                                                .stamp = set_remaining_times})),
+    : requests_(std::make_shared<OutboxState>(
+          loop,
+          OutboxState::Spec{
+              .operation = "call to " + quote(service), .format = request_format(type), .stamper = this})),
       origin_{std::move(peer), service, context_.config.max_decoded_bytes, nullptr, true} {}
 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.
@@ -54,7 +55,8 @@ CallerState::Deadline CallerState::deadline_for(Duration timeout) const {
 
 template <class Message>
 [[gnu::always_inline]] inline SendResult CallerState::start_until(Message& message, Deadline deadline,
-                                                                  Completion& done, std::uint64_t& id) {
+                                                                  Completion& done, std::uint64_t& id,
+                                                                  const Extras* extras) {
   if (message.size.total() > peer_max_message_bytes_.load(std::memory_order_relaxed)) [[unlikely]] {
     throw errorf(Errc::too_large,
                  "{}: the request has {} bytes, and the peer's Config::max_message_bytes is {}; split it, or "
@@ -68,11 +70,20 @@ template <class Message>
     return requests_->refusing() ? SendResult::closed : SendResult::full;
   }
   id = *next;
+  const bool has_metadata = extras != nullptr && !extras->metadata.empty();
+  if (has_metadata) {
+    if (const SendResult result = put_metadata(extras->metadata, message.size.total());
+        result != SendResult::sent)
+      return result;
+    if (peer_takes_metadata_ != true) with_metadata_.reserve(std::bit_ceil(with_metadata_.size() + 1));
+  }
   const std::uint64_t position = requests_->producer.count;
-  const SendResult result =
-      requests_->put(message, WhenFull::report, id, std::bit_cast<std::uint64_t>(deadline.earliest));
+  const SendResult result = requests_->put(message, has_metadata ? WhenFull::overfill : WhenFull::report,
+                                           has_metadata ? id | kCallHasMetadata : id,
+                                           std::bit_cast<std::uint64_t>(deadline.earliest));
   if (result != SendResult::sent) return result;
   calls_.add(done, deadline.latest, position);
+  if (extras != nullptr) note_extras(id, *extras, deadline.earliest == TimePoint());
   if (deadline.latest < earliest_) [[unlikely]] {
     earliest_ = deadline.latest;
     earlier_deadline_.post(shared_from_this());
@@ -91,27 +102,122 @@ SendResult CallerState::start(const ErasedValue& value, Duration timeout, Comple
   return start_until(message, deadline, done, id);
 }
 
+// A piece is no longer than the request, so it is within any limit that the request is.
+SendResult CallerState::put_metadata(Bytes bytes, std::size_t request_bytes) {
+  const std::uint32_t stride = requests_->spec().format.stride;
+  const std::size_t most =
+      stride != 0 ? stride - kRequestHeadBytes
+                  : std::min({request_bytes, kLongestPieceBody, context_.config.max_message_bytes});
+  const auto write = [](const ErasedValue& piece, Encoder& out) {
+    const Bytes body = *static_cast<const Bytes*>(piece.value);
+    out.fill(piece.size.body, [&](std::span<std::byte> room) {
+      std::fill(std::ranges::copy(body, room.begin()).out, room.end(), std::byte{});
+    });
+  };
+  for (bool first = true; !bytes.empty(); first = false) {
+    std::uint64_t word = 0;
+    const std::size_t in_word = std::min(bytes.size(), sizeof word);
+    std::memcpy(&word, bytes.data(), in_word);
+    const Bytes body = bytes.subspan(in_word, std::min(most, bytes.size() - in_word));
+    const std::uint64_t said = in_word + body.size() + (first ? kFirstPiece : 0);
+    const SendResult result = requests_->put(ErasedValue{{stride != 0 ? most : body.size()}, &body, write},
+                                             first ? WhenFull::report : WhenFull::overfill, word, -said);
+    if (result != SendResult::sent) return result;
+    bytes = bytes.subspan(in_word + body.size());
+  }
+  return SendResult::sent;
+}
+
+void CallerState::note_extras(std::uint64_t id, const Extras& extras, bool was_stopped) {
+  if (was_stopped) {
+    calls_.fail(id, share(ending_error(Errc::cancelled, false)));
+  } else if (!extras.metadata.empty() && peer_takes_metadata_ != true) {
+    with_metadata_.push_back(id);
+  } else {
+    return;
+  }
+  cancel_asked_.post(shared_from_this());
+}
+
+// The completion keeps the callback on its stop token, which is made once the call has an id.
+template <class Message>
+SendResult CallerState::start_with(Message& message, Deadline deadline, const Extras& extras,
+                                   Completion& done, std::uint64_t& id) {
+  if (!extras.stop.stop_possible()) return start_until(message, deadline, done, id, &extras);
+  struct Cancel {
+    void operator()() const { caller->cancel(id); }
+    std::shared_ptr<CallerState> caller;
+    std::uint64_t id;
+  };
+  struct Stoppable {
+    Completion done;
+    std::optional<std::stop_callback<Cancel>> on_stop;
+  };
+  const auto call = std::make_shared<Stoppable>();
+  Completion outer = [call](const Outcome& outcome) { std::exchange(call->done, {})(outcome); };
+  call->done = std::move(done);
+  if (extras.stop.stop_requested())
+    deadline.earliest = TimePoint();  // it leaves with no time, and is not run
+  const SendResult result = start_until(message, deadline, outer, id, &extras);
+  if (result == SendResult::sent) {
+    call->on_stop.emplace(extras.stop, Cancel{shared_from_this(), id});
+  } else {
+    done = std::move(call->done);
+  }
+  return result;
+}
+
+SendResult CallerState::start(const ErasedValue& value, const CallOptions& options, Completion&& done,
+                              std::uint64_t& id) {
+  if (inherited()) [[unlikely]]
+    return SendResult::closed;
+  const Deadline deadline = deadline_for(options.timeout);
+  const Extras extras{options.metadata.empty() ? ByteVector() : encode_metadata(options.metadata),
+                      options.stop};
+  if (!requests_->is_slow(value)) return start_with(value, deadline, extras, done, id);
+  EncodedMessage message = requests_->encode(value);
+  return start_with(message, deadline, extras, done, id);
+}
+
+void CallerState::cancel(std::uint64_t id) noexcept {
+  if (inherited()) return;
+  try {
+    const std::lock_guard lock(cancels_mutex_);
+    cancels_.push_back(id);
+  } catch (const std::bad_alloc&) {  // it might wait for ever, so it takes its endpoint with it
+    requests_->ask(OutboxState::kOutOfMemory);
+  }
+  cancel_asked_.post(shared_from_this());
+}
+
 Duration CallerState::time_left(Deadline deadline) const {
   return deadline.latest == kNever ? forever : deadline.latest - context_.platform->now();
 }
 
 template <class Message>
-std::uint64_t CallerState::start_when_room(Message& message, Deadline deadline, Completion& done) {
+std::uint64_t CallerState::start_when_room(Message& message, Deadline deadline, const Extras& extras,
+                                           Completion& done) {
   std::uint64_t id = 0;
-  for (SendResult result{}; (result = start_until(message, deadline, done, id)) != SendResult::sent;) {
+  for (SendResult result{}; (result = start_with(message, deadline, extras, done, id)) != SendResult::sent;) {
     if (result == SendResult::closed) throw requests_->refusal();
+    const std::stop_callback wake(extras.stop, [this] { cancel_asked_.post(shared_from_this()); });
     const Duration left = time_left(deadline);
-    const bool may_retry = slots_wanted_ ? slot_freed_.wait("call", left, [&] { return !slots_wanted_; })
-                                         : requests_->wait_for_room(left);
-    if (!may_retry) throw timeout_error(false);
+    const bool may_retry =
+        slots_wanted_
+            ? slot_freed_.wait("call", left, [&] { return !slots_wanted_ || extras.stop.stop_requested(); })
+            : requests_->wait_for_room(left, extras.stop);
+    if (extras.stop.stop_requested()) throw ending_error(Errc::cancelled, false);
+    if (!may_retry) throw ending_error(Errc::timed_out, false);
   }
   return id;
 }
 
-void CallerState::call(const ErasedValue& value, Duration timeout, Completion&& on_reply) {
+void CallerState::call(const ErasedValue& value, const CallOptions& options, Completion&& on_reply) {
   refuse_if_inherited();
   if (Loop::current() != nullptr) throw_would_deadlock("call");
-  const Deadline deadline = deadline_for(timeout);
+  const Deadline deadline = deadline_for(options.timeout);
+  const Extras extras{options.metadata.empty() ? ByteVector() : encode_metadata(options.metadata),
+                      options.stop};
   // Each call has a condition of its own, so that a reply wakes one thread however many share the Caller.
   struct Ending : Condition {
     using Condition::Condition;
@@ -127,23 +233,30 @@ void CallerState::call(const ErasedValue& value, Duration timeout, Completion&& 
   };
   std::optional<EncodedMessage> encoded;
   if (requests_->is_slow(value)) encoded = requests_->encode(value);
-  const std::uint64_t id =
-      encoded ? start_when_room(*encoded, deadline, done) : start_when_room(value, deadline, done);
+  const std::uint64_t id = encoded ? start_when_room(*encoded, deadline, extras, done)
+                                   : start_when_room(value, deadline, extras, done);
   const auto finished = [&] { return ending->finished.load(); };
   if (!ending->wait("call", std::min(time_left(deadline), forever - kLoopGrace) + kLoopGrace, finished)) {
-    if (const std::lock_guard lock(mutex_); calls_.withdraw(id)) throw timeout_error(true);
+    std::unique_lock lock(mutex_);
+    const Completion withdrawn = calls_.withdraw(id);
+    lock.unlock();
+    if (withdrawn) throw ending_error(Errc::timed_out, true);
     ending->wait("call", forever, finished);  // the loop has just begun to complete it
   }
   if (ending->error) throw Error(*ending->error);
 }
 
-Error CallerState::timeout_error(bool may_have_run) const noexcept {
+Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {
   const char* why = may_have_run ? "no reply came in time; the call may have run"
                                  : "timed out before the request could be sent";
+  if (errc == Errc::cancelled)
+    why = may_have_run ? "it was cancelled, and may have run" : "it was cancelled before it was sent";
+  if (errc == Errc::unsupported)
+    why = "the peer's release of verbline takes no metadata; upgrade it, or send none";
   const auto words = [&] {
     return fmt::format("{} at {}: {}", requests_->spec().operation, origin_.sender.peer_address(), why);
   };
-  return make_error(Errc::timed_out, words, may_have_run);
+  return make_error(errc, words, may_have_run);
 }
 
 inline Completion CallerState::take(std::uint64_t id) {
@@ -156,27 +269,87 @@ bool CallerState::idle() const {
   return calls_.empty();
 }
 
-void CallerState::attach(const SendWindow& window, Job& review) {
-  window_ = &window;
-  review_ = &review;
+void CallerState::attach(Channel& channel) {
+  channel_ = &channel;
   arm_timer();
 }
 
 void CallerState::detach() {
-  window_ = nullptr;
-  review_ = nullptr;
+  channel_ = nullptr;
   deadlines_.cancel();
+}
+
+void CallerState::set_peer(const PeerTerms& terms) {
+  peer_max_message_bytes_ = terms.max_message_bytes;
+  drops_metadata_calls_ = (terms.features & kServices) == 0;
+  const std::lock_guard lock(mutex_);
+  peer_takes_metadata_ = !drops_metadata_calls_;
+  if (!with_metadata_.empty()) cancel_asked_.post(shared_from_this());
+}
+
+// A request waits in the queue with its deadline, and leaves with the time that remains: 0 if its call has
+// ended, which keeps the service from running it.
+void CallerState::stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) {
+  const bool drops_some = drops_metadata_calls_ || !withdrawn_.empty();
+  for (std::byte* next = first; count != 0; --count) {
+    const std::size_t length =
+        stride != 0 ? stride : load<std::uint32_t>(std::exchange(next, next + kLengthBytes));
+    std::byte* head = std::exchange(next, next + length);
+    std::byte* field = head + sizeof(std::uint64_t);
+    const auto deadline = load<TimePoint>(field);
+    if (deadline < TimePoint()) [[unlikely]]
+      continue;  // a piece of metadata
+    store(field, deadline == kNever ? forever : std::max(deadline - now, Duration::zero()));
+    if (!drops_some) [[likely]]
+      continue;
+    const auto id = load<std::uint64_t>(head);
+    if (withdrawn_.erase(id & kCallIdMask) != 0 || (drops_metadata_calls_ && id > kCallIdMask))
+      store(field, Duration::zero());
+  }
+}
+
+void CallerState::end_early() {
+  std::unique_lock cancels_lock(cancels_mutex_);
+  const std::vector<std::uint64_t> cancels = std::exchange(cancels_, {});
+  cancels_lock.unlock();
+  {
+    const std::lock_guard lock(mutex_);
+    if (peer_takes_metadata_) {
+      for (const std::uint64_t id : std::exchange(with_metadata_, {}))
+        if (drops_metadata_calls_ && calls_.position_of(id))
+          calls_.fail(id, share(ending_error(Errc::unsupported, false)));
+    }
+    for (const std::uint64_t id : cancels) end_cancelled(id);
+  }
+  slot_freed_.notify();  // these two for a blocking call that was stopped while it waited for room
+  requests_->wake_waiters();
+  loop_.defer(complete_failed_, shared_from_this());
+}
+
+// Without a channel, the call is about to fail with it.
+void CallerState::end_cancelled(std::uint64_t id) {
+  const std::optional<std::uint64_t> position = calls_.position_of(id);
+  if (!position || channel_ == nullptr) return;
+  bool may_have_run = true;
+  if (*position < channel_->window().packed()) {
+    channel_->tell_of_cancel({id, *position});
+  } else {
+    VERBLINE_PROBE("call.cancelled_unsent");
+    if_memory_allows([&] { may_have_run = !withdrawn_.insert(id).second; });
+  }
+  calls_.fail(id, share(ending_error(Errc::cancelled, may_have_run)));
 }
 
 std::shared_ptr<MailboxSender> CallerState::make_answer_sink() {
   const auto on_replies = [self = shared_from_this()](MessageBatch& replies) { self->on_replies(replies); };
   const MailboxState::Spec spec{origin_.mailbox, {}, {}, kReplyFormat};
-  return std::make_shared<HandlerMailbox>(loop_.shared_context(), spec, on_replies, "a call's callback for")
-      ->make_sender(loop_, origin_.sender, 0);
+  const auto mailbox =
+      std::make_shared<HandlerMailbox>(loop_.shared_context(), spec, on_replies, "a call's callback for");
+  return std::make_shared<ReplySink>(loop_, *mailbox, origin_.sender);
 }
 
 void CallerState::on_replies(MessageBatch& replies) {
-  Outcome outcome{origin_, {}};
+  Outcome outcome{replies.origin->max_decoded_bytes != 0 ? origin_ : undecodable_, {}};
   for (BatchReader reader(replies); !reader.empty();) {
     outcome.reply = reader.next(0);
     std::uint64_t head = 0;
@@ -199,7 +372,7 @@ inline void CallerState::complete(Completion& done, const Outcome& outcome) {
 // Each expiry looks at every slot, so expiries are kept a millisecond apart.
 void CallerState::arm_timer() {
   const std::lock_guard lock(mutex_);
-  if (window_ != nullptr) loop_.start(deadlines_, std::max(earliest_, loop_.now() + ShortTimer::kDelay));
+  if (channel_ != nullptr) loop_.start(deadlines_, std::max(earliest_, loop_.now() + ShortTimer::kDelay));
 }
 
 // Requests that have not been put on the wire have not run, and will not.
@@ -208,7 +381,8 @@ void CallerState::expire() {
     if (slot.deadline <= now) VERBLINE_PROBE("call.timed_out");
     return slot.deadline <= now;
   };
-  fail_where(is_late, window_->packed(), timeout_error(true), timeout_error(false));
+  fail_where(is_late, channel_->window().packed(), ending_error(Errc::timed_out, true),
+             ending_error(Errc::timed_out, false));
 }
 
 void CallerState::give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) {
@@ -248,7 +422,7 @@ void CallerState::after_completions() {
     requests_->owe_writable();
     requests_->ask(OutboxState::kNotify);
   }
-  if (review_ != nullptr && requests_->refusing() && idle()) loop_.schedule(*review_);
+  if (channel_ != nullptr && requests_->refusing() && idle()) channel_->review_soon();
 }
 
 }  // namespace verbline::detail

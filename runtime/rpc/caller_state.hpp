@@ -1,4 +1,6 @@
 #pragma once
+#include <set>
+
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/rpc/call_table.hpp"
 
@@ -8,13 +10,18 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // deadline or its channel's failure.
 class CallerState final : public CallerCore,
                           public TwoWayOpener,
+                          OutboxState::Stamper,
                           public std::enable_shared_from_this<CallerState> {
  public:
   CallerState(Loop&, Endpoint, const std::string& service, const ChannelType&);
 
   const std::shared_ptr<OutboxState>& requests() const { return requests_; }
   SendResult start(const ErasedValue&, Duration timeout, Completion&&) override;
-  void call(const ErasedValue&, Duration timeout, Completion&&) override;
+  SendResult start(const ErasedValue&, const CallOptions&, Completion&&, std::uint64_t& id) override;
+  void cancel(std::uint64_t id) noexcept override;
+  void call(const ErasedValue&, const CallOptions&, Completion&&) override;
+  Error unsent_error(Errc errc) const override { return ending_error(errc, false); }
+  std::shared_ptr<Alarm> make_alarm() override { return requests_->make_alarm(); }
   void on_writable(std::function<void()> callback) override { requests_->on_writable(std::move(callback)); }
   std::optional<Error> error() const override { return requests_->why_closed(); }
   void on_handle_destroyed() noexcept override { requests_->on_handle_destroyed(); }
@@ -25,22 +32,32 @@ class CallerState final : public CallerCore,
     TimePoint latest;    // when the call fails
   };
 
+  struct Extras {
+    ByteVector metadata;
+    const std::stop_token& stop;
+  };
+
   // A Message is an ErasedValue or an EncodedMessage.
   template <class Message>
-  SendResult start_until(Message&, Deadline, Completion&, std::uint64_t& id);
+  SendResult start_until(Message&, Deadline, Completion&, std::uint64_t& id, const Extras* = nullptr);
   template <class Message>
-  std::uint64_t start_when_room(Message&, Deadline, Completion&);
+  SendResult start_with(Message&, Deadline, const Extras&, Completion&, std::uint64_t& id);
+  template <class Message>
+  std::uint64_t start_when_room(Message&, Deadline, const Extras&, Completion&);
+  SendResult put_metadata(Bytes, std::size_t request_bytes);
+  void note_extras(std::uint64_t id, const Extras&, bool was_stopped);
   Duration time_left(Deadline) const;
   Deadline deadline_for(Duration timeout) const;
   Completion take(std::uint64_t id);
-  Error timeout_error(bool may_have_run) const noexcept;
+  Error ending_error(Errc, bool may_have_run) const noexcept;
 
   // The loop.
-  void attach(const SendWindow&, Job& review) override;
+  void attach(Channel&) override;
   void detach() override;
-  void set_peer_limit(std::uint64_t max_message_bytes) override {
-    peer_max_message_bytes_ = max_message_bytes;
-  }
+  void set_peer(const PeerTerms&) override;
+  void stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) override;
+  void end_early();
+  void end_cancelled(std::uint64_t id);
   std::shared_ptr<MailboxSender> make_answer_sink() override;
   void give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) override;
   bool idle() const override;
@@ -57,6 +74,7 @@ class CallerState final : public CallerCore,
   Loop& loop_ = requests_->loop();
   Context& context_ = loop_.context();
   const Origin origin_;
+  const Origin undecodable_{origin_.sender, origin_.mailbox, 0, nullptr, true};
   std::atomic<std::uint64_t> peer_max_message_bytes_{UINT64_MAX};
   std::atomic<bool> slots_wanted_{false};
   Condition slot_freed_{context_};
@@ -66,8 +84,16 @@ class CallerState final : public CallerCore,
   CallTable calls_;
   TimePoint earliest_ = kNever;  // no later than any deadline
 
-  const SendWindow* window_ = nullptr;  // while attached
-  Job* review_ = nullptr;
+  std::optional<bool> peer_takes_metadata_;
+  std::vector<std::uint64_t> with_metadata_;  // calls that were made before that was known
+
+  std::mutex cancels_mutex_;  // needed even with threads = 0
+  std::vector<std::uint64_t> cancels_;
+  RemoteJob cancel_asked_{loop_.remote(), [this] { end_early(); }};
+
+  Channel* channel_ = nullptr;         // while attached
+  std::set<std::uint64_t> withdrawn_;  // calls that have ended while their requests still wait here
+  bool drops_metadata_calls_ = false;
   Timer deadlines_{[this] { expire(); }};
   Callback complete_failed_{[this] { complete_failed(); }};
 };

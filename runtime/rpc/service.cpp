@@ -1,9 +1,11 @@
 #include "runtime/rpc/service.hpp"
 
+#include "base/failure.hpp"
 #include "base/probe.hpp"
 #include "base/text.hpp"
 #include "runtime/channel/accepted_channel.hpp"
 #include "runtime/rpc/call_format.hpp"
+#include "runtime/rpc/call_stops.hpp"
 #include "verbline/request.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -33,12 +35,43 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     awaited_ = answered_ != started_;
     return !awaited_;
   }
-  void skip(const PendingRequest& request) override {
-    VERBLINE_PROBE("call.expired_request_skipped");
+  void skip(const PendingRequest& request, Bytes body) override {
+    if (request.patience < Duration::zero()) add_piece(request, body);
+    if (request.patience == Duration::zero()) VERBLINE_PROBE("call.expired_request_skipped");
     book(request);
+  }
+  std::shared_ptr<const Metadata> take_metadata() noexcept override try {
+    const ByteVector bytes = std::exchange(metadata_, {});
+    return bytes.empty() ? nullptr : std::make_shared<const Metadata>(parse_metadata(bytes));
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+  void on_cancel(const CancelRecord& record) override {
+    VERBLINE_PROBE("call.cancel_heard");
+    const std::lock_guard lock(mutex_);
+    stops().on_cancel(record);
+    loop().defer(stop_due_, shared_from_this());
+  }
+  void on_opener_gone() noexcept override {
+    const std::lock_guard lock(mutex_);
+    caller_gone_ = true;
+    deadlines_.cancel();
+    if (stops_) loop().defer(stop_due_, shared_from_this());
   }
 
   // Any thread.
+  std::stop_token stop_token(const PendingRequest& request) override {
+    refuse_if_inherited();
+    const TimePoint deadline = after(TimePoint(request.arrived), request.patience);
+    const std::lock_guard lock(mutex_);
+    if (caller_gone_ || remaining(request) == Duration::zero()) {
+      std::stop_source stopped;
+      stopped.request_stop();
+      return stopped.get_token();
+    }
+    if (deadline < stops().earliest()) earlier_deadline_.post(shared_from_this());
+    return stops_->watch(request.call & kCallIdMask, deadline);
+  }
   void reply(const PendingRequest& request, const ErasedValue& value) override {
     refuse_if_inherited();
     if (value.size.total() <= max_reply_bytes_) [[likely]]
@@ -66,6 +99,43 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
   void on_handle_destroyed() noexcept override {}
 
  private:
+  CallStops& stops() { return stops_ ? *stops_ : *(stops_ = std::make_unique<CallStops>()); }
+  // A stop runs the application's callbacks.
+  void stop_due() {
+    std::unique_lock lock(mutex_);
+    while (auto source = stops_ ? stops_->take_due(caller_gone_ ? kNever : loop().now()) : std::nullopt) {
+      lock.unlock();
+      source->request_stop();
+      lock.lock();
+    }
+    if (stops_ && !caller_gone_)
+      loop().start(deadlines_, std::max(stops_->earliest(), loop().now() + ShortTimer::kDelay));
+  }
+  // What is incomplete or too long is dropped, which fails its call.
+  void add_piece(const PendingRequest& piece, Bytes body) {
+    const std::uint64_t said = -static_cast<std::uint64_t>(piece.patience.count());
+    const std::size_t size = std::min<std::size_t>(said % kFirstPiece, sizeof piece.call + body.size());
+    const std::size_t in_id = std::min(size, sizeof piece.call);
+    if (said >= kFirstPiece) metadata_.clear();
+    bool kept = false;
+    if ((said >= kFirstPiece || !metadata_.empty()) && metadata_.size() + size <= kMaxEncodedMetadata) {
+      if_memory_allows([&] {
+        append(metadata_, plain_bytes(piece.call).first(in_id), body.first(size - in_id));
+        kept = true;
+      });
+    }
+    if (!kept) metadata_.clear();
+  }
+  Content inspect(Decoder message, bool is_large) override {
+    if (!is_large)
+      blank.cost = batch_cost((format().stride == 0 ? kLengthBytes : 0) + message.body.size(), 1);
+    PendingRequest request = blank;
+    if (message.get(&request.call, sizeof request.call) &&
+        message.get(&request.patience, sizeof request.patience) && request.patience > Duration::zero())
+      return Content::value;
+    skip(request, message.body);
+    return Content::nothing_to_hand_on;
+  }
   void before_handler(const ReceivedBatch& batch) override {
     handling_ = true;
     blank.arrived = batch.time.time_since_epoch();
@@ -85,6 +155,8 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     {
       const std::lock_guard lock(mutex_);
       (void)replies_->put(message, WhenFull::report, head);  // closed: the caller is gone
+      if (stops_) [[unlikely]]
+        stops_->on_answered(head & kCallIdMask);
     }
     book(request);
   }
@@ -113,6 +185,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     refund(cost);
     const std::lock_guard lock(mutex_);
     answered_ += answers;
+    if (stops_ && loop().is_mine() && stops_->is_obsolete(answered_, started_)) stops_.reset();
     if (std::exchange(awaited_, false)) on_answered_.post(shared_from_this());
   }
 
@@ -125,10 +198,16 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
   Job* review_ = nullptr;
   RemoteJob on_answered_{loop().remote(),
                          [this] { review_ != nullptr ? loop().schedule(*review_) : void(); }};
+  ByteVector metadata_;  // of the next request
+  Callback stop_due_{[this] { stop_due(); }};
+  Timer deadlines_{[this] { loop().defer(stop_due_, shared_from_this()); }};
+  RemoteJob earlier_deadline_{loop().remote(), [this] { loop().defer(stop_due_, shared_from_this()); }};
 
   OptionalMutex mutex_{loop().context()};  // for the writer's side of `replies_`, and these:
   std::uint64_t answered_ = 0;
   bool awaited_ = false;
+  bool caller_gone_ = false;
+  std::unique_ptr<CallStops> stops_;  // only while tokens or cancels are about
 };
 
 }  // namespace

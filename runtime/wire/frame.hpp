@@ -13,6 +13,7 @@ inline constexpr Features kSlabReads = 8;     // READs on shared memory
 inline constexpr Features kRecordFlags = 16;
 inline constexpr Features kMoves = 32;      // a later link may have another transport and other sizes
 inline constexpr Features kTransfers = 64;  // paged transfers, keys on request, and rails
+inline constexpr Features kServices = 128;  // streams, metadata, cancels, and types that evolve
 
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
@@ -26,7 +27,8 @@ struct FrameHeader {
   static constexpr std::uint16_t kLastPiece = 128;
   static constexpr std::uint16_t kReplaying = 256;  // on a greeting: frames follow that the peer lacks
   static constexpr std::uint16_t kRenewing = 512;   // this link is to make way for a better one
-  static constexpr std::uint16_t kKnownFlags = 1023;
+  static constexpr std::uint16_t kKeyGone = 1024;   // with kAbort, and kServices
+  static constexpr std::uint16_t kKnownFlags = 2047;
 
   std::uint16_t flags = 0;
   std::uint16_t credit = 0;  // these three are the low bits of cumulative counters
@@ -69,6 +71,10 @@ enum class Kind : std::uint8_t {
   pull,  // likewise
   pulled,
   transfer_end,
+  // With kServices.
+  annex,   // before an open or an accept
+  cancel,  // from a caller
+  finish,  // from either side of a Stream
 };
 
 struct RecordHeader {

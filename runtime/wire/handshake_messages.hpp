@@ -13,7 +13,7 @@ inline constexpr std::uint8_t kOldestVersion = 1;
 inline constexpr std::uint8_t kNewestVersion = 1;
 inline constexpr Features kListDigest = 2;  // the answer says which list of addresses its listener gives out
 inline constexpr Features kOurFeatures =
-    kCreditRecall | kListDigest | kPush | kSlabReads | kRecordFlags | kMoves | kTransfers;
+    kCreditRecall | kListDigest | kPush | kSlabReads | kRecordFlags | kMoves | kTransfers | kServices;
 
 using Token = std::array<std::byte, 16>;  // an endpoint id, a nonce or a MAC
 

@@ -51,8 +51,8 @@ ClosedRecord ClosedRecord::parse(Bytes payload) {
   ClosedRecord closed;
   in.read(closed.confirmed, closed.started);
   const auto errc = static_cast<Errc>(in.get<std::uint8_t>());
-  for (const Errc known :
-       {Errc::no_such_mailbox, Errc::type_mismatch, Errc::out_of_memory, Errc::peer_closed}) {
+  for (const Errc known : {Errc::no_such_mailbox, Errc::type_mismatch, Errc::out_of_memory, Errc::peer_closed,
+                           Errc::refused, Errc::remote_error}) {
     if (errc == known) closed.errc = known;
   }
   closed.reason = in.get_text();

@@ -35,6 +35,19 @@ struct Parcel {
   static constexpr auto message_fields = std::tuple{&Parcel::number, &Parcel::text, &Parcel::buffer};
 };
 
+// Today's build has a field more than the first release.
+struct Item {
+  static constexpr std::string_view message_name = "compat.Item";
+  Number number = 0;
+#if __has_include(<verbline/stream.hpp>)
+  std::string colour = "plain";
+  static constexpr auto message_fields = std::tuple{&Item::number, &Item::colour};
+  static constexpr std::size_t message_required = 1;
+#else
+  static constexpr auto message_fields = std::tuple{&Item::number};
+#endif
+};
+
 // Ends the process at once, since other threads may be waiting for a peer that has failed.
 [[noreturn]] void fail(const std::string& why) {
   std::cerr << "FAILED: " + why + "\n";
@@ -158,6 +171,8 @@ class Peer {
     use_wrong_types();
     meet("transfers");
     try_a_transfer();
+    meet("services");
+    try_services();
     meet("idle windows");
     share_a_small_mailbox();
     meet("the dialler breaks links");
@@ -231,6 +246,35 @@ class Peer {
     check_throws(Errc::unsupported, "upgrade", [&] { endpoint_.read({}, {}, {}).wait(kPatience); });
 #endif
   }
+
+#if __has_include(<verbline/stream.hpp>)
+  void try_services() {
+    check(items_.receive(kPatience)->colour == "plain", "an appended field has its default");
+    check_throws(Errc::type_mismatch, "upgrade", [&] {
+      auto outbox = endpoint_.outbox<Item>("items");
+      outbox.send({});
+      outbox.flush(kPatience);
+    });
+    check_throws(Errc::unsupported, "upgrade", [&] { *endpoint_.stream<Number, Number>("talk").receive(); });
+    const auto count = endpoint_.caller<Number, Number>("count");  // a later step notices if it ran
+    check_throws(Errc::unsupported, "upgrade", [&] { count.call(0, {.metadata = {{"trace", "1"}}}); });
+
+    std::stop_source stop;
+    const auto keep = endpoint_.caller<Number, Number>("keep");
+    const std::jthread stopper([&] {
+      (void)items_.receive(kPatience);
+      stop.request_stop();
+    });
+    check_throws(Errc::cancelled, "may have run", [&] { keep.call(0, {.stop = stop.get_token()}); });
+  }
+#else
+  void try_services() {
+    endpoint_.outbox<Item>("items").send({});
+    check(endpoint_.caller<Item, Number>("weigh").call({7}, kPatience) == 7, "an original request is served");
+    check_throws(Errc::type_mismatch, "upgrade",
+                 [&] { endpoint_.caller<Number, Item>("fetch").call(0, kPatience); });
+  }
+#endif
 
   // The early senders take all of the mailbox's room and go idle; then a latecomer wants some, and then all
   // do. However a mailbox gets that room back, it may use only records that the sender's release knows.
@@ -340,6 +384,16 @@ class Peer {
       runtime_.serve<std::string, Number>("refuse", [](auto& request) { request.fail(*request); });
   verbline::Registration count_ = runtime_.serve<Number, Number>(
       "count", [runs = Number{0}](auto& request) mutable { request.reply(++runs); });
+  verbline::Mailbox<Item> items_ = runtime_.mailbox<Item>("items");
+  verbline::Registration weigh_ =
+      runtime_.serve<Item, Number>("weigh", [](auto& request) { request.reply(request->number); });
+  verbline::Registration fetch_ =
+      runtime_.serve<Number, Item>("fetch", [](auto& request) { request.reply({}); });
+  verbline::Registration keep_ = runtime_.serve<Number, Number>(
+      "keep", [kept = verbline::Request<Number, Number>()](auto& request) mutable {
+        request.sender().template outbox<Item>("items").send({});
+        kept = std::move(request);
+      });
   Endpoint endpoint_;
   verbline::Outbox<std::string> to_steps_;
 };

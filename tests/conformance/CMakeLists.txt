@@ -9,6 +9,7 @@ endfunction()
 verbline_conformance_part(verbline_test_world ordeals.cpp tampering.cpp world.cpp)
 verbline_conformance_part(verbline_host_fixture host_fixture.cpp)
 verbline_conformance_part(verbline_conformance
+  await_test.cpp call_options_test.cpp evolution_test.cpp keys_test.cpp placement_test.cpp streams_test.cpp
   bounds_test.cpp mistakes_test.cpp transfers_test.cpp views_test.cpp windows_test.cpp
   buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp)
 target_sources(verbline_conformance INTERFACE $<TARGET_OBJECTS:verbline_test_world>)
@@ -48,6 +49,7 @@ endfunction()
 foreach(driver rxe siw)
   verbline_conformance_in_guest(conformance.${driver} guest ${driver} --test-suite-exclude=soak)
   verbline_conformance_in_guest(soak.conformance.${driver} soak ${driver} --test-case=100?000?calls*)
+  verbline_conformance_in_guest(soak.streams.${driver} soak ${driver} --test-case=10?000?streams*)
 endforeach()
 
 # The checker's models of NICs. tests/verbs/setup.sh runs a slice under each in every test run.

@@ -65,6 +65,18 @@ void exchange(Fixture& fixture, const std::string& address, unsigned slowness, S
     if (caller.try_call(pattern(size), forever, done) == SendResult::sent) ++seen.calls_made;
   }
   if (!has_pattern(caller.call(pattern(100), forever), 100)) ++seen.wrong;
+  const auto acceptor = server.accept<Number, Number>("talk", [](Stream<Number, Number> talk) {
+    talk.send(talk.metadata().size());
+    talk.finish();
+  });
+  const Metadata metadata{{"trace", pattern(40)}};
+  if (const auto said = peer.stream<Number, Number>("talk", metadata).receive(); said && *said != 1)
+    ++seen.wrong;
+  std::stop_source stop;
+  const auto ended = [&](Message<std::string>& /*reply*/) { ++seen.calls_ended; };
+  if (caller.try_call("x", {forever, metadata, stop.get_token()}, ended) == SendResult::sent)
+    ++seen.calls_made;
+  stop.request_stop();
   buffers.flush();
   if (const auto buffer = mailbox.receive(); buffer && !has_pattern(chars(*buffer), 40 * KiB)) ++seen.wrong;
   (void)client.metrics();

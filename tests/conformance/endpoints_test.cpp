@@ -157,8 +157,8 @@ TEST_CASE("a destroyed listener takes no new peer, but still resumes its own") {
 TEST_CASE("close delivers what both sides had sent, and then both are closed") {
   Pair pair;
   const Endpoint accepted = pair.accepted();
-  Stream out(pair.endpoint, pair.server, "out");
-  Stream back(accepted, pair.client, "back");
+  Feed out(pair.endpoint, pair.server, "out");
+  Feed back(accepted, pair.client, "back");
   auto theirs = accepted.outbox<Number>("numbers");
   auto mine = pair.endpoint.outbox<Number>("numbers");
   const std::array mailboxes{pair.server.mailbox<Number>("numbers"), pair.client.mailbox<Number>("numbers")};

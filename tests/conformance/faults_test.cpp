@@ -67,7 +67,7 @@ TEST_CASE("calls run exactly once through broken links") {
 TEST_CASE("frames that were lost are replayed") {
   const auto tampering = std::make_shared<Tampering>();
   Pair pair({.tampering = tampering});
-  Stream stream(pair.endpoint, pair.server, "stream");
+  Feed stream(pair.endpoint, pair.server, "stream");
   stream.send(1);
   stream.check_all_arrive(pair);
   tampering->lose_frames = true;
@@ -253,7 +253,7 @@ TEST_CASE("a hello that no greeting follows acks nothing, and does not lock the 
   };
   Pair pair({}, {.tampering = real});
   const Endpoint accepted = pair.accepted();
-  Stream stream(accepted, pair.client, "stream");
+  Feed stream(accepted, pair.client, "stream");
   stream.send(1);
   stream.check_all_arrive(pair);
   real->lose_frames = held_back = true;

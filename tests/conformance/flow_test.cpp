@@ -137,7 +137,7 @@ TEST_CASE("beside a mailbox that is never read, another keeps flowing and memory
   auto unread = pair.server.mailbox<std::string>("unread", {.window_bytes = kWindow});
   auto stuck = pair.endpoint.outbox<std::string>("unread");
   const Number sent = pair.saturate(stuck, text_for);
-  Stream flowing(pair.endpoint, pair.server, "flowing");
+  Feed flowing(pair.endpoint, pair.server, "flowing");
   for (int round = 0; round < 4; ++round) {
     flowing.send(pair.thinned(20'000));
     flowing.check_all_arrive(pair);
@@ -201,8 +201,8 @@ TEST_CASE("back-pressure travels up a chain of handlers, and stops only the send
 TEST_CASE("both sides may flood each other on the smallest pools") {
   const Setup smallest{[](Config& config) { config.max_pool_bytes = 1 * MiB; }};
   Pair pair(smallest, smallest);
-  Stream out(pair.endpoint, pair.server, "out");
-  Stream back(pair.accepted(), pair.client, "back");
+  Feed out(pair.endpoint, pair.server, "out");
+  Feed back(pair.accepted(), pair.client, "back");
   for (Number round = 0; round < pair.thinned(100); ++round) {
     out.send(300);
     back.send(300);
@@ -241,7 +241,7 @@ TEST_CASE("outboxes past max_channels are refused, and a finished one makes room
 
 TEST_CASE("with threads = 0, calls that wait drive the loop and handlers run inside poll") {
   Pair pair({}, {[](Config& config) { config.threads = 0; }});
-  Stream out(pair.endpoint, pair.server, "out");
+  Feed out(pair.endpoint, pair.server, "out");
   out.send(pair.thinned(20'000));
   out.check_all_arrive(pair);
 

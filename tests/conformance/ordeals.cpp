@@ -1,6 +1,7 @@
 #include "tests/conformance/ordeals.hpp"
 
 #include <algorithm>
+#include <deque>
 
 namespace verbline::test {
 namespace {
@@ -30,9 +31,54 @@ void with_breaks(Pair& pair, Number total, Number breaks, const std::function<vo
   traffic(total - 2 * breaks * share);
 }
 
+using Talk = Stream<std::string, std::string>;
+
+// Echoes a stream until it is finished, or floods it. All but the constructor runs on the stream's thread.
+class Answerer {
+ public:
+  static constexpr std::size_t kFloodBytes = 1000;
+
+  Answerer(Talk talk, std::atomic<Number>& flooded) : talk_(std::move(talk)), flooded_(flooded) {
+    if (talk_.metadata().empty()) {
+      talk_.on_readable([this] { echo(); });
+    } else {
+      talk_.on_writable([this] { flood(); });
+      flood();
+    }
+  }
+
+ private:
+  void echo() {
+    Message<std::string> line;
+    while ((line = talk_.try_receive())) talk_.send(*line);
+    if (Failure(line) == Errc::closed) talk_.finish();
+  }
+  void flood() {
+    while (talk_.try_send(pattern(kFloodBytes)) == SendResult::sent) ++flooded_;
+  }
+
+  Talk talk_;
+  std::atomic<Number>& flooded_;
+};
+
+struct Asker {
+  std::string line(Number number) const { return pattern(number % 90, seed + number); }
+  void read() {
+    Message<std::string> echo;
+    while ((echo = talk.try_receive())) echoes.note(echoes.count(), *echo == line(echoes.count()));
+    if (Failure(echo) == Errc::closed) finished = true;
+  }
+
+  Number seed = 0;
+  Number sent = 0;
+  Sequence echoes{};
+  std::atomic<bool> finished{false};
+  Talk talk{};
+};
+
 }  // namespace
 
-Stream::Stream(const Endpoint& from, Runtime& to, const std::string& name)
+Feed::Feed(const Endpoint& from, Runtime& to, const std::string& name)
     : handler_(to.on<Parcel>(name,
                              [this](Message<Parcel>& parcel) {
                                const Number number = parcel->number;
@@ -41,13 +87,13 @@ Stream::Stream(const Endpoint& from, Runtime& to, const std::string& name)
                              })),
       outbox_(from.outbox<Parcel>(name)) {}
 
-void Stream::send(Number count) {
+void Feed::send(Number count) {
   for (Number number = outbox_.sent(), end = number + count; number < end; ++number) {
     outbox_.send({number, pattern(parcel_bytes(number), number)});
   }
 }
 
-void Stream::check_all_arrive(World& world) {
+void Feed::check_all_arrive(World& world) {
   outbox_.flush(world.patience());
   CHECK(outbox_.confirmed() == outbox_.sent());
   CHECK(world.eventually([&] { return arrived() >= outbox_.sent(); }));
@@ -56,8 +102,8 @@ void Stream::check_all_arrive(World& world) {
 }
 
 void stream_through_breaks(Pair& pair, Number messages, Number breaks) {
-  Stream out(pair.endpoint, pair.server, "out");
-  Stream back(pair.accepted(), pair.client, "back");
+  Feed out(pair.endpoint, pair.server, "out");
+  Feed back(pair.accepted(), pair.client, "back");
   with_breaks(pair, messages / 2, breaks, [&](Number count) {
     out.send(count);
     back.send(count);
@@ -95,6 +141,43 @@ void call_through_breaks(Pair& pair, Number calls, Number breaks) {
   CHECK(answers->faults() == 0);
   CHECK(runs.count() == calls);
   CHECK(runs.faults() == 0);
+}
+
+void converse_through_breaks(Pair& pair, Number streams, Number breaks,
+                             const std::function<void()>& at_peak) {
+  constexpr Number kLinesEach = 10;
+  std::atomic<Number> flooded{0};
+  std::deque<Answerer> answerers;
+  const auto acceptor = pair.server.accept<std::string, std::string>(
+      "talk", [&](Talk talk) { answerers.emplace_back(std::move(talk), flooded); });
+  std::vector<Talk> unread;
+  std::deque<Asker> askers;
+  for (Number index = 0; index < streams; ++index) {
+    if (index % 10 == 0) {
+      unread.push_back(pair.endpoint.stream<std::string, std::string>("talk", {{"flood", ""}}));
+      continue;
+    }
+    Asker& asker = askers.emplace_back();
+    asker.seed = index;
+    asker.talk = pair.endpoint.stream<std::string, std::string>("talk");
+    asker.talk.on_readable([&asker] { asker.read(); });
+  }
+  Number turn = 0;
+  with_breaks(pair, kLinesEach * askers.size(), breaks, [&](Number count) {
+    for (; count != 0; --count) {
+      Asker& asker = askers[turn++ % askers.size()];
+      asker.talk.send(asker.line(asker.sent++));
+    }
+  });
+  const auto flooded_each = [&] { return flooded * Answerer::kFloodBytes / unread.size(); };
+  CHECK(pair.eventually([&] { return flooded_each() > 120 * KiB; }));
+  if (at_peak) at_peak();
+  for (Asker& asker : askers) asker.talk.finish();
+  CHECK(pair.eventually([&] { return std::ranges::all_of(askers, &Asker::finished); }));
+  CHECK(std::ranges::all_of(askers, [](const Asker& asker) {
+    return asker.echoes.count() == kLinesEach && asker.echoes.faults() == 0;
+  }));
+  CHECK(flooded_each() < 2 * 68 * KiB);
 }
 
 }  // namespace verbline::test

@@ -5,9 +5,9 @@
 namespace verbline::test {
 
 // Numbered messages of mixed sizes from one endpoint to a handler, which checks their order and bytes.
-class Stream {
+class Feed {
  public:
-  Stream(const Endpoint& from, Runtime& to, const std::string& name);
+  Feed(const Endpoint& from, Runtime& to, const std::string& name);
   void send(Number count);
   void check_all_arrive(World&);
   Number arrived() const { return sequence_.count(); }
@@ -27,5 +27,7 @@ class Stream {
 // Each break comes with traffic in flight and after the last has been mended. The two ends take turns.
 void stream_through_breaks(Pair&, Number messages, Number breaks);  // half of them each way
 void call_through_breaks(Pair&, Number calls, Number breaks);
+// All are open throughout. Every tenth is flooded and never read; `at_peak` runs when those are full.
+void converse_through_breaks(Pair&, Number streams, Number breaks, const std::function<void()>& at_peak = {});
 
 }  // namespace verbline::test

@@ -1,6 +1,7 @@
 // Any bytes are either a frame of well-formed records or `malformed`.
 #include "runtime/protocol/link_credit.hpp"
 #include "runtime/wire/records.hpp"
+#include "runtime/wire/service_records.hpp"
 #include "runtime/wire/transfer_records.hpp"
 #include "tests/fuzz/fuzz.hpp"
 #include "verbline/detail/message_batch.hpp"
@@ -46,6 +47,8 @@ void parse_payload(const Record& record) {
     case Kind::transfer_keys: return check_round_trip<KeysRecord>(record.payload);
     case Kind::transfer: return check_round_trip<TransferRecord>(record.payload);
     case Kind::transfer_end: return void(TransferEnd::parse(record.payload));
+    case Kind::cancel: return void(parse_plain<CancelRecord>(record.payload));
+    case Kind::finish: return check_round_trip<FinishRecord>(record.payload);
     default: return;
   }
 }

@@ -1,8 +1,8 @@
 # Reads `FILE:LINE:#include "HEADER"`, split at : " < and >, and prints the lines that break a rule.
 BEGIN {
   layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
-                 "^runtime/progress/ ^runtime/mailbox/ ^runtime/transfer/ ^runtime/channel/ ^runtime/paged/ ^runtime/rpc/ " \
-                 "^runtime/endpoint/ ^runtime/connect/ ^runtime/listen/ ^runtime/[^/]*$", pattern, " ")
+                 "^runtime/progress/ ^runtime/mailbox/ ^runtime/transfer/ ^runtime/channel/ ^runtime/stream/ " \
+                 "^runtime/paged/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/connect/ ^runtime/listen/ ^runtime/[^/]*$", pattern, " ")
 }
 
 function layer(path,  at) {

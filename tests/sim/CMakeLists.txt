@@ -17,7 +17,7 @@ add_library(verbline_simulator OBJECT
   machine/network.cpp machine/node.cpp machine/probes.cpp machine/sim_domain.cpp machine/sim_link.cpp
   machine/sim_platform.cpp machine/sim_transport.cpp machine/world.cpp
   workload/calls.cpp workload/cluster.cpp workload/handover.cpp workload/payload.cpp workload/process.cpp workload/sink.cpp
-  workload/stream.cpp)
+  workload/stream.cpp workload/talk.cpp)
 add_dependencies(verbline_simulator verbline_probe_names)
 target_include_directories(verbline_simulator PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(verbline_simulator PUBLIC verbline_checked)

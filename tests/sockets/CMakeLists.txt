@@ -1,19 +1,26 @@
 add_executable(sockets_peer peer/main.cpp)
 target_link_libraries(sockets_peer PRIVATE verbline::verbline)
+add_executable(fleet_member peer/member.cpp)
+target_include_directories(fleet_member PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(fleet_member PRIVATE verbline::verbline)
 
 add_executable(sockets_test
-  addresses_test.cpp bulk_copier_test.cpp event_loop_test.cpp foreign_test.cpp hosts.cpp links_test.cpp
+  addresses_test.cpp asio_test.cpp bulk_copier_test.cpp event_loop_test.cpp foreign_test.cpp hosts.cpp links_test.cpp
   namespaces_test.cpp processes_test.cpp ring_test.cpp sharing_test.cpp slabs_test.cpp stream_test.cpp
-  threads_test.cpp
+  threads_test.cpp upgrade_test.cpp
   process/child.cpp process/container_test.cpp process/daemon_test.cpp process/fork_test.cpp
   process/placement_test.cpp)
 target_link_libraries(sockets_test PRIVATE
-  verbline_test_world verbline_host_fixture verbline_test_support verbline_internal)
-set(peer_command ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:sockets_peer>)
-list(JOIN peer_command [[","]] peer_command)
-target_compile_definitions(sockets_test PRIVATE VERBLINE_TEST_PEER="${peer_command}")
-add_dependencies(sockets_test sockets_peer)
-target_compile_options(sockets_peer PRIVATE -O0)
+  verbline_test_world verbline_host_fixture verbline_test_support verbline_internal verbline_asio)
+function(verbline_give_program macro target)
+  set(command ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${target}>)
+  list(JOIN command [[","]] command)
+  target_compile_definitions(sockets_test PRIVATE ${macro}="${command}")
+  add_dependencies(sockets_test ${target})
+  target_compile_options(${target} PRIVATE -O0)
+endfunction()
+verbline_give_program(VERBLINE_TEST_PEER sockets_peer)
+verbline_give_program(VERBLINE_TEST_MEMBER fleet_member)
 target_compile_options(sockets_test PRIVATE -O0)
 
 # A user namespace lets an ordinary user make network namespaces. Root needs none, and in a chroot can have none.

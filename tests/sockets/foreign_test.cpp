@@ -51,7 +51,7 @@ std::string relay(const RawSocket& dialler, const RawSocket& listener) {
 
 TEST_CASE("HTTP and random bytes are dropped with one log line, and cost a real peer nothing") {
   Pair pair({}, {}, each_transport());
-  Stream stream(pair.endpoint, pair.server, "stream");
+  Feed stream(pair.endpoint, pair.server, "stream");
   for (Number round = 0; round < 200; ++round) {
     const RawSocket stranger = RawSocket::dial(pair.address);
     stranger.send(round % 2 == 0 ? std::string(kHttpRequest) : pattern(round * 20, round));
@@ -169,7 +169,7 @@ TEST_CASE("shared memory that its owner could pull away is refused") {
 
 TEST_CASE("a peer that scribbles over shared memory harms nobody else") {
   Pair pair({}, {}, make_host_fixture("shm"));
-  Stream stream(pair.endpoint, pair.server, "stream");
+  Feed stream(pair.endpoint, pair.server, "stream");
   std::mt19937 random(1);
   for (Number round = 0; round < 30; ++round) {
     const RawSocket impostor = RawSocket::dial(pair.address);

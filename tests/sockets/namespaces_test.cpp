@@ -127,12 +127,12 @@ void stream_through_blackholes(Number messages, Number blackholes) {
   const auto listener = hosts.listen("tcp://198.51.100.2:7000");
   const Endpoint endpoint = (*hosts.client)->connect(listener.address());
   REQUIRE(hosts.world.eventually([&] { return !states.endpoints().empty(); }));
-  Stream out(endpoint, **hosts.server, "out");
-  Stream back(states.endpoints().front(), **hosts.client, "back");
+  Feed out(endpoint, **hosts.server, "out");
+  Feed back(states.endpoints().front(), **hosts.client, "back");
   const Number share = messages / 2 / blackholes;
   for (Number round = 0; round < blackholes; ++round) {
     std::promise<void> cut;
-    const auto send = [&, was_cut = cut.get_future().share()](Stream* stream) {
+    const auto send = [&, was_cut = cut.get_future().share()](Feed* stream) {
       stream->send(share - 10);
       was_cut.wait_for(30s);  // so that some are always sent into the hole
       stream->send(10);

@@ -128,7 +128,7 @@ TEST_CASE("handles come and go on many threads while others watch") {
           pair.server.listen(pair.properties().scheme == "tcp" ? "tcp://127.0.0.1:0"
                                                                : pair.address + "-" + std::to_string(index));
       const Endpoint endpoint = pair.client.connect(listener.address());
-      Stream stream(endpoint, pair.server, std::to_string(index));
+      Feed stream(endpoint, pair.server, std::to_string(index));
       stream.send(120);
       stream.check_all_arrive(pair);
       endpoint.close();

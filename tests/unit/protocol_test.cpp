@@ -45,8 +45,8 @@ struct TwoEnds {
   }
 
   Config config{.secret = "shared"};
-  Handshake dialler{Role::dialler, config, 1};
-  Handshake acceptor{Role::acceptor, config, kAcceptorInstance};
+  Handshake dialler{Role::dialler, config, 1, config.secret};
+  Handshake acceptor{Role::acceptor, config, kAcceptorInstance, config.secret};
   ReplayLog log;
   std::uint8_t nonces = 0;
 };
@@ -83,7 +83,7 @@ TEST_CASE_FIXTURE(TwoEnds, "a greeting of an earlier link proves nothing") {
 TEST_CASE_FIXTURE(TwoEnds, "another process's answer is told apart from our peer's") {
   connect();
   break_link();
-  Handshake replica(Role::acceptor, config, kAcceptorInstance + 1);
+  Handshake replica(Role::acceptor, config, kAcceptorInstance + 1, config.secret);
   using Kind = Handshake::Verdict::Kind;
   CHECK(dialler.handle_answer(answer(replica, dial()), log).kind == Kind::another_process);
   CHECK(dialler.handle_rejection(forgotten(dial(), kAcceptorInstance + 1).encode()).kind ==

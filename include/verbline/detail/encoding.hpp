@@ -189,6 +189,8 @@ template <class T>
     std::memcpy(static_cast<void*>(&out.emplace()), in.body.data(), sizeof(T));
     return Decoded::whole;
   }
+  // So the runtime marks another version's message that made no sense, since any bytes might decode as this.
+  if (fixed_size<T>() != 0 && holds<Form::fields, T>() && may_allocate == 0) return Decoded::malformed;
   in.may_allocate = may_allocate;
   try {
     if (decode<true>(in, out) && in.body.empty() && in.attachments.empty()) return Decoded::whole;

@@ -41,6 +41,14 @@ inline constexpr bool is_optional = false;
 template <class T>
 inline constexpr bool is_optional<std::optional<T>> = true;
 
+// What travels for a reply of `void`.
+struct Nothing {
+  static constexpr std::string_view message_name = "void";
+  std::byte zero{};
+};
+template <class T>
+using Sent = std::conditional_t<std::is_void_v<T>, Nothing, T>;
+
 enum class Form { codec, fields, raw, boolean, string, view, buffer, vector, array, optional };
 
 template <class T>
@@ -80,7 +88,7 @@ constexpr bool holds() {
     const auto any = []<class... Pointers>(Pointers...) {
       return (holds<Wanted, Field<T, Pointers>, T, Outer...>() || ...);
     };
-    return std::apply(any, T::message_fields);
+    return form == Wanted || std::apply(any, T::message_fields);
   } else if constexpr (form == Form::vector || form == Form::array || form == Form::optional) {
     return holds<Wanted, typename T::value_type, Outer...>();
   } else {
@@ -124,6 +132,8 @@ std::string raw_signature() {
       "this struct is not trivially copyable: list its message_fields, or specialise verbline::Codec");
   if constexpr (std::is_same_v<T, char>) {
     return "char";
+  } else if constexpr (std::is_same_v<T, Nothing>) {
+    return "void";
   } else if constexpr (std::is_same_v<T, std::byte>) {
     return "byte";
   } else if constexpr (std::is_enum_v<T>) {
@@ -170,28 +180,6 @@ std::string signature() {
   } else {
     return form == Form::buffer ? "Buffer" : "string";
   }
-}
-
-// What a channel carries.
-struct ChannelType {
-  std::string signature;
-  std::uint32_t stride = 0;
-  bool two_way = false;
-};
-
-template <class T>
-ChannelType message_channel() {
-  return {signature<T>(), stride_of<T>, false};
-}
-
-// A request begins with its call's id and the time remaining.
-inline constexpr std::uint32_t kRequestHeadBytes = 16;
-template <class T>
-inline constexpr std::uint32_t request_stride_of = stride_of<T> == 0 ? 0 : stride_of<T> + kRequestHeadBytes;
-
-template <class T, class Reply>
-ChannelType call_channel() {
-  return {"call " + signature<T>() + " -> " + signature<Reply>(), request_stride_of<T>, true};
 }
 
 }  // namespace verbline::detail

@@ -44,6 +44,7 @@ class Owner {
   explicit operator bool() const { return core_ != nullptr; }
   SomeCore* operator->() const { return core_.get(); }
   SomeCore* get() const { return core_.get(); }
+  const std::shared_ptr<SomeCore>& shared() const { return core_; }
 
  private:
   std::shared_ptr<SomeCore> core_;

@@ -106,8 +106,20 @@ plant_bug(replica-taken-for-a-restart connect/dialled_session.cpp
   [[recovery_.handle_another_process(true); give_up();]])
 
 plant_bug(sent-call-reported-as-not-run rpc/caller_state.cpp
-  [[fail_where(is_late, window_->packed(),]]
-  [[fail_where(is_late, window_->packed() - 1,]])
+  [[fail_where(is_late, channel_->window().packed(),]]
+  [[fail_where(is_late, channel_->window().packed() - 1,]])
+
+plant_bug(cancelled-call-still-runs rpc/caller_state.cpp
+  [[may_have_run = !withdrawn_.insert(id).second;]]
+  [[may_have_run = false;]])
+
+plant_bug(finish-overtakes-a-large-message stream/conversation.cpp
+  [[receive_->accepted() < peer_finish_->messages]]
+  [[false]])
+
+plant_bug(removed-key-keeps-its-endpoints endpoint/session_close.cpp
+  [[context_.keys.holds(core_->key())]]
+  [[true]])
 
 plant_bug(sleeps-without-arming progress/loop.cpp
   [[!worker->arm()]]

@@ -16,10 +16,22 @@ void damage(Random& random, ByteVector& frame) {
   switch (random.below(5)) {
     case 0: frame.resize(std::max<std::size_t>(at, 1)); break;
     case 1: frame[at] = std::byte{0xff}; break;
-    case 2: frame[at] = static_cast<std::byte>(random.below(28)); break;
+    case 2: frame[at] = static_cast<std::byte>(random.below(31)); break;
     default: frame[at] ^= static_cast<std::byte>(1U << random.below(8));
   }
 }
+
+// So that the service translates what it gets.
+struct LongerParcel {
+  static constexpr std::string_view message_name = Parcel::message_name;
+  std::string note;
+  Buffer body;
+  std::vector<Buffer> enclosures;
+  std::optional<Tick> extra;
+  static constexpr auto message_fields =
+      std::tuple{&LongerParcel::note, &LongerParcel::body, &LongerParcel::enclosures, &LongerParcel::extra};
+  static constexpr std::size_t message_required = 3;
+};
 
 // Every kind of record in both directions. Nothing checks the contents, which the damage may have changed.
 class Chatter {
@@ -31,22 +43,31 @@ class Chatter {
         share_(peer.share(pages_, Permit::read_write)),
         ticks_in_(home.runtime().on<Tick>("ticks", [](Message<Tick>& /*message*/) {})),
         parcels_in_(home.runtime().mailbox<Parcel>("parcels")),
-        service_(home.runtime().serve<std::string, std::string>(
+        service_(home.runtime().serve<LongerParcel, LongerParcel>(
             "echo", [](auto& request) { request.reply(*request); })),
+        acceptor_(home.runtime().accept<Tick, Parcel>(
+            "talk", [this](auto talk) { talks_.push_back(std::move(talk)); })),
         ticks_(peer.outbox<Tick>("ticks")),
         parcels_(peer.outbox<Parcel>("parcels")),
         mistyped_(peer.outbox<int>("ticks")),
-        caller_(peer.caller<std::string, std::string>("echo")) {}
+        caller_(peer.caller<Parcel, Parcel>("echo")) {}
 
   void talk(const Chatter& other) {
     const std::array extents{Extent{0, 9 * kKiB, 100}, Extent{20 * kKiB, 0, 9 * kKiB}};
     peer_.read(pages_, other.share_.remote(), extents);
     peer_.write(pages_, other.share_.remote(), extents);
+    auto stream = peer_.stream<Parcel, Tick>("talk", {{"trace", "1"}});
+    for (auto& talk : talks_) (void)talk.try_send({});
+    std::exchange(stop_, {}).request_stop();
     for (const std::size_t size : {std::size_t{30}, 10 * kKiB, 50 * kKiB}) {
       (void)ticks_.try_send({});
       (void)parcels_.try_send(make_parcel(home_, {}, size));
-      (void)caller_.try_call(std::string(size, 'x'), 1s, [](Message<std::string>& /*reply*/) {});
+      (void)stream.try_send(make_parcel(home_, {}, size));
+      (void)caller_.try_call(make_parcel(home_, {}, size), {1s, {{"trace", "1"}}, stop_.get_token()},
+                             [](Message<Parcel>& /*reply*/) {});
     }
+    stream.finish();
+    opened_ = std::move(stream);
     parcels_in_.drain([](Message<Parcel>& /*message*/) {});
     mistyped_ = {};
   }
@@ -59,10 +80,14 @@ class Chatter {
   Registration ticks_in_;
   Mailbox<Parcel> parcels_in_;
   Registration service_;
+  std::vector<verbline::Stream<Tick, Parcel>> talks_;
+  verbline::Stream<Parcel, Tick> opened_;
+  Registration acceptor_;
+  std::stop_source stop_;
   Outbox<Tick> ticks_;
   Outbox<Parcel> parcels_;
   Outbox<int> mistyped_;
-  Caller<std::string, std::string> caller_;
+  Caller<Parcel, Parcel> caller_;
 };
 
 TEST_CASE("a peer that sends malformed frames fails alone, and leaves nothing behind") {

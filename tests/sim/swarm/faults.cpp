@@ -158,6 +158,7 @@ void Swarm::connect_astray() {
   if (cluster_.processes.size() > sites_.size() + 1) return;
   Config config = settings_.config();
   const bool listed = config.allow.empty() || random_.one_in(2);
+  if (listed) config.keys.clear();
   if (listed) config.secret = config.secret.empty() || random_.one_in(2) ? "a guess" : "";
   while (!listed && network_.find_host("host3") == nullptr) network_.add_host(settings_.rails);
   Process& stranger = cluster_.start(listed ? *site.host : network_.add_host(settings_.rails), config);

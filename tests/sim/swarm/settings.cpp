@@ -37,6 +37,7 @@ Settings::Settings(std::uint64_t seed) : random_(~seed) {
   common.recovery_timeout = longest_storm + common.heartbeat + 8 * common.link_timeout;
   common.connect_timeout = common.recovery_timeout;
   if (random_.one_in(6)) common.secret = "open sesame";
+  if (random_.one_in(4)) common.keys = {{"key0", "secret0"}};
   if (random_.one_in(6)) common.allow = {"10.0.0.0/30", "10.0.1.0/30", "10.0.2.0/30"};
   allowance_ = random_.one_in(100) ? 8 * kMiB : random_.spread(32 * kKiB, kMiB);
   large_odds_ = random_.pick<std::size_t>({0, 20, 5, 2});
@@ -98,31 +99,52 @@ StreamPlan Settings::stream_plan() {
 }
 
 CallPlan Settings::call_plan() {
-  return {.request_bytes = message_size(),
-          .reply_bytes = message_size(),
-          .timeout = random_.one_in(3) ? random_.spread(1us, 2 * longest_storm)
-                                       : random_.pick<Duration>({forever, 1h}),
-          .thinking = random_.one_in(3) ? random_.spread(1us, longest_storm) : 0us,
-          .answer =
-              random_.one_in(6) ? random_.pick({Answer::fail, Answer::drop, Answer::raise}) : Answer::reply};
+  return {
+      .request_bytes = message_size(),
+      .reply_bytes = message_size(),
+      .timeout =
+          random_.one_in(3) ? random_.spread(1us, 2 * longest_storm) : random_.pick<Duration>({forever, 1h}),
+      .thinking = random_.one_in(3) ? random_.spread(1us, longest_storm) : 0us,
+      .answer = random_.one_in(6) ? random_.pick({Answer::fail, Answer::drop, Answer::raise}) : Answer::reply,
+      .metadata = any_metadata(),
+      .cancel_after = random_.one_in(2) ? perhaps_soon() : forever};
 }
 
 HandoverPlan Settings::handover_plan() {
   const auto memory = [&] {
     return MemoryOptions{.pin = random_.one_in(8), .cpu_access = !random_.one_in(16)};
   };
-  const auto sometime = [&] {
-    if (!random_.one_in(3)) return forever;
-    return random_.spread(fabric.latency, random_.one_in(4) ? longest_storm : 40 * fabric.latency);
-  };
-  HandoverPlan plan{{}, memory(), sometime()};
+  HandoverPlan plan{{}, memory(), perhaps_soon()};
   for (std::size_t count = random_.spread(1, 4); count > 0; --count) {
     const std::size_t pages = random_.spread(1, 300);
     const std::size_t page_bytes = std::min(random_.spread(1, 300 * kKiB), 1 + allowance_ / 2 / pages);
     allowance_ -= std::min(allowance_, pages * page_bytes);
-    plan.transfers.push_back({random_.one_in(2), pages, page_bytes, memory(), sometime()});
+    plan.transfers.push_back({random_.one_in(2), pages, page_bytes, memory(), perhaps_soon()});
   }
   return plan;
+}
+
+TalkPlan Settings::talk_plan() {
+  const auto delay = [&] { return random_.one_in(4) ? random_.spread(1us, longest_storm) : 0us; };
+  const auto speaker = [&] {
+    SpeakerPlan plan{{}, delay(), perhaps_soon(), random_.one_in(2)};
+    for (std::size_t sizes = random_.below(4); sizes > 0; --sizes) {
+      const std::size_t size = message_size();
+      plan.sizes.insert(plan.sizes.end(), burst_length(size), size);
+    }
+    return plan;
+  };
+  return {speaker(), speaker(), any_metadata(), mailbox_options(), delay()};
+}
+
+Metadata Settings::any_metadata() {
+  if (!random_.one_in(4)) return {};
+  return {{"trace", std::string(random_.spread(1, 8000), 't')}, {std::to_string(random_.below(1000)), ""}};
+}
+
+Duration Settings::perhaps_soon() {
+  if (!random_.one_in(3)) return forever;
+  return random_.spread(fabric.latency, random_.one_in(4) ? longest_storm : 40 * fabric.latency);
 }
 
 std::size_t Settings::any_size() {

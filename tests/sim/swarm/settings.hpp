@@ -2,6 +2,7 @@
 #pragma once
 #include "tests/sim/workload/calls.hpp"
 #include "tests/sim/workload/handover.hpp"
+#include "tests/sim/workload/talk.hpp"
 
 namespace verbline::sim {
 
@@ -17,6 +18,7 @@ class Settings {
   MailboxOptions mailbox_options();
   CallPlan call_plan();
   HandoverPlan handover_plan();
+  TalkPlan talk_plan();
   // These two spend the seed's allowance of bytes, which keeps a run short.
   std::size_t message_size();
   std::size_t burst_length(std::size_t message_size);
@@ -35,6 +37,8 @@ class Settings {
 
  private:
   std::size_t any_size();
+  Metadata any_metadata();
+  Duration perhaps_soon();  // or forever
 
   Random random_;
   std::size_t allowance_;

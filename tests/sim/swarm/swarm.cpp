@@ -37,6 +37,7 @@ RunSummary Swarm::run() {
 
   RunSummary summary{.reads = network_.traffic.reads};
   for (const Stream& stream : cluster_.streams) summary.messages += stream.delivered();
+  for (const Talk& talk : cluster_.talks) summary.messages += talk.delivered();
   for (Client& client : cluster_.clients) summary.calls += client.calls().size();
   for (const Route& route : routes_) summary.recoveries += route.peer->endpoint.stats().recoveries;
   cluster_.finish();
@@ -107,7 +108,7 @@ void Swarm::choose_actions() {
     std::size_t weight;
     std::size_t one_seed_in;
   };
-  static constexpr std::array<Choice, 35> kChoices{{
+  static constexpr std::array<Choice, 37> kChoices{{
       {&Swarm::send_burst, 24, 1},         {&Swarm::add_stream, 6, 1},
       {&Swarm::add_chain, 3, 3},           {&Swarm::add_client, 3, 2},
       {&Swarm::start_calls, 12, 1},        {&Swarm::add_connection, 1, 3},
@@ -125,7 +126,8 @@ void Swarm::choose_actions() {
       {&Swarm::come_and_go, 1, 10},        {&Swarm::batch_calls, 1, 8},
       {&Swarm::share_slow_mailbox, 1, 40}, {&Swarm::fail_allocations, 4, 6},
       {&Swarm::take_rdma_away, 8, 1},      {&Swarm::hand_memory_over, 16, 2},
-      {&Swarm::interrupt_reads, 16, 3},
+      {&Swarm::interrupt_reads, 16, 3},    {&Swarm::start_talks, 12, 2},
+      {&Swarm::change_keys, 4, 1},
   }};
   for (const Choice& choice : kChoices) {
     if (random_.one_in(choice.one_seed_in))
@@ -152,6 +154,12 @@ void Swarm::play_round(bool stormy) {
 
 void Swarm::settle() {
   world_.run_until([] { return false; }, storm_ends_);
+  const auto outlives_its_key = [this](const Route& route) {
+    return route.home->running() && route.peer->state == State::connected && may_have_lost_its_key(route);
+  };
+  require(removed_keys_.empty() || world_.run_until([&] { return !any_of(routes_, outlives_its_key); },
+                                                    world_.now() + 1s + stalls_),
+          "an endpoint has outlived its key");
   cluster_.settle(4 * settings_.loss_bound() + 1min);
   judge_senders();
   judge_transports();
@@ -194,6 +202,11 @@ bool Swarm::is_excused(const Process& one, const Process& other, Errc errc) cons
   return found != excuses_.end() && found->second.contains(errc);
 }
 
+bool Swarm::may_have_lost_its_key(const Route& route) const {
+  const std::string key = route.peer->endpoint.peer_key();
+  return key.empty() ? !removed_keys_.empty() : removed_keys_.contains(key);
+}
+
 // An endpoint ends only for a reason that the run gave it, and no later than promised.
 void Swarm::judge_end(const Route& route) {
   const std::optional<Error> error = route.peer->endpoint.error();
@@ -205,6 +218,9 @@ void Swarm::judge_end(const Route& route) {
       (no_room || error->errc() == Errc::peer_closed || error->errc() == Errc::peer_lost)) {
     return;
   }
+  if (error && (error->errc() == Errc::refused || error->errc() == Errc::peer_lost) &&
+      may_have_lost_its_key(route))
+    return;
   // A removed device takes its pins with it, and there may be no room to make them again.
   if (scarcity_ && no_room && (!route.peer->was_connected || device_removed_)) {
     return excuse(*route.home, *route.remote, {Errc::peer_lost});
@@ -233,6 +249,7 @@ void Swarm::judge_senders() {
   }
   for (Client& client : cluster_.clients) judge_calls(client);
   for (const Handover& handover : cluster_.handovers) handover.check_failures_have_causes(undisturbed_);
+  for (const Talk& talk : cluster_.talks) talk.check_failures_have_causes();
   if (!undisturbed_) return;
   for (const Route& route : routes_) {
     require(route.peer->endpoint.stats().recoveries == 0, "a healthy link was replaced");
@@ -269,7 +286,8 @@ void Swarm::judge_calls(Client& client) const {
         (errc == Errc::too_large && limit < Config().max_message_bytes) ||
         (errc == Errc::out_of_memory &&
          (AllocationFaults::have_struck() || server.config().max_channels < Config().max_channels));
-    require(errc == Errc::timed_out || errc == Errc::remote_error || over_a_limit ||
+    require(errc == Errc::timed_out || errc == Errc::remote_error || errc == Errc::cancelled ||
+                over_a_limit ||
                 (errc == Errc::peer_closed && is_excused(client.home(), server, Errc::closed)),
             "a call of client ", client.id(), " failed without cause: ", call.error->what());
   }

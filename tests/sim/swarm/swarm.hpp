@@ -57,6 +57,7 @@ class Swarm : Immovable {
   void judge_end(const Route&);
   void judge_senders();
   void judge_transports();
+  bool may_have_lost_its_key(const Route&) const;
   void judge_calls(Client&) const;
   Route* any_route();
   Site& any_site() { return random_.pick_from(sites_); }
@@ -73,6 +74,8 @@ class Swarm : Immovable {
   void add_connection();
   void add_crowd();
   void hand_memory_over();
+  void start_talks();
+  void change_keys();
   void send_burst();
   void send_blocking();
   void flush();
@@ -124,6 +127,7 @@ class Swarm : Immovable {
   std::vector<Action> actions_;
   std::map<Pair, std::set<Errc>> excuses_;
   std::map<std::string, TimePoint> deaths_;
+  std::set<std::string> removed_keys_;
   TimePoint storm_ends_{};
   Duration stalls_{};  // the most that frozen or delayed threads can have added to any deadline
   bool undisturbed_ = true;

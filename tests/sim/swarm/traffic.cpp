@@ -63,6 +63,36 @@ void Swarm::hand_memory_over() {
       .patience = stalls_;
 }
 
+void Swarm::start_talks() {
+  const Route* route = any_route();
+  if (route == nullptr || cluster_.talks.size() >= 2 * kMostSenders) return;
+  for (std::size_t count = random_.spread(1, 4); count > 0; --count)
+    cluster_.add_talk(*route->home, route->peer->endpoint, *route->remote, settings_.talk_plan());
+}
+
+// By turns, everyone takes a new key and then dials with it, or removes the old one.
+void Swarm::change_keys() {
+  std::vector<Key>& keys = settings_.common.keys;
+  const auto tell_everyone = [&] {
+    for (const Site& site : sites_) {
+      if (site.process->running()) site.process->runtime().set_keys(keys);
+      if (random_.one_in(2)) world_.run_for(random_.spread(1us, 20 * settings_.fabric.latency));
+    }
+  };
+  if (keys.size() == 1) {
+    keys.push_back({keys[0].name + "+", keys[0].secret + "+"});
+    tell_everyone();
+    std::swap(keys[0], keys[1]);
+    tell_everyone();
+    add_connection();
+  } else if (keys.size() == 2 && random_.one_in(2)) {
+    undisturbed_ = false;
+    removed_keys_.insert(keys.back().name);
+    keys.pop_back();
+    tell_everyone();
+  }
+}
+
 void Swarm::add_client() {
   const Route* route = any_route();
   if (route == nullptr || cluster_.clients.size() >= kMostSenders / 2) return;

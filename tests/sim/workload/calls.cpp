@@ -42,6 +42,7 @@ void Service::handle(Incoming& request) {
   require(!call.error || call.error->may_have_run(), what,
           " ran after may_have_run() said that it never would");
   require(is_intact(*request, label, call.plan.request_bytes), what, " arrived damaged");
+  require(request.metadata() == call.plan.metadata, what, " has other metadata than was given");
   require(request.remaining() - 2 * Platform::kCoarseLag <= call.plan.timeout, what,
           " has more time remaining than it was given");
   if (batch_size_ != 0) {
@@ -52,9 +53,18 @@ void Service::handle(Incoming& request) {
     if (call.plan.answer == Answer::raise) throw std::runtime_error("the handler gave up");
     return answer(request, label, call.plan);
   }
-  home_.act(call.plan.thinking, [kept = std::move(request), label, plan = call.plan]() mutable {
-    require(is_intact(*kept, label, plan.request_bytes), "a request changed while its handler kept it");
-    answer(kept, label, plan);
+  std::stop_token token;
+  {
+    const Shield shield;
+    token = request.stop_token();
+  }
+  home_.act(call.plan.thinking, [this, kept = std::move(request), label, &call, token]() mutable {
+    require(is_intact(*kept, label, call.plan.request_bytes), "a request changed while its handler kept it");
+    const State state = kept.sender().state();
+    require(!token.stop_requested() || call.ended || call.plan.timeout < 1h || closed_ ||
+                call.cancelled_at != kNever || (state != State::connected && state != State::recovering),
+            "a handler was told to stop while its caller still waited");
+    answer(kept, label, call.plan);
   });
 }
 
@@ -91,13 +101,26 @@ Label Client::begin(CallPlan plan) {
   return {id_, static_cast<std::uint32_t>(calls_.size() - 1)};
 }
 
+// A call that is turned away gives its number to the next, which the same action may then not cancel.
+CallOptions Client::options_for(Label label) {
+  Call& call = calls_[label.number];
+  if (call.plan.cancel_after == forever) return {call.plan.timeout, call.plan.metadata};
+  call.stop = std::make_shared<std::stop_source>();
+  home_.act(call.plan.cancel_after, [this, label, source = std::weak_ptr(call.stop)] {
+    if (source.expired()) return;
+    calls_[label.number].cancelled_at = home_.world().now();
+    source.lock()->request_stop();
+  });
+  return {call.plan.timeout, call.plan.metadata, call.stop->get_token()};
+}
+
 void Client::pump() {
   const Shield shield;
   while (!offers_.empty() && !full_) {
     const Label label = begin(offers_.front());
     const CallPlan& plan = calls_.back().plan;
     const SendResult result =
-        caller_.try_call(make_parcel(home_, label, plan.request_bytes), plan.timeout,
+        caller_.try_call(make_parcel(home_, label, plan.request_bytes), options_for(label),
                          [this, label](Message<std::string>& reply) {
                            end(label, reply ? &*reply : nullptr, reply ? nullptr : &reply.error());
                          });
@@ -115,7 +138,8 @@ void Client::call_blocking(const CallPlan& wanted) {
     const Label label = begin(wanted);
     const CallPlan plan = calls_.back().plan;
     try {
-      const std::string reply = caller_.call(make_parcel(home_, label, plan.request_bytes), plan.timeout);
+      const std::string reply =
+          caller_.call(make_parcel(home_, label, plan.request_bytes), options_for(label));
       end(label, &reply, nullptr);
     } catch (const Error& error) {
       end(label, nullptr, &error);
@@ -137,6 +161,8 @@ void Client::end(Label label, const std::string* reply, const Error* error) {
   home_.world().note("answer", id_, label.number);
   require(!std::exchange(call.ended, true), what, " ended twice");
   require(now <= after(call.deadline, patience), what, " ended ", now - call.deadline, " after its deadline");
+  require(now <= after(call.cancelled_at, patience), what, " outlasted its cancel by ",
+          now - call.cancelled_at);
   --in_flight_;
   if (reply != nullptr) {
     require(call.runs == 1 && call.plan.answer == Answer::reply, what, " has a reply that was never given");
@@ -144,6 +170,7 @@ void Client::end(Label label, const std::string* reply, const Error* error) {
                    " has a damaged reply, or another's");
   }
   call.error = *error;
+  require(error->errc() != Errc::cancelled || call.cancelled_at != kNever, what, " was cancelled by nobody");
   require(call.runs == 0 || error->may_have_run(), what,
           " ran, but may_have_run() is false: ", error->what());
   if (error->errc() == Errc::remote_error) {

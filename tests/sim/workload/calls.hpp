@@ -14,6 +14,8 @@ struct CallPlan {
   Duration timeout = forever;
   Duration thinking{};  // the handler keeps the request this long
   Answer answer = Answer::reply;
+  Metadata metadata{};
+  Duration cancel_after = forever;
 };
 
 class Client;
@@ -59,6 +61,8 @@ class Client : Immovable {
     TimePoint deadline;
     unsigned runs = 0;
     bool ended = false;
+    std::shared_ptr<std::stop_source> stop{};
+    TimePoint cancelled_at = kNever;
     std::optional<Error> error{};
   };
 
@@ -80,6 +84,7 @@ class Client : Immovable {
  private:
   void pump();
   Label begin(CallPlan);
+  CallOptions options_for(Label);
   void end(Label, const std::string* reply, const Error* error);
 
   std::uint32_t id_;

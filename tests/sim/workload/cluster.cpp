@@ -27,7 +27,12 @@ Handover& Cluster::add_handover(Process& owner, const Endpoint& endpoint, Proces
   return handovers.emplace_back(senders_++, owner, endpoint, user, std::move(plan));
 }
 
+Talk& Cluster::add_talk(Process& home, const Endpoint& endpoint, Process& remote, TalkPlan plan) {
+  return talks.emplace_back(senders_++, home, endpoint, remote, std::move(plan));
+}
+
 std::string Cluster::unsettled() {
+  if (!all_of(talks, &Talk::settled)) return "a talk has not ended";
   if (!all_of(handovers, &Handover::settled)) return "a transfer or a revoke has not ended";
   for (Stream& stream : streams) {
     if (stream.settled()) continue;
@@ -64,6 +69,7 @@ void Cluster::check_all_returned() {
   }
   for (Client& client : clients) client.drop_caller();
   for (Handover& handover : handovers) handover.drop_handles();
+  for (Talk& talk : talks) talk.drop_handles();
   for (Process& process : processes) process.drop_kept();
   const auto in_use = [](Process& process) -> std::string {
     process.drop_kept();  // a paused handler may only now get what a dropped outbox sent
@@ -98,6 +104,7 @@ void Cluster::finish() {
     require(handover.settled(), "a transfer or a revoke outlived its runtime");
     handover.check_free_memory();
   }
+  talks.clear();
   handovers.clear();
   clients.clear();
   services.clear();

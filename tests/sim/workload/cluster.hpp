@@ -4,6 +4,7 @@
 
 #include "tests/sim/workload/calls.hpp"
 #include "tests/sim/workload/handover.hpp"
+#include "tests/sim/workload/talk.hpp"
 
 namespace verbline::sim {
 
@@ -19,6 +20,7 @@ class Cluster : Immovable {
   Service& add_service(Process& home, const MailboxOptions& = {});
   Client& add_client(Process& home, const Endpoint&, Service&);
   Handover& add_handover(Process& owner, const Endpoint&, Process& user, HandoverPlan);
+  Talk& add_talk(Process& home, const Endpoint&, Process& remote, TalkPlan);
 
   // Runs until every message, call and transfer has met its fate and no link is being replaced, or fails the
   // run.
@@ -35,6 +37,7 @@ class Cluster : Immovable {
   std::deque<Service> services;
   std::deque<Client> clients;
   std::deque<Handover> handovers;
+  std::deque<Talk> talks;
 
  private:
   std::string unsettled();

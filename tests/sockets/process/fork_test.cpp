@@ -31,6 +31,8 @@ struct Handles : Pair {
   });
   Outbox<Number> outbox = endpoint.outbox<Number>("numbers");
   Caller<Number, Number> caller = endpoint.caller<Number, Number>("later");
+  Stream<Number, Number> stream = endpoint.stream<Number, Number>("talk");
+  Registration dialling = client.keep_connected(address, [](const Endpoint& /*peer*/) {});
 };
 
 bool names_fork(const Failure& failure) { return failure == Errc::closed && failure.mentions("fork"); }
@@ -43,33 +45,44 @@ TEST_SUITE("process") {
   TEST_CASE("every inherited handle names fork, and the parent's go on working") {
     Handles own(each_transport());
     in_child([&] {
-      const std::vector<std::function<void()>> calls{[&] { (void)own.server.listen(own.fresh_address()); },
-                                                     [&] { own.client.connect(own.address); },
-                                                     [&] { own.server.mailbox<Number>("another"); },
-                                                     [&] { (void)serve_echo(own.server); },
-                                                     [&] { (void)own.server.on_state_change({}); },
-                                                     [&] { own.server.allocate(1); },
-                                                     [&] { own.server.register_memory({}, {}); },
-                                                     [&] { own.server.poll(); },
-                                                     [&] { own.server.fd(); },
-                                                     [&] { own.server.metrics(); },
-                                                     [&] { own.endpoint.wait_connected(); },
-                                                     [&] { own.endpoint.outbox<Number>("numbers"); },
-                                                     [&] { own.endpoint.caller<Number, Number>("later"); },
-                                                     [&] { own.outbox.send(2); },
-                                                     [&] { own.outbox.flush(); },
-                                                     [&] { own.outbox.on_writable({}); },
-                                                     [&] { own.outbox.on_confirmed({}); },
-                                                     [&] { own.caller.call(2, forever); },
-                                                     [&] { own.caller.on_writable({}); },
-                                                     [&] { own.mailbox.drain([](auto&) {}); },
-                                                     [&] { own.request.reply(2); },
-                                                     [&] { own.request.fail("no"); }};
+      const std::vector<std::function<void()>> calls{
+          [&] { (void)own.server.listen(own.fresh_address()); },
+          [&] { own.client.connect(own.address); },
+          [&] { own.server.mailbox<Number>("another"); },
+          [&] { (void)serve_echo(own.server); },
+          [&] { (void)own.server.on_state_change({}); },
+          [&] { own.server.allocate(1); },
+          [&] { own.server.register_memory({}, {}); },
+          [&] { own.server.poll(); },
+          [&] { own.server.fd(); },
+          [&] { own.server.metrics(); },
+          [&] { own.endpoint.wait_connected(); },
+          [&] { own.endpoint.outbox<Number>("numbers"); },
+          [&] { own.endpoint.caller<Number, Number>("later"); },
+          [&] { own.outbox.send(2); },
+          [&] { own.outbox.flush(); },
+          [&] { own.outbox.on_writable({}); },
+          [&] { own.outbox.on_confirmed({}); },
+          [&] { own.caller.call(2, forever); },
+          [&] { own.caller.on_writable({}); },
+          [&] { own.mailbox.drain([](auto&) {}); },
+          [&] { own.mailbox.on_readable({}); },
+          [&] { own.server.set_keys({}); },
+          [&] { own.server.post(0, [] {}); },
+          [&] { (void)own.client.keep_connected(own.address, [](const Endpoint&) {}); },
+          [&] { own.endpoint.stream<Number, Number>("talk"); },
+          [&] { own.stream.send(2); },
+          [&] { own.stream.finish(); },
+          [&] { own.stream.fail("no"); },
+          [&] { own.request.stop_token(); },
+          [&] { own.request.reply(2); },
+          [&] { own.request.fail("no"); }};
       for (std::size_t at = 0; at < calls.size(); ++at) CHECK_MESSAGE(names_fork(thrown(calls[at])), at);
       for (const auto& error :
            {own.endpoint.error(), own.outbox.error(), own.outbox.why_closed(), own.caller.error()})
         CHECK(names_fork(error));
       CHECK(names_fork(own.mailbox.receive()));
+      CHECK(names_fork(own.stream.receive()));
       CHECK(own.endpoint.state() == State::failed);
       CHECK(own.outbox.try_send(2) == SendResult::closed);
       CHECK(own.caller.try_call(2, forever, [](auto&) {}) == SendResult::closed);

@@ -1,0 +1,94 @@
+// The waits of await.hpp for Boost.Asio, with any completion token: a callback, use_awaitable, use_future.
+//
+// A receive completes with (Message<T>), a call with (std::exception_ptr, Reply), and the rest with
+// (std::exception_ptr). They complete on the token's executor, or on a progress thread if it has none, and
+// honour its cancellation slot from Boost 1.77. A wait that is cancelled, or whose io_context is destroyed,
+// loses no message. With threads = 0, one thread must run both the executor and an AsioDriver.
+#pragma once
+#include <utility>  // Boost 1.74 needs it, and does not include it
+// clang-format off
+#include <boost/asio/posix/stream_descriptor.hpp>
+// clang-format on
+
+#include "verbline/await.hpp"
+#include "verbline/detail/asio_wait.hpp"
+
+namespace verbline::inline VERBLINE_ABI {
+
+template <class T, class Token>
+auto async_receive(Mailbox<T>& mailbox, Token&& token) {
+  return detail::initiate<detail::Receiving<T>>(std::forward<Token>(token), detail::Inner::inbox(mailbox));
+}
+template <class Out, class In, class Token>
+auto async_receive(Stream<Out, In>& stream, Token&& token) {
+  return detail::initiate<detail::Receiving<In>>(std::forward<Token>(token), detail::Inner::inbox(stream));
+}
+template <class T, class Token>
+auto async_send(Outbox<T>& outbox, std::type_identity_t<T> message, Token&& token) {
+  return detail::initiate<detail::Sending<T>>(std::forward<Token>(token), detail::Inner::outbox(outbox),
+                                              std::move(message));
+}
+template <class Out, class In, class Token>
+auto async_send(Stream<Out, In>& stream, std::type_identity_t<Out> message, Token&& token) {
+  return detail::initiate<detail::Sending<Out>>(std::forward<Token>(token), detail::Inner::outbox(stream),
+                                                std::move(message));
+}
+template <class OutboxOrStream, class Token>
+auto async_flush(OutboxOrStream& sender, Token&& token) {
+  return detail::initiate<detail::Flushing>(std::forward<Token>(token), detail::Inner::outbox(sender));
+}
+template <class T, class Reply, class Token>
+auto async_call(const Caller<T, Reply>& caller, std::type_identity_t<T> request, CallOptions options,
+                Token&& token) {
+  return detail::initiate<detail::Calling<T, Reply>>(std::forward<Token>(token), caller, std::move(request),
+                                                     std::move(options));
+}
+template <class Token>
+auto async_wait(Transfer transfer, Token&& token) {
+  return detail::initiate<detail::Awaiting<Transfer>>(std::forward<Token>(token), std::move(transfer));
+}
+template <class Token>
+auto async_wait(Endpoint endpoint, Token&& token) {
+  return detail::initiate<detail::Awaiting<Endpoint>>(std::forward<Token>(token), std::move(endpoint));
+}
+
+// Polls a runtime with threads = 0 from an executor, for as long as it lives: when it has work, and for
+// Config::spin after that, in turn with the executor's other handlers. Use and destroy it on that executor's
+// thread, or while that is not running, and before the runtime.
+class AsioDriver : detail::Immovable {
+ public:
+  AsioDriver(const boost::asio::any_io_executor& executor, Runtime& runtime)
+      : state_(std::make_shared<State>(
+            State{&runtime, detail::Inner::spin(runtime), {executor, runtime.fd()}})) {
+    wait(state_);
+  }
+  ~AsioDriver() {
+    state_->runtime = nullptr;
+    state_->ready.release();  // the descriptor is the runtime's
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct State {
+    Runtime* runtime;
+    Duration spin;
+    boost::asio::posix::stream_descriptor ready;
+  };
+
+  static void wait(const std::shared_ptr<State>& state) {
+    state->ready.async_wait(boost::asio::posix::descriptor_base::wait_read,
+                            [state](boost::system::error_code error) {
+                              if (!error) poll(state, Clock::now());
+                            });
+  }
+  static void poll(const std::shared_ptr<State>& state, Clock::time_point last_work) {
+    if (state->runtime != nullptr && state->runtime->poll() != 0) last_work = Clock::now();
+    if (state->runtime == nullptr) return;  // a callback may have destroyed the driver
+    if (Clock::now() - last_work >= state->spin) return wait(state);
+    boost::asio::post(state->ready.get_executor(), [state, last_work] { poll(state, last_work); });
+  }
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace verbline

@@ -1,0 +1,104 @@
+// The one mechanism under await.hpp and asio.hpp.
+#pragma once
+#include <mutex>
+
+#include "verbline/detail/operations.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+// Attempts an operation after each change, until it is done, cancelled or abandoned. Thread-safe. `Front`
+// derives from it, and has hop(), which gets step() called where it should run, and finish().
+template <class Front, class Op>
+class Wait : public std::enable_shared_from_this<Front>, Immovable {
+ public:
+  explicit Wait(Op&& operation) : op_(std::move(operation)) {}
+
+  // True if the operation is done, and the caller is to finish it.
+  bool advance() {
+    if (replied_.load(std::memory_order_acquire)) return !over_.exchange(true);
+    std::unique_lock lock(mutex_);
+    if (over_) return false;
+    if (progress_ != Progress::done) attempt();
+    if (progress_ == Progress::done) return !over_.exchange(true);
+    if (progress_ == Progress::after_reply) return false;
+    lock.unlock();
+    hop_after_alarm();
+    return false;
+  }
+  void step() {
+    if (advance()) front().finish();
+  }
+  void resume() {
+    replied_.store(true, std::memory_order_release);
+    front().hop();
+  }
+  void cancel() {
+    std::unique_lock lock(mutex_);
+    cancelled_ = true;
+    if (progress_ == Progress::after_reply) op_.abandon();
+    ring(lock);
+  }
+  // False if it was over already.
+  bool abandon() noexcept {
+    std::unique_lock lock(mutex_);
+    if (over_.exchange(true)) return false;
+    op_.abandon();
+    ring(lock);
+    return true;
+  }
+
+ protected:
+  ~Wait() = default;
+
+  Op& op() { return op_; }
+  // For an operation that advance() has found done, if another step() is to finish it.
+  void reopen() { over_ = false; }
+  // Has hop() called from a progress thread, or from here if there is none.
+  void hop_from_runtime() {
+    std::unique_lock lock(mutex_);
+    if (!alarm_) alarm_ = op_.make_alarm();
+    ring(lock);
+    alarm_ ? hop_after_alarm() : front().hop();
+  }
+
+ private:
+  Front& front() { return static_cast<Front&>(*this); }
+  void ring(std::unique_lock<std::mutex>& lock) {
+    const std::shared_ptr<Alarm> alarm = alarm_;
+    lock.unlock();
+    if (alarm) alarm->ring();
+  }
+  void hop_after_alarm() {
+    alarm_->set([self = this->shared_from_this()] { self->hop(); }, patience_);
+  }
+
+  // An operation that is done at once needs no alarm.
+  void attempt() noexcept try {
+    if (progress_ == Progress::after_reply || (!alarm_ && try_once() != Progress::after_change)) return;
+    if (!alarm_) alarm_ = op_.make_alarm();
+    alarm_->prepare();
+    if (try_once() == Progress::after_change) patience_ = op_.patience(*alarm_);
+  } catch (...) {
+    op_.fail();
+    progress_ = Progress::done;
+  }
+  Progress try_once() {
+    if (cancelled_) return progress_ = op_.cancel();
+    if constexpr (requires { op_.attempt(); }) {
+      return progress_ = op_.attempt();
+    } else {
+      return progress_ = op_.attempt(front());
+    }
+  }
+
+  std::mutex mutex_;
+  std::shared_ptr<Alarm> alarm_;  // outlives the operation, which may point at it
+  Op op_;
+  Progress progress_ = Progress::after_change;
+  Duration patience_ = forever;
+  bool cancelled_ = false;
+  std::atomic<bool> over_{false};
+  std::atomic<bool> replied_{false};
+};
+
+}  // namespace verbline::detail

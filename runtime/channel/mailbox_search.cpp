@@ -1,0 +1,81 @@
+#include "runtime/channel/mailbox_search.hpp"
+
+#include "base/failure.hpp"
+#include "base/probe.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+void MailboxSearch::start() {
+  if (stopped_ || found_) return;
+  const auto mailbox = context_.directory.find_or_wait(request.mailbox, this, mailbox_added_.waker());
+  if (!mailbox) {
+    VERBLINE_PROBE("channel.waits_for_mailbox");
+    return context_.loop.start_no_later_than(patience_, after(context_.loop.exact_now(), request.patience));
+  }
+  if (!mailbox->spec().options.admit) return check_type(*mailbox);
+  patience_.cancel();
+  found_ = mailbox;
+  context_.loop.defer(admit_due_);
+}
+
+void MailboxSearch::stop() {
+  if (std::exchange(stopped_, true)) return;
+  context_.directory.stop_waiting(request.mailbox, this);
+  patience_.cancel();
+  admit_due_.unlink();
+  found_.reset();
+}
+
+// Before the type is checked, since that verdict would tell a stranger about it.
+void MailboxSearch::on_admit_due() {
+  const std::shared_ptr<MailboxState> mailbox = std::move(found_);
+  if (mailbox->admits(context_.endpoint)) return check_type(*mailbox);
+  if (mailbox->closed()) return start();
+  refuse(Errc::refused,
+         fmt::format("MailboxOptions::admit of {} did not admit this peer", quote(request.mailbox)));
+}
+
+void MailboxSearch::check_type(MailboxState& mailbox) {
+  const ChannelType& type = mailbox.spec().type;
+  TypeMatch match =
+      (type.carries == Carries::stream) == for_stream_
+          ? match_type(type, request, std::exchange(shapes_, {}), (context_.terms.features & kServices) != 0)
+          : TypeMatch{"stream() goes with accept(), and with nothing else"};
+  if (!match.mismatch.empty()) {
+    return refuse(Errc::type_mismatch, fmt::format("mailbox {} takes {}, not {}; {}", quote(request.mailbox),
+                                                   type.signature.substr(0, kMaxSignatureBytes),
+                                                   request.signature, match.mismatch));
+  }
+  stop();
+  outcome_.on_found(mailbox, std::move(match));
+}
+
+void MailboxSearch::on_no_mailbox() {
+  VERBLINE_PROBE("channel.no_such_mailbox");
+  refuse(Errc::no_such_mailbox, no_mailbox("within " + duration_text(request.patience)));
+}
+
+std::string MailboxSearch::no_mailbox(std::string_view when) const {
+  const std::string others = context_.directory.names_like(request.mailbox);
+  return fmt::format(
+      "no mailbox {} appeared {}{}; check the name, and that its Mailbox or Registration is kept alive",
+      quote(request.mailbox), when, others.empty() ? "" : " (the nearest names are " + others + ")");
+}
+
+void MailboxSearch::refuse(Errc errc, const std::string& reason) {
+  stop();
+  warn_of(errc, reason);
+  outcome_.on_refused(errc, reason);
+}
+
+void MailboxSearch::warn_of(Errc errc, const std::string& reason) const {
+  context_.loop.context().log.warn(fmt::format("{} {}", to_string(errc), request.mailbox),
+                                   "refused a sender at {}: {}", context_.endpoint.peer_address(), reason);
+}
+
+void MailboxSearch::warn_if_unanswered() const noexcept {
+  if (!stopped_ && !found_)
+    if_memory_allows([&] { warn_of(Errc::no_such_mailbox, no_mailbox("before the endpoint ended")); });
+}
+
+}  // namespace verbline::detail

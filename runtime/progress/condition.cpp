@@ -1,0 +1,104 @@
+#include "runtime/progress/condition.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+class ConditionAlarm final : public Alarm,
+                             public Condition::Listed,
+                             public std::enable_shared_from_this<ConditionAlarm> {
+ public:
+  ConditionAlarm(Condition& condition, std::shared_ptr<const void> owner, Loop& home)
+      : owner_(std::move(owner)), condition_(condition), home_(home.shared_from_this()) {
+    timeout_.fires_at_shutdown = true;
+  }
+
+  void prepare() noexcept override {
+    const std::lock_guard lock(condition_.alarms_mutex_);
+    rung_ = false;
+    steps_seen_ = condition_.word_ / Condition::kStep;
+  }
+  void set(Task task, Duration timeout) noexcept override {
+    const std::shared_ptr<ConditionAlarm> self = shared_from_this();
+    std::unique_lock lock(condition_.alarms_mutex_);
+    task_ = std::move(task);
+    deadline_ = timeout == forever ? kNever : after(home_->context().platform->now(), timeout);
+    const bool changed = condition_.word_.fetch_or(Condition::kAlarms) / Condition::kStep != steps_seen_;
+    due_ = changed || rung_;
+    if (!due_) {
+      condition_.alarms_.push_back(*this);
+      self_ = self;
+    }
+    const bool needs_loop = due_ || deadline_ != kNever;
+    lock.unlock();
+    if (needs_loop) tell_loop();
+  }
+  void ring() noexcept override {
+    std::unique_lock lock(condition_.alarms_mutex_);
+    rung_ = true;
+    if (is_linked()) go_off(lock);
+  }
+  Duration now() const override { return home_->context().platform->now().time_since_epoch(); }
+
+  void go_off(std::unique_lock<std::mutex>& lock) noexcept {
+    const std::shared_ptr<ConditionAlarm> self = std::move(self_);
+    unlink();
+    due_ = true;
+    lock.unlock();
+    tell_loop();
+  }
+
+ private:
+  void tell_loop() noexcept {
+    if (Loop::current() == home_.get()) return review();
+    told_.post(shared_from_this());
+    if (home_->remote().closed()) run();
+  }
+  void review() noexcept {
+    const std::lock_guard lock(condition_.alarms_mutex_);
+    timeout_.cancel();
+    if (due_) home_->defer(run_, shared_from_this());
+    if (is_linked()) home_->start(timeout_, deadline_);
+  }
+  void on_timeout() noexcept {
+    timeout_.cancel();
+    ring();
+  }
+  void run() noexcept {
+    std::unique_lock lock(condition_.alarms_mutex_);
+    if (!std::exchange(due_, false)) return;
+    Task task = std::move(task_);
+    lock.unlock();
+    home_->context().guard("a coroutine or callback", task);
+  }
+
+  const std::shared_ptr<const void> owner_;
+  Condition& condition_;
+  const std::shared_ptr<Loop> home_;
+  std::shared_ptr<ConditionAlarm> self_;  // while it is listed
+  Task task_;
+  TimePoint deadline_ = kNever;
+  std::uint32_t steps_seen_ = 0;
+  bool rung_ = false;
+  bool due_ = false;
+  RemoteJob told_{home_->remote(), [this] { review(); }};
+  Callback run_{[this] { run(); }};
+  Timer timeout_{[this] { on_timeout(); }};
+};
+
+std::shared_ptr<Alarm> Condition::make_alarm(std::shared_ptr<const void> owner, Loop& home) {
+  return std::make_shared<ConditionAlarm>(*this, std::move(owner), home);
+}
+
+// Those that are set again meanwhile wait for the next change.
+void Condition::wake(std::uint32_t seen) noexcept {
+  if ((seen & kSleepers) != 0) {
+    word_.fetch_and(~kSleepers);
+    context_.platform->unpark(word_);
+  }
+  if ((seen & kAlarms) == 0) return;
+  std::unique_lock lock(alarms_mutex_);
+  word_.fetch_and(~kAlarms);
+  List<Listed> due = std::move(alarms_);
+  for (; !due.empty(); lock.lock()) static_cast<ConditionAlarm&>(due.front()).go_off(lock);
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,51 @@
+#pragma once
+#include <memory>
+#include <mutex>
+
+#include "base/ranges.hpp"
+#include "verbline/config.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+using SharedKey = std::shared_ptr<const Key>;
+
+// The secrets that a runtime accepts now. Config::secret is a key without a name, also when it is empty. A
+// key that stays keeps its address. Thread-safe.
+class KeyRing {
+ public:
+  explicit KeyRing(const Config& config) : unnamed_(std::make_shared<const Key>(Key{"", config.secret})) {
+    replace(config.keys);
+  }
+
+  // The one to dial with first.
+  std::vector<SharedKey> all() const {
+    const std::lock_guard lock(mutex_);
+    return keys_;
+  }
+  bool holds(const SharedKey& key) const {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::count(keys_, key) != 0;
+  }
+  void replace(const std::vector<Key>& wanted) {
+    const std::lock_guard lock(mutex_);
+    std::vector<SharedKey> keys;
+    for (const Key& key : wanted) {
+      const SharedKey* kept = find_if(
+          keys_, [&](const SharedKey& each) { return each->name == key.name && each->secret == key.secret; });
+      keys.push_back(kept != nullptr ? *kept : std::make_shared<const Key>(key));
+    }
+    // Taking the last key away must not open the door to everyone.
+    const bool guarded = had_keys_ || !keys.empty();
+    if (!unnamed_->secret.empty() || !guarded) keys.push_back(unnamed_);
+    had_keys_ = guarded;
+    keys_ = std::move(keys);
+  }
+
+ private:
+  const SharedKey unnamed_;
+  mutable std::mutex mutex_;
+  std::vector<SharedKey> keys_;
+  bool had_keys_ = false;
+};
+
+}  // namespace verbline::detail

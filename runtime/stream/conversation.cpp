@@ -1,0 +1,225 @@
+#include "runtime/stream/conversation.hpp"
+
+#include "base/failure.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+namespace {
+
+// The first credit, a message that overdraws it, and a header for each byte of credit that a record can take.
+constexpr std::size_t kMostEarlyBytes = 64 << 10;
+constexpr const char* kEndpointCloses = "the endpoint is closing";
+
+}  // namespace
+
+// Waiting messages keep their mailbox alive, and a stream that was never offered has no handle to drop them.
+Conversation::~Conversation() {
+  if (acceptor_ && state_) state_->in->on_handle_destroyed();
+}
+
+void Conversation::begin(std::shared_ptr<StreamState> state, ChannelType type) {
+  state_ = std::move(state);
+  type_ = std::move(type);
+  send_.emplace(context_, state_->out, review_);
+}
+
+void Conversation::open() {
+  if ((context_.terms.features & kServices) == 0) {
+    end(peer_error(Errc::unsupported, "its release of verbline has no streams; upgrade it"));
+    closed_sent_ = closed_heard_ = true;
+    return context_.loop.schedule(review_);
+  }
+  opened_ = true;
+  const OpenRecord record{fingerprint_of(type_.signature),
+                          context_.loop.context().config.connect_timeout,
+                          type_.stride,
+                          true,
+                          state_->in->spec().name,
+                          type_.signature};
+  context_.scheduler.send_annex({0, type_.shapes, state_->metadata});
+  context_.scheduler.send_control(Kind::open, id_, record.encode());
+  start_sending({StreamState::kDefaultWindow, false});
+}
+
+void Conversation::start_sending(const AcceptRecord& terms) {
+  send_->open(id_, terms);
+  send_->assume_credit(kFirstCredit);
+  context_.loop.schedule(review_);
+}
+
+void Conversation::start_receiving(std::optional<Translator> translator, std::uint32_t peer_stride) {
+  const std::shared_ptr<MailboxSender> sender = state_->in->make_sender(context_.loop, context_.endpoint, 0);
+  if (translator) sender->translate_with(std::move(*translator), peer_stride);
+  receive_.emplace(context_, id_, sender, review_);
+  receive_->assume_granted(kFirstCredit);
+}
+
+void Conversation::on_accept(const AcceptRecord& record, const Annex& annex) {
+  expect(opened_ && !search_ && !receive_ && !peer_finish_ && record.window_bytes != 0,
+         "an accept record out of turn");
+  start_receiving(translator_for_answers(type_, annex.shapes), annex.stride);
+  type_ = {};
+  send_->open(id_, record);
+  if (closing_) receive_->stop(Errc::peer_closed, kEndpointCloses);
+}
+
+void Conversation::answer(OpenRecord request, Annex annex) {
+  opened_ = true;
+  metadata_ = std::move(annex.metadata);
+  search_.emplace(context_, static_cast<Outcome&>(*this), std::move(request), std::move(annex.shapes), true);
+  search_->start();
+}
+
+void Conversation::on_found(MailboxState& mailbox, TypeMatch match) {
+  const ChannelType& type = mailbox.spec().type;
+  acceptor_ = std::static_pointer_cast<StreamAcceptor>(mailbox.shared_from_this());
+  state_ =
+      std::make_shared<StreamState>(context_.loop, context_.endpoint, mailbox.spec().name, type.back_stride,
+                                    type.stride, acceptor_->options_for_stream(), std::move(metadata_));
+  send_.emplace(context_, state_->out, review_);
+  const AcceptRecord record{state_->in->spec().options.window_bytes, state_->in->takes_pushes()};
+  if (!match.exact) context_.scheduler.send_annex({type.back_stride, type.shapes});
+  context_.scheduler.send_control(Kind::accept, id_, record.encode(context_.terms.features));
+  start_sending({StreamState::kDefaultWindow, (context_.terms.features & kPush) != 0});
+  start_receiving(std::move(match.translator), search_->request.stride);
+  for (Bytes rest = early_; !rest.empty();) on_record(take_record(rest));
+  awaits_handler_ = true;
+  context_.loop.defer(offer_);
+}
+
+void Conversation::offer() {
+  early_ = {};  // its messages have been delivered
+  acceptor_->offer(context_.loop, state_, handed_over_.waker());
+  acceptor_.reset();
+}
+
+void Conversation::refuse(FrameScheduler& scheduler, std::uint32_t id, Errc errc, const std::string& reason) {
+  scheduler.send_control(Kind::closed, id, ClosedRecord{0, 0, errc, reason}.encode());
+  scheduler.send_control(Kind::finish, id, FinishRecord{0, errc, reason}.encode());
+}
+
+void Conversation::on_refused(Errc errc, const std::string& reason) {
+  refuse(context_.scheduler, id_, errc, reason);
+  closed_sent_ = closed_heard_ = true;
+  context_.loop.schedule(review_);
+}
+
+void Conversation::keep_for_later(const Record& record) {
+  RecordHeader header = record.header;
+  header.size = static_cast<std::uint32_t>(record.payload.size());
+  append(early_, header, record.payload);
+  expect(early_.size() <= kMostEarlyBytes, "messages sent without channel credit");
+}
+
+void Conversation::on_record(const Record& record) {
+  if (closed_sent_ && closed_heard_) return;
+  expect(opened_, "a record for a stream that is not open");
+  if (!state_) return keep_for_later(record);
+  switch (record.header.kind) {
+    case Kind::credit:
+    case Kind::chunk_request:
+    case Kind::key_request:
+    case Kind::recall: return send_->on_record(record);
+    case Kind::closed: return on_closed(ClosedRecord::parse(record.payload));
+    case Kind::finish:
+      expect(!peer_finish_, "a second finish of one stream");
+      peer_finish_ = FinishRecord::parse(record.payload);
+      expect(receive_ || peer_finish_->messages == 0, "messages for a stream that was not accepted");
+      if (receive_) receive_->await(peer_finish_->messages);
+      return context_.loop.schedule(review_);
+    case Kind::messages:
+    case Kind::fragment:
+    case Kind::rendezvous:
+    case Kind::push:
+    case Kind::chunk:
+    case Kind::keys:
+    case Kind::flush:
+    case Kind::yield:
+      expect(receive_.has_value(), "messages for a stream that was not accepted");
+      return receive_->on_record(record);
+    default: malformed("a record that no stream has");
+  }
+}
+
+Error Conversation::peer_error(Errc errc, std::string_view reason) const {
+  return errorf(errc, "{}: {}", context_.endpoint.peer_address(), printable(reason));
+}
+
+void Conversation::on_closed(const ClosedRecord& record) {
+  expect(!std::exchange(closed_heard_, true), "a second closed of one stream");
+  send_->confirm(record.confirmed);
+  const bool delivered_all = send_->window().settled() && state_->out->refusing();
+  const bool failed_here = state_->failure().has_value();
+  send_->end(failed_here     ? Error(Errc::cancelled, "fail() was called")
+             : delivered_all ? *send_->finish_reason()
+                             : peer_error(record.errc, record.reason));
+  context_.loop.schedule(review_);
+}
+
+void Conversation::review() {
+  if (opened_ && state_) {
+    review_sending();
+    review_receiving();
+  }
+  if (!closed_sent_ || !closed_heard_) return;
+  context_.loop.schedule(context_.changed);
+  Task(std::move(on_over_))();
+}
+
+void Conversation::review_sending() {
+  const std::optional<std::uint64_t> last = send_->window().sealed_at();
+  if (!last || closed_heard_ || std::exchange(finish_sent_, true)) return;
+  FinishRecord record = state_->farewell(*send_->finish_reason());
+  if (record.failure && closing_ && !state_->failure()) record = {0, Errc::peer_closed, kEndpointCloses};
+  record.messages = *last;
+  context_.scheduler.send_control(Kind::finish, id_, record.encode());
+}
+
+bool Conversation::end_receiving_if_complete() {
+  if (!peer_finish_ || (receive_ && receive_->accepted() < peer_finish_->messages)) return false;
+  if (peer_finish_->failure) state_->end_receiving(peer_error(*peer_finish_->failure, peer_finish_->reason));
+  state_->in->close();
+  return true;
+}
+
+// `closed` lets the peer have its Buffers back, so it waits for our READs. It also frees the stream's place,
+// so it waits for a paused handler.
+void Conversation::review_receiving() {
+  if (closed_sent_) return;
+  ClosedRecord record;
+  if (end_receiving_if_complete() && receive_) receive_->stop(Errc::mailbox_closed, {});
+  if (receive_ && receive_->stopped()) {
+    record = *receive_->stopped();
+    state_->end_receiving(Error(record.errc, record.reason));
+  } else if (!peer_finish_ || receive_) {
+    return;
+  }
+  if (awaits_handler_ || (receive_ && receive_->reads_in_flight())) return;
+  if (record.errc == Errc::mailbox_closed) {
+    const std::optional<std::string> failure = state_->failure();
+    if (failure) record.errc = Errc::remote_error;
+    record.reason = failure.value_or("its Stream was destroyed");
+  }
+  context_.scheduler.send_control(Kind::closed, id_, record.encode());
+  closed_sent_ = true;
+}
+
+void Conversation::finish(const Error& why) {
+  closing_ = true;
+  if (!state_) {
+    search_->stop();
+    return closed_sent_ ? void() : on_refused(Errc::peer_closed, kEndpointCloses);
+  }
+  send_->finish(why);
+  if (!end_receiving_if_complete()) state_->end_receiving(why);
+  if (receive_) receive_->stop(Errc::peer_closed, kEndpointCloses);
+  awaits_handler_ = false;
+}
+
+void Conversation::end(const Error& why) noexcept {
+  if (!state_) return search_ ? search_->warn_if_unanswered() : void();
+  if (send_) send_->end(why);
+  if_memory_allows([&] { end_receiving_if_complete(); });
+  state_->end_receiving(why);
+}
+
+}  // namespace verbline::detail

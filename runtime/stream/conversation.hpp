@@ -1,0 +1,83 @@
+#pragma once
+#include "runtime/channel/mailbox_search.hpp"
+#include "runtime/channel/receive_stream.hpp"
+#include "runtime/channel/send_stream.hpp"
+#include "runtime/stream/stream_acceptor.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+// One end of a Stream. Each direction ends alike: its sender says `finish` after its last message, and its
+// receiver says `closed` when it has them all or takes no more. The conversation is over when `closed` has
+// gone both ways. It belongs to one loop.
+class Conversation final : MailboxSearch::Outcome {
+ public:
+  // What each side may send before it has been given credit.
+  static constexpr std::uint64_t kFirstCredit = 4 << 10;
+
+  Conversation(const ChannelContext& context, std::uint32_t id, Task on_over)
+      : context_(context), id_(id), on_over_(std::move(on_over)) {}
+  ~Conversation() override;
+
+  // One of these two comes first.
+  void begin(std::shared_ptr<StreamState>, ChannelType);
+  void answer(OpenRecord, Annex);
+
+  void open();  // one that this side began, once the peer's terms are known
+  void on_accept(const AcceptRecord&, const Annex&);
+  void on_record(const Record&);  // throws Errc::malformed
+  SendStream* sending() { return send_ ? &*send_ : nullptr; }
+  ReceiveStream* receiving() { return receive_ ? &*receive_ : nullptr; }
+
+  // For the session's close.
+  void finish(const Error& why);
+  bool has_nothing_to_say() const { return !opened_ && state_->out->producer.published == 0; }
+  void end(const Error& why) noexcept;
+
+  // With no state of its own, for a stream that is turned away at once.
+  static void refuse(FrameScheduler&, std::uint32_t id, Errc, const std::string& reason);
+
+ private:
+  void on_found(MailboxState&, TypeMatch) override;
+  void on_refused(Errc, const std::string& reason) override;
+  void keep_for_later(const Record&);
+  void start_sending(const AcceptRecord&);
+  void start_receiving(std::optional<Translator>, std::uint32_t peer_stride);
+  void on_closed(const ClosedRecord&);
+  Error peer_error(Errc, std::string_view reason) const;
+  void offer();
+  void review();
+  void review_sending();
+  void review_receiving();
+  bool end_receiving_if_complete();
+
+  const ChannelContext& context_;
+  const std::uint32_t id_;  // in our records
+  Task on_over_;            // destroys this
+  std::shared_ptr<StreamState> state_;
+  Job review_{context_.link.guarded([this] { review(); })};
+
+  // The opener's.
+  ChannelType type_;
+  bool opened_ = false;
+  // The acceptor's.
+  std::optional<MailboxSearch> search_;
+  Metadata metadata_;
+  ByteVector early_;  // records that came before the handler was found
+  std::shared_ptr<StreamAcceptor> acceptor_;
+  bool awaits_handler_ = false;
+  Callback offer_{context_.link.guarded([this] { offer(); })};
+  RemoteWaker handed_over_{context_.loop, [this] {
+                             awaits_handler_ = false;
+                             context_.loop.schedule(review_);
+                           }};
+
+  std::optional<SendStream> send_;
+  std::optional<ReceiveStream> receive_;
+  std::optional<FinishRecord> peer_finish_;
+  bool closing_ = false;  // with the endpoint
+  bool finish_sent_ = false;
+  bool closed_sent_ = false;
+  bool closed_heard_ = false;
+};
+
+}  // namespace verbline::detail

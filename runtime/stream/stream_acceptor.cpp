@@ -1,0 +1,65 @@
+#include "runtime/stream/stream_acceptor.hpp"
+
+#include "base/failure.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+namespace {
+
+class Arrival final : public HandlerSender {
+ public:
+  Arrival(Loop& its_loop, StreamAcceptor& acceptor, std::shared_ptr<StreamState> stream, Task settled)
+      : HandlerSender(its_loop, acceptor, stream->peer),
+        stream_(std::move(stream)),
+        settled_(std::move(settled)) {}
+  ~Arrival() override {
+    if (!stream_) return;
+    if_memory_allows(
+        [&] { stream_->fail("its Registration was destroyed before the handler took the stream"); });
+    stream_->out->on_handle_destroyed();
+    stream_->in->on_handle_destroyed();
+    settled_();
+  }
+
+  std::shared_ptr<StreamState> take() {
+    settled_();
+    return std::move(stream_);
+  }
+
+ private:
+  std::shared_ptr<StreamState> stream_;
+  Task settled_;
+};
+
+}  // namespace
+
+StreamAcceptor::StreamAcceptor(std::shared_ptr<Context> shared_context, Spec acceptor,
+                               Function<void(std::shared_ptr<StreamCore>)> handler)
+    : HandlerMailbox(std::move(shared_context),
+                     {acceptor.name, acceptor.type, std::move(acceptor.options), {1}},
+                     [handler = std::move(handler)](MessageBatch& batch) mutable {
+                       BatchReader(batch).next(1);
+                       handler(static_cast<Arrival*>(HandlerScope::current)->take());
+                     }) {}
+
+void StreamAcceptor::offer(Loop& loop, std::shared_ptr<StreamState> stream, Task settled) {
+  static constexpr std::byte kMessage{};
+  const auto arrival = std::make_shared<Arrival>(loop, *this, std::move(stream), std::move(settled));
+  if (!attach(arrival)) return;
+  ReceivedBatch batch{&kMessage, 1, 1};
+  try {
+    arrival->accept(batch);
+  } catch (const std::bad_alloc&) {
+    arrival->detach_if_finished();
+    throw;
+  }
+  arrival->detach_if_finished();
+}
+
+MailboxOptions StreamAcceptor::options_for_stream() {
+  MailboxOptions options{spec().options.window_bytes, spec().options.max_bytes};
+  if (spec().options.allocate)
+    options.allocate = [self = shared_from_this()](std::size_t bytes) { return self->allocate(bytes); };
+  return options;
+}
+
+}  // namespace verbline::detail

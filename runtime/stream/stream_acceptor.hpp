@@ -1,0 +1,18 @@
+#pragma once
+#include "runtime/mailbox/handler_mailbox.hpp"
+#include "runtime/stream/stream_state.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+// Behind Runtime::accept: a handler whose every sender has one message, its Stream. So it is paused, and kept
+// from overlapping, as any handler is. Thread-safe.
+class StreamAcceptor final : public HandlerMailbox {
+ public:
+  StreamAcceptor(std::shared_ptr<Context>, Spec, Function<void(std::shared_ptr<StreamCore>)> handler);
+
+  // From a Callback. `settled` runs, on any thread, once the handler has it or never will.
+  void offer(Loop&, std::shared_ptr<StreamState>, Task settled);
+  MailboxOptions options_for_stream();
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,76 @@
+#include "runtime/stream/stream_table.hpp"
+
+#include "base/failure.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+Conversation& StreamTable::make(std::uint32_t id) {
+  auto conversation = std::make_unique<Conversation>(context_, id, [this, id] {
+    id % 2 == 0 ? on_freed_() : void(--answered_);
+    conversations_.erase(id);
+  });
+  return *conversations_.emplace(id, std::move(conversation)).first->second;
+}
+
+// A number is not used again soon, since records may still come for a stream that is over.
+void StreamTable::add(const std::shared_ptr<StreamState>& state, const ChannelType& type) {
+  while (conversations_.contains(next_id_ | kStreamBit)) next_id_ += 2;
+  Conversation& conversation = make(next_id_ | kStreamBit);
+  next_id_ += 2;
+  conversation.begin(state, type);
+  if (channels_.finish_reason()) conversation.finish(*channels_.finish_reason());
+  if (channels_.started()) conversation.open();
+}
+
+void StreamTable::on_record(const Record& record) {
+  const std::uint32_t id = record.header.stream ^ 1;
+  if (record.header.kind == Kind::open) return on_open(id, record.payload);
+  const auto found = conversations_.find(id);
+  if (record.header.kind != Kind::accept)
+    return found != conversations_.end() ? found->second->on_record(record) : void();
+  expect(found != conversations_.end(), "an accept record out of turn");
+  found->second->on_accept(AcceptRecord::parse(record.payload, context_.terms.features),
+                           channels_.take_annex());
+}
+
+void StreamTable::on_open(std::uint32_t id, Bytes payload) {
+  expect(id % 2 != 0 && !conversations_.contains(id) && !channels_.peer_said_goodbye(),
+         "a stream opened twice, or after goodbye");
+  channels_.expect_room_for_answers();
+  OpenRecord request = OpenRecord::parse(payload);
+  Annex annex = channels_.take_annex();
+  if (channels_.finish_reason())
+    return Conversation::refuse(context_.scheduler, id, Errc::peer_closed, "the endpoint is closing");
+  if (const unsigned most = context_.loop.context().config.max_streams; answered_ >= most) {
+    return Conversation::refuse(
+        context_.scheduler, id, Errc::out_of_memory,
+        fmt::format("it takes {} streams on one endpoint; end some, or raise its Config::max_streams", most));
+  }
+  Conversation& conversation = make(id);
+  ++answered_;
+  conversation.answer(std::move(request), std::move(annex));
+}
+
+void StreamTable::for_each(Function<void(SendStream*, ReceiveStream*)> visit) {
+  for (const auto& [id, conversation] : conversations_)
+    visit(conversation->sending(), conversation->receiving());
+}
+
+void StreamTable::start() {
+  for (const auto& [id, conversation] : conversations_) conversation->open();
+}
+
+void StreamTable::finish(const Error& why) {
+  for (const auto& [id, conversation] : conversations_) conversation->finish(why);
+}
+
+bool StreamTable::settled() const {
+  return all_of(conversations_, [](const auto& each) { return each.second->has_nothing_to_say(); });
+}
+
+void StreamTable::end(const Error& why) noexcept {
+  for (const auto& [id, conversation] : conversations_) conversation->end(why);
+  conversations_.clear();
+}
+
+}  // namespace verbline::detail

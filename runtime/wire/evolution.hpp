@@ -1,0 +1,44 @@
+// Types that differ by appended fields. A sender encodes its own version, and the receiver translates.
+#pragma once
+#include <boost/container/small_vector.hpp>
+
+#include "runtime/wire/service_records.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+// Rewrites the messages of one version of a type as those of another. Immutable.
+class Translator {
+ public:
+  struct Output {
+    boost::container::small_vector<std::byte, kMaxPushedBytes + kRequestHeadBytes> bytes;
+    std::vector<Buffer> attachments;
+  };
+
+  // The two shapes must fit each other.
+  Translator(std::shared_ptr<const Shape> theirs, std::shared_ptr<const Shape> ours)
+      : theirs_(std::move(theirs)), ours_(std::move(ours)) {}
+
+  // Appends the whole of `message`. False if it is not one of theirs, or grows by more than `most_growth`.
+  bool translate(Decoder message, std::uint64_t most_growth, Output&) const;
+
+ private:
+  std::shared_ptr<const Shape> theirs_;
+  std::shared_ptr<const Shape> ours_;
+};
+
+// What the side with the mailbox makes of an opener's type.
+struct TypeMatch {
+  std::string mismatch{};  // why it is refused, if it is
+  bool exact = false;
+  std::optional<Translator> translator{};
+};
+TypeMatch match_type(const ChannelType& ours, const OpenRecord&, const std::shared_ptr<const Shapes>& theirs,
+                     bool peer_translates);
+
+// For what comes back to the opener. Throws Errc::malformed if the acceptor's shapes do not fit.
+std::optional<Translator> translator_for_answers(const ChannelType& ours,
+                                                 const std::shared_ptr<const Shapes>& theirs);
+
+bool has_appended_fields(const Shape&);
+
+}  // namespace verbline::detail

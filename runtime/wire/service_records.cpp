@@ -1,0 +1,98 @@
+#include "runtime/wire/service_records.hpp"
+
+#include "base/failure.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+namespace {
+
+constexpr std::size_t kMaxShapeBytes = 24 << 10;
+
+ByteVector encode_shape(const Shape& shape) {
+  ByteVector bytes = pack(static_cast<std::uint16_t>(shape.size()));
+  for (const ShapeNode& node : shape) {
+    append(bytes, node.kind, node.count, WireText{node.name, UINT16_MAX},
+           static_cast<std::uint16_t>(node.parts.size()));
+    for (const std::uint32_t part : node.parts) append(bytes, static_cast<std::uint16_t>(part));
+  }
+  return bytes;
+}
+
+bool is_sound(const ShapeNode& node) {
+  using enum ShapeNode::Kind;
+  if (node.kind == fields) return node.count <= node.parts.size();
+  if (node.kind == optional || node.kind == vector || node.kind == array) return node.parts.size() == 1;
+  return node.parts.empty() && (node.kind == fixed ? node.count != 0 : node.kind <= buffer);
+}
+
+Shape parse_shape(ByteReader& in) {
+  Shape shape;
+  const std::size_t nodes = in.get<std::uint16_t>();
+  while (shape.size() < nodes) {
+    ShapeNode& node = shape.emplace_back();
+    in.read(node.kind, node.count);
+    node.name = in.get_text();
+    for (std::size_t left = in.get<std::uint16_t>(); left != 0; --left)
+      expect(node.parts.emplace_back(in.get<std::uint16_t>()) < nodes && in.ok(),
+             "a shape with a part that it lacks");
+    expect(in.ok() && is_sound(node), "a bad shape");
+  }
+  return shape;
+}
+
+}  // namespace
+
+ByteVector encode_metadata(const Metadata& metadata) {
+  std::size_t total = 0;
+  for (const auto& [name, value] : metadata) total += name.size() + value.size();
+  if (total > kMaxMetadataBytes || metadata.size() > kMaxMetadataPairs) {
+    throw errorf(Errc::too_large,
+                 "the metadata has {} bytes in {} pairs, and may have {} in {}; put the rest in the message",
+                 total, metadata.size(), kMaxMetadataBytes, kMaxMetadataPairs);
+  }
+  ByteVector bytes;
+  for (const auto& [name, value] : metadata)
+    append(bytes, WireText{name, UINT16_MAX}, WireText{value, UINT16_MAX});
+  return bytes;
+}
+
+Metadata parse_metadata(Bytes bytes) {
+  Metadata metadata;
+  for (ByteReader in(bytes); !in.rest().empty();) {
+    const std::string_view name = in.get_text();
+    metadata.emplace_back(name, in.get_text());
+    expect(in.ok() && metadata.size() <= kMaxMetadataPairs, "bad metadata");
+  }
+  expect(bytes.size() - 4 * metadata.size() <= kMaxMetadataBytes, "too much metadata");
+  return metadata;
+}
+
+ByteVector Annex::encode() const {
+  ByteVector forth = encode_shape(shapes ? shapes->forth : Shape());
+  ByteVector back = encode_shape(shapes ? shapes->back : Shape());
+  if (std::max(forth.size(), back.size()) > kMaxShapeBytes) forth = back = encode_shape({});
+  const ByteVector pairs = encode_metadata(metadata);
+  return pack(stride, Bytes(forth), Bytes(back), WireText{chars_of(pairs), UINT16_MAX});
+}
+
+Annex Annex::parse(Bytes bytes) {
+  if (bytes.empty()) return {};
+  ByteReader in(bytes);
+  Annex annex{in.get<std::uint32_t>()};
+  Shapes both{parse_shape(in), parse_shape(in)};
+  if (!both.forth.empty()) annex.shapes = std::make_shared<const Shapes>(std::move(both));
+  annex.metadata = parse_metadata(bytes_of(in.get_text()));
+  expect(in.ok() && annex.stride <= kMaxPushedBytes, "a bad annex");
+  return annex;
+}
+
+ByteVector FinishRecord::encode() const {
+  return ClosedRecord{messages, failure ? 1U : 0U, failure.value_or(Errc::mailbox_closed), reason}.encode();
+}
+
+FinishRecord FinishRecord::parse(Bytes payload) {
+  ClosedRecord same = ClosedRecord::parse(payload);
+  return {same.confirmed, same.started != 0 ? std::optional(same.errc) : std::nullopt,
+          std::move(same.reason)};
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,145 @@
+// The plain awaitables.
+#include "verbline/await.hpp"
+#include "tests/conformance/world.hpp"
+
+namespace verbline::test {
+namespace {
+
+// Starts at once. Destroying it destroys the coroutine, if that has not ended.
+class Routine : detail::Immovable {
+ public:
+  struct End {
+    std::optional<Error> error;
+    std::atomic<bool> done{false};
+  };
+  struct promise_type {  // NOLINT(readability-identifier-naming): the language's name
+    Routine get_return_object() { return {std::coroutine_handle<promise_type>::from_promise(*this), end}; }
+    std::suspend_never initial_suspend() const noexcept { return {}; }
+    std::suspend_never final_suspend() const noexcept { return {}; }
+    void return_void() const {}
+    void unhandled_exception() const {
+      end->error = thrown([] { throw; }).error;
+    }
+    ~promise_type() { end->done = true; }
+    std::shared_ptr<End> end = std::make_shared<End>();
+  };
+
+  Routine(std::coroutine_handle<> handle, std::shared_ptr<End> end) : handle_(handle), end_(std::move(end)) {}
+  ~Routine() {
+    if (!done()) handle_.destroy();
+  }
+
+  bool done() const { return end_->done; }
+  Failure outcome(World& world, Runtime* driven = nullptr) const {
+    REQUIRE(world.eventually([&] { return done(); }, driven));
+    return end_->error;
+  }
+
+ private:
+  std::coroutine_handle<> handle_;
+  std::shared_ptr<End> end_;
+};
+
+Routine count_up(Mailbox<Number>& mailbox, Sequence& sequence, Number until) {
+  while (sequence.count() < until) sequence.note(*co_await async_receive(mailbox));
+}
+
+Routine send_all(Endpoint endpoint, Number count) {
+  co_await async_wait(endpoint);
+  auto outbox = endpoint.outbox<Number>("numbers");
+  for (Number number = 0; number < count; ++number) co_await async_send(outbox, number);
+  co_await async_flush(outbox);
+  if (outbox.confirmed() != count) throw Error(Errc::timed_out, "the flush ended early");
+}
+
+Routine ask(Caller<Number, Number> caller, Number question, CallOptions options, Number& answer) {
+  answer = co_await async_call(caller, question, options);
+}
+
+TEST_CASE("coroutines send through a narrow window and receive, with progress threads and without") {
+  unsigned threads = 0;
+  SUBCASE("with") { threads = 1; }
+  SUBCASE("without") {}
+  World world;
+  Runtime runtime = world.runtime("both", {[&](Config& config) { config.threads = threads; }});
+  Runtime* const driven = threads == 0 ? &runtime : nullptr;
+  auto mailbox = runtime.mailbox<Number>("numbers", {.window_bytes = 1 * KiB});
+  const Listener listener = runtime.listen(world.fresh_address());
+  const Number count = world.thinned(20'000);
+  Sequence sequence;
+  const Routine receiver = count_up(mailbox, sequence, count);
+  const Routine sender = send_all(runtime.connect(listener.address()), count);
+  CHECK(!sender.outcome(world, driven).error);
+  CHECK(!receiver.outcome(world, driven).error);
+  CHECK(sequence.faults() == 0);
+}
+
+TEST_CASE("a destroyed wait loses no message, and a shutdown ends the others") {
+  Pair pair;
+  auto mailbox = pair.server.mailbox<Number>("numbers");
+  Sequence sequence;
+  CHECK(!count_up(mailbox, sequence, 1).done());
+  pair.endpoint.outbox<Number>("numbers").send(7);
+  CHECK(*mailbox.receive(pair.patience()) == 7);
+
+  const Routine receiver = count_up(mailbox, sequence, 1);
+  const Routine dialler = send_all(pair.server.connect(pair.fresh_address()), 1);
+  pair.server.shutdown(0s);
+  CHECK(receiver.outcome(pair) == Errc::closed);
+  CHECK(dialler.outcome(pair).error.has_value());
+  CHECK(sequence.count() == 0);
+}
+
+TEST_CASE("an awaited call gives its reply or its failure, and is cancelled with its coroutine") {
+  Collected<Request<Number, Number>> kept;
+  Pair pair;
+  const auto service = pair.server.serve<Number, Number>("double", [&](Request<Number, Number>& request) {
+    *request == 0 ? kept.add(std::move(request)) : request.reply(2 * *request);
+  });
+  const auto caller = pair.endpoint.caller<Number, Number>("double");
+  Number answer = 0;
+  CHECK(!ask(caller, 21, {}, answer).outcome(pair).error);
+  CHECK(answer == 42);
+  {
+    const Routine unanswered = ask(caller, 0, {}, answer);
+    REQUIRE(pair.eventually([&] { return kept.size() == 1; }));
+  }
+  const auto requests = kept.take();
+  CHECK(pair.eventually([&] { return requests[0].stop_token().stop_requested(); }));
+  CHECK(ask(caller, 0, {.timeout = pair.moment()}, answer).outcome(pair) == Errc::timed_out);
+  CHECK(ask({}, 1, {}, answer).outcome(pair) == Errc::closed);
+}
+
+TEST_CASE("an awaited call that finds no room waits for it, within its timeout and its stop") {
+  Pair pair;
+  const auto caller = pair.endpoint.caller<Number, Number>("late");
+  while (caller.try_call(1, forever, [](Message<Number>& /*reply*/) {}) == SendResult::sent) {
+  }
+  Number answer = 0;
+  const Failure late = ask(caller, 1, {.timeout = pair.moment()}, answer).outcome(pair);
+  CHECK(late == Errc::timed_out);
+  CHECK(!late.may_have_run());
+  std::stop_source stop;
+  const Routine stopped = ask(caller, 1, {.stop = stop.get_token()}, answer);
+  const Routine patient = ask(caller, 5, {}, answer);
+  stop.request_stop();
+  CHECK(stopped.outcome(pair) == Errc::cancelled);
+  const auto service = pair.server.serve<Number, Number>("late", [](auto& request) { return *request; });
+  CHECK(!patient.outcome(pair).error);
+  CHECK(answer == 5);
+}
+
+Routine await_transfer(Transfer transfer) { co_await async_wait(transfer); }
+
+TEST_CASE("a transfer can be awaited") {
+  Pair pair;
+  const Share share = pair.accepted().share(patterned_buffer(pair.server, 100 * KiB), Permit::read);
+  const Buffer local = pair.client.allocate(100 * KiB);
+  const std::array whole{Extent{0, 0, 100 * KiB}};
+  CHECK(!await_transfer(pair.endpoint.read(local, share.remote(), whole)).outcome(pair).error);
+  CHECK(has_pattern(chars(local), 100 * KiB));
+  CHECK(await_transfer(pair.endpoint.write(local, share.remote(), whole)).outcome(pair) == Errc::refused);
+}
+
+}  // namespace
+}  // namespace verbline::test

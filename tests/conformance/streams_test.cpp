@@ -1,0 +1,189 @@
+// Streams: two-way conversations.
+#include "tests/conformance/ordeals.hpp"
+
+namespace verbline::test {
+namespace {
+
+using Talk = Stream<std::string, std::string>;
+
+// Hands the test both ends of a stream.
+struct Talks : Pair {
+  explicit Talks(const Setup& for_server = {}, const Setup& for_client = {}, MailboxOptions options = {})
+      : Pair(for_server, for_client), acceptor(listen_for_talks(std::move(options))) {}
+
+  Registration listen_for_talks(MailboxOptions options = {}) {
+    return server.accept<std::string, std::string>(
+        "talk", [this](Talk talk) { arrived.add(std::move(talk)); }, std::move(options));
+  }
+  Talk open(Metadata metadata = {}) const {
+    return endpoint.stream<std::string, std::string>("talk", std::move(metadata));
+  }
+  Talk take() {
+    REQUIRE(eventually([&] { return arrived.size() != 0; }));
+    return std::move(arrived.take().front());
+  }
+  std::string next(Talk& talk) const { return *talk.receive(patience()); }
+  Failure end_of(Talk& talk) const { return talk.receive(patience()); }
+  Failure refusal_of(Talk& talk) {
+    (void)eventually([&] { return talk.why_closed().has_value(); });
+    return talk.why_closed();
+  }
+  std::size_t saturate(Talk& talk) {
+    std::size_t sent = 0;
+    REQUIRE(eventually([&] {
+      const std::size_t before = sent;
+      while (talk.try_send(pattern(1000, sent)) == SendResult::sent) ++sent;
+      sleep(moment());
+      return sent == before;
+    }));
+    return sent;
+  }
+
+  Collected<Talk> arrived;
+  Registration acceptor;
+};
+
+TEST_CASE_FIXTURE(Talks, "a stream carries messages of any size both ways, and each direction ends alone") {
+  const Metadata metadata{{"trace", pattern(5000)}, {"", ""}, {"trace", "again"}};
+  Talk near = open(metadata);
+  constexpr std::array kSizes{0 * KiB, 1 * KiB, 20 * KiB, 300 * KiB, 2 * KiB};
+  for (const std::size_t size : kSizes) near.send(pattern(size));
+  near.finish();
+  Talk far = take();
+  CHECK((far.metadata() == metadata));
+  CHECK(far.peer() == accepted());
+  for (const std::size_t size : kSizes) CHECK(has_pattern(next(far), size));
+  CHECK(end_of(far) == Errc::closed);
+  CHECK_FAILS(Errc::closed, near.send("late"));
+
+  CHECK(Failure(near.try_receive()) == Errc::timed_out);
+  for (const std::size_t size : kSizes) far.send(pattern(size, 1));
+  far.finish();
+  far = {};
+  for (const std::size_t size : kSizes) CHECK(has_pattern(next(near), size, 1));
+  CHECK(end_of(near) == Errc::closed);
+}
+
+TEST_CASE_FIXTURE(Talks, "a stream's failure comes after what was sent, and ends both directions") {
+  Talk near = open();
+  Talk far = take();
+  far.send("last words");
+  std::string reason = "destroyed";
+  SUBCASE("by fail") { far.fail(reason = "out of tokens"); }
+  SUBCASE("by being destroyed") { far = {}; }
+  CHECK(next(near) == "last words");
+  CHECK(end_of(near) == Errc::remote_error);
+  CHECK(end_of(near).mentions(reason));
+  CHECK(refusal_of(near).mentions(reason));
+  CHECK(near.try_send("anyone?") == SendResult::closed);
+}
+
+TEST_CASE_FIXTURE(Talks, "an unread stream stops its own sender and no other") {
+  Talk stuck = open();
+  Talk unread = take();
+  const std::size_t sent = saturate(stuck);
+  CHECK(sent * 1000 > 64 * KiB);
+  CHECK(sent * 1000 < 2 * 68 * KiB);
+  Talk other = open();
+  other.send("past");
+  Talk read = take();
+  CHECK(next(read) == "past");
+
+  std::atomic<bool> writable{false};
+  stuck.on_writable([&] { writable = true; });
+  CHECK(stuck.try_send({}) == SendResult::full);
+  for (std::size_t number = 0; number < sent; ++number) REQUIRE(has_pattern(next(unread), 1000, number));
+  CHECK(eventually([&] { return writable.load(); }));
+}
+
+TEST_CASE_FIXTURE(Talks, "on_readable runs once for a burst, again after it was emptied, and for the end") {
+  Talk near = open();
+  Talk far = take();
+  std::atomic<int> calls{0};
+  far.on_readable([&] { ++calls; });
+  near.send("one");
+  REQUIRE(eventually([&] { return calls == 1; }));
+  near.send("two");
+  near.flush(patience());
+  CHECK(next(far) == "one");
+  sleep(moment());
+  CHECK(calls == 1);
+  CHECK(next(far) == "two");
+  near.finish();
+  CHECK(eventually([&] { return calls == 2; }));
+  CHECK(Failure(far.try_receive()) == Errc::closed);
+}
+
+TEST_CASE_FIXTURE(Talks, "a stream waits for a handler that is late or paused") {
+  bool late = false;
+  SUBCASE("late") { late = true; }
+  SUBCASE("paused") {}
+  late ? void(acceptor = {}) : acceptor.pause();
+  Talk near = open();
+  near.send("early");
+  near.finish();
+  check_alive();
+  sleep(moment());
+  CHECK(arrived.size() == 0);
+  late ? void(acceptor = listen_for_talks()) : acceptor.resume();
+  Talk far = take();
+  CHECK(next(far) == "early");
+  CHECK(end_of(far) == Errc::closed);
+}
+
+TEST_CASE_FIXTURE(Talks, "a stream to the wrong type or the wrong kind of name says so") {
+  const auto service = server.serve<std::string, std::string>("service", [](auto& /*request*/) {});
+  auto mistyped = endpoint.stream<std::string, Number>("talk");
+  CHECK(Failure(mistyped.receive(patience())) == Errc::type_mismatch);
+  Talk astray = endpoint.stream<std::string, std::string>("service");
+  (void)astray.try_send("lost");
+  CHECK(end_of(astray).mentions("accept()"));
+  CHECK(refusal_of(astray) == Errc::type_mismatch);
+  CHECK_FAILS(Errc::type_mismatch, endpoint.caller<std::string, std::string>("talk").call("", patience()));
+  CHECK_FAILS(Errc::too_large, open({{"big", pattern(8 * KiB)}}));
+  CHECK(arrived.size() == 0);
+  check_alive();
+}
+
+TEST_CASE("max_streams holds on each side, and a stream that is over frees its place") {
+  const Setup two{[](Config& config) { config.max_streams = 2; }};
+  bool ours = false;
+  SUBCASE("ours") { ours = true; }
+  SUBCASE("the peer's") {}
+  Talks talks(ours ? Setup{} : two, ours ? two : Setup{});
+  const auto try_another = [&] {
+    return thrown([&] {
+      Talk near = talks.open();
+      near.send("x");
+      near.flush(talks.patience());
+    });
+  };
+  const Talk first = talks.open();
+  Talk second = talks.open();
+  CHECK(try_another() == Errc::out_of_memory);
+  CHECK(try_another().mentions("max_streams"));
+  second.fail("making room");
+  CHECK(talks.eventually([&] { return !try_another().error; }));
+}
+
+TEST_CASE_FIXTURE(Talks, "an endpoint's close delivers what its streams had sent, and is no finish") {
+  Talk near = open();
+  Talk far = take();
+  near.send("before");
+  endpoint.close();
+  CHECK(next(far) == "before");
+  CHECK(end_of(far) == Errc::peer_closed);
+  CHECK(end_of(near) == Errc::cancelled);
+  CHECK(reaches(endpoint, State::closed));
+  Talk after = open();
+  CHECK(after.try_send("late") == SendResult::closed);
+  CHECK(end_of(after).mentions("closed"));
+}
+
+TEST_CASE("many streams, a tenth of them unread, run through broken links") {
+  Pair pair;
+  converse_through_breaks(pair, 40, 4);
+}
+
+}  // namespace
+}  // namespace verbline::test

@@ -1,0 +1,94 @@
+// Any bytes are an annex or `malformed`. Whatever type it then describes, matching and translating stay
+// within their bounds, and what comes out is refused or decodes like any other message.
+#include "runtime/pool/storage.hpp"
+#include "runtime/wire/evolution.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+namespace verbline::fuzz {
+namespace {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+struct Ours {
+  static constexpr std::string_view message_name = "T";
+  std::uint8_t number = 0;
+  std::vector<Ours> branches;
+  std::optional<std::string> note;
+  std::array<Buffer, 1> blobs;
+  static constexpr auto message_fields =
+      std::tuple{&Ours::number, &Ours::branches, &Ours::note, &Ours::blobs};
+  static constexpr std::size_t message_required = 2;
+};
+
+struct Older {
+  static constexpr std::string_view message_name = "T";
+  std::uint8_t number = 0;
+  std::vector<Older> branches;
+  static constexpr auto message_fields = std::tuple{&Older::number, &Older::branches};
+};
+
+struct Newer {
+  static constexpr std::string_view message_name = "T";
+  std::uint8_t number = 0;
+  std::vector<Newer> branches;
+  std::optional<std::string> note;
+  std::array<Buffer, 1> blobs;
+  std::vector<Older> extra;
+  static constexpr auto message_fields =
+      std::tuple{&Newer::number, &Newer::branches, &Newer::note, &Newer::blobs, &Newer::extra};
+  static constexpr std::size_t message_required = 2;
+};
+
+constexpr std::uint64_t kMayAllocate = 1 << 20;
+
+template <class T>
+bool decodes_as(Decoder message) {
+  std::optional<T> value;
+  return decode_message(message, kMayAllocate, value) == Decoded::whole;
+}
+
+// True if the message was translated, and then decodes.
+bool receive(Bytes annex_bytes, Decoder message) {
+  static const ChannelType ours = message_channel<Ours>();
+  const Annex annex = Annex::parse(annex_bytes);
+  const ByteVector again = annex.encode();
+  must(Annex::parse(again).encode() == again, "an annex changes when it is encoded and parsed again");
+  const TypeMatch match = match_type(ours, {}, annex.shapes, true);
+  Translator::Output out;
+  if (!match.translator || !match.translator->translate(message, kMayAllocate, out)) return false;
+  must(out.bytes.size() <= 2 * message.body.size() + kMayAllocate, "a translation outgrew its bound");
+  return decodes_as<Ours>({{out.bytes.data(), out.bytes.size()}, out.attachments});
+}
+
+// A real annex with a few bytes changed gets further than noise does.
+template <class Theirs>
+void receive_from(std::size_t changes, Decoder message) {
+  static const ByteVector real = Annex{0, message_channel<Theirs>().shapes, {{"a", "b"}}}.encode();
+  ByteVector annex = real;
+  for (Bytes change; changes != 0 && message.take(2, change); --changes)
+    annex[static_cast<std::size_t>(change[0]) % annex.size()] = change[1];
+  const bool is_read = receive(annex, message);
+  const bool may_be_too_deep = message.body.size() > kMaxNesting;
+  must(is_read || annex != real || may_be_too_deep || !decodes_as<Theirs>(message),
+       "a message of another version was refused");
+}
+
+}  // namespace
+
+void try_input(Bytes bytes) try {
+  static const std::vector<Buffer> attachments(3, heap_buffer(kMaxPushedBytes + 1));
+  if (bytes.empty()) return;
+  const auto choice = static_cast<std::size_t>(bytes.front());
+  const Decoder rest{bytes.subspan(1), std::span(attachments).first(choice / 64)};
+  switch (choice % 4) {
+    case 0: return receive_from<Older>(choice / 4 % 16, rest);
+    case 1: return receive_from<Newer>(choice / 4 % 16, rest);
+    case 2: return void(receive(rest.body, rest));
+    default:
+      return must(encode_metadata(parse_metadata(rest.body)).size() == rest.body.size(), "metadata changed");
+  }
+} catch (const Error& error) {
+  must(error.errc() == Errc::malformed, "bad bytes gave another error than malformed");
+}
+
+}  // namespace verbline::fuzz

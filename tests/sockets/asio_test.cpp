@@ -1,0 +1,160 @@
+// The waits, with Asio's completion tokens.
+#include "verbline/asio.hpp"
+
+#include <boost/asio.hpp>
+#include <thread>
+
+#include "tests/sockets/hosts.hpp"
+
+namespace verbline::test {
+namespace {
+
+namespace asio = boost::asio;
+using Numbers = Stream<Number, Number>;
+
+asio::awaitable<void> echo_stream(Numbers stream) {
+  while (true) {
+    const Message<Number> number = co_await async_receive(stream, asio::use_awaitable);
+    if (!number) break;
+    co_await async_send(stream, *number, asio::use_awaitable);
+  }
+  stream.finish();
+}
+
+asio::awaitable<Number> use_everything(Endpoint endpoint, Number count) {
+  co_await async_wait(endpoint, asio::use_awaitable);
+  Numbers stream = endpoint.stream<Number, Number>("echo");
+  const auto twice = endpoint.caller<Number, Number>("twice");
+  const CallOptions options;
+  Number right = 0;
+  for (Number number = 0; number < count; ++number) {
+    co_await async_send(stream, number, asio::use_awaitable);
+    const Number doubled = co_await async_call(twice, number, options, asio::use_awaitable);
+    const Message<Number> echoed = co_await async_receive(stream, asio::use_awaitable);
+    if (doubled == 2 * number && *echoed == number) ++right;
+  }
+  co_await async_flush(stream, asio::use_awaitable);
+  stream.finish();
+  co_return right;
+}
+
+TEST_CASE("Asio coroutines call and converse, on many threads, or on the one that drives the runtime") {
+  World world(each_transport());
+  for (const unsigned threads : {0U, 2U}) {
+    Runtime runtime = world.runtime("both", {[&](Config& config) { config.threads = threads; }});
+    asio::io_context io;
+    std::optional<AsioDriver> driver;
+    if (threads == 0) driver.emplace(io.get_executor(), runtime);
+    const auto service = runtime.serve<Number, Number>("twice", [](auto& request) { return 2 * *request; });
+    const auto acceptor = runtime.accept<Number, Number>("echo", [&](Numbers stream) {
+      co_spawn(asio::make_strand(io), echo_stream(std::move(stream)), asio::detached);
+    });
+    const Listener listener = runtime.listen(world.fresh_address());
+    constexpr Number kClients = 8;
+    constexpr Number kEach = 100;
+    std::atomic<Number> right{0};
+    std::atomic<Number> ended{0};
+    for (Number client = 0; client < kClients; ++client) {
+      co_spawn(asio::make_strand(io), use_everything(runtime.connect(listener.address()), kEach),
+               [&](const std::exception_ptr& /*error*/, Number count) {
+                 right += count;
+                 if (++ended == kClients) io.stop();
+               });
+    }
+    std::vector<std::jthread> runners;
+    while (runners.size() < threads) runners.emplace_back([&] { io.run_for(world.patience()); });
+    io.run_for(world.patience());
+    runners.clear();
+    CHECK(right == kClients * kEach);
+  }
+}
+
+TEST_CASE("a wait completes through a future, a bare callback, or a callback on its executor") {
+  Pair pair({}, {}, each_transport());
+  const auto service = pair.server.serve<Number, void>("note", [](auto& request) {
+    if (*request == 0) request.fail("not zero");
+  });
+  const auto caller = pair.endpoint.caller<Number, void>("note");
+  async_call(caller, 1, {}, asio::use_future).get();
+  CHECK_FAILS(Errc::remote_error, async_call(caller, 0, {}, asio::use_future).get());
+  CHECK_FAILS(Errc::closed, async_wait(Endpoint(), asio::use_future).get());
+
+  auto mailbox = pair.server.mailbox<Number>("numbers");
+  auto outbox = pair.endpoint.outbox<Number>("numbers");
+  std::atomic<bool> on_progress_thread{false};
+  async_receive(
+      mailbox, [&](const Message<Number>& number) { on_progress_thread = number && Runtime::this_thread(); });
+  async_send(outbox, 1, asio::use_future).get();
+  CHECK(pair.eventually([&] { return on_progress_thread.load(); }));
+
+  asio::io_context io;
+  Number got = 0;
+  outbox.send(2);
+  outbox.flush(pair.patience());
+  async_receive(mailbox, asio::bind_executor(io, [&](const Message<Number>& number) { got = *number; }));
+  CHECK(got == 0);
+  io.run();
+  CHECK(got == 2);
+}
+
+TEST_CASE("a wait whose io_context is destroyed loses no message, whenever that arrives") {
+  Pair pair({}, {}, each_transport());
+  auto mailbox = pair.server.mailbox<Number>("numbers");
+  auto outbox = pair.endpoint.outbox<Number>("numbers");
+  const auto held = std::make_shared<int>();
+  for (Number number = 0; number < 200; ++number) {
+    {
+      asio::io_context io;
+      async_receive(mailbox, asio::bind_executor(io, [held](const Message<Number>& /*number*/) {}));
+      io.poll();
+      outbox.send(number);
+      if (number % 2 == 0) outbox.flush(pair.patience());
+    }
+    CHECK(held.use_count() == 1);
+    REQUIRE(*mailbox.receive(pair.patience()) == number);
+  }
+}
+
+#ifdef VERBLINE_ASIO_CANCELS
+TEST_CASE("a cancellation slot ends a receive without losing a message, and a call at its handler too") {
+  Collected<Request<Number, Number>> kept;
+  Pair pair({}, {}, each_transport());
+  asio::io_context io;
+  asio::cancellation_signal signal;
+  const auto cancellable = [&](auto handler) {
+    return asio::bind_cancellation_slot(signal.slot(), asio::bind_executor(io, std::move(handler)));
+  };
+  const auto cancel = [&] {
+    signal.emit(asio::cancellation_type::terminal);
+    io.run();
+    io.restart();
+  };
+  auto mailbox = pair.server.mailbox<Number>("numbers");
+  auto outbox = pair.endpoint.outbox<Number>("numbers");
+  Failure failure(std::nullopt);
+  for (Number number = 0; number < 200; ++number) {
+    async_receive(mailbox, cancellable([&](const Message<Number>& message) { failure = message; }));
+    io.poll();
+    outbox.send(number);
+    cancel();
+    CHECK(failure == Errc::cancelled);
+    REQUIRE(*mailbox.receive(pair.patience()) == number);
+  }
+
+  const auto service =
+      pair.server.serve<Number, Number>("keep", [&](auto& call) { kept.add(std::move(call)); });
+  async_call(pair.endpoint.caller<Number, Number>("keep"), 1, {},
+             cancellable([&](const std::exception_ptr& error, Number /*reply*/) {
+               failure = thrown([&] { std::rethrow_exception(error); });
+             }));
+  REQUIRE(pair.eventually([&] { return kept.size() == 1; }));
+  cancel();
+  CHECK(failure == Errc::cancelled);
+  CHECK(failure.may_have_run());
+  const auto requests = kept.take();
+  CHECK(pair.eventually([&] { return requests[0].stop_token().stop_requested(); }));
+}
+#endif
+
+}  // namespace
+}  // namespace verbline::test
