@@ -1,79 +1,39 @@
-// A service that lives in a Boost.Asio loop: verbline starts no progress thread, and handlers share the loop
-// with Asio's timers and signals. It echoes each request after a delay, as if it had asked a database.
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/asio/signal_set.hpp>
-#include <boost/asio/steady_timer.hpp>
-#include <iostream>
-#include <verbline/verbline.hpp>
+// An echo service and its client, as Asio coroutines. verbline starts no thread: the io_context drives it.
+#include "verbline/asio.hpp"
 
-namespace {
+#include <boost/asio.hpp>
+#include <iostream>
 
 namespace asio = boost::asio;
-using namespace std::chrono_literals;
-using Echo = verbline::Request<std::string, std::string>;
 
-// Calls Runtime::poll() whenever it has work.
-class Pump {
- public:
-  Pump(asio::io_context& io, verbline::Runtime& runtime) : runtime_(runtime), ready_(io, runtime.fd()) {
-    wait();
-  }
-  ~Pump() { ready_.release(); }  // the descriptor is the runtime's
-
- private:
-  void wait() {
-    ready_.async_wait(asio::posix::descriptor_base::wait_read, [this](boost::system::error_code error) {
-      if (error) return;
-      runtime_.poll();
-      wait();
-    });
-  }
-
-  verbline::Runtime& runtime_;
-  asio::posix::stream_descriptor ready_;
-};
-
-void answer_later(asio::io_context& io, Echo request) {
-  auto timer = std::make_shared<asio::steady_timer>(io, 20ms);
-  timer->async_wait([timer, request = std::move(request)](boost::system::error_code) mutable {
-    request.reply("echo: " + *request);
-  });
+asio::awaitable<void> answer(verbline::Request<std::string, std::string> request) {
+  asio::steady_timer database(co_await asio::this_coro::executor, std::chrono::milliseconds(20));
+  co_await database.async_wait(asio::use_awaitable);
+  request.reply("echo: " + *request);
 }
 
-void serve(const char* address) {
+asio::awaitable<void> run(asio::io_context& io, std::string role, char** argv) {
   verbline::Runtime runtime({.threads = 0});
-  asio::io_context io;
-  const auto service = runtime.serve<std::string, std::string>(
-      "echo", [&io](Echo& request) { answer_later(io, std::move(request)); });
-  const auto listener = runtime.listen(address);
-  const Pump pump(io, runtime);
-
-  asio::signal_set signals(io, SIGINT, SIGTERM);
-  signals.async_wait([&io](boost::system::error_code, int) { io.stop(); });
+  const verbline::AsioDriver driver(io.get_executor(), runtime);
+  if (role == "call" && argv[3] != nullptr) {
+    const auto echo = runtime.connect(argv[2]).caller<std::string, std::string>("echo");
+    std::cout << co_await async_call(echo, argv[3], verbline::CallOptions(), asio::use_awaitable) << '\n';
+    co_return;
+  }
+  if (role != "serve") throw std::runtime_error("usage: verbline-asio serve ADDRESS | call ADDRESS TEXT");
+  const auto spawn = [&io](auto& request) { co_spawn(io, answer(std::move(request)), asio::detached); };
+  const auto service = runtime.serve<std::string, std::string>("echo", spawn);
+  const auto listener = runtime.listen(argv[2]);
   std::cout << "listening on " << listener.address() << std::endl;
-  io.run();
+  co_await asio::signal_set(io, SIGINT, SIGTERM).async_wait(asio::use_awaitable);
 }
-
-void call(const char* address, const std::string& text) {
-  verbline::Runtime runtime;
-  std::cout << runtime.connect(address).caller<std::string, std::string>("echo").call(text, 30s) << '\n';
-}
-
-}  // namespace
 
 int main(int argc, char** argv) try {
-  const std::string_view role = argc > 1 ? argv[1] : "";
-  if (role == "serve" && argc == 3) {
-    serve(argv[2]);
-  } else if (role == "call" && argc == 4) {
-    call(argv[2], argv[3]);
-  } else {
-    std::cerr << "usage: verbline-asio serve ADDRESS\n"
-                 "       verbline-asio call ADDRESS TEXT\n";
-    return 2;
-  }
+  asio::io_context io;
+  auto done = co_spawn(io, run(io, argc > 2 ? argv[1] : "", argv), asio::use_future);
+  io.run();
+  done.get();
 } catch (const std::exception& error) {
-  std::cerr << "verbline-asio: " << error.what() << '\n';
+  std::cerr << error.what() << '\n';
   return 1;
 }

@@ -17,7 +17,9 @@ verbline::Buffer read_file(verbline::Runtime& runtime, const std::string& path) 
 }
 
 void put(const verbline::Endpoint& server, const kv::Put& request) {
-  const kv::Version version = server.caller<kv::Put, kv::Version>("put").call(request, kv::kCallTimeout);
+  verbline::CallOptions options{.timeout = kv::kCallTimeout};
+  if (const char* trace = std::getenv("TRACEPARENT")) options.metadata = {{"traceparent", trace}};
+  const kv::Version version = server.caller<kv::Put, kv::Version>("put").call(request, options);
   std::cout << "version " << version << '\n';
 }
 
@@ -39,7 +41,7 @@ int main(int argc, char** argv) try {
                  "       verbline-kv ADDRESS get KEY\n";
     return 2;
   }
-  verbline::Runtime runtime;
+  verbline::Runtime runtime({.keys = kv::keys()});
   const auto server = runtime.connect(argv[1]);
   puts ? put(server, {argv[3], read_file(runtime, argv[4])}) : get(server, argv[3]);
 } catch (const std::exception& error) {

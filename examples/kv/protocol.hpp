@@ -1,5 +1,6 @@
 // The messages of a key-value service whose servers form a chain: each passes a put on to the next.
 #pragma once
+#include <cstdlib>
 #include <verbline/verbline.hpp>
 
 namespace kv {
@@ -12,6 +13,7 @@ struct Put {
   std::string key;
   verbline::Buffer value;  // a large one is read straight from the sender's memory
   static constexpr auto message_fields = std::tuple{&Put::key, &Put::value};
+  static constexpr std::size_t message_required = 2;  // later versions may append fields
 };
 
 // Service "get" answers a key with this.
@@ -20,7 +22,17 @@ struct Entry {
   Version version = 0;  // 0: no such key
   verbline::Buffer value;
   static constexpr auto message_fields = std::tuple{&Entry::version, &Entry::value};
+  static constexpr std::size_t message_required = 2;
 };
+
+// Everyone proves the secret in KV_SECRET, if that is set. While it is being replaced, servers also accept
+// the one in KV_OTHER_SECRET.
+inline std::vector<verbline::Key> keys() {
+  std::vector<verbline::Key> keys;
+  for (const char* name : {"KV_SECRET", "KV_OTHER_SECRET"})
+    if (const char* secret = std::getenv(name)) keys.push_back({name, secret});
+  return keys;
+}
 
 inline constexpr std::chrono::seconds kCallTimeout{60};  // outlasts any outage that verbline rides out
 

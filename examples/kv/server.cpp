@@ -1,8 +1,10 @@
 // One server of the replicated key-value service. It has no retry or duplicate check, and needs none: a call
-// runs exactly once however often links break. SIGUSR1 breaks all its links, as a drill.
+// runs exactly once however often links break. Puts wait while the next server restarts. SIGUSR1 breaks all
+// its links, as a drill.
 #include <atomic>
 #include <csignal>
 #include <deque>
+#include <iomanip>
 #include <iostream>
 #include <map>
 
@@ -23,8 +25,12 @@ class Server {
         puts_(runtime.serve<Put, Version>("put", [this](PutRequest& request) { put(request); })),
         gets_(runtime.serve<std::string, Entry>("get", [this](GetRequest& request) { get(request); })) {
     if (next_address == nullptr) return;
-    next_ = runtime.connect(next_address).caller<Put, Version>("put");
-    next_->on_writable([this] { pass_on(); });
+    next_.emplace();
+    dialling_ = runtime.keep_connected(next_address, [this](const verbline::Endpoint& next) {
+      next_ = next.caller<Put, Version>("put");
+      next_->on_writable([this] { pass_on(); });
+      pass_on();
+    });
   }
 
   void break_links() const {
@@ -39,20 +45,23 @@ class Server {
   }
 
   void put(PutRequest& request) {
+    for (const auto& [name, value] : request.metadata())
+      if (name == "traceparent") std::cout << "put in trace " << std::quoted(value) << std::endl;
     if (!next_) return commit(request, entries_[request->key].version + 1);
     waiting_.push_back(std::make_shared<PutRequest>(std::move(request)));
     pass_on();
   }
 
-  // The queue is bounded: an unanswered request holds its sender's credit.
+  // The queue is bounded: an unanswered request holds its sender's credit, and goes when its sender does.
   void pass_on() {
     for (; !waiting_.empty(); waiting_.pop_front()) {
       const auto request = waiting_.front();
-      const auto result = next_->try_call(**request, request->remaining(), [this, request](auto& version) {
+      if (request->stop_token().stop_requested()) continue;
+      const verbline::CallOptions options{request->remaining(), request->metadata()};
+      const auto result = next_->try_call(**request, options, [this, request](auto& version) {
         version ? commit(*request, *version) : request->fail(version.error().what());
       });
-      if (result == verbline::SendResult::full) return;
-      if (result == verbline::SendResult::closed) request->fail(next_->error()->what());
+      if (result != verbline::SendResult::sent) return;
     }
   }
 
@@ -76,6 +85,7 @@ class Server {
   verbline::Registration states_;  // last, so that the callbacks end before what they use
   verbline::Registration puts_;
   verbline::Registration gets_;
+  verbline::Registration dialling_;
 };
 
 std::atomic<bool> stop_wanted;
@@ -93,7 +103,7 @@ int main(int argc, char** argv) try {
   std::signal(SIGTERM, [](int) { kv::stop_wanted = true; });
   std::signal(SIGUSR1, [](int) { kv::drill_wanted = true; });
 
-  verbline::Runtime runtime({.threads = 0});
+  verbline::Runtime runtime({.threads = 0, .keys = kv::keys()});
   kv::Server server(runtime, argc == 3 ? argv[2] : nullptr);
   const auto listener = runtime.listen(argv[1]);
   std::cout << "listening on " << listener.address() << std::endl;
