@@ -22,6 +22,10 @@ if(VERBLINE_VALGRIND_INCLUDE)
   target_link_libraries(extent-pump PRIVATE verbline::verbline fmt::fmt)
 endif()
 
+add_executable(asio-calls peers/asio.cpp)
+target_include_directories(asio-calls PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(asio-calls PRIVATE verbline::verbline verbline_asio CLI11::CLI11 fmt::fmt)
+
 find_library(VERBLINE_ZEROMQ zmq)
 find_path(VERBLINE_ZEROMQ_INCLUDE zmq.h)
 if(VERBLINE_ZEROMQ AND VERBLINE_ZEROMQ_INCLUDE)

@@ -117,6 +117,11 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
             yield replace(one_way, kind=kind, contenders={**one_way.contenders, "verbline": modes})
     else:
         yield Case(place, "calls", 32, "per_second", {"verbline": calls, "gRPC": contenders.grpc()})
+        waiting = contenders.verbline("waiting", "", "call --in-flight 64", CALLS)
+        rivals = {"verbline, callbacks": [*calls, waiting], "gRPC": contenders.grpc()}
+        for kind, option in (("coroutines", ""), ("spawning", "--spawn")):
+            awaited = contenders.verbline_coroutines("Asio", option)
+            yield Case(place, kind, 32, "per_second", {"verbline": awaited, **rivals})
         crowd = {
             "verbline": contenders.verbline_modes("rate --idle-endpoints 9999", RATE),
             "verbline alone": contenders.verbline_modes("rate", RATE),

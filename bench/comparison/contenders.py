@@ -91,6 +91,14 @@ class Contenders:
             for mode in self.verbline_rate(size, f"--headers-only --window {window}")
         ]
 
+    def verbline_coroutines(self, label: str, option: str = "") -> list[Mode]:
+        server, client = (
+            f"{self.programs.built('bin/asio-calls')} {role} {self.address()}"
+            f" --seconds $SECS --warmup $WARMUP {option}"
+            for role in ("serve", "call")
+        )
+        return [Mode(label, server, client, CALLS, "listening")]
+
     def verbline_work_requests(self) -> list[Mode]:
         def read(client: str, server: str) -> Figures:
             sent = json_figures(measured="messages", warmup="warmup_messages")(client, server)

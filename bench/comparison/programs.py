@@ -46,7 +46,8 @@ class Programs:
 
 
 def build_helpers(build: Path) -> None:
-    for target in ("verbline-bench", "message-pump", "extent-pump", "zeromq-rate", "grpc-calls", "strict_verbs"):
+    helpers = ("asio-calls", "message-pump", "extent-pump", "zeromq-rate", "grpc-calls", "strict_verbs")
+    for target in ("verbline-bench", *helpers):
         command = ["cmake", "--build", str(build), "--target", target]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:

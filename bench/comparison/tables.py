@@ -131,6 +131,16 @@ def peer_table(results: Results, kind: str, amount: str = "size") -> str:
     return table(("where", amount, "verbline", "best peer", "ratio (95% interval)"), rows)
 
 
+def each_peer_table(results: Results, kind: str) -> str:
+    rows = (
+        [where, size_text(case["amount"]), *pair_cells(case, *found)]
+        for where, case in of_kind(results, kind)
+        for peer in case["outcomes"]
+        if peer != "verbline" and (found := against_best(case, [peer]))
+    )
+    return table(("where", "size", "verbline", "peer", "ratio (95% interval)"), rows)
+
+
 def figure_table(results: Results, kind: str, amount: str, figures: dict[str, str]) -> str:
     rows = (
         [where, f"{case['amount']:,}", *(cell(case, figure=figure) for figure in figures)]
@@ -165,6 +175,8 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "Round trip against size": by_size("latency"),
         "Small messages' bytes a second, beside 64 KiB messages": peer_table(results, "link-share"),
         "Calls a second, 64 in flight": peer_table(results, "calls"),
+        "Calls a second from 64 Asio coroutines": each_peer_table(results, "coroutines"),
+        "The same, with a coroutine spawned to serve each call": each_peer_table(results, "spawning"),
         "A 32-byte round trip beside a stream of large messages": figure_table(
             results, "beside", "their bytes", beside
         ),

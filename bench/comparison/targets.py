@@ -99,6 +99,8 @@ TARGETS = [
     Target("tcp", f"rate/{MIB}", "1 MiB", "≥", 1, ("UCX", "ZeroMQ")),
     Target("tcp", "crowd/10000", "rate of one endpoint among 10,000", "≥", 0.9, ("verbline alone",)),
     Target("tcp", "calls/32", "calls, 64 in flight", "≥", 20, ("gRPC",)),
+    Target("tcp", "coroutines/32", "calls from coroutines", "≥", 0.7, ("verbline, callbacks",)),
+    Target("tcp", "coroutines/32", "calls from coroutines", "≥", 10, ("gRPC",)),
     *window_targets("tcp"),
     *socket_targets("tcp"),
 ]

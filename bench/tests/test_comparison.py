@@ -114,7 +114,7 @@ class WholeRuns(InScratch):
 
     def test_sections_run_here_and_through_a_remote_shell_and_merge(self) -> None:
         here, there = self.scratch / "here", self.scratch / "there"
-        done = self.compare("--quick", "--out", here, "shm/mailboxes/16", "tcp/calls")
+        done = self.compare("--quick", "--out", here, "shm/mailboxes/16", "tcp/coroutines")
         self.assertEqual(done.returncode, 0, done.stderr)
 
         in_place_of_ssh = """sh -c 'exec sh -c "$1"'"""
@@ -126,8 +126,8 @@ class WholeRuns(InScratch):
         done = self.compare("--no-run", "--out", here, "--merge", there / "results.json")
         self.assertEqual(done.returncode, 0, done.stderr)
         cases = json.loads((here / "results.json").read_text())["cases"]
-        self.assertEqual(list(cases), ["shm/mailboxes/16", "tcp/calls/32", "net/rate/32"])
-        self.assertGreater(cases["tcp/calls/32"]["ratios"]["gRPC"], 0)
+        self.assertEqual(list(cases), ["shm/mailboxes/16", "tcp/coroutines/32", "net/rate/32"])
+        self.assertGreater(cases["tcp/coroutines/32"]["ratios"]["gRPC"], 0)
         self.assertGreater(cases["net/rate/32"]["ratios"]["ZeroMQ"], 0)
         self.assertIn("![rate against size](rate.svg)", (here / "report.md").read_text())
         self.assertIn("ZeroMQ", (here / "rate.svg").read_text())
