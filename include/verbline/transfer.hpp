@@ -32,7 +32,7 @@ class VERBLINE_API TransferCore : public Interface {
   virtual void cancel() noexcept = 0;
   virtual bool done() const = 0;
   virtual std::shared_ptr<Alarm> make_alarm() = 0;
-  const ForkStamp stamp;
+  const ForkStamp stamp{};
 };
 
 }  // namespace detail

@@ -1,7 +1,6 @@
 #include "runtime/transfer/read_queue.hpp"
 
 #include <cmath>
-#include <ranges>
 
 #include "base/probe.hpp"
 
@@ -270,7 +269,8 @@ std::size_t ReadQueue::on_read(Rail& rail, unsigned count) {
 
 void ReadQueue::on_retired(Rail& rail) {
   rail.unposted.clear();
-  for (const auto& [fetch, piece] : rail.in_flight | std::views::reverse) {
+  for (auto lost = rail.in_flight.rbegin(); lost != rail.in_flight.rend(); ++lost) {
+    const auto& [fetch, piece] = *lost;
     if (fetch->abandoned_) continue;
     if (rail.id != 0) VERBLINE_PROBE("rail.work_moved");
     fetch->put_back(piece);

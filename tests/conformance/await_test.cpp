@@ -6,7 +6,7 @@ namespace verbline::test {
 namespace {
 
 // Starts at once. Destroying it destroys the coroutine, if that has not ended.
-class Routine : detail::Immovable {
+class Routine {
  public:
   struct End {
     std::optional<Error> error;
@@ -25,8 +25,9 @@ class Routine : detail::Immovable {
   };
 
   Routine(std::coroutine_handle<> handle, std::shared_ptr<End> end) : handle_(handle), end_(std::move(end)) {}
+  Routine(Routine&&) noexcept = default;
   ~Routine() {
-    if (!done()) handle_.destroy();
+    if (end_ && !done()) handle_.destroy();
   }
 
   bool done() const { return end_->done; }

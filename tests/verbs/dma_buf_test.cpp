@@ -34,7 +34,7 @@ TEST_CASE("a dma-buf is read into and written from, at an address that is not ma
     return mover.register_memory({static_cast<std::byte*>(nowhere), kBytes}, {},
                                  {.cpu_access = false, .dmabuf_fd = file, .dmabuf_offset = offset});
   };
-  const auto file = detail::Descriptor::open([] { return memfd_create("device", 0); });
+  const auto file = detail::Descriptor::open([] { return memfd_create("device", MFD_CLOEXEC); });
   REQUIRE(ftruncate(file.get(), kOffset + kBytes) == 0);
   const Buffer device = register_file(file.get(), kOffset);
   endpoint.read(device, remote, std::array{Extent{0, 0, kBytes}}).wait();
@@ -46,7 +46,7 @@ TEST_CASE("a dma-buf is read into and written from, at an address that is not ma
 
   CHECK_THROWS_WITH_AS(register_file(file.get(), 1), doctest::Contains("dmabuf_offset"), Error);
   // Any other file reaches the real driver.
-  const auto other = detail::Descriptor::open([] { return open("/dev/null", O_RDONLY); });
+  const auto other = detail::Descriptor::open([] { return open("/dev/null", O_RDONLY | O_CLOEXEC); });
   CHECK_THROWS_WITH_AS(register_file(other.get(), 0), doctest::Contains("cannot register a dma-buf"), Error);
   munmap(nowhere, kBytes);
 }

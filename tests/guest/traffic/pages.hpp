@@ -20,7 +20,7 @@ class Pages {
   static constexpr std::size_t kBytes = kCount * kPageBytes;
 
   Pages(verbline::Runtime& runtime, bool sealed) {
-    const int file = memfd_create("pages", 0);
+    const int file = memfd_create("pages", MFD_CLOEXEC);
     if (ftruncate(file, kBytes) != 0) fail("no memory for the pages");
     const auto map = [file] {
       return static_cast<std::byte*>(mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
@@ -93,7 +93,8 @@ inline void run_owner(verbline::Runtime& runtime, const std::string& address, bo
   const verbline::Listener listener = runtime.listen(address);
   for (bool ended = false; !ended; std::this_thread::sleep_for(kTick)) {
     std::unique_lock guard(mutex);
-    const verbline::Endpoint peer = mover;
+    const verbline::Endpoint peer =
+        mover;  // NOLINT(performance-unnecessary-copy-initialization): for the lock
     guard.unlock();
     ended = peer.id() != 0 && peer.state() >= verbline::State::closed;
     report_pages(runtime, peer, rounds, status);

@@ -102,7 +102,7 @@ void live(std::uint32_t life, std::span<const std::string> addresses) {
   Runtime control({.name = std::to_string(life), .threads = 0, .log = [](auto, auto) {}});
   const auto keys = control.serve<std::vector<std::string>, void>(
       "keys", [&](auto& names) { member.runtime.set_keys(keys_named(*names)); });
-  bool stopping = false;
+  std::atomic<bool> stopping{false};
   const auto stop = control.on<bool>("stop", [&](auto& /*message*/) { stopping = true; });
   const Endpoint overseer = control.connect(addresses.front());
   auto events = overseer.outbox<std::vector<Event>>("events");
