@@ -10,8 +10,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
   set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-  add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
-                      -Woverloaded-virtual -Wimplicit-fallthrough -Wformat=2)
+  add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wno-sign-conversion -Wimplicit-fallthrough -Wformat=2
+                      "$<$<COMPILE_LANGUAGE:CXX>:-Wnon-virtual-dtor;-Woverloaded-virtual>")
   # When it optimises, g++ 12 sees overlapping copies inside std::string where there are none.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     add_compile_options(-Wno-restrict)
@@ -27,4 +27,6 @@ if(VERBLINE_SANITIZE)
   add_link_options(-fsanitize=${VERBLINE_SANITIZE})
   # This check opens a pipe, so it reports sound objects in the tests that run out of descriptors.
   add_compile_options(-fno-sanitize=vptr)
+  # With this one, clang 14 cannot compile a coroutine.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endif()

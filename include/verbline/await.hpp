@@ -2,8 +2,8 @@
 // callback: the one that it was suspended on, if it was on one. Destroying a suspended coroutine ends its
 // wait, cancels its call, and loses no message; it must not race with its resumption.
 //
-// A wait keeps what it needs, so its handle may be moved or destroyed. A pending send or flush counts as the
-// one thread that uses the outbox.
+// A wait keeps what it needs, so its handle may be moved, or destroyed, which ends it. A pending send or
+// flush counts as the one thread that uses the outbox.
 #pragma once
 #include <coroutine>
 
@@ -26,6 +26,7 @@ class [[nodiscard]] Awaitable {
   bool await_suspend(std::coroutine_handle<> coroutine) {
     const std::shared_ptr<Suspension> wait = wait_;  // another thread may resume it, and destroy this
     wait->coroutine = coroutine;
+    wait->stay_on_this_thread();
     return !wait->advance();
   }
   typename Op::Value await_resume() {

@@ -41,7 +41,8 @@ class Stream {
   void finish() {  // the other direction goes on
     if (core_) core_->finish();
   }
-  // Ends both directions. The peer gets remote_error, with the first 1,024 bytes of the reason.
+  // Ends both directions. The peer gets remote_error, with the first 1,024 bytes of the reason: after a
+  // finish(), only when it sends.
   void fail(std::string_view reason) {
     if (core_) core_->fail(reason);
   }

@@ -82,11 +82,13 @@ void QueueMailbox::look_out() {
   alarm->set([this] { tell_readable(); }, forever);
 }
 
-// The call that tells of the close is the last, and the callback may hold the handle that would drop it.
+// The call that tells that it is closed and empty is the last, and the callback may hold the handle that
+// would drop it.
 void QueueMailbox::tell_readable() {
   std::unique_lock lock(queue_mutex_);
   lookout_.is_set = false;
-  const auto callback = closed() ? std::move(lookout_.callback) : lookout_.callback;
+  const bool is_last = closed() && stats.messages.load() == 0;
+  const auto callback = is_last ? std::move(lookout_.callback) : lookout_.callback;
   const bool is_due = ready();
   lock.unlock();
   if (!is_due) return look_out();

@@ -50,7 +50,24 @@ class ConditionAlarm final : public Alarm,
   void tell_loop() noexcept {
     if (Loop::current() == home_.get()) return review();
     told_.post(shared_from_this());
-    if (home_->remote().closed()) run();
+    if (home_->remote().closed()) run_here();
+  }
+  // One after another, since each task may set the next alarm, for as long as a mailbox has messages.
+  void run_here() noexcept {
+    thread_local std::shared_ptr<ConditionAlarm>* waiting = nullptr;
+    if (waiting != nullptr) {
+      if (!waits_here_.exchange(true)) next_here_ = std::exchange(*waiting, shared_from_this());
+      return;
+    }
+    std::shared_ptr<ConditionAlarm> first;
+    waiting = &first;
+    run();
+    while (const std::shared_ptr<ConditionAlarm> alarm = std::move(first)) {
+      first = std::move(alarm->next_here_);
+      alarm->waits_here_ = false;
+      alarm->run();
+    }
+    waiting = nullptr;
   }
   void review() noexcept {
     const std::lock_guard lock(condition_.alarms_mutex_);
@@ -77,6 +94,8 @@ class ConditionAlarm final : public Alarm,
   Task task_;
   TimePoint deadline_ = kNever;
   std::uint32_t steps_seen_ = 0;
+  std::shared_ptr<ConditionAlarm> next_here_;
+  std::atomic<bool> waits_here_{false};
   bool rung_ = false;
   bool due_ = false;
   RemoteJob told_{home_->remote(), [this] { review(); }};

@@ -111,7 +111,7 @@ void Conversation::keep_for_later(const Record& record) {
 }
 
 void Conversation::on_record(const Record& record) {
-  if (closed_sent_ && closed_heard_) return;
+  if (is_over()) return;
   expect(opened_, "a record for a stream that is not open");
   if (!state_) return keep_for_later(record);
   switch (record.header.kind) {
@@ -160,7 +160,7 @@ void Conversation::review() {
     review_sending();
     review_receiving();
   }
-  if (!closed_sent_ || !closed_heard_) return;
+  if (!is_over()) return;
   context_.loop.schedule(context_.changed);
   Task(std::move(on_over_))();
 }

@@ -25,6 +25,7 @@ class Conversation final : MailboxSearch::Outcome {
   void open();  // one that this side began, once the peer's terms are known
   void on_accept(const AcceptRecord&, const Annex&);
   void on_record(const Record&);  // throws Errc::malformed
+  bool is_over() const { return closed_sent_ && closed_heard_; }
   SendStream* sending() { return send_ ? &*send_ : nullptr; }
   ReceiveStream* receiving() { return receive_ ? &*receive_ : nullptr; }
 

@@ -6,7 +6,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 Conversation& StreamTable::make(std::uint32_t id) {
   auto conversation = std::make_unique<Conversation>(context_, id, [this, id] {
-    id % 2 == 0 ? on_freed_() : void(--answered_);
+    id % 2 == 0 ? on_freed_() : void(answered_.erase(id));
     conversations_.erase(id);
   });
   return *conversations_.emplace(id, std::move(conversation)).first->second;
@@ -26,8 +26,12 @@ void StreamTable::on_record(const Record& record) {
   const std::uint32_t id = record.header.stream ^ 1;
   if (record.header.kind == Kind::open) return on_open(id, record.payload);
   const auto found = conversations_.find(id);
-  if (record.header.kind != Kind::accept)
-    return found != conversations_.end() ? found->second->on_record(record) : void();
+  if (record.header.kind != Kind::accept) {
+    if (found == conversations_.end()) return;
+    found->second->on_record(record);
+    if (found->second->is_over()) answered_.erase(id);  // the peer's next record may take its place
+    return;
+  }
   expect(found != conversations_.end(), "an accept record out of turn");
   found->second->on_accept(AcceptRecord::parse(record.payload, context_.terms.features),
                            channels_.take_annex());
@@ -41,13 +45,13 @@ void StreamTable::on_open(std::uint32_t id, Bytes payload) {
   Annex annex = channels_.take_annex();
   if (channels_.finish_reason())
     return Conversation::refuse(context_.scheduler, id, Errc::peer_closed, "the endpoint is closing");
-  if (const unsigned most = context_.loop.context().config.max_streams; answered_ >= most) {
+  if (const unsigned most = context_.loop.context().config.max_streams; answered_.size() >= most) {
     return Conversation::refuse(
         context_.scheduler, id, Errc::out_of_memory,
         fmt::format("it takes {} streams on one endpoint; end some, or raise its Config::max_streams", most));
   }
   Conversation& conversation = make(id);
-  ++answered_;
+  answered_.insert(id);
   conversation.answer(std::move(request), std::move(annex));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 #include <map>
+#include <set>
 
 #include "runtime/channel/channel_mux.hpp"
 #include "runtime/stream/conversation.hpp"
@@ -31,7 +32,7 @@ class StreamTable final : public StreamSet {
   // By the id in our records: kStreamBit, twice its number, and one if the peer opened it.
   std::map<std::uint32_t, std::unique_ptr<Conversation>> conversations_;
   std::uint32_t next_id_ = 0;
-  std::size_t answered_ = 0;
+  std::set<std::uint32_t> answered_;  // those of the peer that count against max_streams
 };
 
 }  // namespace verbline::detail

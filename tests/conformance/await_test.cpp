@@ -130,6 +130,23 @@ TEST_CASE("an awaited call that finds no room waits for it, within its timeout a
   CHECK(answer == 5);
 }
 
+Routine note_thread_after_call(Caller<Number, Number> caller, std::atomic<unsigned>& thread) {
+  co_await async_call(caller, 1);
+  thread = Runtime::this_thread().value();
+}
+
+TEST_CASE("a coroutine stays on its thread through a call on another's endpoint") {
+  Pair pair({}, {[](Config& config) { config.threads = 2; }});
+  const auto service = pair.server.serve<Number, Number>("echo", [](auto& request) { return *request; });
+  const auto caller = pair.client.connect(pair.address, {.thread = 0}).caller<Number, Number>("echo");
+  std::atomic<unsigned> thread{2};
+  Collected<Routine> routines;
+  pair.client.post(1, [&] { routines.add(note_thread_after_call(caller, thread)); });
+  REQUIRE(pair.eventually([&] { return routines.size() == 1; }));
+  CHECK(!routines.take().front().outcome(pair).error);
+  CHECK(thread == 1);
+}
+
 Routine await_transfer(Transfer transfer) { co_await async_wait(transfer); }
 
 TEST_CASE("a transfer can be awaited") {

@@ -64,22 +64,13 @@ TEST_CASE("a runtime cannot be polled from beneath its own handler") {
   const Setup polled{[](Config& config) { config.threads = 0; }};
   Pair pair(polled, polled);
   std::optional<Failure> nested;
-  bool in_outer = false;
-  const auto inner = pair.client.on<Number>("inner", [&](Message<Number>&) {
-    if (in_outer) nested = thrown([&] { pair.server.poll(); });
-  });
-  Outbox<Number> back;
-  const auto outer = pair.server.on<Number>("outer", [&](Message<Number>& message) {
-    if (back.error()) back = message.sender().outbox<Number>("inner");
-    back.send(0);
-    in_outer = true;
+  const auto outer = pair.server.on<Number>("outer", [&](Message<Number>& /*message*/) {
+    pair.client.post(0, [&] { nested = thrown([&] { pair.server.poll(); }); });
     pair.client.poll();
-    in_outer = false;
   });
-  auto outbox = pair.endpoint.outbox<Number>("outer");
+  pair.endpoint.outbox<Number>("outer").send(0);
   const auto found = [&] {
-    (void)outbox.try_send(0);
-    if (back.confirmed() == 0) pair.client.poll();
+    pair.client.poll();
     return nested.has_value();
   };
   CHECK(pair.eventually(found, &pair.server));

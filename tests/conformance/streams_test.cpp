@@ -114,6 +114,30 @@ TEST_CASE_FIXTURE(Talks, "on_readable runs once for a burst, again after it was 
   CHECK(Failure(far.try_receive()) == Errc::closed);
 }
 
+TEST_CASE_FIXTURE(Talks, "on_readable tells of the end to a reader that takes one message at a time") {
+  Talk near = open();
+  Talk far = take();
+  near.send("only");
+  near.finish();
+  check_alive();
+  std::atomic<bool> ended{false};
+  far.on_readable([&] { ended = Failure(far.try_receive()) == Errc::closed; });
+  CHECK(eventually([&] { return ended.load(); }));
+  far = {};
+}
+
+TEST_CASE("a stream that our max_streams allows is not refused by the same limit at the peer") {
+  const Setup two{[](Config& config) { config.max_streams = 2; }};
+  Pair pair(two, two);
+  const auto acceptor = pair.server.accept<Number, Number>("talk", [](auto talk) { talk.finish(); });
+  for (Number round = pair.thinned(300); round != 0; --round) {
+    Stream<Number, Number> talk;
+    REQUIRE(pair.eventually(
+        [&] { return !thrown([&] { talk = pair.endpoint.stream<Number, Number>("talk"); }).error; }));
+    REQUIRE(Failure(talk.receive(pair.patience())) == Errc::closed);
+  }
+}
+
 TEST_CASE_FIXTURE(Talks, "a stream waits for a handler that is late or paused") {
   bool late = false;
   SUBCASE("late") { late = true; }

@@ -39,6 +39,12 @@ struct Sharing : Pair {
   Failure outcome(const Transfer& transfer) const {
     return thrown([&] { transfer.wait(patience()); });
   }
+  // TSan sees no order through a ring that is mapped twice, so this meets the server's thread first.
+  bool agree(std::span<const Extent> extents) {
+    const auto met = std::make_shared<std::atomic<bool>>();
+    server.post(0, [met] { *met = true; });
+    return eventually([&] { return met->load(); }) && pages_agree(ours, theirs, extents);
+  }
   bool untouched() const {
     return has_pattern(chars(theirs), theirs.size(), 1) && has_pattern(chars(ours), ours.size(), 2);
   }
@@ -69,7 +75,7 @@ TEST_CASE(
     const Extent left_out = extents.back();
     extents.back().size = 0;
     pair.begin(writes, pair.share.remote(), extents).wait(pair.patience());
-    CHECK(pages_agree(pair.ours, pair.theirs, extents));
+    CHECK(pair.agree(extents));
     CHECK(chars(pair.ours).substr(left_out.local, page_bytes) ==
           pattern(MiB, 2).substr(64 + left_out.local, page_bytes));
     CHECK(chars(pair.theirs).substr(left_out.remote, page_bytes) ==
@@ -100,7 +106,7 @@ TEST_CASE("one transfer takes a million extents and no more, and thousands may w
   Sharing pair(2 * pages);
   const std::vector<Extent> extents = scattered(pages, 2);
   pair.begin(true, pair.share.remote(), extents).wait(4 * pair.patience());
-  CHECK(pages_agree(pair.ours, pair.theirs, extents));
+  CHECK(pair.agree(extents));
   const Failure failure =
       pair.outcome(pair.begin(false, pair.share.remote(), std::vector<Extent>((1 << 20) + 1)));
   CHECK(failure == Errc::bad_config);
@@ -154,7 +160,7 @@ TEST_CASE("transfers go on through broken links") {
     pair.sleep(round * 100us);
     (round < 3 ? pair.endpoint : pair.accepted()).replace_link();
     transfer.wait(pair.patience());
-    CHECK(pages_agree(pair.ours, pair.theirs, extents));
+    CHECK(pair.agree(extents));
   }
 }
 
@@ -187,7 +193,7 @@ TEST_CASE("a close lets transfers finish and refuses new ones, and their handles
   CHECK(pair.outcome(pair.begin(false, pair.share.remote(), extents)) == Errc::closed);
   CHECK(pair.reaches(pair.endpoint, State::closed));
   CHECK(transfer.done());
-  CHECK(pages_agree(pair.ours, pair.theirs, extents));
+  CHECK(pair.agree(extents));
   pair.client.shutdown();
   pair.server.shutdown();
   int calls = 0;

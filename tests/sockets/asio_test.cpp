@@ -105,7 +105,12 @@ TEST_CASE("a wait whose io_context is destroyed loses no message, whenever that 
   for (Number number = 0; number < 200; ++number) {
     {
       asio::io_context io;
-      async_receive(mailbox, asio::bind_executor(io, [held](const Message<Number>& /*number*/) {}));
+      const auto wait_on = [&](const auto& executor) {
+        async_receive(mailbox, asio::bind_executor(executor, [held](const Message<Number>& /*number*/) {}));
+      };
+      wait_on(io.get_executor());
+      wait_on(asio::make_strand(io));
+      wait_on(asio::io_context::strand(io));
       io.poll();
       outbox.send(number);
       if (number % 2 == 0) outbox.flush(pair.patience());
@@ -113,6 +118,33 @@ TEST_CASE("a wait whose io_context is destroyed loses no message, whenever that 
     CHECK(held.use_count() == 1);
     REQUIRE(*mailbox.receive(pair.patience()) == number);
   }
+}
+
+TEST_CASE("a chain of callbacks empties a long mailbox after the shutdown") {
+  Pair pair({}, {}, each_transport());
+  constexpr Number kCount = 30'000;
+  auto mailbox = pair.server.mailbox<Number>("numbers", {.window_bytes = MiB});
+  auto outbox = pair.endpoint.outbox<Number>("numbers");
+  for (Number number = 0; number < kCount; ++number) outbox.send(number);
+  outbox.flush(pair.patience());
+  pair.server.shutdown();
+  Number count = 0;
+  std::function<void(const Message<Number>&)> next = [&](const Message<Number>& number) {
+    if (number && *number == count++) async_receive(mailbox, next);
+  };
+  async_receive(mailbox, next);
+  CHECK(count == kCount);
+}
+
+TEST_CASE("what a handler throws under an AsioDriver leaves the io_context") {
+  World world(each_transport());
+  Runtime runtime = world.runtime("alone", {[](Config& config) { config.threads = 0; }});
+  asio::io_context io;
+  const AsioDriver driver(io.get_executor(), runtime);
+  const Listener listener = runtime.listen(world.fresh_address());
+  const auto tantrum = [](const std::exception_ptr& /*error*/) { throw std::range_error("a tantrum"); };
+  async_wait(runtime.connect(listener.address()), asio::bind_executor(io, tantrum));
+  CHECK_THROWS_AS(io.run_for(world.patience()), std::range_error);
 }
 
 #ifdef VERBLINE_ASIO_CANCELS

@@ -6,6 +6,7 @@
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/io_context_strand.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/intrusive/list.hpp>
 #include <thread>
@@ -84,9 +85,11 @@ class AsioWaits : Immovable {
 
 template <class Op, class Handler, class Executor>
 class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public AsioWaits::Member {
+  static constexpr bool kIsPlain = std::is_same_v<Executor, asio::io_context::executor_type>;
+  static constexpr bool kIsOldStrand = std::is_same_v<Executor, asio::io_context::strand>;
   // Posting to the others, such as a bare callback's or a future's, would start Asio's own threads.
-  static constexpr bool kHasLoop = !std::is_same_v<Executor, asio::system_executor> &&
-                                   std::is_constructible_v<asio::any_io_executor, Executor>;
+  static constexpr bool kHasLoop = kIsOldStrand || (!std::is_same_v<Executor, asio::system_executor> &&
+                                                    std::is_constructible_v<asio::any_io_executor, Executor>);
 
  public:
   AsioWait(Op&& operation, Handler&& handler, const Executor& executor)
@@ -96,10 +99,13 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
 
   // A message is taken only where its handler then runs, so none is lost with a loop that stops.
   void begin(const std::shared_ptr<AsioWait>& self) {
-    if constexpr (kHasLoop) {
-      waits_ = AsioWaits::of(asio::query(work_->get_executor(), asio::execution::context));
-      waits_->add(self);
+    if constexpr (kIsPlain) plain_ = executor();
+    if constexpr (kIsOldStrand) {
+      waits_ = AsioWaits::of(executor().context());
+    } else if constexpr (kHasLoop) {
+      waits_ = AsioWaits::of(asio::query(executor(), asio::execution::context));
     }
+    if constexpr (kHasLoop) waits_->add(self);
 #ifdef VERBLINE_ASIO_CANCELS
     if (auto slot = asio::get_associated_cancellation_slot(*handler_); slot.is_connected()) {
       slot.assign([weak = this->weak_from_this()](asio::cancellation_type /*type*/) {
@@ -119,11 +125,15 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
   }
 
   void hop() {
-    if constexpr (std::is_same_v<Executor, asio::io_context::executor_type>) {
-      if (executor().running_in_this_thread() && !waits_->is_shut_down()) return this->step();
+    if constexpr (kIsPlain) {
+      if (plain_->running_in_this_thread() && !waits_->is_shut_down())
+        return keep_exceptions_for(*plain_, [this] { this->step(); });
     }
     if constexpr (kHasLoop) {
-      waits_->use_unless_shut_down([this] { asio::dispatch(executor(), next_step()); });
+      waits_->use_unless_shut_down([this] {
+        const Executor copy = executor();
+        keep_exceptions_for(copy, [&] { asio::dispatch(copy, next_step()); });
+      });
     } else {
       asio::dispatch(executor(), next_step());
     }
@@ -152,7 +162,15 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
   auto next_step() {
     return [wait = this->shared_from_this()] { wait->step(); };
   }
-  const Executor& executor() const { return executor_; }
+  // Only until the handler has gone, since a strand must not outlive its context.
+  Executor executor() const { return work_->get_executor(); }
+  // Under an AsioDriver a handler runs inside poll(), which would only log what it throws.
+  template <class Work>
+  static void keep_exceptions_for(const Executor& executor, Work work) try {
+    work();
+  } catch (...) {
+    asio::post(executor, [thrown = std::current_exception()] { std::rethrow_exception(thrown); });
+  }
   void drop_handler() noexcept override {
     this->abandon();
     handler_.reset();
@@ -160,7 +178,7 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
   }
 
   std::optional<asio::executor_work_guard<Executor>> work_;
-  const Executor executor_ = work_->get_executor();
+  std::optional<asio::io_context::executor_type> plain_;
   std::optional<Handler> handler_;
   std::shared_ptr<AsioWaits> waits_;
 };

@@ -43,6 +43,7 @@ template <class Result>
 struct Operation {
   using Value = Result;
   static constexpr bool kTakesMessage = false;
+  static constexpr bool kGetsReply = false;
 
   Duration patience(const Alarm& /*alarm*/) const { return forever; }
   Progress cancel() const { throw Error(Errc::cancelled, "the wait was cancelled"); }
@@ -146,6 +147,7 @@ template <class T, class Reply>
 class Calling : public Operation<Reply> {
  public:
   static_assert(can_be_returned<Reply>, "a returned std::string_view would dangle: ask for std::string");
+  static constexpr bool kGetsReply = true;
 
   Calling(const Caller<T, Reply>& caller, T&& request, CallOptions&& options)
       : owner_(Inner::owner(caller)), request_(std::move(request)), options_(std::move(options)) {}

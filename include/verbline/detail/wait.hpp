@@ -30,7 +30,15 @@ class Wait : public std::enable_shared_from_this<Front>, Immovable {
   }
   void resume() {
     replied_.store(true, std::memory_order_release);
-    front().hop();
+    if (!replies_by_alarm_) return front().hop();
+    alarm_->ring();
+    hop_after_alarm();
+  }
+  // Before the first advance(). A reply would else be taken on the thread of its endpoint.
+  void stay_on_this_thread() {
+    if (!Op::kGetsReply || !Runtime::this_thread()) return;
+    alarm_ = op_.make_alarm();
+    replies_by_alarm_ = alarm_ != nullptr;
   }
   void cancel() {
     std::unique_lock lock(mutex_);
@@ -97,6 +105,7 @@ class Wait : public std::enable_shared_from_this<Front>, Immovable {
   Progress progress_ = Progress::after_change;
   Duration patience_ = forever;
   bool cancelled_ = false;
+  bool replies_by_alarm_ = false;
   std::atomic<bool> over_{false};
   std::atomic<bool> replied_{false};
 };

@@ -93,8 +93,8 @@ inline void run_owner(verbline::Runtime& runtime, const std::string& address, bo
   const verbline::Listener listener = runtime.listen(address);
   for (bool ended = false; !ended; std::this_thread::sleep_for(kTick)) {
     std::unique_lock guard(mutex);
-    const verbline::Endpoint peer =
-        mover;  // NOLINT(performance-unnecessary-copy-initialization): for the lock
+    verbline::Endpoint peer;
+    peer = mover;
     guard.unlock();
     ended = peer.id() != 0 && peer.state() >= verbline::State::closed;
     report_pages(runtime, peer, rounds, status);
