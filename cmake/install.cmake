@@ -26,8 +26,10 @@ install(FILES cmake/rdma-core.cmake
         DESTINATION ${verbline_package_dir})
 
 set(verbline_pc_requires "")
+set(verbline_pc_runtime "")
 if(NOT BUILD_SHARED_LIBS)
   set(verbline_pc_requires "spdlog libcrypto librdmacm libibverbs")
+  set(verbline_pc_runtime "-lstdc++ -lm")  # for programs in C
 endif()
 file(RELATIVE_PATH verbline_pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
 file(RELATIVE_PATH verbline_prefix_to_headers ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -1,9 +1,14 @@
+enable_language(C)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+
 function(verbline_add_example name source)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE verbline::verbline ${ARGN})
 endfunction()
 
 verbline_add_example(verbline-hello hello.cpp)
+verbline_add_example(verbline-hello-c hello.c)
 verbline_add_example(verbline-recv recv.cpp)
 verbline_add_example(verbline-send send.cpp)
 verbline_add_example(verbline-kv-server kv/server.cpp)

@@ -83,6 +83,7 @@ class VERBLINE_API Endpoint {
 
  private:
   friend detail::Inner;
+  friend detail::Untyped;
 
   bool is_connected() const;  // throws as wait_connected does
   std::shared_ptr<detail::Alarm> make_alarm() const;

@@ -35,8 +35,9 @@ class VERBLINE_API Responder : public Core {
   virtual std::shared_ptr<Responder> share() = 0;
 };
 
-template <class T, class Reply, class Handler>
-void visit_requests(MessageBatch&, Handler&);
+template <class T, class Reply, class Handler,
+          class Stride = std::integral_constant<std::uint32_t, request_stride_of<T>>>
+void visit_requests(MessageBatch&, Handler&, Stride = {});
 
 }  // namespace detail
 
@@ -101,8 +102,8 @@ class Request {
   Endpoint sender() const { return responder_ != nullptr ? responder_->sender() : Endpoint(); }
 
  private:
-  template <class, class, class Handler>
-  friend void detail::visit_requests(detail::MessageBatch&, Handler&);
+  template <class, class, class Handler, class Stride>
+  friend void detail::visit_requests(detail::MessageBatch&, Handler&, Stride);
 
   // A handler that has answered, or has moved its request away, may return anything.
   template <class Handler>
@@ -154,12 +155,12 @@ class Request {
 
 namespace detail {
 
-template <class T, class Reply, class Handler>
-void visit_requests(MessageBatch& batch, Handler& handler) {
+template <class T, class Reply, class Handler, class Stride>
+void visit_requests(MessageBatch& batch, Handler& handler, Stride stride) {
   Responder& responder = *batch.origin->responder;
   BatchReader reader(batch);
   do {
-    Decoder bytes = reader.next(request_stride_of<T>);
+    Decoder bytes = reader.next(stride);
     PendingRequest pending{0, {}, responder.blank.arrived, responder.blank.cost, responder.blank.large_bytes};
     if (batch.attachments == nullptr) pending.cost += bytes.body.size();
     if (bytes.get(&pending.call, sizeof pending.call) &&

@@ -74,7 +74,7 @@ class VERBLINE_API Runtime {
   }
 
   // Replaces Config::keys. An endpoint keeps its key for life: those whose key is gone fail with `refused`,
-  // on both sides. With no key left and no Config::secret, nobody is admitted.
+  // and tell their peers if they can. With no key left and no Config::secret, nobody is admitted.
   void set_keys(std::vector<Key>);
 
   // Runs the task on that progress thread, as a callback, after those posted there before. With threads = 0
@@ -109,6 +109,7 @@ class VERBLINE_API Runtime {
   Runtime(std::in_place_t, std::shared_ptr<detail::RuntimeCore>);
 
   friend detail::Inner;
+  friend detail::Untyped;
 
   detail::RuntimeCore& core() const;
   Duration spin() const;

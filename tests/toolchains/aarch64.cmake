@@ -1,6 +1,7 @@
 # Debian's cross compiler and qemu-user, with the arm64 libraries that are unpacked in VERBLINE_ARM64_ROOT.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
 set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES VERBLINE_ARM64_ROOT)
 set(CMAKE_SYSROOT ${VERBLINE_ARM64_ROOT})

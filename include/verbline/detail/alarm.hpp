@@ -19,7 +19,8 @@ class VERBLINE_API Alarm : public Interface {
   virtual Duration now() const = 0;  // on the runtime's clock
 };
 
-// Reaches behind the public handles, for waits.
+// These reach behind the public handles, for waits and for bindings.
 struct Inner;
+struct Untyped;
 
 }  // namespace verbline::detail
