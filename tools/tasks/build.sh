@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # The commands of tools/dev that build and run tests.
 
+# Debian's Python, since the packages that the tests need are installed for that one.
+WITH_PYTHON=(-DVERBLINE_BUILD_PYTHON=ON -DPython_EXECUTABLE=/usr/bin/python3)
+
 # configure DIRECTORY [CMAKE_ARG...]
 configure() {
   local directory=$1 first_time=()
@@ -20,7 +23,6 @@ compile() {
 }
 
 # set_up_programs [CMAKE_ARG...]: leaves the tests, and the packages that they need, out of a new build/.
-# shellcheck disable=SC2120 # .ci/run gives arguments
 set_up_programs() {
   install_packages packages.txt
   [[ -f build/CMakeCache.txt ]] || set -- -DVERBLINE_BUILD_TESTS=OFF "$@"
@@ -29,7 +31,7 @@ set_up_programs() {
 
 install_test_packages() {
   local lists
-  mapfile -t lists < <(find packages.txt bench tests tools transport -name packages.txt)
+  mapfile -t lists < <(find packages.txt bench python tests tools transport -name packages.txt)
   install_packages "${lists[@]}" "$@"
 }
 
@@ -53,7 +55,7 @@ prepare_guests() {
 set_up_tests() {
   install_test_packages
   provide_promtool
-  configure build -DVERBLINE_BUILD_TESTS=ON -DVERBLINE_WERROR=ON
+  configure build -DVERBLINE_BUILD_TESTS=ON -DVERBLINE_WERROR=ON "${WITH_PYTHON[@]}"
 }
 
 # run_tests DIRECTORY [CTEST_ARG...]: a test that was skipped or disabled fails the run.
@@ -79,13 +81,13 @@ compile_for_tests() {
 
 # configure_clang DIRECTORY [CMAKE_ARG...]
 configure_clang() {
-  configure "$@" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE='-O1 -gline-tables-only' \
+  configure "$@" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE='-O1 -gline-tables-only' \
     -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DVERBLINE_WERROR=ON -DVERBLINE_WIDE_UNITY=ON
 }
 
 configure_asan() {
   install_test_packages .ci/packages.txt
-  configure_clang build/asan -DVERBLINE_SANITIZE=address,undefined -DVERBLINE_FUZZ=ON
+  configure_clang build/asan -DVERBLINE_SANITIZE=address,undefined -DVERBLINE_FUZZ=ON "${WITH_PYTHON[@]}"
 }
 
 task_build() {
@@ -110,8 +112,8 @@ task_soak() {
 }
 
 task_bench() {
-  install_packages bench/*packages.txt tools/lab/packages.txt packages.txt
-  set_up_programs
+  install_packages bench/*packages.txt python/packages.txt tools/lab/packages.txt packages.txt
+  set_up_programs "${WITH_PYTHON[@]}"
   step "build" compile build bench/all tools/lab/all
   exec bench/compare "$@"
 }

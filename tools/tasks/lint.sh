@@ -4,7 +4,7 @@
 is_shell_script() { [[ $1 == *.sh ]] || head -n 1 "$1" | grep -qaE '^#!.*\b(ba)?sh$'; }
 
 lint_format() {
-  printf '%s\n' "$@" | { grep -E '\.[ch]pp$' || true; } | xargs -r -d '\n' clang-format --dry-run --Werror
+  printf '%s\n' "$@" | { grep -E '\.[ch](pp)?$' || true; } | xargs -r -d '\n' clang-format --dry-run --Werror
 }
 
 lint_shell() {
@@ -23,18 +23,20 @@ provide_ruff() {
     micromamba create -q -y -p "$PWD/build/unpacked/ruff" -c conda-forge --no-deps 'ruff=0.16'
 }
 
-# All our Python is under bench/, whose pyproject.toml names the files.
+# bench/ has settings of its own.
 lint_python() {
-  [[ " $* " == *" bench/"* ]] || return 0
+  [[ " $* " =~ \.pyi?\ |\ bench/ ]] || return 0
+  local folders=(bench examples python)
   if provide_ruff; then
-    ruff check --no-cache bench
-    ruff format --no-cache --check bench
+    ruff check --no-cache "${folders[@]}"
+    ruff format --no-cache --check "${folders[@]}"
   else
     say "ruff is not installed and micromamba cannot fetch it, so pyflakes stands in"
     install_packages <(echo pyflakes3)
-    pyflakes3 bench
+    pyflakes3 "${folders[@]}"
   fi
   env -C bench mypy --cache-dir ../build/mypy
+  MYPYPATH=python mypy --cache-dir build/mypy python/verbline python/setup.py examples/hello.py bench/python
 }
 
 # A unit is a source file, or a generated file that includes those of one folder.
@@ -56,7 +58,7 @@ plan_tidy() {
   local folder=$1 unit source needed copies=0
   local -A unchecked=()
   for source in "${@:2}"; do
-    if [[ $source == *.cpp ]]; then unchecked[$(realpath "$source")]=yes; fi
+    if [[ $source == *.cpp || $source == *.c ]]; then unchecked[$(realpath "$source")]=yes; fi
   done
   while read -r unit; do
     needed=()

@@ -1,0 +1,19 @@
+// verbline._native: the library's cores, for the classes in python/verbline/.
+#include "python/native/channels.hpp"
+
+PYBIND11_MODULE(_native, module) {
+  using namespace verbline::python;  // NOLINT(google-build-using-namespace)
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const verbline::Error& error) {
+      const py::object raised = to_python(error);
+      PyErr_SetObject(py::type::handle_of(raised).ptr(), raised.ptr());
+    }
+  });
+  bind_ports(module);
+  bind_memory(module);
+  bind_types(module);
+  bind_channels(module);
+  bind_runtime(module);
+}

@@ -1,0 +1,96 @@
+#include "python/native/port.hpp"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+namespace verbline::python {
+
+py::object to_python(const Error& error) {
+  const py::object kind =
+      py::getattr(made_by([] { return PyImport_ImportModule("verbline.errors"); }), "Error");
+  const py::tuple arguments =
+      py::make_tuple(to_string(error.errc()), to_text(error.what()), error.may_have_run());
+  return made_by([&] { return PyObject_CallObject(kind.ptr(), arguments.ptr()); });
+}
+
+py::object to_python(const std::optional<Error>& error) { return error ? to_python(*error) : py::none(); }
+
+py::str to_text(std::string_view bytes) {
+  PyObject* const text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace");
+  if (text == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::str>(text);
+}
+
+py::list to_python(const Metadata& metadata) {
+  py::list pairs;
+  for (const auto& [name, value] : metadata) pairs.append(py::make_tuple(to_text(name), to_text(value)));
+  return pairs;
+}
+
+Duration from_seconds(std::optional<double> seconds) {
+  constexpr double kLongest = 9e9;
+  if (!seconds || *seconds > kLongest) return forever;
+  if (!(*seconds >= 0))
+    throw Error(Errc::bad_config, "a time must be seconds from 0 up, or None for no limit");
+  return std::chrono::ceil<Duration>(std::chrono::duration<double>(*seconds));
+}
+
+std::optional<double> to_seconds(Duration time) {
+  return time == forever ? std::nullopt : std::optional(std::chrono::duration<double>(time).count());
+}
+
+Port::Port() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (const int low = fd_; low >= 0 && low <= STDERR_FILENO) {  // a daemon has closed that stream
+    fd_ = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(low);
+  }
+  if (fd_ < 0) throw Error(Errc::out_of_memory, "cannot open an eventfd; raise ulimit -n");
+}
+
+Port::~Port() { close(fd_); }
+
+// In a child of fork() its lock may be held for ever, and its descriptor is the parent's too.
+std::shared_ptr<Port> Port::make() {
+  return {new Port, [](Port* port) {
+            if (!port->stamp_.inherited()) delete port;
+          }};
+}
+
+void Port::push(Token token, Value value) {
+  if (stamp_.inherited()) return;
+  std::unique_lock lock(mutex_);
+  events_.push_back({token, std::move(value)});
+  if (waiting_++ != 0) return;
+  lock.unlock();
+  eventfd_write(fd_, 1);
+}
+
+py::list Port::take() {
+  if (stamp_.inherited()) throw_error(inherited_error());
+  eventfd_t ignored = 0;
+  eventfd_read(fd_, &ignored);
+  std::unique_lock lock(mutex_);
+  std::vector<Event> events = std::exchange(events_, {});
+  waiting_ = 0;
+  lock.unlock();
+  py::list taken;
+  for (auto& [token, value] : events) taken.append(py::make_tuple(token, value ? value() : py::none()));
+  return taken;
+}
+
+void bind_ports(py::module_& module) {
+  py::class_<Port, std::shared_ptr<Port>>(module, "Port")
+      .def(py::init(&Port::make))
+      .def("fileno", &Port::fd)
+      .def("wake", [](Port& port, Port::Token token) { port.push(token); })
+      .def("take", &Port::take);
+  py::class_<Alarm, std::shared_ptr<Alarm>>(module, "Alarm")
+      .def("prepare", &Alarm::prepare)
+      .def("ring", &Alarm::ring)
+      .def("set", [](Alarm& alarm, std::shared_ptr<Port> port, Port::Token token) {
+        alarm.set([target = Target{std::move(port), token}] { target(); }, forever);
+      });
+}
+
+}  // namespace verbline::python

@@ -1,0 +1,254 @@
+// Runtimes, endpoints and transfers.
+#include "python/native/channels.hpp"
+
+namespace verbline::python {
+namespace {
+
+using KeyList = std::vector<std::pair<std::string, std::string>>;
+
+// pybind11's own error would show the secrets.
+std::vector<Key> keys_from(py::handle list) try {
+  std::vector<Key> keys;
+  for (const auto& [name, secret] : list.cast<KeyList>()) keys.push_back({name, secret});
+  return keys;
+} catch (const py::cast_error&) {
+  throw Error(Errc::bad_config, "keys must map names to secrets, each a str or bytes");
+}
+
+// Takes each member that is named out of `settings`.
+Config config_from(const py::dict& settings) {
+  Config config;
+  const auto set = [&]<class Member>(const char* name, Member& member) {
+    if (!settings.contains(name)) return;
+    const py::object value = settings.attr("pop")(name);
+    try {
+      if constexpr (std::is_same_v<Member, Duration> || std::is_same_v<Member, std::optional<Duration>>) {
+        if (std::is_same_v<Member, Duration> || !value.is_none())
+          member = from_seconds(value.cast<std::optional<double>>());
+      } else if constexpr (std::is_same_v<Member, std::vector<Key>>) {
+        member = keys_from(value);
+      } else {
+        member = value.cast<Member>();
+      }
+    } catch (const std::runtime_error&) {  // the value is not shown, since it may be a secret
+      throw Error(Errc::bad_config,
+                  std::string("the setting ") + name + " has a wrong type, or is out of range");
+    }
+  };
+#define VERBLINE_SET(member) set(#member, config.member)
+  VERBLINE_SET(name), VERBLINE_SET(threads), VERBLINE_SET(cores), VERBLINE_SET(spin),
+      VERBLINE_SET(max_pool_bytes);
+  VERBLINE_SET(max_message_bytes), VERBLINE_SET(max_endpoints), VERBLINE_SET(max_channels),
+      VERBLINE_SET(max_streams);
+  VERBLINE_SET(connect_timeout), VERBLINE_SET(link_timeout), VERBLINE_SET(heartbeat),
+      VERBLINE_SET(recovery_timeout);
+  VERBLINE_SET(remote_read), VERBLINE_SET(secret), VERBLINE_SET(keys), VERBLINE_SET(allow),
+      VERBLINE_SET(shm_any_user);
+  VERBLINE_SET(max_decoded_bytes), VERBLINE_SET(traffic_class), VERBLINE_SET(ack_timeout),
+      VERBLINE_SET(max_rails);
+#undef VERBLINE_SET
+  if (!settings.empty())
+    throw Error(Errc::bad_config, "there is no setting " + std::string(py::repr(settings.begin()->first)));
+  if (config.threads == 0 && config.cores.empty())
+    throw Error(Errc::bad_config,
+                "threads must be at least 1 in Python, where a busy interpreter would stall the links");
+  return config;
+}
+
+SharedHost make_host(const py::dict& settings, const SharedPort& chores, Port::Token logs, int least_level) {
+  constexpr std::size_t kMostWaiting = 10'000;
+  Config config = config_from(settings);
+  config.log = [target = Target{chores, logs}, least_level](LogLevel level, std::string_view line) {
+    if (static_cast<int>(level) < least_level || target.port->waiting() >= kMostWaiting) return;
+    target(
+        [level, text = std::string(line)] { return py::make_tuple(static_cast<int>(level), to_text(text)); });
+  };
+  return std::make_shared<Host>(Host{chores, Runtime(std::move(config))});
+}
+
+MailboxOptions options_from(std::optional<std::size_t> window_bytes, std::optional<std::size_t> max_bytes,
+                            std::optional<std::vector<std::string>> admitted) {
+  MailboxOptions options;
+  options.window_bytes = window_bytes.value_or(options.window_bytes);
+  options.max_bytes = max_bytes.value_or(options.max_bytes);
+  if (!admitted) return options;
+  options.admit = [keys = std::move(*admitted)](const Endpoint& peer) {
+    return std::ranges::count(keys, peer.peer_key()) != 0;
+  };
+  return options;
+}
+
+// Its two ends are owned from the start, so that dropping it on the way to Python ends the stream.
+struct OpenStream {
+  explicit OpenStream(const std::shared_ptr<StreamCore>& stream)
+      : core(stream), out(stream->outbox()), in(stream->inbox()) {}
+  py::tuple open(const SharedHost& host, const SharedType& sent, const SharedType& received) {
+    return py::make_tuple(core, Sender{{std::move(out), sent, host}}, Receiver{{std::move(in), received}});
+  }
+
+  std::shared_ptr<StreamCore> core;
+  Owner<OutboxCore> out;
+  Owner<MailboxCore> in;
+};
+
+Registration serve_calls(Host& host, const std::string& name, const Type& request, const Type& reply,
+                         const MailboxOptions& options, SharedPort port, Port::Token token) {
+  const ChannelType type = channel_of(Carries::calls, request, &reply);
+  const auto hand_on = [target = Target{std::move(port), token}](Request<RawCopy, RawView>& call) {
+    target([kept = std::move(call)]() mutable { return py::cast(Incoming{std::move(kept)}); });
+  };
+  return Untyped::handler(host.runtime, name, type, options,
+                          [hand_on, stride = type.stride](MessageBatch& batch) {
+                            visit_requests<RawCopy, RawView>(batch, hand_on, stride);
+                          });
+}
+
+void bind_host(py::module_& module) {
+  py::class_<MailboxOptions>(module, "MailboxOptions").def(py::init(&options_from));
+  py::class_<OpenStream>(module, "OpenStream").def("open", &OpenStream::open);
+  py::class_<Registration>(module, "Registration").def("close", [](Registration& self) { self = {}; });
+  py::class_<Listener>(module, "Listener")
+      .def("address", &Listener::address)
+      .def("close", [](Listener& self) { self = {}; });
+  py::class_<Host, SharedHost>(module, "Runtime")
+      .def(py::init(&make_host))
+      .def("listen",
+           [](Host& host, const std::string& address, std::optional<unsigned> thread) {
+             Listener listener;
+             without_gil([&] { listener = host.runtime.listen(address, {thread}); });
+             return listener;
+           })
+      .def("connect",
+           [](Host& host, const std::string& address, std::vector<std::string> from,
+              std::optional<unsigned> thread) {
+             return host.runtime.connect(address, {std::move(from), thread});
+           })
+      .def("keep_connected",
+           [](Host& host, const std::string& address, SharedPort port, Port::Token token) {
+             return host.runtime.keep_connected(
+                 address, [target = Target{std::move(port), token}](const Endpoint& peer) {
+                   target([peer] { return py::cast(peer); });
+                 });
+           })
+      .def("on_state_change",
+           [](Host& host, SharedPort port, Port::Token token) {
+             return host.runtime.on_state_change(
+                 [target = Target{std::move(port), token}](const Endpoint& peer, State state) {
+                   target([peer, state] { return py::make_tuple(peer, to_string(state)); });
+                 });
+           })
+      .def("mailbox",
+           [](Host& host, const std::string& name, const SharedType& type, const MailboxOptions& options) {
+             return Receiver{
+                 {Owner(Untyped::mailbox(host.runtime, name, channel_of(Carries::messages, *type), options)),
+                  type}};
+           })
+      .def("serve", serve_calls)
+      .def("accept",
+           [](Host& host, const std::string& name, const Type& sent, const Type& received,
+              const MailboxOptions& options, SharedPort port, Port::Token token) {
+             return Untyped::acceptor(
+                 host.runtime, name, channel_of(Carries::stream, received, &sent), options,
+                 [target = Target{std::move(port), token}](const std::shared_ptr<StreamCore>& core) {
+                   target([stream = OpenStream(core)]() mutable { return py::cast(std::move(stream)); });
+                 });
+           })
+      .def("set_keys", [](Host& host, py::handle keys) { host.runtime.set_keys(keys_from(keys)); })
+      .def("allocate", [](Host& host, std::size_t size) { return Memory{host.runtime.allocate(size)}; })
+      .def("lend", [](Host& host, py::handle object, bool pin) { return host.lend(object, {.pin = pin}); })
+      .def("metrics", [](const Host& host) { return to_text(host.runtime.metrics()); })
+      .def("shutdown", [](Host& host, std::optional<double> linger) {
+        without_gil([&host, time = from_seconds(linger)] { host.runtime.shutdown(time); });
+      });
+}
+
+template <class T>
+std::vector<T> values_in(py::handle object) {
+  const View view(object);
+  std::vector<T> values(view.bytes().size() / sizeof(T));
+  if (values.size() * sizeof(T) != view.bytes().size()) throw py::value_error("an extent is three numbers");
+  std::ranges::copy(view.bytes(), reinterpret_cast<std::byte*>(values.data()));
+  return values;
+}
+
+const Buffer& usable_for(bool writing, const Memory& memory) {
+  if (writing && memory.read_only)
+    throw Error(Errc::bad_config, "the memory is read-only, so no transfer may write to it");
+  return memory.buffer;
+}
+
+void bind_transfers(py::module_& module, py::class_<Endpoint>& endpoint) {
+  py::class_<Share>(module, "Share")
+      .def("remote",
+           [](const Share& share) {
+             const RemoteMemory remote = share.remote();
+             return py::bytes(reinterpret_cast<const char*>(&remote), sizeof remote);
+           })
+      .def("revoke", [](Share& share, SharedPort port, Port::Token token) {
+        share.revoke(Target{std::move(port), token});
+      });
+  py::class_<Transfer>(module, "Transfer")
+      .def("done", &Transfer::done)
+      .def("check", [](const Transfer& transfer) { transfer.wait(Duration::zero()); })
+      .def("cancel", &Transfer::cancel)
+      .def("alarm", [](const Transfer& transfer) { return Inner::make_alarm(transfer); });
+  endpoint
+      .def("share",
+           [](const Endpoint& peer, const Memory& memory, bool read, bool write) {
+             const Permit one_way = write ? Permit::write : Permit::read;
+             return peer.share(usable_for(write, memory), read && write ? Permit::read_write : one_way);
+           })
+      .def("transfer", [](const Endpoint& peer, bool write, const Memory& local, py::handle remote,
+                          py::handle extents) {
+        return (peer.*(write ? &Endpoint::write : &Endpoint::read))(
+            usable_for(!write, local), values_in<RemoteMemory>(remote).at(0), values_in<Extent>(extents));
+      });
+}
+
+}  // namespace
+
+void bind_runtime(py::module_& module) {
+  py::class_<Endpoint> endpoint(module, "Endpoint");
+  endpoint
+      .def("outbox",
+           [](const Endpoint& peer, const SharedHost& host, const std::string& name, const SharedType& type,
+              std::optional<std::size_t> max_bytes) {
+             const OutboxOptions options{max_bytes.value_or(OutboxOptions().max_bytes)};
+             return Sender{{Owner(Untyped::outbox(peer, name, channel_of(Carries::messages, *type), options)),
+                            type, host}};
+           })
+      .def("caller",
+           [](const Endpoint& peer, const SharedHost& host, const std::string& name,
+              const SharedType& request, const SharedType& reply) {
+             return CallingEnd{
+                 {Owner(Untyped::caller(peer, name, channel_of(Carries::calls, *request, reply.get()))),
+                  request, host},
+                 reply};
+           })
+      .def("stream",
+           [](const Endpoint& peer, const std::string& name, const Type& sent, const Type& received,
+              Metadata metadata) {
+             return OpenStream(Untyped::stream(peer, name, channel_of(Carries::stream, sent, &received),
+                                               std::move(metadata)));
+           })
+      .def("is_connected", &Inner::is_connected)
+      .def("alarm", [](const Endpoint& peer) { return Inner::make_alarm(peer); })
+      .def("close",
+           [](const Endpoint& peer, std::optional<double> linger) { peer.close(from_seconds(linger)); })
+      .def("replace_link", &Endpoint::replace_link)
+      .def("state", [](const Endpoint& peer) { return to_string(peer.state()); })
+      .def("error", [](const Endpoint& peer) { return to_python(peer.error()); })
+      .def("id", &Endpoint::id)
+      .def("peer_instance", &Endpoint::peer_instance)
+      .def("peer_name", [](const Endpoint& peer) { return to_text(peer.peer_name()); })
+      .def("peer_address", [](const Endpoint& peer) { return to_text(peer.peer_address()); })
+      .def("peer_key", [](const Endpoint& peer) { return to_text(peer.peer_key()); })
+      .def("stats", [](const Endpoint& peer) {
+        const auto [sent, received, recoveries, replayed, stalls] = peer.stats();
+        return py::make_tuple(sent, received, recoveries, replayed, stalls);
+      });
+  bind_transfers(module, endpoint);
+  bind_host(module);
+}
+
+}  // namespace verbline::python

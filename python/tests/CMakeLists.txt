@@ -1,0 +1,17 @@
+set(python ${PROJECT_BINARY_DIR}/venv/bin/python)
+foreach(part types channels process examples dask)
+  add_test(NAME python.${part} COMMAND ${python} -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${part}.py)
+  set_tests_properties(python.${part} PROPERTIES LABELS host TIMEOUT 600 ENVIRONMENT BUILD=${PROJECT_BINARY_DIR})
+endforeach()
+
+verbline_add_script_test(python.installs_from_a_wheel installs product 300 from_a_wheel)
+verbline_add_script_test(python.talks_to_c installs product 300 talks_to_c_built_by_pkg_config)
+set_tests_properties(python.talks_to_c PROPERTIES RESOURCE_LOCK install)
+verbline_add_script_test(soak.python.from_git installs soak 1200 from_git)
+verbline_add_script_test(soak.python.newest_dask installs soak 1800 beside_the_newest_dask)
+
+add_test(NAME soak.python.dask_over_rdma
+  COMMAND ${PROJECT_SOURCE_DIR}/tools/lab/rxe-vm --pair env BUILD=${PROJECT_BINARY_DIR} python/tests/dask-in-guests
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(soak.python.dask_over_rdma PROPERTIES
+  LABELS soak TIMEOUT 1800 RESOURCE_LOCK guest PROCESSORS 2 ENVIRONMENT LIMIT=1500)

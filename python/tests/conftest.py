@@ -1,0 +1,75 @@
+import dataclasses
+import os
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+import verbline
+
+BIN = Path(os.environ.get("BUILD", Path(__file__).parents[2] / "build")) / "bin"
+LONG = 60
+
+
+@dataclasses.dataclass
+class Pair:
+    server: verbline.Runtime
+    client: verbline.Runtime
+    endpoint: verbline.Endpoint
+
+
+@pytest.fixture(params=["shm", "tcp"])
+def address(request):
+    return f"shm://python-{uuid.uuid4()}" if request.param == "shm" else "tcp://127.0.0.1:0"
+
+
+@pytest.fixture
+def pair(address):
+    with verbline.Runtime(name="server") as server, verbline.Runtime(name="client") as client:
+        yield Pair(server, client, client.connect(server.listen(address).address))
+        client.close(0)
+
+
+@pytest.fixture
+def start():
+    """Starts programs, which end with the test."""
+    processes = []
+
+    def run(*command, **options):
+        processes.append(
+            subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options)
+        )
+        return processes[-1]
+
+    yield run
+    for process in processes:
+        process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+def listening(process):
+    return process.stdout.readline().split()[-1]
+
+
+def eventually(holds):
+    deadline = time.monotonic() + LONG
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def fails(code, words=""):
+    class Expected:
+        def __enter__(self):
+            return self
+
+        def __exit__(self, kind, error, _):
+            assert isinstance(error, verbline.Error), error
+            assert (error.code, words in str(error)) == (code, True), error
+            self.error = error
+            return True
+
+    return Expected()

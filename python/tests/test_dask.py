@@ -1,0 +1,153 @@
+"""Dask on verbline: Dask's own checks of a comm, and a cluster."""
+
+import asyncio
+import importlib.util
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import dask
+import numpy
+import pytest
+from conftest import LONG, eventually
+from distributed import Client, LocalCluster
+from distributed.comm import CommClosedError, connect, listen
+from distributed.protocol import to_serialize
+
+import verbline.dask
+
+ADDRESS = "verbline://127.0.0.1"
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    """Debian ships Dask's tests, and conda-forge does not, so those serve for both."""
+    path = "/usr/lib/python3/dist-packages/distributed/comm/tests/test_comms.py"
+    spec = importlib.util.spec_from_file_location("dask_test_comms", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture(params=[None, "tcp"])
+def carried(request, monkeypatch):
+    """Fails the test unless verbline carried its traffic."""
+    runtimes, make = [], verbline.dask._new_runtime
+    monkeypatch.setattr(verbline.dask, "_new_runtime", lambda: runtimes.append(make()) or runtimes[-1])
+    monkeypatch.setattr(verbline.dask, "_dialler", {})
+    with dask.config.set({"distributed.comm.verbline.transport": request.param}):
+        yield
+    counts = [line.split() for runtime in runtimes for line in runtime.metrics().splitlines()]
+    assert sum(int(line[1]) for line in counts if line[0] == "verbline_messages_received_total") >= 2
+    for runtime in runtimes:
+        runtime.close(0)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_client_server",
+        "check_comm_closed_implicit",
+        "check_comm_closed_explicit",
+        "check_deserialize",
+        "check_deserialize_roundtrip",
+        "check_deserialize_eoferror",
+    ],
+)
+def test_a_check_of_an_address(theirs, carried, check):
+    asyncio.run(getattr(theirs, check)(ADDRESS))
+
+
+@pytest.mark.parametrize("check", ["check_repr", "check_addresses"])
+def test_a_check_of_a_pair(theirs, carried, check):
+    async def run():
+        await getattr(theirs, check)(*await theirs.get_comm_pair(ADDRESS))
+
+    asyncio.run(run())
+
+
+def test_the_checks_without_traffic(theirs):
+    asyncio.run(theirs.check_many_listeners(ADDRESS))
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        asyncio.run(theirs.check_connect_timeout(f"{ADDRESS}:{silent.getsockname()[1]}"))
+
+
+def test_frames_are_not_copied_and_a_write_never_waits(theirs, carried):
+    async def run():
+        ours, other = await theirs.get_comm_pair(ADDRESS)
+        for _ in range(20):
+            await ours.write({"array": to_serialize(numpy.arange(1 << 18))})
+        for _ in range(20):
+            array = (await other.read())["array"]
+        assert array[-1] == (1 << 18) - 1 and array.flags.writeable
+        while isinstance(array, numpy.ndarray | memoryview):
+            array = array.obj if isinstance(array, memoryview) else array.base
+        assert isinstance(array, verbline.Buffer)
+        ours.abort()
+        with pytest.raises(CommClosedError):
+            await other.read()
+
+    asyncio.run(run())
+
+
+def test_a_busy_port_a_wrong_secret_and_encryption_are_refused():
+    async def run():
+        async with listen(ADDRESS, None) as first:
+            with pytest.raises(OSError, match="in use|listens"):
+                await listen(first.contact_address, None)
+            with pytest.raises(RuntimeError, match="encryption"):
+                await connect(first.contact_address, require_encryption=True)
+        with dask.config.set({"distributed.comm.verbline.secret": "sesame"}):
+            guarded = await listen(ADDRESS, None)
+        with pytest.raises(CommClosedError, match="secret"):
+            await connect(guarded.contact_address)
+        guarded.stop()
+
+    asyncio.run(run())
+
+
+def test_a_local_cluster_with_nannies():
+    options = {
+        "n_workers": 1,
+        "threads_per_worker": 1,
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with LocalCluster(protocol="verbline", host="127.0.0.1", **options) as cluster, Client(cluster) as client:
+        assert client.submit(sum, [1, 2]).result(LONG) == 3
+        assert all(worker.startswith(ADDRESS) for worker in client.nthreads())
+
+
+@pytest.mark.parametrize("scheme", ["shm", "tcp"])
+def test_a_shuffle_rides_out_a_broken_link_every_50_ms(start, tmp_path, scheme):
+    environment = os.environ | (
+        {"DASK_DISTRIBUTED__COMM__VERBLINE__TRANSPORT": "tcp"} if scheme == "tcp" else {}
+    )
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    record = tmp_path / "scheduler.json"
+
+    def dask_command(*words):
+        start(
+            sys.executable,
+            "-m",
+            "dask",
+            *words,
+            *local,
+            "--scheduler-file",
+            record,
+            env=environment,
+            cwd=tmp_path,
+        )
+
+    dask_command("scheduler", "--protocol", "verbline", "--port", 0)
+    eventually(lambda: record.exists() and record.read_text().endswith("}"))
+    for _ in range(2):
+        dask_command("worker", "--protocol", "verbline", "--no-nanny", "--nthreads", 1)
+    scheduler = json.loads(record.read_text())["address"]
+    assert scheduler.startswith(ADDRESS)
+    command = [sys.executable, Path(__file__).with_name("shuffle.py"), scheduler, "2048", scheme]
+    subprocess.run(command, check=True, env=environment, timeout=4 * LONG)

@@ -1,0 +1,21 @@
+"""Typed messages, calls, streams and transfers over RDMA, shared memory and TCP, once and in order.
+
+The names follow the C++ ones, times are seconds, and None as a timeout means no limit. A failure raises
+Error. Every object may be used from any thread. A call that waits releases the GIL and answers Ctrl-C, and
+has a twin for asyncio whose name ends in _async.
+"""
+
+from ._native import Buffer
+from .calls import Caller, Request, current_request
+from .channels import Mailbox, Outbox, Stream
+from .endpoint import Endpoint, EndpointStats, State
+from .errors import Errc, Error
+from .runtime import Listener, Registration, Runtime
+from .transfers import RemoteMemory, Share, Transfer
+from .types import float32, int8, int16, int32, uint8, uint16, uint32, uint64
+
+__all__ = [
+    "Buffer", "Caller", "Endpoint", "EndpointStats", "Errc", "Error", "Listener", "Mailbox", "Outbox",
+    "Registration", "RemoteMemory", "Request", "Runtime", "Share", "State", "Stream", "Transfer",
+    "current_request", "float32", "int8", "int16", "int32", "uint8", "uint16", "uint32", "uint64",
+]  # fmt: skip

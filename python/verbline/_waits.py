@@ -1,0 +1,160 @@
+"""Threads and asyncio alike wait on the descriptor of a Port, where progress threads leave events."""
+
+import asyncio
+import itertools
+import os
+import select
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from . import _native
+from .errors import Error
+
+T = TypeVar("T")
+Attempt = Callable[[], T | None]  # None: not yet
+
+
+class Source(Protocol):
+    def alarm(self) -> _native.Alarm: ...
+
+
+class Waker:
+    """Gives each event of its Port to the callback that has its token, if one still does."""
+
+    def __init__(self) -> None:
+        self.port = _native.Port()
+        self.callbacks: dict[int, Callable[[Any], object]] = {}
+        self.futures: dict[int, asyncio.Future[Any]] = {}  # a shorter way, for calls
+        self.tokens = itertools.count(1)
+
+    def expect(self, callback: Callable[[Any], object]) -> int:
+        token = next(self.tokens)
+        self.callbacks[token] = callback
+        return token
+
+    def dispatch(self) -> None:
+        for token, value in self.port.take():
+            if (future := self.futures.get(token)) is not None:
+                if not future.done():
+                    future.set_result(value)
+            elif callback := self.callbacks.get(token):
+                callback(value)
+
+    def sleep(self, seconds: float | None = None) -> None:
+        poller = select.poll()
+        poller.register(self.port, select.POLLIN)
+        poller.poll(None if seconds is None else 1000 * min(seconds, 3600))
+        self.dispatch()
+
+
+_threads = threading.local()
+_loops: dict[int, Waker] = {}  # by the id of each loop that lives
+
+
+def _forget_the_parent() -> None:
+    vars(_threads).clear()
+    _loops.clear()
+
+
+os.register_at_fork(after_in_child=_forget_the_parent)
+
+
+def thread_waker() -> Waker:
+    if not hasattr(_threads, "waker"):
+        _threads.waker = Waker()
+    waker: Waker = _threads.waker
+    return waker
+
+
+def loop_waker(loop: asyncio.AbstractEventLoop) -> Waker:
+    waker = _loops.get(id(loop))
+    if waker is None:
+        waker = _loops[id(loop)] = Waker()
+        weakref.finalize(loop, lambda key: _loops.pop(key, None), id(loop))
+        loop.add_reader(waker.port.fileno(), waker.dispatch)
+    return waker
+
+
+def _settle(future: "asyncio.Future[Any]") -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+class Deadline:
+    def __init__(self, what: str, timeout: float | None) -> None:
+        if timeout is not None and not timeout >= 0:
+            raise Error("bad_config", f"{what}: the timeout must be seconds from 0 up, or None for no limit")
+        self._what, self._timeout = what, timeout
+        self._start = time.monotonic()
+
+    def left(self) -> float | None:
+        return None if self._timeout is None else max(0.0, self._start + self._timeout - time.monotonic())
+
+    def left_or_raise(self) -> float | None:
+        if (left := self.left()) == 0:
+            raise Error("timed_out", f"{self._what}: timed out after {self._timeout:g} s")
+        return left
+
+
+def event(ask: Callable[[_native.Port, int], object], deadline: Deadline | None = None) -> Any:
+    """Has `ask` arrange one event, and waits for its value."""
+    waker = thread_waker()
+    values: list[Any] = []
+    token = waker.expect(values.append)
+    try:
+        ask(waker.port, token)
+        while not values:
+            waker.sleep(deadline.left_or_raise() if deadline else None)
+        return values[0]
+    finally:
+        del waker.callbacks[token]
+        if waker.callbacks:  # a signal handler's wait may have taken the event of the one that it interrupted
+            waker.port.wake(0)
+
+
+async def event_async(ask: Callable[[_native.Port, int], object], deadline: Deadline | None = None) -> None:
+    left = deadline.left_or_raise() if deadline else None
+    loop = asyncio.get_running_loop()
+    waker = loop_waker(loop)
+    token = next(waker.tokens)
+    future = waker.futures[token] = loop.create_future()
+    timer = None if left is None else loop.call_later(min(left, 3600), _settle, future)
+    try:
+        ask(waker.port, token)
+        await future
+    finally:
+        del waker.futures[token]
+        if timer:
+            timer.cancel()
+
+
+def until(attempt: Attempt[T], source: Source, deadline: Deadline) -> T:
+    """An attempt takes nothing until it succeeds, so a wait that is given up loses nothing."""
+    if (result := attempt()) is not None:
+        return result
+    alarm = source.alarm()
+    try:
+        while True:
+            alarm.prepare()
+            if (result := attempt()) is not None:
+                return result
+            event(alarm.set, deadline)
+    finally:
+        alarm.ring()
+
+
+async def until_async(attempt: Attempt[T], source: Source, deadline: Deadline) -> T:
+    if (result := attempt()) is not None:
+        return result
+    alarm = source.alarm()
+    try:
+        while True:
+            alarm.prepare()
+            if (result := attempt()) is not None:
+                return result
+            await event_async(alarm.set, deadline)
+    finally:
+        alarm.ring()

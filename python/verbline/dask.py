@@ -1,0 +1,256 @@
+"""A comm backend for Dask: verbline://HOST:PORT. Each comm is one Stream, on an endpoint of its own."""
+
+import contextlib
+import errno
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import dask.config
+from distributed.comm import core
+from distributed.comm.addressing import parse_host_port, unparse_host_port
+from distributed.comm.registry import Backend
+from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
+from distributed.utils import ensure_ip, ensure_memoryview, get_ip
+
+from ._native import Buffer
+from .channels import Stream
+from .errors import Error
+from .runtime import Registration, Runtime
+
+Frames = list[Buffer]
+
+_PREFIX = "verbline://"
+_NAME = "dask"
+_LINGER = 30
+# Dask's own threads need the cores, and it limits the size of no message.
+_DEFAULTS = {"spin": 0, "max_message_bytes": 1 << 40}
+
+runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
+"""One for each listener and one for dialling, for their metrics()."""
+_comms: weakref.WeakSet["VerblineComm"] = weakref.WeakSet()
+_dialler: dict[int, Runtime] = {}  # by process, for the sake of fork
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def replace_links() -> None:
+    """Breaks the link under every comm of this process, as a drill."""
+    with _lock:
+        comms = list(_comms)
+    for comm in comms:
+        comm.endpoint.replace_link()
+
+
+def _settings() -> dict[str, Any]:
+    settings = dask.config.get("distributed.comm.verbline", {})
+    settings = _DEFAULTS | {name.replace("-", "_"): value for name, value in settings.items()}
+    if isinstance(settings.get("secret"), int):  # Dask makes a number of one that is all digits
+        settings["secret"] = str(settings["secret"])
+    return dict(settings)
+
+
+def _new_runtime() -> Runtime:
+    runtime = Runtime(**{name: value for name, value in _settings().items() if name != "transport"})
+    runtimes.add(runtime)
+    return runtime
+
+
+def _native_address(host: str, port: int) -> str:
+    transport = _settings().get("transport")
+    return f"{transport + '://' if transport else ''}{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _refuse_encryption(arguments: dict[str, Any]) -> None:
+    if arguments.get("require_encryption"):
+        raise RuntimeError("Dask's configuration requires encryption, and verbline:// has none")
+
+
+class VerblineComm(core.Comm):
+    def __init__(self, stream: Stream[Frames, Frames], local: str, peer: str, deserialize: bool) -> None:
+        super().__init__(deserialize=deserialize)
+        self._stream, self._local_addr, self._peer_addr = stream, local, peer
+        self.endpoint = stream.peer
+        self._closed = False
+        self._end = weakref.finalize(self, self._end_stream, stream)
+        with _lock:
+            _comms.add(self)
+
+    @staticmethod
+    def _end_stream(stream: Stream[Frames, Frames]) -> None:
+        with contextlib.suppress(Error):  # in a child of fork
+            stream.finish()
+            stream.close()
+            stream.peer.close(_LINGER)
+
+    @property
+    def local_address(self) -> str:
+        return self._local_addr
+
+    @property
+    def peer_address(self) -> str:
+        return self._peer_addr
+
+    def _closed_by(self, error: Error) -> Exception:
+        self.abort()
+        closed: Exception = core.CommClosedError(f"in {self!r}: {error}")
+        return closed
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise core.CommClosedError(f"{self!r} is closed")
+
+    async def read(self, deserializers: Any = None) -> Any:
+        self._check_open()
+        try:
+            frames = [memoryview(frame) for frame in await self._stream.receive_async()]  # type: ignore[arg-type]
+            return await from_frames(frames, self.deserialize, deserializers, self.allow_offload)
+        except Error as error:
+            raise self._closed_by(error) from error
+        except EOFError as error:
+            self.abort()
+            raise core.CommClosedError("aborted stream on truncated data") from error
+
+    async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
+        self._check_open()
+        frames = await to_frames(
+            msg,
+            allow_offload=self.allow_offload,
+            serializers=serializers,
+            on_error=on_error,
+            context={"sender": self.local_info, "recipient": self.remote_info, **self.handshake_options},
+            frame_split_size=1 << 30,  # the parts of a frame would have to be joined by a copy
+        )
+        views = [ensure_memoryview(frame) for frame in frames]
+        try:
+            # Dask counts on a write that never waits for the reader.
+            self._stream._sender.send_regardless(views)
+        except Error as error:
+            raise self._closed_by(error) from error
+        return sum(view.nbytes for view in views)
+
+    async def close(self) -> None:
+        was_open, self._closed = not self._closed, True
+        try:
+            if was_open:
+                with contextlib.suppress(Error):  # the process may exit next, without lingering
+                    await self._stream.flush_async(timeout=1)
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        self._closed = True
+        self._end()
+
+    def closed(self) -> bool:
+        return self._closed or self.endpoint.state not in ("connected", "recovering")
+
+
+class VerblineConnector(core.Connector):
+    async def connect(self, address: str, deserialize: bool = True, **arguments: Any) -> VerblineComm:
+        _refuse_encryption(arguments)
+        host, port = parse_host_port(address)
+        with _lock:
+            if os.getpid() not in _dialler:
+                _dialler[os.getpid()] = _new_runtime()
+        endpoint = _dialler[os.getpid()].connect(_native_address(host, port))
+        try:
+            await endpoint.wait_connected_async()
+            # Not every transport has a port on this side, so the endpoint's number stands in.
+            local = _PREFIX + unparse_host_port(get_ip(ensure_ip(host)), 1 + endpoint.id % 65535)
+            stream = endpoint.stream(_NAME, Frames, Frames, {"from": local, "to": _PREFIX + address})
+        except BaseException as error:
+            endpoint.close(0)
+            if not isinstance(error, Error):
+                raise
+            is_final = error.code in ("refused", "version_mismatch")
+            raise (core.FatalCommClosedError if is_final else core.CommClosedError)(str(error)) from error
+        return VerblineComm(stream, local, _PREFIX + address, deserialize)
+
+
+class VerblineListener(core.Listener):
+    prefix = _PREFIX
+
+    def __init__(
+        self,
+        address: str,
+        comm_handler: Callable[[VerblineComm], Awaitable[None]],
+        deserialize: bool = True,
+        allow_offload: bool = True,
+        default_host: str | None = None,
+        default_port: int = 0,
+        **arguments: Any,
+    ) -> None:
+        _refuse_encryption(arguments)
+        self.ip, self.port = parse_host_port(address, default_port)
+        self.ip = self.ip or "0.0.0.0"
+        self.comm_handler, self.default_host = comm_handler, default_host
+        self.deserialize, self.allow_offload = deserialize, allow_offload
+        self._open: list[Registration] = []
+        self._handshaking: set[VerblineComm] = set()
+
+    async def start(self) -> None:
+        runtime = _new_runtime()  # its comms keep it alive
+        try:
+            listener = runtime.listen(_native_address(self.ip, self.port))
+        except Error as error:
+            runtime.close()
+            raise OSError(errno.EADDRINUSE if error.code == "address_in_use" else None, str(error)) from error
+        self._open = [listener, runtime.accept(_NAME, Frames, Frames, self._serve)]
+        self.port = int(listener.address.split(",")[0].rpartition(":")[2])
+
+    def stop(self) -> None:
+        while self._open:
+            self._open.pop().close()
+
+    def abort_handshaking_comms(self) -> None:
+        while self._handshaking:
+            self._handshaking.pop().abort()
+
+    async def _serve(self, stream: Stream[Frames, Frames]) -> None:
+        comm = VerblineComm(stream, stream.metadata["to"], stream.metadata["from"], self.deserialize)
+        comm.allow_offload = self.allow_offload
+        self._handshaking.add(comm)
+        try:
+            await self.on_connection(comm)
+        except core.CommClosedError:
+            return
+        finally:
+            self._handshaking.discard(comm)
+        await self.comm_handler(comm)
+
+    def get_host_port(self) -> tuple[str, int]:
+        return self.ip, self.port
+
+    @property
+    def listen_address(self) -> str:
+        return f"{_PREFIX}{unparse_host_port(self.ip, self.port)}"
+
+    @property
+    def contact_address(self) -> str:
+        return f"{_PREFIX}{unparse_host_port(ensure_concrete_host(self.ip, self.default_host), self.port)}"
+
+
+class VerblineBackend(Backend):
+    def get_connector(self) -> VerblineConnector:
+        return VerblineConnector()
+
+    def get_listener(
+        self, loc: str, handle_comm: Any, deserialize: bool, **arguments: Any
+    ) -> VerblineListener:
+        return VerblineListener(loc, handle_comm, deserialize, **arguments)
+
+    def get_address_host(self, loc: str) -> Any:
+        return parse_host_port(loc)[0]
+
+    def get_address_host_port(self, loc: str) -> Any:
+        return parse_host_port(loc)
+
+    def resolve_address(self, loc: str) -> Any:
+        host, port = parse_host_port(loc)
+        return unparse_host_port(ensure_ip(host), port)
+
+    def get_local_address_for(self, loc: str) -> Any:
+        return unparse_host_port(get_ip(ensure_ip(parse_host_port(loc)[0])), None)

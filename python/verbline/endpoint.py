@@ -1,0 +1,151 @@
+"""One peer."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+from . import _native
+from ._waits import Deadline, until, until_async
+from .calls import Caller
+from .channels import Outbox, Stream
+from .errors import Error
+from .transfers import RemoteMemory, Share, Transfer, packed
+from .types import compiled
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+T = TypeVar("T")
+U = TypeVar("U")
+Extents = Iterable[tuple[int, int, int]]
+
+
+class State(enum.StrEnum):
+    connecting = enum.auto()
+    connected = enum.auto()
+    recovering = enum.auto()
+    closing = enum.auto()
+    closed = enum.auto()
+    failed = enum.auto()
+
+
+class EndpointStats(NamedTuple):
+    messages_sent: int
+    messages_received: int
+    recoveries: int
+    frames_replayed: int
+    credit_stalls: int
+
+
+class Endpoint:
+    """A handle to one peer, which outlives its links. Collecting it does not close it."""
+
+    def __init__(self, runtime: "Runtime", endpoint: _native.Endpoint) -> None:
+        self._runtime, self._endpoint = runtime, endpoint
+
+    def outbox(self, mailbox: str, message: type[T], *, max_bytes: int | None = None) -> Outbox[T]:
+        """A wrong name or type is reported later, by send or flush."""
+        sender = self._endpoint.outbox(self._runtime._native, mailbox, compiled(message), max_bytes)
+        return Outbox(self._runtime, sender, mailbox)
+
+    def caller(self, service: str, request: type[T], reply: type[U] | None) -> Caller[T, U]:
+        """A `reply` of None is C++'s void."""
+        caller = self._endpoint.caller(self._runtime._native, service, compiled(request), compiled(reply))
+        return Caller(self._runtime, caller, service)
+
+    def stream(
+        self, name: str, sent: type[T], received: type[U], metadata: Mapping[str, str] | None = None
+    ) -> Stream[T, U]:
+        """Opens a conversation with the peer's Runtime.accept."""
+        types = compiled(sent), compiled(received)
+        stream = self._endpoint.stream(name, *types, list((metadata or {}).items()))
+        return Stream(self._runtime, stream, name, *types)
+
+    def share(self, memory: Any, permit: Literal["read", "write", "read_write"]) -> Share:
+        """Lets this peer use anything that has the buffer protocol. Send it Share.remote."""
+        if permit not in ("read", "write", "read_write"):
+            raise Error("bad_config", f"the permit is {permit!r}; it must be 'read', 'write' or 'read_write'")
+        lent = self._runtime.register_memory(memory)
+        return Share(self._runtime, self._endpoint.share(lent, permit != "write", permit != "read"))
+
+    def read(self, into: Any, remote: RemoteMemory, extents: Extents) -> Transfer:
+        """Begins to read. An extent is (local offset, remote offset, size); an N x 3 numpy array does too."""
+        return self._transfer(False, into, remote, extents)
+
+    def write(self, source: Any, remote: RemoteMemory, extents: Extents) -> Transfer:
+        """Begins to write, with extents as for read."""
+        return self._transfer(True, source, remote, extents)
+
+    def _transfer(self, write: bool, local: Any, remote: RemoteMemory, extents: Extents) -> Transfer:
+        if not isinstance(remote, RemoteMemory):
+            raise TypeError(f"expected a RemoteMemory, not {type(remote).__name__}")
+        lent = self._runtime.register_memory(local)
+        return Transfer(self._runtime, self._endpoint.transfer(write, lent, remote, packed(extents)))
+
+    def wait_connected(self, timeout: float | None = None) -> None:
+        """Waits through `connecting` and `recovering`. Raises `timed_out`, or why it ended."""
+        until(self._connected, self._endpoint, Deadline(f"connect to {self.peer_address}", timeout))
+
+    async def wait_connected_async(self, timeout: float | None = None) -> None:
+        await until_async(
+            self._connected, self._endpoint, Deadline(f"connect to {self.peer_address}", timeout)
+        )
+
+    wait_async = wait_connected_async
+
+    def _connected(self) -> bool | None:
+        return self._endpoint.is_connected() or None
+
+    def close(self, linger: float | None = 5) -> None:
+        """Does not wait. It closes once both sides' messages are confirmed, or fails after `linger`."""
+        self._endpoint.close(linger)
+
+    def replace_link(self) -> None:
+        """Breaks the link as a fault would, for drills."""
+        self._endpoint.replace_link()
+
+    @property
+    def state(self) -> State:
+        return State(self._endpoint.state())
+
+    @property
+    def error(self) -> Error | None:
+        """Why it failed."""
+        return self._endpoint.error()
+
+    @property
+    def id(self) -> int:
+        """Never reused in a runtime."""
+        return self._endpoint.id()
+
+    @property
+    def peer_name(self) -> str:
+        return self._endpoint.peer_name()
+
+    @property
+    def peer_instance(self) -> int:
+        """Changes when the peer restarts."""
+        return self._endpoint.peer_instance()
+
+    @property
+    def peer_address(self) -> str:
+        """With the scheme of the transport in use."""
+        return self._endpoint.peer_address()
+
+    @property
+    def peer_key(self) -> str:
+        """Our name of the key that the peer proved; empty for `secret` or none."""
+        return self._endpoint.peer_key()
+
+    @property
+    def stats(self) -> EndpointStats:
+        return EndpointStats(*self._endpoint.stats())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Endpoint) and self._runtime is other._runtime and self.id == other.id
+
+    def __hash__(self) -> int:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<Endpoint {self.id} to {self.peer_address!r}, {self.state}>"

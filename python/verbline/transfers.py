@@ -1,0 +1,83 @@
+"""Paged transfers: many blocks at once between this side's memory and memory that the peer has shared."""
+
+import array
+import ctypes
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._waits import Deadline, event, event_async, until, until_async
+from .channels import Closing
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+
+class RemoteMemory(ctypes.Structure):
+    """Names a Share at its owner. A message type, which works only through the endpoint that shared it."""
+
+    message_name = "verbline.RemoteMemory"
+    _fields_ = [("_name", ctypes.c_uint64 * 2), ("size", ctypes.c_uint64)]
+    size: int
+
+
+class Share(Closing):
+    """Memory that one peer may use, from Endpoint.share. Collecting it revokes it without waiting."""
+
+    def __init__(self, runtime: "Runtime", share: _native.Share) -> None:
+        self._runtime, self._share = runtime, share
+
+    @property
+    def remote(self) -> RemoteMemory:
+        """What to send the peer."""
+        return RemoteMemory.from_buffer_copy(self._share.remote())
+
+    def revoke(self) -> None:
+        """Waits, at most link_timeout + 1 s, until no transfer can change or read the memory."""
+        event(self._share.revoke)
+
+    async def revoke_async(self) -> None:
+        await event_async(self._share.revoke)
+
+    def close(self) -> None:
+        self.revoke()
+
+
+class Transfer:
+    """From Endpoint.read or write. Once it is done, the local memory is yours again."""
+
+    def __init__(self, runtime: "Runtime", transfer: _native.Transfer) -> None:
+        self._runtime, self._transfer = runtime, transfer
+
+    @property
+    def done(self) -> bool:
+        return self._transfer.done()
+
+    def cancel(self) -> None:
+        """Does not wait. It ends with `cancelled`, unless it has succeeded meanwhile."""
+        self._transfer.cancel()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Raises why it failed. `timed_out`, or an interrupted wait, leaves it running."""
+        until(lambda: self.done or None, self._transfer, Deadline("a transfer", timeout))
+        self._transfer.check()
+
+    async def wait_async(self, timeout: float | None = None) -> None:
+        await until_async(lambda: self.done or None, self._transfer, Deadline("a transfer", timeout))
+        self._transfer.check()
+
+
+def packed(extents: Iterable[Any]) -> Any:
+    """As 64-bit numbers in a row, which a numpy array of that shape is already."""
+    try:
+        view = memoryview(extents)  # type: ignore[arg-type]
+        if (
+            view.c_contiguous
+            and view.format in ("q", "Q", "l", "L")
+            and view.shape
+            and view.shape[1:] == (3,)
+        ):
+            return view
+    except TypeError:
+        pass
+    return array.array("Q", (number for local, remote, size in extents for number in (local, remote, size)))
