@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .contenders import CALLS, RATE, ROUND_TRIP, Contenders, in_bytes, json_figures
+from .in_python import python_cases
 from .model import Case, Figures, Mode, Place
 from .paged import paged_cases
 from .programs import Programs
@@ -24,6 +25,8 @@ def cases_of(place: Place, programs: Programs) -> list[Case]:
     cases += paged_cases(contenders)
     if not place.emulated:
         cases += sweeps(contenders)
+    if place.transport == "tcp" and place.one_host:
+        cases += python_cases(contenders)
     return cases
 
 

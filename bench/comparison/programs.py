@@ -47,7 +47,7 @@ class Programs:
 
 def build_helpers(build: Path) -> None:
     helpers = ("asio-calls", "message-pump", "extent-pump", "zeromq-rate", "grpc-calls", "strict_verbs")
-    for target in ("verbline-bench", *helpers):
+    for target in ("verbline-bench", "verbline_venv", *helpers):
         command = ["cmake", "--build", str(build), "--target", target]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:

@@ -48,7 +48,7 @@ def quantity(case: CaseResult, value: float, figure: str = "value") -> str:
         return byte_rate(value)
     if case["unit"] != "per_second":
         return digits(value)
-    if case["kind"] == "rate" and case["amount"] >= 4096:
+    if case["kind"].endswith("rate") and case["amount"] >= 4096:
         return byte_rate(value * case["amount"])
     return scaled(value, ("/s", "k/s", "M/s"))
 
@@ -198,6 +198,9 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "Writing 4,096 scattered pages": peer_table(results, "write-pages"),
         "One transfer over two rails of the same speed": peer_table(results, "even-rails"),
         "One transfer over two rails, one at a quarter of the speed": peer_table(results, "uneven-rails"),
+        "Python: messages and numpy arrays": peer_table(results, "python-rate"),
+        "Python: asyncio calls a second, 64 in flight": peer_table(results, "python-calls"),
+        "Dask: shuffles a second, on one host by the best path": peer_table(results, "dask-shuffle"),
         "Counts an extent, both sides": figure_table(results, "extents", "extents", extents),
         "Recovery": figure_table(results, "recovery", "bytes", recovery),
         "Counts a message": figure_table(results, "counts", "bytes", counts),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 from .cases import SHM_RATE_SIZES, SIZES
+from .in_python import ARRAY, SHUFFLED
 from .model import CaseResult, Results, Transport, against_best
 from .paged import EXTENTS, PAGE
 
@@ -103,6 +104,10 @@ TARGETS = [
     Target("tcp", "coroutines/32", "calls from coroutines", "≥", 10, ("gRPC",)),
     *window_targets("tcp"),
     *socket_targets("tcp"),
+    Target("tcp", "python-rate/32", "Python, rate", "≥", 3, ("pyzmq",)),
+    Target("tcp", "python-calls/32", "Python, calls with 64 in flight", "≥", 10, ("grpc.aio",)),
+    Target("tcp", f"python-rate/{ARRAY}", "Python, 64 MiB arrays", "≥", 1, ("pyzmq",)),
+    Target("tcp", f"dask-shuffle/{SHUFFLED}", "Dask, a shuffle", "≥", 1, ("Dask's TCP",)),
 ]
 
 

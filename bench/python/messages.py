@@ -1,0 +1,85 @@
+"""One-way messages a second. The server sends without end, and the other side counts for a while.
+
+Up to 32 KiB they are bytes, and above that numpy arrays, which the receiver makes into arrays again.
+"""
+
+import contextlib
+import logging
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import zmq
+from common import listening, parse, report
+
+import verbline
+
+LARGE = 32 << 10
+
+
+def payload(size: int) -> Any:
+    return numpy.ones(size, dtype="u1") if size > LARGE else bytes(size)
+
+
+def time_receiver(options: Namespace, receive: Callable[[], list[Any]]) -> None:
+    def rate(seconds: float) -> float:
+        count, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds or count == 0:
+            messages = receive()
+            count += len(messages)
+            if options.size > LARGE:
+                messages = [numpy.frombuffer(message, dtype="u1") for message in messages]
+            if len(messages[-1]) != options.size:
+                raise RuntimeError("a message has the wrong size")
+        return count / elapsed
+
+    receive()
+    rate(options.warmup)
+    report(rate(options.seconds))
+
+
+def with_verbline(options: Namespace) -> None:
+    kind: Any = verbline.Buffer if options.size > LARGE else bytes
+    runtime = verbline.Runtime()
+    if options.role == "serve":
+        starts = runtime.mailbox("start", bool)
+        runtime.listen(f"tcp://{options.address}")
+        listening()
+        send, message = starts.receive_from()[1].outbox("messages", kind).send, payload(options.size)
+        with contextlib.suppress(verbline.Error):
+            while True:
+                send(message)
+    else:
+        mailbox = runtime.mailbox("messages", kind)
+        runtime.connect(f"tcp://{options.address}").outbox("start", bool).send(True)
+        time_receiver(options, lambda: mailbox.drain(None))
+    logging.disable()  # of the abort that ends the stream
+    runtime.close(0)
+
+
+def with_zeromq(options: Namespace) -> None:
+    large = options.size > LARGE
+    socket = zmq.Context().socket(zmq.PUSH if options.role == "serve" else zmq.PULL)
+    socket.hwm = 2 if large else 100_000 if options.library == "zeromq-long" else 1000
+    socket.linger = 0
+    if options.role == "serve":
+        socket.bind(f"tcp://{options.address}")
+        listening()
+        # Socket.send is a wrapper in Python around this.
+        send, message = super(zmq.Socket, socket).send, payload(options.size)
+        send(message, 0, not large)
+        socket.sndtimeo = 1000
+        with contextlib.suppress(zmq.Again):
+            while True:
+                send(message, 0, not large)
+    else:
+        socket.connect(f"tcp://{options.address}")
+        receive, batch = socket.recv, range(1 if large else 1000)
+        time_receiver(options, lambda: [receive(0, not large) for _ in batch])
+
+
+if __name__ == "__main__":
+    given = parse(["verbline", "zeromq", "zeromq-long"], __doc__)
+    (with_verbline if given.library == "verbline" else with_zeromq)(given)

@@ -1,0 +1,45 @@
+"""Shuffles a second: Dask turns the rows of an array of --size bytes into columns, on two workers."""
+
+import logging
+import math
+import time
+
+import dask.array
+from common import parse, report
+from distributed import Client, LocalCluster, wait
+
+CHUNKS = 8
+
+if __name__ == "__main__":
+    options = parse(["verbline", "tcp"], __doc__)
+    side = math.isqrt(options.size // 8)
+    cluster = LocalCluster(
+        protocol=options.library,
+        host="127.0.0.1",
+        n_workers=2,
+        threads_per_worker=1,
+        memory_limit=0,
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    )
+    with cluster, Client(cluster) as client:
+        rows = dask.array.random.random((side, side), chunks=(side // CHUNKS, side)).persist()
+        total = float(rows.sum().compute())
+
+        def shuffle() -> float:
+            start = time.perf_counter()
+            columns = rows.rechunk((side, side // CHUNKS)).persist()
+            wait(columns)
+            seconds = time.perf_counter() - start
+            if not math.isclose(float(columns.sum().compute()), total):
+                raise RuntimeError("the shuffle changed the array")
+            del columns
+            while sum(map(len, client.has_what().values())) > CHUNKS:  # or the next would find it done
+                time.sleep(0.01)
+            return seconds
+
+        shuffle()
+        times = [shuffle()]
+        while sum(times) < options.seconds:
+            times.append(shuffle())
+        report(len(times) / sum(times))
