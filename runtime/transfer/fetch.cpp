@@ -25,7 +25,7 @@ void Fetch::add_keys(const KeysRecord& record, std::size_t all_parts) {
   source_is_never_copied |= (record.flags & KeysRecord::kNeverCopied) != 0;
   Route* known =
       find_if(routes, [&](const Route& each) { return place_of(each.rail) == place_of(record.rail); });
-  Route& route = known != nullptr ? *known : routes.emplace_back(Route{record.rail});
+  Route& route = known != nullptr ? *known : routes.emplace_back();
   if (route.rail != record.rail) route = {record.rail};
   if (route.state != Route::State::arriving) return;
   if ((record.flags & KeysRecord::kRefused) != 0) {
