@@ -3,6 +3,9 @@ include(GNUInstallDirs)
 
 file(GLOB_RECURSE verbline_runtime_sources CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/base/*.cpp ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
+# The C API makes real runtimes, so the simulator does without it.
+file(GLOB verbline_c_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/c/*.cpp)
+list(REMOVE_ITEM verbline_runtime_sources ${verbline_c_sources})
 file(GLOB_RECURSE verbline_transport_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/transport/*.cpp)
 
 # Lets `target`, and what links it, include our internal headers.
@@ -11,7 +14,7 @@ function(verbline_use_internals target)
   target_link_libraries(${target} PUBLIC Boost::headers ${verbline_link_libraries})
 endfunction()
 
-add_library(verbline_objects OBJECT ${verbline_runtime_sources} ${verbline_transport_sources})
+add_library(verbline_objects OBJECT ${verbline_runtime_sources} ${verbline_c_sources} ${verbline_transport_sources})
 set_target_properties(verbline_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(verbline_objects PRIVATE -fno-semantic-interposition)
 verbline_use_internals(verbline_objects)

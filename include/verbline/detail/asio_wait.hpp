@@ -8,6 +8,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/io_context_strand.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/system_executor.hpp>
 #include <boost/intrusive/list.hpp>
 #include <thread>
 #if __has_include(<boost/asio/associated_cancellation_slot.hpp>)
@@ -88,8 +89,10 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
   static constexpr bool kIsPlain = std::is_same_v<Executor, asio::io_context::executor_type>;
   static constexpr bool kIsOldStrand = std::is_same_v<Executor, asio::io_context::strand>;
   // Posting to the others, such as a bare callback's or a future's, would start Asio's own threads.
-  static constexpr bool kHasLoop = kIsOldStrand || (!std::is_same_v<Executor, asio::system_executor> &&
-                                                    std::is_constructible_v<asio::any_io_executor, Executor>);
+  static constexpr bool kHasLoop =
+      kIsOldStrand || (!std::is_same_v<Executor, asio::system_executor> &&
+                       !std::is_same_v<Executor, asio::associated_executor_t<Nothing>> &&
+                       std::is_constructible_v<asio::any_io_executor, Executor>);
 
  public:
   AsioWait(Op&& operation, Handler&& handler, const Executor& executor)
