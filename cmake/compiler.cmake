@@ -12,9 +12,10 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
   add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wno-sign-conversion -Wimplicit-fallthrough -Wformat=2
                       "$<$<COMPILE_LANGUAGE:CXX>:-Wnon-virtual-dtor;-Woverloaded-virtual>")
-  # When it optimises, g++ 12 sees overlapping copies inside std::string where there are none.
+  # When it optimises, g++ 12 sees overlapping copies inside std::string, and overreads in moving a small_vector,
+  # where there are none.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-    add_compile_options(-Wno-restrict)
+    add_compile_options(-Wno-restrict -Wno-stringop-overread)
   endif()
 endif()
 

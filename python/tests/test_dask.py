@@ -28,7 +28,12 @@ def theirs():
     path = "/usr/lib/python3/dist-packages/distributed/comm/tests/test_comms.py"
     spec = importlib.util.spec_from_file_location("dask_test_comms", path)
     module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    with pytest.MonkeyPatch.context() as patch:  # what only its other tests use, and may be gone
+        patch.setattr("distributed.comm.asyncio_tcp", None, raising=False)
+        patch.setattr("distributed.compatibility.to_thread", asyncio.to_thread, raising=False)
+        for name in ("get_cert", "get_client_ssl_context", "get_server_ssl_context"):
+            patch.setattr(f"distributed.utils_test.{name}", str)
+        spec.loader.exec_module(module)
     return module
 
 
