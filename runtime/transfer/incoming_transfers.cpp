@@ -41,7 +41,8 @@ void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost, bool 
   transfer.phase = pushed ? Phase::chunked : Phase::waiting;
   transfer.pushed = pushed;
   if (first_waiting_ == transfers_.end()) --first_waiting_;
-  if (transfer.meant_for_read) prepare_to_read(transfer, link_.epoch());
+  // A stream's first records may have waited for its handler, past the end of their link.
+  if (transfer.meant_for_read) prepare_to_read(transfer, link_.link_is_up() ? link_.epoch() : 0);
   begin_more();
 }
 

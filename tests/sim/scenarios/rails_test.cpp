@@ -35,6 +35,18 @@ std::uint64_t read_over(Process& process, std::string_view peer) {
   return process.metric(fmt::format("verbline_rail_read_bytes_total{{device=\"\",peer=\"{}\"}}", peer));
 }
 
+TEST_CASE("a stream that is accepted during an outage does not read with the keys of the link before") {
+  Scene scene(with_rails(2));
+  const TalkPlan plan{.opener = {{200 * kKiB}}, .acceptor = {}, .accepts_after = 50ms};
+  const Talk& talk = scene.add_talk(scene.client, scene.link.dialled, scene.server, plan);
+  scene.world.run_for(20ms);
+  scene.network.block({&scene.server.host(), nullptr, Outage::kEveryRail, scene.world.now() + 100ms});
+  scene.network.block({&scene.server.host(), nullptr, 0, scene.world.now() + 1min});
+  scene.link.accepted.replace_link();
+  scene.settle(30s);
+  CHECK(talk.delivered() == 1);
+}
+
 TEST_CASE("a transfer uses every rail, whichever side reads, and by how fast each is") {
   for (const bool writes : {false, true}) {
     Scene scene(with_rails(2));
