@@ -28,7 +28,15 @@ def python_cases(contenders: Contenders) -> Iterator[Case]:
             alone = script == "shuffle.py"
             read = json_figures(value="per_second")
             found.append(
-                Mode(label, "" if alone else server, client, read, "" if alone else "listening", pinned=False)
+                Mode(
+                    label,
+                    "" if alone else server,
+                    client,
+                    read,
+                    "" if alone else "listening",
+                    busy=(2, 2),
+                    pinned=False,
+                )
             )
         return found
 
