@@ -9,12 +9,6 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-void throw_size_changed() {
-  throw Error(Errc::malformed,
-              "cannot send: Codec::size gave two different sizes for one value; it must not change while the "
-              "value is being sent");
-}
-
 OutboxState::OutboxState(Loop& loop, Spec spec)
     : loop_(loop.shared_from_this()), context_(loop.context()), spec_(std::move(spec)), changed_(context_) {
   producer.cursor = producer.limit = queue_.first_cursor();

@@ -124,4 +124,10 @@ void RecordQueue::pop() {
   taken_ = 0;
 }
 
+void throw_size_changed() {
+  throw Error(Errc::malformed,
+              "cannot send: Codec::size gave two different sizes for one value; it must not change while the "
+              "value is being sent");
+}
+
 }  // namespace verbline::detail

@@ -18,9 +18,8 @@ endfunction()
 
 verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers crowd:burst choice moves
   pages:transfers.*rail|untouchable.*errors)
-# Only what depends on the driver is run again.
-verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults peers:frozen|restarted|dead choice moves
-  pages:errors)
+# Only what depends on the driver is run again, and the soak has the rest.
+verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults choice moves pages:errors)
 
 foreach(driver rxe siw)
   foreach(group delivery faults peers crowd moves pages)

@@ -31,10 +31,11 @@ class AsioWaits : Immovable {
   };
 
   // The look-up takes a lock. Another context may take the address of one that has shut down.
+  template <class Executor>
   static const std::shared_ptr<AsioWaits>& of(asio::execution_context& context) {
     thread_local std::pair<const asio::execution_context*, std::shared_ptr<AsioWaits>> last;
     if (last.first != &context || last.second->is_shut_down())
-      last = {&context, asio::use_service<Service>(context).waits};
+      last = {&context, asio::use_service<Service<Executor>>(context).waits};
     return last.second;
   }
 
@@ -58,6 +59,8 @@ class AsioWaits : Immovable {
   }
 
  private:
+  // One for each kind of executor, so that it is made after that one's own service, and shut down before it.
+  template <class Executor>
   struct Service final : asio::execution_context::service {
     using key_type = Service;
     static inline asio::execution_context::id id;
@@ -104,9 +107,9 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
   void begin(const std::shared_ptr<AsioWait>& self) {
     if constexpr (kIsPlain) plain_ = executor();
     if constexpr (kIsOldStrand) {
-      waits_ = AsioWaits::of(executor().context());
+      waits_ = AsioWaits::of<Executor>(executor().context());
     } else if constexpr (kHasLoop) {
-      waits_ = AsioWaits::of(asio::query(executor(), asio::execution::context));
+      waits_ = AsioWaits::of<Executor>(asio::query(executor(), asio::execution::context));
     }
     if constexpr (kHasLoop) waits_->add(self);
 #ifdef VERBLINE_ASIO_CANCELS
