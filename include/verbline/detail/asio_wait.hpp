@@ -105,7 +105,6 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
 
   // A message is taken only where its handler then runs, so none is lost with a loop that stops.
   void begin(const std::shared_ptr<AsioWait>& self) {
-    if constexpr (kIsPlain) plain_ = executor();
     if constexpr (kIsOldStrand) {
       waits_ = AsioWaits::of<Executor>(executor().context());
     } else if constexpr (kHasLoop) {
@@ -131,14 +130,15 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
   }
 
   void hop() {
-    if constexpr (kIsPlain) {
-      if (plain_->running_in_this_thread() && !waits_->is_shut_down())
-        return keep_exceptions_for(*plain_, [this] { this->step(); });
-    }
     if constexpr (kHasLoop) {
       waits_->use_unless_shut_down([this] {
         const Executor copy = executor();
-        keep_exceptions_for(copy, [&] { asio::dispatch(copy, next_step()); });
+        keep_exceptions_for(copy, [&] {
+          if constexpr (kIsPlain) {
+            if (copy.running_in_this_thread()) return this->step();
+          }
+          asio::dispatch(copy, next_step());
+        });
       });
     } else {
       asio::dispatch(executor(), next_step());
@@ -184,7 +184,6 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
   }
 
   std::optional<asio::executor_work_guard<Executor>> work_;
-  std::optional<asio::io_context::executor_type> plain_;
   std::optional<Handler> handler_;
   std::shared_ptr<AsioWaits> waits_;
 };
