@@ -70,6 +70,9 @@ TEST_CASE("a small Buffer does not keep a large slab alive") {
   CHECK(pool->try_allocate(30 << 20));
 }
 
+// Slabs are whole pages, so each may take this much more where pages exceed 4 KiB.
+std::size_t extra_rounding() { return page_bytes() - (4 << 10); }
+
 TEST_CASE("small Buffers that were made between large ones leave room for a large one") {
   for (const std::size_t small_bytes : {64U, 4U << 10, 40U << 10, 100U << 10}) {
     CAPTURE(small_bytes);
@@ -81,14 +84,15 @@ TEST_CASE("small Buffers that were made between large ones leave room for a larg
       if (auto survivor = pool->try_allocate(small_bytes)) small.push_back(*survivor);
     }
     large.clear();
-    CHECK(small.size() > 500);
+    CHECK(small.size() > (500 << 20) / ((1 << 20) + extra_rounding()));
     CHECK(pool->try_allocate(1 << 20));
     CHECK(pool->try_allocate(400 << 20));
   }
 }
 
 TEST_CASE("one Buffer of each size takes little more than its size") {
-  const auto pool = std::make_shared<BufferPool>(std::make_shared<Budget>(5 << 20));
+  const std::size_t share = (5 << 19) + 10 * extra_rounding();  // ten sizes are under 64 KiB
+  const auto pool = std::make_shared<BufferPool>(std::make_shared<Budget>(2 * share));
   std::vector<Buffer> held;
   for (std::size_t size = 64; size <= 1 << 20; size *= 2) held.push_back(pool->try_allocate(size).value());
   CHECK(held.size() == 15);
