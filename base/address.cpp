@@ -245,6 +245,10 @@ bool Cidr::contains(const SocketAddress& address) const {
   return true;
 }
 
+std::string_view interface_of(const InterfaceAddress& entry) {
+  return std::string_view(entry.interface).substr(0, entry.interface.find(':'));
+}
+
 std::vector<InterfaceAddress> interface_addresses() {
   std::vector<InterfaceAddress> found;
   ifaddrs* first = nullptr;
@@ -257,6 +261,13 @@ std::vector<InterfaceAddress> interface_addresses() {
     found.push_back({entry->ifa_name, address, up, Cidr::around(address, entry->ifa_netmask)});
   }
   return found;
+}
+
+// Connecting a datagram socket only looks the route up.
+std::optional<SocketAddress> routed_source(const SocketAddress& peer) {
+  const auto probe = Descriptor::open([&] { return socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  if (!probe || connect(probe.get(), peer.get(), peer.size()) != 0) return std::nullopt;
+  return SocketAddress::of_socket(probe.get()).with_port(0);
 }
 
 std::vector<SocketAddress> other_sources(const std::vector<InterfaceAddress>& own, const SocketAddress& peer,

@@ -81,8 +81,12 @@ struct InterfaceAddress {
   bool up = false;
   Cidr subnet{};
 };
+// "eth0:1" is a second address of eth0.
+std::string_view interface_of(const InterfaceAddress&);
 // This host's addresses, with port 0. Asks the kernel on each call.
 std::vector<InterfaceAddress> interface_addresses();
+// Where the route to `peer` leaves from, with port 0. None, with errno set, on failure.
+std::optional<SocketAddress> routed_source(const SocketAddress& peer);
 // One address of each other interface that is on the subnet of `peer`, or else on that of `routed`, the
 // address that the route to it leaves from.
 std::vector<SocketAddress> other_sources(const std::vector<InterfaceAddress>&, const SocketAddress& peer,

@@ -96,4 +96,9 @@ ByteVector pack(const Fields&... fields) {
   return out;
 }
 
+// Whatever the numbers, nothing overflows.
+constexpr bool lies_within(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {
+  return offset <= limit && size <= limit - offset;
+}
+
 }  // namespace verbline::detail

@@ -228,13 +228,8 @@ class SystemPlatform final : public Platform {
     for (const auto& helpers : helpers_) helpers->finish();
   }
 
-  // Connecting a datagram socket only looks the route up.
   std::vector<SocketAddress> other_sources(const SocketAddress& peer) override {
-    const Descriptor probe =
-        Descriptor::open([&] { return socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-    const bool routed = probe && connect(probe.get(), peer.get(), peer.size()) == 0;
-    return detail::other_sources(interface_addresses(), peer,
-                                 routed ? SocketAddress::of_socket(probe.get()) : SocketAddress());
+    return detail::other_sources(interface_addresses(), peer, routed_source(peer).value_or(SocketAddress()));
   }
 
   std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) override {

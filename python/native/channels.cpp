@@ -14,8 +14,7 @@ PyObject* try_send(PyObject* capsule, PyObject* value) {
     const auto& sender = *static_cast<const Sender*>(PyCapsule_GetPointer(capsule, nullptr));
     return PyBool_FromLong(sender.put(value, WhenFull::report) ? 1 : 0);
   } catch (const Error& error) {
-    const py::object raised = to_python(error);
-    PyErr_SetObject(py::type::handle_of(raised).ptr(), raised.ptr());
+    raise_in_python(error);
   } catch (const std::exception&) {
     py::detail::translate_exception(std::current_exception());
   }

@@ -7,8 +7,7 @@ PYBIND11_MODULE(_native, module) {
     try {
       std::rethrow_exception(std::move(thrown));
     } catch (const verbline::Error& error) {
-      const py::object raised = to_python(error);
-      PyErr_SetObject(py::type::handle_of(raised).ptr(), raised.ptr());
+      raise_in_python(error);
     }
   });
   bind_ports(module);

@@ -16,6 +16,11 @@ py::object to_python(const Error& error) {
 
 py::object to_python(const std::optional<Error>& error) { return error ? to_python(*error) : py::none(); }
 
+void raise_in_python(const Error& error) {
+  const py::object raised = to_python(error);
+  PyErr_SetObject(py::type::handle_of(raised).ptr(), raised.ptr());
+}
+
 py::str to_text(std::string_view bytes) {
   PyObject* const text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace");
   if (text == nullptr) throw py::error_already_set();

@@ -16,6 +16,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace): this module is
 
 py::object to_python(const Error&);
 py::object to_python(const std::optional<Error>&);
+void raise_in_python(const Error&);
 py::str to_text(std::string_view);  // whatever bytes a peer gave
 py::list to_python(const Metadata&);
 Duration from_seconds(std::optional<double>);  // none: forever

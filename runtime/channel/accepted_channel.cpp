@@ -1,11 +1,6 @@
 #include "runtime/channel/accepted_channel.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
-namespace {
-
-constexpr const char* kClosing = "the endpoint is closing";
-
-}  // namespace
 
 AcceptedChannel::~AcceptedChannel() {
   if (!acceptor_) return;
@@ -54,8 +49,8 @@ void AcceptedChannel::on_cancel(const CancelRecord& record) {
 void AcceptedChannel::finish(bool give_up) {
   if (!search_.request.two_way) return;
   closing_ = std::max(closing_, give_up ? Answers::send_those_ready : Answers::send_those_owed);
-  if (awaits_mailbox()) refuse({0, 0, Errc::peer_closed, kClosing});
-  if (stream_) stream_->stop(Errc::peer_closed, kClosing);
+  if (awaits_mailbox()) refuse({0, 0, Errc::peer_closed, kEndpointCloses});
+  if (stream_) stream_->stop(Errc::peer_closed, kEndpointCloses);
   context_.loop.schedule(review_);
 }
 
@@ -65,7 +60,7 @@ void AcceptedChannel::review() {
   if (closing_ != Answers::go_on && answers_) {
     acceptor_->stop_handling();  // no message may reach the handler once the answers are sealed
     if (closing_ == Answers::send_those_ready || acceptor_->all_answered(&review_))
-      answers_->finish(Error(Errc::closed, kClosing));
+      answers_->finish(Error(Errc::closed, kEndpointCloses));
   }
   if (settled()) context_.loop.schedule(context_.changed);
   if (!life_.freed_due(stream_ && stream_->messages_wait())) return;

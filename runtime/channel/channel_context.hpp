@@ -26,6 +26,8 @@ class FrameDelivery {
   bool due_ = false;
 };
 
+inline constexpr const char* kEndpointCloses = "the endpoint is closing";
+
 class Directory;
 
 // The parts of a session that its channels use. The ChannelMux hands them this, and they cannot change it.

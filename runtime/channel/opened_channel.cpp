@@ -26,13 +26,7 @@ void OpenedChannel::open() {
     return context_.loop.schedule(context_.changed);
   }
   const ChannelType& type = request_.type;
-  const Duration patience = context_.loop.context().config.connect_timeout;
-  const OpenRecord record{fingerprint_of(type.signature),
-                          patience,
-                          type.stride,
-                          type.two_way(),
-                          request_.mailbox,
-                          type.signature};
+  const auto record = OpenRecord::of(request_.mailbox, type, context_.loop.context().config.connect_timeout);
   if ((context_.terms.features & kServices) != 0) context_.scheduler.send_annex({.shapes = type.shapes});
   context_.scheduler.send_control(Kind::open, stream_id(number_, false), record.encode());
   if (opener_ != nullptr) opener_->set_peer(context_.terms);
@@ -59,7 +53,7 @@ void OpenedChannel::on_closed(const ClosedRecord& record) {
   if (!life_.handle_closed()) return;
   const auto& shapes = request_.type.shapes;
   const bool too_old = record.errc == Errc::type_mismatch && (context_.terms.features & kServices) == 0 &&
-                       shapes && (has_appended_fields(shapes->forth) || has_appended_fields(shapes->back));
+                       shapes && has_appended_fields(*shapes);
   const Error why = errorf(
       record.errc, "{}: {}{}", context_.endpoint.peer_address(), printable(record.reason),
       too_old ? "; its release of verbline cannot read a type with appended fields, so upgrade it first"

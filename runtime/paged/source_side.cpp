@@ -49,7 +49,7 @@ void SourceSide::on_pull(Bytes payload) {
   expect(pulls_.size() + in.rest().size() / Pull::kBytes <= kMaxPulls, "too many pulls at once");
   while (!in.rest().empty()) {
     const Pull pull{in.get<std::uint64_t>(), in.get<std::uint32_t>()};
-    expect(pull.size != 0 && pull.offset <= memory_.size() && pull.size <= memory_.size() - pull.offset,
+    expect(pull.size != 0 && lies_within(pull.offset, pull.size, memory_.size()),
            "a pull outside the memory of its transfer");
     pulls_.push_back(pull);
   }

@@ -3,10 +3,6 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
-bool lies_within(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {
-  return offset <= limit && size <= limit - offset;
-}
-
 [[noreturn, gnu::cold]] void refuse_extent(std::size_t index, const Extent& extent, std::uint64_t local_bytes,
                                            std::uint64_t remote_bytes) {
   const bool local = !lies_within(extent.local, extent.size, local_bytes);

@@ -101,7 +101,7 @@ Buffer copy_to_buffer(Bytes bytes) {
 }  // namespace detail
 
 Buffer Buffer::slice(std::size_t offset, std::size_t size, std::function<void()> released) const {
-  if (offset > this->size() || size > this->size() - offset) {
+  if (!detail::lies_within(offset, size, this->size())) {
     throw detail::errorf(Errc::bad_config,
                          "Buffer::slice: {} bytes at offset {} do not fit in a Buffer of {} bytes", size,
                          offset, this->size());

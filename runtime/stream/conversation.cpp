@@ -7,7 +7,6 @@ namespace {
 
 // The first credit, a message that overdraws it, and a header for each byte of credit that a record can take.
 constexpr std::size_t kMostEarlyBytes = 64 << 10;
-constexpr const char* kEndpointCloses = "the endpoint is closing";
 
 }  // namespace
 
@@ -29,12 +28,8 @@ void Conversation::open() {
     return context_.loop.schedule(review_);
   }
   opened_ = true;
-  const OpenRecord record{fingerprint_of(type_.signature),
-                          context_.loop.context().config.connect_timeout,
-                          type_.stride,
-                          true,
-                          state_->in->spec().name,
-                          type_.signature};
+  const auto record =
+      OpenRecord::of(state_->in->spec().name, type_, context_.loop.context().config.connect_timeout);
   context_.scheduler.send_annex({0, type_.shapes, state_->metadata});
   context_.scheduler.send_control(Kind::open, id_, record.encode());
   start_sending({StreamState::kDefaultWindow, false});

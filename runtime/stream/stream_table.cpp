@@ -44,7 +44,7 @@ void StreamTable::on_open(std::uint32_t id, Bytes payload) {
   OpenRecord request = OpenRecord::parse(payload);
   Annex annex = channels_.take_annex();
   if (channels_.finish_reason())
-    return Conversation::refuse(context_.scheduler, id, Errc::peer_closed, "the endpoint is closing");
+    return Conversation::refuse(context_.scheduler, id, Errc::peer_closed, kEndpointCloses);
   if (const unsigned most = context_.loop.context().config.max_streams; answered_.size() >= most) {
     return Conversation::refuse(
         context_.scheduler, id, Errc::out_of_memory,

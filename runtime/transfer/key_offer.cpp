@@ -7,9 +7,7 @@ Context::Pinned::Status find_keys(Context& context, const Rail& rail, const Buff
   using Status = Context::Pinned::Status;
   if (buffer.size() == 0) return Status::ready;
   if (rail.domain) {
-    const Context::Pinned pinned =
-        rail.id == 0 ? context.pin(buffer, rail.domain, Access::read_source, waker.waker())
-                     : context.pin_if_spare(buffer, rail.domain, Access::read_source, waker.waker());
+    const Context::Pinned pinned = rail.pin(context, buffer, Access::read_source, waker.waker());
     found = {reinterpret_cast<std::uintptr_t>(buffer.data()), pinned.keys.remote};
     return pinned.status;
   }

@@ -1,5 +1,5 @@
 #pragma once
-#include "runtime/progress/rail_ledger.hpp"
+#include "runtime/progress/context.hpp"
 #include "runtime/transfer/drain_rate.hpp"
 #include "runtime/transfer/fetch.hpp"
 
@@ -13,6 +13,10 @@ struct Rail : Immovable {
   };
 
   bool busy() const { return !in_flight.empty(); }
+  Context::Pinned pin(Context& context, const Buffer& buffer, Access access, Task retry) const {
+    return id == 0 ? context.pin(buffer, domain, access, std::move(retry))
+                   : context.pin_if_spare(buffer, domain, access, std::move(retry));
+  }
 
   RailId id = 0;
   Link* link = nullptr;

@@ -106,13 +106,11 @@ RouteState ReadQueue::start(const std::shared_ptr<Fetch>& fetch) {
 
 RouteState ReadQueue::pin(Fetch& fetch, Fetch::Route& route, const Rail& rail) {
   using Status = Context::Pinned::Status;
-  Context& context = loop_.context();
   for (std::size_t index = 0; rail.domain && index < fetch.parts.size(); ++index) {
     const Buffer& part = fetch.parts[index];
     if (part.size() == 0) continue;
     const Context::Pinned pinned =
-        rail.id == 0 ? context.pin(part, rail.domain, Access::read_target, fetch.events->waker())
-                     : context.pin_if_spare(part, rail.domain, Access::read_target, fetch.events->waker());
+        rail.pin(loop_.context(), part, Access::read_target, fetch.events->waker());
     if (pinned.status != Status::ready)
       return pinned.status == Status::pending ? RouteState::unpinned : RouteState::impossible;
     route.parts[index].local_key = pinned.keys.local;

@@ -33,6 +33,10 @@ Fit fit_of(const Shape& ours, const Shape& theirs) {
   return fit;
 }
 
+bool was_appended_to(const Shape& shape) {
+  return any_of(shape, [](const ShapeNode& node) { return !node.defaults.empty(); });
+}
+
 Shape without_appended_fields(Shape shape) {
   for (ShapeNode& node : shape)
     if (node.kind == ShapeKind::fields) node.parts.resize(node.count);
@@ -157,7 +161,7 @@ TypeMatch match_original(const ChannelType& ours, const OpenRecord& open) {
   if (ours.carries == Carries::calls) signature = "call " + signature + " -> " + signature_of(original->back);
   if (fingerprint_of(signature) != open.fingerprint)
     return {"the sender's release of verbline is understood only with the original structs; upgrade it"};
-  if (has_appended_fields(ours.shapes->back))
+  if (was_appended_to(ours.shapes->back))
     return {
         "the caller's release of verbline cannot skip the fields that were appended to the reply; upgrade "
         "it"};
@@ -172,8 +176,8 @@ bool Translator::translate(Decoder message, std::uint64_t most_growth, Output& o
          message.body.empty() && message.attachments.empty();
 }
 
-bool has_appended_fields(const Shape& shape) {
-  return any_of(shape, [](const ShapeNode& node) { return !node.defaults.empty(); });
+bool has_appended_fields(const Shapes& shapes) {
+  return was_appended_to(shapes.forth) || was_appended_to(shapes.back);
 }
 
 TypeMatch match_type(const ChannelType& ours, const OpenRecord& open,
@@ -183,8 +187,7 @@ TypeMatch match_type(const ChannelType& ours, const OpenRecord& open,
   const bool can_be_read = open.stride == 0 || (open.stride > head && open.stride <= kMaxPushedBytes + head);
   if (!ours.shapes || !can_be_read || open.two_way != ours.two_way())
     return {"use the same type on both sides"};
-  if (!peer_translates && (has_appended_fields(ours.shapes->forth) || has_appended_fields(ours.shapes->back)))
-    return match_original(ours, open);
+  if (!peer_translates && has_appended_fields(*ours.shapes)) return match_original(ours, open);
   const Fit forth = theirs ? fit_of(ours.shapes->forth, theirs->forth) : Fit::none;
   if (forth == Fit::none || fit_of(ours.shapes->back, theirs->back) == Fit::none)
     return {"use the same type on both sides, or only append fields beyond a struct's message_required"};

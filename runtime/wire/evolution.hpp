@@ -39,6 +39,6 @@ TypeMatch match_type(const ChannelType& ours, const OpenRecord&, const std::shar
 std::optional<Translator> translator_for_answers(const ChannelType& ours,
                                                  const std::shared_ptr<const Shapes>& theirs);
 
-bool has_appended_fields(const Shape&);
+bool has_appended_fields(const Shapes&);
 
 }  // namespace verbline::detail

@@ -7,6 +7,7 @@
 
 #include "base/time.hpp"
 #include "runtime/wire/frame.hpp"
+#include "verbline/detail/channel_type.hpp"
 #include "verbline/error.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -70,6 +71,9 @@ struct OpenRecord {
   std::string mailbox;
   std::string signature;
 
+  static OpenRecord of(const std::string& mailbox, const ChannelType& type, Duration patience) {
+    return {fingerprint_of(type.signature), patience, type.stride, type.two_way(), mailbox, type.signature};
+  }
   ByteVector encode() const;
   static OpenRecord parse(Bytes);
   bool asks_for(std::string_view its_signature, std::uint32_t its_stride, bool is_two_way) const {

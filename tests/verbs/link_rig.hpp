@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <deque>
+#include <filesystem>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -229,5 +230,14 @@ class LinkRig {
   std::mutex mutex_;
   std::deque<std::unique_ptr<ConnectRequest>> requests_;
 };
+
+inline long descriptors_of(std::string_view kind) {
+  long count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code ignored;
+    count += std::filesystem::read_symlink(entry, ignored).string().find(kind) != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
 
 }  // namespace verbline::test

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
-#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -127,15 +126,6 @@ void talk_to_itself(const Arguments& addresses) try {
 } catch (const Error&) {
   print_leftovers();
   throw;
-}
-
-long descriptors_of(std::string_view kind) {
-  long count = 0;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    std::error_code ignored;
-    count += std::filesystem::read_symlink(entry, ignored).string().find(kind) != std::string::npos ? 1 : 0;
-  }
-  return count;
 }
 
 void fork_and_go_on(const Arguments& addresses) {

@@ -1,6 +1,5 @@
 // Steps that several tests of the transport take in a guest.
 #pragma once
-#include <filesystem>
 #include <future>
 #include <thread>
 
@@ -19,15 +18,7 @@ inline std::vector<std::string> numbered_frames(unsigned count, const std::vecto
 }
 
 // Each CQ has a channel of its own, and each device context one more descriptor of the same kind.
-inline long event_descriptors() {
-  long count = 0;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    std::error_code ignored;
-    count +=
-        std::filesystem::read_symlink(entry, ignored).string().find("infinibandevent") != std::string::npos;
-  }
-  return count;
-}
+inline long event_descriptors() { return descriptors_of("infinibandevent"); }
 
 // The command ends only once this process has let go of the device.
 inline void remove_device(LinkRig& rig, int rail, const std::function<void()>& meanwhile) {

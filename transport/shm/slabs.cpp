@@ -82,7 +82,7 @@ const std::byte* BorrowedSlabs::find(std::uint32_t key, std::uint64_t offset, st
   const Place* place = place_of(key);
   if (place == nullptr || !place->memory) return nullptr;
   const std::size_t bytes = place->memory.get_deleter().bytes;
-  return offset <= bytes && size <= bytes - offset ? place->memory.get() + offset : nullptr;
+  return lies_within(offset, size, bytes) ? place->memory.get() + offset : nullptr;
 }
 
 }  // namespace verbline::detail

@@ -38,7 +38,7 @@ void leave_by_interface_of(int socket, const SocketAddress& source, const Socket
   };
   const InterfaceAddress* holder = holder_of(source);
   if (holder == nullptr || !holder->subnet.contains(peer) || holder_of(peer) != nullptr) return;
-  const std::string name = holder->interface.substr(0, holder->interface.find(':'));  // without an alias
+  const std::string_view name = interface_of(*holder);
   if (name == "lo") return;  // a service address, which any NIC may carry
   (void)setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, name.data(), static_cast<socklen_t>(name.size()));
 }

@@ -92,10 +92,10 @@ class Wait : public std::enable_shared_from_this<Front>, Immovable {
   }
   Progress try_once() {
     if (cancelled_) return progress_ = op_.cancel();
-    if constexpr (requires { op_.attempt(); }) {
-      return progress_ = op_.attempt();
-    } else {
+    if constexpr (Op::kGetsReply) {
       return progress_ = op_.attempt(front());
+    } else {
+      return progress_ = op_.attempt();
     }
   }
 

@@ -1,6 +1,5 @@
 #include "transport/verbs/device/protection_domain.hpp"
 
-#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -36,10 +35,8 @@ ibv_mr* register_region(ibv_pd* pd, std::span<std::byte> memory, unsigned flags,
 // By the kernel's count, which includes other runtimes and the device's own queues.
 std::size_t bytes_pinned() {
   constexpr std::string_view kLabel = "VmPin:";
-  const auto file = Descriptor::open([] { return ::open("/proc/self/status", O_RDONLY | O_CLOEXEC); });
-  std::array<char, 4096> status{};
-  if (!file || ::read(file.get(), status.data(), status.size() - 1) <= 0) return 0;
-  const char* line = std::strstr(status.data(), kLabel.data());
+  const std::string status = read_kernel_file("/proc/self/status");
+  const char* line = std::strstr(status.c_str(), kLabel.data());
   return line == nullptr ? 0 : std::strtoull(line + kLabel.size(), nullptr, 10) << 10;
 }
 

@@ -147,10 +147,6 @@ bool is_soft_iwarp(const HostSource& source, const std::string& device_path) {
   return source.read(device_path + "/node_desc").starts_with("Software iWARP");
 }
 
-std::string_view interface_of(const InterfaceAddress& entry) {
-  return std::string_view(entry.interface).substr(0, entry.interface.find(':'));
-}
-
 HostReport inspect(const HostSource& source) {
   HostReport host;
   host.memlock = source.memlock();

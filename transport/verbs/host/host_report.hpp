@@ -60,8 +60,6 @@ struct Placement {
 // One directory listing; rdma-core is not woken on a host that has nothing for it.
 bool has_rdma_device(const HostSource&);
 bool is_soft_iwarp(const HostSource&, const std::string& device_path);
-// "eth0:1" is a second address of eth0.
-std::string_view interface_of(const InterfaceAddress&);
 HostReport inspect(const HostSource&);
 Placement place(const HostReport&, const SocketAddress& local);
 

@@ -63,10 +63,8 @@ class SystemHost final : public HostSource {
   std::vector<InterfaceAddress> addresses() const override { return interface_addresses(); }
 
   Route route_to(const SocketAddress& peer) const override {
-    // Connecting a datagram socket only looks the route up.
-    const auto probe = Descriptor::open([&] { return socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-    if (!probe || connect(probe.get(), peer.get(), peer.size()) != 0) return {.error = errno};
-    return {.source = SocketAddress::of_socket(probe.get()).with_port(0)};
+    const std::optional<SocketAddress> source = routed_source(peer);
+    return source ? Route{.source = *source} : Route{.error = errno};
   }
 
   Memlock memlock() const override {
