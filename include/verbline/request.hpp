@@ -85,7 +85,7 @@ class Request {
     unanswered_ = false;
   }
   void reply() requires std::is_void_v<Reply> { reply({}); }
-  // The caller gets remote_error, with the first 1,024 bytes of the reason.
+  // The caller gets remote_error, with the first 1,024 bytes of the reason; or timed_out, if no time remains.
   void fail(std::string_view reason) {
     if (unanswered_) responder_->refuse_if_inherited();
     refuse(Errc::remote_error, reason);

@@ -84,6 +84,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
   }
   void fail(const PendingRequest& request, Errc errc, std::string_view reason) noexcept override {
     if (inherited()) return;  // the parent answers it
+    if (remaining(request) == Duration::zero()) return leave_to_time_out(request);
     fail_with(request, errc, [&] { return std::string(reason.substr(0, kMaxReasonBytes)); });
   }
   void fail_undecoded(const PendingRequest& request, Decoded why) noexcept override {
@@ -172,6 +173,11 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     answer(request, static_cast<std::uint64_t>(errc), value);
   } catch (const std::bad_alloc&) {
     replies_->ask(OutboxState::kOutOfMemory);
+    book(request);
+  }
+  // A handler that gives up at the deadline would race the caller's timer, and sometimes hide timed_out.
+  void leave_to_time_out(const PendingRequest& request) {
+    if (const std::lock_guard lock(mutex_); stops_) stops_->on_answered(request.call & kCallIdMask);
     book(request);
   }
   // Answers given while the handler runs are booked together afterwards.

@@ -115,6 +115,16 @@ TEST_CASE_FIXTURE(Silent, "a handler's token stops when its caller times out or 
   CHECK(eventually([&] { return told.load(); }));
 }
 
+TEST_CASE_FIXTURE(Silent, "a handler that gives up at the deadline leaves its caller with timed_out") {
+  check_alive();
+  ask(1, {.timeout = std::max<Duration>(a_while(), 1s)});  // so long that the caller's timer is a coarse one
+  Question question = take_one(questions);
+  const std::stop_callback on_stop(question.stop_token(), [&] { question.fail("too late"); });
+  const Message<Number> outcome = take_one(outcomes);
+  CHECK(outcome.error().errc() == Errc::timed_out);
+  CHECK(outcome.error().may_have_run());
+}
+
 TEST_CASE_FIXTURE(Silent, "a blocking call is ended by a stop from elsewhere") {
   const auto stopper = server.serve<Number, Number>("stopper", [&](Question& question) {
     questions.add(std::move(question));
