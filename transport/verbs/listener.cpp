@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "base/descriptor.hpp"
 #include "base/failure.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::verbs {
@@ -30,6 +31,7 @@ Seat seat_of(const HostReport& host, const SocketAddress& address) {
   const Placement at = address.is_wildcard() ? Placement{} : place(host, address);
   if (at.holder == nullptr) return {};
   const std::string interface(interface_of(*at.holder));
+  const Opening opening;  // libc asks through a socket
   return {if_nametoindex(interface.c_str()),
           at.device != nullptr && at.device->opens() ? at.device->name : ""};
 }
