@@ -20,6 +20,9 @@ def test_messages_come_once_and_in_order_through_breaks_and_a_narrow_window(pair
         for number in range(20_000):
             outbox.send(number)
             if number % 2000 == 1000:
+                # Only a link that is up can be broken, and the sends can be far ahead of it.
+                eventually(lambda breaks=number // 2000: pair.endpoint.stats.recoveries == breaks)
+                pair.endpoint.wait_connected(LONG)
                 pair.endpoint.replace_link()
         outbox.flush()
         mailbox.close()
@@ -30,7 +33,7 @@ def test_messages_come_once_and_in_order_through_breaks_and_a_narrow_window(pair
     assert list(mailbox) == list(range(1, 20_000))
     sender.join()
     assert outbox.confirmed == 20_000
-    assert pair.endpoint.stats.recoveries > 0
+    eventually(lambda: pair.endpoint.stats.recoveries == 10)
 
 
 def test_waits_time_out_and_take_nothing(pair):
