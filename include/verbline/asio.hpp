@@ -11,7 +11,7 @@
 // clang-format on
 
 #include "verbline/await.hpp"
-#include "verbline/detail/asio_wait.hpp"
+#include "verbline/detail/asio_call.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
 
@@ -38,10 +38,9 @@ auto async_flush(OutboxOrStream& sender, Token&& token) {
   return detail::initiate<detail::Flushing>(std::forward<Token>(token), detail::Inner::outbox(sender));
 }
 template <class T, class Reply, class Token>
-auto async_call(const Caller<T, Reply>& caller, std::type_identity_t<T> request, CallOptions options,
+auto async_call(const Caller<T, Reply>& caller, std::type_identity_t<T> request, const CallOptions& options,
                 Token&& token) {
-  return detail::initiate<detail::Calling<T, Reply>>(std::forward<Token>(token), caller, std::move(request),
-                                                     std::move(options));
+  return detail::initiate_call(std::forward<Token>(token), caller, std::move(request), options);
 }
 template <class Token>
 auto async_wait(Transfer transfer, Token&& token) {
@@ -60,6 +59,7 @@ class AsioDriver : detail::Immovable {
   AsioDriver(const boost::asio::any_io_executor& executor, Runtime& runtime)
       : state_(std::make_shared<State>(
             State{&runtime, detail::Inner::spin(runtime), {executor, runtime.fd()}})) {
+    if (const auto* plain = detail::plain_in(executor)) state_->waits = &detail::AsioWaits::of(*plain);
     wait(state_);
   }
   ~AsioDriver() {
@@ -73,6 +73,7 @@ class AsioDriver : detail::Immovable {
     Runtime* runtime;
     Duration spin;
     boost::asio::posix::stream_descriptor ready;
+    detail::AsioWaits* waits = nullptr;
   };
 
   static void wait(const std::shared_ptr<State>& state) {
@@ -82,6 +83,7 @@ class AsioDriver : detail::Immovable {
                             });
   }
   static void poll(const std::shared_ptr<State>& state, Clock::time_point last_work) {
+    const detail::DriverTurn turn(state->waits);
     if (state->runtime != nullptr && state->runtime->poll() != 0) last_work = Clock::now();
     if (state->runtime == nullptr) return;  // a callback may have destroyed the driver
     if (Clock::now() - last_work >= state->spin) return wait(state);

@@ -74,7 +74,8 @@ auto async_flush(OutboxOrStream& sender) {
 }
 template <class T, class Reply>
 auto async_call(const Caller<T, Reply>& caller, std::type_identity_t<T> request, CallOptions options = {}) {
-  return detail::Awaitable(detail::Calling<T, Reply>(caller, std::move(request), std::move(options)));
+  return detail::Awaitable(
+      detail::Calling<T, Reply>(detail::Inner::owner(caller), std::move(request), std::move(options)));
 }
 inline auto async_wait(Transfer transfer) { return detail::Awaitable(detail::Awaiting(std::move(transfer))); }
 inline auto async_wait(Endpoint endpoint) { return detail::Awaitable(detail::Awaiting(std::move(endpoint))); }

@@ -32,7 +32,7 @@ using Completion = Function<void(const Outcome&)>;
 
 class VERBLINE_API CallerCore : public Core {
  public:
-  virtual SendResult start(const ErasedValue&, Duration timeout, Completion&&) = 0;
+  virtual SendResult start(const ErasedValue&, Duration timeout, Completion&&, std::uint64_t& id) = 0;
   virtual SendResult start(const ErasedValue&, const CallOptions&, Completion&&, std::uint64_t& id) = 0;
   virtual void cancel(std::uint64_t id) noexcept = 0;  // from any thread, even with threads = 0
   // Has run the completion when it returns; throws if the call failed.
@@ -80,8 +80,9 @@ class Caller {
   template <class Done>
   [[nodiscard]] SendResult try_call(const T& request, Duration timeout, Done done) const {
     if (!owner_) return SendResult::closed;
+    std::uint64_t id = 0;
     return core().start(detail::erase_type(request, detail::measure(request)), timeout,
-                        complete(std::move(done)));
+                        complete(std::move(done)), id);
   }
   template <class Done, class Options = CallOptions>
   requires std::is_same_v<Options, CallOptions>

@@ -91,15 +91,19 @@ template <class Message>
   return result;
 }
 
-SendResult CallerState::start(const ErasedValue& value, Duration timeout, Completion&& done) {
+SendResult CallerState::start(const ErasedValue& value, Duration timeout, Completion&& done,
+                              std::uint64_t& id) {
   if (inherited()) [[unlikely]]
     return SendResult::closed;
-  std::uint64_t id = 0;
   const Deadline deadline = deadline_for(timeout);
   if (!requests_->is_slow(value)) [[likely]]
     return start_until(value, deadline, done, id);
   EncodedMessage message = requests_->encode(value);
   return start_until(message, deadline, done, id);
+}
+
+CallerState::Extras CallerState::extras_of(const CallOptions& options) {
+  return {options.metadata.empty() ? ByteVector() : encode_metadata(options.metadata), options.stop};
 }
 
 // A piece is no longer than the request, so it is within any limit that the request is.
@@ -169,11 +173,12 @@ SendResult CallerState::start_with(Message& message, Deadline deadline, const Ex
 
 SendResult CallerState::start(const ErasedValue& value, const CallOptions& options, Completion&& done,
                               std::uint64_t& id) {
+  if (options.metadata.empty() && !options.stop.stop_possible())
+    return start(value, options.timeout, std::move(done), id);
   if (inherited()) [[unlikely]]
     return SendResult::closed;
   const Deadline deadline = deadline_for(options.timeout);
-  const Extras extras{options.metadata.empty() ? ByteVector() : encode_metadata(options.metadata),
-                      options.stop};
+  const Extras extras = extras_of(options);
   if (!requests_->is_slow(value)) return start_with(value, deadline, extras, done, id);
   EncodedMessage message = requests_->encode(value);
   return start_with(message, deadline, extras, done, id);
@@ -216,8 +221,7 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
   refuse_if_inherited();
   if (Loop::current() != nullptr) throw_would_deadlock("call");
   const Deadline deadline = deadline_for(options.timeout);
-  const Extras extras{options.metadata.empty() ? ByteVector() : encode_metadata(options.metadata),
-                      options.stop};
+  const Extras extras = extras_of(options);
   // Each call has a condition of its own, so that a reply wakes one thread however many share the Caller.
   struct Ending : Condition {
     using Condition::Condition;

@@ -16,7 +16,7 @@ class CallerState final : public CallerCore,
   CallerState(Loop&, Endpoint, const std::string& service, const ChannelType&);
 
   const std::shared_ptr<OutboxState>& requests() const { return requests_; }
-  SendResult start(const ErasedValue&, Duration timeout, Completion&&) override;
+  SendResult start(const ErasedValue&, Duration timeout, Completion&&, std::uint64_t& id) override;
   SendResult start(const ErasedValue&, const CallOptions&, Completion&&, std::uint64_t& id) override;
   void cancel(std::uint64_t id) noexcept override;
   void call(const ErasedValue&, const CallOptions&, Completion&&) override;
@@ -44,6 +44,7 @@ class CallerState final : public CallerCore,
   SendResult start_with(Message&, Deadline, const Extras&, Completion&, std::uint64_t& id);
   template <class Message>
   std::uint64_t start_when_room(Message&, Deadline, const Extras&, Completion&);
+  static Extras extras_of(const CallOptions&);
   SendResult put_metadata(Bytes, std::size_t request_bytes);
   void note_extras(std::uint64_t id, const Extras&, bool was_stopped);
   Duration time_left(Deadline) const;

@@ -145,6 +145,80 @@ TEST_CASE("what a handler throws under an AsioDriver leaves the io_context") {
   const auto tantrum = [](const std::exception_ptr& /*error*/) { throw std::range_error("a tantrum"); };
   async_wait(runtime.connect(listener.address()), asio::bind_executor(io, tantrum));
   CHECK_THROWS_AS(io.run_for(world.patience()), std::range_error);
+  const auto service = runtime.serve<Number, void>("note", [](auto& /*request*/) {});
+  const auto caller = runtime.connect(listener.address()).caller<Number, void>("note");
+  async_call(caller, 1, {}, asio::bind_executor(io, tantrum));
+  CHECK_THROWS_AS(io.run_for(world.patience()), std::range_error);
+}
+
+// A third of its calls are refused, a third are too large to send, and many find no room at first.
+asio::awaitable<void> call_in_turn(Caller<std::string, Number> caller, Number first, Number& right) {
+  const CallOptions options;
+  for (Number number = first; number < first + 30; ++number) {
+    const std::array<std::size_t, 3> sizes{0, 4000 + number, 2 * MiB};
+    const std::array<std::optional<Errc>, 3> failures{Errc::remote_error, std::nullopt, Errc::too_large};
+    std::string request(sizes.at(number % 3), 'x');
+    try {
+      const Number size = co_await async_call(caller, std::move(request), options, asio::use_awaitable);
+      if (size == 4000 + number) ++right;
+    } catch (const Error& error) {
+      if (error.errc() == failures.at(number % 3)) ++right;
+    }
+  }
+}
+
+TEST_CASE("each of many calls under an AsioDriver gets its own outcome, and they leave no work behind") {
+  World world(each_transport());
+  Runtime runtime = world.runtime("alone", {[](Config& config) {
+                                    config.threads = 0;
+                                    config.max_message_bytes = MiB;
+                                  }});
+  asio::io_context io;
+  std::optional<AsioDriver> driver(std::in_place, io.get_executor(), runtime);
+  const auto service = runtime.serve<std::string, Number>("size", [](auto& request) {
+    request->empty() ? request.fail("nothing") : request.reply(request->size());
+  });
+  const Listener listener = runtime.listen(world.fresh_address());
+  const auto caller = runtime.connect(listener.address()).caller<std::string, Number>("size");
+  constexpr Number kClients = 100;
+  Number right = 0;
+  Number ended = 0;
+  const auto last_word = [&](const std::exception_ptr& error, Number size) {
+    if (!error && size == 3) ++right;
+    if (++ended == kClients) driver.reset();
+  };
+  for (Number client = 0; client < kClients; ++client) {
+    co_spawn(io, call_in_turn(caller, client, right), [&](const std::exception_ptr& /*error*/) {
+      async_call(caller, "bye", {}, asio::bind_executor(io, last_word));
+    });
+  }
+  io.run_for(world.patience());
+  CHECK(right == kClients * 31);
+  CHECK(io.stopped());
+}
+
+TEST_CASE("a call whose io_context is destroyed lets go of its handler, and is cancelled") {
+  Collected<Request<Number, Number>> kept;
+  Pair pair({}, {}, each_transport());
+  const auto service = pair.server.serve<Number, Number>(
+      "keep", [&](auto& call) { *call == 0 ? kept.add(std::move(call)) : call.reply(1); });
+  const auto caller = pair.endpoint.caller<Number, Number>("keep");
+  const auto held = std::make_shared<int>();
+  const auto handler = [held](const std::exception_ptr& /*error*/, Number /*reply*/) {};
+  for (Number number = 0; number < 200; ++number) {
+    {
+      asio::io_context io;
+      async_call(caller, number, {}, asio::bind_executor(io, handler));
+      async_call(caller, number, {}, asio::bind_executor(asio::make_strand(io), handler));
+      async_call(caller, number, {}, asio::bind_executor(asio::io_context::strand(io), handler));
+      if (number % 2 == 0) caller.call(1, pair.patience());  // so the others have been served
+    }
+    CHECK(held.use_count() == 2);
+  }
+  const auto requests = kept.take();
+  CHECK(requests.size() == 3);
+  for (const auto& request : requests)
+    CHECK(pair.eventually([&] { return request.stop_token().stop_requested(); }));
 }
 
 #ifdef VERBLINE_ASIO_CANCELS

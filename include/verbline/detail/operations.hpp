@@ -142,15 +142,30 @@ struct Awaiting : Operation<void> {
   Handle handle;
 };
 
+using CallerOwner = std::shared_ptr<Owner<CallerCore>>;
+
+// How a call ended, kept past its completion.
+template <class Reply>
+struct Replied : Operation<Reply> {
+  static_assert(can_be_returned<Reply>, "a returned std::string_view would dangle: ask for std::string");
+
+  void keep(const Outcome& outcome) noexcept try {
+    if (outcome.error) return void(this->error = std::make_exception_ptr(*outcome.error));
+    const Decoded decoded = decode_message(outcome.reply, outcome.origin.max_decoded_bytes, this->value);
+    if (decoded != Decoded::whole) throw_error(*undecodable_error(outcome.origin, decoded));
+  } catch (...) {
+    this->fail();
+  }
+};
+
 // It waits for room as the others wait, and then its reply comes by Wait::resume().
 template <class T, class Reply>
-class Calling : public Operation<Reply> {
+class Calling : public Replied<Reply> {
  public:
-  static_assert(can_be_returned<Reply>, "a returned std::string_view would dangle: ask for std::string");
   static constexpr bool kGetsReply = true;
 
-  Calling(const Caller<T, Reply>& caller, T&& request, CallOptions&& options)
-      : owner_(Inner::owner(caller)), request_(std::move(request)), options_(std::move(options)) {}
+  Calling(CallerOwner owner, T&& request, CallOptions&& options)
+      : owner_(std::move(owner)), request_(std::move(request)), options_(std::move(options)) {}
 
   template <class Wait>
   Progress attempt(Wait& wait) {
@@ -160,7 +175,7 @@ class Calling : public Operation<Reply> {
     const SendResult result = core().start(
         erase_type(request_, measure(request_)), options_,
         [this, wait = wait.shared_from_this()](const Outcome& outcome) {
-          keep(outcome);
+          this->keep(outcome);
           wait->resume();
         },
         id_);
@@ -198,15 +213,8 @@ class Calling : public Operation<Reply> {
     if (options_.timeout != forever) options_.timeout -= now - std::exchange(counted_until_, now);
     if (options_.timeout <= Duration::zero()) throw_error(core().unsent_error(Errc::timed_out));
   }
-  void keep(const Outcome& outcome) noexcept try {
-    if (outcome.error) return void(this->error = std::make_exception_ptr(*outcome.error));
-    const Decoded decoded = decode_message(outcome.reply, outcome.origin.max_decoded_bytes, this->value);
-    if (decoded != Decoded::whole) throw_error(*undecodable_error(outcome.origin, decoded));
-  } catch (...) {
-    this->fail();
-  }
 
-  std::shared_ptr<Owner<CallerCore>> owner_;
+  CallerOwner owner_;
   T request_;
   CallOptions options_;
   std::uint64_t id_ = 0;
