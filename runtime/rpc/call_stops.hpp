@@ -13,8 +13,10 @@ namespace verbline::inline VERBLINE_ABI::detail {
 class CallStops {
  public:
   std::stop_token watch(std::uint64_t call, TimePoint deadline) {
-    Watch& watch = watches_.try_emplace(call, Watch{{}, deadline}).first->second;
-    if (cancelled_.contains(call)) (void)watch.source.request_stop();
+    const auto [place, is_new] = watches_.try_emplace(call, Watch{{}, deadline});
+    Watch& watch = place->second;
+    // An older one may have callbacks, which must not run under the lock, and is due anyway.
+    if (is_new && cancelled_.contains(call)) (void)watch.source.request_stop();
     earliest_ = std::min(earliest_, deadline);
     return watch.source.get_token();
   }

@@ -19,7 +19,7 @@ function broken_rule(file, header, quoted) {
   if (!layer(file)) return "the file is in no layer"
   if (quoted && !layer(header)) return "our headers are named from the root, and lie in a layer"
   if (layer(header) > layer(file)) return "it belongs to a later layer"
-  if (file ~ /^include.*\/asio(_wait)?\.hpp$/ && header ~ /^boost\//) return ""
+  if (file ~ /^include.*\/asio(_[a-z]+)?\.hpp$/ && header ~ /^boost\//) return ""
   if (layer(file) == 1 && header ~ /^(boost|spdlog|fmt|openssl)\//) return "public headers need no dependency"
   if (file ~ /^runtime\/protocol\// && header ~ /^(mutex|thread|atomic|base\/(platform|log).hpp)$/) return "state machines are pure"
   if (header ~ /^(infiniband|rdma)\// && transport(file) != "verbs") return "verbs stay in transport/verbs"

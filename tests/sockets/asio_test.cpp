@@ -221,6 +221,47 @@ TEST_CASE("a call whose io_context is destroyed lets go of its handler, and is c
     CHECK(pair.eventually([&] { return request.stop_token().stop_requested(); }));
 }
 
+TEST_CASE("a call keeps its metadata and its stop token, which may be stopped as the reply comes") {
+  Pair pair({}, {}, each_transport());
+  const auto service = pair.server.serve<Number, Number>(
+      "count", [](auto& request) { return *request + request.metadata().size(); });
+  const auto caller = pair.endpoint.caller<Number, Number>("count");
+  for (Number number = 0; number < 300; ++number) {
+    asio::io_context io;
+    std::stop_source stop;  // NOLINT(misc-const-correctness): request_stop() is const only in libstdc++
+    CallOptions options{.metadata = {{"key", "value"}}};
+    if (number % 3 != 0) options.stop = stop.get_token();
+    std::optional<Number> got;
+    async_call(caller, number, options,
+               asio::bind_executor(io, [&](const std::exception_ptr& error, Number sum) {
+                 if (!error) return void(got = sum);
+                 CHECK_FAILS(Errc::cancelled, std::rethrow_exception(error));
+               }));
+    const std::jthread runner([&] { io.run(); });
+    if (number % 3 == 2) stop.request_stop();
+    REQUIRE(pair.eventually([&] { return io.stopped(); }));
+    CHECK((got == number + 1 || (!got && number % 3 == 2)));
+  }
+}
+
+TEST_CASE("a call that a handler's destructor begins goes with the io_context too") {
+  Pair pair({}, {}, each_transport());
+  const auto service = pair.server.serve<Number, void>("note", [](auto& /*request*/) {});
+  const auto caller = pair.endpoint.caller<Number, void>("note");
+  const auto held = std::make_shared<int>();
+  const auto handler = [held](const std::exception_ptr& /*error*/) {};
+  {
+    asio::io_context io;
+    const auto call = [&, executor = io.get_executor()](void* /*nothing*/) {
+      async_call(caller, 1, {}, asio::bind_executor(executor, handler));
+    };
+    call(nullptr);
+    asio::post(io, [farewell = std::shared_ptr<void>(nullptr, call)] {});
+  }
+  caller.call(1, pair.patience());
+  CHECK(held.use_count() == 2);
+}
+
 #ifdef VERBLINE_ASIO_CANCELS
 TEST_CASE("a cancellation slot ends a receive without losing a message, and a call at its handler too") {
   Collected<Request<Number, Number>> kept;

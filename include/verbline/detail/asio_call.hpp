@@ -1,9 +1,21 @@
-// Joins a call to an Asio completion handler. One that finds room and has no cancellation slot only awaits
+// Joins a call to an Asio completion handler. One that finds room and cannot be cancelled only awaits
 // its reply, so it skips the Wait, which would cost more than the call.
 #pragma once
 #include "verbline/detail/asio_wait.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
+
+// Asio moves the arguments of an operation several times, and most calls have only a timeout.
+struct HeldOptions {
+  explicit HeldOptions(const CallOptions& options) : timeout(options.timeout) {
+    if (!options.metadata.empty() || options.stop.stop_possible()) [[unlikely]]
+      all = std::make_shared<const CallOptions>(options);
+  }
+  CallOptions whole() const { return all ? *all : CallOptions{.timeout = timeout}; }
+
+  Duration timeout;
+  std::shared_ptr<const CallOptions> all;
+};
 
 // It belongs to its call's completion, which is sure to run, and then to its executor or the DriverTurn.
 template <class Reply, class Handler, class Executor>
@@ -12,12 +24,12 @@ class AsioCall final : public AsioWaits::Member {
   // Whatever keeps the call from being sent, a Wait then waits for it or reports it.
   template <class T>
   static void begin(Handler&& handler, const Executor& executor, CallerOwner caller, T& request,
-                    const CallOptions& options) {
+                    const HeldOptions& options) {
     AsioWaits::Listed<AsioCall> call = listed_in(AsioWaits::of(executor), executor);
     call->handler_.emplace(std::move(handler));
     call->caller_ = std::move(caller);
     if (call->try_start(request, options)) return void(call.release());
-    begin_wait(Calling<T, Reply>(std::move(call->caller_), std::move(request), CallOptions(options)),
+    begin_wait(Calling<T, Reply>(std::move(call->caller_), std::move(request), options.whole()),
                std::move(*call->handler_), executor);
   }
 
@@ -33,14 +45,16 @@ class AsioCall final : public AsioWaits::Member {
 
   // Once it is sent, another thread may end it at any time.
   template <class T>
-  bool try_start(const T& request, const CallOptions& options) noexcept try {
-    if (!caller_ || options.stop.stop_requested()) return false;
+  bool try_start(const T& request, const HeldOptions& options) noexcept try {
+    if (!caller_ || (options.all && options.all->stop.stop_possible())) return false;
 #ifdef VERBLINE_ASIO_CANCELS
     if (asio::get_associated_cancellation_slot(*handler_).is_connected()) return false;
 #endif
     const auto done = [this](const Outcome& outcome) { complete(outcome); };
-    return caller_->get()->start(erase_type(request, measure(request)), options, done, id_) ==
-           SendResult::sent;
+    const auto start = [&](const auto& how) {
+      return caller_->get()->start(erase_type(request, measure(request)), how, done, id_);
+    };
+    return (options.all ? start(*options.all) : start(options.timeout)) == SendResult::sent;
   } catch (...) {
     return false;
   }
@@ -51,11 +65,12 @@ class AsioCall final : public AsioWaits::Member {
     if (turn == nullptr) return pass_to_executor();
     keep_exceptions_for(work_->get_executor(), [this] { finish(); });
     handler_.reset();
-    reply_ = {};
+    reply_.error = nullptr;
+    reply_.value.reset();
     turn->keep_spare(this);
   }
   void pass_to_executor() {
-    const std::unique_lock context_lives = waits_.remove(*this);
+    const std::unique_lock context_lives = waits_.remove_unless_shut_down(*this);
     if (!context_lives) return delete_if_last();
     const Executor executor = work_->get_executor();
     asio::post(executor, [call = std::unique_ptr<AsioCall>(this)] { call->finish(); });
@@ -90,7 +105,7 @@ class AsioCall final : public AsioWaits::Member {
 template <class T, class Reply, class Token>
 auto initiate_call(Token&& token, const Caller<T, Reply>& caller, T&& request, const CallOptions& options) {
   const auto begin = []<class Given>(Given&& given, CallerOwner owner, T&& value,
-                                     const CallOptions& settings) {
+                                     const HeldOptions& settings) {
     using Handler = std::decay_t<Given>;
     std::conditional_t<std::is_same_v<Given, Handler>, Handler&, Handler> handler =
         given;  // copies an lvalue
@@ -99,13 +114,13 @@ auto initiate_call(Token&& token, const Caller<T, Reply>& caller, T&& request, c
         AsioCall<Reply, Handler, Executor>::begin(std::move(handler), executor, std::move(owner), value,
                                                   settings);
       } else {
-        begin_wait(Calling<T, Reply>(std::move(owner), std::move(value), CallOptions(settings)),
+        begin_wait(Calling<T, Reply>(std::move(owner), std::move(value), settings.whole()),
                    std::move(handler), executor);
       }
     });
   };
   return asio::async_initiate<Token, typename SignatureOf<Replied<Reply>>::type>(
-      begin, token, Inner::owner(caller), std::move(request), options);
+      begin, token, Inner::owner(caller), std::move(request), HeldOptions(options));
 }
 
 }  // namespace verbline::detail

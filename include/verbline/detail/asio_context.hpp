@@ -5,6 +5,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/io_context_strand.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/strand.hpp>
 #include <boost/asio/system_executor.hpp>
 #include <boost/intrusive/list.hpp>
 #include <mutex>
@@ -66,15 +67,18 @@ class AsioWaits : public std::enable_shared_from_this<AsioWaits>, Immovable {
     AsioWaits* waits;
   };
   template <class SomeMember>
-  using Listed = std::unique_ptr<SomeMember, Unlist>;  // while no shutdown can begin
+  using Listed = std::unique_ptr<SomeMember, Unlist>;
 
   // The look-up takes a lock. Another context may take the address of one that has shut down.
   template <class Executor>
   static AsioWaits& of(const Executor& executor) {
     thread_local std::pair<const asio::execution_context*, std::shared_ptr<AsioWaits>> last;
     asio::execution_context& context = context_of(executor);
-    if (last.first != &context || last.second->shut_down_)
-      last = {&context, asio::use_service<Service<Executor>>(context).waits};
+    if (last.first == &context && !last.second->shut_down_) return *last.second;
+    if constexpr (std::is_same_v<Executor, asio::any_io_executor>) {  // the next may hold a strand
+      if (!asio::has_service<Service<Executor>>(context)) asio::make_strand(executor);
+    }
+    last = {&context, asio::use_service<Service<Executor>>(context).waits};
     return *last.second;
   }
 
@@ -82,8 +86,12 @@ class AsioWaits : public std::enable_shared_from_this<AsioWaits>, Immovable {
     const std::lock_guard lock(mutex_);
     members_.push_back(member);
   }
+  void remove(Member& member) {  // not while another thread may shut the context down
+    const std::lock_guard lock(mutex_);
+    members_.erase(members_.iterator_to(member));
+  }
   // The lock holds a shutdown off. There is none if that has begun, and the member is left to it.
-  std::unique_lock<std::mutex> remove(Member& member) {
+  std::unique_lock<std::mutex> remove_unless_shut_down(Member& member) {
     std::unique_lock lock(mutex_);
     if (shut_down_) return {};
     members_.erase(members_.iterator_to(member));
@@ -100,11 +108,12 @@ class AsioWaits : public std::enable_shared_from_this<AsioWaits>, Immovable {
  private:
   // One for each kind of executor, so that it is made after that one's own service, and shut down before it.
   template <class Executor>
-  struct Service final : asio::execution_context::service {
+  struct Service final : asio::execution_context::service, Immovable {
     using key_type = Service;
     static inline asio::execution_context::id id;
 
     explicit Service(asio::execution_context& context) : service(context) {}
+    ~Service() override { waits->shut_down(); }  // for waits that the destructors of other handlers began
     void shutdown() override { waits->shut_down(); }
     const std::shared_ptr<AsioWaits> waits = std::make_shared<AsioWaits>();
   };
