@@ -134,10 +134,13 @@ bool SendStream::send_alone() { return may_go_alone() && unpacked() == 1 && post
 
 // Otherwise a caller and its service would take turns, each waiting while the other works through all
 // that is in flight.
+void SendStream::send_batch_if_cheap() {
+  if (context_.terms.posts_by_copy) send_batch();
+}
+
 void SendStream::send_batch() {
   const std::uint64_t waiting = std::min<std::uint64_t>(unpacked(), UINT16_MAX);
-  if (context_.terms.posts_by_copy && waiting != 0 && piece_.empty() && window_.has_credit() &&
-      context_.scheduler.control_bytes() == 0)
+  if (waiting != 0 && piece_.empty() && window_.has_credit() && context_.scheduler.control_bytes() == 0)
     post_now(waiting);
 }
 

@@ -41,6 +41,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   bool send_alone() override;
   bool send_ahead(std::span<std::byte> place, Bytes body) override;
   void send_batch() override;
+  void send_batch_if_cheap() override;
   void on_announced() override;
   void on_requests(unsigned) noexcept override;
   void transmit_now(unsigned max_frames) override;

@@ -50,7 +50,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     virtual bool send_alone() = 0;  // posts the one message that waits, if that can be done this instant
     // Likewise the next one, whose `place` in the queue has its length, and then gets its `body`.
     virtual bool send_ahead(std::span<std::byte> place, Bytes body) = 0;
-    virtual void send_batch() = 0;  // likewise all that wait, where a post is cheap
+    virtual void send_batch() = 0;  // likewise all that wait
+    virtual void send_batch_if_cheap() = 0;
     virtual void on_announced() = 0;
     virtual void on_requests(unsigned) noexcept = 0;
     virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
@@ -89,7 +90,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     value.write(value, out);
     if (producer.publish(out.cursor)) return attend(when_full);
     if (sizeof...(head) != 0 && producer.count % kWorthAFrame == 0 && loop_->is_mine() && stream != nullptr)
-      stream->send_batch();
+      stream->send_batch_if_cheap();
     return SendResult::sent;
   }
   // A message that is not taken can be put again.

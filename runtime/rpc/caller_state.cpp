@@ -352,9 +352,23 @@ std::shared_ptr<MailboxSender> CallerState::make_answer_sink() {
   return std::make_shared<ReplySink>(loop_, *mailbox, origin_.sender);
 }
 
+bool CallerState::is_most_of_all(std::uint32_t replies) const {
+  if (replies < 3 * OutboxState::kWorthAFrame / 2) return false;
+  const std::lock_guard lock(mutex_);
+  return replies > calls_.size() / 4 * 3;
+}
+
+// When most replies come at once the service has nothing to do, so it gets the first half of the calls that
+// their callbacks make while the rest run. The two halves then stay apart.
 void CallerState::on_replies(MessageBatch& replies) {
+  const std::uint32_t halfway = is_most_of_all(replies.count) ? replies.count / 2 : UINT32_MAX;
+  std::uint32_t handled = 0;
   Outcome outcome{replies.origin->max_decoded_bytes != 0 ? origin_ : undecodable_, {}};
   for (BatchReader reader(replies); !reader.empty();) {
+    if (handled++ == halfway && requests_->stream != nullptr) [[unlikely]] {
+      VERBLINE_PROBE("call.half_sent_ahead");
+      requests_->stream->send_batch();
+    }
     outcome.reply = reader.next(0);
     std::uint64_t head = 0;
     if (!outcome.reply.get(&head, sizeof head)) continue;

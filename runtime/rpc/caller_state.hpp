@@ -62,6 +62,7 @@ class CallerState final : public CallerCore,
   std::shared_ptr<MailboxSender> make_answer_sink() override;
   void give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) override;
   bool idle() const override;
+  bool is_most_of_all(std::uint32_t replies) const;
   void on_replies(MessageBatch&);
   void arm_timer();
   void expire();
