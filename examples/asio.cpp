@@ -6,10 +6,10 @@
 
 namespace asio = boost::asio;
 
-asio::awaitable<void> answer(verbline::Request<std::string, std::string> request) {
+asio::awaitable<std::string> answer(verbline::Request<std::string, std::string>& request) {
   asio::steady_timer database(co_await asio::this_coro::executor, std::chrono::milliseconds(20));
   co_await database.async_wait(asio::use_awaitable);
-  request.reply("echo: " + *request);
+  co_return "echo: " + *request;
 }
 
 asio::awaitable<void> run(asio::io_context& io, std::string role, char** argv) {
@@ -21,8 +21,7 @@ asio::awaitable<void> run(asio::io_context& io, std::string role, char** argv) {
     co_return;
   }
   if (role != "serve") throw std::runtime_error("usage: verbline-asio serve ADDRESS | call ADDRESS TEXT");
-  const auto spawn = [&io](auto& request) { co_spawn(io, answer(std::move(request)), asio::detached); };
-  const auto service = runtime.serve<std::string, std::string>("echo", spawn);
+  const auto service = co_serve<std::string, std::string>(io.get_executor(), runtime, "echo", &answer);
   const auto listener = runtime.listen(argv[2]);
   std::cout << "listening on " << listener.address() << std::endl;
   co_await asio::signal_set(io, SIGINT, SIGTERM).async_wait(asio::use_awaitable);

@@ -167,6 +167,16 @@ std::size_t Runtime::poll(Duration wait) {
   return loop->poll(wait);
 }
 
+std::size_t Runtime::poll_unarmed() {
+  detail::Loop* loop = core().context->manual_loop;
+  return loop != nullptr && detail::Loop::current() == nullptr ? loop->poll_unarmed() : poll();
+}
+
+void Runtime::make_fd_ready() const noexcept {
+  if (!core_ || core_->context->stamp.inherited()) return;
+  if (detail::Loop* loop = core_->context->manual_loop) loop->poller().wake();
+}
+
 Duration Runtime::spin() const { return core().context->config.spin; }
 
 int Runtime::fd() const {

@@ -122,8 +122,8 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
         yield Case(place, "calls", 32, "per_second", {"verbline": calls, "gRPC": contenders.grpc()})
         waiting = contenders.verbline("waiting", "", "call --in-flight 64", CALLS)
         rivals = {"verbline, callbacks": [*calls, waiting], "gRPC": contenders.grpc()}
-        for kind, option in (("coroutines", ""), ("spawning", "--spawn")):
-            awaited = contenders.verbline_coroutines("Asio", option)
+        for kind, serve_by in (("coroutines", "co_serve"), ("spawning", "co_spawn")):
+            awaited = contenders.verbline_coroutines(serve_by)
             yield Case(place, kind, 32, "per_second", {"verbline": awaited, **rivals})
         crowd = {
             "verbline": contenders.verbline_modes("rate --idle-endpoints 9999", RATE),

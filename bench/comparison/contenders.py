@@ -91,13 +91,13 @@ class Contenders:
             for mode in self.verbline_rate(size, f"--headers-only --window {window}")
         ]
 
-    def verbline_coroutines(self, label: str, option: str = "") -> list[Mode]:
+    def verbline_coroutines(self, serve_by: str) -> list[Mode]:
         server, client = (
             f"{self.programs.built('bin/asio-calls')} {role} {self.address()}"
-            f" --seconds $SECS --warmup $WARMUP {option}"
+            f" --seconds $SECS --warmup $WARMUP --serve-by {serve_by}"
             for role in ("serve", "call")
         )
-        return [Mode(label, server, client, CALLS, "listening")]
+        return [Mode(serve_by, server, client, CALLS, "listening")]
 
     def verbline_work_requests(self) -> list[Mode]:
         def read(client: str, server: str) -> Figures:

@@ -175,8 +175,8 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "Round trip against size": by_size("latency"),
         "Small messages' bytes a second, beside 64 KiB messages": peer_table(results, "link-share"),
         "Calls a second, 64 in flight": peer_table(results, "calls"),
-        "Calls a second from 64 Asio coroutines": each_peer_table(results, "coroutines"),
-        "The same, with a coroutine spawned to serve each call": each_peer_table(results, "spawning"),
+        "Calls a second between Asio coroutines, 64 in flight": each_peer_table(results, "coroutines"),
+        "The same, with `co_spawn` for each call instead of `co_serve`": each_peer_table(results, "spawning"),
         "A 32-byte round trip beside a stream of large messages": figure_table(
             results, "beside", "their bytes", beside
         ),

@@ -16,25 +16,35 @@ namespace {
 
 namespace asio = boost::asio;
 using Payload = bench::Fixed<32>;
+using Request = verbline::Request<Payload, Payload>;
 
 struct Options {
   std::string role;
   std::string address;
-  bool spawns = false;
+  std::string serve_by = "co_serve";
   unsigned in_flight = 64;
   double seconds = 3;
   double warmup_seconds = 0.2;
 };
 
-asio::awaitable<void> answer(verbline::Request<Payload, Payload> request) {
+asio::awaitable<Payload> echo(const Request& request) { co_return *request; }
+
+asio::awaitable<void> answer(Request request) {
   request.reply(*request);
   co_return;
 }
 
+verbline::Registration offer_echo(const std::string& way, verbline::Runtime& runtime, asio::io_context& io) {
+  if (way == "co_serve")
+    return verbline::co_serve<Payload, Payload>(io.get_executor(), runtime, "echo", echo);
+  if (way == "handler")
+    return runtime.serve<Payload, Payload>("echo", [](Request& call) { call.reply(*call); });
+  return runtime.serve<Payload, Payload>(
+      "echo", [&io](Request& call) { co_spawn(io, answer(std::move(call)), asio::detached); });
+}
+
 void serve(const Options& options, verbline::Runtime& runtime, asio::io_context& io) {
-  const auto service = runtime.serve<Payload, Payload>("echo", [&](auto& request) {
-    options.spawns ? co_spawn(io, answer(std::move(request)), asio::detached) : request.reply(*request);
-  });
+  const auto service = offer_echo(options.serve_by, runtime, io);
   const auto ending =
       runtime.on_state_change([&io](const verbline::Endpoint& /*peer*/, verbline::State state) {
         if (state == verbline::State::closed || state == verbline::State::failed) io.stop();
@@ -80,8 +90,8 @@ int main(int argc, char** argv) try {
   app.add_option("--in-flight", options.in_flight, "Calls at once")->check(CLI::Range(1, 65536));
   app.add_option("--seconds", options.seconds)->check(CLI::PositiveNumber);
   app.add_option("--warmup", options.warmup_seconds)->check(CLI::NonNegativeNumber);
-  app.add_flag("--spawn", options.spawns,
-               "Serve each call by a coroutine of its own, as one that must wait would");
+  app.add_option("--serve-by", options.serve_by, "How the server answers")
+      ->check(CLI::IsMember({"co_serve", "handler", "co_spawn"}));
   CLI11_PARSE(app, argc, argv);
   verbline::Runtime runtime({.threads = 0});
   asio::io_context io(1);

@@ -12,6 +12,7 @@
 
 #include "verbline/await.hpp"
 #include "verbline/detail/asio_call.hpp"
+#include "verbline/detail/asio_service.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
 
@@ -51,6 +52,19 @@ auto async_wait(Endpoint endpoint, Token&& token) {
   return detail::initiate<detail::Awaiting<Endpoint>>(std::forward<Token>(token), std::move(endpoint));
 }
 
+#ifdef BOOST_ASIO_HAS_CO_AWAIT
+// As Runtime::serve, for a coroutine(Request<T, Reply>&) that gives an awaitable<Reply> or an
+// awaitable<void>. It runs on the executor, for many requests at once, and its request lasts until it ends.
+// The executor's context must outlive the Registration, or own it.
+template <class T, class Reply, class Coroutine>
+Registration co_serve(const boost::asio::any_io_executor& executor, Runtime& runtime, std::string_view name,
+                      Coroutine coroutine, MailboxOptions options = {}) {
+  return runtime.serve<T, Reply>(
+      name, detail::CoroutineService<T, Reply, Coroutine>(executor, std::move(coroutine)),
+      std::move(options));
+}
+#endif
+
 // Polls a runtime with threads = 0 from an executor, for as long as it lives: when it has work, and for
 // Config::spin after that, in turn with the executor's other handlers. Use and destroy it on that executor's
 // thread, or while that is not running, and before the runtime.
@@ -63,12 +77,13 @@ class AsioDriver : detail::Immovable {
     wait(state_);
   }
   ~AsioDriver() {
-    state_->runtime = nullptr;
+    detail::Inner::make_fd_ready(*std::exchange(state_->runtime, nullptr));  // for whoever polls it next
     state_->ready.release();  // the descriptor is the runtime's
   }
 
  private:
   using Clock = std::chrono::steady_clock;
+  static constexpr unsigned kMostPollsATurn = 8;
   struct State {
     Runtime* runtime;
     Duration spin;
@@ -79,15 +94,28 @@ class AsioDriver : detail::Immovable {
   static void wait(const std::shared_ptr<State>& state) {
     state->ready.async_wait(boost::asio::posix::descriptor_base::wait_read,
                             [state](boost::system::error_code error) {
-                              if (!error) poll(state, Clock::now());
+                              if (!error) take_turn(state, Clock::now(), true);
                             });
   }
-  static void poll(const std::shared_ptr<State>& state, Clock::time_point last_work) {
+  // Only the first turn after a wait, and the last before one, need to deal with the descriptor.
+  static void take_turn(const std::shared_ptr<State>& state, Clock::time_point last_work, bool fully) {
+    if (state->runtime == nullptr) return;
     const detail::DriverTurn turn(state->waits);
-    if (state->runtime != nullptr && state->runtime->poll() != 0) last_work = Clock::now();
+    const bool worked = fully ? state->runtime->poll() != 0 : poll_while_busy(*state);
     if (state->runtime == nullptr) return;  // a callback may have destroyed the driver
-    if (Clock::now() - last_work >= state->spin) return wait(state);
-    boost::asio::post(state->ready.get_executor(), [state, last_work] { poll(state, last_work); });
+    const Clock::time_point now = Clock::now();
+    if (worked) last_work = now;
+    const bool is_idle = now - last_work >= state->spin;
+    if (is_idle && fully) return wait(state);
+    boost::asio::post(state->ready.get_executor(), [=] { take_turn(state, last_work, is_idle); });
+  }
+  // Asio makes a system call between two turns.
+  static bool poll_while_busy(const State& state) {
+    unsigned polls = 0;
+    while (polls < kMostPollsATurn && state.runtime != nullptr &&
+           detail::Inner::poll_unarmed(*state.runtime) != 0)
+      ++polls;
+    return polls != 0;
   }
 
   std::shared_ptr<State> state_;

@@ -113,6 +113,8 @@ class VERBLINE_API Runtime {
 
   detail::RuntimeCore& core() const;
   Duration spin() const;
+  std::size_t poll_unarmed();  // cheaper, but fd() then tells nothing until poll() or make_fd_ready()
+  void make_fd_ready() const noexcept;
   std::shared_ptr<detail::MailboxCore> open_mailbox(std::string_view, detail::ChannelType, MailboxOptions);
   Registration open_handler(std::string_view, detail::ChannelType, MailboxOptions, detail::Consumer);
   Registration open_acceptor(std::string_view, detail::ChannelType, MailboxOptions,

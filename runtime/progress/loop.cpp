@@ -162,6 +162,12 @@ std::size_t Loop::poll(Duration wait) {
   return work;
 }
 
+std::size_t Loop::poll_unarmed() {
+  const std::size_t work = pass();
+  if (after_pass_) std::exchange(after_pass_, {});
+  return work;
+}
+
 void Loop::poll_if_overdue() {
   tick();
   if (descriptors_due_) poll(Duration::zero());

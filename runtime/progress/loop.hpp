@@ -92,6 +92,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   std::optional<TimePoint> step();  // a progress thread's Step
   // With threads = 0.
   std::size_t poll(Duration wait);
+  std::size_t poll_unarmed();  // the shared descriptor then tells nothing until poll(), or a wake()
   void poll_if_overdue();
   void on_worked_between_polls() {
     if (descriptor_shared_) has_local_work() ? remote_.wake() : poller_->set_alarm(next_timer());

@@ -33,6 +33,8 @@ struct Inner {
   }
   static std::shared_ptr<Alarm> make_alarm(const Endpoint& endpoint) { return endpoint.make_alarm(); }
   static Duration spin(const Runtime& runtime) { return runtime.spin(); }
+  static std::size_t poll_unarmed(Runtime& runtime) { return runtime.poll_unarmed(); }
+  static void make_fd_ready(const Runtime& runtime) { runtime.make_fd_ready(); }
   static bool is_connected(const Endpoint& endpoint) { return endpoint.is_connected(); }
 };
 
