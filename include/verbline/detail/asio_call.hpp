@@ -103,7 +103,8 @@ class AsioCall final : public AsioWaits::Member {
 };
 
 template <class T, class Reply, class Token>
-auto initiate_call(Token&& token, const Caller<T, Reply>& caller, T&& request, const CallOptions& options) {
+auto initiate_call(Token&& token, const Caller<T, Reply>& caller, std::type_identity_t<T>&& request,
+                   const CallOptions& options) {
   const auto begin = []<class Given>(Given&& given, CallerOwner owner, T&& value,
                                      const HeldOptions& settings) {
     using Handler = std::decay_t<Given>;
