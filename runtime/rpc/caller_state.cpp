@@ -46,11 +46,13 @@ CallerState::CallerState(Loop& loop, Endpoint peer, const std::string& service, 
       origin_{std::move(peer), service, context_.config.max_decoded_bytes, nullptr, true} {}
 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.
-CallerState::Deadline CallerState::deadline_for(Duration timeout) const {
-  if (timeout == forever) return {kNever, kNever};
-  const bool coarse = timeout >= 1s;
-  const TimePoint due = after(coarse ? context_.platform->coarse_now() : context_.platform->now(), timeout);
-  return {due, coarse ? after(due, Platform::kCoarseLag) : due};
+[[gnu::always_inline]] inline CallerState::Deadline CallerState::deadline_for(Duration timeout) const {
+  if (timeout >= 1s && timeout < forever / 2) {  // which cannot overflow
+    const TimePoint due = context_.platform->coarse_now() + timeout;
+    return {due, due + Platform::kCoarseLag};
+  }
+  const TimePoint due = timeout == forever ? kNever : after(context_.platform->now(), timeout);
+  return {due, due};
 }
 
 template <class Message>
@@ -361,11 +363,10 @@ bool CallerState::is_most_of_all(std::uint32_t replies) const {
 // When most replies come at once the service has nothing to do, so it gets the first half of the calls that
 // their callbacks make while the rest run. The two halves then stay apart.
 void CallerState::on_replies(MessageBatch& replies) {
-  const std::uint32_t halfway = is_most_of_all(replies.count) ? replies.count / 2 : UINT32_MAX;
-  std::uint32_t handled = 0;
+  std::uint32_t until_halfway = is_most_of_all(replies.count) ? replies.count / 2 + 1 : UINT32_MAX;
   Outcome outcome{replies.origin->max_decoded_bytes != 0 ? origin_ : undecodable_, {}};
   for (BatchReader reader(replies); !reader.empty();) {
-    if (handled++ == halfway && requests_->stream != nullptr) [[unlikely]] {
+    if (--until_halfway == 0 && requests_->stream != nullptr) [[unlikely]] {
       VERBLINE_PROBE("call.half_sent_ahead");
       requests_->stream->send_batch();
     }

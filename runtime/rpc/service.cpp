@@ -181,13 +181,14 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     book(request);
   }
   // Answers given while the handler runs are booked together afterwards.
-  void book(const PendingRequest& request) {
-    if (request.large_bytes != 0) mailbox().release_large(request.large_bytes);
+  [[gnu::always_inline]] void book(const PendingRequest& request) {
+    if (request.large_bytes != 0) [[unlikely]]
+      mailbox().release_large(request.large_bytes);
     if (!loop().is_mine() || !handling_) return finish(1, request.cost);
     ++unbooked_answers_;
     unbooked_cost_ += request.cost;
   }
-  void finish(std::uint64_t answers, std::uint64_t cost) {
+  [[gnu::noinline]] void finish(std::uint64_t answers, std::uint64_t cost) {
     refund(cost);
     const std::lock_guard lock(mutex_);
     answered_ += answers;
