@@ -57,7 +57,7 @@ void DialledSession::on_answer(Bytes answer) {
   // The listener came up in the middle of our round.
   const Candidate& candidate = dialler_.current();
   if (!handshake_.established() && candidate.chosen_for_user &&
-      report_.missed_better(candidate.scheme, verdict.offers) && !std::exchange(retried_better_, true)) {
+      report_.missed_better(candidate.scheme, verdict.offers) && !std::exchange(id_is_final_, true)) {
     context_.platform->fill_random(id_);  // the listener drops this one, and any hello that has just named it
     dialler_.restart_round();
     return lose_link({Cause::replaced, Errc::unreachable, "a better transport was tried again"});
@@ -73,6 +73,7 @@ void DialledSession::on_answer(Bytes answer) {
     return lose_link({cause, error.errc(), error.what()});
   }
   if (!receives.empty()) link()->post_receives(receives);
+  id_is_final_ = true;  // the listener shows its application an endpoint that has greeted
   resume_link();
   greet();
   transmit_soon();

@@ -55,7 +55,7 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   Token id_{};
   Transport* transport_ = nullptr;
   TimePoint link_up_at_{};
-  bool retried_better_ = false;
+  bool id_is_final_ = false;
 };
 
 }  // namespace verbline::detail

@@ -105,6 +105,23 @@ TEST_CASE(
   client.on_change = server.on_change = {};
 }
 
+// With nobody on the first port, it seems that the listener opened in the middle of the round.
+TEST_CASE("a first connect that loses RDMA after its greeting gives the listener one endpoint") {
+  for (std::uint64_t seed = 1; seed <= 20; ++seed) {
+    Cluster cluster(seed, Fabric::rdma_and_tcp());
+    Process& server = cluster.start(cluster.network.add_host(), {.spin = 0s});
+    Process& client = cluster.start(cluster.network.add_host(), {.spin = 0s});
+    const Listener listener = server.runtime().listen("0.0.0.0:7000");
+    const Peer& peer =
+        client.connect(fmt::format("{0}:6999,{0}:7000", server.host().devices[0].address.host()));
+    REQUIRE(cluster.world.run_until([&] { return !server.peers().empty(); }, cluster.world.now() + 1s));
+    Network::remove_rdma(client.host(), 0);
+    cluster.world.run_for(10s);
+    CHECK(peer.state == State::connected);
+    CHECK(server.peers().size() == 1);
+  }
+}
+
 TEST_CASE("a scheme in the address pins the transport") {
   Setting setting = both_transports();
   setting.scheme = "tcp://";
