@@ -1,4 +1,5 @@
 // Metadata, cancellation and void replies.
+#include "tests/conformance/tampering.hpp"
 #include "tests/conformance/world.hpp"
 
 namespace verbline::test {
@@ -8,6 +9,8 @@ using Question = Request<Number, Number>;
 
 // A service that answers nothing by itself.
 struct Silent : Pair {
+  using Pair::Pair;
+
   void ask(Number number, const CallOptions& options) {
     REQUIRE(caller.try_call(number, options, [this](Message<Number>& reply) {
       outcomes.add(std::move(reply));
@@ -99,10 +102,22 @@ TEST_CASE_FIXTURE(Silent, "a call that is cancelled before it is sent never runs
   CHECK(runs.faults() == 0);
 }
 
-TEST_CASE_FIXTURE(Silent, "a handler's token stops when its caller times out or is gone") {
+// The news of an abort may be lost with its link, and the server then waits for the caller to come back.
+struct Impatient : Silent {
+  explicit Impatient(const std::shared_ptr<Tampering>& at_client = std::make_shared<Tampering>())
+      : Silent({[](Config& config) { config.recovery_timeout = World().a_while(); }},
+               {.tampering = at_client}),
+        tampering(at_client) {}
+
+  std::shared_ptr<Tampering> tampering;
+};
+
+TEST_CASE_FIXTURE(Impatient, "a handler's token stops when its caller times out or is gone") {
   bool times_out = false;
+  bool unheard = false;
   SUBCASE("times out") { times_out = true; }
   SUBCASE("is gone") {}
+  SUBCASE("is gone, and its abort is lost") { unheard = true; }
   check_alive();
   ask(1, {.timeout = times_out ? a_while() : forever});
   const Question question = take_one(questions);
@@ -110,6 +125,7 @@ TEST_CASE_FIXTURE(Silent, "a handler's token stops when its caller times out or 
   const std::stop_callback on_stop(question.stop_token(), [&] { told = true; });
   if (!times_out) {
     CHECK(!told);
+    tampering->lose_frames = unheard;
     client.shutdown(0s);
   }
   CHECK(eventually([&] { return told.load(); }));
