@@ -105,7 +105,10 @@ TEST_CASE_FIXTURE(Silent, "a call that is cancelled before it is sent never runs
 // The news of an abort may be lost with its link, and the server then waits for the caller to come back.
 struct Impatient : Silent {
   explicit Impatient(const std::shared_ptr<Tampering>& at_server = std::make_shared<Tampering>())
-      : Silent({[](Config& config) { config.recovery_timeout = World().a_while(); }, at_server}),
+      : Silent({[](Config& config) {
+                  config.heartbeat = config.link_timeout = config.recovery_timeout = World().a_while();
+                },
+                at_server}),
         tampering(at_server) {}
 
   std::shared_ptr<Tampering> tampering;
