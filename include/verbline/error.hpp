@@ -16,7 +16,7 @@ enum class Errc {
   address_in_use,    // something else listens there
   unreachable,       // nobody answered within connect_timeout
   refused,           // the peer turned us away: its secret, allow list or limits
-  version_mismatch,  // the peer is not verbline, or shares no protocol version with us
+  version_mismatch,  // the peer is not verbline, or speaks another wire version
   no_such_mailbox,
   mailbox_exists,
   mailbox_closed,
@@ -32,7 +32,7 @@ enum class Errc {
   remote_error,    // the service failed the call
   cancelled,
   revoked,      // the memory is no longer shared
-  unsupported,  // the peer's release, the transport or the memory does not allow it
+  unsupported,  // the transport or the memory does not allow it, or the handle came through fork()
 };
 
 // These three are safe from any thread and never block.

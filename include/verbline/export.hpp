@@ -5,4 +5,4 @@
 
 // Every symbol lies in this inline namespace, so that two releases can meet in one process. It changes with
 // the ABI.
-#define VERBLINE_ABI v0_2
+#define VERBLINE_ABI v0_3

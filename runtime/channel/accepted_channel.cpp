@@ -12,17 +12,16 @@ void AcceptedChannel::on_found(MailboxState& mailbox, TypeMatch match) {
   life_.handle_accepted();
   const std::uint32_t id = stream_id(number_, false);
   const AcceptRecord record{mailbox.spec().options.window_bytes, mailbox.takes_pushes()};
-  if (!match.exact && search_.request.two_way && (context_.terms.features & kServices) != 0)
+  if (!match.exact && search_.request.two_way)
     context_.scheduler.send_annex({.shapes = mailbox.spec().type.shapes});
-  context_.scheduler.send_control(Kind::accept, id, record.encode(context_.terms.features));
+  context_.scheduler.send_control(Kind::accept, id, record.encode());
   const auto sender = mailbox.make_sender(context_.loop, context_.endpoint, context_.terms.max_message_bytes);
   if (match.translator) sender->translate_with(std::move(*match.translator), search_.request.stride);
   acceptor_ = std::dynamic_pointer_cast<TwoWayAcceptor>(sender);
   stream_.emplace(context_, id, sender, review_);
   if (!acceptor_) return;
   answers_.emplace(context_, acceptor_->answers(), review_);
-  answers_->open(stream_id(number_, true),
-                 {MailboxOptions::growing_window, (context_.terms.features & kPush) != 0});
+  answers_->open(stream_id(number_, true), {MailboxOptions::growing_window, true});
 }
 
 void AcceptedChannel::refuse(ClosedRecord record) {

@@ -9,8 +9,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 struct PeerTerms {
   std::uint64_t max_message_bytes = UINT64_MAX;
   std::uint32_t max_channels = 0;
-  std::size_t frame_room = 0;  // for one record's payload
-  Features features = 0;
+  std::size_t frame_room = 0;             // for one record's payload
   std::size_t tail_room = 0;              // for one that is sent from where it lies; 0 if none can be
   std::size_t push_rather_than_read = 0;  // up to so many bytes
   bool posts_by_copy = false;

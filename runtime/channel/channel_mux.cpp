@@ -70,7 +70,6 @@ void ChannelMux::free_opened(std::uint32_t number) {
 }
 
 [[gnu::noinline]] void ChannelMux::to_streams(const Record& record) {
-  expect((terms_.features & kServices) != 0, "a record for a channel that is not open");
   context_.link.on_stream_record(record);
 }
 
@@ -118,7 +117,6 @@ void ChannelMux::on_records(Bytes records) {
   const Kind kind = record.header.kind;
   const bool is_paged = kind >= Kind::rails_wanted && kind <= Kind::transfer_end;
   if (record.header.stream >= kStreamBit && !is_paged) return to_streams(record);
-  expect(kind < Kind::annex || (terms_.features & kServices) != 0, "a record of unknown kind");
   switch (kind) {
     case Kind::annex:
       expect(annex_.size() + record.payload.size() <= Annex::kMaxBytes, "an annex that is too long");
@@ -126,23 +124,18 @@ void ChannelMux::on_records(Bytes records) {
     case Kind::cancel:
       return channel_in(accepted_, number).on_cancel(parse_plain<CancelRecord>(record.payload));
     case Kind::recall:
+    case Kind::key_request: return to_sender(record);
     case Kind::yield:
-      expect((terms_.features & kCreditRecall) != 0, "a record of a feature that was not agreed");
-      return record.header.kind == Kind::recall ? to_sender(record) : to_receiver(record);
+    case Kind::keys: return to_receiver(record);
     case Kind::open: return on_open(number, record.payload);
     case Kind::end: return channel_in(accepted_, number).on_end();
     case Kind::accept:
-      return channel_in(opened_, number)
-          .on_accept(AcceptRecord::parse(record.payload, terms_.features), take_annex());
+      return channel_in(opened_, number).on_accept(AcceptRecord::parse(record.payload), take_annex());
     case Kind::closed: return channel_in(opened_, number).on_closed(ClosedRecord::parse(record.payload));
     case Kind::freed: channel_in(opened_, number).life().handle_freed(); return free_opened(number);
     case Kind::goodbye: peer_said_goodbye_ = true; return context_.loop.schedule(context_.changed);
-    default: break;
+    default: expect(is_paged, "a record of unknown kind"); context_.link.on_session_record(record);
   }
-  expect((terms_.features & kTransfers) != 0 && kind >= Kind::key_request && kind <= Kind::transfer_end,
-         "a record of unknown kind");
-  if (kind == Kind::key_request) return to_sender(record);
-  kind == Kind::keys ? to_receiver(record) : context_.link.on_session_record(record);
 }
 
 void ChannelMux::expect_room_for_answers() const {

@@ -37,10 +37,9 @@ void MailboxSearch::on_admit_due() {
 
 void MailboxSearch::check_type(MailboxState& mailbox) {
   const ChannelType& type = mailbox.spec().type;
-  TypeMatch match =
-      (type.carries == Carries::stream) == for_stream_
-          ? match_type(type, request, std::exchange(shapes_, {}), (context_.terms.features & kServices) != 0)
-          : TypeMatch{"stream() goes with accept(), and with nothing else"};
+  TypeMatch match = (type.carries == Carries::stream) == for_stream_
+                        ? match_type(type, request, std::exchange(shapes_, {}))
+                        : TypeMatch{"stream() goes with accept(), and with nothing else"};
   if (!match.mismatch.empty()) {
     return refuse(Errc::type_mismatch, fmt::format("mailbox {} takes {}, not {}; {}", quote(request.mailbox),
                                                    type.signature.substr(0, kMaxSignatureBytes),

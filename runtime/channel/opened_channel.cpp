@@ -27,7 +27,7 @@ void OpenedChannel::open() {
   }
   const ChannelType& type = request_.type;
   const auto record = OpenRecord::of(request_.mailbox, type, context_.loop.context().config.connect_timeout);
-  if ((context_.terms.features & kServices) != 0) context_.scheduler.send_annex({.shapes = type.shapes});
+  context_.scheduler.send_annex({.shapes = type.shapes});
   context_.scheduler.send_control(Kind::open, stream_id(number_, false), record.encode());
   if (opener_ != nullptr) opener_->set_peer(context_.terms);
   context_.loop.schedule(review_);
@@ -44,20 +44,14 @@ void OpenedChannel::on_accept(const AcceptRecord& record, const Annex& annex) {
 }
 
 void OpenedChannel::tell_of_cancel(const CancelRecord& record) {
-  if ((context_.terms.features & kServices) == 0 || life_.end_sent()) return;
+  if (life_.end_sent()) return;
   context_.link.guard(
       [&] { context_.scheduler.send_control(Kind::cancel, stream_id(number_, false), plain_bytes(record)); });
 }
 
 void OpenedChannel::on_closed(const ClosedRecord& record) {
   if (!life_.handle_closed()) return;
-  const auto& shapes = request_.type.shapes;
-  const bool too_old = record.errc == Errc::type_mismatch && (context_.terms.features & kServices) == 0 &&
-                       shapes && has_appended_fields(*shapes);
-  const Error why = errorf(
-      record.errc, "{}: {}{}", context_.endpoint.peer_address(), printable(record.reason),
-      too_old ? "; its release of verbline cannot read a type with appended fields, so upgrade it first"
-              : "");
+  const Error why = errorf(record.errc, "{}: {}", context_.endpoint.peer_address(), printable(record.reason));
   // A finished stream has ended, but its messages may still wait for answers.
   if (!stream_.ended()) stream_.confirm(record.confirmed);
   const bool mistake = record.errc == Errc::no_such_mailbox || record.errc == Errc::type_mismatch ||

@@ -117,7 +117,7 @@ void ReceiveStream::on_large(Bytes announcement, bool pushed) {
   expect(request.total() <= longest_, "a message over max_message_bytes");
   const std::uint64_t cost = rendezvous_cost(announcement.size());
   const std::uint64_t cost_if_pushed = push_cost(announcement.size(), request.total());
-  const bool takes_pushes = (context_.terms.features & kPush) != 0 && mailbox_.takes_pushes();
+  const bool takes_pushes = mailbox_.takes_pushes();
   expect(takes_pushes || !pushed, "a push that was not agreed");
   pushed ? window_.handle_pushed(cost_if_pushed) : window_.handle_messages(cost, cost);
   if (takes_pushes) window_.note_large(cost_if_pushed);
@@ -261,7 +261,7 @@ void ReceiveStream::watch_use() {
 
 void ReceiveStream::review_use() {
   const std::optional<RecallRecord> recall = window_.end_watch(sender_->refunded());
-  if (recall && (context_.terms.features & kCreditRecall) != 0) {
+  if (recall) {
     VERBLINE_PROBE("window.recalled");
     context_.scheduler.send_control(Kind::recall, id_, plain_bytes(*recall));
   }

@@ -71,8 +71,7 @@ SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
 }
 
 inline void SendStream::flag_if_out_of_credit(FrameBuilder& frame) const {
-  if (!window_.has_credit() && (context_.terms.features & kRecordFlags) != 0)
-    frame.flag_last_record(RecordHeader::kOutOfCredit);
+  if (!window_.has_credit()) frame.flag_last_record(RecordHeader::kOutOfCredit);
 }
 
 // Adds one record, and says whether another might follow in this frame.

@@ -8,7 +8,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 void AcceptedSession::on_hello(IncomingConnect incoming) {
   if (incoming.hello.for_rail) return on_rail_hello(std::move(incoming));
   // Once it is overdue, to replace the link would be to fail.
-  const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue && may_use(incoming);
+  const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue;
   if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
     return incoming.request->reject(rejection->encode());
   if (link() == nullptr) return accept(std::move(incoming));
@@ -37,12 +37,6 @@ void AcceptedSession::on_rail_hello(IncomingConnect incoming) {
   } catch (const std::exception&) {  // the endpoint works without it
     rails_.pop_back();
   }
-}
-
-bool AcceptedSession::may_use(const IncomingConnect& incoming) const {
-  const bool moves =
-      handshake_.established() ? handshake_.may_move() : (incoming.hello.features & kMoves) != 0;
-  return moves || incoming.transport->traits().scheme == first_scheme_;
 }
 
 void AcceptedSession::accept(IncomingConnect incoming) {

@@ -15,8 +15,8 @@ struct IncomingConnect {
 // one loop.
 class AcceptedSession final : public Session {
  public:
-  AcceptedSession(SessionHost& host, std::shared_ptr<EndpointCore> core, Scheme first)
-      : Session(host, std::move(core), Role::acceptor), first_scheme_(first) {}
+  AcceptedSession(SessionHost& host, std::shared_ptr<EndpointCore> core)
+      : Session(host, std::move(core), Role::acceptor) {}
 
   void start() override { loop_.start(deadline_, after(loop_.now(), first_patience())); }
   void on_hello(IncomingConnect);
@@ -28,12 +28,10 @@ class AcceptedSession final : public Session {
 
   // A first greeting may be as late as connect_timeout allows: the dialler may not be polling yet.
   Duration first_patience() const { return std::max(config_.connect_timeout, config_.link_timeout); }
-  bool may_use(const IncomingConnect&) const;
   void accept(IncomingConnect);
   void on_rail_hello(IncomingConnect);
   void drop_unless_established();
 
-  const Scheme first_scheme_;
   // Of each place, so that a replayed hello replaces no rail.
   std::map<unsigned, std::pair<std::uint32_t, RailId>> newest_rails_;
   std::optional<IncomingConnect> waiting_;  // for the old link to be retired

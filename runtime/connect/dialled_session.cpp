@@ -117,7 +117,7 @@ bool DialledSession::goes_on(Recovery::Action action) {
 
 void DialledSession::on_link_up(bool first) {
   const Candidate candidate = dialler_.current();
-  dialler_.attempt_succeeded(handshake_.may_move() ? offers_ : 0, tcp_port_);
+  dialler_.attempt_succeeded(offers_, tcp_port_);
   look_for_rdma();
   rail_choice_.reset();
   link_up_at_ = loop_.now();

@@ -97,7 +97,7 @@ void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> 
                           const Admission& admission, Function<Task()> admit_new) {
   std::unique_lock lock(mutex_);
   std::shared_ptr<EndpointCore> core;
-  if (const auto rejection = find_or_admit(transport, *request, admission, admit_new, core)) {
+  if (const auto rejection = find_or_admit(*request, admission, admit_new, core)) {
     lock.unlock();
     if (rejection->reason == Rejection::Reason::no_room)
       context_.log.warn("max_endpoints", "refused {}: {}", request->peer_text, rejection->detail);
@@ -112,15 +112,11 @@ void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> 
   });
 }
 
-std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, const ConnectRequest& request,
+std::optional<Rejection> EndpointTable::find_or_admit(const ConnectRequest& request,
                                                       const Admission& admission, Function<Task()>& admit_new,
                                                       std::shared_ptr<EndpointCore>& core) {
   const Hello& hello = admission.hello;
-  auto known = accepted_.find(hello.endpoint());
-  if (known == accepted_.end() && hello.resume) {  // only the first hello's features count
-    known = accepted_.find(
-        Hello{.features = static_cast<Features>(~hello.features), .id = hello.id, .sizes = {}}.endpoint());
-  }
+  const auto known = accepted_.find(hello.id);
   if (known != accepted_.end()) {
     core = entries_.at(known->second).core;
     if (core->key() == admission.key) return std::nullopt;
@@ -134,14 +130,14 @@ std::optional<Rejection> EndpointTable::find_or_admit(Transport& transport, cons
                                  entries_.size())};
   }
   if (closed_) return Rejection{Rejection::Reason::not_listening, context_.instance};
-  Entry& entry = add(request.peer_text, admission.key, admission.thread,
-                     [scheme = transport.traits().scheme](Worker& worker, const auto& its_core) {
-                       return std::make_unique<AcceptedSession>(worker, its_core, scheme);
-                     });
+  Entry& entry =
+      add(request.peer_text, admission.key, admission.thread, [](Worker& worker, const auto& its_core) {
+        return std::make_unique<AcceptedSession>(worker, its_core);
+      });
   core = entry.core;
-  entry.accepted_id = hello.endpoint();
+  entry.accepted_id = hello.id;
   try {
-    accepted_.emplace(hello.endpoint(), core->id());
+    accepted_.emplace(hello.id, core->id());
   } catch (const std::bad_alloc&) {
     erase(core->id());
     throw;

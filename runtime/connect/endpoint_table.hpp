@@ -55,8 +55,8 @@ class EndpointTable : Immovable {
   void start(Worker&, const std::shared_ptr<EndpointCore>&, const Make&);
   void remove(std::uint64_t id);  // on its loop, once its Session is gone
   Task erase(std::uint64_t id);
-  std::optional<Rejection> find_or_admit(Transport&, const ConnectRequest&, const Admission&,
-                                         Function<Task()>& admit_new, std::shared_ptr<EndpointCore>& core);
+  std::optional<Rejection> find_or_admit(const ConnectRequest&, const Admission&, Function<Task()>& admit_new,
+                                         std::shared_ptr<EndpointCore>& core);
 
   Context& context_;
   Transports transports_;

@@ -11,7 +11,7 @@ class WayOrder {
     std::size_t hurried = 0;  // the first so many are RDMA, and TCP waits behind them
   };
 
-  // `offers` has a bit for each Scheme that the peer could go on over; 0 if it cannot move.
+  // `offers` has a bit for each Scheme that the peer could go on over.
   void handle_link_up(const Candidate&, std::uint8_t offers);
   void stay() { first_ = good_.back(); }  // these three are for the next round only
   void try_first(const Candidate& way) { first_ = way; }

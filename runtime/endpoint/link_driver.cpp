@@ -79,14 +79,14 @@ bool LinkDriver::resume(Link& link, std::uint64_t peer_last_received, bool same_
   return protocol_.resume(peer_last_received);
 }
 
-void LinkDriver::greet(Bytes greeting, Features features) {
+void LinkDriver::greet(Bytes greeting) {
   protocol_.handle_receives_posted(supply_.replenish(*link_, protocol_.receives_posted()));
   const Frame& control = supply_.control();
   std::memcpy(control.data + sizeof(FrameHeader), greeting.data(), greeting.size());
   protocol_.stamp(control.data);
   Doorbell doorbell(*this);
   doorbell.add(control.data, sizeof(FrameHeader) + greeting.size(), control.key);
-  const bool replays = (features & kMoves) != 0 && protocol_.state() == ReliableLink::State::replaying;
+  const bool replays = protocol_.state() == ReliableLink::State::replaying;
   doorbell.ring(replays ? FrameHeader::kGreeting | FrameHeader::kReplaying : FrameHeader::kGreeting);
 }
 

@@ -30,7 +30,7 @@ class LinkDriver : Immovable {
   std::vector<Slice> equip(const Traits&, const std::shared_ptr<ProtectionDomain>&, const FrameSizes&);
   // Starts over on a new link, and returns whether the peer's word acked anything.
   bool resume(Link&, std::uint64_t peer_last_received, bool same_path);
-  void greet(Bytes greeting, Features);
+  void greet(Bytes greeting);
   void on_link_up();
   void on_link_lost();
   void on_link_retired();

@@ -73,7 +73,6 @@ std::vector<Slice> Session::equip(const Traits& traits, const std::shared_ptr<Pr
   const FrameSizes& sizes = handshake_.sizes();
   std::vector<Slice> receives = driver_.equip(traits, domain, sizes);
   PeerTerms terms = channels_.terms();
-  terms.features = handshake_.features();
   terms.frame_room = sizes.frame_bytes - kLoneFrameHeaderBytes;
   terms.tail_room = sizes.wire_bytes > sizes.frame_bytes ? sizes.wire_bytes - kLoneFrameHeaderBytes : 0;
   terms.push_rather_than_read = traits.push_rather_than_read;
@@ -133,7 +132,6 @@ void Session::receive(Bytes frame, const Greeting* proved) {
 }
 
 [[gnu::noinline]] void Session::on_rare_flags(std::uint16_t flags) {
-  expect(flags < FrameHeader::kPiece || (handshake_.features() & kMoves) != 0, "unknown frame flags");
   if ((flags & FrameHeader::kDone) != 0) life_.handle_peer_done();
   review_close();
   if ((flags & FrameHeader::kRenewing) != 0) on_renewal_asked();
@@ -186,7 +184,7 @@ void Session::on_read(unsigned count) {
 
 Link* Session::reading_link() {
   if (!link_is_up() || !config_.remote_read || !link_->can_read()) return nullptr;
-  return driver_.traits().pins_memory || (handshake_.features() & kSlabReads) != 0 ? link_.get() : nullptr;
+  return driver_.traits().pins_memory || handshake_.peer_allows_reads() ? link_.get() : nullptr;
 }
 
 void Session::transmit_now(unsigned max_frames) {

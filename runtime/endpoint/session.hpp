@@ -48,11 +48,11 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void adopt(std::unique_ptr<Link>, Scheme, std::string peer_address, Duration patience);
   // Returns the receives to post on the link first. Throws out_of_memory.
   std::vector<Slice> equip(const Traits&, const std::shared_ptr<ProtectionDomain>&);
-  void greet() { driver_.greet(handshake_.make_greeting(), handshake_.features()); }
+  void greet() { driver_.greet(handshake_.make_greeting()); }
   void renew_link();  // as agreed with the peer, so that neither application hears of it
   void conclude_once_unlinked() noexcept;
   void resume_link();
-  bool may_add_rails() const { return first_rail_.reading && first_rail_.domain && peer_renews_keys(); }
+  bool may_add_rails() const { return first_rail_.reading && first_rail_.domain; }
   ExtraRail& add_rail(RailId,
                       std::string peer);  // to rails_, from which it must go again unless it gets a link
   void lose_link(Fault);
@@ -102,7 +102,6 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   Link* reading_link() final;
   bool link_is_up() const final { return handshake_.state() == Handshake::State::up; }
   bool link_is_rdma() const final { return driver_.traits().pins_memory; }
-  bool peer_renews_keys() const final { return (handshake_.features() & kTransfers) != 0; }
   std::uint32_t epoch() const final { return handshake_.epoch(); }
   void on_channel_freed() final { core_->on_channel_freed(); }
   void add_channel(const ChannelRequest&) final;

@@ -87,9 +87,7 @@ void Session::fail(const Error& error) noexcept {
     VERBLINE_PROBE("close.failure_after_closed");
   } else {
     failure_ = error;
-    if_memory_allows([&] {
-      driver_.abort(key_gone_ && (handshake_.features() & kServices) != 0 ? FrameHeader::kKeyGone : 0);
-    });
+    if_memory_allows([&] { driver_.abort(key_gone_ ? FrameHeader::kKeyGone : 0); });
   }
   end();
 }

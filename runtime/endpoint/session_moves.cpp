@@ -6,8 +6,7 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 void Session::renew_link() {
-  if (!link_is_up() || !handshake_.may_move() || life_.close_reason() || std::exchange(renewing_, true))
-    return;
+  if (!link_is_up() || life_.close_reason() || std::exchange(renewing_, true)) return;
   driver_.announce(FrameHeader::kRenewing);
 }
 

@@ -53,7 +53,7 @@ ExtraRail& Session::add_rail(RailId id, std::string peer) {
 // Only the dialler can make rails, and it does not see the acceptor's READs.
 void Session::on_reads_posted() {
   for (ExtraRail& rail : rails_) rail.watch();
-  if (loop_.now() < next_wish_for_rails_ || config_.max_rails == 1 || !peer_renews_keys()) return;
+  if (loop_.now() < next_wish_for_rails_ || config_.max_rails == 1) return;
   next_wish_for_rails_ = loop_.now() + config_.link_timeout / 4;
   if (handshake_.role() == Role::dialler) return on_rails_wanted();
   if (!life_.close_reason()) channels_.scheduler.send_control(Kind::rails_wanted, 0);

@@ -36,10 +36,6 @@ void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferS
 
 void PagedTransfers::open_more() {
   if (!context_.link.link_is_up()) return;
-  while (!queued_.empty() && (context_.terms.features & kTransfers) == 0) {
-    take_front(queued_).stop(
-        Error(Errc::unsupported, "the peer's release of verbline has no paged transfers; upgrade it"));
-  }
   while (!queued_.empty() && begun_.has_room_for(queued_.front().announced_extents())) {
     Side& side = take_front(queued_);
     ++begun_.transfers;

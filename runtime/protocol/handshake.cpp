@@ -15,11 +15,15 @@ std::variant<std::shared_ptr<const Key>, Rejection> check_hello(
   };
   if (!allow.empty() && none_of(allow, [&](const Cidr& block) { return block.contains(peer); }))
     return reject(Reason::not_allowed, peer.host() + " is not in the listener's Config::allow");
-  const std::string ours = fmt::format("the listener speaks {} to {}", kOldestVersion, kNewestVersion);
-  if (!hello) return reject(Reason::version, "the hello is not verbline's; " + ours);
-  if (hello->oldest_version > kNewestVersion || hello->newest_version < kOldestVersion) {
-    return reject(Reason::version, fmt::format("the dialler speaks protocol versions {} to {}, {}",
-                                               hello->oldest_version, hello->newest_version, ours));
+  if (!hello) {
+    return reject(
+        Reason::version,
+        fmt::format("the hello is not verbline's; the listener speaks wire version {}", kWireVersion));
+  }
+  if (hello->version != kWireVersion) {
+    return reject(Reason::version,
+                  fmt::format("the dialler speaks wire version {}, and the listener version {}",
+                              hello->version, kWireVersion));
   }
   const bool is_open = keys.size() == 1 && keys[0]->secret.empty();
   if (hello->has_secret == is_open) {
@@ -61,8 +65,7 @@ std::optional<Rejection> Handshake::handle_hello(const Hello& hello, const Repla
 }
 
 void Handshake::agree_terms(const Hello& hello, const Traits& traits) {
-  if (established_ && !may_move()) return;
-  if (!established_) features_ = hello.features & our_features();
+  if (!established_) peer_allows_reads_ = hello.remote_read;
   sizes_ = hello.sizes.shared_with({traits.frame_bytes, traits.wire_frame_bytes});
 }
 
@@ -71,18 +74,17 @@ ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& liste
   hello_ = hello;
   nonce_ = nonce;
   peer_last_received_ = hello.last_received;
-  const Answer answer{kNewestVersion,
-                      listener.offers,
-                      features_,
-                      hello.id,
-                      hello.epoch,
-                      sizes_,
-                      last_received,
-                      instance_,
-                      nonce,
-                      listener.list_digest,
-                      listener.tcp_port,
-                      listener.later_digests};
+  const Answer answer{.offers = listener.offers,
+                      .remote_read = config_.remote_read,
+                      .id = hello.id,
+                      .epoch = hello.epoch,
+                      .sizes = sizes_,
+                      .last_received = last_received,
+                      .instance = instance_,
+                      .nonce = nonce,
+                      .list_digest = listener.list_digest,
+                      .tcp_port = listener.tcp_port,
+                      .later_digests = listener.later_digests};
   return answer.encode(secret_);
 }
 

@@ -37,8 +37,7 @@ class Handshake {
   }
   bool dialler_resumes() const { return hello_.resume; }  // else its first connect is still going on
   std::uint32_t epoch() const { return epoch_; }
-  Features features() const { return features_; }
-  bool may_move() const { return established_ && (features_ & kMoves) != 0; }
+  bool peer_allows_reads() const { return peer_allows_reads_; }  // its Config::remote_read
   const FrameSizes& sizes() const { return sizes_; }
   std::uint64_t peer_last_received() const { return peer_last_received_; }
 
@@ -79,9 +78,9 @@ class Handshake {
   void handle_link_retired() { state_ = State::no_link; }
 
  private:
-  Features our_features() const { return config_.remote_read ? kOurFeatures : kOurFeatures & ~kSlabReads; }
   Verdict judge_answer(const Answer&, Bytes, const ReplayLog&);
   Verdict judge_rejection(const Rejection&) const;
+  Verdict other_version(const std::string& detail) const;
   Verdict turned_away(Errc, std::string why) const;
 
   const Role role_;
@@ -93,12 +92,12 @@ class Handshake {
   bool link_was_up_ = false;
   bool link_had_records_ = false;
 
-  // Fixed once it is established; the sizes only without kMoves.
-  Features features_ = 0;
-  FrameSizes sizes_;
+  // These two are fixed once it is established.
+  bool peer_allows_reads_ = false;
   std::uint64_t peer_instance_ = 0;
 
   // Of the latest link.
+  FrameSizes sizes_;
   std::uint32_t epoch_ = 0;
   std::uint32_t newest_epoch_ = 0;  // an acceptor's is above epoch_ while a link has yet to be proved
   Hello hello_;

@@ -18,27 +18,21 @@ Verdict not_verbline() {
 
 }  // namespace
 
-// Without kMoves an acceptor holds an endpoint to its transport, so there a first connect that falls back
-// must seem to be another.
 ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t list_digest,
                                  std::uint64_t last_received) {
-  id.back() ^= static_cast<std::byte>(traits.scheme);
   list_digest_ = list_digest;
-  hello_ = {.features = our_features(),
-            .id = established_ ? hello_.id : id,
+  hello_ = {.id = established_ ? hello_.id : id,
             .epoch = ++epoch_,
             .resume = established_,
             .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
-            .last_received = last_received};
+            .last_received = last_received,
+            .remote_read = config_.remote_read};
   return hello_.encode(secret_);
 }
 
 // Epochs begin at 1.
 ByteVector Handshake::make_knock(const Traits& traits) const {
-  const Hello knock{.features = our_features(),
-                    .id = hello_.id,
-                    .resume = true,
-                    .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
+  const Hello knock{.id = hello_.id, .resume = true, .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
   return knock.encode(secret_);
 }
 
@@ -51,7 +45,9 @@ bool Handshake::answers_knock(Bytes bytes) const {
 // Whatever another process says, our peer may be at one of the other addresses.
 Verdict Handshake::handle_answer(Bytes bytes, const ReplayLog& log) {
   const std::optional<Answer> answer = Answer::parse(bytes);
-  if (!answer || answer->version < kOldestVersion || answer->version > kNewestVersion) return not_verbline();
+  if (!answer) return not_verbline();
+  if (answer->version != kWireVersion)
+    return other_version(fmt::format("the listener speaks version {}", answer->version));
   if (established_ && answer->instance != peer_instance_) return {Verdict::Kind::another_process};
   Verdict verdict = judge_answer(*answer, bytes, log);
   verdict.from_our_peer = established_;
@@ -76,15 +72,14 @@ Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayL
   }
   if (!secret_.empty() && !Answer::authentic(bytes, secret_))
     return turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret or key");
-  const FrameSizes sizes = established_ && !may_move() ? sizes_ : answer.sizes.shared_with(hello_.sizes);
-  const Features features = established_ ? features_ : answer.features & our_features();
-  if (answer.features != features || answer.id != hello_.id || answer.epoch != epoch_ || !sizes.usable() ||
+  const FrameSizes sizes = answer.sizes.shared_with(hello_.sizes);
+  if (answer.for_rail || answer.id != hello_.id || answer.epoch != epoch_ || !sizes.usable() ||
       answer.sizes != sizes || !log.can_resume_after(answer.last_received)) {
     return try_next(Cause::foreign_peer, Errc::malformed, "the listener's answer does not fit our hello");
   }
   state_ = State::awaiting_greeting;
   sizes_ = sizes;
-  features_ = features;
+  if (!established_) peer_allows_reads_ = answer.remote_read;
   nonce_ = answer.nonce;
   peer_last_received_ = answer.last_received;
   return {.kind = Verdict::Kind::accepted, .offers = answer.offers, .tcp_port = answer.tcp_port};
@@ -95,10 +90,7 @@ Verdict Handshake::judge_rejection(const Rejection& rejection) const {
   const std::string detail = printable(rejection.detail);
   if (established_ && rejection.reason == unknown_endpoint) return {Verdict::Kind::peer_gave_up};
   switch (rejection.reason) {
-    case version:
-      return turned_away(Errc::version_mismatch,
-                         fmt::format("we speak protocol versions {} to {}, and {}; upgrade the older side",
-                                     kOldestVersion, kNewestVersion, detail));
+    case version: return other_version(detail);
     case secret:
       if (established_)
         return {Verdict::Kind::refused, {Cause::foreign_peer, Errc::refused, "refused: " + detail}};
@@ -111,6 +103,13 @@ Verdict Handshake::judge_rejection(const Rejection& rejection) const {
       return try_next(Cause::disconnected, Errc::unreachable, "the listener has seen a newer attempt");
     default: return try_next(Cause::foreign_peer, Errc::refused, "refused: " + detail);
   }
+}
+
+Verdict Handshake::other_version(const std::string& detail) const {
+  return turned_away(
+      Errc::version_mismatch,
+      fmt::format("we speak wire version {} and were refused: {}; upgrade both sides to the same release",
+                  kWireVersion, detail));
 }
 
 // No other address or transport will change this peer's mind. On a listener's own list, though, it may not be

@@ -4,8 +4,7 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 ByteVector Handshake::make_rail_hello(std::uint32_t rail, const Traits& traits) const {
-  const Hello hello{.features = our_features(),
-                    .id = hello_.id,
+  const Hello hello{.id = hello_.id,
                     .epoch = epoch_,
                     .resume = true,
                     .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
@@ -15,7 +14,8 @@ ByteVector Handshake::make_rail_hello(std::uint32_t rail, const Traits& traits) 
 }
 
 ByteVector Handshake::make_rail_answer(const Hello& hello, const Token& nonce) const {
-  const Answer answer{.id = hello.id,
+  const Answer answer{.for_rail = true,
+                      .id = hello.id,
                       .epoch = hello.epoch,
                       .sizes = hello.sizes,
                       .last_received = hello.last_received,
@@ -24,10 +24,10 @@ ByteVector Handshake::make_rail_answer(const Hello& hello, const Token& nonce) c
   return answer.encode(secret_);
 }
 
-// It has no features, so it cannot pass for the answer to any other hello, nor that for it.
+// Its flag is under the MAC, so it cannot pass for the answer to any other hello, nor that for it.
 std::optional<Token> Handshake::nonce_of_rail_answer(Bytes bytes, std::uint32_t rail) const {
   const std::optional<Answer> answer = Answer::parse(bytes);
-  const bool fits = answer && answer->features == 0 && answer->instance == peer_instance_ &&
+  const bool fits = answer && answer->for_rail && answer->instance == peer_instance_ &&
                     answer->id == hello_.id && answer->epoch == epoch_ && answer->last_received == rail &&
                     Answer::authentic(bytes, secret_);
   return fits ? std::optional(answer->nonce) : std::nullopt;

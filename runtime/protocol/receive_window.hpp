@@ -97,8 +97,7 @@ class ReceiveWindow {
     return true;
   }
   bool used_while_watched() const { return credit_.spent() != spent_when_watched_; }
-  // The sender keeps twice what it has used. If it cannot be asked for the rest, it only gets less from now
-  // on.
+  // The sender keeps twice what it has used, and is asked to give back the rest.
   std::optional<RecallRecord> end_watch(std::uint64_t refunded) {
     state_ = State::open;
     const std::uint64_t keep = std::max(first_, 2 * (credit_.spent() - spent_when_watched_));

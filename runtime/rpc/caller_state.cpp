@@ -77,7 +77,6 @@ template <class Message>
     if (const SendResult result = put_metadata(extras->metadata, message.size.total());
         result != SendResult::sent)
       return result;
-    if (peer_takes_metadata_ != true) with_metadata_.reserve(std::bit_ceil(with_metadata_.size() + 1));
   }
   const std::uint64_t position = requests_->producer.count;
   const SendResult result = requests_->put(message, has_metadata ? WhenFull::overfill : WhenFull::report,
@@ -85,7 +84,7 @@ template <class Message>
                                            std::bit_cast<std::uint64_t>(deadline.earliest));
   if (result != SendResult::sent) return result;
   calls_.add(done, deadline.latest, position);
-  if (extras != nullptr) note_extras(id, *extras, deadline.earliest == TimePoint());
+  if (extras != nullptr && deadline.earliest == TimePoint()) fail_as_stopped(id);
   if (deadline.latest < earliest_) [[unlikely]] {
     earliest_ = deadline.latest;
     earlier_deadline_.post(shared_from_this());
@@ -134,14 +133,8 @@ SendResult CallerState::put_metadata(Bytes bytes, std::size_t request_bytes) {
   return SendResult::sent;
 }
 
-void CallerState::note_extras(std::uint64_t id, const Extras& extras, bool was_stopped) {
-  if (was_stopped) {
-    calls_.fail(id, share(ending_error(Errc::cancelled, false)));
-  } else if (!extras.metadata.empty() && peer_takes_metadata_ != true) {
-    with_metadata_.push_back(id);
-  } else {
-    return;
-  }
+void CallerState::fail_as_stopped(std::uint64_t id) {
+  calls_.fail(id, share(ending_error(Errc::cancelled, false)));
   cancel_asked_.post(shared_from_this());
 }
 
@@ -257,8 +250,6 @@ Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {
                                  : "timed out before the request could be sent";
   if (errc == Errc::cancelled)
     why = may_have_run ? "it was cancelled, and may have run" : "it was cancelled before it was sent";
-  if (errc == Errc::unsupported)
-    why = "the peer's release of verbline takes no metadata; upgrade it, or send none";
   const auto words = [&] {
     return fmt::format("{} at {}: {}", requests_->spec().operation, origin_.sender.peer_address(), why);
   };
@@ -285,18 +276,12 @@ void CallerState::detach() {
   deadlines_.cancel();
 }
 
-void CallerState::set_peer(const PeerTerms& terms) {
-  peer_max_message_bytes_ = terms.max_message_bytes;
-  drops_metadata_calls_ = (terms.features & kServices) == 0;
-  const std::lock_guard lock(mutex_);
-  peer_takes_metadata_ = !drops_metadata_calls_;
-  if (!with_metadata_.empty()) cancel_asked_.post(shared_from_this());
-}
+void CallerState::set_peer(const PeerTerms& terms) { peer_max_message_bytes_ = terms.max_message_bytes; }
 
 // A request waits in the queue with its deadline, and leaves with the time that remains: 0 if its call has
 // ended, which keeps the service from running it.
 void CallerState::stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) {
-  const bool drops_some = drops_metadata_calls_ || !withdrawn_.empty();
+  const bool drops_some = !withdrawn_.empty();
   for (std::byte* next = first; count != 0; --count) {
     const std::size_t length =
         stride != 0 ? stride : load<std::uint32_t>(std::exchange(next, next + kLengthBytes));
@@ -309,8 +294,7 @@ void CallerState::stamp(std::byte* first, std::size_t count, std::uint32_t strid
     if (!drops_some) [[likely]]
       continue;
     const auto id = load<std::uint64_t>(head);
-    if (withdrawn_.erase(id & kCallIdMask) != 0 || (drops_metadata_calls_ && id > kCallIdMask))
-      store(field, Duration::zero());
+    if (withdrawn_.erase(id & kCallIdMask) != 0) store(field, Duration::zero());
   }
 }
 
@@ -320,11 +304,6 @@ void CallerState::end_early() {
   cancels_lock.unlock();
   {
     const std::lock_guard lock(mutex_);
-    if (peer_takes_metadata_) {
-      for (const std::uint64_t id : std::exchange(with_metadata_, {}))
-        if (drops_metadata_calls_ && calls_.position_of(id))
-          calls_.fail(id, share(ending_error(Errc::unsupported, false)));
-    }
     for (const std::uint64_t id : cancels) end_cancelled(id);
   }
   slot_freed_.notify();  // these two for a blocking call that was stopped while it waited for room

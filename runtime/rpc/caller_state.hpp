@@ -46,7 +46,7 @@ class CallerState final : public CallerCore,
   std::uint64_t start_when_room(Message&, Deadline, const Extras&, Completion&);
   static Extras extras_of(const CallOptions&);
   SendResult put_metadata(Bytes, std::size_t request_bytes);
-  void note_extras(std::uint64_t id, const Extras&, bool was_stopped);
+  void fail_as_stopped(std::uint64_t id);
   Duration time_left(Deadline) const;
   Deadline deadline_for(Duration timeout) const;
   Completion take(std::uint64_t id);
@@ -86,16 +86,12 @@ class CallerState final : public CallerCore,
   CallTable calls_;
   TimePoint earliest_ = kNever;  // no later than any deadline
 
-  std::optional<bool> peer_takes_metadata_;
-  std::vector<std::uint64_t> with_metadata_;  // calls that were made before that was known
-
   std::mutex cancels_mutex_;  // needed even with threads = 0
   std::vector<std::uint64_t> cancels_;
   RemoteJob cancel_asked_{loop_.remote(), [this] { end_early(); }};
 
   Channel* channel_ = nullptr;         // while attached
   std::set<std::uint64_t> withdrawn_;  // calls that have ended while their requests still wait here
-  bool drops_metadata_calls_ = false;
   Timer deadlines_{[this] { expire(); }};
   Callback complete_failed_{[this] { complete_failed(); }};
 };

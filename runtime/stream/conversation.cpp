@@ -22,11 +22,6 @@ void Conversation::begin(std::shared_ptr<StreamState> state, ChannelType type) {
 }
 
 void Conversation::open() {
-  if ((context_.terms.features & kServices) == 0) {
-    end(peer_error(Errc::unsupported, "its release of verbline has no streams; upgrade it"));
-    closed_sent_ = closed_heard_ = true;
-    return context_.loop.schedule(review_);
-  }
   opened_ = true;
   const auto record =
       OpenRecord::of(state_->in->spec().name, type_, context_.loop.context().config.connect_timeout);
@@ -73,8 +68,8 @@ void Conversation::on_found(MailboxState& mailbox, TypeMatch match) {
   send_.emplace(context_, state_->out, review_);
   const AcceptRecord record{state_->in->spec().options.window_bytes, state_->in->takes_pushes()};
   if (!match.exact) context_.scheduler.send_annex({type.back_stride, type.shapes});
-  context_.scheduler.send_control(Kind::accept, id_, record.encode(context_.terms.features));
-  start_sending({StreamState::kDefaultWindow, (context_.terms.features & kPush) != 0});
+  context_.scheduler.send_control(Kind::accept, id_, record.encode());
+  start_sending({StreamState::kDefaultWindow, true});
   start_receiving(std::move(match.translator), search_->request.stride);
   for (Bytes rest = early_; !rest.empty();) on_record(take_record(rest));
   awaits_handler_ = true;

@@ -33,8 +33,7 @@ void StreamTable::on_record(const Record& record) {
     return;
   }
   expect(found != conversations_.end(), "an accept record out of turn");
-  found->second->on_accept(AcceptRecord::parse(record.payload, context_.terms.features),
-                           channels_.take_annex());
+  found->second->on_accept(AcceptRecord::parse(record.payload), channels_.take_annex());
 }
 
 void StreamTable::on_open(std::uint32_t id, Bytes payload) {

@@ -138,7 +138,7 @@ void IncomingTransfers::choose_route(const std::shared_ptr<IncomingLarge>& trans
   using State = Fetch::Route::State;
   if (!transfer->meant_for_read) return request_chunks(*transfer);
   if (transfer->phase == Phase::pinning) {
-    if (!link_.link_is_up() && link_.peer_renews_keys()) return;
+    if (!link_.link_is_up()) return;
     if (is_better_copied(*transfer)) return request_chunks(*transfer);
     if (!make_room_for(*transfer)) return;
   }
@@ -155,9 +155,7 @@ void IncomingTransfers::choose_route(const std::shared_ptr<IncomingLarge>& trans
 bool IncomingTransfers::is_better_copied(IncomingLarge& transfer) {
   const Rail* rail = reads_.rail_at(0);
   const Fetch::Route* route = transfer.route(0);
-  if (rail == nullptr || (route == nullptr && !link_.peer_renews_keys()) ||
-      reads_.fruitless_links() >= ReadQueue::kFruitlessByChance)
-    return true;
+  if (rail == nullptr || reads_.fruitless_links() >= ReadQueue::kFruitlessByChance) return true;
   bool suits = !rail->domain || !reads_.path().reads_cannot_fill(transfer.request.total());
   for (std::size_t index = 0; !rail->domain && route != nullptr && index < route->parts.size(); ++index) {
     const std::uint64_t size = transfer.extents[index].size;
@@ -169,7 +167,7 @@ bool IncomingTransfers::is_better_copied(IncomingLarge& transfer) {
 }
 
 void IncomingTransfers::ask_for_keys(IncomingLarge& transfer) {
-  if (!transfer.meant_for_read || !link_.peer_renews_keys()) return;
+  if (!transfer.meant_for_read) return;
   const RailPlaces places = reads_.keys_to_ask_for(transfer);
   if (places != 0) stream_.request_keys({transfer.number, link_.epoch(), places});
   if ((places & 1) != 0) reads_.note_asked();  // links may die faster than keys come

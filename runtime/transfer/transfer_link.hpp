@@ -13,7 +13,6 @@ class TransferLink : public Supervisor {
   virtual Link* reading_link() = 0;     // the link, if it is up and READs may be used on it
   virtual bool link_is_up() const = 0;  // both greetings have passed
   virtual bool link_is_rdma() const = 0;
-  virtual bool peer_renews_keys() const = 0;
   virtual std::uint32_t epoch() const = 0;
   virtual void on_reads_posted() = 0;  // over RDMA
   // Ends it with all its rails, which is the only way to be sure that a silent peer's READs and ours are

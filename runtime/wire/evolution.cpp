@@ -33,34 +33,6 @@ Fit fit_of(const Shape& ours, const Shape& theirs) {
   return fit;
 }
 
-bool was_appended_to(const Shape& shape) {
-  return any_of(shape, [](const ShapeNode& node) { return !node.defaults.empty(); });
-}
-
-Shape without_appended_fields(Shape shape) {
-  for (ShapeNode& node : shape)
-    if (node.kind == ShapeKind::fields) node.parts.resize(node.count);
-  return shape;
-}
-
-// As signature<T>() writes it.
-std::string signature_of(const Shape& shape, std::uint32_t index = 0, std::vector<std::uint32_t> outer = {}) {
-  const ShapeNode& node = shape[index];
-  if (node.kind == ShapeKind::fields) {
-    if (std::ranges::count(outer, index) != 0) return node.name;
-    outer.push_back(index);
-  }
-  const std::string parts =
-      joined(node.parts, ", ", [&](std::uint32_t part) { return signature_of(shape, part, outer); });
-  switch (node.kind) {
-    case ShapeKind::fields: return node.name + "{" + parts + "}";
-    case ShapeKind::array: return fmt::format("array<{}, {}>", parts, node.count);
-    case ShapeKind::vector: return "vector<" + parts + ">";
-    case ShapeKind::optional: return "optional<" + parts + ">";
-    default: return node.name;
-  }
-}
-
 // One message's way through two shapes. Where ours is null, what they sent is skipped.
 class Translation {
  public:
@@ -153,21 +125,6 @@ std::optional<Translator> translator_if(Fit fit, const std::shared_ptr<const Sha
   return Translator({theirs, &(*theirs.*direction)}, {ours, &(*ours.*direction)});
 }
 
-// An opener that sends no shapes can still be known by the signature of the original structs.
-TypeMatch match_original(const ChannelType& ours, const OpenRecord& open) {
-  const auto original = std::make_shared<const Shapes>(
-      Shapes{without_appended_fields(ours.shapes->forth), without_appended_fields(ours.shapes->back)});
-  std::string signature = signature_of(original->forth);
-  if (ours.carries == Carries::calls) signature = "call " + signature + " -> " + signature_of(original->back);
-  if (fingerprint_of(signature) != open.fingerprint)
-    return {"the sender's release of verbline is understood only with the original structs; upgrade it"};
-  if (was_appended_to(ours.shapes->back))
-    return {
-        "the caller's release of verbline cannot skip the fields that were appended to the reply; upgrade "
-        "it"};
-  return {.translator = translator_if(Fit::translated, original, ours.shapes, &Shapes::forth)};
-}
-
 }  // namespace
 
 bool Translator::translate(Decoder message, std::uint64_t most_growth, Output& out) const {
@@ -176,18 +133,13 @@ bool Translator::translate(Decoder message, std::uint64_t most_growth, Output& o
          message.body.empty() && message.attachments.empty();
 }
 
-bool has_appended_fields(const Shapes& shapes) {
-  return was_appended_to(shapes.forth) || was_appended_to(shapes.back);
-}
-
 TypeMatch match_type(const ChannelType& ours, const OpenRecord& open,
-                     const std::shared_ptr<const Shapes>& theirs, bool peer_translates) {
+                     const std::shared_ptr<const Shapes>& theirs) {
   if (open.asks_for(ours.signature, ours.stride, ours.two_way())) return {.exact = true};
   const std::uint32_t head = ours.carries == Carries::calls ? kRequestHeadBytes : 0;
   const bool can_be_read = open.stride == 0 || (open.stride > head && open.stride <= kMaxPushedBytes + head);
   if (!ours.shapes || !can_be_read || open.two_way != ours.two_way())
     return {"use the same type on both sides"};
-  if (!peer_translates && has_appended_fields(*ours.shapes)) return match_original(ours, open);
   const Fit forth = theirs ? fit_of(ours.shapes->forth, theirs->forth) : Fit::none;
   if (forth == Fit::none || fit_of(ours.shapes->back, theirs->back) == Fit::none)
     return {"use the same type on both sides, or only append fields beyond a struct's message_required"};

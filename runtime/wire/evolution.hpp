@@ -32,13 +32,10 @@ struct TypeMatch {
   bool exact = false;
   std::optional<Translator> translator{};
 };
-TypeMatch match_type(const ChannelType& ours, const OpenRecord&, const std::shared_ptr<const Shapes>& theirs,
-                     bool peer_translates);
+TypeMatch match_type(const ChannelType& ours, const OpenRecord&, const std::shared_ptr<const Shapes>& theirs);
 
 // For what comes back to the opener. Throws Errc::malformed if the acceptor's shapes do not fit.
 std::optional<Translator> translator_for_answers(const ChannelType& ours,
                                                  const std::shared_ptr<const Shapes>& theirs);
-
-bool has_appended_fields(const Shapes&);
 
 }  // namespace verbline::detail

@@ -5,16 +5,6 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-// What a link may use beyond version 1: the bits that both its hello and its answer carry.
-using Features = std::uint16_t;
-inline constexpr Features kCreditRecall = 1;  // the recall and yield records
-inline constexpr Features kPush = 4;          // the push record
-inline constexpr Features kSlabReads = 8;     // READs on shared memory
-inline constexpr Features kRecordFlags = 16;
-inline constexpr Features kMoves = 32;      // a later link may have another transport and other sizes
-inline constexpr Features kTransfers = 64;  // paged transfers, keys on request, and rails
-inline constexpr Features kServices = 128;  // streams, metadata, cancels, and types that evolve
-
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
   static constexpr std::uint16_t kMoreWanted = 2;  // data waits for link credit
@@ -22,12 +12,11 @@ struct FrameHeader {
   static constexpr std::uint16_t kGreeting = 8;    // a link's first frame, with a Greeting and no records
   static constexpr std::uint16_t kDone = 16;       // both goodbyes have arrived
   static constexpr std::uint16_t kAbort = 32;      // the sender's endpoint has failed
-  // With kMoves.
-  static constexpr std::uint16_t kPiece = 64;  // of a replayed frame that this link cannot carry whole
+  static constexpr std::uint16_t kPiece = 64;      // of a replayed frame that this link cannot carry whole
   static constexpr std::uint16_t kLastPiece = 128;
   static constexpr std::uint16_t kReplaying = 256;  // on a greeting: frames follow that the peer lacks
   static constexpr std::uint16_t kRenewing = 512;   // this link is to make way for a better one
-  static constexpr std::uint16_t kKeyGone = 1024;   // with kAbort, and kServices
+  static constexpr std::uint16_t kKeyGone = 1024;   // with kAbort
   static constexpr std::uint16_t kKnownFlags = 2047;
 
   std::uint16_t flags = 0;
@@ -54,12 +43,9 @@ enum class Kind : std::uint8_t {
   closed,
   freed,
   goodbye,
-  // With kCreditRecall.
-  recall,  // from a stream's receiver
-  yield,   // from its sender
-  // With kPush.
-  push,  // from a stream's sender
-  // With kTransfers.
+  recall,       // from a stream's receiver
+  yield,        // from its sender
+  push,         // from a stream's sender
   key_request,  // from a stream's receiver
   keys,         // from its sender
   rails_wanted,
@@ -71,7 +57,6 @@ enum class Kind : std::uint8_t {
   pull,  // likewise
   pulled,
   transfer_end,
-  // With kServices.
   annex,   // before an open or an accept
   cancel,  // from a caller
   finish,  // from either side of a Stream
@@ -81,7 +66,7 @@ struct RecordHeader {
   static constexpr std::uint8_t kOutOfCredit = 1;  // its stream can send no more for now
 
   Kind kind{};
-  std::uint8_t flags = 0;    // with kRecordFlags
+  std::uint8_t flags = 0;
   std::uint16_t count = 0;   // of messages; for a fragment or rendezvous, the bytes of the whole
   std::uint32_t stream = 0;  // twice the channel's number, plus one for its replies
   std::uint32_t size = 0;    // of the payload

@@ -13,11 +13,12 @@ constexpr std::string_view kHelloMagic = "VBLh";
 constexpr std::string_view kAnswerMagic = "VBLa";
 constexpr std::string_view kRejectionMagic = "VBLr";
 
-constexpr std::size_t kHelloSignedBytes = 40;
+constexpr std::size_t kHelloSignedBytes = 38;
 constexpr std::uint16_t kMaxDetailBytes = 133;
 constexpr std::uint8_t kResume = 1;
 constexpr std::uint8_t kHasSecret = 2;
 constexpr std::uint8_t kForRail = 4;
+constexpr std::uint8_t kRemoteRead = 8;
 
 // HMAC-SHA-256, cut to 128 bits; zeros without a secret.
 Token mac(Bytes data, std::string_view secret) {
@@ -54,9 +55,11 @@ bool starts_with(ByteReader& in, std::string_view magic) { return chars_of(in.ta
 }  // namespace
 
 ByteVector Hello::encode(std::string_view secret) const {
-  const auto flags = static_cast<std::uint16_t>((resume ? kResume : 0) | (for_rail ? kForRail : 0) |
-                                                (secret.empty() ? 0 : kHasSecret));
-  ByteVector bytes = pack(bytes_of(kHelloMagic), newest_version, oldest_version, features, id, epoch, flags);
+  const auto flags =
+      static_cast<std::uint16_t>((resume ? kResume : 0) | (for_rail ? kForRail : 0) |
+                                 (secret.empty() ? 0 : kHasSecret) | (remote_read ? kRemoteRead : 0));
+  // Every version begins with the newest and the oldest that it speaks, so that any listener can name them.
+  ByteVector bytes = pack(bytes_of(kHelloMagic), version, version, id, epoch, flags);
   append(bytes, short_form(sizes), last_received);
   append(bytes, mac(bytes, secret));
   return bytes;
@@ -66,15 +69,15 @@ std::optional<Hello> Hello::parse(Bytes bytes) {
   ByteReader in(bytes);
   if (!starts_with(in, kHelloMagic)) return std::nullopt;
   Hello hello;
-  in.read(hello.newest_version, hello.oldest_version);
-  // Only this much is fixed for all versions.
-  if (in.ok() && (hello.oldest_version > kNewestVersion || hello.newest_version < kOldestVersion))
-    return hello;
-  in.read(hello.features, hello.id, hello.epoch);
+  in.read(hello.version);
+  in.get<std::uint8_t>();
+  if (in.ok() && hello.version != kWireVersion) return hello;
+  in.read(hello.id, hello.epoch);
   const auto flags = in.get<std::uint16_t>();
   hello.resume = (flags & kResume) != 0;
   hello.for_rail = (flags & kForRail) != 0;
   hello.has_secret = (flags & kHasSecret) != 0;
+  hello.remote_read = (flags & kRemoteRead) != 0;
   hello.sizes = get_sizes(in);
   hello.last_received = in.get<std::uint64_t>();
   in.get<Token>();
@@ -86,13 +89,11 @@ bool Hello::authentic(Bytes hello, std::string_view secret) {
 }
 
 ByteVector Answer::encode(std::string_view secret) const {
-  ByteVector bytes = pack(bytes_of(kAnswerMagic), version, offers, features, id, epoch, short_form(sizes));
-  append(bytes, last_received, instance, nonce);
-  if ((features & kListDigest) != 0) append(bytes, list_digest);
-  if ((features & kMoves) != 0) {
-    append(bytes, tcp_port, static_cast<std::uint8_t>(later_digests.size()));
-    for (const std::uint64_t digest : later_digests) append(bytes, digest);
-  }
+  const auto flags = static_cast<std::uint8_t>((for_rail ? kForRail : 0) | (remote_read ? kRemoteRead : 0));
+  ByteVector bytes = pack(bytes_of(kAnswerMagic), version, offers, flags, id, epoch, short_form(sizes));
+  append(bytes, last_received, instance, nonce, list_digest, tcp_port,
+         static_cast<std::uint8_t>(later_digests.size()));
+  for (const std::uint64_t digest : later_digests) append(bytes, digest);
   append(bytes, mac(bytes, secret));
   return bytes;
 }
@@ -101,16 +102,18 @@ std::optional<Answer> Answer::parse(Bytes bytes) {
   ByteReader in(bytes);
   if (!starts_with(in, kAnswerMagic)) return std::nullopt;
   Answer answer;
-  in.read(answer.version, answer.offers, answer.features, answer.id, answer.epoch);
+  in.read(answer.version);
+  if (in.ok() && answer.version != kWireVersion) return answer;
+  in.read(answer.offers);
+  const auto flags = in.get<std::uint8_t>();
+  answer.for_rail = (flags & kForRail) != 0;
+  answer.remote_read = (flags & kRemoteRead) != 0;
+  in.read(answer.id, answer.epoch);
   answer.sizes = get_sizes(in);
-  in.read(answer.last_received, answer.instance, answer.nonce);
-  if ((answer.features & kListDigest) != 0) answer.list_digest = in.get<std::uint64_t>();
-  if ((answer.features & kMoves) != 0) {
-    answer.tcp_port = in.get<std::uint16_t>();
-    const auto count = in.get<std::uint8_t>();
-    if (count > ListDigests::static_capacity) return std::nullopt;
-    while (answer.later_digests.size() < count) answer.later_digests.push_back(in.get<std::uint64_t>());
-  }
+  in.read(answer.last_received, answer.instance, answer.nonce, answer.list_digest, answer.tcp_port);
+  const auto count = in.get<std::uint8_t>();
+  if (count > ListDigests::static_capacity) return std::nullopt;
+  while (answer.later_digests.size() < count) answer.later_digests.push_back(in.get<std::uint64_t>());
   in.get<Token>();
   return in.ok() ? std::optional(answer) : std::nullopt;
 }

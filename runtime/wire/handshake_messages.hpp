@@ -9,11 +9,8 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-inline constexpr std::uint8_t kOldestVersion = 1;
-inline constexpr std::uint8_t kNewestVersion = 1;
-inline constexpr Features kListDigest = 2;  // the answer says which list of addresses its listener gives out
-inline constexpr Features kOurFeatures =
-    kCreditRecall | kListDigest | kPush | kSlabReads | kRecordFlags | kMoves | kTransfers | kServices;
+// Peers of different versions refuse each other.
+inline constexpr std::uint8_t kWireVersion = 2;
 
 using Token = std::array<std::byte, 16>;  // an endpoint id, a nonce or a MAC
 
@@ -30,9 +27,7 @@ struct FrameSizes {
 
 // Each parse gives nothing for bytes that are not ours; trailing padding is ignored.
 struct Hello {
-  std::uint8_t newest_version = kNewestVersion;
-  std::uint8_t oldest_version = kOldestVersion;
-  Features features = 0;
+  std::uint8_t version = kWireVersion;  // if it is another, parse() reads nothing else
   Token id{};
   std::uint32_t epoch = 0;
   bool resume = false;
@@ -41,13 +36,7 @@ struct Hello {
   std::uint64_t last_received = kSequenceOrigin;  // or a rail's id
   bool for_rail = false;
 
-  // A first connect varies the id's last two bits with the transport. With kMoves it is one endpoint all the
-  // same.
-  Token endpoint() const {
-    Token key = id;
-    if ((features & kMoves) != 0) key.back() &= ~std::byte{3};
-    return key;
-  }
+  bool remote_read = false;
   ByteVector encode(std::string_view secret) const;
   static std::optional<Hello> parse(Bytes);
   static bool authentic(Bytes hello, std::string_view secret);  // of one that parses
@@ -64,17 +53,18 @@ struct ListenerFacts {
 };
 
 struct Answer {
-  std::uint8_t version = kNewestVersion;
-  std::uint8_t offers = 0;  // a bit for each Scheme that the listener has
-  Features features = 0;    // those of the hello that the acceptor has too
+  std::uint8_t version = kWireVersion;  // likewise
+  std::uint8_t offers = 0;              // a bit for each Scheme that the listener has
+  bool remote_read = false;
+  bool for_rail = false;
   Token id{};
   std::uint32_t epoch = 0;
   FrameSizes sizes;
   std::uint64_t last_received = kSequenceOrigin;
   std::uint64_t instance = 0;
   Token nonce{};
-  std::uint64_t list_digest = 0;  // only with kListDigest
-  std::uint16_t tcp_port = 0;     // these two only with kMoves
+  std::uint64_t list_digest = 0;
+  std::uint16_t tcp_port = 0;
   ListDigests later_digests{};
 
   bool is_from_list(std::uint64_t digest) const;

@@ -30,13 +30,9 @@ OpenRecord OpenRecord::parse(Bytes payload) {
   return open;
 }
 
-ByteVector AcceptRecord::encode(Features features) const {
-  return (features & kPush) != 0 ? pack(window_bytes, takes_pushes) : pack(window_bytes);
-}
-
-AcceptRecord AcceptRecord::parse(Bytes payload, Features features) {
+AcceptRecord AcceptRecord::parse(Bytes payload) {
   ByteReader in(payload);
-  const AcceptRecord accept{in.get<std::uint64_t>(), (features & kPush) != 0 && in.get<std::uint8_t>() != 0};
+  const AcceptRecord accept{in.get<std::uint64_t>(), in.get<std::uint8_t>() != 0};
   expect(in.ok(), "a record too short for its kind");
   return accept;
 }

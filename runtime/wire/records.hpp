@@ -1,5 +1,4 @@
-// The payloads of records. Every parser throws Errc::malformed, and ignores bytes that a later version
-// appended.
+// The payloads of records. Every parser throws Errc::malformed.
 #pragma once
 #include <algorithm>
 #include <boost/container/small_vector.hpp>
@@ -49,10 +48,10 @@ struct YieldRecord {
 };
 struct AcceptRecord {
   std::uint64_t window_bytes = 0;
-  bool takes_pushes = false;  // on the wire only with kPush
+  bool takes_pushes = false;
 
-  ByteVector encode(Features) const;
-  static AcceptRecord parse(Bytes, Features);
+  ByteVector encode() const { return pack(window_bytes, takes_pushes); }
+  static AcceptRecord parse(Bytes);
 };
 
 template <class Plain>

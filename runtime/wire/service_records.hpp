@@ -1,4 +1,4 @@
-// The payloads of the records of feature kServices. Every parser throws Errc::malformed.
+// The payloads of the records for streams, cancels, metadata and shapes. Every parser throws Errc::malformed.
 #pragma once
 #include "runtime/wire/records.hpp"
 #include "verbline/config.hpp"

@@ -1,4 +1,4 @@
-// The payloads of the records of feature kTransfers. Every parser throws Errc::malformed.
+// The payloads of the records for keys, rails and paged transfers. Every parser throws Errc::malformed.
 #pragma once
 #include "runtime/wire/records.hpp"
 #include "verbline/transfer.hpp"

@@ -15,9 +15,9 @@ Setup with_secret(const std::string& secret, std::shared_ptr<Tampering> tamperin
 void scramble(detail::ByteVector& bytes) { std::fill(bytes.begin(), bytes.end(), std::byte{'?'}); }
 
 template <class Handshake>
-void set_features(detail::ByteVector& bytes, detail::Features features) {
+void speak_version_1(detail::ByteVector& bytes) {
   Handshake message = Handshake::parse(bytes).value();
-  message.features = features;
+  message.version = 1;
   bytes = message.encode("");
 }
 
@@ -177,35 +177,26 @@ TEST_CASE("a peer that speaks another protocol is version_mismatch, and the list
   CHECK(intrude(pair, {.tampering = tampering}) == Errc::version_mismatch);
 }
 
-TEST_CASE("a listener answers with the features that it shares, and keeps to them on later links") {
-  detail::Features offered = 0;
-  detail::Features shared = 0;
-  SUBCASE("no bits") {}
-  SUBCASE("unknown bits") { offered = 0xff00; }
-  SUBCASE("known and unknown bits") {
-    offered = 0xff00 | detail::kCreditRecall;
-    shared = detail::kCreditRecall;
-  }
-  Collected<detail::Features> answered;
-  const auto tampering = std::make_shared<Tampering>();
-  tampering->edit_hello = [&](detail::ByteVector& bytes) {
-    if (!detail::Hello::parse(bytes)->resume) set_features<detail::Hello>(bytes, offered);
-  };
-  tampering->edit_answer = [&](detail::ByteVector& bytes) {
-    answered.add(detail::Answer::parse(bytes)->features);
-  };
-  Pair pair({}, {.tampering = tampering});
-  stream_through_breaks(pair, 200, 2);
-  CHECK(detail::Hello::parse(tampering->hellos.items().front())->features == detail::kOurFeatures);
-  CHECK(answered.items().size() > 1);
-  for (const detail::Features features : answered.items()) CHECK(features == shared);
-}
-
-TEST_CASE("a dialler refuses an answer with features that it did not offer") {
+TEST_CASE("a dialler of another wire version is refused at once, and both sides name both versions") {
   Pair pair;
   const auto tampering = std::make_shared<Tampering>();
-  tampering->edit_answer = [](detail::ByteVector& bytes) { set_features<detail::Answer>(bytes, 0x8000); };
-  CHECK(intrude(pair, {.tampering = tampering}) == Errc::malformed);
+  tampering->edit_hello = speak_version_1<detail::Hello>;
+  const Failure failure = intrude(pair, {.tampering = tampering});
+  const std::string words = "the dialler speaks wire version 1, and the listener version 2";
+  CHECK(failure == Errc::version_mismatch);
+  CHECK(failure.mentions(words));
+  CHECK(tampering->hellos.size() == 1);
+  CHECK(pair.eventually([&] { return pair.logged(words) == 2; }));
+}
+
+TEST_CASE("a listener of another wire version is refused, by name") {
+  Pair pair;
+  const auto tampering = std::make_shared<Tampering>();
+  tampering->edit_answer = speak_version_1<detail::Answer>;
+  const Failure failure = intrude(pair, {.tampering = tampering});
+  CHECK(failure == Errc::version_mismatch);
+  CHECK(failure.mentions("we speak wire version 2"));
+  CHECK(failure.mentions("the listener speaks version 1"));
 }
 
 TEST_CASE("peers with the same secret connect and recover; a wrong or missing one is refused") {

@@ -227,17 +227,5 @@ TEST_CASE("memory without CPU access moves by RDMA transfers alone") {
   CHECK_FAILS(Errc::bad_config, own_memory(pair.client, KiB, 0, {.dmabuf_fd = 1 << 30}));
 }
 
-TEST_CASE("a peer without the feature gives unsupported") {
-  const auto older = std::make_shared<Tampering>();
-  older->edit_hello = [](detail::ByteVector& bytes) {
-    detail::Hello hello = detail::Hello::parse(bytes).value();
-    hello.features &= ~detail::kTransfers;
-    bytes = hello.encode({});
-  };
-  Sharing pair(64 * KiB, {}, {.tampering = older});
-  CHECK(pair.outcome(pair.begin(false, pair.share.remote(), kFirstPage)) == Errc::unsupported);
-  pair.check_alive();
-}
-
 }  // namespace
 }  // namespace verbline::test

@@ -42,7 +42,7 @@ void parse_payload(const Record& record) {
     case Kind::credit: return void(parse_plain<CreditRecord>(record.payload));
     case Kind::flush: return void(parse_plain<FlushRecord>(record.payload));
     case Kind::chunk_request: return void(parse_plain<ChunkRequest>(record.payload));
-    case Kind::accept: return void(AcceptRecord::parse(record.payload, record.header.count));
+    case Kind::accept: return void(AcceptRecord::parse(record.payload));
     case Kind::keys:
     case Kind::transfer_keys: return check_round_trip<KeysRecord>(record.payload);
     case Kind::transfer: return check_round_trip<TransferRecord>(record.payload);

@@ -14,7 +14,7 @@ constexpr std::string_view kSecret = "a secret that the fuzzer's inputs do not h
 template <class Signed>
 void check_signed(Bytes bytes, std::size_t limit) {
   const std::optional<Signed> parsed = Signed::parse(bytes);
-  if (!parsed) return;
+  if (!parsed || parsed->version != kWireVersion) return;
   must(!Signed::authentic(bytes, kSecret), "unsigned bytes passed for signed");
   ByteVector encoded = parsed->encode(kSecret);
   must(encoded.size() <= limit, "a message does not fit the private data");

@@ -199,7 +199,7 @@ a_foreign_listener_is_not_an_absent_one() {
 another_version_is_refused_with_both_numbers_and_the_listener_goes_on() {
   serve serve "rdma://$here:7008"
   serve pass-on-as-newer "$here:7009" "$here:7008"
-  both_name "$here:7009" version_mismatch handshake version 1 9
+  both_name "$here:7009" version_mismatch handshake version 2 9
   both_reach "$here:7008"
 }
 
