@@ -23,7 +23,9 @@ class Category final : public std::error_category {
 }  // namespace
 
 const std::error_category& error_category() noexcept {
-  static const Category category;
+  // Never destroyed, since the application's exit code may still compare errors.
+  alignas(Category) static std::array<std::byte, sizeof(Category)> space;
+  static const Category& category = *new (space.data()) Category;
   return category;
 }
 

@@ -12,10 +12,22 @@ namespace {
 constexpr std::size_t kMaxTopics = 256;
 constexpr std::size_t kMaxLineBytes = 4096;
 
+// The application's exit code may make a Runtime after spdlog's registry has been destroyed.
+std::shared_ptr<spdlog::logger> logger_of_host() {
+  static constinit std::atomic<bool> registry_is_gone{false};
+  if (registry_is_gone) return nullptr;
+  std::shared_ptr<spdlog::logger> logger = spdlog::get("verbline");
+  struct Witness : Immovable {
+    ~Witness() { registry_is_gone = true; }
+  };
+  static const Witness witness;  // made after the registry, and so destroyed before it
+  return logger;
+}
+
 // No lock of spdlog's may be held at a fork, or a runtime in the child would wait for it. Log has its own.
 Log::Sink spdlog_sink() {
   const ForkGuard guard;
-  std::shared_ptr<spdlog::logger> logger = spdlog::get("verbline");
+  std::shared_ptr<spdlog::logger> logger = logger_of_host();
   if (!logger) {  // kept out of spdlog's registry, which belongs to the host
     logger = std::make_shared<spdlog::logger>("verbline", std::make_shared<spdlog::sinks::stderr_sink_st>());
     logger->set_level(spdlog::level::warn);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include "verbline/config.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -9,6 +10,10 @@ using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace): 
 using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
 inline constexpr TimePoint kNever = TimePoint::max();
 inline constexpr TimePoint kAtOnce{};  // before any reading of the clock
+
+// How long a close may take. Without a limit it goes on until nothing has moved for kStallLimit.
+using Linger = std::optional<Duration>;
+inline constexpr Duration kStallLimit = 5s;
 
 // start + wait, where `forever` gives kNever and a negative wait counts as none.
 constexpr TimePoint after(TimePoint start, Duration wait) {

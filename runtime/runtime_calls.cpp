@@ -22,6 +22,15 @@ detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelTy
   return {std::string(name), std::move(type), std::move(options)};
 }
 
+Buffer allocate_from(const detail::Context& context, std::size_t bytes, detail::BufferPool::Purpose purpose) {
+  if (auto buffer = context.buffers->try_allocate(bytes, purpose)) return std::move(*buffer);
+  throw detail::errorf(Errc::out_of_memory,
+                       "cannot allocate {}: Buffers already hold {} of the {} that they may, which is half "
+                       "of Config::max_pool_bytes; release some, or raise it",
+                       detail::size_text(bytes), detail::size_text(context.buffers->used_bytes()),
+                       detail::size_text(context.budget->share(detail::Use::buffers)));
+}
+
 }  // namespace
 
 Runtime::Runtime(std::in_place_t /*tag*/, std::shared_ptr<detail::RuntimeCore> core)
@@ -59,7 +68,7 @@ Endpoint Runtime::connect(std::string_view address, const ConnectOptions& option
   return Endpoint(core().endpoints.connect(address, options));
 }
 
-Registration Runtime::keep_connected(std::string_view address, std::function<void(Endpoint)> connected,
+Registration Runtime::keep_connected(std::string_view address, detail::PlainFunction<Endpoint> connected,
                                      ConnectOptions options) {
   if (!connected) throw Error(Errc::bad_config, "keep_connected: the callback is empty");
   const auto redialler = std::make_shared<detail::Redialler>(core().context, core().endpoints, address,
@@ -75,7 +84,7 @@ void Runtime::set_keys(
   core().endpoints.check_keys();
 }
 
-void Runtime::post(unsigned thread, std::function<void()> task) {
+void Runtime::post(unsigned thread, detail::PlainFunction<> task) {
   constexpr std::ptrdiff_t kMostPosted = 1 << 20;
   detail::Loop& loop = core().endpoints.loop_of(thread, "post: the thread");
   detail::Context& context = loop.context();
@@ -124,25 +133,27 @@ Registration Runtime::open_acceptor(std::string_view name, detail::ChannelType t
   return Registration(std::move(acceptor));
 }
 
-Registration Runtime::on_state_change(std::function<void(const Endpoint&, State)> callback) {
+Registration Runtime::on_state_change(detail::PlainFunction<const Endpoint&, State> callback) {
   return Registration(core().endpoints.observers.add(std::move(callback)));
 }
 
 Buffer Runtime::allocate(std::size_t bytes) {
-  const detail::Context& context = *core().context;
-  if (auto buffer = context.buffers->try_allocate(bytes)) return std::move(*buffer);
-  throw detail::errorf(Errc::out_of_memory,
-                       "cannot allocate {}: Buffers already hold {} of the {} that they may, which is half "
-                       "of Config::max_pool_bytes; release some, or raise it",
-                       detail::size_text(bytes), detail::size_text(context.buffers->used_bytes()),
-                       detail::size_text(context.budget->share(detail::Use::buffers)));
+  return allocate_from(*core().context, bytes, detail::BufferPool::Purpose::zeroed);
 }
 
-Buffer Runtime::register_memory(std::span<std::byte> memory, std::function<void()> released) {
+Buffer Runtime::allocate_uninitialised(std::size_t bytes) {
+  return allocate_from(*core().context, bytes, detail::BufferPool::Purpose::to_send);
+}
+
+Buffer Runtime::scratch(std::size_t bytes) {
+  return core().context->buffers->allocate_or_use_heap(bytes, detail::BufferPool::Purpose::to_send);
+}
+
+Buffer Runtime::register_memory(std::span<std::byte> memory, detail::PlainFunction<> released) {
   return register_memory(memory, std::move(released), {});
 }
 
-Buffer Runtime::register_memory(std::span<std::byte> memory, std::function<void()> released,
+Buffer Runtime::register_memory(std::span<std::byte> memory, detail::PlainFunction<> released,
                                 MemoryOptions options) {
   const std::shared_ptr<detail::Context>& context = core().context;
   detail::Task on_release = [context, released = std::move(released)] {
@@ -156,7 +167,7 @@ Buffer Runtime::register_memory(std::span<std::byte> memory, std::function<void(
   return buffer;
 }
 
-std::size_t Runtime::poll(Duration wait) {
+std::size_t Runtime::poll(Timeout wait) {
   detail::Loop* loop = core().context->manual_loop;
   if (loop == nullptr || detail::Loop::current() != nullptr) [[unlikely]] {
     const detail::Loop& own = core().manual_loop("poll()");
@@ -187,9 +198,15 @@ int Runtime::fd() const {
 
 std::string Runtime::metrics() const { return core().metrics(); }
 
-void Runtime::shutdown(Duration linger) {
-  // A handler that ends there may have been the owner of this object.
-  if (const std::shared_ptr<detail::RuntimeCore> core = core_) core->shutdown(linger);
+// These two copy the pointer, since a handler that ends during the shutdown may be the owner of this object.
+std::optional<Error> Runtime::shutdown() {
+  const std::shared_ptr<detail::RuntimeCore> core = core_;
+  return core ? core->shutdown(std::nullopt) : std::nullopt;
+}
+
+std::optional<Error> Runtime::shutdown(Timeout linger) {
+  const std::shared_ptr<detail::RuntimeCore> core = core_;
+  return core ? core->shutdown(linger) : std::nullopt;
 }
 
 }  // namespace verbline

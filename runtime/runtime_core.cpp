@@ -8,8 +8,6 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
-constexpr Duration kDefaultLinger = 5s;
-
 std::shared_ptr<MailboxState> make_probe_mailbox(const std::shared_ptr<Context>& context) {
   MailboxState::Spec spec{std::string(kProbeMailbox), message_channel<std::string>(), {.concurrent = true}};
   const auto discard = [](MessageBatch& batch) {
@@ -53,7 +51,7 @@ RuntimeCore::RuntimeCore(Config config, const std::shared_ptr<Platform>& platfor
 RuntimeCore::~RuntimeCore() {
   const Loop::Inside outside(
       nullptr);  // another runtime's callback may destroy this one, and then has to wait
-  context->guard("shutting down", [this] { shutdown(kDefaultLinger); });
+  context->guard("shutting down", [this] { shutdown(std::nullopt); });
 }
 
 void RuntimeCore::let_go(std::shared_ptr<RuntimeCore> core) noexcept {
@@ -72,12 +70,19 @@ void RuntimeCore::let_go(std::shared_ptr<RuntimeCore> core) noexcept {
                 [&] { std::thread([&doomed] { std::exchange(doomed.self_, {}); }).detach(); });
 }
 
-void RuntimeCore::shutdown(Duration linger) {
-  if (context->stamp.inherited()) return;
+std::optional<Error> RuntimeCore::shutdown(Linger linger) {
+  if (context->stamp.inherited()) return std::nullopt;
   if (Loop::current() != nullptr) throw_would_deadlock("shutdown");
-  endpoints.close_all(linger);  // before the lock, so that the shortest linger counts
+  // These steps come before the lock, so that the shortest linger counts. Handlers finish first, because they
+  // may
+  // still send.
+  const TimePoint deadline = after(context->platform->now(), linger.value_or(forever));
+  context->shutting_down = true;
+  endpoints.directory.finish_handlers(deadline);
+  if (linger && deadline != kNever) linger = deadline - context->platform->now();
+  endpoints.close_all(linger);
   const std::lock_guard lock(shutdown_mutex_);
-  if (std::exchange(shut_down_, true)) return;
+  if (std::exchange(shut_down_, true)) return context->losses.take();
   listeners->close();
   endpoints.directory.close_all();
   stop_threads();
@@ -86,6 +91,7 @@ void RuntimeCore::shutdown(Duration linger) {
   context->platform->finish_offloaded();
   context->buffers->trim_all();
   context->log.close();
+  return context->losses.take();
 }
 
 // A child that was forked in a callback may wait for a runtime of its own.

@@ -16,7 +16,7 @@ class RuntimeCore : Immovable {
   // Drops a Runtime's reference, on whatever thread its destructor runs.
   static void let_go(std::shared_ptr<RuntimeCore>) noexcept;
 
-  void shutdown(Duration linger);
+  std::optional<Error> shutdown(Linger);
   void pin_on_every_device(MemoryRange&);
   std::string metrics() const;                          // in metrics.cpp
   Loop& manual_loop(std::string_view operation) const;  // throws unless threads = 0

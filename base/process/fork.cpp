@@ -15,6 +15,7 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 constinit unsigned fork_generation = 0;
+constinit std::atomic<unsigned> forks_made{0};
 
 namespace {
 
@@ -35,6 +36,7 @@ List<ForkHook>& hooks() {
 void before_fork() {
   guards_door.lock();
   while (const int threads = guarding_threads) guarding_threads.wait(threads);
+  ++forks_made;
 }
 
 void after_fork_in_parent() { guards_door.unlock(); }
@@ -106,7 +108,7 @@ bool set_fate(int fd, InChild fate) noexcept {
 
 const Error& inherited_error() {
   static const Error& error = *new Error(
-      Errc::closed,
+      Errc::unsupported,
       "this handle was inherited through fork(), and its runtime stayed in the parent process; make "
       "a new Runtime in the child");
   return error;

@@ -1,5 +1,6 @@
 // What a child of fork() gets of ours. The handlers are installed with pthread_atfork as the library loads.
 #pragma once
+#include <atomic>
 #include <cstdint>
 
 #include "base/list.hpp"
@@ -8,6 +9,9 @@
 #include "verbline/detail/interface.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
+
+// Grows by one in the parent, before each fork().
+extern std::atomic<unsigned> forks_made;
 
 // Makes fork() wait, so that no child sees a step half done. Any number of threads may hold one, and they
 // nest. Under it, neither call the application nor wait for another thread. Keeps errno.

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "verbline/detail/callback.hpp"
 #include "verbline/export.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -25,7 +26,7 @@ class VERBLINE_API Buffer {
   // `released` runs once, on any thread, when the slice's last copy is gone and no send or READ can touch it.
   // A slice's runs before that of the Buffer it was cut from, however deeply they nest. Throws bad_config for
   // a range outside this Buffer; `released` never runs if the call throws.
-  Buffer slice(std::size_t offset, std::size_t size, std::function<void()> released = {}) const;
+  Buffer slice(std::size_t offset, std::size_t size, detail::PlainFunction<> released = {}) const;
 
  private:
   friend class detail::Storage;

@@ -8,7 +8,7 @@
 namespace verbline::inline VERBLINE_ABI {
 
 struct CallOptions {
-  Duration timeout = forever;
+  Timeout timeout = forever;
   Metadata metadata{};
   // The call fails with `cancelled` at once, and its handler is told. It may be stopped from any thread, even
   // with threads = 0.
@@ -53,7 +53,9 @@ inline Error call_failure(const Error& undecoded) { return {undecoded.errc(), un
 
 // Calls a service. Copyable and thread-safe. A call runs at most once, and exactly once through recoveries; a
 // failed one says whether it may_have_run(). Calls in flight (at most 65,536) outlive the last copy.
-// A request over max_message_bytes, or too much metadata, throws too_large. Reply may be void.
+// Once a call has ended, in any way, the Buffers of its request may be changed: the handler gets them as they
+// were, or does not run. A request over max_message_bytes, or too much metadata, throws too_large. Reply may
+// be void.
 template <class T, class Reply>
 class Caller {
  public:
@@ -74,11 +76,11 @@ class Caller {
     if (!reply) throw detail::call_failure(reply.error());
     if constexpr (!std::is_void_v<Reply>) return std::move(*reply);
   }
-  Reply call(const T& request, Duration timeout) const { return call(request, CallOptions{timeout}); }
+  Reply call(const T& request, Timeout timeout) const { return call(request, CallOptions{timeout}); }
 
   // Never waits. After `sent`, done(Message<Reply>&) runs exactly once, on a progress thread.
   template <class Done>
-  [[nodiscard]] SendResult try_call(const T& request, Duration timeout, Done done) const {
+  [[nodiscard]] SendResult try_call(const T& request, Timeout timeout, Done done) const {
     if (!owner_) return SendResult::closed;
     std::uint64_t id = 0;
     return core().start(detail::erase_type(request, detail::measure(request)), timeout,
@@ -94,7 +96,7 @@ class Caller {
   }
 
   // After each `full`, once there is room or the caller has closed. Shared by all copies.
-  void on_writable(std::function<void()> callback) const {
+  void on_writable(detail::PlainFunction<> callback) const {
     if (owner_) core().on_writable(std::move(callback));
   }
   // Why it takes no more calls, if so. Never waits.
@@ -105,6 +107,7 @@ class Caller {
 
   template <class Done>
   [[gnu::always_inline]] static detail::Completion complete(Done&& done) {
+    detail::refuse_lazy_coroutine<Done, Message<Reply>&>();
     return [done = std::forward<Done>(done)](const detail::Outcome& outcome) mutable {
       Message<Reply> reply = outcome.message<Reply>();
       done(reply);

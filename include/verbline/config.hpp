@@ -15,6 +15,27 @@ namespace verbline::inline VERBLINE_ABI {
 using Duration = std::chrono::nanoseconds;
 inline constexpr Duration forever = Duration::max();
 
+// How every call and setting takes a time. Any std::chrono duration converts to it, and one that is too long
+// for a Duration, such as seconds::max(), becomes `forever`.
+class Timeout : public Duration {
+ public:
+  constexpr Timeout() : Duration(0) {}
+  template <class Rep, class Period>
+  constexpr Timeout(
+      std::chrono::duration<Rep, Period> time)  // NOLINT(google-explicit-constructor): it converts
+      : Duration(saturated(time)) {}
+
+ private:
+  static constexpr Duration saturated(Duration time) { return time; }
+  template <class Other>
+  static constexpr Duration saturated(Other time) {
+    constexpr double kLongest = 9.2e18;
+    const double nanoseconds = std::chrono::duration<double, std::nano>(time).count();
+    if (nanoseconds <= -kLongest) return -forever;
+    return nanoseconds < kLongest ? std::chrono::ceil<Duration>(time) : forever;
+  }
+};
+
 enum class LogLevel { debug, info, warning, error };
 
 // One of several secrets. Its name is for this side alone, and never travels.
@@ -28,15 +49,15 @@ struct Config {
   std::string name{};        // shown to peers, at most 255 bytes; empty: the host name
   unsigned threads = 1;      // progress threads, at most 256; 0: the caller drives Runtime::poll()
   std::vector<int> cores{};  // one pinned progress thread each; overrides threads
-  Duration spin = std::chrono::microseconds(50);  // idle polling before sleeping; forever: never sleep
-  std::size_t max_pool_bytes = 1 << 30;           // at least 1 MiB; Buffers may take half
+  Timeout spin = std::chrono::microseconds(50);  // idle polling before sleeping; forever: never sleep
+  std::size_t max_pool_bytes = 1 << 30;          // at least 1 MiB; Buffers may take half
   std::size_t max_message_bytes = 256 << 20;
   unsigned max_endpoints = 16384;
-  unsigned max_channels = 4096;                          // outboxes and callers on one endpoint, each way
-  Duration connect_timeout = std::chrono::seconds(10);   // an absent listener is retried this long
-  Duration link_timeout = std::chrono::seconds(2);       // wait for an answer before a link is replaced
-  Duration heartbeat = std::chrono::seconds(5);          // an idle link is probed this often
-  Duration recovery_timeout = std::chrono::seconds(30);  // outage after which the peer is lost
+  unsigned max_channels = 4096;                         // outboxes and callers on one endpoint, each way
+  Timeout connect_timeout = std::chrono::seconds(10);   // an absent listener is retried this long
+  Timeout link_timeout = std::chrono::seconds(2);       // wait for an answer before a link is replaced
+  Timeout heartbeat = std::chrono::seconds(5);          // an idle link is probed this often
+  Timeout recovery_timeout = std::chrono::seconds(30);  // outage after which the peer is lost
   bool remote_read = true;           // false: large messages travel in frames, and no memory is exposed
   std::string secret{};              // both ends must hold the same one; empty: none
   std::vector<std::string> allow{};  // CIDR blocks that may connect; empty: anyone
@@ -47,7 +68,7 @@ struct Config {
   // What decoding one message may allocate, outside a Codec; 0: 8 x max_message_bytes.
   std::size_t max_decoded_bytes = 0;
   std::optional<std::uint8_t> traffic_class{};  // the ToS byte (DSCP << 2) of RDMA and TCP links, both ways
-  std::optional<Duration> ack_timeout{};        // of a QP, for one attempt; none: derived from link_timeout
+  std::optional<Timeout> ack_timeout{};         // of a QP, for one attempt; none: derived from link_timeout
   // RDMA links to one peer that share its large messages and transfers; 1: no striping.
   unsigned max_rails = 4;
   std::vector<Key> keys{};       // at most 64; any is accepted, beside `secret`, and dials use the first

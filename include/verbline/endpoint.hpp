@@ -65,10 +65,13 @@ class VERBLINE_API Endpoint {
   Transfer write(Buffer from, const RemoteMemory& into, std::span<const Extent>) const;
 
   // Waits through connecting and recovering. Throws timed_out, or the reason why the endpoint ended.
-  void wait_connected(Duration timeout = forever) const;
-  // Refuses new sends, and closes once both sides' messages are confirmed; past `linger`, fails timed_out.
-  void close(Duration linger = std::chrono::seconds(5)) const;
-  void replace_link() const;  // breaks the link as a fault would, for drills
+  void wait_connected(Timeout timeout = forever) const;
+  // Refuses new sends, and closes once both sides' messages are confirmed. It fails with timed_out once
+  // nothing
+  // has moved for 5 s, or for Config::connect_timeout while the peer or its mailbox has yet to answer.
+  void close() const;
+  void close(Timeout linger) const;  // the same, but it fails when `linger` has passed, and not before
+  void replace_link() const;         // breaks the link as a fault would, for drills
 
   std::uint64_t id() const;             // never reused in a runtime; 0 for an empty handle
   std::string peer_name() const;        // its Config::name, once connected

@@ -1,6 +1,7 @@
 #pragma once
 #include <functional>
 
+#include "verbline/detail/callback.hpp"
 #include "verbline/detail/message_batch.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -57,7 +58,8 @@ class VERBLINE_API RegistrationCore : public Core {
 
 }  // namespace detail
 
-// A named, typed queue with many senders. Move-only and thread-safe; destroying it closes it.
+// A named, typed queue with many senders. Move-only and thread-safe; destroying it closes it, and a warning
+// counts the messages that were left unread.
 template <class T>
 class Mailbox {
  public:
@@ -65,7 +67,7 @@ class Mailbox {
   explicit Mailbox(std::shared_ptr<detail::MailboxCore> core) : core_(std::move(core)) {}  // for the runtime
 
   // Waits for a message. Without one, error() is timed_out, or closed once the mailbox is closed and empty.
-  Message<T> receive(Duration timeout = forever) {
+  Message<T> receive(Timeout timeout = forever) {
     return core_ ? detail::receive_from<T>(*core_.get(), timeout) : Message<T>();
   }
   Message<T> try_receive() { return receive(Duration::zero()); }
@@ -73,7 +75,7 @@ class Mailbox {
   // Hands everything that waits to visit(Message<T>&) on this thread, waiting up to `timeout` for the first,
   // and returns how many. The fast way. If visit throws, the messages after that one stay in the mailbox.
   template <class Visit>
-  std::size_t drain(Visit&& visit, Duration timeout = {}) {
+  std::size_t drain(Visit&& visit, Timeout timeout = {}) {
     if (!core_) return 0;
     return core_->take(detail::Take::all, timeout,
                        [&visit](detail::MessageBatch& batch) { detail::visit_messages<T>(batch, visit); });
@@ -81,7 +83,7 @@ class Mailbox {
 
   // Runs on a progress thread once there is a message or the mailbox has closed; and again after each receive
   // or drain that left it empty. It replaces the earlier callback.
-  void on_readable(std::function<void()> callback) {
+  void on_readable(detail::PlainFunction<> callback) {
     if (core_) core_->on_readable(std::move(callback));
   }
 
@@ -97,8 +99,9 @@ class Mailbox {
   detail::Owner<detail::MailboxCore> core_;
 };
 
-// Keeps a callback in place. Move-only and thread-safe. Destroying it ends the callbacks and waits for a
-// running one, except from inside it; messages that still wait for a handler are dropped.
+// Keeps a callback in place. Move-only and thread-safe. Destroying it takes no more messages, runs those that
+// wait for the handler, and returns once no callback is running. If it is paused, or is destroyed from inside
+// its own callback, the messages that wait are dropped and a warning counts them.
 class [[nodiscard]] Registration {
  public:
   Registration() = default;

@@ -6,6 +6,7 @@
 
 #include "verbline/config.hpp"
 #include "verbline/detail/alarm.hpp"
+#include "verbline/detail/callback.hpp"
 #include "verbline/detail/channel_type.hpp"
 #include "verbline/detail/owner.hpp"
 
@@ -56,6 +57,15 @@ struct ProducerCursor {
   }
 };
 
+// What a fill wrote before it threw was never sent, so the next must not find it.
+template <class Fill>
+void fill_or_clear(Encoder& out, std::size_t size, Fill& fill) try {
+  out.fill(size, std::ref(fill));
+} catch (...) {
+  std::memset(out.cursor, 0, size);
+  throw;
+}
+
 enum class WhenFull : std::uint8_t { wait, report, overfill };
 
 class VERBLINE_API OutboxCore : public Core {
@@ -78,9 +88,10 @@ class VERBLINE_API OutboxCore : public Core {
 }  // namespace detail
 
 // One sending end of a remote mailbox. Move-only, and used by one thread at a time. Destroying it drops
-// nothing that was sent; it ends the callbacks and waits for a running one, except from inside it. A message
-// is copied before send returns, apart from its Buffers above 32 KiB, which are shared. One over
-// Config::max_message_bytes throws too_large and leaves the outbox as it was.
+// nothing that was sent, and a later outbox to the same mailbox goes on behind that. It also ends the
+// callbacks and waits for a running one, except from inside it. A message is copied before send returns,
+// apart from its Buffers above 32 KiB, which are shared. One over Config::max_message_bytes throws too_large
+// and leaves the outbox as it was.
 template <class T>
 class Outbox {
  public:
@@ -93,9 +104,10 @@ class Outbox {
   void send(const T& message) { (void)put(message, detail::WhenFull::wait); }
   // Never waits. After `closed`, why_closed() has the cause.
   [[nodiscard]] SendResult try_send(const T& message) { return put(message, detail::WhenFull::report); }
-  // As send and try_send, for std::string and std::string_view: fill(std::span<std::byte>) writes all `size`
-  // bytes where they will be sent from. It runs at most once, on this thread, and must not use this outbox or
-  // wait for the runtime. If it throws, nothing is sent.
+  // As send and try_send, for std::string and std::string_view: fill(std::span<std::byte>) writes the `size`
+  // bytes where they will be sent from. They hold zeros, or what this outbox has sent before. It runs at most
+  // once, on this thread, and must not use this outbox or wait for the runtime. If it throws, nothing is
+  // sent.
   template <class Fill>
   void send_in_place(std::size_t size, Fill&& fill) {
     (void)put_in_place(size, fill, detail::WhenFull::wait);
@@ -106,7 +118,7 @@ class Outbox {
   }
 
   // Waits until everything sent is confirmed. Throws timed_out, or error() if that can no longer happen.
-  void flush(Duration timeout = forever) {
+  void flush(Timeout timeout = forever) {
     if (!core_) throw Error(detail::empty_handle_error());
     core_->flush(timeout);
   }
@@ -124,11 +136,11 @@ class Outbox {
 
   // Each replaces the earlier callback, and runs on a progress thread.
   // After each `full`, once there is room or the outbox has closed.
-  void on_writable(std::function<void()> callback) {
+  void on_writable(detail::PlainFunction<> callback) {
     if (core_) core_->on_writable(std::move(callback));
   }
   // After confirmed() advances, and once when the outbox closes.
-  void on_confirmed(std::function<void(std::uint64_t)> callback) {
+  void on_confirmed(detail::PlainFunction<std::uint64_t> callback) {
     if (core_) core_->on_confirmed(std::move(callback));
   }
 
@@ -156,10 +168,15 @@ class Outbox {
     static_assert(detail::form_of<T>() == detail::Form::string || detail::form_of<T>() == detail::Form::view,
                   "send_in_place is for an Outbox of std::string or std::string_view");
     detail::OutboxCore* core = core_.get();
-    if (!takes_inline(core, {size})) [[unlikely]]
-      return submit(detail::erase_fill(&fill, size), when_full);
+    if (!takes_inline(core, {size})) [[unlikely]] {
+      const auto write = [&fill](std::span<std::byte> room) {
+        detail::Encoder out{room.data()};
+        detail::fill_or_clear(out, room.size(), fill);
+      };
+      return submit(detail::erase_fill(&write, size), when_full);
+    }
     detail::Encoder out = begin(*core, size);
-    out.fill(size, std::ref(fill));
+    detail::fill_or_clear(out, size, fill);
     return core->producer.publish(out.cursor) ? core->attend(when_full) : SendResult::sent;
   }
 

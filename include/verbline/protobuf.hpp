@@ -20,7 +20,9 @@ namespace verbline::inline VERBLINE_ABI {
 template <std::derived_from<google::protobuf::MessageLite> T>
 struct Codec<T> {
   static std::string_view name() {
-    static const std::string full_name = "protobuf:" + std::string(T::default_instance().GetTypeName());
+    // Never destroyed, since the application's exit code may still send.
+    static const std::string& full_name =
+        *new std::string("protobuf:" + std::string(T::default_instance().GetTypeName()));
     return full_name;
   }
 

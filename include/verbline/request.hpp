@@ -30,10 +30,25 @@ class VERBLINE_API Responder : public Core {
   virtual void reply(const PendingRequest&, const ErasedValue&) = 0;
   virtual void fail(const PendingRequest&, Errc, std::string_view reason) noexcept = 0;
   virtual void fail_undecoded(const PendingRequest&, Decoded) noexcept = 0;
+  virtual void report_exception() noexcept = 0;  // to the log, from a catch block
   virtual Duration remaining(const PendingRequest&) const = 0;
   virtual Endpoint sender() const = 0;
   virtual std::shared_ptr<Responder> share() = 0;
 };
+
+// C++ would convert a fraction to a whole number, and anything to a bool, without a word.
+template <class Result, class Reply>
+constexpr bool can_answer_with() {
+  if constexpr (std::is_void_v<Result> ||
+                requires { typename std::coroutine_traits<Result>::promise_type; }) {
+    return true;
+  } else if constexpr (std::is_same_v<Reply, bool> && std::is_scalar_v<Result>) {
+    return std::is_same_v<Result, bool>;
+  } else {
+    return !std::is_void_v<Reply> && std::is_convertible_v<Result, const Sent<Reply>&> &&
+           !(std::is_floating_point_v<Result> && std::is_integral_v<Reply>);
+  }
+}
 
 template <class T, class Reply, class Handler,
           class Stride = std::integral_constant<std::uint32_t, request_stride_of<T>>>
@@ -102,13 +117,16 @@ class Request {
   Endpoint sender() const { return responder_ != nullptr ? responder_->sender() : Endpoint(); }
 
  private:
+  friend detail::Inner;
   template <class, class, class Handler, class Stride>
   friend void detail::visit_requests(detail::MessageBatch&, Handler&, Stride);
 
-  // A handler that has answered, or has moved its request away, may return anything.
   template <class Handler>
   [[gnu::always_inline]] void hand_to(Handler& handler) {
     using Result = std::invoke_result_t<Handler&, Request&>;
+    detail::refuse_lazy_coroutine<Handler, Request&>();
+    static_assert(detail::can_answer_with<std::remove_cvref_t<Result>, Reply>(),
+                  "a service's handler must return its Reply type, or nothing");
     if constexpr (std::is_void_v<Reply>) {
       handler(*this);
       reply();

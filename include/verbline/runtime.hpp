@@ -36,7 +36,7 @@ class VERBLINE_API Runtime {
   Endpoint connect(std::string_view address, const ConnectOptions&);
   // Dials, and dials again after each endpoint has ended, however it did, with pauses of up to 2 s. Each goes
   // to `connected`, on its progress thread, once it has connected. The last one outlives the Registration.
-  Registration keep_connected(std::string_view address, std::function<void(Endpoint)> connected,
+  Registration keep_connected(std::string_view address, detail::PlainFunction<Endpoint> connected,
                               ConnectOptions = {});
 
   // The four share one space of names, each 1 to 255 bytes; a name in use throws mailbox_exists. Every
@@ -53,8 +53,9 @@ class VERBLINE_API Runtime {
                           detail::visit_messages<T>(batch, handler);
                         });
   }
-  // Handler(Request<T, Reply>&). If it returns a Reply, and has neither answered nor moved the request away,
-  // that is the reply.
+  // Handler(Request<T, Reply>&), which returns a Reply or nothing. What it returns is the reply, unless it
+  // has answered or moved the request away. The text of an exception goes to this side's log, and not to the
+  // caller.
   template <class T, class Reply, class Handler>
   Registration serve(std::string_view name, Handler handler, MailboxOptions options = {}) {
     return open_handler(name, detail::call_channel<T, Reply>(), std::move(options),
@@ -67,6 +68,7 @@ class VERBLINE_API Runtime {
   // whose window is 64 KiB unless it is set.
   template <class Out, class In, class Handler>
   Registration accept(std::string_view name, Handler handler, MailboxOptions options = {}) {
+    detail::refuse_lazy_coroutine<Handler, Stream<Out, In>>();
     return open_acceptor(name, detail::stream_channel<In, Out>(), std::move(options),
                          [handler = std::move(handler)](std::shared_ptr<detail::StreamCore> core) mutable {
                            handler(Stream<Out, In>(std::move(core)));
@@ -79,30 +81,35 @@ class VERBLINE_API Runtime {
 
   // Runs the task on that progress thread, as a callback, after those posted there before. With threads = 0
   // the thread is 0, and the call is safe from any thread. Throws out_of_memory when 1,048,576 wait.
-  void post(unsigned thread, std::function<void()> task);
+  void post(unsigned thread, detail::PlainFunction<> task);
   static std::optional<unsigned> this_thread();  // the progress thread that is calling, of whichever runtime
 
   // Dialled and accepted endpoints, in order: `connected` before any of their messages, and one final state.
-  Registration on_state_change(std::function<void(const Endpoint&, State)>);
+  Registration on_state_change(detail::PlainFunction<const Endpoint&, State>);
 
-  // Uninitialised, and aligned to 64 bytes. Throws out_of_memory past half of Config::max_pool_bytes.
+  // Zeros, aligned to 64 bytes. Throws out_of_memory past half of Config::max_pool_bytes.
   Buffer allocate(std::size_t bytes);
+  // The same without the cost of clearing. It may hold any earlier message, so write all of it.
+  Buffer allocate_uninitialised(std::size_t bytes);
   // Lends the application's memory, outside max_pool_bytes. `released` runs once, on any thread, when the
   // last Buffer over it is gone and no device can touch it.
-  Buffer register_memory(std::span<std::byte>, std::function<void()> released);
+  Buffer register_memory(std::span<std::byte>, detail::PlainFunction<> released);
   // With `pin` it waits for the devices, even in a callback. If it throws, `released` never runs.
-  Buffer register_memory(std::span<std::byte>, std::function<void()> released, MemoryOptions);
+  Buffer register_memory(std::span<std::byte>, detail::PlainFunction<> released, MemoryOptions);
 
   // With threads = 0 only, else bad_config. Does the work that is due, waiting up to `wait` for some, and
   // returns a count that is 0 when there was none. Calls that wait drive the loop themselves.
-  std::size_t poll(Duration wait = {});
+  std::size_t poll(Timeout wait = {});
   // With threads = 0 only. Readable whenever poll() has work; the runtime owns it, so never read or close it.
   int fd() const;
 
   std::string metrics() const;  // Prometheus text
 
-  // Closes every endpoint, waits up to `linger` for them, then closes the mailboxes and ends the threads.
-  void shutdown(Duration linger = std::chrono::seconds(5));
+  // Handlers take no more messages and run those that they have. Then it closes every endpoint as
+  // Endpoint::close does, waits for them, closes the mailboxes and ends the threads. It returns an error if
+  // messages were lost that no send, flush or error() has reported.
+  std::optional<Error> shutdown();
+  std::optional<Error> shutdown(Timeout linger);  // gives up on what is left when `linger` has passed
 
  private:
   friend class detail::RuntimeCore;
@@ -113,7 +120,8 @@ class VERBLINE_API Runtime {
 
   detail::RuntimeCore& core() const;
   Duration spin() const;
-  std::size_t poll_unarmed();  // cheaper, but fd() then tells nothing until poll() or make_fd_ready()
+  Buffer scratch(std::size_t bytes);  // uninitialised; on the heap if the pool is full
+  std::size_t poll_unarmed();         // cheaper, but fd() then tells nothing until poll() or make_fd_ready()
   void make_fd_ready() const noexcept;
   std::shared_ptr<detail::MailboxCore> open_mailbox(std::string_view, detail::ChannelType, MailboxOptions);
   Registration open_handler(std::string_view, detail::ChannelType, MailboxOptions, detail::Consumer);

@@ -33,9 +33,9 @@ class Stream {
   // As those of an Outbox.
   void send(const Out& message) { out_.send(message); }
   [[nodiscard]] SendResult try_send(const Out& message) { return out_.try_send(message); }
-  void flush(Duration timeout = forever) { out_.flush(timeout); }
+  void flush(Timeout timeout = forever) { out_.flush(timeout); }
   std::optional<Error> why_closed() const { return out_.why_closed(); }
-  void on_writable(std::function<void()> callback) { out_.on_writable(std::move(callback)); }
+  void on_writable(detail::PlainFunction<> callback) { out_.on_writable(std::move(callback)); }
 
   // Neither waits. The peer receives all that was sent before it learns of either.
   void finish() {  // the other direction goes on
@@ -49,9 +49,9 @@ class Stream {
 
   // As those of a Mailbox. Without a value, error() is timed_out; `closed` after the peer's finish(), and for
   // no other end; or else why the stream broke.
-  Message<In> receive(Duration timeout = forever) { return in_.receive(timeout); }
+  Message<In> receive(Timeout timeout = forever) { return in_.receive(timeout); }
   Message<In> try_receive() { return in_.try_receive(); }
-  void on_readable(std::function<void()> callback) { in_.on_readable(std::move(callback)); }
+  void on_readable(detail::PlainFunction<> callback) { in_.on_readable(std::move(callback)); }
 
   // Safe from any thread. The metadata is the opener's, on both sides.
   const Metadata& metadata() const { return core_ ? core_->metadata : detail::no_metadata(); }

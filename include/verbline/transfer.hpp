@@ -8,6 +8,7 @@
 #include "verbline/buffer.hpp"
 #include "verbline/config.hpp"
 #include "verbline/detail/alarm.hpp"
+#include "verbline/detail/callback.hpp"
 #include "verbline/detail/owner.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -66,7 +67,7 @@ class [[nodiscard]] Share {
   // Transfers that have not finished fail with `revoked`. Once `done` runs, within link_timeout + 1 s, no
   // transfer changes the memory, and none that reads it can succeed. It runs on a progress thread, or inside
   // this call if the runtime has shut down.
-  VERBLINE_API void revoke(std::function<void()> done);
+  VERBLINE_API void revoke(detail::PlainFunction<> done);
 
  private:
   detail::Owner<detail::ShareCore> core_;
@@ -86,12 +87,13 @@ class VERBLINE_API Transfer {
   Transfer() = default;
   explicit Transfer(std::shared_ptr<detail::TransferCore> core) : core_(std::move(core)) {}  // internal
 
-  void wait(Duration timeout = forever) const;  // throws why it failed; timed_out leaves it running
+  void wait(Timeout timeout = forever) const;  // throws why it failed; timed_out leaves it running
   // Each callback runs once, after the end, with the error if there was one: on a progress thread, or inside
   // this call if the runtime has shut down.
-  void on_done(std::function<void(const std::optional<Error>&)>) const;
-  // Never waits. Unless it has succeeded meanwhile, it ends with `cancelled` within link_timeout + 1 s, even
-  // with a silent peer.
+  void on_done(detail::PlainFunction<const std::optional<Error>&>) const;
+  // Never waits. Unless it has succeeded meanwhile, it ends within link_timeout + 1 s. `cancelled` means that
+  // both memories are still. A write whose destination has not confirmed that in time ends with
+  // `unreachable`.
   void cancel() const;
   bool done() const;
 

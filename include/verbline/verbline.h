@@ -21,6 +21,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define VERBLINE_FOREVER INT64_MAX
+#define VERBLINE_WHILE_PROGRESS INT64_MIN /* as a linger: what C++ does when it is given none */
 
 /* From 1 on these are verbline::Errc. Later releases may add more. */
 typedef int verbline_status;
@@ -83,7 +84,8 @@ typedef struct verbline_pair {
 
 enum { VERBLINE_LOG_DEBUG, VERBLINE_LOG_INFO, VERBLINE_LOG_WARNING, VERBLINE_LOG_ERROR };
 
-/* verbline::Config. Begin with verbline_config_init(&config, sizeof config). */
+/* verbline::Config. Begin with verbline_config_init(&config, sizeof config). A secret, keys or an allow list
+ * that is not NULL must not be empty. */
 typedef struct verbline_config {
   size_t struct_size;
   const char* name;
@@ -115,6 +117,7 @@ typedef struct verbline_config {
 
 void verbline_config_init(verbline_config*, size_t struct_size);
 verbline_status verbline_runtime_create(const verbline_config*, verbline_runtime**);
+/* It always shuts down. A failure means that messages were lost which no other call has reported. */
 verbline_status verbline_runtime_shutdown(verbline_runtime*, int64_t linger);
 void verbline_runtime_destroy(verbline_runtime*);
 verbline_status verbline_runtime_poll(verbline_runtime*, int64_t wait, size_t* work); /* `work` may be NULL */
@@ -166,7 +169,8 @@ typedef struct verbline_memory_options {
   uint16_t no_cpu_access;
 } verbline_memory_options;
 
-verbline_status verbline_allocate(verbline_runtime*, size_t size, verbline_buffer**);
+verbline_status verbline_allocate(verbline_runtime*, size_t size, verbline_buffer**); /* zeros */
+verbline_status verbline_allocate_uninitialised(verbline_runtime*, size_t size, verbline_buffer**);
 /* Here and in a slice, `released` may be NULL. It runs once, on any thread, unless the call fails. */
 verbline_status verbline_register_memory(verbline_runtime*, void* data, size_t size,
                                          verbline_callback released, void* user,

@@ -22,8 +22,8 @@ Config config_from(const py::dict& settings) {
     if (!settings.contains(name)) return;
     const py::object value = settings.attr("pop")(name);
     try {
-      if constexpr (std::is_same_v<Member, Duration> || std::is_same_v<Member, std::optional<Duration>>) {
-        if (std::is_same_v<Member, Duration> || !value.is_none())
+      if constexpr (std::is_same_v<Member, Timeout> || std::is_same_v<Member, std::optional<Timeout>>) {
+        if (std::is_same_v<Member, Timeout> || !value.is_none())
           member = from_seconds(value.cast<std::optional<double>>());
       } else if constexpr (std::is_same_v<Member, std::vector<Key>>) {
         member = keys_from(value);

@@ -1,6 +1,7 @@
 #include "runtime/c/boundary.hpp"
 
 #include "base/ranges.hpp"
+#include "verbline/detail/thread_slot.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail::c {
 namespace {
@@ -8,12 +9,12 @@ namespace {
 static_assert(VERBLINE_BAD_ADDRESS == static_cast<int>(Errc::bad_address) &&
               VERBLINE_UNSUPPORTED == static_cast<int>(Errc::unsupported));
 
-thread_local std::optional<Error> last_error;
+using LastError = ThreadSlot<std::optional<Error>>;
 
 }  // namespace
 
 verbline_status report(const Error& error) noexcept {
-  last_error = error;
+  LastError::get() = error;
   return static_cast<verbline_status>(error.errc());
 }
 
@@ -45,11 +46,11 @@ void read_options(const void* from, std::span<std::byte> into) {
 }  // namespace verbline::detail::c
 
 const char* verbline_last_error() {
-  const auto& error = verbline::detail::c::last_error;
+  const auto& error = verbline::detail::c::LastError::get();
   return error ? error->what() : "";
 }
 
 bool verbline_last_call_may_have_run() {
-  const auto& error = verbline::detail::c::last_error;
+  const auto& error = verbline::detail::c::LastError::get();
   return error && error->may_have_run();
 }

@@ -35,6 +35,11 @@ extern "C" {
 verbline_status verbline_allocate(verbline_runtime* runtime, size_t size, verbline_buffer** result) {
   return create_buffer(result, [&] { return of(runtime).allocate(size); });
 }
+verbline_status verbline_allocate_uninitialised(verbline_runtime* runtime, size_t size,
+                                                verbline_buffer** result) {
+  return create_buffer(result, [&] { return of(runtime).allocate_uninitialised(size); });
+}
+
 verbline_status verbline_register_memory(verbline_runtime* runtime, void* data, size_t size,
                                          verbline_callback released, void* user,
                                          const verbline_memory_options* from, verbline_buffer** result) {

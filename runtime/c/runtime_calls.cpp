@@ -26,7 +26,17 @@ verbline_config default_config() {
   return out;
 }
 
+// In C++ each of these would mean that anyone may connect.
+void refuse_if_empty(const char* member, bool given_but_empty) {
+  if (given_but_empty)
+    throw errorf(Errc::bad_config, "{} is given but empty; fill it in, or set it to NULL to do without",
+                 member);
+}
+
 Config config_from(const verbline_config& in) {
+  refuse_if_empty("secret", in.secret != nullptr && *in.secret == '\0');
+  refuse_if_empty("keys", in.keys != nullptr && in.key_count == 0);
+  refuse_if_empty("allow", in.allow != nullptr && in.allow_count == 0);
   const std::span cores = array(in.cores, in.core_count, "the list of cores");
   Config config{.name = in.name != nullptr ? in.name : "",
                 .threads = in.threads,
@@ -76,7 +86,10 @@ verbline_status verbline_runtime_create(const verbline_config* config, verbline_
                 [&] { return verbline_runtime{Runtime(config_from(options_or(config, default_config())))}; });
 }
 verbline_status verbline_runtime_shutdown(verbline_runtime* runtime, int64_t linger) {
-  return guarded([&] { of(runtime).shutdown(Duration(linger)); });
+  return guarded([&] {
+    return report(linger == VERBLINE_WHILE_PROGRESS ? of(runtime).shutdown()
+                                                    : of(runtime).shutdown(Duration(linger)));
+  });
 }
 void verbline_runtime_destroy(verbline_runtime* runtime) { delete runtime; }
 
@@ -129,7 +142,9 @@ verbline_status verbline_endpoint_wait_connected(const verbline_endpoint* endpoi
   return guarded([&] { of(endpoint).wait_connected(Duration(timeout)); });
 }
 verbline_status verbline_endpoint_close(const verbline_endpoint* endpoint, int64_t linger) {
-  return guarded([&] { of(endpoint).close(Duration(linger)); });
+  return guarded([&] {
+    linger == VERBLINE_WHILE_PROGRESS ? of(endpoint).close() : of(endpoint).close(Duration(linger));
+  });
 }
 verbline_status verbline_endpoint_replace_link(const verbline_endpoint* endpoint) {
   return guarded([&] { of(endpoint).replace_link(); });

@@ -27,6 +27,8 @@ class FrameDelivery {
 
 inline constexpr const char* kEndpointCloses = "the endpoint is closing";
 
+inline constexpr const char* kShuttingDown = "its runtime is shutting down";
+
 class Directory;
 
 // The parts of a session that its channels use. The ChannelMux hands them this, and they cannot change it.

@@ -203,6 +203,14 @@ bool ChannelMux::settled() const {
   return all_of(opened_, settled) && all_of(accepted_, settled) && (streams == nullptr || streams->settled());
 }
 
+bool ChannelMux::awaits_mailbox() const {
+  bool awaits = false;
+  for_each_pair([&](SendStream* sending, ReceiveStream* /*receiving*/) {
+    awaits |= sending != nullptr && sending->awaits_mailbox();
+  });
+  return awaits;
+}
+
 void ChannelMux::end(const Error& why) noexcept {
   for_each([&](auto& channel) { channel.end(why); });
   opened_.clear();

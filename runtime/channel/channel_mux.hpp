@@ -44,6 +44,7 @@ class ChannelMux : Immovable {
   void finish(const Error& why);
   void give_up_answers();
   bool settled() const;
+  bool awaits_mailbox() const;  // messages wait for one that has given no credit yet
   bool peer_said_goodbye() const { return peer_said_goodbye_; }
   // The session has ended, and no link can read any more.
   void end(const Error& why) noexcept;

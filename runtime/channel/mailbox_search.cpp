@@ -8,6 +8,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 void MailboxSearch::start() {
   if (stopped_ || found_) return;
   const auto mailbox = context_.directory.find_or_wait(request.mailbox, this, mailbox_added_.waker());
+  if (!mailbox && context_.loop.context().shutting_down) return refuse(Errc::peer_closed, kShuttingDown);
   if (!mailbox) {
     VERBLINE_PROBE("channel.waits_for_mailbox");
     return context_.loop.start_no_later_than(patience_, after(context_.loop.exact_now(), request.patience));
@@ -55,10 +56,9 @@ void MailboxSearch::on_no_mailbox() {
 }
 
 std::string MailboxSearch::no_mailbox(std::string_view when) const {
-  const std::string others = context_.directory.names_like(request.mailbox);
   return fmt::format(
-      "no mailbox {} appeared {}{}; check the name, and that its Mailbox or Registration is kept alive",
-      quote(request.mailbox), when, others.empty() ? "" : " (the nearest names are " + others + ")");
+      "no mailbox {} appeared {}; check the name, and that its Mailbox or Registration is kept alive",
+      quote(request.mailbox), when);
 }
 
 void MailboxSearch::refuse(Errc errc, const std::string& reason) {
@@ -67,9 +67,13 @@ void MailboxSearch::refuse(Errc errc, const std::string& reason) {
   outcome_.on_refused(errc, reason);
 }
 
+// Only our own log gets the names of other mailboxes, which the peer may have no right to know.
 void MailboxSearch::warn_of(Errc errc, const std::string& reason) const {
+  const std::string others =
+      errc == Errc::no_such_mailbox ? context_.directory.names_like(request.mailbox) : "";
   context_.loop.context().log.warn(fmt::format("{} {}", to_string(errc), request.mailbox),
-                                   "refused a sender at {}: {}", context_.endpoint.peer_address(), reason);
+                                   "refused a sender at {}: {}{}", context_.endpoint.peer_address(), reason,
+                                   others.empty() ? "" : " (the nearest names are " + others + ")");
 }
 
 void MailboxSearch::warn_if_unanswered() const noexcept {

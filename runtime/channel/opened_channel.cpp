@@ -56,18 +56,26 @@ void OpenedChannel::on_closed(const ClosedRecord& record) {
   if (!stream_.ended()) stream_.confirm(record.confirmed);
   const bool mistake = record.errc == Errc::no_such_mailbox || record.errc == Errc::type_mismatch ||
                        record.errc == Errc::refused;
-  if (mistake || (opener_ == nullptr && record.confirmed < request_.outbox->producer.published)) warn_of(why);
+  if (mistake || unconfirmed() != 0) warn_of(why);
   stream_.end(why);
   // Those that had reached the handler can still be answered.
   if (opener_ != nullptr) opener_->give_up(record.started, 0, why);
   context_.loop.schedule(review_);
 }
 
+// Calls are left out, since each reports its own end.
+std::uint64_t OpenedChannel::unconfirmed() const {
+  return opener_ != nullptr ? 0 : request_.outbox->producer.published - stream_.window().confirmed();
+}
+
 // Nothing else tells a sender that never looks at error().
 void OpenedChannel::warn_of(const Error& why) const noexcept {
   if_memory_allows([&] {
     const std::string topic = fmt::format("{} {}", request_.outbox->spec().operation, to_string(why.errc()));
-    context_.loop.context().log.write(LogLevel::warning, request_.outbox->error_for(why).what(), topic);
+    std::string line = request_.outbox->error_for(why).what();
+    if (const std::uint64_t count = unconfirmed(); count != 0)
+      line += fmt::format(" (unconfirmed messages dropped: {})", count);
+    context_.loop.context().log.write(LogLevel::warning, line, topic);
   });
 }
 
@@ -104,6 +112,8 @@ void OpenedChannel::end(const Error& why) noexcept {
       return context_.endpoint.peer_address() +
              ": the endpoint ended before a mailbox of that name had answered; check the name";
     }));
+  } else if (!stream_.ended() && unconfirmed() != 0) {
+    warn_of(why);
   }
   stream_.end(why);
   if (opener_ != nullptr) opener_->give_up(0, stream_.window().packed(), why);

@@ -64,6 +64,7 @@ class OpenedChannel final : TwoWayOpener::Channel {
   void review_soon() override { context_.loop.schedule(review_); }
   void tell_of_cancel(const CancelRecord&) override;
   void review();
+  std::uint64_t unconfirmed() const;
   void warn_of(const Error& why) const noexcept;
 
   const ChannelContext& context_;

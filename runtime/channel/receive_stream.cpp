@@ -179,6 +179,7 @@ void ReceiveStream::on_wake() noexcept {
   context_.link.guard([&] {
     if (mailbox_.closed()) {
       VERBLINE_PROBE("channel.mailbox_closed");
+      if (context_.loop.context().shutting_down) return stop(Errc::peer_closed, kShuttingDown);
       return stop(Errc::mailbox_closed, "the mailbox was closed");
     }
     if (!taking()) return;
@@ -194,6 +195,8 @@ void ReceiveStream::request_chunks(const ChunkRequest& request) {
 void ReceiveStream::request_keys(const KeyRequest& request) {
   context_.scheduler.send_control(Kind::key_request, id_, plain_bytes(request));
 }
+
+void ReceiveStream::report_progress() { return_credit(false); }
 
 void ReceiveStream::on_no_memory(std::uint64_t bytes) {
   stop(Errc::out_of_memory, fmt::format("the receiver has no memory for a message of {} bytes", bytes));

@@ -53,7 +53,7 @@ SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
   const bool had_piece = !piece_.empty();
   while (pack_messages(frame)) continue;
   while (with_chunks && piece_.empty() && transfers_.has_chunks() && transfers_.pack_chunk(frame, id_))
-    continue;
+    ++context_.counters.progress;
   if (outbox_->room_wanted() && (had_piece || window_.packed() != packed_before)) outbox_->notify_soon();
 
   if (!piece_.empty()) return Left::more;
@@ -221,6 +221,8 @@ void SendStream::on_record(const Record& record) {
   expect(window_.state() == SendWindow::State::open, "credit for a channel that was not accepted");
   if (record.header.kind == Kind::credit) [[likely]] {
     const auto credit = parse_plain<CreditRecord>(record.payload);
+    credited_ = true;
+    ++context_.counters.progress;
     if (!window_.has_credit()) make_ready();
     window_.handle_credit(credit);
     outbox_->follow_window(window_.credit());
@@ -250,7 +252,7 @@ void SendStream::on_requests(unsigned requests) noexcept {
     if ((requests & OutboxState::kAnnounced) != 0) on_announced();
     if ((requests & OutboxState::kRoomWanted) != 0) {
       if (outbox_->waits_for_confirmation()) window_.want_flush();
-      if (outbox_->has_paused_senders() && !spec_.never_full)
+      if (outbox_->has_paused_senders() && !spec_.never_full())
         context_.loop.start(long_pause_, context_.loop.now() + kLongPause);
       outbox_->notify_soon();
     }

@@ -33,6 +33,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   void end(const Error& why);
   bool ended() const { return window_.state() == SendWindow::State::ended; }
 
+  bool awaits_mailbox() const { return !ended() && !credited_ && published() != 0; }
   const SendWindow& window() const { return window_; }
   OutboxState& outbox() const { return *outbox_; }
 
@@ -75,6 +76,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   SendWindow window_;
   std::optional<Error> finish_reason_;
   bool may_push_ = false;
+  bool credited_ = false;
 
   // A message or rendezvous request that spans frames.
   Bytes piece_;

@@ -59,7 +59,7 @@ void AcceptedSession::accept(IncomingConnect incoming) {
       handshake_.make_answer(incoming.hello, incoming.listener, driver_.protocol().last_received(), nonce);
   incoming.request->depth = path_.choose_depth();
   adopt(worker.accept(std::move(incoming.request), answer, receives, *this), traits.scheme,
-        std::move(address), handshake_.established() ? config_.link_timeout : first_patience());
+        std::move(address), handshake_.established() ? Duration(config_.link_timeout) : first_patience());
 }
 
 void AcceptedSession::on_link_gone(const Fault& fault) {

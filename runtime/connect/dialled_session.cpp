@@ -21,11 +21,12 @@ void DialledSession::start() {
 // Before a deadline, the addresses that are left share the time, so that a silent one cannot hide the rest.
 Duration DialledSession::patience() const {
   if (const auto ways = static_cast<Duration::rep>(dialler_.hurried_ways()); ways != 0)
-    return std::min(config_.link_timeout, std::max(kTimeBeforeTcp / ways, kLeastHurriedPatience));
+    return std::min<Duration>(config_.link_timeout, std::max(kTimeBeforeTcp / ways, kLeastHurriedPatience));
   const auto left = static_cast<Duration::rep>(dialler_.attempts_left());
   const bool hurried = !handshake_.established() || recovery_.state() == Recovery::State::last_round;
   if (!hurried || left == 1 || dialler_.held_up_by_others()) return config_.link_timeout;
-  return std::clamp((deadline_.due - loop_.now()) / left, config_.link_timeout / 4, config_.link_timeout);
+  return std::clamp<Duration>((deadline_.due - loop_.now()) / left, config_.link_timeout / 4,
+                              config_.link_timeout);
 }
 
 void DialledSession::dial(const Candidate& candidate) {

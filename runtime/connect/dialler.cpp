@@ -216,7 +216,8 @@ void Dialler::back_off() {
 
 void Dialler::pause_after_fruitless(unsigned links) {
   VERBLINE_PROBE("dial.fruitless_pause");
-  pause(std::min(kFirstBackoff * (1 << 2 * std::min(links - 1, 12U)), loop_.context().config.link_timeout));
+  pause(std::min<Duration>(kFirstBackoff * (1 << 2 * std::min(links - 1, 12U)),
+                           loop_.context().config.link_timeout));
 }
 
 void Dialler::pause(Duration delay) {

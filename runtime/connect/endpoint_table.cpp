@@ -164,7 +164,7 @@ void EndpointTable::remove(std::uint64_t id) {
   emptied_.notify();
 }
 
-void EndpointTable::close_all(Duration linger) {
+void EndpointTable::close_all(Linger linger) {
   std::unique_lock lock(mutex_);
   closed_ = true;
   for (const auto& [id, entry] : entries_) entry.core->close(linger);

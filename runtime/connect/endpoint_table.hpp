@@ -28,7 +28,7 @@ class EndpointTable : Immovable {
   void route(Transport&, std::unique_ptr<ConnectRequest>, const Admission&, Function<Task()> admit_new);
 
   // Takes no more endpoints, closes those there are, and waits until they are gone.
-  void close_all(Duration linger);
+  void close_all(Linger);
   std::size_t size() const;
 
   Transport* transport(Scheme scheme) const { return find_transport(transports_, scheme); }

@@ -27,7 +27,9 @@ Member fact_or_blank(const SharedCore& core, Member Facts::*member) {
 }  // namespace
 
 const Error& detail::empty_handle_error() {
-  static const Error error(Errc::closed, "the handle is empty: it was default-constructed or moved from");
+  // Never destroyed, since the application's exit code may still need it.
+  static const Error& error =
+      *new Error(Errc::closed, "the handle is empty: it was default-constructed or moved from");
   return error;
 }
 
@@ -91,7 +93,7 @@ Transfer Endpoint::write(Buffer from, const RemoteMemory& into, std::span<const 
   return Transfer(core_->begin_transfer(detail::Direction::write, std::move(from), into.name_, extents));
 }
 
-void Endpoint::wait_connected(Duration timeout) const {
+void Endpoint::wait_connected(Timeout timeout) const {
   if (!core_) throw Error(detail::empty_handle_error());
   refuse_if_inherited(core_);
   core_->wait_connected(timeout);
@@ -107,7 +109,11 @@ std::shared_ptr<detail::Alarm> Endpoint::make_alarm() const {
   return is_usable(core_) ? core_->make_alarm() : nullptr;
 }
 
-void Endpoint::close(Duration linger) const {
+void Endpoint::close() const {
+  if (is_usable(core_)) core_->close(std::nullopt);
+}
+
+void Endpoint::close(Timeout linger) const {
   if (is_usable(core_)) core_->close(linger);
 }
 

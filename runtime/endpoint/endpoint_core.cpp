@@ -127,20 +127,23 @@ bool EndpointCore::is_connected() const {
   return facts_.was_connected && (facts_.state == State::connected || facts_.state == State::closing);
 }
 
-void EndpointCore::close(Duration linger) noexcept {
+void EndpointCore::close(Linger linger) noexcept {
   const std::lock_guard lock(mutex_);
   if (!is_final(facts_.state)) facts_.state = State::closing;
   refuse_locked(
       make_error(Errc::closed, [&] { return fmt::format("the endpoint to {} was closed", facts_.address); }));
-  linger_ = std::min(linger_, linger);
+  if (linger) linger_ = std::min(linger_.value_or(forever), *linger);
+  closes_while_progress_ |= !linger;
   close_asked_.post(shared_from_this());
 }
 
 void EndpointCore::on_close_asked() {
   std::unique_lock lock(mutex_);
-  const Duration linger = std::exchange(linger_, forever);
+  const Linger linger = std::exchange(linger_, std::nullopt);
+  const bool while_progress = std::exchange(closes_while_progress_, false);
   lock.unlock();
-  if (session != nullptr) session->close(refusal(), linger);
+  if (session != nullptr && linger) session->close(refusal(), linger);
+  if (session != nullptr && while_progress) session->close(refusal(), std::nullopt);
 }
 
 void EndpointCore::replace_link() {

@@ -33,7 +33,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     virtual void add_transfer(const std::shared_ptr<TransferState>&, TransferState::Order) = 0;
     virtual void add_stream(const std::shared_ptr<StreamState>&, const ChannelType&) = 0;
     virtual void check_key() noexcept = 0;
-    virtual void close(const Error& why, Duration linger) = 0;
+    virtual void close(const Error& why, Linger) = 0;
     virtual void replace_link() = 0;
   };
 
@@ -63,7 +63,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     return changed_.make_alarm(shared_from_this(), home != nullptr ? *home : changed_.here_or(*loop_));
   }
   void check_key() noexcept { key_check_asked_.post(shared_from_this()); }
-  void close(Duration linger) noexcept;
+  void close(Linger) noexcept;
   void replace_link();
 
   // The loop.
@@ -101,7 +101,9 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   Facts facts_;
   std::vector<std::weak_ptr<OutboxState>> outboxes_;
   std::shared_ptr<ShareTable> shares_;  // made when first needed
-  Duration linger_ = forever;           // the shortest that the loop has yet to hear of
+  // The closes that the loop has yet to hear of: the shortest limit, and whether one had none.
+  Linger linger_;
+  bool closes_while_progress_ = false;
   std::size_t channels_ = 0;
   std::size_t streams_ = 0;
 };

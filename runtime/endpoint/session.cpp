@@ -151,6 +151,7 @@ void Session::on_greeting(const Greeting& greeting) {
   const bool first = handshake_.handle_greeting(greeting);
   loop_.start(liveness_check_, liveness_.handle_link_up(loop_.now()));
   if (first) {
+    ++core_->counters.progress;
     deadline_.cancel();
     core_->report(State::connected);
     if (life_.close_reason()) core_->report(State::closing);
@@ -179,7 +180,7 @@ void Session::on_read(unsigned count) {
   made_progress_ = true;
   loop_.note_traffic();
   transmit_soon();
-  guard([&] { path_.note_received(channels_.reads.on_read(first_rail_, count)); });
+  guard([&] { path_.note_read(channels_.reads.on_read(first_rail_, count)); });
 }
 
 Link* Session::reading_link() {

@@ -4,6 +4,7 @@
 #include "runtime/endpoint/extra_rail.hpp"
 #include "runtime/endpoint/link_driver.hpp"
 #include "runtime/paged/paged_transfers.hpp"
+#include "runtime/protocol/close_patience.hpp"
 #include "runtime/protocol/liveness.hpp"
 #include "runtime/protocol/recovery.hpp"
 #include "runtime/protocol/session_life.hpp"
@@ -139,7 +140,8 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void report_move();
 
   // In session_close.cpp.
-  void close(const Error& why, Duration linger) final;
+  void close(const Error& why, Linger) final;
+  void check_progress();
   void begin_closing(const Error& why);
   void give_up_waiting();
   void review_close();
@@ -158,6 +160,8 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   Timer liveness_check_{guarded([this] { check_liveness(); })};
   Timer renewal_overdue_{guarded([this] { on_renewal_overdue(); })};
   Timer linger_{guarded([this] { on_linger_over(); })};
+  std::optional<ClosePatience> close_patience_;
+  Timer progress_check_{guarded([this] { check_progress(); })};
   Timer answer_grace_{guarded([this] { give_up_waiting(); })};
   std::unique_ptr<PagedTransfers> paged_;
   std::unique_ptr<StreamTable> streams_;

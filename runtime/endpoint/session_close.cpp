@@ -5,17 +5,37 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-void Session::close(const Error& why, Duration linger) {
+void Session::close(const Error& why, Linger linger) {
   if (ended()) return;
   const TimePoint now = loop_.exact_now();
-  loop_.start_no_later_than(linger_, after(now, linger));
-  // Calls and transfers in flight get half the time, so that one unanswered call does not spoil the close.
-  if (!life_.reported_closed())
-    loop_.start_no_later_than(answer_grace_, linger == forever ? kNever : after(now, linger / 2));
+  if (linger) {
+    loop_.start_no_later_than(linger_, after(now, *linger));
+    // Calls and transfers in flight get half the time, so that one unanswered call does not spoil the close.
+    if (!life_.reported_closed())
+      loop_.start_no_later_than(answer_grace_, *linger == forever ? kNever : after(now, *linger / 2));
+  } else if (!close_patience_) {
+    close_patience_.emplace(config_.connect_timeout, now);
+    loop_.start(progress_check_, now);
+  }
   guard([&] {
     begin_closing(why);
     review_close();
   });
+}
+
+// What the peer sends counts only after our goodbye. Until then it does not know of the close, and could keep
+// a stuck one alive for ever.
+void Session::check_progress() {
+  const bool draining = life_.state() == SessionLife::State::draining;
+  const std::uint64_t progress =
+      core_->counters.progress + (draining ? 0 : driver_.protocol().last_received() + path_.bytes_read());
+  const bool awaits_peer = draining && (!link_is_up() || channels_.awaits_mailbox());
+  const ClosePatience::Action action = close_patience_->handle_timer(loop_.now(), progress, awaits_peer);
+  // A first connect ends at its own deadline, with a better error.
+  if (action == ClosePatience::Action::give_up && !(awaits_peer && !handshake_.established()))
+    return on_linger_over();
+  loop_.start(progress_check_, loop_.now() + ClosePatience::kPeriod);
+  if (action != ClosePatience::Action::wait && !life_.reported_closed()) give_up_waiting();
 }
 
 void Session::begin_closing(const Error& why) {
@@ -94,7 +114,8 @@ void Session::fail(const Error& error) noexcept {
 
 void Session::end() {
   if (!life_.handle_end()) return;
-  for (Timer* timer : {&linger_, &answer_grace_, &deadline_, &renewal_overdue_}) timer->cancel();
+  for (Timer* timer : {&linger_, &progress_check_, &answer_grace_, &deadline_, &renewal_overdue_})
+    timer->cancel();
   on_ending();
   lose_link({Cause::replaced, Errc::closed, {}});
   conclude_once_unlinked();

@@ -65,7 +65,7 @@ void Session::on_rail_up() {
 }
 
 void Session::on_rail_read(std::size_t bytes) {
-  path_.note_received(bytes);
+  path_.note_read(bytes);
   loop_.note_traffic();
   transmit_soon();
 }

@@ -76,13 +76,24 @@ std::string Directory::names_like(std::string_view wanted) const {
   return joined(names, ", ", [](const auto& each) { return quote(each.second); });
 }
 
+// Nothing changes the table any more, so this needs no lock.
+template <class Visit>
+void Directory::for_each_once_closed(Visit visit) const {
+  for (const auto& [name, weak] : mailboxes_)
+    if (const auto mailbox = weak.lock()) visit(*mailbox);
+}
+
+void Directory::finish_handlers(TimePoint deadline) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  for_each_once_closed([](MailboxState& mailbox) { mailbox.begin_finishing(); });
+  for_each_once_closed([&](MailboxState& mailbox) { mailbox.finish(deadline); });
+}
+
 void Directory::close_all() noexcept {
-  std::unique_lock lock(mutex_);
-  closed_ = true;
-  const auto mailboxes = std::exchange(mailboxes_, {});
-  lock.unlock();
-  for (const auto& [name, weak] : mailboxes)
-    if (const auto mailbox = weak.lock()) mailbox->close();
+  for_each_once_closed([](MailboxState& mailbox) { mailbox.close_for_shutdown(); });
 }
 
 }  // namespace verbline::detail

@@ -14,7 +14,7 @@ void check_mailbox_name(std::string_view name);
 // A runtime's open mailboxes by name. Thread-safe.
 class Directory : Immovable {
  public:
-  // Throws mailbox_exists, or closed after close_all().
+  // Throws mailbox_exists, or closed after finish_handlers().
   void add(const std::shared_ptr<MailboxState>&);
   // The mailbox; or null, and then `added` runs, on any thread, when one of that name is added.
   std::shared_ptr<MailboxState> find_or_wait(const std::string& name, const void* waiter, Task added);
@@ -22,9 +22,13 @@ class Directory : Immovable {
 
   std::vector<std::shared_ptr<MailboxState>> all() const;
   std::string names_like(std::string_view) const;  // a few, quoted, for whoever misspelt one
-  void close_all() noexcept;
+  // Handlers take no more messages, and run those that they have until the deadline.
+  void finish_handlers(TimePoint deadline) noexcept;
+  void close_all() noexcept;  // afterwards
 
  private:
+  template <class Visit>
+  void for_each_once_closed(Visit) const;
   std::shared_ptr<MailboxState> find(const std::string& name) const;
 
   mutable std::mutex mutex_;

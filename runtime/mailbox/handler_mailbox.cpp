@@ -10,6 +10,7 @@ HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mai
       handler_(std::move(handler)),
       description_(fmt::format("{} {}", role.empty() ? "the handler of" : role, quote(spec().name))),
       pausable_(role.empty()),
+      owes_backlog_(role.empty() && spec().type.carries == Carries::messages),
       gate_(!context().manual()) {}
 
 std::shared_ptr<MailboxSender> HandlerMailbox::make_sender(Loop& loop, Endpoint sender,
@@ -32,23 +33,88 @@ void HandlerMailbox::note_duration(Duration duration) {
 void HandlerMailbox::set_paused(bool paused) {
   paused_ = paused;
   ++interruptions;
-  if (!paused) wake_senders();
+  if (!paused) backlogs_.wake_all();
+}
+
+void HandlerMailbox::begin_finishing() noexcept {
+  if (!owes_backlog_) return;
+  finishing_ = true;
+  MailboxState::close();
+  backlogs_.wake_all();
+}
+
+// A paused handler gets some time too, since it may only be waiting for room in an outbox.
+void HandlerMailbox::finish(TimePoint deadline) noexcept {
+  if (!owes_backlog_) return;
+  await_backlog(deadline);
+  close();
+}
+
+void HandlerMailbox::on_handle_destroyed() noexcept {
+  begin_finishing();
+  if (owes_backlog_ && !paused_ && !backlogs_.empty() && !gate_.has_this_thread()) {
+    Loop* const here = context().manual() ? context().manual_loop : Loop::current();
+    here != nullptr ? run_backlog_here(*here) : await_backlog(kNever);
+  }
+  close();
+}
+
+void HandlerMailbox::await_backlog(TimePoint deadline) {
+  const auto is_over = [this] { return backlogs_.empty() || closing_; };
+  while (!is_over()) {
+    const std::uint64_t runs = backlog_runs_;
+    const Duration left = std::min(kStallLimit, deadline - context().platform->now());
+    if (left <= Duration::zero() || backlog_gone_.wait("shutdown", left, is_over)) return;
+    if (runs == backlog_runs_ && !gate_.occupied()) return;
+  }
+}
+
+// A callback cannot wait for other threads, so it runs the backlog of its own.
+void HandlerMailbox::run_backlog_here(Loop& loop) {
+  const Loop::Inside inside(&loop);
+  const HeldReleases::Scope unheld(nullptr);
+  while (const auto sender = std::static_pointer_cast<HandlerSender>(backlogs_.first_on(loop))) {
+    sender->resume();
+    if (!sender->backlog_.empty()) return;
+  }
 }
 
 void HandlerMailbox::close() {
+  MailboxState::close();
   closing_ = true;
   ++interruptions;
   const bool ours_to_destroy = gate_.close();
-  MailboxState::close();
+  backlogs_.wake_all();
+  backlog_gone_.notify();
   waiting_.close();
   end_allocate_calls();
   if (ours_to_destroy) handler_ = {};
 }
 
+void HandlerMailbox::on_backlog_gone(const MailboxSender& sender, std::uint64_t dropped) {
+  dropped_ += dropped;
+  backlogs_.remove(sender);
+  if (!finishing_ || !backlogs_.empty()) return;
+  if (const std::uint64_t all = dropped_.exchange(0); all != 0) {
+    if_memory_allows([&] {
+      context().log.warn({},
+                         "{} confirmed messages for {} were dropped: it was paused, destroyed from a "
+                         "callback, or out of time to shut down",
+                         all, description_);
+    });
+  }
+  backlog_gone_.notify();
+}
+
 void HandlerSender::accept(ReceivedBatch& batch) {
   if (backlog_.empty()) handle(batch);
-  if (batch.count == 0 || handler_.closed()) return;
-  backlog_.push(*this, batch);
+  if (batch.count == 0 || !handler_.backlogs_.add(*this)) return;
+  try {
+    backlog_.push(*this, batch);
+  } catch (const std::bad_alloc&) {
+    if (backlog_.empty()) handler_.on_backlog_gone(*this, 0);
+    throw;
+  }
   handler_.note_stored(std::exchange(batch, {}));
 }
 
@@ -58,13 +124,17 @@ void HandlerSender::on_woken() {
 }
 
 void HandlerSender::resume() {
-  if (handler_.closed()) drop_backlog();
+  if (handler_.closing_) drop_backlog();
   while (!backlog_.empty()) {
     BatchQueue::Entry entry = backlog_.pop();
     handler_.note_removed(entry.batch);
     const bool had_turn = handle(entry.batch);
     if (entry.batch.count == 0) {
-      if (backlog_.empty()) backlog_ = {};  // gives its blocks back
+      ++handler_.backlog_runs_;
+      if (backlog_.empty()) {
+        backlog_ = {};  // gives its blocks back
+        handler_.on_backlog_gone(*this, 0);
+      }
       continue;
     }
     handler_.note_stored(entry.batch);
@@ -76,11 +146,15 @@ void HandlerSender::resume() {
 }
 
 void HandlerSender::drop_backlog() {
+  if (backlog_.empty()) return;
+  std::uint64_t dropped = 0;
   while (!backlog_.empty()) {
     const BatchQueue::Entry entry = backlog_.pop();
+    dropped += entry.batch.count;
     handler_.note_removed(entry.batch);
     settle(entry.batch);
   }
+  handler_.on_backlog_gone(*this, dropped);
 }
 
 void HandlerSender::detach_if_finished() {
@@ -89,12 +163,18 @@ void HandlerSender::detach_if_finished() {
   MailboxSender::detach_if_finished();
 }
 
+inline bool HandlerSender::is_held_back() {
+  return handler_.paused_ || handler_.closing_ || (full_outboxes != 0 && !handler_.finishing_) ||
+         (!handler_.backlogs_.empty() && handler_.owes_backlog_ &&
+          handler_.backlogs_.is_behind_another(*this));
+}
+
 // False if the rest of the batch waits for its turn.
 bool HandlerSender::handle(ReceivedBatch& batch) {
   while (batch.count != 0) {
     // The view is made first, so that a pause which this check misses still interrupts it.
     MessageBatch view = view_of(batch, handler_.interruptions);
-    if (handler_.paused_ || handler_.closing_ || full_outboxes != 0) break;
+    if (is_held_back()) break;
     if (!handler_.waiting_.allow(*this) || !try_run(batch, view)) [[unlikely]] {
       handler_.waiting_.join(*this, handler_.gate_);
       return false;

@@ -1,6 +1,8 @@
 #pragma once
+#include "runtime/mailbox/backlog_table.hpp"
 #include "runtime/mailbox/batch_queue.hpp"
 #include "runtime/mailbox/handler_wait_queue.hpp"
+#include "runtime/progress/condition.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -13,19 +15,32 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
   std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint, std::uint64_t) override;
   void close() final;
   void set_paused(bool) final;
-  void on_handle_destroyed() noexcept final { close(); }
+  void begin_finishing() noexcept final;
+  void finish(TimePoint deadline) noexcept final;
+  void on_handle_destroyed() noexcept final;
 
  private:
   friend class HandlerSender;
 
+  void await_backlog(TimePoint deadline);
+  void run_backlog_here(Loop&);
+  void on_backlog_gone(const MailboxSender&, std::uint64_t dropped);
   void note_duration(Duration);
 
   Consumer handler_;
   const std::string description_;
   const bool pausable_;
+  // A caller, or the opener of a stream, is told when it does not reach the handler. A confirmed message has
+  // nobody to tell.
+  const bool owes_backlog_;
   CallbackGate gate_;
+  BacklogTable backlogs_;
+  Condition backlog_gone_{context()};
+  std::atomic<std::uint64_t> backlog_runs_{0};
+  std::atomic<std::uint64_t> dropped_{0};
   HandlerWaitQueue waiting_;
   std::atomic<bool> paused_{false};
+  std::atomic<bool> finishing_{false};  // full outboxes no longer hold its backlog up
   std::atomic<bool> closing_{false};
 };
 
@@ -44,10 +59,14 @@ class HandlerSender : public MailboxSender, public HandlerWaitQueue::Waiter {
   virtual void before_handler(const ReceivedBatch& /*batch*/) {}
   virtual void after_handler(const ReceivedBatch& handled) { settle(handled); }
   void drop_backlog();
+  const std::string& description() const { return handler_.description_; }
 
  private:
+  friend HandlerMailbox;
+
   void on_woken() final;
   void resume();
+  bool is_held_back();
   bool handle(ReceivedBatch&);
   bool try_run(ReceivedBatch&, MessageBatch&);
 

@@ -24,7 +24,8 @@ SharedError undecodable_error(const Origin& origin, Decoded why) noexcept {
 }
 
 const Metadata& no_metadata() noexcept {
-  static const Metadata none;
+  alignas(Metadata) static std::array<std::byte, sizeof(Metadata)> space;
+  static const Metadata& none = *new (space.data()) Metadata;  // never destroyed
   return none;
 }
 
@@ -106,7 +107,7 @@ void MailboxSender::on_refunds_reported() {
 }
 
 void MailboxSender::on_sender_left() {
-  sender_left_ = true;
+  sender_left_ = sealed = true;
   const std::uint64_t taken = std::min(refunded(), accepted_cost);
   mailbox_->with_room([&](MailboxRoom& room) { room.leave(*this, accepted_cost - taken); });
   if (taken != accepted_cost) report_refunds_from(taken + 1);

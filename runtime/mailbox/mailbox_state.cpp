@@ -21,11 +21,6 @@ void MailboxState::detach(const Member& sender) {
   senders_.erase(sender.number);
 }
 
-void MailboxState::wake_senders() {
-  const std::lock_guard lock(mutex_);
-  for (const auto& [number, sender] : senders_) sender->wake();
-}
-
 bool MailboxState::admits(const Endpoint& sender) noexcept {
   bool admitted = !spec_.options.admit;
   if (admitted) return true;

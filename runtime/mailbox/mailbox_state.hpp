@@ -81,6 +81,11 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   // A pushed message arrives before the application could say where it is to land.
   bool takes_pushes() const { return !spec_.options.allocate; }
   virtual void close();
+  // The three steps of a shutdown. The first two come before the endpoints close, and only a handler of
+  // messages has anything to do in them.
+  virtual void begin_finishing() noexcept {}
+  virtual void finish(TimePoint /*deadline*/) noexcept {}
+  virtual void close_for_shutdown() noexcept { close(); }
   void interrupt() { ++interruptions; }  // ends the batches that are being handled, for a fresh look
 
   virtual std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint,
@@ -118,7 +123,6 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
 
  protected:
   Context& context() const { return *context_; }
-  void wake_senders();
   void end_allocate_calls() { allocate_gate_.close(); }
 
   std::atomic<std::uint32_t> interruptions{0};  // see MessageBatch

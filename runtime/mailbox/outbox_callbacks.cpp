@@ -28,13 +28,32 @@ void OutboxState::refuse(const Error& why) {
 std::optional<Error> OutboxState::error() const {
   if (inherited()) return inherited_error();
   const std::lock_guard lock(mutex_);
-  return ended_ || confirmed() == producer.published ? error_ : std::nullopt;
+  if (!ended_ && confirmed() != producer.published) return std::nullopt;
+  note_told();
+  return error_;
 }
 
 std::optional<Error> OutboxState::why_closed() const {
   if (inherited()) return inherited_error();
   const std::lock_guard lock(mutex_);
+  note_told();
   return error_;
+}
+
+void OutboxState::note_told() const {
+  if (!error_) return;
+  told_ = error_->errc();
+  if (ended_) context_.losses.on_told(loss_);
+}
+
+// A stream that its reader has ended has lost nothing that was wanted, and one that broke earlier has told
+// whoever read it.
+bool OutboxState::is_loss(const Error& why) const {
+  const Errc errc = why.errc();
+  if (told_ == errc) return false;
+  if (spec_.kind != Kind::stream) return spec_.kind == Kind::messages;
+  return context_.shutting_down && errc != Errc::mailbox_closed && errc != Errc::remote_error &&
+         errc != Errc::cancelled && errc != Errc::peer_closed;
 }
 
 std::uint64_t OutboxState::seal() {
@@ -51,6 +70,8 @@ void OutboxState::mark_ended(const Error& why) {
     error_ = error_for(why);
     producer.attention.fetch_or(ProducerCursor::kRefusing);
     if (!sealed_at_) sealed_at_ = producer.published.load();
+    if (*sealed_at_ > confirmed() && is_loss(why))
+      context_.losses.add(loss_, *sealed_at_ - confirmed(), *error_);
     ended_ = true;
   }
   changed_.notify();

@@ -41,7 +41,7 @@ class OutboxQueue : Immovable {
 
  private:
   struct Segment {
-    explicit Segment(std::size_t size) : bytes(heap_buffer(size)) {}
+    explicit Segment(std::size_t size) : bytes(zeroed_heap_buffer(size)) {}
     const Buffer bytes;
     std::unique_ptr<Segment> next;
     std::atomic<std::byte*> end{nullptr};  // set once the writer has moved on to `next`

@@ -17,6 +17,10 @@ OutboxState::OutboxState(Loop& loop, Spec spec)
     producer.attention |= ProducerCursor::kUnfenced;
 }
 
+OutboxState::~OutboxState() {
+  if (ended_) context_.losses.on_outbox_gone(loss_);
+}
+
 OutboxState::Position OutboxState::position() const {
   const std::uint64_t queued = queue_.written(producer.cursor);
   return {queued, queued + large_bytes_};
@@ -33,7 +37,7 @@ std::uint64_t OutboxState::room_at(const Position& at) const {
 // `sent` if the message may be written.
 SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
   if (refusing()) return refused(when_full);
-  if (size.total() > context_.config.max_message_bytes && !spec_.never_full) {
+  if (size.total() > context_.config.max_message_bytes && !spec_.never_full()) {
     throw errorf(Errc::too_large,
                  "{}: the message has {} bytes, and Config::max_message_bytes is {}; split it, or raise the "
                  "limit on both sides",
@@ -41,8 +45,8 @@ SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
   }
   if (loop_->between_polls()) transmit_full_frames();
   while (when_full != WhenFull::overfill && room_at(position()) == 0) {
-    if (spec_.never_full || when_full == WhenFull::wait) {
-      if (pause_a_sender() || spec_.never_full) {
+    if (spec_.never_full() || when_full == WhenFull::wait) {
+      if (pause_a_sender() || spec_.never_full()) {
         warn_if_past_max_bytes();
         break;
       }
@@ -80,7 +84,7 @@ void OutboxState::want_room() {
 // Back-pressure travels up a chain of handlers: the sender of the message being handled waits for our room.
 bool OutboxState::pause_a_sender() {
   const std::shared_ptr<MailboxSender> held_back = held_back_.lock();
-  MailboxSender* sender = spec_.never_full ? held_back.get() : HandlerScope::current;
+  MailboxSender* sender = spec_.never_full() ? held_back.get() : HandlerScope::current;
   if (sender != nullptr) {
     const std::lock_guard lock(mutex_);
     const auto same = [&](const auto& paused) { return paused.get() == sender; };
@@ -96,7 +100,7 @@ bool OutboxState::pause_a_sender() {
 }
 
 void OutboxState::warn_if_past_max_bytes() {
-  if (warned_ || spec_.never_full || !waits_for_confirmation()) return;
+  if (warned_ || spec_.never_full() || !waits_for_confirmation()) return;
   warned_ = true;
   context_.log.warn(
       {},
@@ -131,7 +135,7 @@ EncodedMessage OutboxState::encode(const ErasedValue& value) const {
   if (value.size.total() > kMaxPushedBytes) {
     message.large = make_large(value);
   } else {
-    message.small.resize(value.size.body, boost::container::default_init);
+    message.small.resize(value.size.body);
     Encoder out{message.small.data()};
     value.write(value, out);
   }
@@ -152,8 +156,11 @@ OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
   OutgoingLarge large{{}, spec_.format.head_bytes + value.size.total()};
   Buffer body;
   try {
+    // The application's code may leave part of it unwritten.
+    const auto purpose = value.runs_codec ? BufferPool::Purpose::zeroed : BufferPool::Purpose::to_send;
     if (body_bytes != 0)
-      body = is_inline ? heap_buffer(body_bytes) : context_.buffers->allocate_or_use_heap(body_bytes);
+      body = is_inline ? zeroed_heap_buffer(body_bytes)
+                       : context_.buffers->allocate_or_use_heap(body_bytes, purpose);
   } catch (const std::bad_alloc&) {
     throw errorf(Errc::out_of_memory, "{}: no memory to encode a message of {} bytes", spec_.operation,
                  body_bytes);

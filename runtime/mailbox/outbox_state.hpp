@@ -35,13 +35,18 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
    public:
     virtual void stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) = 0;
   };
+  // A call reports its own end, and a reply cannot be turned away.
+  enum class Kind : std::uint8_t { messages, stream, requests, replies };
+
   struct Spec {
     std::string operation;  // begins its errors: send to "ticks"
     StreamFormat format;
     std::size_t max_unconfirmed_bytes = OutboxOptions{}.max_bytes;
-    bool never_full = false;  // its messages cannot be turned away
+    Kind kind = Kind::messages;
     // Has the last word on the heads of messages as they leave.
     Stamper* stamper = nullptr;
+
+    bool never_full() const { return kind == Kind::replies; }
   };
 
   // The stream's side, on the loop.
@@ -71,6 +76,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   static constexpr std::uint64_t kWorthAFrame = 32;
 
   OutboxState(Loop&, Spec);
+  ~OutboxState() override;
 
   // The writer.
   SendResult submit(const ErasedValue& value, WhenFull when_full) override { return put(value, when_full); }
@@ -184,6 +190,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void warn_if_past_max_bytes();
   void transmit_full_frames();
   void on_asked();
+  void note_told() const;
+  bool is_loss(const Error& why) const;
   void publish_confirmed();
   void notify();
   void report_room();
@@ -220,6 +228,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
 
   mutable std::mutex mutex_;
   std::optional<Error> error_;
+  mutable std::optional<Errc> told_;  // the last error that the application was given
+  mutable LossLedger::Entry loss_;
   std::optional<std::uint64_t> sealed_at_;
   std::list<OutgoingLarge> larges_;
   std::vector<std::shared_ptr<MailboxSender>> paused_;

@@ -11,13 +11,14 @@ SharedError receive_error(Errc errc, const std::string& title, std::string_view 
 
 }  // namespace
 
-QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title)
+QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, bool warns_of_unread)
     : MailboxState(home.shared_context(), std::move(mailbox)),
       home_(home.shared_from_this()),
       queue_mutex_(context()),
       arrived_(context()),
       timeout_error_(receive_error(Errc::timed_out, title, "no message came in time")),
-      closed_error_(receive_error(Errc::closed, title, "it is closed and empty")) {}
+      closed_error_(receive_error(Errc::closed, title, "it is closed and empty")),
+      warns_of_unread_(warns_of_unread) {}
 
 std::shared_ptr<MailboxSender> QueueMailbox::make_sender(Loop& loop, Endpoint peer, std::uint64_t /*limit*/) {
   struct Sender final : MailboxSender {
@@ -47,11 +48,26 @@ void QueueMailbox::close_with(SharedError why) noexcept {
   arrived_.notify();
 }
 
+// The log closes with the runtime, so this is the last chance to say so.
+void QueueMailbox::close_for_shutdown() noexcept {
+  close();
+  if (!handle_destroyed_)
+    warn_of_unread(stats.messages, "are left at shutdown, and are lost unless they are still received");
+}
+
+void QueueMailbox::warn_of_unread(std::uint64_t messages, std::string_view fate) const noexcept {
+  if (messages == 0 || !warns_of_unread_) return;
+  if_memory_allows([&] {
+    context().log.warn({}, "{} unread messages of mailbox {} {}", messages, quote(spec().name), fate);
+  });
+}
+
 void QueueMailbox::on_handle_destroyed() noexcept {
   readable_gate_.close();
   close();
   end_allocate_calls();
   ++interruptions;
+  warn_of_unread(stats.messages, "were dropped, because it was destroyed");
   BatchQueue dropped;  // these two once the lock is free
   Lookout lookout;
   const std::lock_guard lock(queue_mutex_);
@@ -125,7 +141,8 @@ inline std::size_t QueueMailbox::take_in_time(Take how_many, Duration timeout, C
 
 SharedError QueueMailbox::why_empty() const {
   if (inherited()) return share(inherited_error());
-  return closed() ? closed_error_ : timeout_error_;
+  // The last messages and the close may both have come since the reader looked.
+  return closed() && stats.messages.load() == 0 ? closed_error_ : timeout_error_;
 }
 
 std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {

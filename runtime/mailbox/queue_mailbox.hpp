@@ -8,10 +8,12 @@ namespace verbline::inline VERBLINE_ABI::detail {
 class QueueMailbox final : public MailboxState, public MailboxCore {
  public:
   // `home` runs its callback. `title` is what its errors call it.
-  QueueMailbox(Loop& home, Spec, const std::string& title);
+  // Destroying a stream is a way to cancel it, so its unread messages are no loss.
+  QueueMailbox(Loop& home, Spec, const std::string& title, bool warns_of_unread = true);
 
   std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint, std::uint64_t) override;
   void close() override { close_with(nullptr); }
+  void close_for_shutdown() noexcept override;
   void close_with(SharedError why) noexcept;  // what a reader gets once it is empty; the first stands
   bool ready() const override { return stats.messages.load() != 0 || closed(); }
   void on_readable(std::function<void()>) override;
@@ -32,6 +34,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
 
   void accept(MailboxSender&, ReceivedBatch&);
   std::size_t take_in_time(Take, Duration timeout, Consumer&);
+  void warn_of_unread(std::uint64_t messages, std::string_view fate) const noexcept;
   void look_out();
   void tell_readable();
   std::size_t take_waiting(Take, Consumer&);
@@ -44,7 +47,8 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   const SharedError timeout_error_;
   SharedError closed_error_;            // final once it is closed
   std::atomic<std::size_t> visits_{0};  // under way, of entries that may have to be put back
-  bool handle_destroyed_ = false;
+  const bool warns_of_unread_;
+  std::atomic<bool> handle_destroyed_{false};
   std::atomic<bool> has_lookout_{false};
   Lookout lookout_;
   CallbackGate readable_gate_;

@@ -11,7 +11,7 @@ const Error* why_unusable(const std::shared_ptr<detail::TransferCore>& core) {
 
 }  // namespace
 
-void Share::revoke(std::function<void()> done) {
+void Share::revoke(detail::PlainFunction<> done) {
   if (core_) {
     core_->refuse_if_inherited();
     core_->revoke(std::move(done));
@@ -20,12 +20,12 @@ void Share::revoke(std::function<void()> done) {
   }
 }
 
-void Transfer::wait(Duration timeout) const {
+void Transfer::wait(Timeout timeout) const {
   if (const Error* why = why_unusable(core_)) throw Error(*why);
   core_->wait(timeout);
 }
 
-void Transfer::on_done(std::function<void(const std::optional<Error>&)> callback) const {
+void Transfer::on_done(detail::PlainFunction<const std::optional<Error>&> callback) const {
   const Error* why = why_unusable(core_);
   if (why == nullptr) return core_->on_done(std::move(callback));
   if (callback) callback(*why);

@@ -108,6 +108,7 @@ void ReaderSide::try_to_read() {
 
 void ReaderSide::on_read(Fetch& /*fetch*/, std::size_t bytes) {
   loop_.counters.paged_bytes_read.add(bytes);
+  if (bytes != 0) note_progress();
   if (fetch_->reads_in_flight()) return;
   if (failure_) fetch_.reset();
   review_soon();

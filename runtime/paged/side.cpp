@@ -38,6 +38,7 @@ void Side::open() {
 
 void Side::on_record(const Record& record) {
   expect(announced_ && !end_heard_, "a record for a transfer that is not open");
+  note_progress();
   if (record.header.kind == Kind::transfer_end) return on_end(TransferEnd::parse(record.payload));
   on_own_record(record);
 }

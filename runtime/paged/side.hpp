@@ -53,6 +53,7 @@ class Side : public ListHook<Side>, public Interface {
   virtual bool may_say_end() const = 0;
   virtual bool memory_is_in_use() const = 0;
 
+  void note_progress() { context_.counters.progress += is_ours() ? 1 : 0; }
   void talk() { host_.talk(*this); }
   bool is_current(std::uint32_t epoch) const { return !failure_ && epoch == context_.link.epoch(); }
   // Whether the bytes may travel in frames, given why they are not read. If not, this has stopped it.

@@ -68,6 +68,7 @@ std::size_t SourceSide::pack_pulled(FrameBuilder& frame) {
     const std::size_t bytes =
         frame.add_pulled(id, context_.link.epoch(), {lent_.data() + pull.offset, pull.size}, lent_);
     if (bytes == 0) break;
+    note_progress();
     packed += bytes;
     pull.offset += bytes;
     pull.size -= static_cast<std::uint32_t>(bytes);

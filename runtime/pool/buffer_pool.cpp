@@ -14,7 +14,10 @@ constexpr std::size_t kSlabBytes = 1 << 20;  // a larger Buffer gets a slab of i
 constexpr std::size_t kBuffersPerSlab = 16;
 constexpr std::size_t kSmallSlabBytes = 16 << 10;
 
-unsigned size_class_of(std::size_t padded) { return static_cast<unsigned>(std::bit_width(padded - 1)); }
+// Shared and private slabs have classes of their own.
+unsigned size_class_of(std::size_t padded, bool for_peers) {
+  return 2 * static_cast<unsigned>(std::bit_width(padded - 1)) + (for_peers ? 1 : 0);
+}
 
 }  // namespace
 
@@ -23,7 +26,8 @@ class BufferPool::Block final : public Storage {
   Block(std::shared_ptr<BufferPool> pool, std::shared_ptr<MemoryRange> range, const Gap& place)
       : Storage(std::move(range)), pool_(std::move(pool)), place_(place) {}
   ~Block() override {
-    stamp.inherited() ? abandon(std::move(pool_)) : pool_->give_back(place_, std::move(nodes));
+    stamp.inherited() ? abandon(std::move(pool_))
+                      : pool_->give_back(place_, std::move(nodes), forks_ != forks_made);
   }
 
   GapNodes nodes;
@@ -31,6 +35,7 @@ class BufferPool::Block final : public Storage {
  private:
   std::shared_ptr<BufferPool> pool_;
   Gap place_;
+  const unsigned forks_ = forks_made;
 };
 
 BufferPool::GapNodes BufferPool::GapNodes::make() {
@@ -39,38 +44,41 @@ BufferPool::GapNodes BufferPool::GapNodes::make() {
   return {by_offset.extract(by_offset.begin()), by_size.extract(by_size.begin())};
 }
 
-std::optional<Buffer> BufferPool::try_allocate(std::size_t size) {
+std::optional<Buffer> BufferPool::try_allocate(std::size_t size, Purpose purpose) {
   if (size == 0) return Buffer();
   if (size > budget_->share(Use::buffers)) return std::nullopt;
+  // A smaller one is copied into its message.
+  const bool for_peers = size > kMaxPushedBytes && purpose != Purpose::to_receive;
+  const bool zeroed = purpose == Purpose::zeroed;
   const std::size_t padded = round_up(size, kAlignment);
-  if (auto buffer = carve(size, padded, nullptr)) return buffer;
-  const bool for_peers = size > kMaxPushedBytes;  // a smaller one is copied into its message
-  auto slab = MemoryRange::map(budget_, Use::buffers, next_slab_bytes(padded), for_peers);
+  const unsigned size_class = size_class_of(padded, for_peers);
+  if (auto buffer = carve(size, size_class, zeroed, nullptr)) return buffer;
+  auto slab = MemoryRange::map(budget_, Use::buffers, next_slab_bytes(size_class, padded), for_peers);
   if (!slab) {
     take_empty(true);
     slab = MemoryRange::map(budget_, Use::buffers, round_up(size, budget_->page), for_peers);
   }
-  return carve(size, padded, std::move(slab));
+  return carve(size, size_class, zeroed, std::move(slab));
 }
 
 // Each doubles the room of its class, so a few Buffers of many sizes take little.
-std::size_t BufferPool::next_slab_bytes(std::size_t padded) const {
+std::size_t BufferPool::next_slab_bytes(unsigned size_class, std::size_t padded) const {
   const std::size_t most = std::clamp(kBuffersPerSlab * padded, kSmallSlabBytes, kSlabBytes);
   const std::lock_guard lock(mutex_);
-  const std::size_t count = std::min(class_bytes_[size_class_of(padded)], most) / padded;
+  const std::size_t count = std::min(class_bytes_[size_class], most) / padded;
   return round_up(std::max<std::size_t>(count, 1) * padded, budget_->page);
 }
 
-Buffer BufferPool::allocate_or_use_heap(std::size_t size) {
-  if (auto buffer = try_allocate(size)) return std::move(*buffer);
+Buffer BufferPool::allocate_or_use_heap(std::size_t size, Purpose purpose) {
+  if (auto buffer = try_allocate(size, purpose)) return std::move(*buffer);
   VERBLINE_PROBE("pool.buffer_on_heap");
-  return heap_buffer(size, budget_);
+  return purpose == Purpose::zeroed ? zeroed_heap_buffer(size, budget_) : heap_buffer(size, budget_);
 }
 
-std::optional<Buffer> BufferPool::carve(std::size_t size, std::size_t padded,
+std::optional<Buffer> BufferPool::carve(std::size_t size, unsigned size_class, bool zeroed,
                                         std::shared_ptr<MemoryRange> new_slab) {
-  const unsigned size_class = size_class_of(padded);
-  const std::lock_guard lock(mutex_);
+  std::size_t padded = round_up(size, kAlignment);
+  std::unique_lock lock(mutex_);
   if (new_slab) {
     const Gap whole{size_class, new_slab->memory().size(), ++slabs_made_, 0};
     GapNodes nodes = GapNodes::make();
@@ -91,14 +99,23 @@ std::optional<Buffer> BufferPool::carve(std::size_t size, std::size_t padded,
   slab.used += padded;
   slab.used_lately = true;
   used_ += padded;
-  return Buffer(std::move(block), slab.range->memory().data() + gap.offset, size);
+  std::byte* const data = slab.range->memory().data() + gap.offset;
+  const std::size_t stale = std::clamp(slab.untouched_from, gap.offset, gap.offset + size) - gap.offset;
+  slab.untouched_from = std::max(slab.untouched_from, gap.offset + size);
+  lock.unlock();
+  if (zeroed) std::memset(data, 0, stale);
+  return Buffer(std::move(block), data, size);
 }
 
-void BufferPool::give_back(Gap gap, GapNodes nodes) {
+void BufferPool::give_back(Gap gap, GapNodes nodes, bool lived_through_fork) {
   const std::lock_guard lock(mutex_);
   Slab& slab = slabs_.at(gap.slab);
   slab.used -= gap.size;
   used_ -= gap.size;
+  if (lived_through_fork && slab.range->file()) {  // the child would see whatever came next
+    slab.seen_by_child = true;
+    return;
+  }
   if (const auto next = slab.gaps.find(gap.offset + gap.size); next != slab.gaps.end()) {
     gap.size += next->second;
     remove_gap(slab, {gap.size_class, next->second, gap.slab, next->first});
@@ -156,9 +173,10 @@ BufferPool::Slabs BufferPool::take_empty(bool even_if_used_lately) {
     const auto entry = next++;
     Slab& slab = entry->second;
     const bool used_lately = std::exchange(slab.used_lately, false);
-    if (slab.used != 0 || (used_lately && !even_if_used_lately)) continue;
+    if (slab.used != 0 || (used_lately && !even_if_used_lately && !slab.seen_by_child)) continue;
     const std::size_t bytes = slab.range->memory().size();
-    remove_gap(slab, {slab.size_class, bytes, entry->first, 0});
+    while (!slab.gaps.empty())
+      remove_gap(slab, {slab.size_class, slab.gaps.begin()->second, entry->first, slab.gaps.begin()->first});
     class_bytes_[slab.size_class] -= bytes;
     empty.insert(slabs_.extract(entry));
   }

@@ -15,9 +15,14 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
  public:
   explicit BufferPool(std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {}
 
+  // A large Buffer that may be sent lies where shared-memory peers can map it. One that is received lies in
+  // private
+  // memory, of which a child of fork() gets a snapshot.
+  enum class Purpose : std::uint8_t { zeroed, to_send, to_receive };
+
   // Both throw std::bad_alloc.
-  std::optional<Buffer> try_allocate(std::size_t size);
-  Buffer allocate_or_use_heap(std::size_t size);
+  std::optional<Buffer> try_allocate(std::size_t size, Purpose);
+  Buffer allocate_or_use_heap(std::size_t size, Purpose);
   std::size_t used_bytes() const;
 
   // Frees every empty slab on this thread, which may take long. False if there was none.
@@ -40,6 +45,8 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
     unsigned size_class;
     SizesByOffset gaps{};
     std::size_t used = 0;
+    std::size_t untouched_from = 0;  // the bytes from here on are still the kernel's zeros
+    bool seen_by_child = false;  // some of its room is given up, since a child of fork() may be reading it
     bool used_lately = true;
   };
   using Slabs = std::map<std::uint64_t, Slab>;
@@ -50,17 +57,18 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
     std::set<Gap>::node_type by_size;
   };
 
-  std::size_t next_slab_bytes(std::size_t padded) const;
-  std::optional<Buffer> carve(std::size_t size, std::size_t padded, std::shared_ptr<MemoryRange> new_slab);
+  std::size_t next_slab_bytes(unsigned size_class, std::size_t padded) const;
+  std::optional<Buffer> carve(std::size_t size, unsigned size_class, bool zeroed,
+                              std::shared_ptr<MemoryRange> new_slab);
   Slabs take_empty(bool even_if_used_lately);
-  void give_back(Gap, GapNodes);
+  void give_back(Gap, GapNodes, bool lived_through_fork);
   void add_gap(Slab&, const Gap&, GapNodes);
   GapNodes remove_gap(Slab&, Gap);
 
   const std::shared_ptr<Budget> budget_;
   mutable std::mutex mutex_;
   Slabs slabs_;
-  std::array<std::size_t, 65> class_bytes_{};  // of slabs, by size class
+  std::array<std::size_t, 2 * 65> class_bytes_{};  // of slabs, by size class
   std::set<Gap> gaps_;
   std::uint64_t slabs_made_ = 0;
   std::size_t used_ = 0;

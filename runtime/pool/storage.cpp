@@ -76,6 +76,12 @@ Buffer heap_buffer(std::size_t size, std::shared_ptr<Budget> budget) {
   return {std::move(storage), data, size};
 }
 
+Buffer zeroed_heap_buffer(std::size_t size, std::shared_ptr<Budget> budget) {
+  Buffer buffer = heap_buffer(size, std::move(budget));
+  std::memset(buffer.data(), 0, size);
+  return buffer;
+}
+
 Buffer lent_buffer(const std::shared_ptr<Budget>& budget, std::span<std::byte> memory, Task released) {
   const auto range = MemoryRange::borrow(budget, Use::buffers, memory);
   Buffer buffer(ChainedStorage::make(range), memory.data(), memory.size());
@@ -100,7 +106,7 @@ Buffer copy_to_buffer(Bytes bytes) {
 
 }  // namespace detail
 
-Buffer Buffer::slice(std::size_t offset, std::size_t size, std::function<void()> released) const {
+Buffer Buffer::slice(std::size_t offset, std::size_t size, detail::PlainFunction<> released) const {
   if (!detail::lies_within(offset, size, this->size())) {
     throw detail::errorf(Errc::bad_config,
                          "Buffer::slice: {} bytes at offset {} do not fit in a Buffer of {} bytes", size,

@@ -59,6 +59,7 @@ class HeldReleases : Immovable {
 
 // Counted in the budget's heap_bytes, if one is given. Throws std::bad_alloc.
 Buffer heap_buffer(std::size_t size, std::shared_ptr<Budget> = nullptr);
+Buffer zeroed_heap_buffer(std::size_t size, std::shared_ptr<Budget> = nullptr);
 // Over the application's own memory.
 Buffer lent_buffer(const std::shared_ptr<Budget>&, std::span<std::byte>, Task released);
 

@@ -45,6 +45,11 @@ class CallbackGate : Immovable {
   };
 
   bool occupied() const { return state_ >= kOne; }
+  bool has_this_thread() const {
+    const Entry* entry = innermost_;
+    while (entry != nullptr && &entry->gate_ != this) entry = entry->outer_;
+    return entry != nullptr;
+  }
 
   // Lets nobody else in, and waits for the other threads inside. True if it falls to the caller to destroy
   // the callback: it was the first to close, and is not inside.

@@ -6,6 +6,7 @@
 #include "runtime/pool/buffer_pool.hpp"
 #include "runtime/progress/counters.hpp"
 #include "runtime/progress/key_ring.hpp"
+#include "runtime/progress/loss_ledger.hpp"
 #include "runtime/progress/rail_ledger.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -55,6 +56,8 @@ struct Context : Immovable {
   std::atomic<std::uint64_t> callback_exceptions{0};
   TransferCounters transfers;
   RailLedger rails;
+  LossLedger losses;
+  std::atomic<bool> shutting_down{false};
   KeyRing keys{config};
   std::atomic<std::ptrdiff_t> posted_tasks{0};
 

@@ -32,6 +32,7 @@ struct TransferCounters {
 // Behind Endpoint::stats().
 struct EndpointCounters {
   Counter messages_sent, messages_received, recoveries, frames_replayed, credit_stalls;
+  std::uint64_t progress = 0;  // changes when what this side has begun moves on; for its loop alone
 };
 
 }  // namespace verbline::detail

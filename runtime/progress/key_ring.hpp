@@ -15,6 +15,7 @@ class KeyRing {
  public:
   explicit KeyRing(const Config& config) : unnamed_(std::make_shared<const Key>(Key{"", config.secret})) {
     replace(config.keys);
+    if (config.keys.empty() && config.secret.empty()) keys_ = {unnamed_};
   }
 
   // The one to dial with first.
@@ -34,10 +35,8 @@ class KeyRing {
           keys_, [&](const SharedKey& each) { return each->name == key.name && each->secret == key.secret; });
       keys.push_back(kept != nullptr ? *kept : std::make_shared<const Key>(key));
     }
-    // Taking the last key away must not open the door to everyone.
-    const bool guarded = had_keys_ || !keys.empty();
-    if (!unnamed_->secret.empty() || !guarded) keys.push_back(unnamed_);
-    had_keys_ = guarded;
+    // An empty list must not open the door to everyone.
+    if (!unnamed_->secret.empty()) keys.push_back(unnamed_);
     keys_ = std::move(keys);
   }
 
@@ -45,7 +44,6 @@ class KeyRing {
   const SharedKey unnamed_;
   mutable std::mutex mutex_;
   std::vector<SharedKey> keys_;
-  bool had_keys_ = false;
 };
 
 }  // namespace verbline::detail

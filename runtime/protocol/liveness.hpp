@@ -20,7 +20,7 @@ class Liveness {
 
   State state() const { return state_; }
   Duration patience() const {
-    return state_ == State::handshaking ? handshake_patience_ : config_.link_timeout;
+    return state_ == State::handshaking ? handshake_patience_ : Duration(config_.link_timeout);
   }
 
   TimePoint handle_link_made(TimePoint now, Duration patience) {
@@ -55,7 +55,7 @@ class Liveness {
       return {Action::wait, std::min(due, after(now, config_.heartbeat))};
     // The answer may be queued behind other links' work, after a stall of our own.
     if (!std::exchange(suspected_, true))
-      return {Action::wait, now + std::min(config_.link_timeout, patience()) / 16};
+      return {Action::wait, now + std::min<Duration>(config_.link_timeout, patience()) / 16};
     return {Action::give_up};
   }
 

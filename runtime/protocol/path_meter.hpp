@@ -15,6 +15,11 @@ class PathMeter {
   static constexpr Duration kLongPath = 400us;
 
   void note_received(std::uint64_t bytes) { bytes_received_ += bytes; }
+  void note_read(std::uint64_t bytes) {
+    note_received(bytes);
+    bytes_read_ += bytes;
+  }
+  std::uint64_t bytes_read() const { return bytes_read_; }
   // Both counts of frames are running totals.
   void sample(TimePoint now, Duration shortest_round_trip, std::uint64_t frames_in,
               std::uint64_t frames_out) {
@@ -66,6 +71,7 @@ class PathMeter {
   static bool outgrows(std::uint64_t frames, unsigned depth) { return 5 * frames > 2 * std::uint64_t{depth}; }
 
   std::uint64_t bytes_received_ = 0;
+  std::uint64_t bytes_read_ = 0;  // of those
   Totals last_;
   std::uint64_t bytes_ = 0;  // in a round trip; these two rise at once and fall slowly
   std::uint64_t frames_ = 0;

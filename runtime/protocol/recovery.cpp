@@ -24,7 +24,7 @@ bool Recovery::handle_link_lost(const Fault& fault, const Handshake& handshake, 
   if (fault.cause == Cause::silence) now -= config_.link_timeout / 2;  // it was out before we judged it so
   deadline_ = after(now, config_.recovery_timeout);
   // An acceptor may notice an outage well before the dialler does, and so waits longer.
-  const Duration heartbeat = config_.heartbeat == forever ? Duration::zero() : config_.heartbeat;
+  const Duration heartbeat = config_.heartbeat == forever ? Duration::zero() : Duration(config_.heartbeat);
   if (handshake.role() == Role::acceptor)
     deadline_ = after(after(deadline_, heartbeat), config_.link_timeout);
   return true;
@@ -61,7 +61,7 @@ Recovery::Action Recovery::handle_round_failed() const {
 Recovery::Action Recovery::begin_last_round(TimePoint now) {
   VERBLINE_PROBE("recovery.last_round");
   state_ = State::last_round;
-  deadline_ = now + config_.link_timeout + std::min(config_.heartbeat, 4 * config_.link_timeout);
+  deadline_ = now + config_.link_timeout + std::min<Duration>(config_.heartbeat, 4 * config_.link_timeout);
   return Action::begin_last_round;
 }
 

@@ -39,10 +39,11 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
 }  // namespace
 
 CallerState::CallerState(Loop& loop, Endpoint peer, const std::string& service, const ChannelType& type)
-    : requests_(std::make_shared<OutboxState>(
-          loop,
-          OutboxState::Spec{
-              .operation = "call to " + quote(service), .format = request_format(type), .stamper = this})),
+    : requests_(
+          std::make_shared<OutboxState>(loop, OutboxState::Spec{.operation = "call to " + quote(service),
+                                                                .format = request_format(type),
+                                                                .kind = OutboxState::Kind::requests,
+                                                                .stamper = this})),
       origin_{std::move(peer), service, context_.config.max_decoded_bytes, nullptr, true} {}
 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.

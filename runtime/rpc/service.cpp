@@ -19,7 +19,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
         replies_(std::make_shared<OutboxState>(
             its_loop, OutboxState::Spec{.operation = "reply from " + quote(service.spec().name),
                                         .format = kReplyFormat,
-                                        .never_full = true})),
+                                        .kind = OutboxState::Kind::replies})),
         max_reply_bytes_(
             std::min<std::uint64_t>(its_loop.context().config.max_message_bytes, peer_max_message_bytes)) {}
 
@@ -95,6 +95,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     return deadline == kNever ? forever
                               : std::max(deadline - loop().context().platform->now(), Duration::zero());
   }
+  void report_exception() noexcept override { loop().context().report_exception(description()); }
   Endpoint sender() const override { return origin().sender; }
   std::shared_ptr<Responder> share() override { return {shared_from_this(), this}; }
   void on_handle_destroyed() noexcept override {}

@@ -17,10 +17,11 @@ MailboxOptions for_one_stream(MailboxOptions options) {
 StreamState::StreamState(Loop& loop, Endpoint endpoint, const std::string& name, std::uint32_t out_stride,
                          std::uint32_t in_stride, MailboxOptions options, Metadata its_metadata)
     : title("stream " + quote(name)),
-      out(std::make_shared<OutboxState>(loop,
-                                        OutboxState::Spec{"send on " + title, {out_stride}, kMostHeld})),
+      out(std::make_shared<OutboxState>(
+          loop, OutboxState::Spec{"send on " + title, {out_stride}, kMostHeld, OutboxState::Kind::stream})),
       in(std::make_shared<QueueMailbox>(
-          loop, MailboxState::Spec{name, {{}, in_stride}, for_one_stream(std::move(options))}, title)) {
+          loop, MailboxState::Spec{name, {{}, in_stride}, for_one_stream(std::move(options))}, title,
+          false)) {
   metadata = std::move(its_metadata);
   peer = std::move(endpoint);
   out->set_terms(kDefaultWindow, SIZE_MAX);

@@ -131,7 +131,7 @@ Buffer IncomingTransfers::landing_place(std::size_t bytes, bool attached) {
                        quote(mailbox.spec().name), chosen.size(), bytes);
     }
   }
-  return context.buffers->allocate_or_use_heap(bytes);
+  return context.buffers->allocate_or_use_heap(bytes, BufferPool::Purpose::to_receive);
 }
 
 void IncomingTransfers::choose_route(const std::shared_ptr<IncomingLarge>& transfer) {
@@ -235,7 +235,13 @@ void IncomingTransfers::on_chunk(Bytes payload) {
 void IncomingTransfers::on_arrived(IncomingLarge& transfer, std::size_t bytes, Counter& if_complete) {
   if (!transfer.pushed) bytes_in_transit_ -= bytes;
   transfer.missing -= bytes;
-  if (transfer.missing != 0) return begin_more();
+  if (transfer.missing != 0) {
+    if (bytes != 0 && loop_.now() >= next_report_) {
+      next_report_ = loop_.now() + kStallLimit / 8;
+      stream_.report_progress();
+    }
+    return begin_more();
+  }
   if_complete.add();
   transfer.phase = Phase::complete;
   stream_.on_transfer_ended();

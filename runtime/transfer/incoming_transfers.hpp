@@ -32,6 +32,7 @@ class IncomingTransfers final : public Fetch::Events {
    public:
     virtual void request_chunks(const ChunkRequest&) = 0;
     virtual void request_keys(const KeyRequest&) = 0;
+    virtual void report_progress() = 0;    // to the sender, which cannot see READs
     virtual void on_transfer_ended() = 0;  // it is complete, or an abandoned one's READs are over
     virtual void refund_push(std::uint64_t bytes) = 0;   // the mailbox's room has taken over from the window
     virtual void on_no_memory(std::uint64_t bytes) = 0;  // must abandon()
@@ -82,6 +83,7 @@ class IncomingTransfers final : public Fetch::Events {
   std::uint64_t cost_under_way_ = 0;    // of those transfers
   std::uint64_t announced_ = 0;
   bool abandoned_ = false;
+  TimePoint next_report_ = kAtOnce;
   Callback allocate_{link_.guarded([this] { route_all(IncomingLarge::Phase::allocating); })};
 };
 

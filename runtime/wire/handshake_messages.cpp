@@ -1,8 +1,8 @@
 #include "runtime/wire/handshake_messages.hpp"
 
 #include <openssl/crypto.h>
-#include <openssl/hmac.h>
 
+#include "base/hmac.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -23,14 +23,7 @@ constexpr std::uint8_t kRemoteRead = 8;
 // HMAC-SHA-256, cut to 128 bits; zeros without a secret.
 Token mac(Bytes data, std::string_view secret) {
   Token token{};
-  if (secret.empty()) return token;
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
-           reinterpret_cast<const unsigned char*>(data.data()), data.size(), digest.data(),
-           nullptr) == nullptr) {
-    throw Error(Errc::bad_config, "Config::secret needs HMAC-SHA-256, which OpenSSL did not provide");
-  }
-  std::memcpy(token.data(), digest.data(), token.size());
+  if (!secret.empty()) std::memcpy(token.data(), hmac_sha256(secret, data).data(), token.size());
   return token;
 }
 

@@ -15,6 +15,7 @@
 #define VERBLINE_ASIO_CANCELS 1
 #endif
 
+#include "verbline/detail/thread_slot.hpp"
 #include "verbline/message.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -72,7 +73,8 @@ class AsioWaits : public std::enable_shared_from_this<AsioWaits>, Immovable {
   // The look-up takes a lock. Another context may take the address of one that has shut down.
   template <class Executor>
   static AsioWaits& of(const Executor& executor) {
-    thread_local std::pair<const asio::execution_context*, std::shared_ptr<AsioWaits>> last;
+    auto& last =
+        ThreadSlot<std::pair<const asio::execution_context*, std::shared_ptr<AsioWaits>>, Executor>::get();
     asio::execution_context& context = context_of(executor);
     if (last.first == &context && !last.second->shut_down_) return *last.second;
     if constexpr (std::is_same_v<Executor, asio::any_io_executor>) {  // the next may hold a strand

@@ -89,6 +89,8 @@ class CoroutineService {
   static asio::awaitable<void> work(std::shared_ptr<Shared> shared, std::optional<Request<T, Reply>> request,
                                     bool may_stay) {
     using Result = typename std::invoke_result_t<const Coroutine&, Request<T, Reply>&>::value_type;
+    static_assert(can_answer_with<Result, Reply>(),
+                  "a service's coroutine must give its Reply type, or nothing");
     while (true) {
       try {
         if constexpr (std::is_void_v<Result>) {
@@ -98,8 +100,8 @@ class CoroutineService {
           const Result result = co_await shared->coroutine(*request);
           request->reply(result);
         }
-      } catch (const std::exception& error) {
-        request->fail(error.what());
+      } catch (...) {  // dropping the request fails its call, as it does for a plain handler
+        Inner::report_exception(*request);
       }
       request.reset();
       if (!may_stay || !shared->idle.has_room()) co_return;

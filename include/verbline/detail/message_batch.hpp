@@ -66,6 +66,7 @@ using Consumer = Function<void(MessageBatch&)>;
 
 template <class T, class Visit>
 void visit_messages(MessageBatch& batch, Visit& visit) {
+  refuse_lazy_coroutine<Visit, Message<T>&>();
   const Origin& origin = *batch.origin;
   BatchReader reader(batch);
   do {

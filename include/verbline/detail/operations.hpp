@@ -32,6 +32,10 @@ struct Inner {
     return transfer.core_ && !transfer.core_->stamp.inherited() ? transfer.core_->make_alarm() : nullptr;
   }
   static std::shared_ptr<Alarm> make_alarm(const Endpoint& endpoint) { return endpoint.make_alarm(); }
+  template <class T, class Reply>
+  static void report_exception(const Request<T, Reply>& request) noexcept {
+    request.responder_->report_exception();
+  }
   static Duration spin(const Runtime& runtime) { return runtime.spin(); }
   static std::size_t poll_unarmed(Runtime& runtime) { return runtime.poll_unarmed(); }
   static void make_fd_ready(const Runtime& runtime) { runtime.make_fd_ready(); }

@@ -59,6 +59,7 @@ struct Untyped {
                        Function<void(std::shared_ptr<StreamCore>)> take) {
     return runtime.open_acceptor(name, std::move(type), std::move(options), std::move(take));
   }
+  static Buffer scratch(Runtime& runtime, std::size_t bytes) { return runtime.scratch(bytes); }
   static auto outbox(const Endpoint& peer, std::string_view name, ChannelType type, OutboxOptions options) {
     return peer.open_outbox(name, std::move(type), options);
   }

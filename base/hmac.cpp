@@ -1,0 +1,44 @@
+#include "base/hmac.hpp"
+
+// OpenSSL's HMAC() needs its global state, which an exit handler frees before the destructor of a global
+// Runtime has finished redialling. Its plain SHA-256 calls need none.
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <algorithm>
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+namespace {
+
+using Digest = std::array<std::byte, SHA256_DIGEST_LENGTH>;
+
+Digest sha256(Bytes first, Bytes second = {}) {
+  Digest digest{};
+  SHA256_CTX state;
+  SHA256_Init(&state);
+  for (const Bytes part : {first, second}) SHA256_Update(&state, part.data(), part.size());
+  SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &state);
+  return digest;
+}
+
+}  // namespace
+
+Digest hmac_sha256(std::string_view secret, Bytes data) {
+  std::array<std::byte, SHA256_CBLOCK> key{};
+  if (secret.size() > key.size()) {
+    std::ranges::copy(sha256(bytes_of(secret)), key.begin());
+  } else {
+    std::ranges::copy(bytes_of(secret), key.begin());
+  }
+  constexpr std::byte kInnerPad{0x36};
+  constexpr std::byte kOuterPad{0x5c};
+  for (std::byte& each : key) each ^= kInnerPad;
+  const Digest inner = sha256(key, data);
+  for (std::byte& each : key) each ^= kInnerPad ^ kOuterPad;
+  const Digest outer = sha256(key, inner);
+  OPENSSL_cleanse(key.data(), key.size());
+  return outer;
+}
+
+}  // namespace verbline::detail
