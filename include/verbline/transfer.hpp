@@ -73,6 +73,7 @@ class [[nodiscard]] Share {
   detail::Owner<detail::ShareCore> core_;
 };
 
+// No two extents of a transfer may land on the same bytes: that fails it with bad_config.
 struct Extent {
   std::uint64_t local = 0;   // offset in the Buffer
   std::uint64_t remote = 0;  // offset in the RemoteMemory

@@ -16,6 +16,7 @@ void AcceptedChannel::on_found(MailboxState& mailbox, TypeMatch match) {
     context_.scheduler.send_annex({.shapes = mailbox.spec().type.shapes});
   context_.scheduler.send_control(Kind::accept, id, record.encode());
   const auto sender = mailbox.make_sender(context_.loop, context_.endpoint, context_.terms.max_message_bytes);
+  sender->opened_as = opened_as_;
   if (match.translator) sender->translate_with(std::move(*match.translator), search_.request.stride);
   acceptor_ = std::dynamic_pointer_cast<TwoWayAcceptor>(sender);
   stream_.emplace(context_, id, sender, review_);

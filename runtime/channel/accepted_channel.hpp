@@ -21,10 +21,11 @@ class TwoWayAcceptor : public Interface {
 // A channel that the peer opened. It belongs to one loop.
 class AcceptedChannel final : MailboxSearch::Outcome {
  public:
-  AcceptedChannel(const ChannelContext& context, std::uint32_t number, OpenRecord request,
-                  std::shared_ptr<const Shapes> shapes, Task on_freed)
+  AcceptedChannel(const ChannelContext& context, std::uint32_t number, std::uint64_t opened_as,
+                  OpenRecord request, std::shared_ptr<const Shapes> shapes, Task on_freed)
       : context_(context),
         number_(number),
+        opened_as_(opened_as),
         on_freed_(std::move(on_freed)),
         search_(context, *this, std::move(request), std::move(shapes), false) {}
   ~AcceptedChannel() override;
@@ -52,6 +53,7 @@ class AcceptedChannel final : MailboxSearch::Outcome {
 
   const ChannelContext& context_;
   const std::uint32_t number_;
+  const std::uint64_t opened_as_;
   Task on_freed_;  // may destroy this
   MailboxSearch search_;
   AcceptorLife life_;

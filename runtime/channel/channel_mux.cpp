@@ -124,7 +124,10 @@ void ChannelMux::on_records(Bytes records) {
     case Kind::cancel:
       return channel_in(accepted_, number).on_cancel(parse_plain<CancelRecord>(record.payload));
     case Kind::recall:
+    case Kind::fetched:
     case Kind::key_request: return to_sender(record);
+    case Kind::verdict:
+    case Kind::finish:
     case Kind::yield:
     case Kind::keys: return to_receiver(record);
     case Kind::open: return on_open(number, record.payload);
@@ -152,8 +155,8 @@ void ChannelMux::on_open(std::uint32_t number, Bytes payload) {
   if (number >= accepted_.size()) accepted_.resize(number + 1);
   expect(!accepted_[number], "a channel opened twice");
   accepted_[number] =
-      std::make_unique<AcceptedChannel>(context_, number, OpenRecord::parse(payload), take_annex().shapes,
-                                        [this, number] { accepted_[number].reset(); });
+      std::make_unique<AcceptedChannel>(context_, number, ++opens_heard_, OpenRecord::parse(payload),
+                                        take_annex().shapes, [this, number] { accepted_[number].reset(); });
   if (finish_reason_) accepted_[number]->finish(gave_up_answers_);
   accepted_[number]->find_mailbox();
 }

@@ -72,6 +72,7 @@ class ChannelMux : Immovable {
   ByteVector annex_;
   std::vector<std::unique_ptr<OpenedChannel>> opened_;
   std::vector<std::unique_ptr<AcceptedChannel>> accepted_;
+  std::uint64_t opens_heard_ = 0;
   std::size_t first_free_ = 0;  // in opened_, at the earliest
   std::optional<Error> finish_reason_;
   bool started_ = false;

@@ -8,7 +8,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 void MailboxSearch::start() {
   if (stopped_ || found_) return;
   const auto mailbox = context_.directory.find_or_wait(request.mailbox, this, mailbox_added_.waker());
-  if (!mailbox && context_.loop.context().shutting_down) return refuse(Errc::peer_closed, kShuttingDown);
+  if (!mailbox && context_.loop.context().shutting_down) return refuse(Errc::mailbox_closed, kShuttingDown);
   if (!mailbox) {
     VERBLINE_PROBE("channel.waits_for_mailbox");
     return context_.loop.start_no_later_than(patience_, after(context_.loop.exact_now(), request.patience));

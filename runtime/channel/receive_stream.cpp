@@ -59,6 +59,8 @@ void ReceiveStream::on_record(const Record& record) {
       return (void)on_batch(record.payload, record.header.count);
     case Kind::chunk: return transfers_.on_chunk(record.payload);
     case Kind::keys: return transfers_.on_keys(record.payload);
+    case Kind::verdict: return transfers_.on_verdict(parse_plain<VerdictRecord>(record.payload));
+    case Kind::finish: sender_->sealed = true; return;
     case Kind::flush:
       window_.handle_flush(parse_plain<FlushRecord>(record.payload));
       return window_.flushing() ? void() : return_credit(true);
@@ -179,8 +181,8 @@ void ReceiveStream::on_wake() noexcept {
   context_.link.guard([&] {
     if (mailbox_.closed()) {
       VERBLINE_PROBE("channel.mailbox_closed");
-      if (context_.loop.context().shutting_down) return stop(Errc::peer_closed, kShuttingDown);
-      return stop(Errc::mailbox_closed, "the mailbox was closed");
+      return stop(Errc::mailbox_closed,
+                  context_.loop.context().shutting_down ? kShuttingDown : "the mailbox was closed");
     }
     if (!taking()) return;
     update_window() ? return_credit(true) : watch_use();
@@ -194,6 +196,10 @@ void ReceiveStream::request_chunks(const ChunkRequest& request) {
 
 void ReceiveStream::request_keys(const KeyRequest& request) {
   context_.scheduler.send_control(Kind::key_request, id_, plain_bytes(request));
+}
+
+void ReceiveStream::report_fetched(const FetchedRecord& record) {
+  context_.scheduler.send_control(Kind::fetched, id_, plain_bytes(record));
 }
 
 void ReceiveStream::report_progress() { return_credit(false); }

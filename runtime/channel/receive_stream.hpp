@@ -40,6 +40,7 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   void request_chunks(const ChunkRequest&) override;
   void request_keys(const KeyRequest&) override;
   void on_transfer_ended() override { taking() ? deliver_soon() : context_.loop.schedule(review_); }
+  void report_fetched(const FetchedRecord&) override;
   void report_progress() override;
   void refund_push(std::uint64_t bytes) override { refund_unused(bytes); }
   void on_no_memory(std::uint64_t bytes) override;

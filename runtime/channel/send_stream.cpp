@@ -56,10 +56,12 @@ SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
     ++context_.counters.progress;
   if (outbox_->room_wanted() && (had_piece || window_.packed() != packed_before)) outbox_->notify_soon();
 
-  if (!piece_.empty()) return Left::more;
+  if (!piece_.empty() || !transfers_.pack_verdicts(frame, id_)) return Left::more;
   if (transfers_.has_chunks()) return with_chunks ? Left::more : Left::only_chunks;
-  if (next_large_) return Left::nothing;
+  if (next_large_) return next_large_->is_withdrawn() && window_.has_credit() ? Left::more : Left::nothing;
   if (unpacked() == 0) {
+    if (window_.sealed_at() && !pack_finish(frame)) [[unlikely]]
+      return Left::more;
     rest();
     return Left::nothing;
   }
@@ -68,6 +70,16 @@ SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
     context_.loop.counters.channel_credit_stalls.add();
   }
   return window_.has_credit() ? Left::more : Left::nothing;
+}
+
+// Lets the outboxes behind this one begin. Frames keep their order, but a large message is overtaken while it
+// is fetched, so after one of those they wait for the channel's end instead.
+[[gnu::noinline]] bool SendStream::pack_finish(FrameBuilder& frame) {
+  if (!outbox_->holds_turn() || window_.settled() || !transfers_.empty()) return true;
+  if (!frame.fits(0)) return false;
+  frame.add(Kind::finish, id_, 0, {});
+  outbox_->end_turn();
+  return true;
 }
 
 inline void SendStream::flag_if_out_of_credit(FrameBuilder& frame) const {
@@ -160,7 +172,7 @@ inline void SendStream::pop_packed(SendWindow::Span span) {
 [[gnu::noinline]] bool SendStream::pack_single(FrameBuilder& frame, std::span<std::byte> queue) {
   const std::uint32_t stride = spec_.format.stride;
   const std::uint32_t length = stride != 0 ? stride : load<std::uint32_t>(queue.data());
-  if (length == kLargeMarker) return announce_large();
+  if (length == kLargeMarker) return announce_large(frame);
   const std::size_t bytes = length + (stride == 0 ? kLengthBytes : 0);
   if (refuse_if_too_large(length)) return false;
   if (bytes < kSmallestFragmented || bytes <= context_.terms.tail_room || frame.room() < kSmallestFragment) {
@@ -174,8 +186,31 @@ inline void SendStream::pop_packed(SendWindow::Span span) {
   return true;
 }
 
-bool SendStream::announce_large() {
-  if (!next_large_) next_large_ = outbox_->take_large();
+// An empty message keeps the place of a request whose call ended before its turn.
+bool SendStream::pack_withdrawn(FrameBuilder& frame) {
+  constexpr std::uint32_t kNoLength = 0;
+  if (!frame.fits(kLengthBytes)) return false;
+  VERBLINE_PROBE("call.withdrawn_unsent");
+  frame.add(Kind::messages, id_, 1, plain_bytes(kNoLength));
+  outbox_->stamp(next_large_->parts.front().data(), 1, spec_.format.head_bytes);
+  withdrawn_bytes_ += std::exchange(next_large_, {})->bytes - kLengthBytes;
+  pop_packed({1, kLengthBytes});
+  return true;
+}
+
+void SendStream::on_loan_ended() {
+  if (next_large_ && next_large_->is_withdrawn()) next_large_->parts.resize(1);
+  transfers_.review_loans();
+  make_ready();
+}
+
+bool SendStream::announce_large(FrameBuilder& frame) {
+  if (!next_large_) {
+    next_large_ = outbox_->take_large();
+    if (next_large_->loan)
+      std::ranges::move(next_large_->loan->take(), std::back_inserter(next_large_->parts));
+  }
+  if (next_large_->is_withdrawn()) return pack_withdrawn(frame);
   const std::uint64_t bytes = next_large_->bytes;
   if (refuse_if_too_large(bytes)) return false;
   auto request = transfers_.describe(*next_large_, may_push_ ? window_.credit() : 0,
@@ -223,15 +258,23 @@ void SendStream::on_record(const Record& record) {
     const auto credit = parse_plain<CreditRecord>(record.payload);
     credited_ = true;
     ++context_.counters.progress;
+    if (outbox_->waits_for_turn()) [[unlikely]] {
+      VERBLINE_PROBE("channel.waits_for_turn");
+      held_credit_ = credit.limit;
+      return;
+    }
     if (!window_.has_credit()) make_ready();
     window_.handle_credit(credit);
     outbox_->follow_window(window_.credit());
     confirm(credit.confirmed);
-    outbox_->set_confirmed(credit.confirmed, credit.confirmed_bytes);
+    outbox_->set_confirmed(credit.confirmed, credit.confirmed_bytes + withdrawn_bytes_);
     outbox_->notify_soon();
     if (window_.settled()) context_.loop.schedule(review_);
   } else if (record.header.kind == Kind::chunk_request) {
     transfers_.on_chunk_request(parse_plain<ChunkRequest>(record.payload));
+    make_ready();
+  } else if (record.header.kind == Kind::fetched) {
+    transfers_.on_fetched(parse_plain<FetchedRecord>(record.payload));
     make_ready();
   } else if (record.header.kind == Kind::key_request) {
     transfers_.on_key_request(parse_plain<KeyRequest>(record.payload));
@@ -256,6 +299,7 @@ void SendStream::on_requests(unsigned requests) noexcept {
         context_.loop.start(long_pause_, context_.loop.now() + kLongPause);
       outbox_->notify_soon();
     }
+    if ((requests & OutboxState::kLoanEnded) != 0) on_loan_ended();
     if ((requests & OutboxState::kFlushWanted) != 0) window_.want_flush();
     flush();
     if ((requests & OutboxState::kHandleDestroyed) != 0)

@@ -22,7 +22,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   }
   void on_new_terms();
   void on_link_up() {
-    if (next_large_) make_ready();
+    if (next_large_ || !transfers_.empty()) make_ready();
   }
 
   void on_link_retired() { transfers_.on_link_retired(); }
@@ -44,6 +44,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   void send_batch() override;
   void send_batch_if_cheap() override;
   void on_announced() override;
+  void on_turn() noexcept override { assume_credit(held_credit_); }
   void on_requests(unsigned) noexcept override;
   void transmit_now(unsigned max_frames) override;
   void look() override;
@@ -58,7 +59,10 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   void flag_if_out_of_credit(FrameBuilder&) const;
   bool pack_messages(FrameBuilder&);
   bool pack_single(FrameBuilder&, std::span<std::byte> queue);
-  bool announce_large();
+  bool announce_large(FrameBuilder&);
+  bool pack_withdrawn(FrameBuilder&);
+  bool pack_finish(FrameBuilder&);
+  void on_loan_ended();
   bool pack_piece(FrameBuilder&);
   void pop_packed(SendWindow::Span);
   void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost);
@@ -77,6 +81,8 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   std::optional<Error> finish_reason_;
   bool may_push_ = false;
   bool credited_ = false;
+  std::uint64_t held_credit_ = 0;      // the limit that it was given before its turn had come
+  std::uint64_t withdrawn_bytes_ = 0;  // that the outbox took, and the peer will never confirm
 
   // A message or rendezvous request that spans frames.
   Bytes piece_;

@@ -21,7 +21,10 @@ void EndpointCore::open_channel(ChannelRequest request) {
                  request.outbox->spec().operation, facts_.address, most);
   }
   note_outbox(request.outbox);
+  const std::shared_ptr<OutboxState> outbox = request.outbox;
+  std::shared_ptr<Succession> succession = request.opener ? nullptr : succession_of(request.mailbox);
   loop_->remote().post([self = shared_from_this(), placed = std::move(request)] { self->place(placed); });
+  if (succession) outbox->join(std::move(succession));  // the loop waits for our lock before it places it
   ++channels_;
   ++facts_.unplaced_channels;
 }
@@ -30,9 +33,17 @@ void EndpointCore::open_channel(ChannelRequest request) {
 void EndpointCore::note_outbox(const std::shared_ptr<OutboxState>& outbox) {
   if (outboxes_.size() == outboxes_.capacity()) {
     std::erase_if(outboxes_, [](const auto& each) { return each.expired(); });
+    std::erase_if(successions_, [](const auto& each) { return each.second.expired(); });
     outboxes_.reserve(2 * outboxes_.size());
   }
   outboxes_.push_back(outbox);
+}
+
+std::shared_ptr<Succession> EndpointCore::succession_of(const std::string& mailbox) {
+  std::weak_ptr<Succession>& known = successions_[mailbox];
+  std::shared_ptr<Succession> succession = known.lock();
+  if (!succession) known = succession = std::make_shared<Succession>();
+  return succession;
 }
 
 void EndpointCore::open_stream(const std::shared_ptr<StreamState>& stream, ChannelType type) {

@@ -1,5 +1,6 @@
 #pragma once
 #include <boost/container/static_vector.hpp>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -81,6 +82,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
  private:
   void place(const ChannelRequest&);
   void note_outbox(const std::shared_ptr<OutboxState>&);
+  std::shared_ptr<Succession> succession_of(const std::string& mailbox);
   void note_placed();
   void on_close_asked();
   void tell_observers();
@@ -100,7 +102,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   mutable std::mutex mutex_;
   Facts facts_;
   std::vector<std::weak_ptr<OutboxState>> outboxes_;
-  std::shared_ptr<ShareTable> shares_;  // made when first needed
+  std::map<std::string, std::weak_ptr<Succession>> successions_;  // by mailbox
+  std::shared_ptr<ShareTable> shares_;                            // made when first needed
   // The closes that the loop has yet to hear of: the shortest limit, and whether one had none.
   Linger linger_;
   bool closes_while_progress_ = false;

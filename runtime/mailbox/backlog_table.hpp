@@ -28,8 +28,8 @@ class BacklogTable : Immovable {
     if (senders_.erase(place) == 0) return;
     size_ = senders_.size();
     if (!sender.sealed) return;
-    for (auto next = senders_.upper_bound(place); next != senders_.end() && next->first.first == place.first;
-         ++next) {
+    for (auto next = senders_.upper_bound(place);
+         next != senders_.end() && next->first.endpoint == place.endpoint; ++next) {
       next->second->wake();
       if (next->second->sealed) break;  // the rest wait for that one
     }
@@ -39,7 +39,7 @@ class BacklogTable : Immovable {
   bool is_behind_another(const MailboxSender& sender) {
     const std::lock_guard lock(mutex_);
     const Place place = place_of(sender);
-    return std::any_of(senders_.lower_bound({place.first, 0}), senders_.lower_bound(place),
+    return std::any_of(senders_.lower_bound({place.endpoint}), senders_.lower_bound(place),
                        [](const auto& each) { return each.second->sealed; });
   }
 
@@ -55,9 +55,18 @@ class BacklogTable : Immovable {
   }
 
  private:
-  using Place = std::pair<std::uint64_t, std::uint64_t>;  // by endpoint, and then in the order of opening
+  struct Place {
+    std::uint64_t endpoint;
+    std::uint64_t opened_as = 0;
+    std::uint64_t number = 0;
+    bool operator<(const Place& other) const {
+      return std::tie(endpoint, opened_as, number) < std::tie(other.endpoint, other.opened_as, other.number);
+    }
+  };
 
-  static Place place_of(const MailboxSender& sender) { return {sender.origin().sender.id(), sender.number}; }
+  static Place place_of(const MailboxSender& sender) {
+    return {sender.origin().sender.id(), sender.opened_as, sender.number};
+  }
 
   std::atomic<std::size_t> size_{0};
   std::mutex mutex_;

@@ -58,6 +58,7 @@ class MailboxSender : public MailboxState::Member, public std::enable_shared_fro
   void report_refunds_from(std::uint64_t total);
 
   Events* stream = nullptr;
+  std::uint64_t opened_as = 0;  // its channel's place in the order in which its endpoint opened them
   bool sealed = false;  // its outbox is gone, so a later one of the same endpoint must not overtake it
   std::uint64_t accepted_cost = 0;  // of all that the mailbox has been given
 

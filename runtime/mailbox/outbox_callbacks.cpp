@@ -79,10 +79,20 @@ void OutboxState::mark_ended(const Error& why) {
 
 void OutboxState::end(const Error& why) {
   mark_ended(why);
+  end_turn();
   std::unique_lock lock(mutex_);
   const std::list<OutgoingLarge> unsent = std::exchange(larges_, {});
   lock.unlock();
   ask(kNotify);
+}
+
+void OutboxState::join(std::shared_ptr<Succession> succession) noexcept {
+  succession_ = std::move(succession);
+  succession_->on_opened(turn_);
+}
+
+void OutboxState::end_turn() noexcept {
+  if (succession_ && !std::exchange(turn_is_over_, true)) succession_->on_done(turn_);
 }
 
 OutgoingLarge OutboxState::take_large() {
@@ -186,6 +196,7 @@ void OutboxState::drop_callbacks() noexcept {
 
 void OutboxState::on_handle_destroyed() noexcept {
   end_callbacks();
+  if (succession_) succession_->on_handle_destroyed(turn_);
   ask(kHandleDestroyed);
 }
 

@@ -168,6 +168,8 @@ OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
   large.parts.reserve(1 + value.size.attachments);
   Encoder out{body.data() + spec_.format.head_bytes, &large.parts};
   value.write(value, out);
+  if (spec_.kind == Kind::requests && !large.parts.empty())
+    large.loan = std::make_shared<Loan>(std::exchange(large.parts, {}));
   large.parts.insert(large.parts.begin(), std::move(body));
   return large;
 }
@@ -182,6 +184,7 @@ SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
     return refused(when_full);
   }
   large_bytes_ += larges_.emplace_back(std::move(large)).bytes - kLengthBytes;
+  last_loan_ = larges_.back().loan;
   store(producer.cursor, kLargeMarker);
   producer.limit += kLengthBytes;  // the next message comes back here, to have its room measured
   const bool needs_attention = producer.publish(producer.limit);

@@ -3,7 +3,9 @@
 #include <list>
 #include <stop_token>
 
+#include "runtime/mailbox/loan.hpp"
 #include "runtime/mailbox/outbox_queue.hpp"
+#include "runtime/mailbox/succession.hpp"
 #include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/condition.hpp"
 #include "runtime/wire/records.hpp"
@@ -17,6 +19,9 @@ class MailboxSender;
 struct OutgoingLarge {
   std::vector<Buffer> parts;
   std::uint64_t bytes = 0;
+  std::shared_ptr<Loan> loan{};  // for a request, this has the attached Buffers until its turn comes
+
+  bool is_withdrawn() const { return loan && loan->ended(); }
 };
 inline constexpr std::uint32_t kLargeMarker = UINT32_MAX;  // in the queue, in place of a length
 
@@ -58,6 +63,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     virtual void send_batch() = 0;  // likewise all that wait
     virtual void send_batch_if_cheap() = 0;
     virtual void on_announced() = 0;
+    virtual void on_turn() noexcept = 0;  // see Succession
     virtual void on_requests(unsigned) noexcept = 0;
     virtual void transmit_now(unsigned max_frames) = 0;  // with threads = 0, between polls
   };
@@ -70,6 +76,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     kHandleDestroyed = 8,
     kOutOfMemory = 16,  // a message that cannot be turned away was lost, so the endpoint must fail
     kNotify = 32,
+    kLoanEnded = 64,
   };
 
   // Beside the work of so many requests or answers, that of a frame is small.
@@ -107,6 +114,10 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     return put_large(std::move(message.large), when_full, {head...});
   }
   SendResult put_lone(Bytes body, WhenFull) override;
+  std::shared_ptr<Loan> take_last_loan() {
+    return std::move(last_loan_);
+  }                                                 // after a request with Buffers was put
+  void join(std::shared_ptr<Succession>) noexcept;  // before there is a handle
   SendResult attend(WhenFull) override;
   void flush(Duration timeout) override;
   void begin_flush() override { ask(kFlushWanted); }
@@ -143,6 +154,9 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   // Before any message: whom to pause, in place of the sender of the message being handled.
   void hold_back_when_full(std::weak_ptr<MailboxSender> sender) { held_back_ = std::move(sender); }
   OutboxQueue& queue() { return queue_; }
+  bool waits_for_turn() const { return turn_.waits(); }
+  bool holds_turn() const { return succession_ && !turn_is_over_; }
+  void end_turn() noexcept;
   OutgoingLarge take_large();
   std::uint64_t seal();  // after refuse() and a fence: fixes and returns how many messages count as sent
   void set_terms(std::size_t window_bytes, std::size_t frame_room);
@@ -206,7 +220,12 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::weak_ptr<MailboxSender> held_back_;
   OutboxQueue queue_;
   std::uint64_t large_bytes_ = 0;  // the writer's
+  std::shared_ptr<Loan> last_loan_;
   bool warned_ = false;
+
+  std::shared_ptr<Succession> succession_;
+  Succession::Member turn_{[this] { stream != nullptr ? stream->on_turn() : void(); }};
+  bool turn_is_over_ = false;
 
   alignas(kCacheLine) std::atomic<std::uint64_t> packed_bytes_{0};
   std::pair<std::uint64_t, std::uint64_t> latest_confirmed_;  // the loop's, of the next two

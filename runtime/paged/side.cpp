@@ -70,12 +70,30 @@ void Side::stop(const Error& why) noexcept {
   review_soon();
 }
 
+// `cancelled` promises that the destination's memory is still too, and only the destination can say that.
+bool Side::awaits_destination() const {
+  return handle_ && record_.direction == Direction::write && announced_ && !end_heard_ && failure_ &&
+         failure_->errc() == Errc::cancelled;
+}
+
+void Side::stop_awaiting_destination(Errc errc, std::string_view why) noexcept {
+  if (!awaits_destination()) return;
+  VERBLINE_PROBE("transfer.cancel_unconfirmed");
+  failure_ = make_error(errc, [&] {
+    return fmt::format(
+        "it was cancelled, but the destination has not confirmed that, so its memory may still change until "
+        "its Share is revoked: {}",
+        why);
+  });
+  review_soon();
+}
+
 void Side::review() {
   heed_application();
   if (!failure_ && opened_) advance();
   if (announced_ && !end_sent_ && may_say_end()) talk();
   const bool exchanged = end_sent_ && end_heard_;
-  const bool decided = failure_ || exchanged || (end_sent_ && !is_ours());
+  const bool decided = (failure_ && !awaits_destination()) || exchanged || (end_sent_ && !is_ours());
   if (!decided || memory_is_in_use()) return;
   give_back();
   if (announced_ && !exchanged) return;
@@ -90,6 +108,7 @@ void Side::give_back() noexcept {
 }
 
 void Side::end(const Error& why) noexcept {
+  stop_awaiting_destination(why.errc(), why.what());
   if (!end_sent_ || !end_heard_) stop(why);
 }
 

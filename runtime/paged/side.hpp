@@ -59,6 +59,7 @@ class Side : public ListHook<Side>, public Interface {
   // Whether the bytes may travel in frames, given why they are not read. If not, this has stopped it.
   bool may_copy(const std::optional<Error>& why_not_read);
   std::optional<Error> pin_failure() const;
+  void stop_awaiting_destination(Errc, std::string_view why) noexcept;
 
   SideHost& host_;
   const ChannelContext& context_;
@@ -74,6 +75,7 @@ class Side : public ListHook<Side>, public Interface {
  private:
   void review();
   void heed_application();
+  bool awaits_destination() const;
   void on_end(const TransferEnd&);
   bool pack_opening(FrameBuilder&);
   void give_back() noexcept;

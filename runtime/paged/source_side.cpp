@@ -83,10 +83,12 @@ void SourceSide::halt() noexcept {
   pulls_.clear();
   next_pull_ = 0;
   lent_ = {};
-  if (failure_) loop_.start(overdue_, loop_.now() + loop_.context().config.link_timeout + kGraceOfReader);
+  if (failure_)
+    loop_.start_no_later_than(overdue_, loop_.now() + loop_.context().config.link_timeout + kGraceOfReader);
 }
 
 void SourceSide::on_overdue() {
+  stop_awaiting_destination(Errc::unreachable, "no answer came within Config::link_timeout");
   if (!memory_is_in_use()) return;
   context_.link.break_link(
       "the peer did not stop reading memory within Config::link_timeout of being told to");

@@ -1,4 +1,5 @@
 #include "runtime/paged/transfer_state.hpp"
+#include "runtime/paged/overlap.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -44,6 +45,11 @@ TransferState::Order TransferState::make_order(Direction direction, Buffer memor
     reach = std::max(reach, remote_end);
   }
   order.extents.resize(static_cast<std::size_t>(end - first));
+  if (const auto offset = first_overlap({first, end})) {
+    throw errorf(Errc::bad_config,
+                 "two extents land on offset {} of the {}, so one would be lost; give each its own place",
+                 *offset, direction == Direction::read ? "Buffer" : "RemoteMemory");
+  }
   order.record.reach = reach;
   if (direction == Direction::write) order.record.extents = static_cast<std::uint32_t>(order.extents.size());
   return order;

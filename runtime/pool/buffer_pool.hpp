@@ -21,8 +21,8 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   enum class Purpose : std::uint8_t { zeroed, to_send, to_receive };
 
   // Both throw std::bad_alloc.
-  std::optional<Buffer> try_allocate(std::size_t size, Purpose);
-  Buffer allocate_or_use_heap(std::size_t size, Purpose);
+  std::optional<Buffer> try_allocate(std::size_t size, Purpose = Purpose::to_send);
+  Buffer allocate_or_use_heap(std::size_t size, Purpose = Purpose::to_send);
   std::size_t used_bytes() const;
 
   // Frees every empty slab on this thread, which may take long. False if there was none.

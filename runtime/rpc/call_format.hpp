@@ -7,7 +7,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 // A request's head is its call's id and the time that remains.
 inline StreamFormat request_format(const ChannelType& type) {
-  return {type.stride, kRequestHeadBytes, 0, true};
+  return {type.stride, kRequestHeadBytes, 0, true, true};
 }
 
 // Metadata goes ahead of its request in pieces, which look like requests whose time has run out. A piece's

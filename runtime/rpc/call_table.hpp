@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/time.hpp"
+#include "runtime/mailbox/loan.hpp"
 #include "verbline/caller.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -15,6 +16,7 @@ class CallTable {
     TimePoint deadline{};
     std::uint64_t position = 0;  // of its request in the stream
     SharedError failure;         // that it is about to end with
+    std::shared_ptr<Loan> loan;  // of this call, or else of an earlier one, which ending again does no harm
     std::uint32_t generation = 0;
     std::uint32_t next_free = kNoSlot;
   };
@@ -35,17 +37,26 @@ class CallTable {
     slot.deadline = deadline;
     slot.position = position;
   }
+  void add_loan(std::uint64_t id, std::shared_ptr<Loan> loan) {
+    slots_[id % kMaxCalls].loan = std::move(loan);
+  }
+
   // Empty if that call has ended, or is about to fail.
   Completion take(std::uint64_t id) {
     return holds(id) && !slots_[id % kMaxCalls].failure ? vacate(id % kMaxCalls) : Completion();
   }
-  // Ends a call without running its completion, even one that is about to fail. Empty if that has begun to
-  // run.
-  Completion withdraw(std::uint64_t id) {
+  // A call that has ended without a reply. `done` is empty if there was none.
+  struct Unanswered {
+    Completion done{};
+    SharedError failure{};
+    std::shared_ptr<Loan> loan{};
+  };
+
+  // Ends a call without running its completion, even one that is about to fail, unless that has begun to run.
+  Unanswered withdraw(std::uint64_t id) {
     if (!holds(id)) return {};
-    slots_[id % kMaxCalls].failure.reset();
     std::erase(failed_, id % kMaxCalls);
-    return vacate(id % kMaxCalls);
+    return vacate_unanswered(id % kMaxCalls);
   }
   // None if that call has ended, or is about to fail.
   std::optional<std::uint64_t> position_of(std::uint64_t id) const {
@@ -72,11 +83,11 @@ class CallTable {
     return earliest;
   }
   // In the order that they were made.
-  std::pair<Completion, SharedError> take_failed() {
+  Unanswered take_failed() {
     if (failed_.empty()) return {};
     const std::uint32_t index = failed_.back();
     failed_.pop_back();
-    return {vacate(index), std::move(slots_[index].failure)};
+    return vacate_unanswered(index);
   }
 
  private:
@@ -102,6 +113,10 @@ class CallTable {
     slots_[index].next_free = std::exchange(first_free_, index);
     --in_flight_;
     return std::move(slots_[index].done);
+  }
+
+  Unanswered vacate_unanswered(std::uint32_t index) {
+    return {vacate(index), std::move(slots_[index].failure), std::move(slots_[index].loan)};
   }
 
   std::vector<Slot> slots_;

@@ -85,6 +85,8 @@ template <class Message>
                                            std::bit_cast<std::uint64_t>(deadline.earliest));
   if (result != SendResult::sent) return result;
   calls_.add(done, deadline.latest, position);
+  if (message.size.attachments != 0) [[unlikely]]
+    calls_.add_loan(id, requests_->take_last_loan());
   if (extras != nullptr && deadline.earliest == TimePoint()) fail_as_stopped(id);
   if (deadline.latest < earliest_) [[unlikely]] {
     earliest_ = deadline.latest;
@@ -238,9 +240,10 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
   const auto finished = [&] { return ending->finished.load(); };
   if (!ending->wait("call", std::min(time_left(deadline), forever - kLoopGrace) + kLoopGrace, finished)) {
     std::unique_lock lock(mutex_);
-    const Completion withdrawn = calls_.withdraw(id);
+    const CallTable::Unanswered withdrawn = calls_.withdraw(id);
     lock.unlock();
-    if (withdrawn) throw ending_error(Errc::timed_out, true);
+    if (withdrawn.loan) take_back(*withdrawn.loan);
+    if (withdrawn.done) throw ending_error(Errc::timed_out, true);
     ending->wait("call", forever, finished);  // the loop has just begun to complete it
   }
   if (ending->error) throw Error(*ending->error);
@@ -260,6 +263,16 @@ Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {
 inline Completion CallerState::take(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
   return calls_.take(id);
+}
+
+// On the loop the stream lets go at once, so that `released` callbacks run before the call's own.
+void CallerState::take_back(Loan& loan) noexcept {
+  loan.end();
+  if (Loop::current() != &loop_) return requests_->ask(OutboxState::kLoanEnded);
+  HeldReleases releases;
+  if (const HeldReleases::Scope hold(&releases); requests_->stream != nullptr)
+    requests_->stream->on_requests(OutboxState::kLoanEnded);
+  releases.run();
 }
 
 bool CallerState::idle() const {
@@ -408,9 +421,10 @@ void CallerState::fail_where(Doomed is_doomed, std::uint64_t ran_below, const Er
 void CallerState::complete_failed() {
   while (true) {
     std::unique_lock lock(mutex_);
-    auto [done, error] = calls_.take_failed();
+    auto [done, error, loan] = calls_.take_failed();
     lock.unlock();
     if (!done) return after_completions();
+    if (loan) take_back(*loan);
     complete(done, {origin_, {}, error});
   }
 }

@@ -50,6 +50,7 @@ class CallerState final : public CallerCore,
   Duration time_left(Deadline) const;
   Deadline deadline_for(Duration timeout) const;
   Completion take(std::uint64_t id);
+  void take_back(Loan&) noexcept;
   Error ending_error(Errc, bool may_have_run) const noexcept;
 
   // The loop.

@@ -35,6 +35,7 @@ void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost, bool 
   transfer.number = announced_++;
   transfer.missing = request.total() - request.inline_body.size();
   transfer.meant_for_read = !pushed && request.epoch != 0 && loop_.context().config.remote_read;
+  transfer.needs_verdict = sender_.format().lends_buffers && request.parts.size() > 1 && request.epoch != 0;
   transfer.request = std::move(request);
   transfer.cost = cost;
   transfer.announced_at = loop_.now();
@@ -66,8 +67,8 @@ void IncomingTransfers::begin_more() {
     ++first_waiting_;
     transfer->has_room = true;
     cost_under_way_ += transfer->cost;
-    if (transfer->pushed) {
-      stream_.refund_push(bytes);
+    if (transfer->pushed || transfer->is_withdrawn) {
+      if (transfer->pushed) stream_.refund_push(bytes);
       if (transfer->phase == Phase::complete) stream_.on_transfer_ended();
       continue;
     }
@@ -203,8 +204,9 @@ void IncomingTransfers::on_link_retired() {
 }
 
 void IncomingTransfers::on_read(Fetch& fetch, std::size_t bytes) {
-  if (!abandoned_)
-    return on_arrived(static_cast<IncomingLarge&>(fetch), bytes, loop_.counters.transfers_read);
+  auto& transfer = static_cast<IncomingLarge&>(fetch);
+  if (!abandoned_ && transfer.is_withdrawn) return end_withdrawal_if_still(transfer);
+  if (!abandoned_) return on_arrived(transfer, bytes, loop_.counters.transfers_read);
   VERBLINE_PROBE("large.read_outlives_mailbox");
   drop_idle();
   stream_.on_transfer_ended();
@@ -243,7 +245,39 @@ void IncomingTransfers::on_arrived(IncomingLarge& transfer, std::size_t bytes, C
     return begin_more();
   }
   if_complete.add();
+  if (transfer.needs_verdict) {
+    transfer.phase = Phase::awaiting_verdict;
+    stream_.report_fetched({transfer.number});
+    return begin_more();
+  }
   transfer.phase = Phase::complete;
+  stream_.on_transfer_ended();
+}
+
+// A withdrawn message keeps its place and its claim on the mailbox, and is handed over empty.
+void IncomingTransfers::on_verdict(const VerdictRecord& verdict) {
+  IncomingLarge* transfer = numbered(verdict.transfer);
+  expect(transfer != nullptr && sender_.format().lends_buffers &&
+             transfer->phase <= Phase::awaiting_verdict &&
+             (verdict.intact == 0 || transfer->phase == Phase::awaiting_verdict),
+         "a verdict out of turn");
+  transfer->is_withdrawn = verdict.intact == 0;
+  if (transfer->phase == Phase::awaiting_verdict) {
+    transfer->phase = Phase::complete;
+    return stream_.on_transfer_ended();
+  }
+  if (transfer->has_room && !transfer->pushed) bytes_in_transit_ -= transfer->missing;
+  transfer->phase = Phase::withdrawing;
+  transfer->meant_for_read = false;
+  reads_.abandon(*transfer);
+  end_withdrawal_if_still(*transfer);
+}
+
+void IncomingTransfers::end_withdrawal_if_still(IncomingLarge& transfer) {
+  if (transfer.reads_in_flight() || transfer.phase == Phase::complete) return;
+  if (transfer.needs_verdict) stream_.report_fetched({transfer.number});
+  transfer.phase = Phase::complete;
+  transfer.parts.clear();
   stream_.on_transfer_ended();
 }
 
@@ -255,10 +289,12 @@ std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<IncomingLarge>> Incomi
   std::shared_ptr<IncomingLarge> transfer = transfers_.front();
   auto large = std::make_shared<ReceivedLarge>();
   large->bytes = transfer->request.total();
-  large->inline_body = std::move(transfer->request.inline_body);
-  large->fetched_body = std::move(transfer->parts.front());
-  large->attachments = std::exchange(transfer->parts, {});
-  large->attachments.erase(large->attachments.begin());
+  if (!transfer->is_withdrawn) {
+    large->inline_body = std::move(transfer->request.inline_body);
+    large->fetched_body = std::move(transfer->parts.front());
+    large->attachments = std::exchange(transfer->parts, {});
+    large->attachments.erase(large->attachments.begin());
+  }
   large->cost = transfer->cost;
   cost_under_way_ -= transfer->cost;
   transfers_.pop_front();

@@ -7,7 +7,16 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 // A large message on its way in. It belongs to one loop.
 struct IncomingLarge final : Fetch {
-  enum class Phase : std::uint8_t { waiting, allocating, pinning, reading, chunked, complete };
+  enum class Phase : std::uint8_t {
+    waiting,
+    allocating,
+    pinning,
+    reading,
+    chunked,
+    awaiting_verdict,
+    withdrawing,
+    complete
+  };
 
   std::uint64_t number = 0;
   RendezvousRequest request;
@@ -15,7 +24,9 @@ struct IncomingLarge final : Fetch {
   TimePoint announced_at{};
   Phase phase = Phase::waiting;
   bool pushed = false;
-  bool has_room = false;        // in its mailbox. A pushed one arrives without waiting for that
+  bool has_room = false;       // in its mailbox. A pushed one arrives without waiting for that
+  bool needs_verdict = false;  // its sender may have changed the bytes while they were read
+  bool is_withdrawn = false;
   bool meant_for_read = false;  // so that chunks count as resuming it
   std::uint64_t missing = 0;    // bytes
   PartCursor arrived{};         // by chunks
@@ -32,6 +43,7 @@ class IncomingTransfers final : public Fetch::Events {
    public:
     virtual void request_chunks(const ChunkRequest&) = 0;
     virtual void request_keys(const KeyRequest&) = 0;
+    virtual void report_fetched(const FetchedRecord&) = 0;
     virtual void report_progress() = 0;    // to the sender, which cannot see READs
     virtual void on_transfer_ended() = 0;  // it is complete, or an abandoned one's READs are over
     virtual void refund_push(std::uint64_t bytes) = 0;   // the mailbox's room has taken over from the window
@@ -44,9 +56,10 @@ class IncomingTransfers final : public Fetch::Events {
 
   IncomingLarge* last() const { return transfers_.empty() ? nullptr : transfers_.back().get(); }
   void add(RendezvousRequest, std::uint64_t cost, bool pushed);
-  void on_chunk(Bytes);  // throws Errc::malformed
-  void on_keys(Bytes);   // likewise
-  void advance();        // after the mailbox has had room, a pin was made, a message was taken or a rail came
+  void on_chunk(Bytes);                   // throws Errc::malformed
+  void on_keys(Bytes);                    // likewise
+  void on_verdict(const VerdictRecord&);  // likewise
+  void advance();  // after the mailbox has had room, a pin was made, a message was taken or a rail came
   void on_link_retired();
   // The oldest, if it is complete. Its claim on the mailbox passes to the message.
   std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<IncomingLarge>> take_complete();
@@ -60,6 +73,7 @@ class IncomingTransfers final : public Fetch::Events {
     return [sender = sender_.shared_from_this()] { sender->wake(); };
   }
   void on_arrived(IncomingLarge&, std::size_t bytes, Counter& if_complete);
+  void end_withdrawal_if_still(IncomingLarge&);
   void begin_more();
   void drop_idle();
   bool waits_for_its_turn(const IncomingLarge&);

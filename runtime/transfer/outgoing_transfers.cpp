@@ -59,9 +59,12 @@ ByteVector OutgoingTransfers::announce(Plan plan, OutgoingLarge message, std::ui
     plan.request.inline_body.assign(body.data(), body.data() + body.size());
   }
   announced_.push_back({{}, count_++, position, std::move(message.parts), {}, plan.push, plan.push});
+  Announced& large = announced_.back();
+  large.loan = std::move(message.loan);
+  large.was_offered_for_read = large.peer_may_read = plan.request.epoch != 0;
   if (plan.push) {
     VERBLINE_PROBE("large.pushed");
-    requested_.push_back(announced_.back());
+    requested_.push_back(large);
   }
   return plan.request.encode();
 }
@@ -70,6 +73,7 @@ void OutgoingTransfers::on_chunk_request(const ChunkRequest& request) {
   auto* large = find_if(announced_, [&](const Announced& each) { return each.number == request.transfer; });
   expect(large != nullptr && !std::exchange(large->requested, true),
          "a chunk request for no message, or a second one");
+  if (large->is_withdrawn) return;
   for (std::uint64_t skip = request.offset; skip != 0;) {
     const std::size_t step = std::min<std::uint64_t>(skip, large->sent.rest(large->parts).size());
     expect(step != 0, "a chunk request past the end of its message");
@@ -82,7 +86,8 @@ void OutgoingTransfers::on_chunk_request(const ChunkRequest& request) {
 
 void OutgoingTransfers::on_key_request(const KeyRequest& request) {
   auto* large = find_if(announced_, [&](const Announced& each) { return each.number == request.transfer; });
-  if (large == nullptr || request.epoch != link_.epoch()) return;
+  if (large == nullptr || large->is_withdrawn || large->was_fetched || request.epoch != link_.epoch()) return;
+  large->peer_may_read = true;
   large->keys.ask(request.places);
   keys_wanted_ = true;
 }
@@ -100,11 +105,68 @@ bool OutgoingTransfers::pack_wanted_keys(FrameBuilder& frame, std::uint32_t stre
 }
 
 void OutgoingTransfers::on_link_retired() {
-  for (Announced& large : announced_) large.keys = {};
+  for (Announced& large : announced_) {
+    large.keys = {};
+    large.peer_may_read = false;
+    review_loan(large);
+  }
+}
+
+void OutgoingTransfers::review_loans() {
+  for (Announced& large : announced_) review_loan(large);
+}
+
+void OutgoingTransfers::review_loan(Announced& large) {
+  large.is_withdrawn |= large.loan && large.loan->ended();
+  if (!large.is_withdrawn && !large.was_fetched) return;
+  verdicts_due_ |= large.loan != nullptr;
+  large.unlink();
+  large.keys = {};
+  if (large.was_fetched || !large.peer_may_read) large.parts.clear();
+}
+
+void OutgoingTransfers::on_fetched(const FetchedRecord& record) {
+  auto* large = find_if(announced_, [&](const Announced& each) { return each.number == record.transfer; });
+  expect(large != nullptr && large->was_offered_for_read && (large->loan || large->is_withdrawn) &&
+             !std::exchange(large->was_fetched, true),
+         "a fetched record for no request");
+  review_loan(*large);
+}
+
+bool OutgoingTransfers::pack_due_verdicts(FrameBuilder& frame, std::uint32_t stream) {
+  for (Announced& large : announced_) {
+    if (!large.loan || (!large.is_withdrawn && !large.was_fetched)) continue;
+    if (!frame.fits(sizeof(VerdictRecord))) return false;
+    if (large.is_withdrawn) VERBLINE_PROBE("call.withdrawn_in_transit");
+    frame.add(Kind::verdict, stream, 0,
+              plain_bytes(VerdictRecord{large.number, large.is_withdrawn ? 0U : 1U}));
+    large.loan.reset();
+  }
+  verdicts_due_ = false;
+  return true;
+}
+
+// A frame may be sent late, or again, when the caller has long refilled its Buffer.
+bool OutgoingTransfers::pack_lent_chunk(FrameBuilder& frame, std::uint32_t stream, Announced& large) {
+  const Bytes rest = large.sent.rest(large.parts);
+  const Buffer copy = large.loan->ended()
+                          ? Buffer()
+                          : copy_to_buffer(rest.first(std::min(rest.size(), frame.room_with_tail())));
+  review_loan(large);
+  if (large.is_withdrawn) return true;
+  const std::size_t taken = frame.add_chunk(stream, large.number, {copy.data(), copy.size()}, copy);
+  large.sent.advance(taken);
+  if (!large.sent.rest(large.parts).empty()) return taken != 0;
+  large.unlink();
+  if (large.was_offered_for_read) return true;
+  large.loan.reset();
+  large.parts.clear();
+  return true;
 }
 
 bool OutgoingTransfers::pack_chunk(FrameBuilder& frame, std::uint32_t stream) {
   Announced& large = requested_.front();
+  if (large.loan) return pack_lent_chunk(frame, stream, large);
   const Bytes rest = large.sent.rest(large.parts);
   const std::size_t taken = frame.add_chunk(stream, large.number, rest, large.parts[large.sent.part]);
   large.sent.advance(taken);

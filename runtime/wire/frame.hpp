@@ -57,9 +57,11 @@ enum class Kind : std::uint8_t {
   pull,  // likewise
   pulled,
   transfer_end,
-  annex,   // before an open or an accept
-  cancel,  // from a caller
-  finish,  // from either side of a Stream
+  annex,    // before an open or an accept
+  cancel,   // from a caller
+  finish,   // from either side of a Stream, and after an outbox's last message
+  fetched,  // from the receiver of a request with Buffers, when it reads no more of them
+  verdict,  // from its sender: whether the call still stood then
 };
 
 struct RecordHeader {

@@ -22,6 +22,7 @@ struct StreamFormat {
   std::uint32_t head_bytes = 0;   // before each body, and outside max_message_bytes
   std::uint64_t least_limit = 0;  // so much gets through, however small max_message_bytes is
   bool two_way = false;
+  bool lends_buffers = false;  // the sender may take a message's Buffers back: see Loan
 
   std::uint64_t longest(std::uint64_t max_message_bytes) const {
     return std::clamp(max_message_bytes, least_limit, UINT64_MAX - head_bytes) + head_bytes;
@@ -39,6 +40,13 @@ struct FlushRecord {
 struct ChunkRequest {
   std::uint64_t transfer;
   std::uint64_t offset;
+};
+struct FetchedRecord {
+  std::uint64_t transfer;
+};
+struct VerdictRecord {
+  std::uint64_t transfer;
+  std::uint64_t intact;  // 0: the message is withdrawn, and stands for an empty one
 };
 struct RecallRecord {
   std::uint64_t keep;  // of the credit that is unspent

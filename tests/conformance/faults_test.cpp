@@ -186,7 +186,8 @@ TEST_CASE("a dialler of another wire version is refused at once, and both sides 
   CHECK(failure == Errc::version_mismatch);
   CHECK(failure.mentions(words));
   CHECK(tampering->hellos.size() == 1);
-  CHECK(pair.eventually([&] { return pair.logged(words) == 2; }));
+  CHECK(pair.eventually(
+      [&] { return pair.logged("refused " + pair.properties().scheme) == 1 && pair.logged(words) >= 2; }));
 }
 
 TEST_CASE("a listener of another wire version is refused, by name") {

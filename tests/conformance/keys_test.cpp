@@ -66,6 +66,12 @@ TEST_CASE_FIXTURE(Keyed, "removing a key ends its endpoints, and no others") {
   check_alive(renewed);
 }
 
+TEST_CASE("an empty list of keys admits nobody, also where there were none before") {
+  Pair pair;
+  pair.server.set_keys({});
+  CHECK(pair.failure_of(pair.client.connect(pair.address)) == Errc::refused);
+}
+
 TEST_CASE("a listener whose last key is taken away admits nobody") {
   Pair pair(with_keys({key("only")}), with_keys({key("only")}));
   pair.check_alive();

@@ -97,14 +97,14 @@ TEST_CASE("a wrong type is logged once on each side, with both types") {
   CHECK(pair.logged("refused a sender") == 1);
 }
 
-TEST_CASE("a wrong name is logged once on each side, with the nearest names") {
+TEST_CASE("a wrong name is logged once on each side, and only the mailbox's side sees the nearest names") {
   Pair pair({}, {[](Config& config) { config.connect_timeout = 1s; }});
   pair.connect_despite_short_timeout();
   const auto mailbox = pair.server.mailbox<Number>("prices");
   const auto other = pair.server.mailbox<Number>("orders");
   pair.endpoint.outbox<Number>("price").send(1);
   CHECK(pair.eventually([&] { return pair.logged("no mailbox \"price\"") == 2; }));
-  CHECK(pair.logged(R"(the nearest names are "prices", "orders")") == 2);
+  CHECK(pair.logged(R"(the nearest names are "prices", "orders")") == 1);
 }
 
 TEST_CASE("a wrong name is logged also when the sender leaves before the verdict") {

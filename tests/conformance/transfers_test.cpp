@@ -1,6 +1,5 @@
 // Paged transfers: share, read and write.
-#include "runtime/wire/handshake_messages.hpp"
-#include "tests/conformance/tampering.hpp"
+#include "tests/conformance/world.hpp"
 
 namespace verbline::test {
 namespace {
@@ -55,6 +54,49 @@ struct Sharing : Pair {
 };
 
 constexpr std::array kFirstPage{Extent{0, 0, 4 * KiB}};
+
+TEST_CASE(
+    "extents that land on the same bytes fail their transfer, and those that only share a source do not") {
+  Sharing pair(MiB);
+  const std::vector<std::vector<Extent>> overlapping{{{0, 0, 4096}, {8192, 0, 4096}},
+                                                     {{0, 8192, 4096}, {4096, 0, 8192 + 4096}},
+                                                     {{0, 500'001, 7}, {100, 3, 5}, {200, 500'007, 9}},
+                                                     {{0, 0, 4096}, {4096, 4096, 4096}, {0, 4095, 1}}};
+  for (std::vector<Extent> extents : overlapping) {
+    CHECK(pair.outcome(pair.begin(true, pair.share.remote(), extents)) == Errc::bad_config);
+    for (Extent& extent : extents) std::swap(extent.local, extent.remote);
+    CHECK(pair.outcome(pair.begin(false, pair.share.remote(), extents)) == Errc::bad_config);
+  }
+  CHECK(pair.untouched());
+  const std::array<Extent, 4> one_source{{{0, 500'001, 7}, {0, 3, 5}, {0, 500'008, 9}, {0, 4, 0}}};
+  CHECK(!pair.outcome(pair.begin(true, pair.share.remote(), one_source)).error);
+  CHECK(pair.agree(one_source));
+}
+
+TEST_CASE("a write ends as cancelled only once its destination has confirmed that") {
+  const Setup stalls{[](Config& config) { config.threads = 0; }};
+  Duration link_timeout{};
+  bool answers = false;
+  SUBCASE("it answers late") { answers = true; }
+  SUBCASE("it stays silent") { link_timeout = 1s; }
+  Pair pair(stalls, {[&](Config& config) {
+              config.link_timeout = answers ? Duration(config.link_timeout) : link_timeout;
+            }});
+  REQUIRE(pair.eventually([&] { return !pair.server_states.endpoints().empty(); }, &pair.server));
+  REQUIRE(pair.eventually([&] { return pair.endpoint.state() == State::connected; }, &pair.server));
+  const Share share = pair.accepted().share(pair.server.allocate(MiB), Permit::write);
+  const double frames = metric(pair.client, "verbline_frames_sent_total");
+  const Transfer transfer =
+      pair.endpoint.write(patterned_buffer(pair.client, MiB), share.remote(), scattered(64, 16 * KiB));
+  pair.sleep(pair.moment());
+  REQUIRE(pair.eventually([&] { return metric(pair.client, "verbline_frames_sent_total") > frames; }));
+  transfer.cancel();
+  if (answers) CHECK_FAILS(Errc::timed_out, transfer.wait(pair.moment()));
+  REQUIRE(pair.eventually([&] { return transfer.done(); }, answers ? &pair.server : nullptr));
+  const Failure failure = thrown([&] { transfer.wait(); });
+  CHECK(failure == (answers ? Errc::cancelled : Errc::unreachable));
+  CHECK(failure.mentions("has not confirmed") == !answers);
+}
 
 TEST_CASE(
     "scattered pages are read and written, from the pool or the application's memory, and nothing else is") {
@@ -174,7 +216,7 @@ TEST_CASE("against a deaf peer, a wait times out, and cancel and revoke give the
   CHECK_FAILS(Errc::timed_out, read.wait(pair.moment()));
   CHECK_FALSE(read.done());
   written.cancel();
-  CHECK(pair.outcome(written) == Errc::cancelled);
+  CHECK(pair.outcome(written) == Errc::unreachable);
   std::atomic<int> given_back{0};
   pair.theirs = {};
   for (int calls = 0; calls < 2; ++calls) pair.share.revoke([&] { ++given_back; });

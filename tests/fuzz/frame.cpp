@@ -47,6 +47,8 @@ void parse_payload(const Record& record) {
     case Kind::transfer_keys: return check_round_trip<KeysRecord>(record.payload);
     case Kind::transfer: return check_round_trip<TransferRecord>(record.payload);
     case Kind::transfer_end: return void(TransferEnd::parse(record.payload));
+    case Kind::fetched: return void(parse_plain<FetchedRecord>(record.payload));
+    case Kind::verdict: return void(parse_plain<VerdictRecord>(record.payload));
     case Kind::cancel: return void(parse_plain<CancelRecord>(record.payload));
     case Kind::finish: return check_round_trip<FinishRecord>(record.payload);
     default: return;

@@ -32,7 +32,10 @@ asio::awaitable<void> ask_each_kind(Caller<Number, std::string> caller, Number f
       if (error.errc() == Errc::remote_error) said = error.what();
     }
     const std::array words{"answered ", "answered ", "thrown ", "failed "};
-    if (said.find(words.at(number % 4) + std::to_string(number)) != std::string::npos) ++right;
+    const bool has_words = said.find(words.at(number % 4) + std::to_string(number)) != std::string::npos;
+    // The text of an exception stays in the server's log.
+    if (number % 4 == 2 ? !has_words && said.find("the handler threw") != std::string::npos : has_words)
+      ++right;
   }
 }
 
@@ -60,6 +63,7 @@ TEST_CASE("co_serve gives each call its own outcome, under a driver or on many t
     runners.clear();
     CHECK(right == kClients * 40);
   }
+  CHECK(world.logged(R"(the handler of "kinds" threw: thrown)") >= 2);
 }
 
 // A service on a driven runtime, whose coroutines all wait until the gate is cancelled.

@@ -33,6 +33,19 @@ bool says(std::string_view words) {
 }
 void count(void* counter) { ++*static_cast<std::atomic<int>*>(counter); }
 
+TEST_CASE("in C a secret, keys or an allow list that is given but empty is refused") {
+  const verbline_pair key{"name", "secret"};
+  const char* const block = "127.0.0.1";
+  verbline_config config;
+  verbline_config_init(&config, sizeof config);
+  SUBCASE("secret") { config.secret = ""; }
+  SUBCASE("keys") { config.keys = &key; }
+  SUBCASE("allow") { config.allow = &block; }
+  HELD(runtime) runtime;
+  CHECK(verbline_runtime_create(&config, runtime.place()) == VERBLINE_BAD_CONFIG);
+  CHECK(says("given but empty"));
+}
+
 // A C runtime that dials a C++ one.
 struct Mixed : World {
   explicit Mixed(unsigned threads = 1) : World(each_transport()) {

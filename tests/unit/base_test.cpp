@@ -1,3 +1,5 @@
+#include <openssl/hmac.h>
+#include "base/hmac.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "runtime/assembly.hpp"
@@ -14,6 +16,18 @@ std::string reprinted(std::string_view list) {
 
 bool block_contains(std::string_view block, const std::string& host) {
   return Cidr::parse(block).value().contains(SocketAddress::numeric(host, 1).value());
+}
+
+TEST_CASE("our HMAC is OpenSSL's, with secrets shorter and longer than a block") {
+  const std::string data(100, 'd');
+  for (const std::size_t size : {1, 63, 64, 65, 4096}) {
+    const std::string secret = std::string(size - 1, 's') + "!";
+    std::array<std::byte, 32> expected{};
+    HMAC(EVP_sha256(), secret.data(), static_cast<int>(size),
+         reinterpret_cast<const unsigned char*>(data.data()), data.size(),
+         reinterpret_cast<unsigned char*>(expected.data()), nullptr);
+    CHECK(hmac_sha256(secret, bytes_of(data)) == expected);
+  }
 }
 
 TEST_CASE("addresses are read as people type them") {

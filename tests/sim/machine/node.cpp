@@ -88,11 +88,12 @@ Node::Blocked::~Blocked() {
   }
 }
 
-void Node::stop(Duration linger) {
+void Node::stop(detail::Linger linger) {
   if (!running_) return;
   block_in([&] {
     if (poller_ != nullptr) poller_->on_readable = {};
-    runtime().shutdown(linger);
+    linger ? runtime().shutdown(*linger) : runtime().shutdown();
+    stopped_without_limit_ = !linger;
     running_ = false;
     runtime_.reset();
   });

@@ -44,7 +44,8 @@ class Node : Immovable {
   }
 
   void freeze(Duration time) { platform_->freeze(time); }
-  void stop(Duration linger);
+  void stop(detail::Linger);
+  bool stopped_without_limit() const { return stopped_without_limit_; }
   void crash();  // the kernel tells the peers
   void lose_power();
 
@@ -68,6 +69,7 @@ class Node : Immovable {
   std::optional<Runtime> runtime_;
   SimPoller* poller_ = nullptr;  // with threads = 0
   bool running_ = true;
+  bool stopped_without_limit_ = false;
   bool blocked_ = false;
   bool poll_due_ = false;
   std::map<std::uint64_t, Task> actions_;

@@ -42,7 +42,8 @@ TEST_CASE("cancel and revoke give memory back in time, though the path or the pe
                                   scene.world.now() + kGiveBackBound));
       scene.world.run_for(15s);
       scene.settle(1min);
-      CHECK(handover.error(0).value().errc() == (cancels ? Errc::cancelled : Errc::revoked));
+      const Errc if_cancelled = writes ? Errc::unreachable : Errc::cancelled;
+      CHECK(handover.error(0).value().errc() == (cancels ? if_cancelled : Errc::revoked));
       scene.close_all();
     }
   }

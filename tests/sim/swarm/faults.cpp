@@ -121,7 +121,7 @@ void Swarm::end_process() {
                    fmt::format("ends by {}", std::array{"crash", "power cut", "shutdown"}.at(how)));
   if (how == 0) old.crash();
   if (how == 1) old.lose_power();
-  if (how == 2) old.stop(random_.spread(1us, 1s) - 1us);
+  if (how == 2) old.stop(random_.one_in(2) ? detail::Linger() : random_.spread(1us, 1s) - 1us);
   deaths_.emplace(old.config().name, world_.now());
   if (random_.one_in(3)) return;
   world_.run_for(random_.spread(1us, settings_.loss_bound()));

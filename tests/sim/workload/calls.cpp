@@ -101,6 +101,13 @@ Label Client::begin(CallPlan plan) {
   return {id_, static_cast<std::uint32_t>(calls_.size() - 1)};
 }
 
+Parcel Client::request_for(Label label) {
+  Call& call = calls_[label.number];
+  Parcel parcel = make_parcel(home_, label, call.plan.request_bytes);
+  if (!home_.world().random().one_in(4)) call.lent = parcel.body;
+  return parcel;
+}
+
 // A call that is turned away gives its number to the next, which the same action may then not cancel.
 CallOptions Client::options_for(Label label) {
   Call& call = calls_[label.number];
@@ -118,12 +125,10 @@ void Client::pump() {
   const Shield shield;
   while (!offers_.empty() && !full_) {
     const Label label = begin(offers_.front());
-    const CallPlan& plan = calls_.back().plan;
     const SendResult result =
-        caller_.try_call(make_parcel(home_, label, plan.request_bytes), options_for(label),
-                         [this, label](Message<std::string>& reply) {
-                           end(label, reply ? &*reply : nullptr, reply ? nullptr : &reply.error());
-                         });
+        caller_.try_call(request_for(label), options_for(label), [this, label](Message<std::string>& reply) {
+          end(label, reply ? &*reply : nullptr, reply ? nullptr : &reply.error());
+        });
     full_ = result == SendResult::full;
     if (!full_) offers_.pop_front();
     if (result == SendResult::sent) continue;
@@ -136,10 +141,8 @@ void Client::call_blocking(const CallPlan& wanted) {
   if (caller_.error()) return;
   home_.block_in([&] {
     const Label label = begin(wanted);
-    const CallPlan plan = calls_.back().plan;
     try {
-      const std::string reply =
-          caller_.call(make_parcel(home_, label, plan.request_bytes), options_for(label));
+      const std::string reply = caller_.call(request_for(label), options_for(label));
       end(label, &reply, nullptr);
     } catch (const Error& error) {
       end(label, nullptr, &error);
@@ -164,6 +167,8 @@ void Client::end(Label label, const std::string* reply, const Error* error) {
   require(now <= after(call.cancelled_at, patience), what, " outlasted its cancel by ",
           now - call.cancelled_at);
   --in_flight_;
+  std::fill_n(call.lent.data(), call.lent.size(), std::byte{0xcc});
+  call.lent = {};
   if (reply != nullptr) {
     require(call.runs == 1 && call.plan.answer == Answer::reply, what, " has a reply that was never given");
     return require(is_payload(bytes_of(*reply), label, call.plan.reply_bytes), what,

@@ -64,6 +64,7 @@ class Client : Immovable {
     std::shared_ptr<std::stop_source> stop{};
     TimePoint cancelled_at = kNever;
     std::optional<Error> error{};
+    Buffer lent{};  // overwritten the moment that the call ends
   };
 
   Client(std::uint32_t id, Process& home, const Endpoint&, Service&);
@@ -84,6 +85,7 @@ class Client : Immovable {
  private:
   void pump();
   Label begin(CallPlan);
+  Parcel request_for(Label);
   CallOptions options_for(Label);
   void end(Label, const std::string* reply, const Error* error);
 

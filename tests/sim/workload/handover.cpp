@@ -131,9 +131,15 @@ void Handover::end(std::size_t transfer, const std::optional<Error>& error) {
   run.error = error;
   check_in_time(run.cancelled_at, "a cancel");
   run.local.take_back();
+  if (error && error->errc() == Errc::cancelled && run.plan.writes) run.as_cancelled = area_of(run);
   if (error) return;
   require(!run.began_after_revoke, "a transfer that began after a revoke succeeded");
   check_bytes(run);
+}
+
+ByteVector Handover::area_of(const Run& run) const {
+  const Bytes area = Bytes(shared_.last_contents()).subspan(run.area, area_bytes(run.plan));
+  return {area.begin(), area.end()};
 }
 
 void Handover::check_bytes(const Run& run) const {
@@ -176,7 +182,11 @@ void Handover::check_failures_have_causes(bool undisturbed) const {
 
 void Handover::check_free_memory() const {
   shared_.check_if_free();
-  for (const Run& run : runs_) run.local.check_if_free();
+  for (const Run& run : runs_) {
+    run.local.check_if_free();
+    require(run.as_cancelled.empty() || run.as_cancelled == area_of(run),
+            "the destination changed after its write had ended as cancelled");
+  }
 }
 
 void Handover::drop_handles() {

@@ -64,10 +64,12 @@ class Handover : Immovable {
     TimePoint cancelled_at = kNever;
     bool ended = false;
     std::optional<Error> error{};
+    detail::ByteVector as_cancelled{};  // the destination of a write, when that ended as cancelled
   };
 
   void begin(const Endpoint&, const RemoteMemory&);
   void end(std::size_t transfer, const std::optional<Error>&);
+  detail::ByteVector area_of(const Run&) const;  // of the shared memory
   void check_bytes(const Run&) const;
   void check_in_time(TimePoint asked_at, std::string_view what) const;
 

@@ -31,12 +31,17 @@ void Sink::open() {
 }
 
 void Sink::close() {
-  closed_ = true;
-  registration_ = {};
+  home_.block_in([&] {
+    closed_ = true;
+    closed_while_paused_ |= pauses_ != 0;
+    registration_ = {};
+  });
+  handler_is_gone_ = true;
   std::visit([](auto& mailbox) { mailbox.close(); }, mailbox_);
 }
 
 void Sink::pause() {
+  was_ever_paused_ = true;
   if (pauses_++ == 0) registration_.pause();
 }
 
@@ -87,7 +92,7 @@ Stream& Sink::stream_of(Bytes start) const {
 template <class T>
 void Sink::accept(Message<T>& message) {
   require(static_cast<bool>(message), name_, " got a message that does not decode");
-  require(!plan_.handler || (pauses_ == 0 && !closed_), "the handler of ", name_,
+  require(!plan_.handler || (pauses_ == 0 && !handler_is_gone_), "the handler of ", name_,
           " ran while paused or closed");
   Stream& stream = stream_of(start_of(*message));
   const Label label = stream.next_label();

@@ -47,8 +47,11 @@ class Sink : Immovable {
   bool was_opened() const { return opened_ != kNever; }
   TimePoint opened() const { return opened_; }
   bool was_closed() const { return closed_; }
-  // A handler's waiting messages go with it.
-  bool may_have_dropped() const { return plan_.handler && (closed_ || !home_.running()); }
+  // A handler's waiting messages go with it only if it was paused, or its process was in a hurry to end.
+  bool may_have_dropped() const {
+    return plan_.handler && (closed_while_paused_ ||
+                             (!home_.running() && (was_ever_paused_ || !home_.stopped_without_limit())));
+  }
   bool takes_more_streams() const { return plan_.shared || streams_.empty(); }
 
   void open();
@@ -82,6 +85,9 @@ class Sink : Immovable {
   Registration registration_;
   TimePoint opened_ = kNever;
   bool closed_ = false;
+  bool closed_while_paused_ = false;
+  bool handler_is_gone_ = false;
+  bool was_ever_paused_ = false;
   bool pulling_ = false;
   std::size_t pauses_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "tests/sockets/process/child.hpp"
+#include "tests/support/process.hpp"
 
 namespace verbline::test {
 namespace {
@@ -35,13 +36,49 @@ struct Handles : Pair {
   Registration dialling = client.keep_connected(address, [](const Endpoint& /*peer*/) {});
 };
 
-bool names_fork(const Failure& failure) { return failure == Errc::closed && failure.mentions("fork"); }
+bool names_fork(const Failure& failure) { return failure == Errc::unsupported && failure.mentions("fork"); }
 
 Registration serve_echo(Runtime& runtime) {
   return runtime.serve<Number, Number>("echo", [](auto& call) { return *call; });
 }
 
 TEST_SUITE("process") {
+  TEST_CASE(
+      "a child sees its Buffers as they were at the fork, whatever the parent receives or allocates next") {
+    constexpr std::size_t kSize = 64 * KiB;
+    Pair pair({}, {}, each_transport());
+    auto jobs = pair.server.mailbox<Buffer>("jobs");
+    auto outbox = pair.endpoint.outbox<Buffer>("jobs");
+    const auto receive_job = [&](Number seed) {
+      outbox.send(patterned_buffer(pair.client, kSize, seed));
+      return *jobs.receive(pair.patience());
+    };
+    Buffer received = receive_job(1);
+    Buffer allocated = patterned_buffer(pair.server, kSize, 2);
+    Child child([&] {
+      (void)raise(SIGSTOP);
+      CHECK(has_pattern(chars(received), kSize, 1));
+      CHECK(has_pattern(chars(allocated), kSize, 2));
+    });
+    child.wait();
+    received.data()[0] = ~received.data()[0];
+    received = allocated = {};
+    received = receive_job(3);
+    allocated = patterned_buffer(pair.server, kSize, 4);
+    child.resume();
+    CHECK(child.wait() == 0);
+  }
+
+  TEST_CASE("a runtime with a secret, and the C API, work in the application's exit code") {
+    const Setup secret{[](Config& config) { config.secret = "sesame"; }};
+    Pair pair(secret, secret, each_transport());
+    auto words = pair.server.mailbox<std::string>("words");
+    Process program({VERBLINE_TEST_EXITER, pair.address, "sesame"});
+    for (const char* expected : {"from main", "from a new link", "from a new runtime"})
+      CHECK(*words.receive(pair.patience()) == expected);
+    CHECK(program.wait() == 0);
+  }
+
   TEST_CASE("every inherited handle names fork, and the parent's go on working") {
     Handles own(each_transport());
     in_child([&] {
