@@ -6,7 +6,7 @@ get_target_property(verbline_type verbline TYPE)
 
 install(TARGETS verbline EXPORT verbline-targets)
 install(DIRECTORY include/verbline TYPE INCLUDE)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 if(VERBLINE_BUILD_PROGRAMS)
   file(RELATIVE_PATH verbline_bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

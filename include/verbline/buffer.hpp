@@ -12,9 +12,10 @@ class Storage;
 }
 
 // Registered memory, shared by copies and slices; one above 32 KiB travels without being copied. Its bytes
-// must not change until each send of it is confirmed or its outbox has closed: no outbox or endpoint reports
-// an end while a peer could still read. A received Buffer owns its bytes and can be kept or sent on; with the
-// pool full it is heap memory. Copies may be used on any threads and outlive the Runtime. Nothing blocks.
+// must not change until each send of it is confirmed, its outbox has closed, or its call has ended: no outbox
+// reports an end while a peer could still read. A received Buffer owns its bytes and can be kept or sent on;
+// with the pool full it is heap memory. Copies may be used on any threads and outlive the Runtime. Nothing
+// blocks.
 class VERBLINE_API Buffer {
  public:
   Buffer() = default;

@@ -271,9 +271,11 @@ verbline_status verbline_serve(verbline_runtime*, const char* name, verbline_typ
                                verbline_type reply, const verbline_mailbox_options*,
                                void (*handler)(void* user, verbline_request*), void* user,
                                verbline_registration**);
-/* These two are lent for as long as the request lasts. The value is NULL if the name is absent. */
+/* These three are lent for as long as the request lasts. A value is NULL if its name is absent, and as a C
+ * string also if it holds a NUL. */
 const verbline_message* verbline_request_message(const verbline_request*);
 const char* verbline_request_metadata(const verbline_request*, const char* name);
+const void* verbline_request_metadata_bytes(const verbline_request*, const char* name, size_t* size);
 int64_t verbline_request_remaining(const verbline_request*);
 bool verbline_request_is_cancelled(const verbline_request*);
 /* Each of these destroys the request, whatever it returns. */

@@ -213,11 +213,19 @@ verbline_status verbline_serve(verbline_runtime* runtime, const char* name, verb
 const verbline_message* verbline_request_message(const verbline_request* request) {
   return request != nullptr ? &request->message : nullptr;
 }
+const void* verbline_request_metadata_bytes(const verbline_request* request, const char* name, size_t* size) {
+  if (request == nullptr || name == nullptr || size == nullptr) return nullptr;
+  const auto* pair =
+      find_if(request->request.metadata(), [&](const auto& each) { return each.first == name; });
+  if (pair == nullptr) return nullptr;
+  *size = pair->second.size();
+  return pair->second.c_str();
+}
+
 const char* verbline_request_metadata(const verbline_request* request, const char* name) {
-  if (request == nullptr || name == nullptr) return nullptr;
-  for (const auto& [known, value] : request->request.metadata())
-    if (known == name) return value.c_str();
-  return nullptr;
+  std::size_t size = 0;
+  const auto* value = static_cast<const char*>(verbline_request_metadata_bytes(request, name, &size));
+  return value != nullptr && std::strlen(value) == size ? value : nullptr;
 }
 int64_t verbline_request_remaining(const verbline_request* request) {
   return request != nullptr ? request->request.remaining().count() : 0;

@@ -227,5 +227,21 @@ TEST_CASE_FIXTURE(Mixed, "options of an older or a newer header are read as far 
 #undef HELD
 #undef OK
 
+TEST_CASE("metadata that holds a NUL is never cut short in C") {
+  Mixed mixed;
+  HELD(registration) service;
+  const auto handler = [](void* /*user*/, verbline_request* request) {
+    std::size_t size = 0;
+    const void* bytes = verbline_request_metadata_bytes(request, "id", &size);
+    if (verbline_request_metadata(request, "id") != nullptr)
+      return void(verbline_fail(request, "it was cut short"));
+    verbline_reply(request, verbline_bytes(bytes, size));
+  };
+  OK(verbline_serve(mixed.c, "id", VERBLINE_BYTES, VERBLINE_BYTES, nullptr, handler, nullptr,
+                    service.place()));
+  const std::string id("a\0b", 3);
+  CHECK(mixed.far().caller<std::string, std::string>("id").call("", {mixed.patience(), {{"id", id}}}) == id);
+}
+
 }  // namespace
 }  // namespace verbline::test

@@ -124,3 +124,17 @@ plant_bug(removed-key-keeps-its-endpoints endpoint/session_close.cpp
 plant_bug(sleeps-without-arming progress/loop.cpp
   [[!worker->arm()]]
   [[passes_ % 16 != 0 && !worker->arm()]])
+
+plant_bug(request-read-after-its-call-ended rpc/caller_state.cpp
+  [[if (loan) take_back(*loan);]]
+  [[]])
+caught_by(request-read-after-its-call-ended "arrived damaged")
+
+plant_bug(write-cancelled-before-its-destination-knows paged/side.cpp
+  [[(failure_ && !awaits_destination())]]
+  [[failure_]])
+caught_by(write-cancelled-before-its-destination-knows "after its write had ended as cancelled")
+
+plant_bug(backlog-dropped-with-its-handler mailbox/handler_mailbox.cpp
+  [[if (owes_backlog_ && !paused_ && !backlogs_.empty()]]
+  [[if (false && !paused_ && !backlogs_.empty()]])

@@ -116,6 +116,22 @@ void Swarm::come_and_go() {
   }
 }
 
+// Calls end while their Buffers wait, are being read, or are half sent, and their caller overwrites those.
+void Swarm::abandon_large_calls() {
+  if (cluster_.clients.empty()) add_client();
+  Client* client = any_client();
+  if (client == nullptr || !client->home().running()) return;
+  const Duration longest = 200 * settings_.fabric.latency;
+  for (std::size_t count = random_.between(1, 4); count > 0; --count) {
+    CallPlan plan{.request_bytes = random_.spread(33 << 10, 400 << 10)};
+    if (!random_.one_in(4))
+      (random_.one_in(2) ? plan.timeout : plan.cancel_after) = random_.spread(1us, longest);
+    client->offer(plan);
+  }
+  world_.run_for(random_.spread(1us, longest));
+  if (random_.one_in(2)) break_link();
+}
+
 void Swarm::batch_calls() {
   const Route* route = any_route();
   if (route == nullptr || cluster_.clients.size() > kMostStreams) return;

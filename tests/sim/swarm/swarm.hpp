@@ -111,6 +111,7 @@ class Swarm : Immovable {
   void remove_device();
   void take_rdma_away();
   void interrupt_reads();
+  void abandon_large_calls();
   void fail_allocations();
   void freeze_process();
   void end_process();
