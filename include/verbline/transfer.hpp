@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <tuple>
 
 #include "verbline/buffer.hpp"
 #include "verbline/config.hpp"
@@ -52,6 +53,9 @@ class RemoteMemory {
  private:
   friend class Endpoint;
   detail::ShareName name_;
+
+ public:
+  static constexpr auto message_fields = std::tuple{&RemoteMemory::name_};
 };
 
 enum class Permit { read, write, read_write };

@@ -30,7 +30,7 @@ class Type {
     text,
     bytes,
     buffer,
-    raw,
+    structure,
     nothing,
     list,
     array,
@@ -41,28 +41,36 @@ class Type {
   struct Node {
     Form form{};
     std::uint32_t count = 0;  // as in ShapeNode
+    std::uint32_t size = 0;   // of its encoding, or 0 if that varies
     std::string name;
     std::vector<std::uint32_t> parts;
+    std::vector<Label> labels;
     py::object maker;    // the class of an enum, a ctypes.Structure or a dataclass
-    py::tuple names;     // of the fields
-    py::tuple defaults;  // of those past `count`
+    py::tuple defaults;  // of a dataclass's fields past `count`; a ctypes.Structure's are zeros
+    py::tuple names;     // of a dataclass's fields
+    py::frozenset attributes;  // that an instance may have without losing anything
+    py::tuple spare_slots;     // that an instance must not have set
+    // Where a ctypes.Structure's values and bools lie in its memory.
+    std::size_t memory_size = 0;
+    std::vector<std::pair<std::size_t, std::size_t>> runs;  // an offset and a size
+    std::vector<std::size_t> bools;
   };
 
-  Type(std::vector<Node>, std::string signature, std::uint32_t fixed_size);
+  explicit Type(std::vector<Node>);
 
-  void encode(py::handle value, Host*, Encoded&) const;  // throws Python's TypeError or OverflowError
+  void encode(py::handle value, Host*, Encoded&) const;  // throws TypeError, ValueError or OverflowError
   py::object decode(Decoder) const;                      // throws Errc::malformed
 
+  const std::vector<Node> nodes;  // the whole message first
+  const Shape shape;
   const std::string signature;
   const std::uint32_t stride;
-  bool has_fields() const;
-  Shape shape() const;
 
  private:
   class Writer;
   class Reader;
 
-  std::vector<Node> nodes_;  // the whole message first
+  Shape make_shape() const;
 };
 
 ChannelType channel_of(Carries, const Type& forth, const Type* back = nullptr);

@@ -13,11 +13,17 @@ if TYPE_CHECKING:
     from .runtime import Runtime
 
 
+class _ShareName(ctypes.Structure):
+    message_name = "ShareName"
+    _fields_ = [("_endpoint", ctypes.c_uint64), ("_share", ctypes.c_uint64), ("size", ctypes.c_uint64)]
+
+
 class RemoteMemory(ctypes.Structure):
     """Names a Share at its owner. A message type, which works only through the endpoint that shared it."""
 
     message_name = "verbline.RemoteMemory"
-    _fields_ = [("_name", ctypes.c_uint64 * 2), ("size", ctypes.c_uint64)]
+    _anonymous_ = ["_name"]
+    _fields_ = [("_name", _ShareName)]
     size: int
 
 

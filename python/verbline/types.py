@@ -4,9 +4,11 @@ import ctypes
 import dataclasses
 import enum
 import functools
+import inspect
+import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from . import _native
@@ -22,7 +24,9 @@ float32 = Annotated[float, "float32"]
 
 # In the order of Type::Form.
 _Form = enum.IntEnum(
-    "_Form", "signed unsigned real boolean text bytes buffer raw nothing list array optional fields", start=0
+    "_Form",
+    "signed unsigned real boolean text bytes buffer structure nothing list array optional fields",
+    start=0,
 )
 _INTEGERS = {f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)}
 _REALS = {"float32": 4, "float64": 8}
@@ -43,8 +47,24 @@ class _Node:
     name: str = ""
     maker: type | None = None
     parts: list[int] = dataclasses.field(default_factory=list)
-    names: tuple[str, ...] = ()
+    size: int = 0  # of its encoding, or 0 if that varies
+    labels: list[tuple[str, int]] = dataclasses.field(default_factory=list)
+    # codec.hpp describes the rest.
     defaults: tuple[object, ...] = ()
+    names: tuple[str, ...] = ()
+    attributes: frozenset[str] = frozenset()
+    spare_slots: tuple[str, ...] = ()
+    memory_size: int = 0
+    runs: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    bools: list[int] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Member:
+    """The type of a ctypes.Structure's field, and the IntEnum that the field is annotated with."""
+
+    ctype: Any
+    enumeration: Any = None
 
 
 class _Description:
@@ -52,6 +72,8 @@ class _Description:
         self.nodes: list[_Node] = []
         self._indexes: dict[Any, int] = {}
         self._add(whole)
+        for index, node in enumerate(self.nodes):
+            node.size = min(self._fixed_size(index), 1 << 31)
 
     def _add(self, hint: Any) -> int:
         if hint not in self._indexes:
@@ -61,32 +83,20 @@ class _Description:
             node.parts = [self._add(part) for part in parts]
         return self._indexes[hint]
 
-    def signature(self, index: int = 0, outer: tuple[int, ...] = ()) -> str:
-        node = self.nodes[index]
-        if node.form == _Form.fields and index in outer:
-            return node.name
-        parts = ", ".join(self.signature(part, (*outer, index)) for part in node.parts)
-        forms: dict[int, str] = {
-            _Form.fields: f"{node.name}{{{parts}}}",
-            _Form.array: f"array<{parts}, {node.count}>",
-            _Form.list: f"vector<{parts}>",
-            _Form.optional: f"optional<{parts}>",
-        }
-        return forms.get(node.form, node.name)
-
-    def fixed_size(self, index: int = 0) -> int:
-        """0 if it varies."""
+    def _fixed_size(self, index: int) -> int:
         node = self.nodes[index]
         if node.form == _Form.array:
-            return node.count * self.fixed_size(node.parts[0]) if node.count else 1
-        if node.form == _Form.fields:
-            sizes = [self.fixed_size(part) for part in node.parts] or [1]
+            return node.count * self._fixed_size(node.parts[0]) if node.count else 1
+        if node.form in (_Form.fields, _Form.structure):
+            sizes = [self._fixed_size(part) for part in node.parts] or [1]
             return sum(sizes) if all(sizes) else 0
         return node.count
 
 
 def _describe(hint: Any) -> tuple[_Node, list[Any]]:
     """Its node, and the types of its parts."""
+    if isinstance(hint, _Member):
+        return _describe_member(hint)
     detail = None
     if typing.get_origin(hint) is Annotated:
         hint, detail, *_ = typing.get_args(hint)
@@ -102,12 +112,9 @@ def _describe(hint: Any) -> tuple[_Node, list[Any]]:
     if isinstance(hint, type) and issubclass(hint, int):
         is_enum = issubclass(hint, enum.Enum)
         if (name := detail or ("int32" if is_enum else "int64")) in _INTEGERS:
-            form = _Form.unsigned if name.startswith("u") else _Form.signed
-            shown = f"enum<{name}>" if is_enum else name
-            return _Node(form, _INTEGERS[name], shown, hint if is_enum else None), []
-    if isinstance(hint, type) and issubclass(hint, ctypes.Structure) and ctypes.sizeof(hint):
-        size, name = ctypes.sizeof(hint), getattr(hint, "message_name", hint.__name__)
-        return _Node(_Form.raw, size, f"{name}(size {size}, alignment {ctypes.alignment(hint)})", hint), []
+            return _describe_integer(name, hint if is_enum else None), []
+    if isinstance(hint, type) and issubclass(hint, ctypes.Structure):
+        return _describe_structure(hint)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _describe_dataclass(hint)
     raise TypeError(
@@ -116,21 +123,129 @@ def _describe(hint: Any) -> tuple[_Node, list[Any]]:
     )
 
 
+def _describe_integer(name: str, enumeration: Any) -> _Node:
+    node = _Node(_Form.unsigned if name.startswith("u") else _Form.signed, _INTEGERS[name], name, enumeration)
+    if enumeration is not None:
+        node.name = f"enum {enumeration.__name__}: {name}"
+        # A label's value is 64 bits, read as signed.
+        values = {label: ctypes.c_int64(member).value for label, member in enumeration.__members__.items()}
+        node.labels = sorted(values.items(), key=lambda label: label[1])
+    return node
+
+
+def _describe_class(form: int, cls: Any, names: list[str]) -> _Node:
+    """What dataclasses and ctypes structures have in common."""
+    if {"message_name", "message_required", "message_omitted"} & set(names):
+        raise TypeError(
+            f"{cls.__name__}: message_name, message_required and message_omitted must be ClassVars "
+            "or have no annotation"
+        )
+    required = getattr(cls, "message_required", len(names))
+    if not 0 <= required <= len(names):
+        raise TypeError(f"{cls.__name__}.message_required must be from 0 to {len(names)}")
+    omitted = getattr(cls, "message_omitted", ())
+    if isinstance(omitted, str) or set(omitted) & set(names):
+        raise TypeError(f"{cls.__name__}.message_omitted must be a tuple of attributes that are not fields")
+
+    node = _Node(form, required, getattr(cls, "message_name", cls.__name__), cls)
+    node.labels = [(name, position) for position, name in enumerate(names)]
+    node.names = tuple(map(sys.intern, names))
+    members = [member for base in cls.__mro__ if base.__module__ != "_ctypes" for member in vars(base).items()]
+    # The receiver computes a cached property again, and __orig_class__ only records a generic's arguments.
+    cached = [name for name, member in members if isinstance(member, functools.cached_property)]
+    node.attributes = frozenset((*node.names, *omitted, *cached, "__orig_class__"))
+    slots = {name for name, member in members if inspect.ismemberdescriptor(member)}
+    node.spare_slots = tuple(slots - node.attributes)
+    return node
+
+
+def _is_built_in(cls: type) -> bool:
+    """Such a class keeps state of its own, which only its own __new__ can set up."""
+    return inspect.isbuiltin(vars(cls).get("__new__"))
+
+
 def _describe_dataclass(cls: Any) -> tuple[_Node, list[Any]]:
     fields = dataclasses.fields(cls)
-    required = getattr(cls, "message_required", len(fields))
-    names = tuple(field.name for field in fields)
-    if {"message_name", "message_required"} & set(names) or not all(field.init for field in fields):
-        raise TypeError(
-            f"{cls.__name__}: every field must be an argument of __init__, and message_name and "
-            "message_required must be ClassVars or have no annotation"
-        )
-    if not 0 <= required <= len(fields):
-        raise TypeError(f"{cls.__name__}.message_required must be from 0 to {len(fields)}")
-    defaults = tuple(_default_of(cls, field) for field in fields[required:])
+    node = _describe_class(_Form.fields, cls, [field.name for field in fields])
+    if inspect.isabstract(cls) or any(_is_built_in(base) for base in cls.__mro__[:-1]):
+        raise TypeError(f"{cls.__name__} is abstract or extends a built-in type, so its fields cannot make one")
+    for name in node.names:
+        member = inspect.getattr_static(cls, name, None)
+        if inspect.isdatadescriptor(member) and not inspect.ismemberdescriptor(member):
+            raise TypeError(f"{cls.__name__}.{name} has a setter, which would run again on arrival")
+    node.defaults = tuple(_default_of(cls, field) for field in fields[node.count :])
     hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
-    node = _Node(_Form.fields, required, getattr(cls, "message_name", "struct"), cls, [], names, defaults)
-    return node, [hints[name] for name in names]
+    return node, [hints[name] for name in node.names]
+
+
+def _fields_of(cls: Any) -> Iterator[tuple[str, Any, int]]:
+    """The name, type and offset of each field of a ctypes.Structure, those of its bases first."""
+    for base in reversed(cls.__mro__):
+        for name, ctype, *bits in vars(base).get("_fields_", ()):
+            if bits:
+                raise TypeError(f"{cls.__name__}.{name} is a bit-field, which cannot travel: use a whole integer")
+            yield name, ctype, vars(base)[name].offset
+
+
+def _values_in(ctype: Any, offset: int) -> Iterator[tuple[int, int, bool]]:
+    """The offset and size of each run of values in a ctypes type, and whether they are bools."""
+    if issubclass(ctype, ctypes.Structure):
+        for _, field, within in _fields_of(ctype):
+            yield from _values_in(field, offset + within)
+    elif issubclass(ctype, ctypes.Array):
+        element: Any = ctype._type_
+        step, values = ctypes.sizeof(element), list(_values_in(element, 0))
+        if len(values) == 1 and values[0][1] == step:
+            yield offset, ctypes.sizeof(ctype), values[0][2]
+        else:
+            starts = range(offset, offset + ctypes.sizeof(ctype), step or 1)
+            yield from ((start + at, size, are_bools) for start in starts for at, size, are_bools in values)
+    else:
+        yield offset, ctypes.sizeof(ctype), issubclass(ctype, ctypes.c_bool)
+
+
+def _describe_structure(cls: Any) -> tuple[_Node, list[Any]]:
+    fields = list(_fields_of(cls))
+    if not fields or not all(ctypes.sizeof(ctype) for _, ctype, _ in fields):
+        raise TypeError(f"{cls.__name__} is not a message type: it or one of its fields is empty")
+    node = _describe_class(_Form.structure, cls, [name for name, _, _ in fields])
+    node.memory_size = ctypes.sizeof(cls)
+    for offset, size, are_bools in _values_in(cls, 0):
+        if are_bools:
+            node.bools += range(offset, offset + size)
+        if node.runs and sum(node.runs[-1]) == offset:
+            node.runs[-1] = (node.runs[-1][0], node.runs[-1][1] + size)
+        else:
+            node.runs.append((offset, size))
+    try:
+        hints = typing.get_type_hints(cls)
+    except NameError:  # annotations are optional here, and may name what only a type checker imports
+        hints = {}
+    enums = {name: hint for name, hint in hints.items() if isinstance(hint, enum.EnumType)}
+    return node, [_Member(ctype, enums.get(name)) for name, ctype, _ in fields]
+
+
+def _describe_member(member: _Member) -> tuple[_Node, list[Any]]:
+    ctype = member.ctype
+    if issubclass(ctype, ctypes.Structure):
+        return _describe_structure(ctype)
+    if issubclass(ctype, ctypes.Array):
+        return _Node(_Form.array, typing.cast(int, ctype._length_)), [_Member(ctype._type_, member.enumeration)]
+    code, size = getattr(ctype, "_type_", None), ctypes.sizeof(ctype)
+    if size > 1 and getattr(ctype, "__ctype_be__", None) is ctype:
+        raise TypeError(f"{ctype.__name__} is big-endian, so it is not a message type: use the host's byte order")
+    if code == "?":
+        return _describe(bool)
+    if code == "c":
+        return _Node(_Form.signed, 1, "char"), []
+    if code in ("f", "d"):
+        return _Node(_Form.real, size, f"float{8 * size}"), []
+    if code in tuple("bhilquBHILQ"):
+        return _describe_integer(f"{'u' if str(code).isupper() else ''}int{8 * size}", member.enumeration), []
+    raise TypeError(
+        f"{ctype.__name__} is not a message type: a ctypes.Structure may hold numbers, arrays and structures, "
+        "but no pointer, union or long double"
+    )
 
 
 def _default_of(cls: type, field: "dataclasses.Field[Any]") -> object:
@@ -142,8 +257,7 @@ def _default_of(cls: type, field: "dataclasses.Field[Any]") -> object:
 
 
 def _compile(hint: Any) -> _native.Type:
-    description = _Description(hint)
-    return _native.Type(description.nodes, description.signature(), min(description.fixed_size(), 1 << 31))
+    return _native.Type(_Description(hint).nodes)
 
 
 compiled: Callable[[Any], _native.Type] = functools.lru_cache(maxsize=1024)(_compile)

@@ -15,15 +15,18 @@ class Translator {
   };
 
   // The two shapes must fit each other.
-  Translator(std::shared_ptr<const Shape> theirs, std::shared_ptr<const Shape> ours)
-      : theirs_(std::move(theirs)), ours_(std::move(ours)) {}
+  Translator(std::shared_ptr<const Shape> theirs, std::shared_ptr<const Shape> ours);
 
-  // Appends the whole of `message`. False if it is not one of theirs, or grows by more than `most_growth`.
-  bool translate(Decoder message, std::uint64_t most_growth, Output&) const;
+  // Appends the whole of `message`. False if it is not one of theirs, or grows by more than half of
+  // `may_allocate`.
+  bool translate(Decoder message, std::uint64_t may_allocate, Output&) const;
 
  private:
   std::shared_ptr<const Shape> theirs_;
   std::shared_ptr<const Shape> ours_;
+  // Each is 0 unless that side's message is a vector whose elements have one size.
+  std::uint64_t their_element_size_;
+  std::uint64_t our_element_size_;
 };
 
 // What the side with the mailbox makes of an opener's type.

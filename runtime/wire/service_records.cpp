@@ -13,15 +13,30 @@ ByteVector encode_shape(const Shape& shape) {
     append(bytes, node.kind, node.count, WireText{node.name, UINT16_MAX},
            static_cast<std::uint16_t>(node.parts.size()));
     for (const std::uint32_t part : node.parts) append(bytes, static_cast<std::uint16_t>(part));
+    append(bytes, static_cast<std::uint16_t>(node.labels.size()));
+    for (const Label& label : node.labels) append(bytes, label.value, WireText{label.name, UINT16_MAX});
   }
   return bytes;
 }
 
 bool is_sound(const ShapeNode& node) {
   using enum ShapeNode::Kind;
-  if (node.kind == fields) return node.count <= node.parts.size();
-  if (node.kind == optional || node.kind == vector || node.kind == array) return node.parts.size() == 1;
-  return node.parts.empty() && (node.kind == fixed ? node.count != 0 : node.kind <= buffer);
+  if (node.kind != fields && node.kind != enumeration && !node.labels.empty()) return false;
+  switch (node.kind) {
+    case fixed:
+    case enumeration: return node.parts.empty() && node.count != 0;
+    case counted:
+    case buffer: return node.parts.empty();
+    case optional:
+    case vector:
+    case array:
+    case set: return node.parts.size() == 1;
+    case map: return node.parts.size() == 2;
+    case fields: return node.count <= node.parts.size() && node.labels.size() == node.parts.size();
+    case tuple: return true;
+    case variant: return !node.parts.empty();
+  }
+  return false;
 }
 
 Shape parse_shape(ByteReader& in) {
@@ -34,6 +49,10 @@ Shape parse_shape(ByteReader& in) {
     for (std::size_t left = in.get<std::uint16_t>(); left != 0; --left)
       expect(node.parts.emplace_back(in.get<std::uint16_t>()) < nodes && in.ok(),
              "a shape with a part that it lacks");
+    for (std::size_t left = in.get<std::uint16_t>(); left != 0 && in.ok(); --left) {
+      const auto value = in.get<std::int64_t>();
+      node.labels.push_back({std::string(in.get_text()), value});
+    }
     expect(in.ok() && is_sound(node), "a bad shape");
   }
   return shape;

@@ -144,10 +144,10 @@ TEST_CASE("the records of transfers keep their bytes") {
 TEST_CASE("the records of services keep their bytes") {
   CHECK(static_cast<int>(Kind::annex) == 28);
   CHECK(static_cast<int>(Kind::finish) == 30);
-  const Shape shape{{ShapeNode::Kind::fields, 1, "s", {1}}, {ShapeNode::Kind::fixed, 4, "i"}};
+  const Shape shape{{ShapeNode::Kind::fields, 1, "s", {1}, {{"f", 0}}}, {ShapeNode::Kind::fixed, 4, "i"}};
   CHECK(Annex{3, std::make_shared<const Shapes>(Shapes{shape}), {{"a", "b"}}}.encode() ==
-        from_hex("03000000  0200  06 01000000 0100 73 0100 0100  00 04000000 0100 69 0000  0000  "
-                 "0600 0100 61 0100 62"));
+        from_hex("03000000  0200  06 01000000 0100 73 0100 0100 0100 0000000000000000 0100 66  "
+                 "00 04000000 0100 69 0000 0000  0000  0600 0100 61 0100 62"));
   CHECK(FinishRecord{1, Errc::remote_error, "r"}.encode() ==
         from_hex("0100000000000000 0100000000000000 15 0100 72"));
   CHECK(parse_plain<CancelRecord>(from_hex("0100000000000000 0200000000000000")).position == 2);

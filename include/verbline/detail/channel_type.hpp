@@ -15,24 +15,18 @@ struct ChannelType {
   std::string signature;
   std::uint32_t stride = 0;
   Carries carries{};
-  std::shared_ptr<const Shapes> shapes{};  // if a struct with fields is part of it
+  std::shared_ptr<const Shapes> shapes{};  // if a struct or an enum is part of it
   std::uint32_t back_stride = 0;
 
   bool two_way() const { return carries != Carries::messages; }
 };
 
-template <class... Directions>
-std::shared_ptr<const Shapes> shapes_of() {
-  if constexpr ((holds<Form::fields, Directions>() || ...)) {
-    return std::make_shared<const Shapes>(Shapes{ShapeMaker::make<Directions>()...});
-  } else {
-    return nullptr;
-  }
-}
+// The strides are those of the values alone, without a request's head.
+VERBLINE_API ChannelType channel_type(Carries, Shapes, std::uint32_t stride, std::uint32_t back_stride = 0);
 
 template <class T>
 ChannelType message_channel() {
-  return {signature<T>(), stride_of<T>, Carries::messages, shapes_of<T>()};
+  return channel_type(Carries::messages, {ShapeMaker::make<T>()}, stride_of<T>);
 }
 
 // A request begins with its call's id and the time remaining.
@@ -42,14 +36,13 @@ inline constexpr std::uint32_t request_stride_of = stride_of<T> == 0 ? 0 : strid
 
 template <class T, class Reply>
 ChannelType call_channel() {
-  return {"call " + signature<T>() + " -> " + signature<Sent<Reply>>(), request_stride_of<T>, Carries::calls,
-          shapes_of<T, Sent<Reply>>()};
+  return channel_type(Carries::calls, {ShapeMaker::make<T>(), ShapeMaker::make<Sent<Reply>>()}, stride_of<T>);
 }
 
 template <class Forth, class Back>
 ChannelType stream_channel() {
-  return {"stream " + signature<Forth>() + " -> " + signature<Back>(), stride_of<Forth>, Carries::stream,
-          shapes_of<Forth, Back>(), stride_of<Back>};
+  return channel_type(Carries::stream, {ShapeMaker::make<Forth>(), ShapeMaker::make<Back>()}, stride_of<Forth>,
+                      stride_of<Back>);
 }
 
 }  // namespace verbline::detail

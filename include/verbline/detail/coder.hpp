@@ -1,4 +1,4 @@
-// The byte-level tools under detail/encoding.hpp.
+// The byte-level tools under detail/encoding.hpp and detail/types/decoding.hpp.
 #pragma once
 #include <bit>
 #include <cstddef>
@@ -17,7 +17,7 @@ using Bytes = std::span<const std::byte>;
 
 inline constexpr std::size_t kMaxPushedBytes = 32 << 10;  // a larger message is pulled by its receiver
 inline constexpr std::size_t kMaxAttachments = 1024;      // further Buffers are copied into the body
-inline constexpr unsigned kMaxNesting = 256;              // of vectors, which bounds a decoder's stack
+inline constexpr unsigned kMaxNesting = 256;              // of vectors, maps and sets; it bounds the stack
 
 // Whether a Buffer travels beside the body instead of being copied into it.
 constexpr bool is_attached(std::size_t size, std::size_t attached_so_far) {

@@ -1,81 +1,122 @@
-// Which types are message types, and the signature by which two ends compare them.
+// Which types are message types, and what their encodings have in common.
 #pragma once
-#include <array>
-#include <concepts>
+#include <map>
 #include <optional>
-#include <string>
-#include <string_view>
-#include <tuple>
-#include <type_traits>
-#include <utility>
-#include <vector>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+#include <variant>
 
-#include "verbline/codec.hpp"
 #include "verbline/detail/coder.hpp"
+#include "verbline/detail/types/refusals.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-template <class T>
-concept HasCodec = requires {
-  Codec<T>::name();
-};
-template <class T>
-concept HasName = requires {
-  std::string_view(T::message_name);
-};
-template <class T>
-concept HasFields = requires {
-  T::message_fields;
-};
-
-template <class T>
-inline constexpr bool is_vector = false;
-template <class T>
-inline constexpr bool is_vector<std::vector<T>> = true;
-template <class T>
-inline constexpr bool is_array = false;
-template <class T, std::size_t N>
-inline constexpr bool is_array<std::array<T, N>> = true;
-template <class T>
-inline constexpr bool is_optional = false;
-template <class T>
-inline constexpr bool is_optional<std::optional<T>> = true;
-
 // What travels for a reply of `void`.
-struct Nothing {
-  static constexpr std::string_view message_name = "void";
-  std::byte zero{};
-};
+enum class Nothing : std::uint8_t {};
 template <class T>
 using Sent = std::conditional_t<std::is_void_v<T>, Nothing, T>;
 
-enum class Form { codec, fields, raw, boolean, string, view, buffer, vector, array, optional };
+struct RawView;
+struct RawCopy;
+
+// A `number` is also an enum, a duration or a time. An `opaque` type is encoded already, or has been refused.
+enum class Form {
+  codec,
+  number,
+  boolean,
+  string,
+  view,
+  buffer,
+  optional,
+  vector,
+  array,
+  tuple,
+  variant,
+  map,
+  set,
+  fields,
+  opaque
+};
+
+template <Form Its, class... Types>
+struct Made {
+  static constexpr Form form = Its;
+  using Parts = TypeList<std::remove_cv_t<Types>...>;
+};
+
+template <class T>
+concept Arithmetic = std::is_arithmetic_v<T> && !std::is_same_v<T, long double> && !std::is_same_v<T, bool>;
+// A comparison or a hash that holds nothing, so that the receiver's own is the same.
+template <class T>
+concept Stateless = std::is_empty_v<T> && std::is_default_constructible_v<T>;
+
+// clang-format off
+template <class T> struct BuiltIn;
+template <Arithmetic T> struct BuiltIn<T> : Made<Form::number> {};
+template <class T> requires std::is_enum_v<T> struct BuiltIn<T> : Made<Form::number> {};
+template <Arithmetic Count, class Period>
+struct BuiltIn<std::chrono::duration<Count, Period>> : Made<Form::number> {};
+template <Arithmetic Count, class Period>
+struct BuiltIn<std::chrono::sys_time<std::chrono::duration<Count, Period>>> : Made<Form::number> {};
+template <> struct BuiltIn<bool> : Made<Form::boolean> {};
+template <> struct BuiltIn<std::string> : Made<Form::string> {};
+template <> struct BuiltIn<std::string_view> : Made<Form::view> {};
+template <> struct BuiltIn<Buffer> : Made<Form::buffer> {};
+template <> struct BuiltIn<RawView> : Made<Form::opaque> {};
+template <> struct BuiltIn<RawCopy> : Made<Form::opaque> {};
+template <class T> struct BuiltIn<std::optional<T>> : Made<Form::optional, T> {};
+template <class T> struct BuiltIn<std::vector<T>> : Made<Form::vector, T> {};
+template <class T, std::size_t N> struct BuiltIn<std::array<T, N>> : Made<Form::array, T> {};
+template <class T, std::size_t N> struct BuiltIn<T[N]> : Made<Form::array, T> {};
+template <class A, class B> struct BuiltIn<std::pair<A, B>> : Made<Form::tuple, A, B> {};
+template <class... Ts> struct BuiltIn<std::tuple<Ts...>> : Made<Form::tuple, Ts...> {};
+template <class... Ts> struct BuiltIn<std::variant<Ts...>> : Made<Form::variant, Ts...> {};
+template <class K, class V, Stateless Less> struct BuiltIn<std::map<K, V, Less>> : Made<Form::map, K, V> {};
+template <class K, class V, Stateless Hash, Stateless Equal>
+struct BuiltIn<std::unordered_map<K, V, Hash, Equal>> : Made<Form::map, K, V> {};
+template <class K, Stateless Less> struct BuiltIn<std::set<K, Less>> : Made<Form::set, K> {};
+template <class K, Stateless Hash, Stateless Equal>
+struct BuiltIn<std::unordered_set<K, Hash, Equal>> : Made<Form::set, K> {};
+// clang-format on
+
+template <class... Types>
+Made<Form::fields, Types...> made_of_fields(TypeList<Types...>);
+
+template <class T>
+constexpr auto classify() {
+  if constexpr (HasCodec<T>) {
+    return Made<Form::codec>();
+  } else if constexpr (requires { BuiltIn<T>::form; }) {
+    return BuiltIn<T>();
+  } else if constexpr (check_struct<T>()) {
+    static_assert(has_blank<T>, "a receiver cannot make this struct: give it a default constructor");
+    return decltype(made_of_fields(typename Fields<T>::Types()))();
+  } else {
+    return Made<Form::opaque>();
+  }
+}
 
 template <class T>
 constexpr Form form_of() {
-  if constexpr (HasCodec<T>) return Form::codec;
-  if constexpr (HasFields<T>) return Form::fields;
-  if constexpr (std::is_same_v<T, bool>) return Form::boolean;
-  if constexpr (std::is_same_v<T, std::string>) return Form::string;
-  if constexpr (std::is_same_v<T, std::string_view>) return Form::view;
-  if constexpr (std::is_same_v<T, Buffer>) return Form::buffer;
-  if constexpr (is_vector<T>) return Form::vector;
-  if constexpr (is_array<T>) return Form::array;
-  if constexpr (is_optional<T>) return Form::optional;
-  return Form::raw;
+  return decltype(classify<T>())::form;
 }
 
-template <class T, class Pointer>
-using Field = std::remove_cvref_t<decltype(std::declval<T&>().*std::declval<Pointer>())>;
-
-// Whether a value's encoding is its bytes in memory, and any bytes are a value.
+// The types that a T is made of: its fields, elements, alternatives, or key and value.
 template <class T>
-constexpr bool is_plain() {
-  if constexpr (form_of<T>() == Form::array) {
-    using Element = typename T::value_type;
-    return is_plain<Element>() && sizeof(T) == std::tuple_size_v<T> * sizeof(Element);
+using PartsOf = typename decltype(classify<T>())::Parts;
+
+template <class First, class... Rest>
+std::type_identity<First> first_of(TypeList<First, Rest...>);
+template <class T>
+using ElementOf = typename decltype(first_of(PartsOf<T>()))::type;
+
+template <class T>
+constexpr std::size_t length_of() {
+  if constexpr (std::is_array_v<T>) {
+    return std::extent_v<T>;
   } else {
-    return form_of<T>() == Form::raw;
+    return std::tuple_size_v<T>;
   }
 }
 
@@ -83,37 +124,70 @@ constexpr bool is_plain() {
 // contain itself.
 template <Form Wanted, class T, class... Outer>
 constexpr bool holds() {
-  constexpr Form form = form_of<T>();
-  if constexpr (form == Form::fields && !(std::is_same_v<T, Outer> || ...)) {
-    const auto any = []<class... Pointers>(Pointers...) {
-      return (holds<Wanted, Field<T, Pointers>, T, Outer...>() || ...);
-    };
-    return form == Wanted || std::apply(any, T::message_fields);
-  } else if constexpr (form == Form::vector || form == Form::array || form == Form::optional) {
-    return holds<Wanted, typename T::value_type, Outer...>();
+  if constexpr ((std::is_same_v<T, Outer> || ...)) {
+    return false;
   } else {
-    return form == Wanted;
+    return form_of<T>() == Wanted || []<class... Parts>(TypeList<Parts...>) {
+      if constexpr (form_of<T>() == Form::fields) {
+        return (holds<Wanted, Parts, T, Outer...>() || ...);
+      } else {
+        return (holds<Wanted, Parts, Outer...>() || ...);
+      }
+    }(PartsOf<T>());
   }
 }
 
-// The encoded size if every value has the same one, else 0. A struct or array with nothing in it takes one
-// byte, so that a vector's length is bounded by its bytes.
+// A struct, tuple or array with nothing in it takes one byte, so that a vector's length is bounded by its bytes.
+template <class T>
+constexpr bool is_hollow() {
+  if constexpr (form_of<T>() == Form::array) {
+    return length_of<T>() == 0;
+  } else {
+    return PartsOf<T>::size == 0;
+  }
+}
+
+// The encoded size if every value has the same one, else 0.
 template <class T>
 constexpr std::size_t fixed_size() {
   constexpr Form form = form_of<T>();
-  if constexpr (form == Form::raw || form == Form::boolean) {
+  if constexpr (form == Form::number || form == Form::boolean) {
     return sizeof(T);
   } else if constexpr (form == Form::array) {
-    return std::tuple_size_v<T> == 0 ? 1 : std::tuple_size_v<T> * fixed_size<typename T::value_type>();
-  } else if constexpr (form == Form::fields) {
-    const auto sum = []<class... Pointers>(Pointers...) -> std::size_t {
-      if (sizeof...(Pointers) == 0) return 1;
-      return ((fixed_size<Field<T, Pointers>>() != 0) && ...) ? (fixed_size<Field<T, Pointers>>() + ... + 0)
-                                                              : 0;
-    };
-    return std::apply(sum, T::message_fields);
+    return is_hollow<T>() ? 1 : length_of<T>() * fixed_size<ElementOf<T>>();
+  } else if constexpr (form == Form::fields || form == Form::tuple) {
+    return []<class... Parts>(TypeList<Parts...>) -> std::size_t {
+      if (is_hollow<T>()) return 1;
+      return ((fixed_size<Parts>() != 0) && ...) ? (fixed_size<Parts>() + ... + 0) : 0;
+    }(PartsOf<T>());
   } else {
     return 0;
+  }
+}
+
+// Whether a value's encoding is its bytes in memory, which have no padding. Only its bools can be invalid.
+template <class T>
+constexpr bool is_plain() {
+  constexpr Form form = form_of<T>();
+  if constexpr (form != Form::array && form != Form::fields) {
+    return form == Form::number || form == Form::boolean;
+  } else if constexpr (fixed_size<T>() != sizeof(T) || std::is_empty_v<T> || !std::is_trivially_copyable_v<T>) {
+    return false;
+  } else if constexpr (form == Form::array) {
+    return !is_hollow<T>() && is_plain<ElementOf<T>>();
+  } else {
+    return !is_hollow<T>() && Fields<T>::is_in_memory_order() &&
+           []<class... Parts>(TypeList<Parts...>) { return (is_plain<Parts>() && ...); }(PartsOf<T>());
+  }
+}
+
+// std::vector<bool> keeps bits.
+template <class T>
+constexpr bool has_plain_elements() {
+  if constexpr (form_of<T>() == Form::vector) {
+    return is_plain<ElementOf<T>>() && form_of<ElementOf<T>>() != Form::boolean;
+  } else {
+    return false;
   }
 }
 
@@ -123,62 +197,24 @@ inline constexpr std::uint32_t stride_of = fixed_size<T>() <= kMaxPushedBytes
                                                ? static_cast<std::uint32_t>(fixed_size<T>())
                                                : 0;
 
+// A decoder also fills in the const parts of a value that it has just made.
 template <class T>
-std::string raw_signature() {
-  static_assert(std::is_arithmetic_v<T> || std::is_enum_v<T> || HasName<T>,
-                "not a message type: give the struct a message_name, or specialise verbline::Codec");
-  static_assert(
-      std::is_trivially_copyable_v<T>,
-      "this struct is not trivially copyable: list its message_fields, or specialise verbline::Codec");
-  if constexpr (std::is_same_v<T, char>) {
-    return "char";
-  } else if constexpr (std::is_same_v<T, Nothing>) {
-    return "void";
-  } else if constexpr (std::is_same_v<T, std::byte>) {
-    return "byte";
-  } else if constexpr (std::is_enum_v<T>) {
-    return "enum<" + raw_signature<std::underlying_type_t<T>>() + ">";
-  } else if constexpr (std::is_arithmetic_v<T>) {
-    std::string kind = std::is_signed_v<T> ? "int" : "uint";
-    if (std::is_floating_point_v<T>) kind = "float";
-    return kind + std::to_string(8 * sizeof(T));
-  } else {
-    return std::string(T::message_name) + "(size " + std::to_string(sizeof(T)) + ", alignment " +
-           std::to_string(alignof(T)) + ")";
-  }
+std::remove_cv_t<T>& writable(T& part) {
+  return const_cast<std::remove_cv_t<T>&>(part);
 }
 
-// `Outer` are the structs being described, so that a type may contain itself.
-template <class T, class... Outer>
-std::string signature() {
-  constexpr Form form = form_of<T>();
-  if constexpr (form == Form::codec) {
-    return std::string(Codec<T>::name());
-  } else if constexpr (form == Form::fields) {
-    std::string out = "struct";
-    if constexpr (HasName<T>) out = T::message_name;
-    if constexpr (!(std::is_same_v<T, Outer> || ...)) {
-      const auto list = [&out]<class... Pointers>(Pointers...) {
-        [[maybe_unused]] const char* separator = "";
-        ((out.append(std::exchange(separator, ", ")).append(signature<Field<T, Pointers>, T, Outer...>())),
-         ...);
-      };
-      out += '{';
-      std::apply(list, T::message_fields);
-      out += '}';
-    }
-    return out;
-  } else if constexpr (form == Form::array) {
-    return "array<" + signature<typename T::value_type, Outer...>() + ", " +
-           std::to_string(std::tuple_size_v<T>) + ">";
-  } else if constexpr (form == Form::vector || form == Form::optional) {
-    return (is_vector<T> ? "vector<" : "optional<") + signature<typename T::value_type, Outer...>() + ">";
-  } else if constexpr (form == Form::raw) {
-    return raw_signature<T>();
-  } else if constexpr (form == Form::boolean) {
-    return "bool";
+// Calls `visit` with each part of a struct, tuple, array or vector in turn, for as long as it returns true.
+template <class T, class Visit>
+[[gnu::always_inline]] inline bool visit_parts(T& value, Visit visit) {
+  using Bare = std::remove_const_t<T>;
+  if constexpr (form_of<Bare>() == Form::fields) {
+    return visit_fields(value, visit, PartsOf<Bare>());
+  } else if constexpr (form_of<Bare>() == Form::tuple) {
+    return std::apply([&](auto&... part) { return (visit(part) && ...); }, value);
   } else {
-    return form == Form::buffer ? "Buffer" : "string";
+    for (auto& element : value)
+      if (!visit(element)) return false;
+    return true;
   }
 }
 

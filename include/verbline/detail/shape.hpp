@@ -1,4 +1,4 @@
-// A message type as data, by which a receiver reads another version of it.
+// A message type as data, by which two ends compare their types and a receiver reads another version.
 #pragma once
 #include <memory>
 
@@ -7,96 +7,165 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 struct ShapeNode {
-  enum class Kind : std::uint8_t { fixed, counted, buffer, optional, vector, array, fields };
+  enum class Kind : std::uint8_t {
+    fixed,
+    counted,
+    buffer,
+    optional,
+    vector,
+    array,
+    fields,
+    tuple,
+    variant,
+    map,
+    set,
+    enumeration
+  };
 
   Kind kind{};
-  std::uint32_t count = 0;  // bytes if `fixed`, elements of an array, or the fields that every version has
+  std::uint32_t count = 0;  // a value's bytes, an array's elements, or the fields that every version has
   std::string name{};
   std::vector<std::uint32_t> parts{};
+  std::vector<Label> labels{};                     // a struct's fields, or an enum's enumerators
   std::vector<std::vector<std::byte>> defaults{};  // of the further fields, encoded; never sent
 };
 using Shape = std::vector<ShapeNode>;  // the whole message first
 
+// The text that stands for one of our own types in errors, and whose hash two ends compare first.
+VERBLINE_API std::string signature_of(const Shape&);
+
 template <class T>
 constexpr std::size_t required_fields() {
-  constexpr std::size_t all = std::tuple_size_v<decltype(T::message_fields)>;
   if constexpr (requires { T::message_required; }) {
-    static_assert(T::message_required <= all, "message_required is more than the number of message_fields");
+    static_assert(T::message_required <= PartsOf<T>::size, "message_required is more than the number of fields");
     return T::message_required;
   } else {
-    return all;
+    return PartsOf<T>::size;
+  }
+}
+
+template <class T>
+std::string number_name() {
+  if constexpr (std::is_same_v<T, char>) {
+    return "char";
+  } else if constexpr (std::is_same_v<T, Nothing>) {
+    return "void";
+  } else if constexpr (std::is_same_v<T, std::byte>) {
+    return "byte";
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    const char* const kind = std::is_floating_point_v<T> ? "float" : (std::is_signed_v<T> ? "int" : "uint");
+    return kind + std::to_string(8 * sizeof(T));
+  } else {
+    return (is_time_point<T> ? "system_time<" : "duration<") + number_name<typename T::rep>() + ", " +
+           std::to_string(T::period::num) + "/" + std::to_string(T::period::den) + ">";
   }
 }
 
 class ShapeMaker {
  public:
-  // A type with no fields anywhere cannot change, so its signature says all.
   template <class T>
   static Shape make() {
-    if constexpr (holds<Form::fields, T>()) {
-      ShapeMaker maker;
-      maker.add<T>();
-      return std::move(maker.shape_);
-    } else {
-      return {{ShapeNode::Kind::counted, 0, signature<T>()}};
-    }
+    ShapeMaker maker;
+    maker.add<T>();
+    return std::move(maker.shape_);
   }
 
  private:
+  using Kind = ShapeNode::Kind;
+
+  // Not const, so that no linker merges the tags of two types.
   template <class T>
-  static constexpr char kTag = 0;
+  static inline char tag = 0;
 
   template <class T>
   std::uint32_t add() {
     const auto index =
-        static_cast<std::uint32_t>(std::find(tags_.begin(), tags_.end(), &kTag<T>) - tags_.begin());
+        static_cast<std::uint32_t>(std::find(tags_.begin(), tags_.end(), &tag<T>) - tags_.begin());
     if (index < tags_.size()) return index;
-    tags_.push_back(&kTag<T>);
-    shape_.emplace_back();
-    ShapeNode node = describe<T>();
-    shape_[index] = std::move(node);
+    tags_.push_back(&tag<T>);
+    shape_.push_back(describe<T>());
+    add_parts(index, PartsOf<T>());
     return index;
   }
 
+  template <class... Parts>
+  void add_parts(std::uint32_t index, TypeList<Parts...>) {
+    std::vector<std::uint32_t> parts{add<Parts>()...};
+    shape_[index].parts = std::move(parts);
+  }
+
   template <class T>
-  ShapeNode describe() {
-    using Kind = ShapeNode::Kind;
+  static ShapeNode describe() {
     constexpr Form form = form_of<T>();
     if constexpr (form == Form::fields) {
-      ShapeNode node{Kind::fields, required_fields<T>(), "struct"};
-      if constexpr (HasName<T>) node.name = T::message_name;
-      std::apply([&]<class... Pointers>(Pointers...) { node.parts = {add<Field<T, Pointers>>()...}; },
-                 T::message_fields);
-      if constexpr (requires { T::message_required; }) add_defaults<T>(node);
-      return node;
+      return describe_struct<T>();
+    } else if constexpr (form == Form::codec) {
+      return {Kind::counted, 0, std::string(Codec<T>::name())};
+    } else if constexpr (std::is_enum_v<T> && !std::is_same_v<T, Nothing> && !std::is_same_v<T, std::byte>) {
+      const std::string name = "enum " + type_name<T>() + ": " + number_name<std::underlying_type_t<T>>();
+      return {Kind::enumeration, sizeof(T), name, {}, enumerators_of<T>()};
+    } else if constexpr (form == Form::number) {
+      return {Kind::fixed, sizeof(T), number_name<T>()};
     } else if constexpr (form == Form::array) {
-      return {Kind::array, std::tuple_size_v<T>, {}, {add<typename T::value_type>()}};
-    } else if constexpr (form == Form::vector || form == Form::optional) {
-      return {is_vector<T> ? Kind::vector : Kind::optional, 0, {}, {add<typename T::value_type>()}};
-    } else if constexpr (form == Form::raw || form == Form::boolean) {
-      return {Kind::fixed, sizeof(T), signature<T>()};
+      return {Kind::array, length_of<T>()};
+    } else if constexpr (form == Form::map || form == Form::set) {
+      static_assert(!holds<Form::view, ElementOf<T>>(),
+                    "a key cannot follow its Message as a std::string_view must: use std::string");
+      return {form == Form::map ? Kind::map : Kind::set};
     } else {
-      return {form == Form::buffer ? Kind::buffer : Kind::counted, 0, signature<T>()};
+      return describe(form);
+    }
+  }
+
+  static ShapeNode describe(Form form) {
+    switch (form) {
+      case Form::boolean: return {Kind::fixed, 1, "bool"};
+      case Form::buffer: return {Kind::buffer, 0, "Buffer"};
+      case Form::optional: return {Kind::optional};
+      case Form::vector: return {Kind::vector};
+      case Form::tuple: return {Kind::tuple};
+      case Form::variant: return {Kind::variant};
+      default: return {Kind::counted, 0, "string"};
     }
   }
 
   template <class T>
+  static ShapeNode describe_struct() {
+    ShapeNode node{Kind::fields, required_fields<T>()};
+    if constexpr (requires { std::string_view(T::message_name); }) {
+      node.name = T::message_name;
+    } else {
+      node.name = type_name<T>();
+    }
+    for (std::string& name : Fields<T>::names()) node.labels.push_back({std::move(name), std::ssize(node.labels)});
+    if constexpr (required_fields<T>() < PartsOf<T>::size) add_defaults<T>(node);
+    return node;
+  }
+
+  template <class T>
   static void add_defaults(ShapeNode& node) {
-    const auto fresh = std::make_unique<T>();
+    static_assert(std::is_default_constructible_v<T>,
+                  "the fields after message_required need defaults: give the struct a default constructor");
+    const auto fresh = std::make_unique<const T>();
     std::size_t index = 0;
-    [[maybe_unused]] const auto add_default = [&](const auto& value) {
-      if (index++ < node.count) return;
+    visit_parts(*fresh, [&](const auto& value) {
+      if (index++ < node.count) return true;
       Measure size;
       encode<false>(value, size);
       Encoder out{node.defaults.emplace_back(size.body).data()};
       BoundedEncoder bounded{out, size.body};
       encode<false>(value, bounded);
-    };
-    std::apply([&](auto... field) { (add_default((*fresh).*field), ...); }, T::message_fields);
+      return true;
+    });
   }
 
   Shape shape_;
   std::vector<const char*> tags_;
 };
+
+template <class T>
+std::string signature() {
+  return signature_of(ShapeMaker::make<T>());
+}
 
 }  // namespace verbline::detail

@@ -1,0 +1,80 @@
+// The names of types, members and enumerators, as the compiler spells them in a function's own name.
+#pragma once
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "verbline/detail/types/bindings.hpp"
+
+namespace verbline::inline VERBLINE_ABI::detail {
+
+template <auto Value>
+struct VerblineSpelled;
+template <class T>
+struct VerblineSpelledType;
+
+// clang 14 takes the address of a member as a template argument only inside a struct.
+struct WrappedAddress {
+  MemberAddress address;
+};
+
+template <class... Items>
+const char* spelling_of() {
+  return __PRETTY_FUNCTION__;
+}
+
+// The unqualified name in each item of a spelling but the last, which only marks the end. It is empty for an
+// item that has none, and leaves out a type's template arguments.
+VERBLINE_API std::vector<std::string> parse_spelling(std::string_view);
+
+template <auto... Values>
+std::vector<std::string> value_names() {
+  return parse_spelling(spelling_of<VerblineSpelled<Values>..., VerblineSpelled<0>>());
+}
+
+template <class T>
+std::string type_name() {
+  return parse_spelling(spelling_of<VerblineSpelledType<T>, VerblineSpelled<0>>()).at(0);
+}
+
+// A field with its position, or an enumerator with its value.
+struct Label {
+  std::string name;
+  std::int64_t value = 0;
+};
+
+// An enum cannot be asked for its enumerators, so these values are tried: -8 to 127, and the further powers
+// of two.
+template <class Integer>
+struct LikelyValues {
+  static constexpr int kDigits = std::numeric_limits<Integer>::digits;
+  static constexpr int kNegative = std::is_signed_v<Integer> ? 8 : 0;
+  static constexpr int kSmall = kDigits < 7 ? 2 : 128;
+  static constexpr int kCount = kNegative + kSmall + (kDigits < 7 ? 0 : kDigits - 7);
+
+  static constexpr Integer at(int index) {
+    index -= kNegative;
+    return index < kSmall ? static_cast<Integer>(index)
+                          : static_cast<Integer>(std::uint64_t{kSmall} << (index - kSmall) % 64);
+  }
+};
+
+template <class Enum>
+std::vector<Label> enumerators_of() {
+  using Values = LikelyValues<std::underlying_type_t<Enum>>;
+  // A cast would not compile for a value outside the range of an enum without a fixed type.
+  std::vector<std::string> names = []<int... Index>(std::integer_sequence<int, Index...>) {
+    return value_names<__builtin_bit_cast(Enum, Values::at(Index))...>();
+  }(std::make_integer_sequence<int, Values::kCount>());
+  std::vector<Label> labels;
+  for (int index = 0; std::string& name : names) {
+    const auto value = static_cast<std::int64_t>(Values::at(index++));
+    if (!name.empty()) labels.push_back({std::move(name), value});
+  }
+  return labels;
+}
+
+}  // namespace verbline::detail
