@@ -14,7 +14,6 @@ struct Prompt {
   static constexpr std::string_view message_name = "tokens.Prompt";
   std::string text;
   std::uint32_t tokens = 100;  // appended: clients that lack it get this many
-  static constexpr auto message_fields = std::tuple{&Prompt::text, &Prompt::tokens};
   static constexpr std::size_t message_required = 1;
 };
 

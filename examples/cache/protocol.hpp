@@ -25,7 +25,6 @@ struct Prefill {
   std::uint64_t request = 0;
   verbline::RemoteMemory cache;
   std::vector<std::uint32_t> pages;
-  static constexpr auto message_fields = std::tuple{&Prefill::request, &Prefill::cache, &Prefill::pages};
 };
 
 // From the prefill server, once a layer has landed or could not.
@@ -34,7 +33,6 @@ struct Layer {
   std::uint64_t request = 0;
   std::uint32_t layer = 0;
   std::string error;
-  static constexpr auto message_fields = std::tuple{&Layer::request, &Layer::layer, &Layer::error};
 };
 
 }  // namespace cache

@@ -11,8 +11,7 @@ using Version = std::uint64_t;  // how many times a key has been put
 struct Put {
   static constexpr std::string_view message_name = "kv.Put";
   std::string key;
-  verbline::Buffer value;  // a large one is read straight from the sender's memory
-  static constexpr auto message_fields = std::tuple{&Put::key, &Put::value};
+  verbline::Buffer value;                             // a large one is read straight from the sender's memory
   static constexpr std::size_t message_required = 2;  // later versions may append fields
 };
 
@@ -21,7 +20,6 @@ struct Entry {
   static constexpr std::string_view message_name = "kv.Entry";
   Version version = 0;  // 0: no such key
   verbline::Buffer value;
-  static constexpr auto message_fields = std::tuple{&Entry::version, &Entry::value};
   static constexpr std::size_t message_required = 2;
 };
 

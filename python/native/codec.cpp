@@ -72,7 +72,8 @@ class Type::Writer {
   }
   void integer(const Node& node, py::handle value) {
     const py::object number = made_by([&] { return PyNumber_Index(value.ptr()); });
-    if (!node.maker.is_none() && !py::type::handle_of(value).is(node.maker)) require_member(node, value, number);
+    if (!node.maker.is_none() && !py::type::handle_of(value).is(node.maker))
+      require_member(node, value, number);
     const bool is_signed = node.form == Form::signed_integer;
     const std::uint64_t bits =
         is_signed ? PyLong_AsLongLong(number.ptr()) : PyLong_AsUnsignedLongLong(number.ptr());
@@ -92,7 +93,8 @@ class Type::Writer {
   void real(const Node& node, py::handle value) {
     const double wide = in_python([&] { return PyFloat_AsDouble(value.ptr()); });
     if (PyErr_Occurred() != nullptr) throw py::error_already_set();
-    if (node.count == sizeof wide && !PyFloat_Check(value.ptr()) && !std::isnan(wide) && !are_equal(py::float_(wide), value))
+    if (node.count == sizeof wide && !PyFloat_Check(value.ptr()) && !std::isnan(wide) &&
+        !are_equal(py::float_(wide), value))
       throw py::value_error("a float cannot hold this number exactly; round it with float() first");
     const auto narrow = static_cast<float>(wide);
     if (node.count == sizeof narrow && std::isinf(narrow) && !std::isinf(wide))
@@ -126,14 +128,17 @@ class Type::Writer {
     const py::object attributes = made_by([&] { return PyObject_GenericGetDict(value.ptr(), nullptr); });
     PyObject* name = nullptr;
     for (Py_ssize_t at = 0; PyDict_Next(attributes.ptr(), &at, &name, nullptr) != 0;)
-      if (PyUnicode_CheckExact(name) && PySet_Contains(node.attributes.ptr(), name) != 1) refuse_attribute(name);
+      if (PyUnicode_CheckExact(name) && PySet_Contains(node.attributes.ptr(), name) != 1)
+        refuse_attribute(name);
   }
   void structure(const Node& node, py::handle value) {
     require_only_fields(node, value);
     const View view(value);
     const Bytes memory = view.bytes();
-    if (memory.size() != node.memory_size) throw py::value_error("this " + name_of(node) + " has been resized");
-    if (!has_valid_bools(node, memory)) throw py::value_error("a c_bool of " + name_of(node) + " is neither 0 nor 1");
+    if (memory.size() != node.memory_size)
+      throw py::value_error("this " + name_of(node) + " has been resized");
+    if (!has_valid_bools(node, memory))
+      throw py::value_error("a c_bool of " + name_of(node) + " is neither 0 nor 1");
     for (const auto& [offset, size] : node.runs) out_.put(memory.data() + offset, size);
   }
   void fields(const Node& node, py::handle value, unsigned depth) {
@@ -147,7 +152,8 @@ class Type::Writer {
   void elements(const Node& node, py::handle value, unsigned depth) {
     // No other sequence equals the list that arrives, but a numpy array does so element by element.
     if (!PyList_Check(value.ptr()) &&
-        (PySequence_Check(value.ptr()) == 0 || !has_attribute(py::type::handle_of(value), py::str("__array_interface__"))))
+        (PySequence_Check(value.ptr()) == 0 ||
+         !has_attribute(py::type::handle_of(value), py::str("__array_interface__"))))
       refuse("a list", value);
     const py::tuple all =
         made_by([&] { return PySequence_Tuple(value.ptr()); });  // which encoding an element cannot change
@@ -251,7 +257,8 @@ class Type::Reader {
   py::object fields(const Node& node, unsigned depth) {
     if (node.parts.empty()) flag();
     py::object value = made_by([&] {
-      return PyBaseObject_Type.tp_new(reinterpret_cast<PyTypeObject*>(node.maker.ptr()), py::tuple().ptr(), nullptr);
+      return PyBaseObject_Type.tp_new(reinterpret_cast<PyTypeObject*>(node.maker.ptr()), py::tuple().ptr(),
+                                      nullptr);
     });
     for (std::size_t index = 0; index < node.parts.size(); ++index) {
       const py::object field = read(type_.nodes[node.parts[index]], depth + 1);
@@ -304,7 +311,7 @@ py::object Type::decode(Decoder in) const {
 
 Shape Type::make_shape() const {
   using Kind = ShapeNode::Kind;
-  constexpr std::array kKinds{Kind::fixed,   Kind::fixed,    Kind::fixed, Kind::fixed,  Kind::counted,
+  constexpr std::array kKinds{Kind::fixed,   Kind::fixed,    Kind::fixed,  Kind::fixed, Kind::counted,
                               Kind::counted, Kind::buffer,   Kind::fields, Kind::fixed, Kind::vector,
                               Kind::array,   Kind::optional, Kind::fields};
   Shape made;
@@ -335,15 +342,16 @@ void bind_types(py::module_& module) {
     std::vector<Type::Node> nodes;
     for (const py::handle node : described) {
       std::vector<Label> labels;
-      for (auto& [name, value] : node.attr("labels").cast<std::vector<std::pair<std::string, std::int64_t>>>())
+      for (auto& [name, value] :
+           node.attr("labels").cast<std::vector<std::pair<std::string, std::int64_t>>>())
         labels.push_back({std::move(name), value});
-      nodes.push_back({static_cast<Type::Form>(node.attr("form").cast<int>()),
-                       node.attr("count").cast<std::uint32_t>(), node.attr("size").cast<std::uint32_t>(),
-                       node.attr("name").cast<std::string>(), node.attr("parts").cast<std::vector<std::uint32_t>>(),
-                       std::move(labels), node.attr("maker"), node.attr("defaults"), node.attr("names"),
-                       node.attr("attributes"), node.attr("spare_slots"), node.attr("memory_size").cast<std::size_t>(),
-                       node.attr("runs").cast<decltype(Type::Node::runs)>(),
-                       node.attr("bools").cast<std::vector<std::size_t>>()});
+      nodes.push_back(
+          {static_cast<Type::Form>(node.attr("form").cast<int>()), node.attr("count").cast<std::uint32_t>(),
+           node.attr("size").cast<std::uint32_t>(), node.attr("name").cast<std::string>(),
+           node.attr("parts").cast<std::vector<std::uint32_t>>(), std::move(labels), node.attr("maker"),
+           node.attr("defaults"), node.attr("names"), node.attr("attributes"), node.attr("spare_slots"),
+           node.attr("memory_size").cast<std::size_t>(), node.attr("runs").cast<decltype(Type::Node::runs)>(),
+           node.attr("bools").cast<std::vector<std::size_t>>()});
     }
     return std::make_shared<Type>(std::move(nodes));
   };

@@ -45,9 +45,9 @@ class Type {
     std::string name;
     std::vector<std::uint32_t> parts;
     std::vector<Label> labels;
-    py::object maker;    // the class of an enum, a ctypes.Structure or a dataclass
-    py::tuple defaults;  // of a dataclass's fields past `count`; a ctypes.Structure's are zeros
-    py::tuple names;     // of a dataclass's fields
+    py::object maker;          // the class of an enum, a ctypes.Structure or a dataclass
+    py::tuple defaults;        // of a dataclass's fields past `count`; a ctypes.Structure's are zeros
+    py::tuple names;           // of a dataclass's fields
     py::frozenset attributes;  // that an instance may have without losing anything
     py::tuple spare_slots;     // that an instance must not have set
     // Where a ctypes.Structure's values and bools lie in its memory.

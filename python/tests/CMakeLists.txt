@@ -1,3 +1,7 @@
+add_executable(python_types_peer types_peer.cpp)
+target_link_libraries(python_types_peer PRIVATE verbline::verbline)
+target_compile_options(python_types_peer PRIVATE -O0)
+
 set(python ${PROJECT_BINARY_DIR}/venv/bin/python)
 foreach(part types channels process examples dask)
   add_test(NAME python.${part} COMMAND ${python} -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${part}.py)

@@ -2,15 +2,17 @@
 
 import ctypes
 import enum
+import functools
 import gc
 import pickle
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field, make_dataclass
+from decimal import Decimal
 from typing import Annotated
 
 import numpy
 import pytest
-from conftest import LONG, eventually, fails
+from conftest import BIN, LONG, eventually, fails, listening
 
 import verbline
 from verbline.types import compiled
@@ -91,15 +93,160 @@ def test_values_arrive_equal(pair):
     ]:
         assert through(pair, kind, value) == value
     assert through(pair, Point, Point(1.5, 7)).tag == 7
+    assert through(pair, list[float], numpy.arange(2, dtype="f4")) == [0, 1]
     assert through(pair, bytes, numpy.arange(3, dtype="u1"), str) == "\0\1\2"
 
 
 def test_signatures_are_those_of_cpp():
     assert compiled(Everything).signature == (
-        "struct{int8, uint64, float32, bool, enum<uint8>, array<string, 2>, "
-        "test.Tree{optional<string>, vector<test.Tree>}}"
+        "Everything{small: int8, wide: uint64, ratio: float32, flag: bool, "
+        "colour: enum Colour: uint8{red = 1}, pair: array<string, 2>, "
+        "tree: test.Tree{label: optional<string>, branches: vector<test.Tree>}}"
     )
-    assert compiled(Point).signature == "test.Point(size 16, alignment 8)"
+    assert compiled(Point).signature == "test.Point{x: float64, tag: uint8}"
+
+
+def structure(name, *fields, base=ctypes.Structure, **attributes):
+    return type(name, (base,), {"_fields_": list(fields), **attributes})
+
+
+Side = enum.IntEnum("Side", {"BUY": 1, "SELL": 2, "SHORT": 3})
+Level = structure("Level", ("venue", ctypes.c_uint8), ("price", ctypes.c_double))
+
+
+class Quote(ctypes.Structure):
+    _fields_ = [
+        ("symbol", ctypes.c_char * 3),
+        ("side", ctypes.c_uint8),
+        ("levels", Level * 2),
+        ("firm", ctypes.c_bool),
+    ]
+    side: Side
+
+
+def test_a_structure_matches_the_cpp_struct_with_the_same_members(start, address):
+    with verbline.Runtime() as runtime:
+        server = runtime.connect(listening(start(BIN / "python_types_peer", address)))
+        sent = Quote(b"abc", Side.BUY, (Level(1, 1.5), Level(2, 2.5)), True)
+        turned = Quote(b"abc", Side.SELL, (Level(2, 2.5), Level(1, 1.5)), True)
+        quotes = server.caller("turn", list[Quote], list[Quote]).call([sent, turned], LONG)
+        assert list(map(bytes, quotes)) == [bytes(turned), bytes(sent)]
+
+        newer = structure("Quote", ("size", ctypes.c_int), base=Quote, message_required=4)
+        [quote] = server.caller("turn", list[newer], list[newer]).call([newer(b"x", 1, size=7)], LONG)
+        assert (quote.symbol, quote.side, quote.size) == (b"x", Side.SELL, 0)
+
+        renumbered = enum.IntEnum("Side", {"SELL": 1, "BUY": 2})
+        other = structure("Quote", *Quote._fields_, __annotations__={"side": renumbered})
+        with fails("type_mismatch", 'enumerator "buy"'):
+            server.caller("turn", list[other], list[other]).call([], LONG)
+
+
+def test_a_structure_sends_its_values_and_no_padding(pair):
+    sent = Point.from_buffer_copy(b"\xee" * 16)
+    sent.x, sent.tag = 0, 7
+    assert bytes(through(pair, Point, sent)) == bytes(8) + b"\7" + bytes(7)
+    same = make_dataclass(
+        "Same", [("x", float), ("tag", verbline.uint8)], namespace={"message_name": "test.Point"}
+    )
+    assert through(pair, Point, sent, same) == same(0, 7)
+    assert compiled(verbline.RemoteMemory).signature.count("uint64") == 3
+
+
+def test_a_structure_with_an_address_or_an_unclear_layout_is_refused():
+    either = structure("Either", ("whole", ctypes.c_int), base=ctypes.Union)
+    addresses = (ctypes.c_char_p, ctypes.c_wchar_p, ctypes.c_void_p, ctypes.py_object, ctypes.CFUNCTYPE(None))
+    for ctype in (*addresses, ctypes.POINTER(Point), either, ctypes.c_longdouble, ctypes.c_int.__ctype_be__):
+        inner = structure("Inner", ("field", ctype))
+        for kind in (inner, structure("Outer", ("all", inner * 2)), structure("Derived", base=inner)):
+            with pytest.raises(TypeError, match="not a message type"):
+                compiled(kind)
+    with pytest.raises(TypeError, match="bit-field"):
+        compiled(structure("Flags", ("urgent", ctypes.c_int, 1)))
+    with pytest.raises(TypeError, match="big-endian"):
+        compiled(structure("Foreign", ("number", ctypes.c_int), base=ctypes.BigEndianStructure))
+
+
+def test_names_are_compared(pair):
+    def payment(*names):
+        return make_dataclass("Payment", [(name, int) for name in names])
+
+    before, renamed = payment("payer", "payee"), payment("source", "payee")
+    assert through(pair, before, before(1, 2), renamed) == renamed(1, 2)
+    for index, (sent, received, words) in enumerate(
+        [
+            (before, payment("payee", "payer"), 'field "payee"'),
+            (make_dataclass("Other", [("payer", int), ("payee", int)]), before, "not named Payment"),
+            (enum.IntEnum("Command", {"red": 1}), Colour, "takes enum Colour"),
+            (enum.IntEnum("Colour", {"RED": 2}), Colour, 'enumerator "red"'),
+        ]
+    ):
+        with pair.server.mailbox(f"names{index}", received), fails("type_mismatch", words):
+            outbox = pair.endpoint.outbox(f"names{index}", sent)
+            outbox.send(sent(1, 2) if hasattr(sent, "__match_args__") else next(iter(sent)))
+            outbox.flush(LONG)
+
+
+@pytest.mark.parametrize("options", [{}, {"frozen": True}, {"slots": True}, {"kw_only": True}])
+def test_a_dataclass_is_not_initialised_again(pair, options):
+    @dataclass(**options)
+    class Price:
+        cents: int
+        scale: InitVar[int]
+        text: str = field(init=False)
+
+        def __post_init__(self, scale):
+            object.__setattr__(self, "cents", self.cents * scale)
+            object.__setattr__(self, "text", f"{self.cents} cents")
+
+    price = Price(cents=5, scale=100)
+    assert through(pair, Price, price) == price
+
+
+def test_what_a_dataclass_would_lose_is_refused(pair):
+    @dataclass
+    class Derived(First):
+        dry_run: bool
+
+    @dataclass
+    class Total:
+        count: int
+
+        def __post_init__(self):
+            self.twice = 2 * self.count
+
+    class Spare:
+        __slots__ = ("twice",)
+
+    slotted = make_dataclass("Slotted", [("count", int)], bases=(Total, Spare), slots=True)
+    for kind, value, words in [
+        (First, Derived(1, True), "exactly First"),
+        (Total, Total(1), "Total.twice is not a field"),
+        (slotted, slotted(1), "Slotted.twice is not a field"),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            pair.endpoint.outbox("unused", kind).send(value)
+    with pytest.raises(TypeError, match="built-in type"):
+        compiled(make_dataclass("Table", [("name", str)], bases=(dict,)))
+    with pytest.raises(TypeError, match="setter"):
+        compiled(type("Checked", (First,), {"id": property(lambda _: 1, lambda _, __: None)}))
+
+    class Declared(Total):
+        message_omitted = ("twice",)
+
+        @functools.cached_property
+        def thrice(self):
+            return 3 * self.count
+
+    value = Declared(1)
+    assert value.thrice == 3
+    assert vars(through(pair, Declared, value)) == {"count": 1}
+
+
+def test_a_number_arrives_as_the_same_member_of_an_enum(pair):
+    access = enum.IntFlag("Access", {"read": 1, "write": 2})
+    assert through(pair, Colour, 1) is Colour.red
+    assert through(pair, access, access.read | access.write) == 3
 
 
 def test_fields_can_be_appended_on_either_side(pair):
@@ -126,6 +273,13 @@ def test_a_bad_value_raises_and_leaves_the_outbox_usable(pair):
         (list[int], iter([1]), TypeError),
         (verbline.Buffer, numpy.array([None]), TypeError),
         (list[str], "abc", TypeError),
+        (list[int], (1, 2), TypeError),
+        (list[None], [1], TypeError),
+        (float, 2**53 + 1, ValueError),
+        (float, Decimal("0.1"), ValueError),
+        (Colour, 99, ValueError),
+        (Colour, Side.BUY, TypeError),
+        (Quote, Quote.from_buffer_copy(b"\2" * ctypes.sizeof(Quote)), ValueError),
         (Annotated[list[int], 2], [1], ValueError),
         (First, Second(1), TypeError),
         (Point, b"x" * 16, TypeError),
@@ -158,7 +312,7 @@ def test_another_type_is_refused_and_bad_bytes_cost_one_message(pair):
         mailbox.drain()
     assert mailbox.drain() == ["after"]
     with fails("malformed", "Colour"):
-        through(pair, enum.IntEnum("Other", {"blue": 2}), 2, Colour)
+        through(pair, enum.IntEnum("Colour", {"blue": 2}), 2, Colour)
 
 
 def test_a_large_array_is_lent_until_confirmed_and_received_without_a_copy(pair):

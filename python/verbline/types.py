@@ -150,7 +150,9 @@ def _describe_class(form: int, cls: Any, names: list[str]) -> _Node:
     node = _Node(form, required, getattr(cls, "message_name", cls.__name__), cls)
     node.labels = [(name, position) for position, name in enumerate(names)]
     node.names = tuple(map(sys.intern, names))
-    members = [member for base in cls.__mro__ if base.__module__ != "_ctypes" for member in vars(base).items()]
+    members = [
+        member for base in cls.__mro__ if base.__module__ != "_ctypes" for member in vars(base).items()
+    ]
     # The receiver computes a cached property again, and __orig_class__ only records a generic's arguments.
     cached = [name for name, member in members if isinstance(member, functools.cached_property)]
     node.attributes = frozenset((*node.names, *omitted, *cached, "__orig_class__"))
@@ -168,7 +170,9 @@ def _describe_dataclass(cls: Any) -> tuple[_Node, list[Any]]:
     fields = dataclasses.fields(cls)
     node = _describe_class(_Form.fields, cls, [field.name for field in fields])
     if inspect.isabstract(cls) or any(_is_built_in(base) for base in cls.__mro__[:-1]):
-        raise TypeError(f"{cls.__name__} is abstract or extends a built-in type, so its fields cannot make one")
+        raise TypeError(
+            f"{cls.__name__} is abstract or extends a built-in type, so its fields cannot make one"
+        )
     for name in node.names:
         member = inspect.getattr_static(cls, name, None)
         if inspect.isdatadescriptor(member) and not inspect.ismemberdescriptor(member):
@@ -183,7 +187,9 @@ def _fields_of(cls: Any) -> Iterator[tuple[str, Any, int]]:
     for base in reversed(cls.__mro__):
         for name, ctype, *bits in vars(base).get("_fields_", ()):
             if bits:
-                raise TypeError(f"{cls.__name__}.{name} is a bit-field, which cannot travel: use a whole integer")
+                raise TypeError(
+                    f"{cls.__name__}.{name} is a bit-field, which cannot travel: use a whole integer"
+                )
             yield name, ctype, vars(base)[name].offset
 
 
@@ -230,10 +236,14 @@ def _describe_member(member: _Member) -> tuple[_Node, list[Any]]:
     if issubclass(ctype, ctypes.Structure):
         return _describe_structure(ctype)
     if issubclass(ctype, ctypes.Array):
-        return _Node(_Form.array, typing.cast(int, ctype._length_)), [_Member(ctype._type_, member.enumeration)]
+        return _Node(_Form.array, typing.cast(int, ctype._length_)), [
+            _Member(ctype._type_, member.enumeration)
+        ]
     code, size = getattr(ctype, "_type_", None), ctypes.sizeof(ctype)
     if size > 1 and getattr(ctype, "__ctype_be__", None) is ctype:
-        raise TypeError(f"{ctype.__name__} is big-endian, so it is not a message type: use the host's byte order")
+        raise TypeError(
+            f"{ctype.__name__} is big-endian, so it is not a message type: use the host's byte order"
+        )
     if code == "?":
         return _describe(bool)
     if code == "c":
@@ -243,8 +253,8 @@ def _describe_member(member: _Member) -> tuple[_Node, list[Any]]:
     if code in tuple("bhilquBHILQ"):
         return _describe_integer(f"{'u' if str(code).isupper() else ''}int{8 * size}", member.enumeration), []
     raise TypeError(
-        f"{ctype.__name__} is not a message type: a ctypes.Structure may hold numbers, arrays and structures, "
-        "but no pointer, union or long double"
+        f"{ctype.__name__} is not a message type: a ctypes.Structure may hold numbers, arrays and "
+        "structures, but no pointer, union or long double"
     )
 
 

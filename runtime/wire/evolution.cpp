@@ -61,7 +61,8 @@ std::string mismatch_of(const ShapeNode& our, const ShapeNode& their) {
   }
   if (const Label* moved = moved_label(our, their)) {
     return our.kind == ShapeKind::fields
-               ? fmt::format("the field {} of {} is in another place at the peer", quote(moved->name), our.name)
+               ? fmt::format("the field {} of {} is in another place at the peer", quote(moved->name),
+                             our.name)
                : fmt::format("the enumerator {} has another value at the peer", quote(moved->name));
   }
   if (our.kind != ShapeKind::fields)
@@ -90,7 +91,8 @@ Fit fit_of(const Shape& ours, const Shape& theirs) {
     if (our.parts.size() != their.parts.size()) fit.needs_translation = true;
     for (std::size_t part = 0; part < std::min(our.parts.size(), their.parts.size()); ++part) {
       if (seen.emplace(our.parts[part], their.parts[part]).second)
-        pending.push_back({our.parts[part], their.parts[part], our.labels.empty() ? pair.field : &our.labels[part]});
+        pending.push_back(
+            {our.parts[part], their.parts[part], our.labels.empty() ? pair.field : &our.labels[part]});
     }
   }
   return fit;
@@ -106,7 +108,8 @@ std::uint64_t fixed_size_at(const Shape& shape, std::uint32_t index,
   const ShapeNode& node = shape[index];
   if (node.kind == ShapeKind::fixed || node.kind == ShapeKind::enumeration) return node.count;
   const bool is_array = node.kind == ShapeKind::array;
-  if (depth > kDeepest || (!is_array && node.kind != ShapeKind::fields && node.kind != ShapeKind::tuple)) return 0;
+  if (depth > kDeepest || (!is_array && node.kind != ShapeKind::fields && node.kind != ShapeKind::tuple))
+    return 0;
   if (is_array ? node.count == 0 : node.parts.empty()) return 1;
   known[index] = 0;
   std::uint64_t sum = 0;
@@ -264,7 +267,8 @@ TypeMatch match_type(const ChannelType& ours, const OpenRecord& open,
   if (!ours.shapes || !theirs || !can_be_read || open.two_way != ours.two_way()) return {kUseTheSameType};
   const Fit forth = fit_of(ours.shapes->forth, theirs->forth);
   if (!forth.mismatch.empty()) return {forth.mismatch};
-  if (const Fit back = fit_of(ours.shapes->back, theirs->back); !back.mismatch.empty()) return {back.mismatch};
+  if (const Fit back = fit_of(ours.shapes->back, theirs->back); !back.mismatch.empty())
+    return {back.mismatch};
   if (!forth.needs_translation && open.stride != ours.stride) return {kUseTheSameType};
   return {.translator = translator_if(forth, theirs, ours.shapes, &Shapes::forth)};
 }

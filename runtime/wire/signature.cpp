@@ -26,7 +26,8 @@ std::string name_at_end(std::string_view text) {
   std::size_t start = text.size();
   while (start != 0 && is_in_identifier(text[start - 1])) --start;
   const std::string_view name = text.substr(start);
-  const bool is_literal = name.empty() || (name[0] >= '0' && name[0] <= '9') || name == "true" || name == "false";
+  const bool is_literal =
+      name.empty() || (name[0] >= '0' && name[0] <= '9') || name == "true" || name == "false";
   return is_literal ? std::string() : std::string(name);
 }
 
@@ -51,7 +52,9 @@ std::string signature_at(const Shape& shape, std::uint32_t index, std::vector<st
     return node.name + "{" + joined(node.labels, ", ", field) + "}";
   }
   if (node.kind == Kind::enumeration) {
-    const auto enumerator = [](const Label& label) { return fmt::format("{} = {}", label.name, label.value); };
+    const auto enumerator = [](const Label& label) {
+      return fmt::format("{} = {}", label.name, label.value);
+    };
     return node.name + "{" + joined(node.labels, ", ", enumerator) + "}";
   }
   const std::string parts =
@@ -92,7 +95,8 @@ std::string signature_of(const Shape& shape) { return signature_at(shape, 0, {})
 ChannelType channel_type(Carries carries, Shapes shapes, std::uint32_t stride, std::uint32_t back_stride) {
   ChannelType type{signature_of(shapes.forth), stride, carries};
   if (type.two_way())
-    type.signature = (carries == Carries::calls ? "call " : "stream ") + type.signature + " -> " + signature_of(shapes.back);
+    type.signature = (carries == Carries::calls ? "call " : "stream ") + type.signature + " -> " +
+                     signature_of(shapes.back);
   if (carries == Carries::calls && stride != 0) type.stride += kRequestHeadBytes;
   if (carries == Carries::stream) type.back_stride = back_stride;
   if (has_versions(shapes.forth) || has_versions(shapes.back))

@@ -61,6 +61,37 @@ struct Forked {
   static constexpr std::size_t message_required = 1;
 };
 
+// A later version whose size varies. It needs no list of its fields.
+struct Labelled {
+  static constexpr std::string_view message_name = "shop.Item";
+  std::uint32_t id = 0;
+  std::string label = "plain";
+  static constexpr std::size_t message_required = 1;
+};
+
+struct Padded {
+  static constexpr std::string_view message_name = "shop.Item";
+  std::uint32_t id = 0;
+  std::array<char, KiB> notes{};
+  static constexpr std::size_t message_required = 1;
+};
+
+template <class Item>
+struct Shelf {
+  std::map<std::string, Item> named;
+  std::variant<bool, std::pair<Item, std::set<int>>> choice;
+};
+
+// Each level of vectors is five levels of types.
+template <class Item>
+struct Chain {
+  struct Links {
+    std::vector<Chain> all;
+  };
+  std::tuple<std::optional<Links>> next;
+  Item item;
+};
+
 constexpr std::array kPictureSizes{0 * KiB, 1 * KiB, 100 * KiB};
 
 Buffer picture(Runtime& runtime, std::size_t size) {
@@ -113,6 +144,52 @@ TEST_CASE("one handler takes both versions of a type of fixed size, in order") {
     CHECK(pair.eventually([&] { return sequence.count() == count; }));
     CHECK(sequence.faults() == 0);
   }
+}
+
+template <class Received, class Sent>
+Message<Received> translated(Pair& pair, const std::string& name, const Sent& value) {
+  auto mailbox = pair.server.mailbox<Received>(name);
+  pair.endpoint.outbox<Sent>(name).send(value);
+  return mailbox.receive(pair.patience());
+}
+
+TEST_CASE("a whole vector is translated whether or not its elements have one size") {
+  Pair pair;
+  const std::vector<first::Item> items{{1}, {2}};
+  const std::vector<Labelled> labelled{{1, "a"}, {2, "b"}};
+  CHECK(translated<std::vector<second::Item>>(pair, "both", items)->at(1).id == 2);
+  CHECK(translated<std::vector<Labelled>>(pair, "theirs", items)->at(1).label == "plain");
+  CHECK(translated<std::vector<first::Item>>(pair, "ours", labelled)->at(1).id == 2);
+}
+
+TEST_CASE("structs evolve inside maps, variants and tuples") {
+  Pair pair;
+  const Shelf<Labelled> sent{{{"a", {1, "x"}}, {"b", {2, "y"}}}, std::pair(Labelled{3, "z"}, std::set{4, 5})};
+  const auto older = translated<Shelf<first::Item>>(pair, "older", sent);
+  CHECK(older->named.at("b").id == 2);
+  const auto newer = translated<Shelf<Labelled>>(pair, "newer", *older);
+  CHECK(newer->named.at("b").label == "plain");
+  CHECK(std::get<1>(newer->choice).first.id == 3);
+  CHECK(std::get<1>(newer->choice).second == std::set{4, 5});
+}
+
+TEST_CASE("another version may nest as deeply as our own") {
+  Pair pair;
+  for (const unsigned depth : {detail::kMaxNesting, detail::kMaxNesting + 1}) {
+    Chain<first::Item> root{};
+    auto* last = &root;
+    for (unsigned level = 0; level < depth; ++level)
+      last = &std::get<0>(last->next).emplace().all.emplace_back();
+    const auto message = translated<Chain<Labelled>>(pair, "depth " + std::to_string(depth), root);
+    CHECK(static_cast<bool>(message) == (depth == detail::kMaxNesting));
+  }
+}
+
+TEST_CASE("the defaults that a translation adds may take half of max_decoded_bytes") {
+  Pair pair({[](Config& config) { config.max_message_bytes = config.max_decoded_bytes = 64 * KiB; }});
+  CHECK(translated<std::vector<Padded>>(pair, "fits", std::vector<first::Item>(30))->size() == 30);
+  CHECK(Failure(translated<std::vector<Padded>>(pair, "over", std::vector<first::Item>(40))) ==
+        Errc::malformed);
 }
 
 template <class Ours, class Theirs>

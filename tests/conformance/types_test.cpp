@@ -25,8 +25,6 @@ struct Order {
   std::vector<Tick> ticks;
   std::optional<Colour> colour;
   std::vector<Order> parts;
-  static constexpr auto message_fields =
-      std::tuple{&Order::key, &Order::ticks, &Order::colour, &Order::parts};
   bool operator==(const Order&) const = default;
 };
 
@@ -43,6 +41,39 @@ struct ValueFirst {
   static constexpr std::string_view message_name = "test.Entry";
   static constexpr auto message_fields = std::tuple{&ValueFirst::value, &ValueFirst::key};
 };
+
+namespace ours {
+struct Payment {
+  Number from, to;
+};
+enum class Command { keep, erase };
+}  // namespace ours
+
+namespace swapped {
+struct Payment {
+  Number To, from_;
+};
+enum class Command { erase, keep };
+}  // namespace swapped
+
+namespace renamed {
+struct Payment {
+  Number payer, to;
+};
+enum class Command { retain, erase, archive };
+}  // namespace renamed
+
+namespace retyped {
+struct Payment {
+  Number from;
+  double to;
+};
+}  // namespace retyped
+
+struct Refund {
+  Number from, to;
+};
+enum class Light { keep, erase };
 
 // Has no default constructor, and does not decode if it holds a space.
 struct Word {
@@ -111,13 +142,52 @@ TEST_CASE("every built-in type arrives as it was sent") {
       pair, "optional", {std::nullopt, std::vector<std::string>(), std::vector<std::string>{"", "b"}});
 }
 
-TEST_CASE("structs travel as their bytes, by their fields or through a Codec") {
+TEST_CASE("structs travel by their fields or through a Codec") {
   Pair pair;
   check_round_trip<Tick>(pair, "bytes", {{1, 2.5}, {~Number{0}, -1}});
   const Order leaf{"leaf", {{1, 1.5}, {2, 2.5}}, Colour::blue, {}};
   check_round_trip<Order>(pair, "fields",
                           {{}, leaf, {pattern(40 * KiB), {}, std::nullopt, {leaf, {}, leaf}}});
   check_round_trip<Word>(pair, "codec", {Word(""), Word("hello"), Word(std::string(50 * KiB, 'w'))});
+}
+
+TEST_CASE("the standard containers and times arrive as they were sent") {
+  using Choice = std::variant<std::monostate, int, int, Word>;
+  Pair pair;
+  check_round_trip<std::pair<std::string, Word>>(pair, "pair", {{"a", Word("b")}});
+  check_round_trip<std::tuple<char, Tick, bool>>(pair, "tuple", {{'a', {1, 2.5}, true}});
+  check_round_trip<Choice>(pair, "variant", {Choice(), Choice(std::in_place_index<2>, 7), Choice(Word("w"))});
+  check_round_trip<std::map<std::string, Word, std::less<>>>(pair, "map",
+                                                             {{}, {{"a", Word("b")}, {"c", Word("d")}}});
+  check_round_trip<std::unordered_map<int, std::set<Colour>>>(pair, "hashed",
+                                                              {{{1, {}}, {2, {Colour::red, Colour::blue}}}});
+  check_round_trip<std::chrono::milliseconds>(pair, "duration", {-5ms});
+  check_round_trip<std::chrono::system_clock::time_point>(pair, "time", {std::chrono::system_clock::now()});
+  CHECK(send_as_other_type<std::chrono::seconds, std::chrono::milliseconds>(pair, "unit") ==
+        Errc::type_mismatch);
+  CHECK(send_as_other_type<std::variant<int, float>, std::variant<float, int>>(pair, "order") ==
+        Errc::type_mismatch);
+}
+
+TEST_CASE("a field or enumerator that has moved, and a type of another name, are mismatches") {
+  Pair pair;
+  const Failure field = send_as_other_type<swapped::Payment, ours::Payment>(pair, "swapped");
+  CHECK(field == Errc::type_mismatch);
+  CHECK(field.mentions("the field \"from\" of Payment is in another place"));
+  CHECK(send_as_other_type<retyped::Payment, ours::Payment>(pair, "retyped").mentions("in the field \"to\""));
+  CHECK(send_as_other_type<Refund, ours::Payment>(pair, "struct").mentions("not named Payment"));
+  CHECK(send_as_other_type<swapped::Command, ours::Command>(pair, "values").mentions("enumerator \"keep\""));
+  CHECK(send_as_other_type<Light, ours::Command>(pair, "enum") == Errc::type_mismatch);
+}
+
+TEST_CASE("a field or enumerator that is only renamed, and an added enumerator, still match") {
+  Pair pair;
+  auto mailbox = pair.server.mailbox<std::pair<ours::Payment, ours::Command>>("renamed");
+  auto outbox = pair.endpoint.outbox<std::pair<renamed::Payment, renamed::Command>>("renamed");
+  outbox.send({{1, 2}, renamed::Command::erase});
+  const auto [payment, command] = *mailbox.receive(pair.patience());
+  CHECK(payment.from == 1);
+  CHECK(command == ours::Command::erase);
 }
 
 TEST_CASE("a fixed-size message may be larger than a frame or the push limit") {

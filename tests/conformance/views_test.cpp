@@ -41,7 +41,6 @@ struct Lines {
   Text title;
   std::vector<Text> lines;
   std::optional<std::array<Text, 2>> footer;
-  static constexpr auto message_fields = std::tuple{&Lines::title, &Lines::lines, &Lines::footer};
 };
 
 auto filling_with(std::string text) {
@@ -77,6 +76,33 @@ TEST_CASE("each end chooses between std::string and std::string_view") {
     CHECK(has_pattern(*views.receive(pair.patience()), size, 1));
     CHECK(has_pattern(*strings.receive(pair.patience()), size, 2));
   }
+}
+
+TEST_CASE("views in maps, variants, tuples and arrays follow their Message") {
+  struct Notes {
+    std::map<int, std::string_view> numbered;
+    std::variant<int, std::pair<const std::string_view, int>> choice;
+    std::string_view row[2];
+  };
+  Pair pair;
+  auto mailbox = pair.server.mailbox<Notes>("notes");
+  auto outbox = pair.endpoint.outbox<Notes>("notes");
+  outbox.send({{{1, "one"}}, std::pair<const std::string_view, int>("two", 2), {"", "three"}});
+  const auto notes = mailbox.receive(pair.patience());
+  // A kept message has one copy of its bytes, so each view lies at its offset in the encoding.
+  const auto kept = [&](Message<Notes>& message) {
+    const Message<Notes> copy = message;
+    const char* const first = copy->numbered.at(1).data();
+    return first != message->numbered.at(1).data() && std::get<1>(copy->choice).first.data() == first + 5 &&
+           copy->row[1].data() == first + 14;
+  };
+  CHECK(notes->row[1] == "three");
+  std::atomic<int> verdict = 0;
+  const auto handler =
+      pair.server.on<Notes>("lent", [&](Message<Notes>& message) { verdict = kept(message) ? 1 : -1; });
+  pair.endpoint.outbox<Notes>("lent").send(*notes);
+  REQUIRE(pair.eventually([&] { return verdict != 0; }));
+  CHECK(verdict == 1);
 }
 
 TEST_CASE("a view is lent to its handler, and a Message that is moved or copied has bytes of its own") {

@@ -20,7 +20,17 @@ struct Word {
 struct Tree {
   std::optional<Point> point;
   std::vector<Tree> branches;
-  static constexpr auto message_fields = std::tuple{&Tree::point, &Tree::branches};
+};
+
+struct Switches {
+  bool on[3];
+  std::uint8_t level;
+};
+
+struct Document {
+  std::variant<std::monostate, Word, std::map<std::uint8_t, Document>> value;
+  std::tuple<std::set<std::string>, std::chrono::duration<std::int8_t>> tags;
+  std::vector<Switches> switches;
 };
 
 struct Everything {
@@ -33,9 +43,6 @@ struct Everything {
   std::array<std::optional<std::string>, 2> notes;
   std::vector<Buffer> blobs;
   Word word;
-  static constexpr auto message_fields =
-      std::tuple{&Everything::flag,  &Everything::colour, &Everything::name, &Everything::points,
-                 &Everything::notes, &Everything::blobs,  &Everything::word};
 };
 
 }  // namespace
@@ -87,12 +94,22 @@ void check(Decoder in) {
   std::optional<T> again;
   must(decode_message({first.body, first.attachments}, kMayAllocate, again) == Decoded::whole,
        "an encoded value does not decode");
-  must(encoded(*again).body == first.body, "a value changes when it is encoded and decoded");
+  // An unordered map's entries come in any order.
+  const ByteVector second = encoded(*again).body;
+  must(form_of<T>() == Form::map ? std::ranges::is_permutation(second, first.body) : second == first.body,
+       "a value changes when it is encoded and decoded");
 }
 
-constexpr std::array kChecks{
-    check<std::string>,       check<Buffer>, check<Word>,      check<std::vector<Point>>,
-    check<std::vector<bool>>, check<Tree>,   check<Everything>};
+constexpr std::array kChecks{check<std::string>,
+                             check<Buffer>,
+                             check<Word>,
+                             check<std::vector<Point>>,
+                             check<std::vector<bool>>,
+                             check<Tree>,
+                             check<Everything>,
+                             check<Document>,
+                             check<Switches>,
+                             check<std::unordered_map<bool, std::string>>};
 
 }  // namespace
 

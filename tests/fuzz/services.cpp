@@ -9,14 +9,16 @@ namespace {
 
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
+enum class Mark : std::uint8_t { none, some };
+using Extras = std::map<Mark, std::variant<std::set<char>, std::pair<bool, std::string>>>;
+
 struct Ours {
   static constexpr std::string_view message_name = "T";
   std::uint8_t number = 0;
   std::vector<Ours> branches;
   std::optional<std::string> note;
   std::array<Buffer, 1> blobs;
-  static constexpr auto message_fields =
-      std::tuple{&Ours::number, &Ours::branches, &Ours::note, &Ours::blobs};
+  Extras extras;
   static constexpr std::size_t message_required = 2;
 };
 
@@ -24,7 +26,6 @@ struct Older {
   static constexpr std::string_view message_name = "T";
   std::uint8_t number = 0;
   std::vector<Older> branches;
-  static constexpr auto message_fields = std::tuple{&Older::number, &Older::branches};
 };
 
 struct Newer {
@@ -33,10 +34,21 @@ struct Newer {
   std::vector<Newer> branches;
   std::optional<std::string> note;
   std::array<Buffer, 1> blobs;
+  Extras extras;
   std::vector<Older> extra;
-  static constexpr auto message_fields =
-      std::tuple{&Newer::number, &Newer::branches, &Newer::note, &Newer::blobs, &Newer::extra};
+  Extras skipped;
   static constexpr std::size_t message_required = 2;
+};
+
+// A whole vector of the first has no count, and one of the second has.
+struct Cell {
+  std::uint8_t number = 0;
+};
+struct NotedCell {
+  static constexpr std::string_view message_name = "Cell";
+  std::uint8_t number = 0;
+  std::string note;
+  static constexpr std::size_t message_required = 1;
 };
 
 constexpr std::uint64_t kMayAllocate = 1 << 20;
@@ -48,8 +60,9 @@ bool decodes_as(Decoder message) {
 }
 
 // True if the message was translated, and then decodes.
+template <class Wanted>
 bool receive(Bytes annex_bytes, Decoder message) {
-  static const ChannelType ours = message_channel<Ours>();
+  static const ChannelType ours = message_channel<Wanted>();
   const Annex annex = Annex::parse(annex_bytes);
   const ByteVector again = annex.encode();
   must(Annex::parse(again).encode() == again, "an annex changes when it is encoded and parsed again");
@@ -57,17 +70,17 @@ bool receive(Bytes annex_bytes, Decoder message) {
   Translator::Output out;
   if (!match.translator || !match.translator->translate(message, kMayAllocate, out)) return false;
   must(out.bytes.size() <= 2 * message.body.size() + kMayAllocate, "a translation outgrew its bound");
-  return decodes_as<Ours>({{out.bytes.data(), out.bytes.size()}, out.attachments});
+  return decodes_as<Wanted>({{out.bytes.data(), out.bytes.size()}, out.attachments});
 }
 
 // A real annex with a few bytes changed gets further than noise does.
-template <class Theirs>
+template <class Theirs, class Wanted = Ours>
 void receive_from(std::size_t changes, Decoder message) {
   static const ByteVector real = Annex{0, message_channel<Theirs>().shapes, {{"a", "b"}}}.encode();
   ByteVector annex = real;
   for (Bytes change; changes != 0 && message.take(2, change); --changes)
     annex[static_cast<std::size_t>(change[0]) % annex.size()] = change[1];
-  const bool is_read = receive(annex, message);
+  const bool is_read = receive<Wanted>(annex, message);
   const bool may_be_too_deep = message.body.size() > kMaxNesting;
   must(is_read || annex != real || may_be_too_deep || !decodes_as<Theirs>(message),
        "a message of another version was refused");
@@ -80,10 +93,13 @@ void try_input(Bytes bytes) try {
   if (bytes.empty()) return;
   const auto choice = static_cast<std::size_t>(bytes.front());
   const Decoder rest{bytes.subspan(1), std::span(attachments).first(choice / 64)};
-  switch (choice % 4) {
-    case 0: return receive_from<Older>(choice / 4 % 16, rest);
-    case 1: return receive_from<Newer>(choice / 4 % 16, rest);
-    case 2: return void(receive(rest.body, rest));
+  const std::size_t changes = choice / 6 % 10;
+  switch (choice % 6) {
+    case 0: return receive_from<Older>(changes, rest);
+    case 1: return receive_from<Newer>(changes, rest);
+    case 2: return void(receive<Ours>(rest.body, rest));
+    case 3: return receive_from<std::vector<Cell>, std::vector<NotedCell>>(changes, rest);
+    case 4: return receive_from<std::vector<NotedCell>, std::vector<Cell>>(changes, rest);
     default:
       return must(encode_metadata(parse_metadata(rest.body)).size() == rest.body.size(), "metadata changed");
   }

@@ -40,7 +40,7 @@ std::optional<T> decoded(Bytes bytes, std::span<const Buffer> attachments = {}) 
 TEST_CASE("signatures and encodings are those of protocol version 2") {
   CHECK(signature<Tree>() ==
         "test.Tree{label: string, place: optional<test.Point{x: uint16, y: uint16}>, "
- "children: vector<test.Tree>}");
+        "children: vector<test.Tree>}");
   CHECK(signature<std::array<std::optional<double>, 2>>() == "array<optional<float64>, 2>");
   CHECK(signature<std::vector<std::byte>>() == "vector<byte>");
   CHECK(signature<std::map<char, std::variant<std::set<float>, std::pair<bool, std::int8_t>>>>() ==
@@ -94,7 +94,7 @@ TEST_CASE("a decoder believes no count, flag or depth") {
 
 enum Unscoped { off, on };
 enum class Letter : char { a = 'a' };
-enum class Answer : bool { yes = true };
+enum class Consent : bool { yes = true };
 template <class, int>
 struct Holder {
   enum class Level : std::int64_t { below = -2, plain = 3, flag = std::int64_t{1} << 40 };
@@ -121,10 +121,15 @@ struct [[gnu::packed]] Packed {
   bool flag;
 };
 
+struct Sample {
+  std::uint8_t sensor;
+  std::uint32_t value;
+};
+
 #pragma pack(push, 1)
 struct PackedAround {
   char tag;
-  Gapped inner;
+  Sample inner;
 };
 #pragma pack(pop)
 
@@ -169,15 +174,16 @@ TEST_CASE("types, members and enumerators go by their unqualified names") {
   struct Local {
     Unscoped state;
     std::array<Letter, 1> letters;
-    Answer answer;
+    Consent answer;
   };
   CHECK(signature<Local>() ==
         "Local{state: enum Unscoped: uint32{off = 0, on = 1}, letters: array<enum Letter: char{a = 97}, 1>, "
-        "answer: enum Answer: uint8{yes = 1}}");
+        "answer: enum Consent: uint8{yes = 1}}");
   CHECK(signature<Holder<std::vector<Local>, 2>>() ==
         "Holder{level: enum Level: int64{below = -2, plain = 3, flag = 1099511627776}}");
   CHECK(signature<Packed>() == "Packed{tag: char, number: uint32, flag: bool}");
-  CHECK(signature<Invoice>() == "Invoice{code: array<char, 2>, total: Money{cents_: int16}, lines: array<uint8, 3>}");
+  CHECK(signature<Invoice>() ==
+        "Invoice{code: array<char, 2>, total: Money{cents_: int16}, lines: array<uint8, 3>}");
   CHECK(signature<Reversed>() == "Reversed{second: uint8, first: uint8}");
 }
 
@@ -191,7 +197,7 @@ TEST_CASE("a struct without padding is copied whole, and its bools are checked")
   bytes.at(offsetof(Gapless, open)) = std::byte{2};
   CHECK_FALSE(decoded<Gapless>(bytes));
   CHECK_FALSE(decoded<std::vector<Gapless>>(bytes));
-  CHECK(decoded<Packed>(from_hex("61 05000000 01")).value().number == 5);
+  CHECK(decoded<Packed>(from_hex("61 05000000 01")).value().flag);
   CHECK_FALSE(decoded<Packed>(from_hex("61 05000000 02")));
 }
 
@@ -200,7 +206,7 @@ TEST_CASE("padding and an empty optional's old value neither travel nor stay in 
   std::memset(static_cast<void*>(&sent), 0xee, sizeof sent);
   sent.sensor = 1;
   sent.value = 0;
-  sent.salary.reset();
+  std::construct_at(&sent.salary, 0xeeee)->reset();
   sent.last = 2;
   const ByteVector bytes = encoded(sent);
   CHECK(bytes == from_hex("01 0000000000000000 00 02"));
@@ -212,11 +218,11 @@ TEST_CASE("padding and an empty optional's old value neither travel nor stay in 
 
 TEST_CASE("packed, aligned, const and listed members decode to what was sent") {
   const auto again = []<class T>(const T& value) {
-    const ByteVector bytes = encoded(value);
+    ByteVector bytes = encoded(value);
     CHECK(encoded(decoded<T>(bytes).value()) == bytes);
     return bytes;
   };
-  CHECK(again(PackedAround{'a', {1, 0, 3, 2}}) == from_hex("61 01 0000000000000000 01 0300000000000000 02"));
+  CHECK(again(PackedAround{'a', {1, 2}}) == from_hex("61 01 02000000"));
   CHECK(again(std::vector<Aligned>{{5, {}}, {6, {}}}) == from_hex("0500 00 0600 00"));
   CHECK(again(Invoice{{'a', 'b'}, Money(5), {1, 2, 3}}) == from_hex("6162 0500 010203"));
   CHECK(again(std::vector{Money(1), Money(2)}) == from_hex("0100 0200"));

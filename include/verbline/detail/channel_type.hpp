@@ -41,8 +41,8 @@ ChannelType call_channel() {
 
 template <class Forth, class Back>
 ChannelType stream_channel() {
-  return channel_type(Carries::stream, {ShapeMaker::make<Forth>(), ShapeMaker::make<Back>()}, stride_of<Forth>,
-                      stride_of<Back>);
+  return channel_type(Carries::stream, {ShapeMaker::make<Forth>(), ShapeMaker::make<Back>()},
+                      stride_of<Forth>, stride_of<Back>);
 }
 
 }  // namespace verbline::detail

@@ -16,7 +16,9 @@ void put_length(Out& out, std::size_t length) {
 template <bool Whole, class T, class Out>
 void encode(const T& value, Out& out) {
   constexpr Form form = form_of<T>();
-  [[maybe_unused]] const auto encode_part = [&out](const auto& part) { return encode<false>(part, out), true; };
+  [[maybe_unused]] const auto encode_part = [&out](const auto& part) {
+    return encode<false>(part, out), true;
+  };
   if constexpr (is_plain<T>()) {
     out.put(std::addressof(value), sizeof value);
   } else if constexpr (fixed_size<T>() != 0 && std::is_same_v<Out, Measure>) {
@@ -99,7 +101,8 @@ ErasedValue erase_fill(Fill* const& fill, std::size_t size) {
 // Whether a whole message's encoding lies in its value as it is.
 template <class T>
 constexpr bool is_contiguous() {
-  return is_plain<T>() || has_plain_elements<T>() || form_of<T>() == Form::string || form_of<T>() == Form::view;
+  return is_plain<T>() || has_plain_elements<T>() || form_of<T>() == Form::string ||
+         form_of<T>() == Form::view;
 }
 
 template <class T>

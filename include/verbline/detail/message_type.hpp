@@ -137,7 +137,8 @@ constexpr bool holds() {
   }
 }
 
-// A struct, tuple or array with nothing in it takes one byte, so that a vector's length is bounded by its bytes.
+// A struct, tuple or array with nothing in it takes one byte, so that a vector's length is bounded by its
+// bytes.
 template <class T>
 constexpr bool is_hollow() {
   if constexpr (form_of<T>() == Form::array) {
@@ -171,7 +172,8 @@ constexpr bool is_plain() {
   constexpr Form form = form_of<T>();
   if constexpr (form != Form::array && form != Form::fields) {
     return form == Form::number || form == Form::boolean;
-  } else if constexpr (fixed_size<T>() != sizeof(T) || std::is_empty_v<T> || !std::is_trivially_copyable_v<T>) {
+  } else if constexpr (fixed_size<T>() != sizeof(T) || std::is_empty_v<T> ||
+                       !std::is_trivially_copyable_v<T>) {
     return false;
   } else if constexpr (form == Form::array) {
     return !is_hollow<T>() && is_plain<ElementOf<T>>();

@@ -37,7 +37,8 @@ VERBLINE_API std::string signature_of(const Shape&);
 template <class T>
 constexpr std::size_t required_fields() {
   if constexpr (requires { T::message_required; }) {
-    static_assert(T::message_required <= PartsOf<T>::size, "message_required is more than the number of fields");
+    static_assert(T::message_required <= PartsOf<T>::size,
+                  "message_required is more than the number of fields");
     return T::message_required;
   } else {
     return PartsOf<T>::size;
@@ -137,7 +138,8 @@ class ShapeMaker {
     } else {
       node.name = type_name<T>();
     }
-    for (std::string& name : Fields<T>::names()) node.labels.push_back({std::move(name), std::ssize(node.labels)});
+    for (std::string& name : Fields<T>::names())
+      node.labels.push_back({std::move(name), std::ssize(node.labels)});
     if constexpr (required_fields<T>() < PartsOf<T>::size) add_defaults<T>(node);
     return node;
   }

@@ -16,13 +16,13 @@ void move_views(T& value, Bytes from, const char* to) {
         reinterpret_cast<std::uintptr_t>(value.data()) - reinterpret_cast<std::uintptr_t>(from.data());
     if (offset <= from.size() && value.size() <= from.size() - offset) value = {to + offset, value.size()};
   } else if constexpr (form_of<T>() == Form::optional) {
-    if (value) move_views(writable(*value), from, to);
+    if (value) move_views(detail::writable(*value), from, to);
   } else if constexpr (form_of<T>() == Form::variant) {
-    std::visit([&](auto& alternative) { move_views(writable(alternative), from, to); }, value);
+    std::visit([&](auto& alternative) { move_views(detail::writable(alternative), from, to); }, value);
   } else if constexpr (form_of<T>() == Form::map) {
-    for (auto& entry : value) move_views(writable(entry.second), from, to);
+    for (auto& entry : value) move_views(detail::writable(entry.second), from, to);
   } else if constexpr (form_of<T>() != Form::set) {
-    visit_parts(value, [&](auto& part) { return move_views(writable(part), from, to), true; });
+    visit_parts(value, [&](auto& part) { return move_views(detail::writable(part), from, to), true; });
   }
 }
 

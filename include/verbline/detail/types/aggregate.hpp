@@ -1,4 +1,5 @@
-// Counts the members of an aggregate by the initialisers that it takes, and finds what rules out binding them.
+// Counts the members of an aggregate by the initialisers that it takes, and finds what rules out binding
+// them.
 #pragma once
 #include <tuple>
 #include <utility>
@@ -51,8 +52,8 @@ constexpr bool takes_between(std::index_sequence<Before...>, std::index_sequence
   return requires { T{Any<Before>{}..., Middle{}..., Any<After>{}...}; };
 }
 template <class T, std::size_t Before, std::size_t After, class... Middle>
-inline constexpr bool takes =
-    takes_between<T, Middle...>(std::make_index_sequence<Before>(), std::make_index_sequence<After>());
+inline constexpr bool takes = takes_between<T, Middle...>(std::make_index_sequence<Before>(),
+                                                          std::make_index_sequence<After>());
 
 template <class T, std::size_t... Before, std::size_t... After>
 constexpr bool takes_braces(std::index_sequence<Before...>, std::index_sequence<After...>) {
@@ -127,11 +128,13 @@ constexpr std::size_t count_passing() {
   if constexpr (takes_empty_braces<T>) {
     return []<std::size_t... At>(std::index_sequence<At...>) {
       return (std::size_t{Bindings<At>::template fill<T, Probe<Test>>} + ... + 0);
-    }(std::make_index_sequence<element_count<T>>());
+    }
+    (std::make_index_sequence<element_count<T>>());
   } else {
     return []<std::size_t... At>(std::index_sequence<At...>) {
       return (std::size_t{takes<T, At, sizeof...(At) - At - 1, Probe<Test>>} + ... + 0);
-    }(std::make_index_sequence<count_values<T>()>());
+    }
+    (std::make_index_sequence<count_values<T>()>());
   }
 }
 

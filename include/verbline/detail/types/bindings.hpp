@@ -51,6 +51,7 @@ struct Bindings<0> {
   static constexpr std::array<MemberAddress, 0> addresses(const auto&) { return {}; }
 };
 
+// clang-format off
 // NOLINTBEGIN(bugprone-macro-parentheses)
 // VERBLINE_UP_TO_n(f, tens) applies f to the names of that decade's members, up to the one that ends in n.
 #define VERBLINE_UP_TO_0(f, tens) f(m##tens##0)
@@ -84,47 +85,48 @@ struct Bindings<0> {
 // A bit-field has no sizeof. clang 14 cannot ask that of a binding, but there only a bit-field is read when
 // a reference is bound to it, and reading the specimen is not a constant expression.
 #ifdef __clang__
-#define VERBLINE_HAS_BIT_FIELD(tens, units)                                  \
-  static constexpr bool bind(const auto& whole) {                            \
-    auto& [VERBLINE_EACH(VERBLINE_NAME, tens, units)] = whole;               \
-    return bind_references(VERBLINE_EACH(VERBLINE_NAME, tens, units));       \
-  }                                                                          \
-  template <class T>                                                         \
-  static auto has_bit_field(T&) {                                            \
-    return std::bool_constant<!IsConstant<Bindings, T>>();                   \
+#define VERBLINE_HAS_BIT_FIELD(tens, units)                            \
+  static constexpr bool bind(const auto& whole) {                      \
+    auto& [VERBLINE_EACH(VERBLINE_NAME, tens, units)] = whole;         \
+    return bind_references(VERBLINE_EACH(VERBLINE_NAME, tens, units)); \
+  }                                                                    \
+  template <class T>                                                   \
+  static auto has_bit_field(T&) {                                      \
+    return std::bool_constant<!BindsWithoutReading<Bindings, T>>();    \
   }
 constexpr bool bind_references(const auto&...) { return true; }
 template <class Binder, class T>
-concept IsConstant = requires {
+concept BindsWithoutReading = requires {
   typename std::bool_constant<Binder::bind(kSpecimen<T>.value)>;
 };
 #else
 #define VERBLINE_SIZE(member) void(sizeof(member))
-#define VERBLINE_HAS_BIT_FIELD(tens, units)                                                 \
-  static auto has_bit_field(auto& whole) {                                                  \
-    [[maybe_unused]] auto& [VERBLINE_EACH(VERBLINE_NAME, tens, units)] = whole;             \
+#define VERBLINE_HAS_BIT_FIELD(tens, units)                                                  \
+  static auto has_bit_field(auto& whole) {                                                   \
+    [[maybe_unused]] auto& [VERBLINE_EACH(VERBLINE_NAME, tens, units)] = whole;              \
     return std::bool_constant<!requires { (VERBLINE_EACH(VERBLINE_SIZE, tens, units)); }>(); \
   }
 #endif
 
-// `fill` says whether a T takes this many empty initialisers, and then `More`. Each fills a whole member, also
-// a C array.
-#define VERBLINE_BINDINGS(tens, units)                                                                 \
-  template <>                                                                                          \
-  struct Bindings<10 * tens + units + 1> {                                                             \
-    template <class T, class... More>                                                                  \
-    static constexpr bool fill = requires { T{VERBLINE_EACH(VERBLINE_BRACES, tens, units), More{}...}; }; \
-    static auto types(auto& whole) {                                                                   \
-      [[maybe_unused]] auto& [VERBLINE_EACH(VERBLINE_NAME, tens, units)] = whole;                      \
-      return TypeList<VERBLINE_EACH(VERBLINE_TYPE, tens, units)>();                                    \
-    }                                                                                                  \
-    [[gnu::always_inline]] static constexpr auto addresses(const auto& whole) {                        \
-      auto& [VERBLINE_EACH(VERBLINE_NAME, tens, units)] = whole;                                       \
+// `fill` says whether a T takes this many empty initialisers, and then `More`. Each fills a whole member,
+// also a C array.
+#define VERBLINE_BINDINGS(tens, units)                                                                       \
+  template <>                                                                                                \
+  struct Bindings<10 * tens + units + 1> {                                                                   \
+    template <class T, class... More>                                                                        \
+    static constexpr bool fill = requires {                                                                  \
+      T{VERBLINE_EACH(VERBLINE_BRACES, tens, units), More{}...};                                             \
+    };                                                                                                       \
+    static auto types(auto& whole) {                                                                         \
+      [[maybe_unused]] auto& [VERBLINE_EACH(VERBLINE_NAME, tens, units)] = whole;                            \
+      return TypeList<VERBLINE_EACH(VERBLINE_TYPE, tens, units)>();                                          \
+    }                                                                                                        \
+    [[gnu::always_inline]] static constexpr auto addresses(const auto& whole) {                              \
+      auto& [VERBLINE_EACH(VERBLINE_NAME, tens, units)] = whole;                                             \
       return std::array<MemberAddress, 10 * tens + units + 1>{VERBLINE_EACH(VERBLINE_ADDRESS, tens, units)}; \
-    }                                                                                                  \
-    VERBLINE_HAS_BIT_FIELD(tens, units)                                                                \
+    }                                                                                                        \
+    VERBLINE_HAS_BIT_FIELD(tens, units)                                                                      \
   };
-// clang-format off
 #define VERBLINE_DECADE(tens)                                                                                 \
   VERBLINE_BINDINGS(tens, 0) VERBLINE_BINDINGS(tens, 1) VERBLINE_BINDINGS(tens, 2) VERBLINE_BINDINGS(tens, 3) \
   VERBLINE_BINDINGS(tens, 4) VERBLINE_BINDINGS(tens, 5) VERBLINE_BINDINGS(tens, 6) VERBLINE_BINDINGS(tens, 7) \
@@ -132,5 +134,6 @@ concept IsConstant = requires {
 VERBLINE_DECADE(0) VERBLINE_DECADE(1) VERBLINE_DECADE(2) VERBLINE_DECADE(3) VERBLINE_DECADE(4)
 VERBLINE_DECADE(5) VERBLINE_DECADE(6) VERBLINE_DECADE(7) VERBLINE_DECADE(8) VERBLINE_DECADE(9)
 // NOLINTEND(bugprone-macro-parentheses)
+// clang-format on
 
 }  // namespace verbline::detail

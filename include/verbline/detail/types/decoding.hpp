@@ -63,7 +63,7 @@ T zeroed() {
 // Whether a value is made first and filled in where it lies, so that no copy disturbs its padding.
 template <class T>
 inline constexpr bool decodes_in_place =
-    has_blank<T> && form_of<T>() != Form::codec && form_of<T>() != Form::variant;
+    has_blank<T>&& form_of<T>() != Form::codec&& form_of<T>() != Form::variant;
 
 template <class T>
 [[gnu::always_inline]] inline T& emplace_blank(std::optional<T>& out) {
@@ -143,7 +143,8 @@ bool decode_entries(Decoder& in, T& out) {
 }
 
 template <class T, class... Alternatives, std::size_t... Index>
-bool decode_variant(Decoder& in, std::optional<T>& out, TypeList<Alternatives...>, std::index_sequence<Index...>) {
+bool decode_variant(Decoder& in, std::optional<T>& out, TypeList<Alternatives...>,
+                    std::index_sequence<Index...>) {
   std::uint64_t index = 0;
   const auto decode_as = [&]<class Alternative>(auto place, std::optional<Alternative> value) {
     return decode<false>(in, value) && (out.emplace(place, std::move(*value)), true);
@@ -200,7 +201,7 @@ bool decode_into(Decoder& in, T& target) {
   } else if constexpr (form == Form::fields || form == Form::tuple || form == Form::array) {
     if constexpr (form == Form::fields) clear_padding(target);
     if (bool unused = false; is_hollow<T>()) return decode_flag(in, unused);
-    return visit_parts(target, [&in](auto& part) { return decode_into<false>(in, writable(part)); });
+    return visit_parts(target, [&in](auto& part) { return decode_into<false>(in, detail::writable(part)); });
   } else if constexpr (form == Form::optional) {
     return decode_optional(in, target);
   } else if constexpr (has_plain_elements<T>()) {
@@ -235,7 +236,8 @@ bool decode(Decoder& in, std::optional<T>& out) {
     return decode_buffer<Whole>(in, out);
   } else if constexpr (form == Form::string || form == Form::view) {
     Bytes bytes;
-    if (!take_sequence<Whole>(in, 1, bytes) || (form == Form::string && !in.allot(bytes.size()))) return false;
+    if (!take_sequence<Whole>(in, 1, bytes) || (form == Form::string && !in.allot(bytes.size())))
+      return false;
     out.emplace(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     return true;
   } else if constexpr (form == Form::variant) {
@@ -245,7 +247,8 @@ bool decode(Decoder& in, std::optional<T>& out) {
   } else if constexpr (form == Form::tuple) {
     return decode_tuple(in, out, PartsOf<T>());
   } else {
-    static_assert(form != Form::array, "a receiver cannot make this array: give its element a default constructor");
+    static_assert(form != Form::array,
+                  "a receiver cannot make this array: give its element a default constructor");
     return false;
   }
 }
@@ -259,7 +262,8 @@ template <class T>
   // So the runtime marks another version's message that made no sense, since any bytes might decode as this.
   if (holds<Form::fields, T>() && may_allocate == 0) [[unlikely]]
     return Decoded::malformed;
-  if constexpr (is_plain<T>() && (std::is_nothrow_default_constructible_v<T> || !std::is_default_constructible_v<T>)) {
+  if constexpr (is_plain<T>() &&
+                (std::is_nothrow_default_constructible_v<T> || !std::is_default_constructible_v<T>)) {
     if (in.body.size() != sizeof(T) || !in.attachments.empty()) return Decoded::malformed;
     std::memcpy(static_cast<void*>(std::addressof(emplace_blank(out))), in.body.data(), sizeof(T));
     if (has_valid_bools(*out)) [[likely]]

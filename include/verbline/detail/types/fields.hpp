@@ -45,7 +45,8 @@ struct Fields {
     return []<std::size_t... At>(std::index_sequence<At...>) {
       [[maybe_unused]] constexpr auto all = addresses(kSpecimen<T>.value);
       return value_names<WrappedAddress{all[At]}...>();
-    }(std::make_index_sequence<Types::size>());
+    }
+    (std::make_index_sequence<Types::size>());
   }
   static constexpr bool is_in_memory_order() { return true; }
 };
@@ -62,7 +63,8 @@ struct Fields<T> {
   static std::vector<std::string> names() {
     return []<std::size_t... At>(std::index_sequence<At...>) {
       return value_names<std::get<At>(T::message_fields)...>();
-    }(std::make_index_sequence<Types::size>());
+    }
+    (std::make_index_sequence<Types::size>());
   }
   // Members of different bases, or of different access, have no order that a constant expression may ask for.
   static constexpr bool is_in_memory_order() {
@@ -112,7 +114,8 @@ struct NamedMembers<T, std::tuple<Pointers...>> {
     } else if constexpr (element_count<Part> == kUncounted) {
       return leave_room<Part>();
     } else {
-      constexpr std::size_t named = (std::size_t{std::is_same_v<typename Pointee<Pointers>::Owner, Part>} + ... + 0);
+      constexpr std::size_t named =
+          (std::size_t{std::is_same_v<typename Pointee<Pointers>::Owner, Part>} + ... + 0);
       return named + count_passing<Part, BaseOf<Part>>() < element_count<Part> ||
              count_passing<Part, IncompleteBaseOf<Part>>() != 0;
     }
@@ -155,7 +158,8 @@ struct NamedMembers<T, std::tuple<Pointers...>> {
   }
 };
 
-// Calls `visit` with a member. One of a packed struct is visited in a copy, since a reference must be aligned.
+// Calls `visit` with a member. One of a packed struct is visited in a copy, since a reference must be
+// aligned.
 template <class Member, class Whole, class Visit>
 [[gnu::always_inline]] inline bool visit_member(MemberAddress address, Visit& visit) {
   using Seen = std::conditional_t<std::is_const_v<Whole>, const Member, Member>;

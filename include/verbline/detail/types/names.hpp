@@ -65,12 +65,15 @@ struct LikelyValues {
 template <class Enum>
 std::vector<Label> enumerators_of() {
   using Values = LikelyValues<std::underlying_type_t<Enum>>;
+  // clang instantiates the enumerators of a template's enum only once a name is looked up in it.
+  [[maybe_unused]] constexpr bool kLookedUp = requires { Enum::any_name; };
   // A cast would not compile for a value outside the range of an enum without a fixed type.
   std::vector<std::string> names = []<int... Index>(std::integer_sequence<int, Index...>) {
     return value_names<__builtin_bit_cast(Enum, Values::at(Index))...>();
-  }(std::make_integer_sequence<int, Values::kCount>());
+  }
+  (std::make_integer_sequence<int, Values::kCount>());
   std::vector<Label> labels;
-  for (int index = 0; std::string& name : names) {
+  for (int index = 0; std::string & name : names) {
     const auto value = static_cast<std::int64_t>(Values::at(index++));
     if (!name.empty()) labels.push_back({std::move(name), value});
   }

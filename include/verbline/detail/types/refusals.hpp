@@ -14,9 +14,11 @@ inline constexpr bool is_time_point<std::chrono::time_point<Clock, Unit>> = true
 
 template <class T>
 concept HoldsAddress = std::is_pointer_v<T> || std::is_reference_v<T> || std::is_member_pointer_v<T> ||
-    !std::is_same_v<std::unwrap_reference_t<T>, T> || requires {
+                       !std::is_same_v<std::unwrap_reference_t<T>, T> ||
+                       requires {
   typename T::iterator_category;
-} || requires {
+}
+|| requires {
   typename T::element_type;  // spans and smart pointers
 };
 
@@ -27,11 +29,13 @@ inline constexpr bool has_blank = std::is_default_constructible_v<T> || std::is_
 template <class T>
 constexpr bool check_field_list() {
   using Named = NamedMembers<T>;
-  static_assert(Named::are_data_members(), "message_fields and message_omitted take pointers to data members");
+  static_assert(Named::are_data_members(),
+                "message_fields and message_omitted take pointers to data members");
   if constexpr (Named::are_data_members()) {
     static_assert(!Named::repeat_one(), "a member is named twice in message_fields and message_omitted");
-    static_assert(Named::repeat_one() || !Named::miss_one(),
-                  "message_fields misses a member: add it, or name it in message_omitted if it must not travel");
+    static_assert(
+        Named::repeat_one() || !Named::miss_one(),
+        "message_fields misses a member: add it, or name it in message_omitted if it must not travel");
   }
   return Named::are_data_members();
 }
@@ -48,14 +52,17 @@ constexpr bool check_reflected() {
   static_assert(obstacle != Obstacle::uncounted,
                 "this struct has a reference, or too many members to count: hold values, and list its "
                 "message_fields");
-  static_assert(obstacle != Obstacle::base,
-                "this struct has a base class: make the base a member, or list all members in message_fields");
-  static_assert(obstacle != Obstacle::a_union, "a union does not say which member it holds: use std::variant");
+  static_assert(
+      obstacle != Obstacle::base,
+      "this struct has a base class: make the base a member, or list all members in message_fields");
+  static_assert(obstacle != Obstacle::a_union,
+                "a union does not say which member it holds: use std::variant");
   static_assert(obstacle != Obstacle::tuple_protocol,
                 "std::tuple_size hides this struct's members: list its message_fields");
   static_assert(obstacle != Obstacle::bit_field,
                 "a bit-field cannot travel: use a whole integer, or specialise verbline::Codec");
-  static_assert(!requires { T::message_omitted; }, "message_omitted needs message_fields beside it");
+  static_assert(
+      !requires { T::message_omitted; }, "message_omitted needs message_fields beside it");
   return obstacle == Obstacle::none;
 }
 

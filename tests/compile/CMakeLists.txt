@@ -1,0 +1,1 @@
+verbline_add_script_test(product.mistakes_do_not_compile refusals product 300)

@@ -1,0 +1,16 @@
+// What every case of the *.cases files begins with.
+#include <verbline/verbline.hpp>
+
+template <class T>
+void receive(verbline::Runtime& runtime) {
+  (void)runtime.mailbox<T>("box").try_receive();
+}
+
+template <class T>
+void send(verbline::Endpoint& peer, const T& value) {
+  peer.outbox<T>("box").send(value);
+}
+
+// These two make the compiler look at all that one side does with a message type.
+#define RECEIVE(...) template void receive<__VA_ARGS__>(verbline::Runtime&)
+#define SEND(...) template void send<__VA_ARGS__>(verbline::Endpoint&, const __VA_ARGS__&)
