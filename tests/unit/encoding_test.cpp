@@ -158,6 +158,11 @@ struct Invoice {
   std::uint8_t lines[3];
 };
 
+struct InOrder {
+  std::uint8_t first, second;
+  static constexpr auto message_fields = std::tuple{&InOrder::first, &InOrder::second};
+};
+
 struct Reversed {
   std::uint8_t first, second;
   static constexpr auto message_fields = std::tuple{&Reversed::second, &Reversed::first};
@@ -189,7 +194,7 @@ TEST_CASE("types, members and enumerators go by their unqualified names") {
 
 TEST_CASE("a struct without padding is copied whole, and its bools are checked") {
   static_assert(is_contiguous<Gapless>() && is_contiguous<std::vector<Gapless>>() && is_contiguous<Packed>());
-  static_assert(is_contiguous<Money>() && is_contiguous<RemoteMemory>());
+  static_assert(is_contiguous<InOrder>() && is_contiguous<Money>() && is_contiguous<RemoteMemory>());
   static_assert(!is_contiguous<Gapped>() && !is_contiguous<Reversed>() && !is_contiguous<Empty>());
   ByteVector bytes = encoded(Gapless{7, "ab", true, {{}, {{}, {8, 9}}}});
   CHECK(decoded<Gapless>(bytes).value().corners[1][1].y == 9);

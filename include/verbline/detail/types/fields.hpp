@@ -87,8 +87,13 @@ struct Fields<T> {
   template <class Same>
   static constexpr bool ascends() {
     const auto all = addresses(kSpecimen<Same>.value);
-    for (std::size_t at = 1; at < all.size(); ++at)
+    for (std::size_t at = 1; at < all.size(); ++at) {
+#ifdef __clang__  // clang 14 orders pointers to void only where it is asked to fold an expression
+      if (!(__builtin_constant_p(0) ? all[at - 1] < all[at] : false)) return false;
+#else
       if (!(all[at - 1] < all[at])) return false;
+#endif
+    }
     return true;
   }
 };

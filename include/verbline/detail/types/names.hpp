@@ -1,6 +1,5 @@
 // The names of types, members and enumerators, as the compiler spells them in a function's own name.
 #pragma once
-#include <bit>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -63,15 +62,37 @@ struct LikelyValues {
 };
 
 template <class Enum>
+constexpr Enum as_enum(std::underlying_type_t<Enum> value) {
+  return static_cast<Enum>(value);
+}
+
+// An enum without a fixed type has only the values that its enumerators' bits can make. Some compilers take
+// no other as a constant, and a plain 0 has no name either.
+template <class Enum, auto Value>
+constexpr auto if_in_range() {
+  if constexpr (requires { typename std::integral_constant<Enum, as_enum<Enum>(Value)>; }) {
+    return as_enum<Enum>(Value);
+  } else {
+    return 0;
+  }
+}
+
+template <class Enum, class Values, int... Index>
+std::vector<std::string> names_of_values(std::integer_sequence<int, Index...>) {
+  if constexpr (requires { Enum{Values::at(0)}; }) {
+    return value_names<Enum{Values::at(Index)}...>();
+  } else {
+    return value_names<if_in_range<Enum, Values::at(Index)>()...>();
+  }
+}
+
+template <class Enum>
 std::vector<Label> enumerators_of() {
   using Values = LikelyValues<std::underlying_type_t<Enum>>;
   // clang instantiates the enumerators of a template's enum only once a name is looked up in it.
   [[maybe_unused]] constexpr bool kLookedUp = requires { Enum::any_name; };
-  // A cast would not compile for a value outside the range of an enum without a fixed type.
-  std::vector<std::string> names = []<int... Index>(std::integer_sequence<int, Index...>) {
-    return value_names<__builtin_bit_cast(Enum, Values::at(Index))...>();
-  }
-  (std::make_integer_sequence<int, Values::kCount>());
+  std::vector<std::string> names =
+      names_of_values<Enum, Values>(std::make_integer_sequence<int, Values::kCount>());
   std::vector<Label> labels;
   for (int index = 0; std::string & name : names) {
     const auto value = static_cast<std::int64_t>(Values::at(index++));
