@@ -66,7 +66,7 @@ bool receive(Bytes annex_bytes, Decoder message) {
   const Annex annex = Annex::parse(annex_bytes);
   const ByteVector again = annex.encode();
   must(Annex::parse(again).encode() == again, "an annex changes when it is encoded and parsed again");
-  const TypeMatch match = match_type(ours, {}, annex.shapes, true);
+  const TypeMatch match = match_type(ours, {}, annex.shapes);
   Translator::Output out;
   if (!match.translator || !match.translator->translate(message, kMayAllocate, out)) return false;
   must(out.bytes.size() <= 2 * message.body.size() + kMayAllocate, "a translation outgrew its bound");

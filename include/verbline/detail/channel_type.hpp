@@ -1,6 +1,6 @@
 // What a channel carries.
 #pragma once
-#include "verbline/detail/shape.hpp"
+#include "verbline/detail/types/shape.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
