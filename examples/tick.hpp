@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <string_view>
 
-// What verbline-send sends to verbline-recv. With a name and no pointers, a struct travels as its bytes.
+// What verbline-send sends to verbline-recv. Any plain struct is a message type.
 struct Tick {
   static constexpr std::string_view message_name = "example.Tick";
   std::uint64_t number;  // from 1

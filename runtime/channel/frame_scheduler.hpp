@@ -1,6 +1,6 @@
 #pragma once
 #include "runtime/channel/send_pace.hpp"
-#include "runtime/protocol/bulk_window.hpp"
+#include "runtime/protocol/flow/bulk_window.hpp"
 #include "runtime/transfer/transfer_link.hpp"
 #include "runtime/wire/frame_builder.hpp"
 #include "runtime/wire/service_records.hpp"

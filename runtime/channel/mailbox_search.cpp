@@ -42,9 +42,9 @@ void MailboxSearch::check_type(MailboxState& mailbox) {
                         ? match_type(type, request, std::exchange(shapes_, {}))
                         : TypeMatch{"stream() goes with accept(), and with nothing else"};
   if (!match.mismatch.empty()) {
-    return refuse(Errc::type_mismatch, fmt::format("mailbox {} takes {}, not {}; {}", quote(request.mailbox),
-                                                   type.signature.substr(0, kMaxSignatureBytes),
-                                                   request.signature, match.mismatch));
+    return refuse(Errc::type_mismatch,
+                  fmt::format("{}: mailbox {} takes {}, not {}", match.mismatch, quote(request.mailbox),
+                              type.signature.substr(0, kMaxSignatureBytes), request.signature));
   }
   stop();
   outcome_.on_found(mailbox, std::move(match));

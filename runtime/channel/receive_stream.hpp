@@ -1,6 +1,6 @@
 #pragma once
 #include "runtime/channel/channel_context.hpp"
-#include "runtime/protocol/receive_window.hpp"
+#include "runtime/protocol/flow/receive_window.hpp"
 #include "runtime/transfer/incoming_transfers.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

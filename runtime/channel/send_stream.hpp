@@ -1,6 +1,6 @@
 #pragma once
 #include "runtime/channel/channel_context.hpp"
-#include "runtime/protocol/send_window.hpp"
+#include "runtime/protocol/flow/send_window.hpp"
 #include "runtime/transfer/outgoing_transfers.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

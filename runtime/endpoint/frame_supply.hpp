@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/pool/frame_pool.hpp"
-#include "runtime/protocol/link_credit.hpp"
+#include "runtime/protocol/flow/link_credit.hpp"
 #include "transport/transport.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

@@ -1,8 +1,8 @@
 #pragma once
 #include "runtime/channel/frame_scheduler.hpp"
 #include "runtime/endpoint/frame_supply.hpp"
+#include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/protocol/frame_pieces.hpp"
-#include "runtime/protocol/path_meter.hpp"
 #include "runtime/protocol/reliable_link.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 

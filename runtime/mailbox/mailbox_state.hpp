@@ -4,8 +4,8 @@
 
 #include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/loop.hpp"
-#include "runtime/protocol/channel_credit.hpp"
-#include "runtime/protocol/mailbox_room.hpp"
+#include "runtime/protocol/flow/channel_credit.hpp"
+#include "runtime/protocol/flow/mailbox_room.hpp"
 #include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 

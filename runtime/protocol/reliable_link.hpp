@@ -1,7 +1,7 @@
 #pragma once
 #include <array>
 
-#include "runtime/protocol/link_credit.hpp"
+#include "runtime/protocol/flow/link_credit.hpp"
 #include "runtime/protocol/replay_log.hpp"
 #include "transport/transport.hpp"
 

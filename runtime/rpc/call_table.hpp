@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/time.hpp"
-#include "runtime/mailbox/loan.hpp"
+#include "runtime/outbox/loan.hpp"
 #include "verbline/caller.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

@@ -1,6 +1,6 @@
 #pragma once
-#include "runtime/mailbox/outbox_state.hpp"
 #include "runtime/mailbox/queue_mailbox.hpp"
+#include "runtime/outbox/outbox_state.hpp"
 #include "runtime/wire/service_records.hpp"
 #include "verbline/stream.hpp"
 

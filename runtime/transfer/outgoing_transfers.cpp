@@ -1,7 +1,7 @@
 #include "runtime/transfer/outgoing_transfers.hpp"
 
 #include "base/probe.hpp"
-#include "runtime/protocol/channel_credit.hpp"
+#include "runtime/protocol/flow/channel_credit.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 

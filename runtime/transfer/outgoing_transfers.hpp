@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/mailbox/outbox_state.hpp"
+#include "runtime/outbox/outbox_state.hpp"
 #include "runtime/transfer/key_offer.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

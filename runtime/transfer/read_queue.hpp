@@ -2,7 +2,7 @@
 #include <boost/container/static_vector.hpp>
 
 #include "runtime/progress/loop.hpp"
-#include "runtime/protocol/path_meter.hpp"
+#include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/transfer/rail.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

@@ -2,7 +2,7 @@
 
 #include <openssl/crypto.h>
 
-#include "base/hmac.hpp"
+#include "runtime/wire/hmac.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

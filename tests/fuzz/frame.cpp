@@ -1,5 +1,5 @@
 // Any bytes are either a frame of well-formed records or `malformed`.
-#include "runtime/protocol/link_credit.hpp"
+#include "runtime/protocol/flow/link_credit.hpp"
 #include "runtime/wire/records.hpp"
 #include "runtime/wire/service_records.hpp"
 #include "runtime/wire/transfer_records.hpp"

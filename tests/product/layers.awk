@@ -1,7 +1,7 @@
 # Reads `FILE:LINE:#include "HEADER"`, split at : " < and >, and prints the lines that break a rule.
 BEGIN {
   layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
-                 "^runtime/progress/ ^runtime/mailbox/ ^runtime/transfer/ ^runtime/channel/ ^runtime/stream/ " \
+                 "^runtime/progress/ ^runtime/mailbox/ ^runtime/outbox/ ^runtime/transfer/ ^runtime/channel/ ^runtime/stream/ " \
                  "^runtime/paged/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/connect/ ^runtime/listen/ ^runtime/[^/]*$ ^runtime/c/", pattern, " ")
 }
 

@@ -1,8 +1,8 @@
 #include <openssl/hmac.h>
-#include "base/hmac.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "runtime/assembly.hpp"
+#include "runtime/wire/hmac.hpp"
 #include "tests/unit/helpers.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

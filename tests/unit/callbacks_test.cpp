@@ -1,5 +1,5 @@
 // When the application's code runs, and what it may see then.
-#include "runtime/mailbox/outbox_state.hpp"
+#include "runtime/outbox/outbox_state.hpp"
 #include "runtime/rpc/call_table.hpp"
 #include "tests/unit/helpers.hpp"
 #include "verbline/runtime.hpp"
@@ -32,10 +32,10 @@ TEST_CASE("a blocking call can give up while its failure waits behind another ca
   calls.add(done, kAtOnce, 0);
   calls.fail_where(
       [](const CallTable::Slot&) { return std::make_shared<const Error>(Errc::timed_out, "late"); });
-  CHECK(static_cast<bool>(calls.withdraw(id)));
+  CHECK(static_cast<bool>(calls.withdraw(id).done));
   CHECK(calls.empty());
-  CHECK_FALSE(static_cast<bool>(calls.take_failed().first));
-  CHECK_FALSE(static_cast<bool>(calls.withdraw(id)));
+  CHECK_FALSE(static_cast<bool>(calls.take_failed().done));
+  CHECK_FALSE(static_cast<bool>(calls.withdraw(id).done));
 }
 
 TEST_CASE("a callback that only the shutdown gets to run may destroy its runtime") {

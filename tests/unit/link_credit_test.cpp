@@ -1,5 +1,5 @@
 // Tries every interleaving of two ends that follow the link credit rules at the smallest window.
-#include "runtime/protocol/link_credit.hpp"
+#include "runtime/protocol/flow/link_credit.hpp"
 
 #include <deque>
 #include <map>

@@ -1,7 +1,7 @@
 #include <random>
 #include <thread>
 
-#include "runtime/mailbox/outbox_queue.hpp"
+#include "runtime/outbox/outbox_queue.hpp"
 #include "runtime/pool/buffer_pool.hpp"
 #include "tests/unit/helpers.hpp"
 #include "tests/unit/mock_domain.hpp"

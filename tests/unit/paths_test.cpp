@@ -1,7 +1,7 @@
 // Choosing among ways to a peer, and fitting what is sent to the one in use.
 #include "runtime/connect/dial_plan.hpp"
+#include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/protocol/frame_pieces.hpp"
-#include "runtime/protocol/path_meter.hpp"
 #include "tests/unit/helpers.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

@@ -1,11 +1,11 @@
 // The protocol's state machines, each driven by hand: no runtime, link or clock.
-#include "runtime/protocol/bulk_window.hpp"
 #include "runtime/protocol/channel_life.hpp"
+#include "runtime/protocol/flow/bulk_window.hpp"
+#include "runtime/protocol/flow/receive_window.hpp"
+#include "runtime/protocol/flow/send_window.hpp"
 #include "runtime/protocol/liveness.hpp"
-#include "runtime/protocol/receive_window.hpp"
 #include "runtime/protocol/recovery.hpp"
 #include "runtime/protocol/reliable_link.hpp"
-#include "runtime/protocol/send_window.hpp"
 #include "runtime/protocol/session_life.hpp"
 #include "tests/unit/helpers.hpp"
 

@@ -69,7 +69,13 @@ void visit_messages(MessageBatch& batch, Visit& visit) {
   refuse_lazy_coroutine<Visit, Message<T>&>();
   const Origin& origin = *batch.origin;
   BatchReader reader(batch);
+  // A message that could not be translated comes alone. Asking here spares the loop that question.
+  if (holds<Form::fields, T>() && origin.max_decoded_bytes == 0) [[unlikely]] {
+    Message<T> message(origin, reader.next(stride_of<T>));
+    return void(visit(message));
+  }
   do {
+    if (holds<Form::fields, T>() && origin.max_decoded_bytes == 0) __builtin_unreachable();
     Message<T> message(origin, reader.next(stride_of<T>));
     visit(message);
   } while (reader.goes_on());

@@ -20,7 +20,7 @@ plant_bug(buffers-freed-before-retirement endpoint/session_close.cpp
   [[on_ending();]]
   [[on_ending(); if (failure_) if_memory_allows([&] { loop_.remote().post([this] { channels_.end(*failure_); }); });]])
 
-plant_bug(last-credit-spent-on-data protocol/link_credit.hpp
+plant_bug(last-credit-spent-on-data protocol/flow/link_credit.hpp
   [[bool may_send_data() const { return available() >= 2; }
   bool may_send_status() const { return available() >= (owed() != 0 ? 1 : 2); }]]
   [[bool may_send_data() const { return available() >= 1; }
@@ -59,7 +59,7 @@ plant_bug(small-overtakes-large channel/receive_stream.cpp
   [[if (IncomingLarge* ahead = transfers_.last())]]
   [[if (IncomingLarge* ahead = transfers_.last(); ahead != nullptr && ahead->number % 3 != 2)]])
 
-plant_bug(segment-reused-before-its-ack mailbox/outbox_queue.cpp
+plant_bug(segment-reused-before-its-ack outbox/outbox_queue.cpp
   [[sent_ && Storage::is_only_copy(sent_->bytes)]]
   [[sent_]])
 
@@ -76,11 +76,11 @@ plant_bug(idle-link-never-judged protocol/liveness.hpp
   [[return {Action::wait, after(now, config_.heartbeat)};]]
   endpoint/session.cpp)
 
-plant_bug(window-never-returned protocol/mailbox_room.cpp
+plant_bug(window-never-returned protocol/flow/mailbox_room.cpp
   [[set_window(sender, 0, 0);]]
   [[set_window(sender, sender.window_ > first_window_ ? first_window_ : 0, 0);]])
 
-plant_bug(departed-senders-not-counted protocol/mailbox_room.cpp
+plant_bug(departed-senders-not-counted protocol/flow/mailbox_room.cpp
   [[used() <= max_bytes_ || left_behind_ == 0]]
   [[true]])
 
@@ -88,16 +88,16 @@ plant_bug(window-grows-only-when-read channel/receive_stream.cpp
   [[window_.note_demand(refunded + transfers_.cost_under_way());]]
   [[if (refunded != window_.refunded_when_granted()) window_.note_demand(refunded);]])
 
-plant_bug(idle-windows-kept protocol/receive_window.hpp
+plant_bug(idle-windows-kept protocol/flow/receive_window.hpp
   [[if (!room_is_scarce_ || credit_.available() <= keep)]]
   [[if (true)]]
   channel/receive_stream.cpp)
 
-plant_bug(first-large-sender-keeps-the-turn protocol/mailbox_room.cpp
+plant_bug(first-large-sender-keeps-the-turn protocol/flow/mailbox_room.cpp
   [[sender.large_served_ += sender.large_wanted_;]]
   [[sender.large_served_ = large_clock_ = 0; for (Account& other : large_line_) other.large_served_ = 1;]])
 
-plant_bug(handler-sends-without-warning mailbox/outbox_state.cpp
+plant_bug(handler-sends-without-warning outbox/outbox_state.cpp
   [[warned_ = true;]]
   [[return;]])
 

@@ -66,6 +66,9 @@ class ShapeMaker {
  public:
   template <class T>
   static Shape make() {
+    static_assert(
+        sizeof(T) <= 1 << 20,
+        "a message is decoded on the stack: put what is over 1 MiB in a std::vector or a verbline::Buffer");
     ShapeMaker maker;
     maker.add<T>();
     return std::move(maker.shape_);

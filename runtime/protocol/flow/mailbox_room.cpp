@@ -1,4 +1,4 @@
-#include "runtime/protocol/mailbox_room.hpp"
+#include "runtime/protocol/flow/mailbox_room.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,7 +1,7 @@
 #pragma once
 #include <optional>
 
-#include "runtime/protocol/channel_credit.hpp"
+#include "runtime/protocol/flow/channel_credit.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

@@ -1,4 +1,4 @@
-#include "base/hmac.hpp"
+#include "runtime/wire/hmac.hpp"
 
 // OpenSSL's HMAC() needs its global state, which an exit handler frees before the destructor of a global
 // Runtime has finished redialling. Its plain SHA-256 calls need none.

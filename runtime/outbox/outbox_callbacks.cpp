@@ -1,7 +1,7 @@
 // The half of OutboxState that follows its stream: confirmation, closing, and telling the application.
 #include "base/failure.hpp"
 #include "runtime/mailbox/mailbox_sender.hpp"
-#include "runtime/mailbox/outbox_state.hpp"
+#include "runtime/outbox/outbox_state.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 

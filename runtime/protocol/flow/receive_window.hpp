@@ -1,8 +1,8 @@
 #pragma once
 #include <optional>
 
-#include "runtime/protocol/channel_credit.hpp"
-#include "runtime/protocol/path_meter.hpp"
+#include "runtime/protocol/flow/channel_credit.hpp"
+#include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/wire/records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {

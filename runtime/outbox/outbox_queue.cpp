@@ -1,4 +1,4 @@
-#include "runtime/mailbox/outbox_queue.hpp"
+#include "runtime/outbox/outbox_queue.hpp"
 
 #include <algorithm>
 #include <utility>

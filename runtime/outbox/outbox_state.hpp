@@ -3,9 +3,9 @@
 #include <list>
 #include <stop_token>
 
-#include "runtime/mailbox/loan.hpp"
-#include "runtime/mailbox/outbox_queue.hpp"
-#include "runtime/mailbox/succession.hpp"
+#include "runtime/outbox/loan.hpp"
+#include "runtime/outbox/outbox_queue.hpp"
+#include "runtime/outbox/succession.hpp"
 #include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/condition.hpp"
 #include "runtime/wire/records.hpp"

@@ -1,5 +1,5 @@
 // The writer's half of OutboxState.
-#include "runtime/mailbox/outbox_state.hpp"
+#include "runtime/outbox/outbox_state.hpp"
 
 #include <algorithm>
 
