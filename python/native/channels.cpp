@@ -3,16 +3,35 @@
 namespace verbline::python {
 namespace {
 
+void append(py::handle list, const py::object& item) {
+  if (PyList_Append(list.ptr(), item.ptr()) != 0) throw py::error_already_set();
+}
+
 py::object decode_copy(const Type& type, const RawCopy& message) {
   return type.decode(
       {.body = message.body, .attachments = message.attachments, .may_allocate = message.may_allocate});
 }
 
-// Called without pybind11's dispatch, which would cost more than the send.
+py::object keep(py::handle value, Encoded& encoded, std::vector<Receipt> receipts) {
+  return py::cast(
+      Outgoing{py::reinterpret_borrow<py::object>(value), std::move(encoded), std::move(receipts)});
+}
+
+// Called without pybind11's dispatch, which would cost more than the send. The result says whether it was
+// sent; or with `keeps`, it is None if it was sent and else an Outgoing.
+template <bool keeps>
 PyObject* try_send(PyObject* capsule, PyObject* value) {
   try {
-    const auto& sender = *static_cast<const Sender*>(PyCapsule_GetPointer(capsule, nullptr));
-    return PyBool_FromLong(sender.put(value, WhenFull::report) ? 1 : 0);
+    auto& sender = *static_cast<Sender*>(PyCapsule_GetPointer(capsule, nullptr));
+    Encoded encoded;
+    sender.type->encode(value, sender.host.get(), encoded);
+    const bool sent = sender.put(encoded, WhenFull::report);
+    if (!encoded.attachments.empty() && (sent || !keeps)) {
+      const std::vector<Receipt> receipts = take_receipts();
+      if (sent) sender.note_loans(receipts);
+    }
+    if (!keeps) return Py_NewRef(sent ? Py_True : Py_False);
+    return sent ? Py_NewRef(Py_None) : keep(value, encoded, take_receipts()).release().ptr();
   } catch (const Error& error) {
     raise_in_python(error);
   } catch (const std::exception&) {
@@ -22,19 +41,20 @@ PyObject* try_send(PyObject* capsule, PyObject* value) {
 }
 
 // The function must not outlive the Sender.
-py::object try_send_of(const Sender& sender) {
-  static PyMethodDef method{"try_send", try_send, METH_O, nullptr};
+template <bool keeps>
+py::object try_send_of(Sender& sender) {
+  static PyMethodDef method{"try_send", try_send<keeps>, METH_O, nullptr};
   return py::reinterpret_steal<py::object>(PyCFunction_New(&method, py::capsule(&sender).ptr()));
 }
 
-std::optional<std::uint64_t> start_call(const CallingEnd& caller, py::handle value,
-                                        std::optional<double> timeout, Metadata metadata, SharedPort port,
-                                        Port::Token token) {
-  Encoded encoded;
-  caller.type->encode(value, caller.host.get(), encoded);
+// Gives the call's id, or none if there is no room.
+std::optional<std::uint64_t> start_encoded(const CallingEnd& caller, const Encoded& encoded,
+                                           const std::vector<Receipt>& receipts, py::handle timeout,
+                                           Metadata metadata, SharedPort port, Port::Token token) {
   const RawView request = encoded.view();
-  const auto complete = [target = Target{std::move(port), token}](const Outcome& outcome) {
-    target([reply = outcome.message<RawCopy>()]() mutable {
+  const auto complete = [target = Target{std::move(port), token}, receipts](const Outcome& outcome) {
+    target([reply = outcome.message<RawCopy>(), receipts]() mutable {
+      if (!receipts.empty()) end_loans(receipts, reply ? kAfterSuccess : kAfterFailure);
       return reply ? py::cast(std::move(*reply)) : to_python(reply.error());
     });
   };
@@ -45,10 +65,22 @@ std::optional<std::uint64_t> start_call(const CallingEnd& caller, py::handle val
   return result == SendResult::sent ? std::optional(id) : std::nullopt;
 }
 
+// Gives the call's id, or an Outgoing.
+py::object start_call(const CallingEnd& caller, py::handle value, py::handle timeout, Metadata metadata,
+                      SharedPort port, Port::Token token) {
+  Encoded encoded;
+  caller.type->encode(value, caller.host.get(), encoded);
+  std::vector<Receipt> receipts = take_receipts();
+  const auto id =
+      start_encoded(caller, encoded, receipts, timeout, std::move(metadata), std::move(port), token);
+  if (id) return py::int_(*id);
+  return keep(value, encoded, std::move(receipts));
+}
+
 template <class Class>
 py::class_<Class> bind_end(py::module_& module, const char* name) {
   return py::class_<Class>(module, name)
-      .def("alarm", [](const Class& end) { return end.alarm(); })
+      .def("alarm", [](Class& end) { return end.alarm(); })
       .def("close", [](Class& end) { end.close(); });
 }
 
@@ -56,6 +88,12 @@ void bind_calls(py::module_& module) {
   py::class_<RawCopy>(module, "Reply");  // NOLINT(bugprone-unused-raii): this registers it
   bind_end<CallingEnd>(module, "Caller")
       .def("start", start_call)
+      .def("start_waiting",
+           [](const CallingEnd& caller, const Outgoing& request, py::handle timeout, Metadata metadata,
+              SharedPort port, Port::Token token) {
+             return start_encoded(caller, request.encoded, request.receipts, timeout, std::move(metadata),
+                                  std::move(port), token);
+           })
       .def("cancel",
            [](const CallingEnd& caller, std::uint64_t id) {
              if (caller.owner) caller.owner->cancel(id);
@@ -67,11 +105,17 @@ void bind_calls(py::module_& module) {
       .def("decode", [](const Incoming& call, const Type& type) { return decode_copy(type, *call.request); })
       .def("reply",
            [](Incoming& call, const Type& type, Host& host, py::handle value) {
+             if (call.failed) return;
              Encoded encoded;
              type.encode(value, &host, encoded);
+             std::ignore = take_receipts();  // Nothing waits for a reply to be read.
              call.request.reply(encoded.view());
            })
-      .def("fail", [](Incoming& call, const py::bytes& reason) { call.request.fail(reason); })
+      .def("fail",
+           [](Incoming& call, const py::bytes& reason) {
+             call.request.fail(reason);
+             call.failed = true;
+           })
       .def("metadata", [](const Incoming& call) { return to_python(call.request.metadata()); })
       .def("remaining", [](const Incoming& call) { return to_seconds(call.request.remaining()); })
       .def("sender", [](const Incoming& call) { return call.request.sender(); })
@@ -84,52 +128,135 @@ void bind_calls(py::module_& module) {
 
 }  // namespace
 
-bool Sender::put(py::handle value, WhenFull when_full) const {
-  Encoded encoded;
-  type->encode(value, host.get(), encoded);
+bool Sender::put(const Encoded& encoded, WhenFull when_full) const {
   OutboxCore& outbox = open_core();
   const SendResult result = submit(outbox, encoded.view(), when_full);
   if (result == SendResult::closed) throw_error(outbox.why_closed().value_or(empty_handle_error()));
   return result == SendResult::sent;
 }
 
-py::list Receiver::take(Take how_many, bool with_senders) {
-  if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
+void Sender::note_loans(const std::vector<Receipt>& receipts) {
+  while (!lendings.empty() && *lendings.front().receipt) lendings.pop_front();
+  for (const Receipt& receipt : receipts) lendings.push_back({core().producer.published, receipt});
+}
+
+// They are forgotten only afterwards, since another thread may flush meanwhile.
+void Sender::end_loans_up_to(std::uint64_t last, Duration patience) {
+  std::vector<Receipt> receipts;
+  for (const auto& [position, receipt] : lendings) {
+    if (position > last) break;
+    receipts.push_back(receipt);
+  }
+  end_loans(receipts, patience);
+  while (!lendings.empty() && lendings.front().position <= last) lendings.pop_front();
+}
+
+bool Receiver::take(Take how_many, const py::list& values, py::handle runs) {
   open_core();
+  found_nothing_ = false;
+  if (!returned_.empty()) {
+    ++takes_;
+    take_returned(how_many, values, runs);
+    if (how_many == Take::one || failure_) return true;
+  }
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   const std::shared_ptr<MailboxCore> mailbox = owner.shared();  // decoding lets other threads run
-  py::list values;
+  std::optional<Endpoint> sender;
   const auto decode_batch = [&](MessageBatch& batch) {
+    if (!runs.is_none() && sender != batch.origin->sender) {
+      sender = batch.origin->sender;
+      append(runs, py::make_tuple(values.size(), *sender));
+    }
     BatchReader reader(batch);
     do {
       Decoder message = reader.next(type->stride);
       message.may_allocate = batch.origin->max_decoded_bytes;
-      const py::object value = type->decode(message);
-      with_senders ? values.append(py::make_tuple(value, batch.origin->sender)) : values.append(value);
+      append(values, type->decode(message));
     } while (reader.goes_on());
   };
   try {
     if (mailbox->ready() && mailbox->take(how_many, Duration::zero(), decode_batch) == 0) {
       if (const SharedError why = mailbox->why_empty(); why->errc() != Errc::timed_out) throw_error(*why);
     }
+  } catch (const py::error_already_set&) {  // An interrupt does not wait for its turn.
+    throw;
   } catch (const std::exception&) {
     if (values.empty()) throw;
-    failure = std::current_exception();
+    failure_ = std::current_exception();
   }
-  return values;
+  found_nothing_ = values.empty();
+  if (!found_nothing_) ++takes_;
+  return !found_nothing_;
+}
+
+void Receiver::take_returned(Take how_many, const py::list& values, py::handle runs) {
+  py::object sender;
+  do {
+    const Returned next = std::move(returned_.back());
+    returned_.pop_back();
+    if (!runs.is_none() && !sender.is(next.sender))
+      append(runs, py::make_tuple(values.size(), sender = next.sender));
+    append(values, next.value);
+  } while (how_many == Take::all && !returned_.empty());
+}
+
+void Receiver::put_back(const py::list& values, const py::list& runs) {
+  if (values.empty()) return;
+  std::size_t index = values.size();
+  for (std::size_t run = runs.size(); run-- != 0;) {
+    const auto [first, sender] = runs[run].cast<std::pair<std::size_t, py::object>>();
+    while (index > first) returned_.push_back({values[--index], sender});
+  }
+  for (const std::weak_ptr<Alarm>& weak : alarms_) {  // Other threads may be waiting for these messages.
+    if (const std::shared_ptr<Alarm> waiting = weak.lock()) waiting->ring();
+  }
+}
+
+std::shared_ptr<Alarm> Receiver::alarm() {
+  std::shared_ptr<Alarm> made = End::alarm();
+  if (alarms_.size() == alarms_.capacity())
+    std::erase_if(alarms_, [](const std::weak_ptr<Alarm>& weak) { return weak.expired(); });
+  alarms_.push_back(made);
+  return made;
 }
 
 void bind_channels(py::module_& module) {
+  py::class_<Outgoing>(module, "Outgoing").def("discard", [](Outgoing& message) { message = {}; });
   bind_end<Sender>(module, "Sender")
-      .def("try_send_function", try_send_of)
+      .def("try_send_function", try_send_of<false>)
+      .def("offer_function", try_send_of<true>)
+      .def("try_send_waiting",
+           [](Sender& sender, const Outgoing& message) {
+             if (!sender.put(message.encoded, WhenFull::report)) return false;
+             sender.note_loans(message.receipts);
+             return true;
+           })
       .def("send_regardless",
-           [](const Sender& sender, py::handle value) { sender.put(value, WhenFull::overfill); })
+           [](Sender& sender, py::handle value) {
+             Encoded encoded;
+             sender.type->encode(value, sender.host.get(), encoded);
+             sender.put(encoded, WhenFull::overfill);
+             sender.note_loans(take_receipts());
+           })
       .def("sent", [](const Sender& sender) { return sender.core().producer.published.load(); })
-      .def("confirmed", [](const Sender& sender) { return sender.core().confirmed(); })
+      .def("confirmed",
+           [](Sender& sender) {
+             const std::uint64_t confirmed = sender.core().confirmed();
+             sender.end_loans_up_to(confirmed, kAfterSuccess);
+             return confirmed;
+           })
       .def("begin_flush", [](const Sender& sender) { sender.core().begin_flush(); })
-      .def("error", [](const Sender& sender) { return to_python(sender.core().error()); });
+      .def("error", [](Sender& sender) {
+        const std::optional<Error> error = sender.core().error();
+        if (error) sender.end_loans_up_to(UINT64_MAX, kAfterFailure);
+        return to_python(error);
+      });
   bind_end<Receiver>(module, "Receiver")
-      .def("take", [](Receiver& receiver, bool all,
-                      bool with_senders) { return receiver.take(all ? Take::all : Take::one, with_senders); })
+      .def("take", [](Receiver& receiver, bool all, const py::list& values,
+                      py::handle runs) { return receiver.take(all ? Take::all : Take::one, values, runs); })
+      .def("put_back", &Receiver::put_back)
+      .def("is_starved", &Receiver::is_starved)
+      .def("takes", &Receiver::takes)
       .def("refuse_more", [](const Receiver& receiver) {
         if (receiver.owner) receiver.owner->close();
       });

@@ -1,39 +1,167 @@
 #include "python/native/memory.hpp"
 
-namespace verbline::python {
+#include <thread>
 
-View::View(py::handle object) {
-  if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0)
-    throw py::error_already_set();
-  if (view_.format == nullptr || std::string_view(view_.format) != "O") return;
-  PyBuffer_Release(&view_);
-  throw py::type_error("an array of objects holds only pointers, which mean nothing to a peer");
+namespace verbline::python {
+namespace {
+
+// What verbline.lend gives. It holds no export, so keeping it does not keep its object from being resized.
+struct Lent {
+  py::object object;
+};
+
+// An export for as long as the library may use its memory.
+struct Loan {
+  View view;
+  Loan* next = nullptr;
+};
+
+// Any thread pushes onto this stack, and only the holder of the GIL pops. It has no lock for fork() to copy.
+std::atomic<Loan*> returned_loans{nullptr};
+
+thread_local std::vector<Receipt> fresh_receipts;
+
+py::handle unwrapped(py::handle object) {
+  return py::isinstance<Lent>(object) ? py::handle(object.cast<const Lent&>().object) : object;
 }
 
-Memory Host::lend(py::handle object, const MemoryOptions& options) {
-  if (py::isinstance<Memory>(object)) return object.cast<Memory>();
-  auto view = std::make_unique<View>(object);
-  const auto release = [port = chores, view = view.get()] {
+int export_lent(PyObject* self, Py_buffer* view, int flags) try {
+  return PyObject_GetBuffer(unwrapped(self).ptr(), view, flags);
+} catch (const std::exception&) {
+  py::detail::translate_exception(std::current_exception());
+  return -1;
+}
+
+// ctypes describes a union or a packed structure as "B", whatever it holds.
+bool holds_only_numbers(const Py_buffer& view) {
+  std::string_view format = view.format != nullptr ? view.format : "B";
+  if (format == "B") return view.itemsize == 1;
+  format.remove_prefix(std::min(format.find_first_not_of("@=<>!"), format.size()));
+  if (format.size() != 1) return format == "Zf" || format == "Zd";
+  return std::string_view("cbB?hHiIlLqQnNefd").find(format[0]) != std::string_view::npos;
+}
+
+// Gives None if there is no padding. The answers for ctypes classes are read without a call into Python,
+// because each small structure that is sent asks.
+py::object mask_of(const Py_buffer& view) {
+  static PyObject* layout = nullptr;
+  static PyObject* known = nullptr;
+  if (known == nullptr) {
+    layout = made_by([] { return PyImport_ImportModule("verbline._layout"); }).release().ptr();
+    known = py::getattr(layout, "masks_of_classes").release().ptr();
+  }
+  PyObject* const owner = view.obj != nullptr ? view.obj : Py_None;
+  if (PyObject* const mask = PyDict_GetItem(known, py::type::handle_of(owner).ptr()))
+    return py::reinterpret_borrow<py::object>(mask);
+  return made_by([&] { return PyObject_CallMethod(layout, "mask_of", "Oy", owner, view.format); });
+}
+
+// An array on top of bytes does not count, because numpy unpickles writable arrays that way.
+bool is_immutable(py::handle object) {
+  PyObject* const owner =
+      PyMemoryView_Check(object.ptr()) ? PyMemoryView_GET_BASE(object.ptr()) : object.ptr();
+  return owner != nullptr && PyBytes_CheckExact(owner);
+}
+
+}  // namespace
+
+View::View(py::handle object, Padding padding) {
+  if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0)
+    throw py::error_already_set();
+  if (holds_only_numbers(view_)) return;
+  try {
+    if (py::object mask = mask_of(view_); !mask.is_none()) mask_ = std::move(mask);
+    if (!is_padded() || padding == Padding::kept) return;
+    auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes().size());
+    copy_values_to(copy.get());
+    copy_ = std::move(copy);
+  } catch (const std::exception&) {
+    release();
+    throw;
+  }
+}
+
+void View::copy_values_to(std::byte* copy) const {
+  const std::span<const std::byte> source = bytes();
+  if (!is_padded()) return void(std::ranges::copy(source, copy));
+  const Bytes mask = std::as_bytes(std::span(PyBytes_AS_STRING(mask_.ptr()), PyBytes_GET_SIZE(mask_.ptr())));
+  for (std::size_t start = 0; start < source.size(); start += mask.size()) {
+    const Bytes record = source.subspan(start, std::min(mask.size(), source.size() - start));
+    std::ranges::transform(record, mask, copy + start, std::bit_and());
+  }
+}
+
+// They are taken one by one, since ending one may let another thread run, which must find the rest.
+void end_returned_loans() {
+  for (Loan* loan = returned_loans.load(); loan != nullptr;) {
+    if (!returned_loans.compare_exchange_weak(loan, loan->next)) continue;
+    delete loan;
+    loan = returned_loans.load();
+  }
+}
+
+void end_loans(std::span<const Receipt> receipts, Duration patience) {
+  const auto are_back = [&] {
+    return std::ranges::all_of(receipts, [](const Receipt& receipt) { return !receipt || *receipt; });
+  };
+  if (!are_back()) {
+    without_gil([&] {
+      const auto deadline = std::chrono::steady_clock::now() + patience;
+      while (!are_back() && std::chrono::steady_clock::now() < deadline)
+        std::this_thread::sleep_for(std::chrono::microseconds(10));
+    });
+  }
+  end_returned_loans();
+}
+
+std::vector<Receipt> take_receipts() { return std::exchange(fresh_receipts, {}); }
+
+// The GIL is kept during the copy, so that no Python thread changes the value halfway.
+Memory Host::lend(py::handle value) {
+  if (py::isinstance<Memory>(value) && value.cast<const Memory&>().lends) return value.cast<Memory>();
+  const View view(value, View::Padding::kept);
+  if (!view.is_padded() && (is_immutable(value) || py::isinstance<Lent>(value))) {
+    Memory lent = borrow(value);
+    if (lent.receipt && !PyBytes_CheckExact(value.ptr())) fresh_receipts.push_back(lent.receipt);
+    return lent;
+  }
+  Memory copy{Untyped::scratch(runtime, view.bytes().size())};
+  view.copy_values_to(copy.buffer.data());
+  return copy;
+}
+
+Memory Host::borrow(py::handle object, const MemoryOptions& options) {
+  object = unwrapped(object);
+  if (py::isinstance<Memory>(object)) {
+    const auto& memory = object.cast<const Memory&>();
+    return {memory.buffer, memory.read_only, true};
+  }
+  std::unique_ptr<Loan> loan(new Loan{View(object, View::Padding::kept)});
+  const auto returned = std::make_shared<std::atomic<bool>>(false);
+  const auto give_back = [port = chores, loan = loan.get(), returned] {
+    loan->next = returned_loans.load();
+    while (!returned_loans.compare_exchange_weak(loan->next, loan)) {
+    }
+    *returned = true;
     if (Py_IsInitialized() == 0) return;
     // PyGILState_Check says yes to every thread once there is a second interpreter.
     const PyThreadState* const own = PyGILState_GetThisThreadState();
-    if (own != nullptr && own == py::detail::get_thread_state_unchecked()) return delete view;
-    port->push(0, [view] {
-      delete view;
-      return py::none();
-    });
+    if (own != nullptr && own == py::detail::get_thread_state_unchecked()) return end_returned_loans();
+    port->push(0);
   };
-  Memory memory{{}, view->read_only()};
-  const auto lend_it = [&] { memory.buffer = runtime.register_memory(view->bytes(), release, options); };
-  options.pin ? without_gil(lend_it) : lend_it();
-  std::ignore = view.release();
+  Buffer whole;
+  const auto register_it = [&] { whole = runtime.register_memory(loan->view.bytes(), {}, options); };
+  options.pin ? without_gil(register_it) : register_it();
+  // A slice is released as soon as nothing uses it, and the whole only once a device has unpinned it.
+  Memory memory{whole.slice(0, whole.size(), give_back), loan->view.read_only(), true, returned};
+  std::ignore = loan.release();
   return memory;
 }
 
 void bind_memory(py::module_& module) {
   py::class_<Memory>(
       module, "Buffer", py::buffer_protocol(),
-      "Bytes that travel without a copy above 32 KiB. memoryview and numpy.frombuffer copy nothing.")
+      "Bytes that were received or allocated. memoryview and numpy.frombuffer of one copy nothing.")
       .def_buffer([](const Memory& memory) {
         static std::uint8_t nothing = 0;
         auto* const data = reinterpret_cast<std::uint8_t*>(memory.buffer.data());
@@ -44,9 +172,18 @@ void bind_memory(py::module_& module) {
       .def(
           "slice",
           [](const Memory& memory, std::size_t offset, std::size_t size) {
-            return Memory{memory.buffer.slice(offset, size), memory.read_only};
+            return Memory{memory.buffer.slice(offset, size), memory.read_only, memory.lends};
           },
           py::arg("offset"), py::arg("size"), "A part that shares these bytes.");
+  const auto add_buffer_protocol = [](PyHeapTypeObject* type) {
+    type->as_buffer.bf_getbuffer = export_lent;
+    type->ht_type.tp_as_buffer = &type->as_buffer;
+  };
+  py::class_<Lent>(module, "Lent", py::custom_type_setup(add_buffer_protocol))
+      .def(py::init([](py::handle object) {
+        const View checked(object, View::Padding::kept);
+        return Lent{py::reinterpret_borrow<py::object>(unwrapped(object))};
+      }));
 }
 
 }  // namespace verbline::python

@@ -4,6 +4,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "python/native/memory.hpp"
+
 namespace verbline::python {
 
 py::object to_python(const Error& error) {
@@ -29,16 +31,23 @@ py::str to_text(std::string_view bytes) {
 
 py::list to_python(const Metadata& metadata) {
   py::list pairs;
-  for (const auto& [name, value] : metadata) pairs.append(py::make_tuple(to_text(name), to_text(value)));
+  for (const auto& [name, value] : metadata) pairs.append(py::make_tuple(py::bytes(name), py::bytes(value)));
   return pairs;
 }
 
-Duration from_seconds(std::optional<double> seconds) {
+Duration from_seconds(py::handle time) {
   constexpr double kLongest = 9e9;
-  if (!seconds || *seconds > kLongest) return forever;
-  if (!(*seconds >= 0))
+  if (time.is_none()) return forever;
+  const double seconds = in_python([&] { return PyFloat_AsDouble(time.ptr()); });
+  if (PyErr_Occurred() != nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_OverflowError) == 0) throw py::error_already_set();
+    PyErr_Clear();
+    if (time > py::int_(0)) return forever;
+  }
+  if (seconds > kLongest) return forever;
+  if (!(seconds >= 0))
     throw Error(Errc::bad_config, "a time must be seconds from 0 up, or None for no limit");
-  return std::chrono::ceil<Duration>(std::chrono::duration<double>(*seconds));
+  return std::chrono::ceil<Duration>(std::chrono::duration<double>(seconds));
 }
 
 std::optional<double> to_seconds(Duration time) {
@@ -79,6 +88,7 @@ py::list Port::take() {
   std::vector<Event> events = std::exchange(events_, {});
   waiting_ = 0;
   lock.unlock();
+  end_returned_loans();
   py::list taken;
   for (auto& [token, value] : events) taken.append(py::make_tuple(token, value ? value() : py::none()));
   return taken;

@@ -17,9 +17,11 @@ using namespace detail;  // NOLINT(google-build-using-namespace): this module is
 py::object to_python(const Error&);
 py::object to_python(const std::optional<Error>&);
 void raise_in_python(const Error&);
-py::str to_text(std::string_view);  // whatever bytes a peer gave
-py::list to_python(const Metadata&);
-Duration from_seconds(std::optional<double>);  // none: forever
+py::str to_text(std::string_view);    // whatever bytes a peer gave
+py::list to_python(const Metadata&);  // It gives pairs of bytes.
+// None, and any time too long to count, is forever. Functions that also take a request or metadata take
+// their times as handles, because pybind11's error for a wrong type would show every argument.
+Duration from_seconds(py::handle);
 std::optional<double> to_seconds(Duration);
 
 // For a call that may run Python code, and so give up the GIL. An exiting interpreter then ends a daemon

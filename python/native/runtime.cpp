@@ -1,9 +1,13 @@
 // Runtimes, endpoints and transfers.
+#include <future>
+#include <thread>
+
 #include "python/native/channels.hpp"
 
 namespace verbline::python {
 namespace {
 
+using std::string_view_literals::operator""sv;
 using KeyList = std::vector<std::pair<std::string, std::string>>;
 
 // pybind11's own error would show the secrets.
@@ -23,16 +27,21 @@ Config config_from(const py::dict& settings) {
     const py::object value = settings.attr("pop")(name);
     try {
       if constexpr (std::is_same_v<Member, Timeout> || std::is_same_v<Member, std::optional<Timeout>>) {
-        if (std::is_same_v<Member, Timeout> || !value.is_none())
-          member = from_seconds(value.cast<std::optional<double>>());
+        if (std::is_same_v<Member, Timeout> || !value.is_none()) member = from_seconds(value);
       } else if constexpr (std::is_same_v<Member, std::vector<Key>>) {
         member = keys_from(value);
       } else {
         member = value.cast<Member>();
       }
-    } catch (const std::runtime_error&) {  // the value is not shown, since it may be a secret
+    } catch (const std::exception&) {  // the value is not shown, since it may be a secret
       throw Error(Errc::bad_config,
                   std::string("the setting ") + name + " has a wrong type, or is out of range");
+    }
+    if constexpr (requires { member.empty(); }) {
+      if (member.empty() && (name == "secret"sv || name == "keys"sv || name == "allow"sv))
+        throw Error(Errc::bad_config,
+                    std::string("the setting ") + name +
+                        " is empty, which would admit anyone; leave it out if that is meant");
     }
   };
 #define VERBLINE_SET(member) set(#member, config.member)
@@ -58,10 +67,14 @@ Config config_from(const py::dict& settings) {
 SharedHost make_host(const py::dict& settings, const SharedPort& chores, Port::Token logs, int least_level) {
   constexpr std::size_t kMostWaiting = 10'000;
   Config config = config_from(settings);
-  config.log = [target = Target{chores, logs}, least_level](LogLevel level, std::string_view line) {
-    if (static_cast<int>(level) < least_level || target.port->waiting() >= kMostWaiting) return;
-    target(
-        [level, text = std::string(line)] { return py::make_tuple(static_cast<int>(level), to_text(text)); });
+  // Lines are dropped only while others wait, so one of those can tell how many.
+  const auto dropped = std::make_shared<std::atomic<std::size_t>>(0);
+  config.log = [target = Target{chores, logs}, least_level, dropped](LogLevel level, std::string_view line) {
+    if (static_cast<int>(level) < least_level) return;
+    if (target.port->waiting() >= kMostWaiting) return void(++*dropped);
+    target([level, text = std::string(line), dropped] {
+      return py::make_tuple(static_cast<int>(level), to_text(text), dropped->exchange(0));
+    });
   };
   return std::make_shared<Host>(Host{chores, Runtime(std::move(config))});
 }
@@ -83,7 +96,7 @@ struct OpenStream {
   explicit OpenStream(const std::shared_ptr<StreamCore>& stream)
       : core(stream), out(stream->outbox()), in(stream->inbox()) {}
   py::tuple open(const SharedHost& host, const SharedType& sent, const SharedType& received) {
-    return py::make_tuple(core, Sender{{std::move(out), sent, host}}, Receiver{{std::move(in), received}});
+    return py::make_tuple(core, Sender{{std::move(out), sent, host}}, Receiver({std::move(in), received}));
   }
 
   std::shared_ptr<StreamCore> core;
@@ -103,10 +116,44 @@ Registration serve_calls(Host& host, const std::string& name, const Type& reques
                           });
 }
 
+// A shutdown runs on a thread of its own, so that Python can answer Ctrl-C and run its event loop meanwhile.
+// That is not a thread of Python's, which starts none while it exits.
+class Shutdown {
+ public:
+  Shutdown(SharedHost host, py::handle linger) {
+    const auto limit = linger.is(py::ellipsis()) ? std::nullopt : std::optional(from_seconds(linger));
+    std::packaged_task<std::optional<Error>()> task([host = std::move(host), limit]() mutable {
+      const SharedHost own = std::move(host);
+      return limit ? own->runtime.shutdown(*limit) : own->runtime.shutdown();
+    });
+    loss_ = task.get_future();
+    const auto shared = std::make_shared<decltype(task)>(std::move(task));
+    try {
+      std::thread([shared] { (*shared)(); }).detach();
+    } catch (const std::system_error&) {  // A process that is out of threads must still be able to close.
+      without_gil([&] { (*shared)(); });
+    }
+  }
+
+  bool done() const { return loss_.wait_for(Duration::zero()) == std::future_status::ready; }
+  py::object loss() const {
+    without_gil([this] { loss_.wait(); });
+    end_returned_loans();
+    return to_python(loss_.get());
+  }
+
+ private:
+  std::shared_future<std::optional<Error>> loss_;
+};
+
 void bind_host(py::module_& module) {
+  py::class_<Shutdown>(module, "Shutdown").def("done", &Shutdown::done).def("loss", &Shutdown::loss);
   py::class_<MailboxOptions>(module, "MailboxOptions").def(py::init(&options_from));
   py::class_<OpenStream>(module, "OpenStream").def("open", &OpenStream::open);
-  py::class_<Registration>(module, "Registration").def("close", [](Registration& self) { self = {}; });
+  py::class_<Registration>(module, "Registration").def("close", [](Registration& self) {
+    Registration closing = std::move(self);
+    without_gil([&] { closing = {}; });  // It hands on its backlog first.
+  });
   py::class_<Listener>(module, "Listener")
       .def("address", &Listener::address)
       .def("close", [](Listener& self) { self = {}; });
@@ -139,9 +186,9 @@ void bind_host(py::module_& module) {
            })
       .def("mailbox",
            [](Host& host, const std::string& name, const SharedType& type, const MailboxOptions& options) {
-             return Receiver{
+             return Receiver(
                  {Owner(Untyped::mailbox(host.runtime, name, channel_of(Carries::messages, *type), options)),
-                  type}};
+                  type});
            })
       .def("serve", serve_calls)
       .def("accept",
@@ -154,12 +201,18 @@ void bind_host(py::module_& module) {
                  });
            })
       .def("set_keys", [](Host& host, py::handle keys) { host.runtime.set_keys(keys_from(keys)); })
-      .def("allocate", [](Host& host, std::size_t size) { return Memory{host.runtime.allocate(size)}; })
-      .def("lend", [](Host& host, py::handle object, bool pin) { return host.lend(object, {.pin = pin}); })
+      .def("allocate",
+           [](Host& host, std::size_t size) {
+             return Memory{host.runtime.allocate(size), false, true};
+           })
+      .def("allocate_uninitialised",
+           [](Host& host, std::size_t size) {
+             return Memory{host.runtime.allocate_uninitialised(size), false, true};
+           })
+      .def("borrow",
+           [](Host& host, py::handle object, bool pin) { return host.borrow(object, {.pin = pin}); })
       .def("metrics", [](const Host& host) { return to_text(host.runtime.metrics()); })
-      .def("shutdown", [](Host& host, std::optional<double> linger) {
-        without_gil([&host, time = from_seconds(linger)] { host.runtime.shutdown(time); });
-      });
+      .def("shutdown", [](SharedHost host, py::handle linger) { return Shutdown(std::move(host), linger); });
 }
 
 template <class T>
@@ -177,31 +230,60 @@ const Buffer& usable_for(bool writing, const Memory& memory) {
   return memory.buffer;
 }
 
+// A Transfer, which is not done for Python until the export of its local memory has ended.
+struct LendingTransfer {
+  bool done() {
+    if (!transfer.done()) return false;
+    end_loans(std::array{receipt}, kAfterSuccess);
+    receipt = nullptr;
+    return true;
+  }
+
+  Transfer transfer;
+  Receipt receipt;
+};
+
+struct LendingShare {
+  Share share;
+  Receipt receipt;
+};
+
 void bind_transfers(py::module_& module, py::class_<Endpoint>& endpoint) {
-  py::class_<Share>(module, "Share")
+  py::class_<LendingShare>(module, "Share")
       .def("remote",
-           [](const Share& share) {
-             const RemoteMemory remote = share.remote();
+           [](const LendingShare& self) {
+             const RemoteMemory remote = self.share.remote();
              return py::bytes(reinterpret_cast<const char*>(&remote), sizeof remote);
            })
-      .def("revoke", [](Share& share, SharedPort port, Port::Token token) {
-        share.revoke(Target{std::move(port), token});
+      .def("revoke", [](LendingShare& self, SharedPort port, Port::Token token) {
+        self.share.revoke([target = Target{std::move(port), token}, receipt = self.receipt] {
+          target([receipt] {
+            end_loans(std::array{receipt}, kAfterSuccess);
+            return py::none();
+          });
+        });
       });
-  py::class_<Transfer>(module, "Transfer")
-      .def("done", &Transfer::done)
-      .def("check", [](const Transfer& transfer) { transfer.wait(Duration::zero()); })
-      .def("cancel", &Transfer::cancel)
-      .def("alarm", [](const Transfer& transfer) { return Inner::make_alarm(transfer); });
+  py::class_<LendingTransfer>(module, "Transfer")
+      .def("done", &LendingTransfer::done)
+      .def("check", [](const LendingTransfer& self) { self.transfer.wait(Duration::zero()); })
+      .def("cancel", [](const LendingTransfer& self) { self.transfer.cancel(); })
+      .def("alarm", [](const LendingTransfer& self) { return Inner::make_alarm(self.transfer); });
   endpoint
       .def("share",
-           [](const Endpoint& peer, const Memory& memory, bool read, bool write) {
+           [](const Endpoint& peer, Host& host, py::handle memory, bool read, bool write) {
              const Permit one_way = write ? Permit::write : Permit::read;
-             return peer.share(usable_for(write, memory), read && write ? Permit::read_write : one_way);
+             const Memory lent = host.borrow(memory);
+             return LendingShare{
+                 peer.share(usable_for(write, lent), read && write ? Permit::read_write : one_way),
+                 lent.receipt};
            })
-      .def("transfer", [](const Endpoint& peer, bool write, const Memory& local, py::handle remote,
+      .def("transfer", [](const Endpoint& peer, Host& host, bool write, py::handle local, py::handle remote,
                           py::handle extents) {
-        return (peer.*(write ? &Endpoint::write : &Endpoint::read))(
-            usable_for(!write, local), values_in<RemoteMemory>(remote).at(0), values_in<Extent>(extents));
+        const Memory memory = host.borrow(local);
+        return LendingTransfer{(peer.*(write ? &Endpoint::write : &Endpoint::read))(
+                                   usable_for(!write, memory), values_in<RemoteMemory>(remote).at(0),
+                                   values_in<Extent>(extents)),
+                               memory.receipt};
       });
 }
 
@@ -234,7 +316,9 @@ void bind_runtime(py::module_& module) {
       .def("is_connected", &Inner::is_connected)
       .def("alarm", [](const Endpoint& peer) { return Inner::make_alarm(peer); })
       .def("close",
-           [](const Endpoint& peer, std::optional<double> linger) { peer.close(from_seconds(linger)); })
+           [](const Endpoint& peer, py::handle linger) {
+             linger.is(py::ellipsis()) ? peer.close() : peer.close(from_seconds(linger));
+           })
       .def("replace_link", &Endpoint::replace_link)
       .def("state", [](const Endpoint& peer) { return to_string(peer.state()); })
       .def("error", [](const Endpoint& peer) { return to_python(peer.error()); })

@@ -3,7 +3,7 @@ target_link_libraries(python_types_peer PRIVATE verbline::verbline)
 target_compile_options(python_types_peer PRIVATE -O0)
 
 set(python ${PROJECT_BINARY_DIR}/venv/bin/python)
-foreach(part types channels process examples dask)
+foreach(part types channels memory handlers endings process examples dask)
   add_test(NAME python.${part} COMMAND ${python} -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${part}.py)
   set_tests_properties(python.${part} PROPERTIES LABELS host TIMEOUT 600 ENVIRONMENT BUILD=${PROJECT_BINARY_DIR})
 endforeach()

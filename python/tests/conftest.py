@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import os
 import subprocess
@@ -29,7 +30,8 @@ def address(request):
 def pair(address):
     with verbline.Runtime(name="server") as server, verbline.Runtime(name="client") as client:
         yield Pair(server, client, client.connect(server.listen(address).address))
-        client.close(0)
+        with contextlib.suppress(verbline.Error):  # A test may leave messages unsent.
+            client.close(0)
 
 
 @pytest.fixture

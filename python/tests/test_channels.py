@@ -2,7 +2,6 @@
 
 import asyncio
 import queue
-import sys
 import threading
 
 import numpy
@@ -87,22 +86,13 @@ def test_a_handler_replies_fails_and_knows_its_call(pair, is_async):
     service = pair.server.serve("share", int, str, handle_async if is_async else handle)
     caller = pair.endpoint.caller("share", int, str)
     assert caller.call(4, LONG, {"unit": "kg"}) == "3kg"
-    with fails("remote_error", "ZeroDivisionError") as failure:
+    with fails("remote_error", "exception") as failure:
         caller.call(0, LONG)
     assert failure.error.may_have_run
     assert asyncio.run(caller.call_async(6, LONG)) == "2"
     service.close()
     with fails("mailbox_closed"):
         caller.call(1, LONG)
-
-
-def test_a_service_survives_an_exit_and_refuses_a_coroutine_from_a_plain_function(pair):
-    pair.server.serve("odd", int, None, lambda code: sys.exit(code) if code else asyncio.sleep(0))
-    caller = pair.endpoint.caller("odd", int, None)
-    with fails("remote_error", "SystemExit"):
-        caller.call(1, LONG)
-    with fails("remote_error", "async def"):
-        caller.call(0, LONG)
 
 
 def test_calls_beyond_the_window_wait_their_turn_and_run_once(pair):
@@ -153,7 +143,7 @@ def test_streams_finish_or_say_why_not(pair):
         stream.send(f"a{number}")
         stream.finish()
     assert [list(stream) for stream in streams] == [[f"A{number}!"] for number in range(50)]
-    with pair.endpoint.stream("shout", str, str) as stream, fails("remote_error", "KeyError"):
+    with pair.endpoint.stream("shout", str, str) as stream, fails("remote_error", "exception"):
         stream.send("no mark")
         list(stream)
     with pair.endpoint.stream("absent", int, int) as stream:

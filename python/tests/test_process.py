@@ -16,7 +16,7 @@ from conftest import BIN, LONG, eventually, listening
 import verbline
 
 SERVING = """
-import asyncio, multiprocessing, os, sys, threading, time, verbline
+import asyncio, contextlib, multiprocessing, os, sys, threading, time, verbline
 def ask(address):
     with verbline.Runtime() as own:
         caller = own.connect(address).caller("double", int, int)
@@ -73,7 +73,8 @@ def test_holding_the_gil_past_recovery_timeout_keeps_the_endpoints(address):
 def test_ctrl_c_ends_a_wait(start, tmp_path, wait):
     body = "threading.Timer(0.3, print, ['waiting'], {'flush': True}).start()\n"
     body += f"try:\n{textwrap.indent(wait, ' ')}\n"
-    body += "except KeyboardInterrupt:\n print(caller.call(2), flush=True)\n runtime.close(0)"
+    body += "except KeyboardInterrupt:\n print(caller.call(2), flush=True)\n"
+    body += " with contextlib.suppress(verbline.Error):\n  runtime.close(0)"
     process = start(*script(tmp_path, body), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     assert process.stdout.readline() == "waiting\n"
     process.send_signal(signal.SIGINT)

@@ -7,7 +7,7 @@ has a twin for asyncio whose name ends in _async.
 
 from ._native import Buffer
 from .calls import Caller, Request, current_request
-from .channels import Mailbox, Outbox, Stream
+from .channels import Mailbox, Outbox, Stream, lend
 from .endpoint import Endpoint, EndpointStats, State
 from .errors import Errc, Error
 from .runtime import Listener, Registration, Runtime
@@ -17,5 +17,5 @@ from .types import float32, int8, int16, int32, uint8, uint16, uint32, uint64
 __all__ = [
     "Buffer", "Caller", "Endpoint", "EndpointStats", "Errc", "Error", "Listener", "Mailbox", "Outbox",
     "Registration", "RemoteMemory", "Request", "Runtime", "Share", "State", "Stream", "Transfer",
-    "current_request", "float32", "int8", "int16", "int32", "uint8", "uint16", "uint32", "uint64",
+    "current_request", "float32", "int8", "int16", "int32", "lend", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip

@@ -1,56 +1,109 @@
 """Where the application's handlers run, since no progress thread may."""
 
 import asyncio
+import contextlib
+import contextvars
+import functools
 import inspect
 import logging
+import os
+import sys
 import threading
+import types
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from . import _native
 from ._waits import Waker, loop_waker
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
 
 log = logging.getLogger("verbline")
 
+# These two sentences are all that a peer learns of an exception.
+RAISED = "the handler raised an exception, which the server has logged"
+CANCELLED = "the handler was cancelled"
+
+current_call: contextvars.ContextVar[tuple["Runtime", _native.Request] | None] = contextvars.ContextVar(
+    "verbline.request", default=None
+)
+
+_UNRUN = (types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType)
+
 
 def is_async(handler: Callable[..., Any]) -> bool:
+    """It refuses what cannot be a handler."""
     if not callable(handler):
         raise TypeError(f"a handler must be a function or an async def, not {type(handler).__name__}")
-    return inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    forms = (handler, type(handler).__call__)
+    if any(inspect.isgeneratorfunction(form) or inspect.isasyncgenfunction(form) for form in forms):
+        raise TypeError("a handler must not yield, since nothing would iterate over it")
+    return any(inspect.iscoroutinefunction(form) for form in forms)
 
 
 def finished(result: object) -> object:
     """What a handler returned, which must not be work that nobody will do."""
+    if type(result) not in _UNRUN and (not hasattr(type(result), "__await__") or asyncio.isfuture(result)):
+        return result
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError("the handler returned a generator, which nothing would iterate over")
     if inspect.iscoroutine(result):
         result.close()
-        raise TypeError("the handler returned a coroutine: give an async def, or a functools.partial of one")
-    return result
+    raise TypeError("the handler returned a coroutine that nothing would run: await it in an async def")
+
+
+def _context_for_handlers() -> contextvars.Context:
+    """A handler that is registered during a call does not serve that call."""
+    context = contextvars.copy_context()
+    context.run(current_call.set, None)
+    return context
 
 
 class Dispatcher:
     """Calls `deliver` with each event for `token`, in turn, on a thread of its own."""
 
     def __init__(self, deliver: Callable[[Any], object]) -> None:
-        self._deliver = deliver
-        self._open = True
+        self._deliver, self._context = deliver, _context_for_handlers()
+        self._ended = False
+        self.completed = 0
         self.waker = Waker()
         self.token = self.waker.expect(self._guarded)
-        threading.Thread(target=self._run, name="verbline", daemon=True).start()
+        self._last_token = self.waker.expect(self._end)
+        self._thread = threading.Thread(target=self._run, name="verbline", daemon=True)
+        self._thread.start()
 
     def _run(self) -> None:
-        while self._open:
+        while not self._ended:
             self.waker.sleep()
 
     def _guarded(self, value: object) -> None:
         try:
-            self._deliver(value)
+            self._context.copy().run(self._deliver, value)
         except BaseException:  # sys.exit() too would end only this thread
             log.exception("a handler raised")
+        self.completed += 1
+
+    def _end(self, _: object) -> None:
+        self.waker.callbacks.clear()
+        self._ended = True
 
     def close(self) -> None:
-        """A handler that is running goes on, and its thread then ends."""
-        self._open = False
-        self.waker.callbacks.pop(self.token, None)
-        self.waker.port.wake(0)
+        """The events that have come are still delivered, and the thread then ends."""
+        self.waker.port.wake(self._last_token)
+
+    def unfinished(self, blocking: bool) -> int:
+        """After close, it counts the handlers that whoever asks can wait for."""
+        return int(not self._ended and threading.current_thread() is not self._thread)
+
+    def give_up(self) -> None:
+        """A thread cannot be cancelled."""
+
+    def join(self, timeout: float) -> None:
+        if threading.current_thread() is not self._thread:
+            self._thread.join(timeout)
 
 
 class AsyncDispatcher:
@@ -61,16 +114,22 @@ class AsyncDispatcher:
         deliver: Callable[[Any], Coroutine[Any, Any, None]],
         if_it_waits: Callable[[Any, "asyncio.Task[None]"], None] | None = None,
     ) -> None:
-        self._deliver, self._if_it_waits = deliver, if_it_waits
+        self._deliver, self._if_it_waits, self._context = deliver, if_it_waits, _context_for_handlers()
         self._fresh: list[tuple[object, asyncio.Task[None]]] = []
         self._waiting: set[asyncio.Task[None]] = set()
         self._stop: asyncio.Future[None] | None = None
+        self._ended = False
+        self.completed = 0
+        self.close_registration: Callable[[], None] | None = None
         try:
             self._loop = asyncio.get_running_loop()
         except RuntimeError:
             self._start_loop()
+        else:
+            _LoopWatch.add(self._loop, self)
         self.waker = loop_waker(self._loop)
         self.token = self.waker.expect(self._spawn)
+        self._last_token = self.waker.expect(self._end)
 
     def _start_loop(self) -> None:
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -80,37 +139,119 @@ class AsyncDispatcher:
 
         def run() -> None:
             with runner:
-                self._loop.run_until_complete(stop)
+                while not stop.done():
+                    with contextlib.suppress(SystemExit, KeyboardInterrupt):  # Its task's error is logged.
+                        self._loop.run_until_complete(stop)
 
         threading.Thread(target=run, name="verbline", daemon=True).start()
 
     def _spawn(self, value: object) -> None:
         if not self._fresh:
             self._loop.call_soon(self._loop.call_soon, self._keep_those_that_wait)
-        self._fresh.append((value, self._loop.create_task(self._deliver(value))))
+        # A task copies the context in which it is made.
+        create_task: Callable[[Any], asyncio.Task[None]] = self._loop.create_task
+        self._fresh.append((value, self._context.run(create_task, self._deliver(value))))
 
     def _keep_those_that_wait(self) -> None:
         """Most tasks end in their first step, and need no watching."""
-        fresh, self._fresh = self._fresh, []
-        for value, task in fresh:
+        for value, task in self._fresh:
             if task.done():
                 self._reap(task)
                 continue
             self._waiting.add(task)
-            task.add_done_callback(self._reap)
+            task.add_done_callback(self._reap_late)
             if self._if_it_waits:
                 self._if_it_waits(value, task)
+        self._fresh = []
+        self._leave_if_done()
 
     def _reap(self, task: "asyncio.Task[None]") -> None:
-        self._waiting.discard(task)
+        self.completed += 1
         if not task.cancelled() and (error := task.exception()):
             log.error("a handler raised", exc_info=error)
 
+    def _reap_late(self, task: "asyncio.Task[None]") -> None:
+        self._reap(task)
+        self._waiting.discard(task)
+        self._leave_if_done()
+
+    def _end(self, _: object) -> None:
+        del self.waker.callbacks[self.token], self.waker.callbacks[self._last_token]
+        self._ended, self.close_registration = True, None
+        self._leave_if_done()
+
+    def _leave_if_done(self) -> None:
+        if self._ended and not self._fresh and not self._waiting:
+            self.waker.dispatchers.discard(self)
+            self._stop_own_loop()
+
+    def _stop_own_loop(self) -> None:
+        if self._stop is not None and not self._stop.done():
+            self._stop.set_result(None)
+
     def close(self) -> None:
+        """The events that have come still get their tasks, and tasks go on."""
+        self.waker.port.wake(self._last_token)
+
+    def unfinished(self, blocking: bool) -> int:
+        """After close, it counts the handlers that whoever asks can wait for."""
+        own = None
+        if asyncio._get_running_loop() is self._loop:
+            if blocking:
+                return 0
+            own = asyncio.current_task()
+        elif self._loop.is_closed() or (self._stop is None and not self._loop.is_running()):
+            return 0
+        backlog = int(not self._ended)
+        return backlog + len(({task for _, task in self._fresh} | self._waiting) - {own})
+
+    def give_up(self) -> None:
         """Tasks on the application's loop go on, and those on our own are cancelled."""
-        self.waker.callbacks.pop(self.token, None)
         if self._stop is not None:
-            self._loop.call_soon_threadsafe(self._stop.set_result, None)
+            with contextlib.suppress(RuntimeError):  # The loop has ended already.
+                self._loop.call_soon_threadsafe(self._stop_own_loop)
+
+    def end_with_loop(self) -> None:
+        """Nothing will run on the loop again, so no peer is left waiting for it."""
+        if self.close_registration:
+            self.close_registration()
+        tasks = {task for _, task in self._fresh} | self._waiting
+        self._fresh, self._waiting, self._ended = [], set(), True
+        for task in tasks:
+            coroutine: Any = task.get_coro()
+            with contextlib.suppress(Exception):  # Its clean-up finds the loop closed.
+                coroutine.close()
+
+
+class _LoopWatch:
+    """Ends the dispatchers of a loop when that is closed.
+
+    asyncio has no hook for it, but a loop drops its readers then, and only a reader holds this object. A task
+    would do for asyncio.run alone, and would hang a program that waits for all tasks.
+    """
+
+    def __init__(self, waker: Waker) -> None:
+        self._waker, self._owner = waker, os.getpid()
+        self._never_readable = _native.Port()
+
+    @classmethod
+    def add(cls, loop: asyncio.AbstractEventLoop, dispatcher: AsyncDispatcher) -> None:
+        waker = loop_waker(loop)
+        if not waker.is_watched:
+            watch, waker.is_watched = cls(waker), True
+            contextvars.Context().run(loop.add_reader, watch._never_readable.fileno(), id, watch)
+        waker.dispatchers.add(dispatcher)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing() or os.getpid() != self._owner:
+            return
+        dispatchers, self._waker.dispatchers = self._waker.dispatchers, set()
+        for dispatcher in dispatchers:
+            dispatcher.end_with_loop()
+        self._waker.callbacks.clear()
+        tokens = {dispatcher.token for dispatcher in dispatchers}
+        if dropped := sum(token in tokens for token, _ in self._waker.port.take()):
+            log.warning("an event loop was closed before it ran its handlers for %d calls or events", dropped)
 
 
 AnyDispatcher = Dispatcher | AsyncDispatcher
@@ -120,7 +261,7 @@ def dispatcher_for(handler: Callable[..., Any], arguments: Callable[[Any], tuple
     """Calls a function or an async def with the arguments that each event stands for."""
 
     async def deliver(value: object) -> None:
-        await handler(*arguments(value))
+        finished(await handler(*arguments(value)))
 
     return (
         AsyncDispatcher(deliver)

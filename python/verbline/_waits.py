@@ -1,6 +1,7 @@
 """Threads and asyncio alike wait on the descriptor of a Port, where progress threads leave events."""
 
 import asyncio
+import contextvars
 import itertools
 import os
 import select
@@ -8,13 +9,18 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from . import _native
 from .errors import Error
 
+if TYPE_CHECKING:
+    from ._handlers import AsyncDispatcher
+
 T = TypeVar("T")
 Attempt = Callable[[], T | None]  # None: not yet
+_GRACE = 5  # This bounds the wait after an interrupt, which may have swallowed the event.
+_LONGEST = 9e9  # More seconds than this mean no limit, as they do in the extension.
 
 
 class Source(Protocol):
@@ -29,6 +35,8 @@ class Waker:
         self.callbacks: dict[int, Callable[[Any], object]] = {}
         self.futures: dict[int, asyncio.Future[Any]] = {}  # a shorter way, for calls
         self.tokens = itertools.count(1)
+        self.dispatchers: set[AsyncDispatcher] = set()  # These end when this waker's loop is closed.
+        self.is_watched = False
 
     def expect(self, callback: Callable[[Any], object]) -> int:
         token = next(self.tokens)
@@ -38,7 +46,9 @@ class Waker:
     def dispatch(self) -> None:
         for token, value in self.port.take():
             if (future := self.futures.get(token)) is not None:
-                if not future.done():
+                if future.done():  # Its waiter was cancelled, and may want to know that the event came.
+                    del self.futures[token]
+                else:
                     future.set_result(value)
             elif callback := self.callbacks.get(token):
                 callback(value)
@@ -74,7 +84,8 @@ def loop_waker(loop: asyncio.AbstractEventLoop) -> Waker:
     if waker is None:
         waker = _loops[id(loop)] = Waker()
         weakref.finalize(loop, lambda key: _loops.pop(key, None), id(loop))
-        loop.add_reader(waker.port.fileno(), waker.dispatch)
+        # The reader would otherwise keep the context of whichever task happened to wait first.
+        contextvars.Context().run(loop.add_reader, waker.port.fileno(), waker.dispatch)
     return waker
 
 
@@ -87,11 +98,14 @@ class Deadline:
     def __init__(self, what: str, timeout: float | None) -> None:
         if timeout is not None and not timeout >= 0:
             raise Error("bad_config", f"{what}: the timeout must be seconds from 0 up, or None for no limit")
-        self._what, self._timeout = what, timeout
+        self._what, self._timeout = what, None if timeout is None or timeout > _LONGEST else timeout
         self._start = time.monotonic()
 
     def left(self) -> float | None:
         return None if self._timeout is None else max(0.0, self._start + self._timeout - time.monotonic())
+
+    def half(self) -> "Deadline":
+        return Deadline(self._what, None if self._timeout is None else self._timeout / 2)
 
     def left_or_raise(self) -> float | None:
         if (left := self.left()) == 0:
@@ -99,8 +113,15 @@ class Deadline:
         return left
 
 
-def event(ask: Callable[[_native.Port, int], object], deadline: Deadline | None = None) -> Any:
-    """Has `ask` arrange one event, and waits for its value."""
+def event(
+    ask: Callable[[_native.Port, int], object],
+    deadline: Deadline | None = None,
+    hasten: Callable[[], bool] | None = None,
+) -> Any:
+    """Has `ask` arrange one event, and waits for its value.
+
+    After an interrupt it calls `hasten`, and if that returns True, it waits for the event before it raises.
+    """
     waker = thread_waker()
     values: list[Any] = []
     token = waker.expect(values.append)
@@ -109,6 +130,12 @@ def event(ask: Callable[[_native.Port, int], object], deadline: Deadline | None 
         while not values:
             waker.sleep(deadline.left_or_raise() if deadline else None)
         return values[0]
+    except BaseException:
+        if hasten and hasten():
+            grace = Deadline("", _GRACE)
+            while not values and (left := grace.left()):
+                waker.sleep(left)
+        raise
     finally:
         del waker.callbacks[token]
         if waker.callbacks:  # a signal handler's wait may have taken the event of the one that it interrupted
@@ -126,7 +153,7 @@ async def event_async(ask: Callable[[_native.Port, int], object], deadline: Dead
         ask(waker.port, token)
         await future
     finally:
-        del waker.futures[token]
+        waker.futures.pop(token, None)
         if timer:
             timer.cancel()
 

@@ -1,9 +1,11 @@
 """Outboxes, mailboxes and streams."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from . import _native
+from ._metadata import from_pairs
 from ._waits import Attempt, Deadline, until, until_async
 from .errors import Error
 
@@ -13,6 +15,21 @@ if TYPE_CHECKING:
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+_Runs = list[tuple[int, _native.Endpoint]]  # Each pair says at which index a sender's messages begin.
+
+
+def lend(memory: Any) -> Any:
+    """Marks memory that is to be sent as a Buffer without a copy, if it is above 32 KiB.
+
+    The peer reads it after send has returned, so leave it unchanged until flush, or the call, has returned.
+    """
+    return _native.Lent(memory)
+
+
+def reason_bytes(reason: str) -> bytes:
+    if not isinstance(reason, str):
+        raise TypeError(f"the reason must be a str, not {type(reason).__name__}")
+    return reason.encode(errors="backslashreplace")
 
 
 class Closing:
@@ -30,24 +47,30 @@ class Sending(Generic[Out]):
     def _begin_sending(self, runtime: "Runtime", sender: _native.Sender, title: str) -> None:
         self._runtime, self._sender, self._title = runtime, sender, title
         self._try_send: Callable[[Out], bool] = sender.try_send_function()
+        self._offer: Callable[[Out], _native.Outgoing | None] = sender.offer_function()
 
     def try_send(self, message: Out) -> bool:
         """Never waits. False if there is no room; raises once it is closed."""
         return self._try_send(message)
 
     def send(self, message: Out, timeout: float | None = None) -> None:
-        """Waits while there is no room. Leave a Buffer's bytes unchanged until the message is confirmed."""
-        if not self._try_send(message):
-            until(self._sending(message), self._sender, Deadline(f"send to {self._title}", timeout))
+        """Waits while there is no room. The message is copied, apart from memory that is lent."""
+        offer = self._offer  # Python is slow to call an attribute as if it were a method.
+        if (waiting := offer(message)) is not None:
+            self._wait_to_send(waiting, timeout)
 
     async def send_async(self, message: Out, timeout: float | None = None) -> None:
         """If it is cancelled, nothing was sent."""
-        if not self._try_send(message):
-            deadline = Deadline(f"send to {self._title}", timeout)
-            await until_async(self._sending(message), self._sender, deadline)
+        offer = self._offer
+        if (waiting := offer(message)) is not None:
+            try:
+                deadline = Deadline(f"send to {self._title}", timeout)
+                await until_async(self._sending(waiting), self._sender, deadline)
+            finally:
+                waiting.discard()
 
     def flush(self, timeout: float | None = None) -> None:
-        """Waits until all that was sent is confirmed."""
+        """Waits until all that was sent is confirmed, and so until what it lent is yours again."""
         until(self._flushing(), self._sender, Deadline(f"flush to {self._title}", timeout))
 
     async def flush_async(self, timeout: float | None = None) -> None:
@@ -68,8 +91,14 @@ class Sending(Generic[Out]):
         """Why it has closed, once `confirmed` is final."""
         return self._sender.error()
 
-    def _sending(self, message: Out) -> Attempt[bool]:
-        return lambda: self._try_send(message) or None
+    def _wait_to_send(self, waiting: _native.Outgoing, timeout: float | None) -> None:
+        try:
+            until(self._sending(waiting), self._sender, Deadline(f"send to {self._title}", timeout))
+        finally:
+            waiting.discard()  # A traceback would keep what it has borrowed.
+
+    def _sending(self, message: _native.Outgoing) -> Attempt[bool]:
+        return lambda: self._sender.try_send_waiting(message) or None
 
     def _flushing(self) -> Attempt[bool]:
         sent = self.sent
@@ -94,62 +123,104 @@ class Receiving(Generic[In]):
 
     def receive(self, timeout: float | None = None) -> In:
         """Waits for a message. Raises `timed_out`, or `closed` once no more can come."""
-        message: In = self._take(False, False, timeout)[0]
-        return message
+        values: list[In] = []
+        if not self._receiver.take(False, values, None):
+            self._wait(False, values, None, timeout)
+        return values[0]
 
     async def receive_async(self, timeout: float | None = None) -> In:
         """If it is cancelled, no message is lost."""
-        message: In = (await self._take_async(False, False, timeout))[0]
-        return message
+        values: list[In] = []
+        if not self._receiver.take(False, values, None):
+            await self._wait_async(False, values, None, timeout)
+        return values[0]
 
+    # In these two, nothing may be called between the end of the try and the return. Python raises a signal's
+    # exception after a call, and it would take the messages with it.
     def drain(self, timeout: float | None = 0) -> list[In]:
         """All that waits, after up to `timeout` for the first; empty if none came. The fast way."""
+        values: list[In] = []
+        runs: _Runs = []
         try:
-            return self._take(True, False, timeout)
-        except Error as error:
-            return self._nothing_if(error, "timed_out")
+            if not self._receiver.take(True, values, runs):
+                self._wait(True, values, runs, timeout)
+        except BaseException as error:
+            self._receiver.put_back(values, runs)
+            if not _is(error, "timed_out"):
+                raise
+            return []
+        return values
 
     async def drain_async(self, timeout: float | None = None) -> list[In]:
+        values: list[In] = []
+        runs: _Runs = []
         try:
-            return await self._take_async(True, False, timeout)
-        except Error as error:
-            return self._nothing_if(error, "timed_out")
+            if not self._receiver.take(True, values, runs):
+                await self._wait_async(True, values, runs, timeout)
+            # asyncio.run answers Ctrl-C by cancelling its task, whose result it then drops.
+            if (task := asyncio.current_task()) and task.cancelling():
+                await asyncio.sleep(0)
+        except BaseException as error:
+            self._receiver.put_back(values, runs)
+            if not _is(error, "timed_out"):
+                raise
+            return []
+        return values
 
     def __iter__(self) -> Iterator[In]:
         """Every message, until it is closed and empty."""
-        try:
-            while True:
-                yield self.receive()
-        except Error as error:
-            self._nothing_if(error, "closed")
+        return _Messages(self)
 
-    async def __aiter__(self) -> AsyncIterator[In]:
-        try:
-            while True:
-                yield await self.receive_async()
-        except Error as error:
-            self._nothing_if(error, "closed")
+    def __aiter__(self) -> AsyncIterator[In]:
+        return _Messages(self)
 
-    @staticmethod
-    def _nothing_if(error: Error, code: str) -> list[In]:
-        if error.code != code:
-            raise error
-        return []
-
-    def _take(self, everything: bool, senders: bool, timeout: float | None) -> list[Any]:
+    def _wait(self, everything: bool, values: list[In], runs: _Runs | None, timeout: float | None) -> None:
         take = self._receiver.take
-        return take(everything, senders) or until(
-            lambda: take(everything, senders) or None, self._receiver, self._deadline(timeout)
-        )
+        until(lambda: take(everything, values, runs) or None, self._receiver, self._deadline(timeout))
 
-    async def _take_async(self, everything: bool, senders: bool, timeout: float | None) -> list[Any]:
+    async def _wait_async(
+        self, everything: bool, values: list[In], runs: _Runs | None, timeout: float | None
+    ) -> None:
         take = self._receiver.take
-        return take(everything, senders) or await until_async(
-            lambda: take(everything, senders) or None, self._receiver, self._deadline(timeout)
+        await until_async(
+            lambda: take(everything, values, runs) or None, self._receiver, self._deadline(timeout)
         )
 
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(f"receive from {self._title}", timeout)
+
+
+def _is(error: BaseException, code: str) -> bool:
+    return isinstance(error, Error) and error.code == code
+
+
+class _Messages(Generic[In]):
+    """A generator would not do: after one exception it would end, as if every message had been read."""
+
+    def __init__(self, source: Receiving[In]) -> None:
+        self._source = source
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> In:
+        try:
+            return self._source.receive()
+        except Error as error:
+            if error.code != "closed":
+                raise
+        raise StopIteration
+
+    async def __anext__(self) -> In:
+        try:
+            return await self._source.receive_async()
+        except Error as error:
+            if error.code != "closed":
+                raise
+        raise StopAsyncIteration
 
 
 class Outbox(Sending[Out], Closing):
@@ -171,12 +242,18 @@ class Mailbox(Receiving[In], Closing):
 
     def receive_from(self, timeout: float | None = None) -> tuple[In, "Endpoint"]:
         """As receive, with the sender."""
-        message, sender = self._take(False, True, timeout)[0]
-        return message, self._runtime._endpoint(sender)
+        values: list[In] = []
+        runs: _Runs = []
+        if not self._receiver.take(False, values, runs):
+            self._wait(False, values, runs, timeout)
+        return values[0], self._runtime._endpoint(runs[0][1])
 
     async def receive_from_async(self, timeout: float | None = None) -> tuple[In, "Endpoint"]:
-        message, sender = (await self._take_async(False, True, timeout))[0]
-        return message, self._runtime._endpoint(sender)
+        values: list[In] = []
+        runs: _Runs = []
+        if not self._receiver.take(False, values, runs):
+            await self._wait_async(False, values, runs, timeout)
+        return values[0], self._runtime._endpoint(runs[0][1])
 
     def close(self) -> None:
         """Frees the name and fails its senders. What it had accepted can still be received."""
@@ -199,9 +276,9 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
         self._begin_receiving(runtime, receiver, f"stream {name!r}")
 
     @property
-    def metadata(self) -> dict[str, str]:
-        """The opener's, on both sides."""
-        return dict(self._stream.metadata())
+    def metadata(self) -> dict[str, Any]:
+        """The opener's, on both sides. Each value is a str, or a list of them if its name was repeated."""
+        return from_pairs(self._stream.metadata())
 
     @property
     def peer(self) -> "Endpoint":
@@ -213,7 +290,7 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
 
     def fail(self, reason: str) -> None:
         """Ends both directions. The peer gets what was sent, and then `remote_error` with the reason."""
-        self._stream.fail(reason)
+        self._stream.fail(reason_bytes(reason))
 
     def close(self) -> None:
         """Ends both directions, as collecting it does: as a failure, unless it was finished."""

@@ -16,7 +16,7 @@ from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
 from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
 from ._native import Buffer
-from .channels import Stream
+from .channels import Stream, lend
 from .errors import Error
 from .runtime import Registration, Runtime
 
@@ -24,7 +24,6 @@ Frames = list[Buffer]
 
 _PREFIX = "verbline://"
 _NAME = "dask"
-_LINGER = 30
 # Dask's own threads need the cores, and it limits the size of no message.
 _DEFAULTS = {"spin": 0, "max_message_bytes": 1 << 40}
 
@@ -83,7 +82,7 @@ class VerblineComm(core.Comm):
         with contextlib.suppress(Error):  # in a child of fork
             stream.finish()
             stream.close()
-            stream.peer.close(_LINGER)
+            stream.peer.close()
 
     @property
     def local_address(self) -> str:
@@ -125,8 +124,8 @@ class VerblineComm(core.Comm):
         )
         views = [ensure_memoryview(frame) for frame in frames]
         try:
-            # Dask counts on a write that never waits for the reader.
-            self._stream._sender.send_regardless(views)
+            # Dask counts on a write that never waits for the reader, and does not change what it has written.
+            self._stream._sender.send_regardless([lend(view) for view in views])
         except Error as error:
             raise self._closed_by(error) from error
         return sum(view.nbytes for view in views)

@@ -1,10 +1,12 @@
 """One peer."""
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from . import _native
+from ._life import Linger
+from ._metadata import Metadata, to_pairs
 from ._waits import Deadline, until, until_async
 from .calls import Caller
 from .channels import Outbox, Stream
@@ -54,19 +56,21 @@ class Endpoint:
         return Caller(self._runtime, caller, service)
 
     def stream(
-        self, name: str, sent: type[T], received: type[U], metadata: Mapping[str, str] | None = None
+        self, name: str, sent: type[T], received: type[U], metadata: Metadata | None = None
     ) -> Stream[T, U]:
         """Opens a conversation with the peer's Runtime.accept."""
+        if not isinstance(name, str):  # The extension's own error would show the metadata.
+            raise TypeError(f"a stream's name must be a str, not {type(name).__name__}")
         types = compiled(sent), compiled(received)
-        stream = self._endpoint.stream(name, *types, list((metadata or {}).items()))
+        stream = self._endpoint.stream(name.encode(), *types, to_pairs(metadata) if metadata else [])
         return Stream(self._runtime, stream, name, *types)
 
     def share(self, memory: Any, permit: Literal["read", "write", "read_write"]) -> Share:
         """Lets this peer use anything that has the buffer protocol. Send it Share.remote."""
-        if permit not in ("read", "write", "read_write"):
-            raise Error("bad_config", f"the permit is {permit!r}; it must be 'read', 'write' or 'read_write'")
-        lent = self._runtime.register_memory(memory)
-        return Share(self._runtime, self._endpoint.share(lent, permit != "write", permit != "read"))
+        if not isinstance(permit, str) or permit not in ("read", "write", "read_write"):
+            raise Error("bad_config", "the permit must be 'read', 'write' or 'read_write'")
+        share = self._endpoint.share(self._runtime._native, memory, permit != "write", permit != "read")
+        return Share(self._runtime, share)
 
     def read(self, into: Any, remote: RemoteMemory, extents: Extents) -> Transfer:
         """Begins to read. An extent is (local offset, remote offset, size); an N x 3 numpy array does too."""
@@ -79,8 +83,8 @@ class Endpoint:
     def _transfer(self, write: bool, local: Any, remote: RemoteMemory, extents: Extents) -> Transfer:
         if not isinstance(remote, RemoteMemory):
             raise TypeError(f"expected a RemoteMemory, not {type(remote).__name__}")
-        lent = self._runtime.register_memory(local)
-        return Transfer(self._runtime, self._endpoint.transfer(write, lent, remote, packed(extents)))
+        transfer = self._endpoint.transfer(self._runtime._native, write, local, remote, packed(extents))
+        return Transfer(self._runtime, transfer)
 
     def wait_connected(self, timeout: float | None = None) -> None:
         """Waits through `connecting` and `recovering`. Raises `timed_out`, or why it ended."""
@@ -96,8 +100,11 @@ class Endpoint:
     def _connected(self) -> bool | None:
         return self._endpoint.is_connected() or None
 
-    def close(self, linger: float | None = 5) -> None:
-        """Does not wait. It closes once both sides' messages are confirmed, or fails after `linger`."""
+    def close(self, linger: Linger = ...) -> None:
+        """Does not wait. It closes once both sides' messages are confirmed.
+
+        By default it fails only once they stop moving. A `linger` is a hard limit instead.
+        """
         self._endpoint.close(linger)
 
     def replace_link(self) -> None:

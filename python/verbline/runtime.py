@@ -1,37 +1,41 @@
 """The Runtime, and what it keeps open."""
 
 import asyncio
-import logging
-import multiprocessing.util
-import os
+import contextlib
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from . import _native
-from ._handlers import AnyDispatcher, Dispatcher, dispatcher_for, finished, is_async, log
+from ._handlers import CANCELLED, RAISED, AnyDispatcher, AsyncDispatcher, dispatcher_for, finished, is_async
+from ._life import Life, Linger, log_loss
 from .calls import Service
 from .channels import Closing, Mailbox, Stream
 from .endpoint import Endpoint, State
+from .errors import Error
 from .types import compiled
 
 T = TypeVar("T")
 U = TypeVar("U")
 Keys = Mapping[str, str | bytes]
-_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 
 
 class Registration(Closing):
-    """A handler. It stays until it or its runtime is closed, whether or not you keep this."""
+    """A handler. It stays until it, its runtime or its event loop is closed, whether or not you keep this."""
 
     def __init__(
-        self, runtime: "Runtime", *parts: AnyDispatcher | _native.Registration | _native.Listener
+        self,
+        runtime: "Runtime",
+        *parts: AnyDispatcher | _native.Registration | _native.Listener,
+        takes_messages: bool = False,
     ) -> None:
-        self._open, self._parts = runtime._open, list(parts)
+        self._open = runtime._life.open
+        self._parts: list[Any] = list(parts)
+        self._takes_messages: bool = takes_messages
         self._open.add(self)
 
     def close(self) -> None:
-        """Does not wait for a handler that is running."""
+        """Takes nothing new. The handler still gets what has arrived, and this does not wait for that."""
         self._open.discard(self)
         parts, self._parts = self._parts, []
         for part in parts:
@@ -57,46 +61,52 @@ class Runtime:
 
     `keys` maps names to secrets, and log lines go to the logger "verbline". A function given as a handler
     runs on a thread of its own, one call at a time. An async def runs as a task for each call, on the event
-    loop that is running when you give it, or else on one of its own. `admit` names the keys whose holders
-    may use a mailbox, service or stream.
+    loop that is running when you give it, or else on one of its own. Either way, each call gets a fresh copy
+    of the context in which you gave it. `admit` names the keys whose holders may use a mailbox, service or
+    stream.
     """
 
-    def __init__(self, *, keys: Keys | None = None, **config: Any) -> None:
-        self._open: set[Registration] = set()
-        chores = Dispatcher(lambda line: log.log(_LEVELS[line[0]], "%s", line[1]))
-        least_level = sum(not log.isEnabledFor(level) for level in _LEVELS[:2])
-        try:
-            settings = {**config, "keys": list((keys or {}).items())}
-            self._native = _native.Runtime(settings, chores.waker.port, chores.token, least_level)
-        except BaseException:
-            chores.close()
-            raise
+    def __init__(
+        self, *, keys: Keys | None = None, allow: Sequence[str] | None = None, **config: Any
+    ) -> None:
+        if keys is not None:
+            config["keys"] = _key_list(keys)
+        if allow is not None:
+            config["allow"] = allow
+        self._has_secret = "secret" in config
+        self._life = Life(config)
+        self._native = self._life.native
         # Through its registrations, this keeps a runtime alive while it listens or serves.
-        self._finalizer = weakref.finalize(self, _shut_down, self._native, self._open, chores, os.getpid())
-        if multiprocessing.parent_process():  # whose children leave by os._exit
-            multiprocessing.util.Finalize(self, self._finalizer, exitpriority=0)
+        self._finalizer = weakref.finalize(self, self._life.close_and_log)
+        self._finalizer.atexit = False  # That would come before some of the application's exit code.
 
-    def close(self, linger: float | None = 5) -> None:
-        """Closes every endpoint and waits up to `linger` for them. Leaving the interpreter does that too."""
-        self._native.shutdown(linger)
-        self._finalizer()
+    def close(self, linger: Linger = ...) -> None:
+        """Lets handlers finish what has arrived, closes every endpoint and waits for them.
+
+        By default it waits while there is progress, and a `linger` is a hard limit instead. Ctrl-C aborts
+        what is left. It raises if messages were lost that no send, flush or `error` has reported.
+        """
+        if loss := self._life.close(linger):
+            raise loss
 
     shutdown = close
 
-    async def close_async(self, linger: float | None = 5) -> None:
-        await asyncio.to_thread(self.close, linger)
+    async def close_async(self, linger: Linger = ...) -> None:
+        """Cancelling it aborts what is left."""
+        if loss := await self._life.close_async(linger):
+            raise loss
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, passing: BaseException | None, traceback: object) -> None:
+        _report(self._life.close(...), passing)
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close_async()
+    async def __aexit__(self, kind: object, passing: BaseException | None, traceback: object) -> None:
+        _report(await self._life.close_async(...), passing)
 
     def listen(self, address: str, *, thread: int | None = None) -> Listener:
         """HOST:PORT for every transport, or with rdma://, tcp:// or shm://. Port 0 picks a free one."""
@@ -109,11 +119,13 @@ class Runtime:
     def keep_connected(self, address: str, connected: Callable[[Endpoint], object]) -> Registration:
         """Dials again after each endpoint has ended, and gives each that connects to `connected`."""
         dispatcher = dispatcher_for(connected, lambda peer: (self._endpoint(peer),))
+        self._life.others[dispatcher] = set()
         return self._register(dispatcher, self._native.keep_connected, address)
 
     def on_state_change(self, changed: Callable[[Endpoint, State], object]) -> Registration:
         """For dialled and accepted endpoints alike."""
         dispatcher = dispatcher_for(changed, lambda change: (self._endpoint(change[0]), State(change[1])))
+        self._life.others[dispatcher] = set()
         return self._register(dispatcher, self._native.on_state_change)
 
     def mailbox(
@@ -140,11 +152,15 @@ class Runtime:
         max_bytes: int | None = None,
         admit: Iterable[str] | None = None,
     ) -> Registration:
-        """What the handler returns is the reply, and what it raises fails the call with `remote_error`."""
+        """What the handler returns is the reply.
+
+        What it raises is logged here, and the caller gets `remote_error` without its text. To tell the caller
+        why, use current_request().fail.
+        """
         types, options = (compiled(request), compiled(reply)), _options(window_bytes, max_bytes, admit)
-        return self._register(
-            Service(self, *types, handler).dispatcher, self._native.serve, name, *types, options
-        )
+        dispatcher = Service(self, name, *types, handler).dispatcher
+        self._life.services.add(dispatcher)
+        return self._register(dispatcher, self._native.serve, name, *types, options, takes_messages=True)
 
     def accept(
         self,
@@ -159,22 +175,30 @@ class Runtime:
     ) -> Registration:
         """Gives the handler each Stream that a peer opens. To serve many at once, make it an async def."""
         types, options = (compiled(sent), compiled(received)), _options(window_bytes, max_bytes, admit)
+        readers: set[_native.Receiver] = set()
         dispatcher = dispatcher_for(
-            _failing_on_error(handler), lambda opened: (Stream(self, opened, name, *types),)
+            _serving_streams(handler, readers), lambda opened: (Stream(self, opened, name, *types),)
         )
-        return self._register(dispatcher, self._native.accept, name, *types, options)
+        self._life.others[dispatcher] = readers
+        return self._register(dispatcher, self._native.accept, name, *types, options, takes_messages=True)
 
     def set_keys(self, keys: Keys) -> None:
         """Dials use the first. Endpoints whose key is gone fail with `refused`."""
-        self._native.set_keys(list(keys.items()))
+        if not (pairs := _key_list(keys)) and not self._has_secret:
+            raise Error("bad_config", "set_keys: with no keys and no secret, the runtime would admit anyone")
+        self._native.set_keys(pairs)
 
     def allocate(self, size: int) -> _native.Buffer:
-        """Uninitialised pool memory, which peers on this host read directly."""
+        """Zeros in pool memory, which peers on this host read directly. A send lends it, as `lend` does."""
         return self._native.allocate(size)
 
+    def allocate_uninitialised(self, size: int) -> _native.Buffer:
+        """As allocate, without the cost of clearing. It may hold any earlier message, so write all of it."""
+        return self._native.allocate_uninitialised(size)
+
     def register_memory(self, memory: Any, *, pin: bool = False) -> _native.Buffer:
-        """Lends anything that has the buffer protocol, so that RDMA pins it once however often it is used."""
-        return self._native.lend(memory, pin)
+        """A Buffer over your memory, which RDMA pins only once. A send lends it, as `lend` does."""
+        return self._native.borrow(memory, bool(pin))
 
     def metrics(self) -> str:
         """Prometheus text."""
@@ -184,15 +208,35 @@ class Runtime:
         return Endpoint(self, endpoint)
 
     def _register(
-        self, dispatcher: AnyDispatcher, register: Callable[..., _native.Registration], *arguments: object
+        self,
+        dispatcher: AnyDispatcher,
+        register: Callable[..., _native.Registration],
+        *arguments: object,
+        takes_messages: bool = False,
     ) -> Registration:
         try:
-            return Registration(
-                self, register(*arguments, dispatcher.waker.port, dispatcher.token), dispatcher
-            )
+            native = register(*arguments, dispatcher.waker.port, dispatcher.token)
         except BaseException:
             dispatcher.close()
             raise
+        registration = Registration(self, native, dispatcher, takes_messages=takes_messages)
+        if isinstance(dispatcher, AsyncDispatcher):
+            dispatcher.close_registration = registration.close
+        return registration
+
+
+def _report(loss: Error | None, passing: BaseException | None) -> None:
+    """A loss does not hide an exception that is passing already."""
+    if loss and passing is None:
+        raise loss
+    if loss:
+        log_loss(loss)
+
+
+def _key_list(keys: Keys) -> list[tuple[str, str | bytes]]:
+    if not isinstance(keys, Mapping):
+        raise Error("bad_config", "keys must map names to secrets, each a str or bytes")
+    return list(keys.items())
 
 
 def _options(
@@ -203,30 +247,28 @@ def _options(
     return _native.MailboxOptions(window_bytes, max_bytes, None if admit is None else list(admit))
 
 
-def _failing_on_error(handler: Callable[[Stream[T, U]], Any]) -> Callable[[Stream[T, U]], Any]:
-    def call(stream: Stream[T, U]) -> None:
+def _serving_streams(
+    handler: Callable[[Stream[T, U]], Any], readers: set[_native.Receiver]
+) -> Callable[[Stream[T, U]], Any]:
+    """An exception fails the stream, and goes on to the dispatcher, which logs it."""
+
+    @contextlib.contextmanager
+    def serving(stream: Stream[T, U]) -> Iterator[None]:
+        readers.add(stream._receiver)
         try:
-            finished(handler(stream))
+            yield
         except BaseException as error:
-            stream.fail(repr(error))
+            stream.fail(CANCELLED if isinstance(error, asyncio.CancelledError | GeneratorExit) else RAISED)
             raise
+        finally:
+            readers.discard(stream._receiver)
+
+    def call(stream: Stream[T, U]) -> None:
+        with serving(stream):
+            finished(handler(stream))
 
     async def call_async(stream: Stream[T, U]) -> None:
-        try:
-            await handler(stream)
-        except BaseException as error:
-            stream.fail(repr(error))
-            raise
+        with serving(stream):
+            finished(await handler(stream))
 
     return call_async if is_async(handler) else call
-
-
-def _shut_down(
-    runtime: _native.Runtime, still_open: set[Registration], chores: Dispatcher, owner: int
-) -> None:
-    if os.getpid() == owner:
-        runtime.shutdown(5)
-        while still_open:
-            still_open.pop().close()
-        chores.waker.dispatch()  # the last log lines, and memory to give back
-        chores.close()

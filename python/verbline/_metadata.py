@@ -1,0 +1,45 @@
+"""Metadata is pairs of bytes on the wire, and a dict of text in Python. No error here shows any of it."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Text = str | bytes
+Metadata = Mapping[str, Text | Sequence[Text]] | Mapping[bytes, Text | Sequence[Text]]
+Pairs = list[tuple[bytes, bytes]]
+
+
+def to_pairs(metadata: Metadata) -> Pairs:
+    """A list of values repeats its name."""
+    if not hasattr(metadata, "items"):
+        raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
+    pairs = []
+    for name, values in metadata.items():
+        for value in values if isinstance(values, list | tuple) and values else [values]:
+            pairs.append((_encoded(name), _encoded(value)))
+    return pairs
+
+
+def from_pairs(pairs: Pairs) -> dict[str, Any]:
+    """A name that is repeated gets the list of its values."""
+    lists: dict[str, list[str]] = {}
+    for name, value in pairs:
+        lists.setdefault(_decoded(name), []).append(_decoded(value))
+    return {name: values[0] if len(values) == 1 else values for name, values in lists.items()}
+
+
+def _decoded(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")
+
+
+def _encoded(text: object) -> bytes:
+    if isinstance(text, bytes | bytearray):
+        return bytes(text)
+    if not isinstance(text, str):
+        raise TypeError(f"metadata's names and values must be str or bytes, not {type(text).__name__}")
+    if text.isascii():
+        return text.encode()
+    with contextlib.suppress(UnicodeError):  # That error would carry the text.
+        if _decoded(encoded := text.encode(errors="surrogateescape")) == text:
+            return encoded
+    raise ValueError("metadata holds surrogates that would not arrive as they are")
