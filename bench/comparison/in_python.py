@@ -40,9 +40,17 @@ def python_cases(contenders: Contenders) -> Iterator[Case]:
             )
         return found
 
-    def case(kind: str, script: str, size: int, peer: str, libraries: dict[str, str], seconds: float) -> Case:
+    def case(
+        kind: str,
+        script: str,
+        size: int,
+        peer: str,
+        libraries: dict[str, str],
+        seconds: float,
+        lent: bool = False,
+    ) -> Case:
         entries = {
-            "verbline": modes(script, size, {"verbline": "defaults"}),
+            "verbline": modes(script, size, {"verbline-lent": "lent"} if lent else {"verbline": "defaults"}),
             peer: modes(script, size, libraries),
         }
         return Case(place, kind, size, "per_second", entries, seconds)
@@ -50,7 +58,8 @@ def python_cases(contenders: Contenders) -> Iterator[Case]:
     yield case(
         "python-rate", "messages.py", 32, "pyzmq", {"zeromq": "default", "zeromq-long": "long queue"}, 0.5
     )
-    yield case("python-rate", "messages.py", ARRAY, "pyzmq", {"zeromq": "no copies"}, 1)
+    yield case("python-rate", "messages.py", ARRAY, "pyzmq", {"zeromq": "no copies"}, 1, lent=True)
+    yield case("python-copied-rate", "messages.py", ARRAY, "pyzmq", {"zeromq-copied": "copied when sent"}, 1)
     yield case(
         "python-calls",
         "calls.py",

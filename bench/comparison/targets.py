@@ -106,7 +106,7 @@ TARGETS = [
     *socket_targets("tcp"),
     Target("tcp", "python-rate/32", "Python, rate", "≥", 3, ("pyzmq",)),
     Target("tcp", "python-calls/32", "Python, calls with 64 in flight", "≥", 10, ("grpc.aio",)),
-    Target("tcp", f"python-rate/{ARRAY}", "Python, 64 MiB arrays", "≥", 1, ("pyzmq",)),
+    Target("tcp", f"python-rate/{ARRAY}", "Python, 64 MiB lent arrays", "≥", 1, ("pyzmq",)),
     Target("tcp", f"dask-shuffle/{SHUFFLED}", "Dask, a shuffle", "≥", 1, ("Dask's TCP",)),
 ]
 

@@ -1,6 +1,7 @@
 """One-way messages a second. The server sends without end, and the other side counts for a while.
 
 Up to 32 KiB they are bytes, and above that numpy arrays, which the receiver makes into arrays again.
+An array is copied when it is sent, except by verbline-lent and zeromq.
 """
 
 import contextlib
@@ -48,6 +49,8 @@ def with_verbline(options: Namespace) -> None:
         runtime.listen(f"tcp://{options.address}")
         listening()
         send, message = starts.receive_from()[1].outbox("messages", kind).send, payload(options.size)
+        if options.library == "verbline-lent":
+            message = verbline.lend(message)
         with contextlib.suppress(verbline.Error):
             while True:
                 send(message)
@@ -56,11 +59,13 @@ def with_verbline(options: Namespace) -> None:
         runtime.connect(f"tcp://{options.address}").outbox("start", bool).send(True)
         time_receiver(options, lambda: mailbox.drain(None))
     logging.disable()  # of the abort that ends the stream
-    runtime.close(0)
+    with contextlib.suppress(verbline.Error):
+        runtime.close(0)
 
 
 def with_zeromq(options: Namespace) -> None:
     large = options.size > LARGE
+    copies = not large or options.library == "zeromq-copied"
     socket = zmq.Context().socket(zmq.PUSH if options.role == "serve" else zmq.PULL)
     socket.hwm = 2 if large else 100_000 if options.library == "zeromq-long" else 1000
     socket.linger = 0
@@ -69,11 +74,11 @@ def with_zeromq(options: Namespace) -> None:
         listening()
         # Socket.send is a wrapper in Python around this.
         send, message = super(zmq.Socket, socket).send, payload(options.size)
-        send(message, 0, not large)
+        send(message, 0, copies)
         socket.sndtimeo = 1000
         with contextlib.suppress(zmq.Again):
             while True:
-                send(message, 0, not large)
+                send(message, 0, copies)
     else:
         socket.connect(f"tcp://{options.address}")
         receive, batch = socket.recv, range(1 if large else 1000)
@@ -81,5 +86,5 @@ def with_zeromq(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    given = parse(["verbline", "zeromq", "zeromq-long"], __doc__)
-    (with_verbline if given.library == "verbline" else with_zeromq)(given)
+    given = parse(["verbline", "verbline-lent", "zeromq", "zeromq-long", "zeromq-copied"], __doc__)
+    (with_verbline if given.library.startswith("verbline") else with_zeromq)(given)
