@@ -12,6 +12,7 @@ file(GLOB_RECURSE verbline_transport_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_
 function(verbline_use_internals target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PUBLIC Boost::headers ${verbline_link_libraries})
+  target_compile_definitions(${target} PRIVATE OPENSSL_SUPPRESS_DEPRECATED)  # runtime/wire/hmac.cpp says why
 endfunction()
 
 add_library(verbline_objects OBJECT ${verbline_runtime_sources} ${verbline_c_sources} ${verbline_transport_sources})

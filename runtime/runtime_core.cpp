@@ -74,8 +74,7 @@ std::optional<Error> RuntimeCore::shutdown(Linger linger) {
   if (context->stamp.inherited()) return std::nullopt;
   if (Loop::current() != nullptr) throw_would_deadlock("shutdown");
   // These steps come before the lock, so that the shortest linger counts. Handlers finish first, because they
-  // may
-  // still send.
+  // may still send.
   const TimePoint deadline = after(context->platform->now(), linger.value_or(forever));
   context->shutting_down = true;
   endpoints.directory.finish_handlers(deadline);

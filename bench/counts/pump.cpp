@@ -1,5 +1,6 @@
-// A steady load of 32-byte messages between two runtimes that one thread drives in turn. Neither side ever
-// spins waiting for the other, so what a message costs here does not depend on the machine's speed or load.
+// A steady load of 32-byte messages or calls between two runtimes that one thread drives in turn. Neither
+// side ever spins waiting for the other, so what a message costs here does not depend on the machine's speed
+// or load.
 #include <fmt/core.h>
 #include <valgrind/callgrind.h>
 
@@ -36,10 +37,26 @@ class Pump {
             "ticks",
             [this](verbline::Message<Tick>& tick) { lanes_.check(bench::stamp_of(tick, sizeof(Tick))); },
             {.window_bytes = kWindowBytes})),
+        service_(receiver_.serve<Tick, Tick>("echo", [](auto& tick) { return *tick; },
+                                             {.window_bytes = kWindowBytes})),
         endpoint_(sender_.connect(listener_.address())),
-        outbox_(endpoint_.outbox<Tick>("ticks")) {}
+        outbox_(endpoint_.outbox<Tick>("ticks")),
+        caller_(endpoint_.caller<Tick, Tick>("echo")) {}
 
-  // Returns when `count` more messages have been checked.
+  // Both return when `count` more messages have been checked.
+  void call(std::uint64_t count, std::uint64_t in_flight) {
+    const auto check = [this](verbline::Message<Tick>& tick) {
+      lanes_.check(bench::stamp_of(tick, sizeof(Tick)));
+    };
+    for (const std::uint64_t end = lanes_.received() + count; lanes_.received() < end; poll_both()) {
+      const std::uint64_t until = std::min(end, lanes_.received() + in_flight);
+      while (bench::number_of(next_) < until &&
+             caller_.try_call(source_.stamped(next_), std::chrono::hours(1), check) ==
+                 verbline::SendResult::sent)
+        next_ += bench::kStampStep;
+      if (lanes_.wrong() > 0) throw std::runtime_error("a reply was damaged or out of order");
+    }
+  }
   void move(std::uint64_t count) {
     const bench::Stamp end = next_ + count * bench::kStampStep;
     while (lanes_.received() < bench::number_of(end)) {
@@ -74,8 +91,10 @@ class Pump {
   verbline::Runtime sender_{bench::patient_config()};
   verbline::Listener listener_;
   verbline::Registration registration_;
+  verbline::Registration service_;
   verbline::Endpoint endpoint_;
   verbline::Outbox<Tick> outbox_;
+  verbline::Caller<Tick, Tick> caller_;
   bench::Source<Tick> source_{sender_, sizeof(Tick)};
   bench::Stamp next_ = 0;
 };
@@ -83,13 +102,16 @@ class Pump {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::invalid_argument("usage: message-pump LISTEN_ADDRESS COUNT");
+  if (argc != 3 && argc != 4)
+    throw std::invalid_argument("usage: message-pump LISTEN_ADDRESS COUNT [CALLS_IN_FLIGHT]");
   const std::uint64_t count = std::stoull(argv[2]);
   Pump pump(argv[1]);
-  pump.move(kWarmUpMessages);
+  const std::uint64_t in_flight = argc == 4 ? std::stoull(argv[3]) : 0;
+  const auto run = [&](std::uint64_t many) { in_flight == 0 ? pump.move(many) : pump.call(many, in_flight); };
+  run(kWarmUpMessages);
   const std::uint64_t frames_before = pump.frames();
   CALLGRIND_ZERO_STATS;
-  pump.move(count);
+  run(count);
   CALLGRIND_DUMP_STATS;
   fmt::print("{{\"warmup_messages\":{},\"messages\":{},\"frames\":{}}}\n", kWarmUpMessages, count,
              pump.frames() - frames_before);

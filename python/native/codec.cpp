@@ -305,7 +305,8 @@ py::object Type::decode(Decoder in) const {
     return value;
   } catch (py::error_already_set& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    reader.refuse(py::repr(error.value()));
+    reader.refuse(
+        py::str("{}: {}").format(error.type().attr("__name__"), error.value()));  // repr quotes the bytes
   }
 }
 

@@ -318,7 +318,7 @@ def test_another_type_is_refused_and_bad_bytes_cost_one_message(pair):
 def test_a_large_array_is_lent_until_confirmed_and_received_without_a_copy(pair):
     outbox = pair.endpoint.outbox("arrays", verbline.Buffer)
     array = numpy.zeros(1 << 20)
-    outbox.send(array)
+    outbox.send(verbline.lend(array))
     array[5] = 7  # its mailbox does not exist yet, so only a copy would miss this
     alive = weakref.ref(array)
     del array

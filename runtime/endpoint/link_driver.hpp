@@ -46,6 +46,9 @@ class LinkDriver : Immovable {
   }
   void post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner);
   void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner, Bytes body);
+  void free_acked_frames() {
+    if (link_ != nullptr) free_finished(link_->completed());
+  }
   void announce(std::uint16_t flags);
   void abort(std::uint16_t more_flags);  // tells the peer, if that can be done at once
 

@@ -97,6 +97,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
 
   void on_exception() noexcept final;
   void transmit_now(unsigned max_frames) final;
+  void free_acked_frames() final { driver_.free_acked_frames(); }
   bool may_post_alone() final;
   void post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) final;
   void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner, Bytes body) final;

@@ -1,7 +1,6 @@
 #include "runtime/paged/overlap.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -16,34 +15,23 @@ Offset overlap_of_neighbours(std::span<const Extent> extents) {
   return found == extents.end() ? Offset() : std::next(found)->local;
 }
 
-Offset overlap_by_marking(std::span<const Extent> extents, int page_shift, std::size_t pages) {
-  std::vector<bool> taken(pages);
+// Most transfers scatter pages of one size, and marking those costs a fraction of sorting them.
+bool are_distinct_pages(std::span<const Extent> extents) {
+  const std::uint64_t page_bytes = extents.front().size;
+  std::vector<std::uint64_t> taken(extents.size());  // a bit for each page
   for (const Extent& extent : extents) {
-    const std::uint64_t end = (extent.local + extent.size) >> page_shift;
-    for (std::uint64_t page = extent.local >> page_shift; page != end; ++page) {
-      if (taken[page]) return page << page_shift;
-      taken[page] = true;
-    }
+    const std::uint64_t page = extent.local / page_bytes;
+    if (extent.local % page_bytes != 0 || extent.size > page_bytes || page / 64 >= taken.size()) return false;
+    const std::uint64_t before = taken[page / 64];
+    if ((taken[page / 64] |= std::uint64_t{1} << page % 64) == before) return false;
   }
-  return std::nullopt;
+  return true;
 }
 
 }  // namespace
 
-// Most transfers scatter whole pages, and marking those costs a fraction of sorting them.
 Offset first_overlap(std::span<const Extent> extents) {
-  if (!overlap_of_neighbours(extents)) return std::nullopt;  // they are in order already
-  std::uint64_t bits = 0;
-  std::uint64_t reach = 0;
-  std::uint64_t bytes = 0;
-  for (const Extent& extent : extents) {
-    bits |= extent.local | extent.size;
-    reach = std::max(reach, extent.local + extent.size);
-    bytes += extent.size;
-  }
-  const int page_shift = std::countr_zero(bits);
-  if (reach >> page_shift <= 256 * extents.size() && bytes >> page_shift <= 8 * extents.size())
-    return overlap_by_marking(extents, page_shift, reach >> page_shift);
+  if (!overlap_of_neighbours(extents) || are_distinct_pages(extents)) return std::nullopt;
   std::vector<Extent> sorted(extents.begin(), extents.end());
   std::ranges::sort(sorted, {}, &Extent::local);
   return overlap_of_neighbours(sorted);

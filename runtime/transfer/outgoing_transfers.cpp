@@ -176,6 +176,8 @@ bool OutgoingTransfers::pack_chunk(FrameBuilder& frame, std::uint32_t stream) {
 
 // A frame that sends a chunk from where it lies keeps a reference of its own, until the link is done with it.
 void OutgoingTransfers::give_back(std::uint64_t messages) {
+  if (announced_.empty()) return;
+  link_.free_acked_frames();
   while (!announced_.empty() && announced_.front().position < messages) announced_.pop_front();
 }
 

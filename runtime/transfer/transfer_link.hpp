@@ -9,9 +9,10 @@ namespace verbline::inline VERBLINE_ABI::detail {
 // What large messages and transfers need of their session. All on its loop.
 class TransferLink : public Supervisor {
  public:
-  virtual void transmit_soon() = 0;     // at the end of this pass
-  virtual Link* reading_link() = 0;     // the link, if it is up and READs may be used on it
-  virtual bool link_is_up() const = 0;  // both greetings have passed
+  virtual void transmit_soon() = 0;
+  virtual void free_acked_frames() = 0;  // now, and not with the next transmit     // at the end of this pass
+  virtual Link* reading_link() = 0;      // the link, if it is up and READs may be used on it
+  virtual bool link_is_up() const = 0;   // both greetings have passed
   virtual bool link_is_rdma() const = 0;
   virtual std::uint32_t epoch() const = 0;
   virtual void on_reads_posted() = 0;  // over RDMA

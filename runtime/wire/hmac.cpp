@@ -2,7 +2,6 @@
 
 // OpenSSL's HMAC() needs its global state, which an exit handler frees before the destructor of a global
 // Runtime has finished redialling. Its plain SHA-256 calls need none.
-#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <algorithm>

@@ -224,9 +224,6 @@ TEST_CASE_FIXTURE(Mixed, "options of an older or a newer header are read as far 
   CHECK(says("struct_size"));
 }
 
-#undef HELD
-#undef OK
-
 TEST_CASE("metadata that holds a NUL is never cut short in C") {
   Mixed mixed;
   HELD(registration) service;
@@ -242,6 +239,9 @@ TEST_CASE("metadata that holds a NUL is never cut short in C") {
   const std::string id("a\0b", 3);
   CHECK(mixed.far().caller<std::string, std::string>("id").call("", {mixed.patience(), {{"id", id}}}) == id);
 }
+
+#undef HELD
+#undef OK
 
 }  // namespace
 }  // namespace verbline::test
