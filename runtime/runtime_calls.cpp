@@ -11,7 +11,7 @@ namespace {
 
 detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelType type,
                                         MailboxOptions options) {
-  constexpr std::size_t kMaxWindowBytes = 1 << 30;
+  using detail::kMaxWindowBytes;
   detail::check_mailbox_name(name);
   if (options.window_bytes == 0 || options.window_bytes > kMaxWindowBytes || options.max_bytes == 0) {
     throw detail::errorf(Errc::bad_config,
@@ -89,7 +89,6 @@ void Runtime::post(unsigned thread, detail::PlainFunction<> task) {
   detail::Loop& loop = core().endpoints.loop_of(thread, "post: the thread");
   detail::Context& context = loop.context();
   if (!task) throw Error(Errc::bad_config, "post: the task is empty");
-  if (loop.remote().closed()) throw Error(Errc::closed, "post: the runtime has shut down");
   if (context.posted_tasks >= kMostPosted)
     throw detail::errorf(Errc::out_of_memory,
                          "post: {} tasks already wait; a progress thread is not keeping up", kMostPosted);
@@ -97,7 +96,8 @@ void Runtime::post(unsigned thread, detail::PlainFunction<> task) {
     --context.posted_tasks;
     context.guard("a posted task", work);
   });
-  loop.remote().post([&loop, callback] { loop.defer(*callback, callback); });
+  if (!loop.remote().post_for_guest([&loop, callback] { loop.defer(*callback, callback); }))
+    throw Error(Errc::closed, "post: the runtime has shut down");
   ++context.posted_tasks;
 }
 
@@ -145,8 +145,12 @@ Buffer Runtime::allocate_uninitialised(std::size_t bytes) {
   return allocate_from(*core().context, bytes, detail::BufferPool::Purpose::to_send);
 }
 
-Buffer Runtime::scratch(std::size_t bytes) {
-  return core().context->buffers->allocate_or_use_heap(bytes, detail::BufferPool::Purpose::to_send);
+Buffer Runtime::scratch(std::size_t bytes, const Endpoint& peer) {
+  using detail::BufferPool;
+  const std::string address = peer.peer_address();
+  const bool is_remote = address.starts_with("tcp://") || address.starts_with("rdma://");
+  return core().context->buffers->allocate_or_use_heap(
+      bytes, BufferPool::Purpose::to_send, is_remote ? BufferPool::kPeersOnOtherHosts : peer.id());
 }
 
 Buffer Runtime::register_memory(std::span<std::byte> memory, detail::PlainFunction<> released) {

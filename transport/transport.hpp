@@ -175,6 +175,8 @@ class Link : public Interface {
     return true;
   }
 
+  // Since bytes last moved, where the transport sees more than whole frames.
+  virtual Duration silent_for() const { return forever; }
   // What a silence at this step of the link points to, for the runtime to add to its own fault.
   virtual std::string explain_silence() const { return {}; }
 

@@ -27,7 +27,8 @@ class [[nodiscard]] Awaitable {
     const std::shared_ptr<Suspension> wait = wait_;  // another thread may resume it, and destroy this
     wait->coroutine = coroutine;
     wait->stay_on_this_thread();
-    return !wait->advance();
+    if (Op::kGetsReply || may_go_on()) return !wait->advance();
+    return wait->take_turn_later();
   }
   typename Op::Value await_resume() {
     Op& operation = wait_->op();

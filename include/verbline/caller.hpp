@@ -67,32 +67,38 @@ class Caller {
   // Waits for room and then for the reply, `timeout` in all. Throws the cause of a failure.
   template <class = void>  // so that {} still means a timeout of zero
   Reply call(const T& request, const CallOptions& options) const {
-    static_assert(detail::can_be_returned<Reply>,
-                  "a returned std::string_view would dangle: ask for std::string, or use try_call");
-    if (!owner_) throw Error(detail::empty_handle_error());
-    Message<Reply> reply;
-    core().call(detail::erase_type(request, detail::measure(request)), options,
-                [&reply](const detail::Outcome& outcome) { reply = outcome.message<Reply>(); });
-    if (!reply) throw detail::call_failure(reply.error());
-    if constexpr (!std::is_void_v<Reply>) return std::move(*reply);
+    return wait_for(detail::erase_type(request, detail::measure(request)), options);
   }
   Reply call(const T& request, Timeout timeout) const { return call(request, CallOptions{timeout}); }
+  // These two take over a string or vector above 32 KiB instead of copying it.
+  template <class = void>
+  Reply call(T&& request, const CallOptions& options) const requires detail::CanBeTakenOver<T> {
+    return wait_for(detail::erase_moved(request), options);
+  }
+  Reply call(T&& request, Timeout timeout) const requires detail::CanBeTakenOver<T> {
+    return wait_for(detail::erase_moved(request), CallOptions{timeout});
+  }
 
   // Never waits. After `sent`, done(Message<Reply>&) runs exactly once, on a progress thread.
   template <class Done>
   [[nodiscard]] SendResult try_call(const T& request, Timeout timeout, Done done) const {
-    if (!owner_) return SendResult::closed;
-    std::uint64_t id = 0;
-    return core().start(detail::erase_type(request, detail::measure(request)), timeout,
-                        complete(std::move(done)), id);
+    return start(detail::erase_type(request, detail::measure(request)), Duration(timeout), done);
   }
   template <class Done, class Options = CallOptions>
   requires std::is_same_v<Options, CallOptions>
   [[nodiscard]] SendResult try_call(const T& request, const Options& options, Done done) const {
-    if (!owner_) return SendResult::closed;
-    std::uint64_t id = 0;
-    return core().start(detail::erase_type(request, detail::measure(request)), options,
-                        complete(std::move(done)), id);
+    return start(detail::erase_type(request, detail::measure(request)), options, done);
+  }
+  // These two take a request over as call() does. After `full` it is as it was.
+  template <class Done>
+  requires detail::CanBeTakenOver<T>
+  [[nodiscard]] SendResult try_call(T&& request, Timeout timeout, Done done) const {
+    return start(detail::erase_moved(request), Duration(timeout), done);
+  }
+  template <class Done, class Options = CallOptions>
+  requires std::is_same_v<Options, CallOptions> && detail::CanBeTakenOver<T>
+  [[nodiscard]] SendResult try_call(T&& request, const Options& options, Done done) const {
+    return start(detail::erase_moved(request), options, done);
   }
 
   // After each `full`, once there is room or the caller has closed. Shared by all copies.
@@ -105,6 +111,22 @@ class Caller {
  private:
   friend detail::Inner;
 
+  Reply wait_for(const detail::ErasedValue& request, const CallOptions& options) const {
+    static_assert(detail::can_be_returned<Reply>,
+                  "a returned std::string_view would dangle: ask for std::string, or use try_call");
+    if (!owner_) throw Error(detail::empty_handle_error());
+    Message<Reply> reply;
+    core().call(request, options,
+                [&reply](const detail::Outcome& outcome) { reply = outcome.message<Reply>(); });
+    if (!reply) throw detail::call_failure(reply.error());
+    if constexpr (!std::is_void_v<Reply>) return std::move(*reply);
+  }
+  template <class How, class Done>
+  [[gnu::always_inline]] SendResult start(const detail::ErasedValue& request, const How& how,
+                                          Done& done) const {
+    std::uint64_t id = 0;
+    return owner_ ? core().start(request, how, complete(std::move(done)), id) : SendResult::closed;
+  }
   template <class Done>
   [[gnu::always_inline]] static detail::Completion complete(Done&& done) {
     detail::refuse_lazy_coroutine<Done, Message<Reply>&>();

@@ -32,7 +32,14 @@ class Timeout : public Duration {
     constexpr double kLongest = 9.2e18;
     const double nanoseconds = std::chrono::duration<double, std::nano>(time).count();
     if (nanoseconds <= -kLongest) return -forever;
-    return nanoseconds < kLongest ? std::chrono::ceil<Duration>(time) : forever;
+    if (!(nanoseconds < kLongest)) return forever;
+    // A tick that is no whole number of nanoseconds would overflow on the way, by a multiplication.
+    using Tick = std::ratio_divide<typename Other::period, Duration::period>;
+    if constexpr (Tick::num != 1 && Tick::den != 1) {
+      return std::chrono::ceil<Duration>(std::chrono::duration<double, std::nano>(nanoseconds));
+    } else {
+      return std::chrono::ceil<Duration>(time);
+    }
   }
 };
 

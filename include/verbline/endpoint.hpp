@@ -1,4 +1,5 @@
 #pragma once
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -13,6 +14,7 @@ namespace detail {
 class CallerCore;
 class EndpointCore;
 class StreamCore;
+
 }  // namespace detail
 
 template <class T, class Reply>
@@ -29,6 +31,13 @@ struct EndpointStats {
   std::uint64_t recoveries = 0;
   std::uint64_t frames_replayed = 0;
   std::uint64_t credit_stalls = 0;  // times that data had to wait for link or channel credit
+};
+
+struct StreamOptions {
+  Metadata metadata{};
+  // How much the peer may send ahead of our reading, from 1 byte to 1 GiB. None: 64 KiB, and as much more as
+  // the path needs while we keep up.
+  std::optional<std::size_t> window_bytes{};
 };
 
 // One peer. A copyable, thread-safe handle; only wait_connected waits. The endpoint lives until it is closed
@@ -49,12 +58,20 @@ class VERBLINE_API Endpoint {
     return Caller<T, Reply>(open_caller(service, detail::call_channel<T, Reply>()));
   }
 
-  // Opens a conversation with Runtime::accept<In, Out>. Throws out_of_memory past Config::max_streams, and
+  // Opens a stream to Runtime::accept<In, Out>. Throws out_of_memory past Config::max_streams, and
   // too_large for too much metadata.
-  template <class Out, class In>
-  Stream<Out, In> stream(std::string_view name, Metadata metadata = {}) const {
-    return Stream<Out, In>(open_stream(name, detail::stream_channel<Out, In>(), std::move(metadata)));
+  template <class Out, class In, std::same_as<StreamOptions> Options = StreamOptions>
+  Stream<Out, In> stream(std::string_view name, Options options = {}) const {
+    return Stream<Out, In>(open_stream(name, detail::stream_channel<Out, In>(), std::move(options)));
   }
+  // The same with metadata alone: a Metadata, or its pairs in braces. The empty pack makes g++ 12, which
+  // takes
+  // {.metadata = ...} for such pairs too, prefer the form above.
+  template <class Out, class In,
+            std::convertible_to<Metadata> Pairs = std::initializer_list<Metadata::value_type>, class... None>
+  requires(sizeof...(None) == 0) Stream<Out, In> stream(std::string_view name, Pairs metadata,
+                                                        None... /*none*/)
+  const { return stream<Out, In>(name, StreamOptions{std::move(metadata)}); }
 
   // Lets this peer read or write the Buffer; send it Share::remote(). Throws out_of_memory past 1,048,576.
   Share share(Buffer, Permit) const;
@@ -67,8 +84,8 @@ class VERBLINE_API Endpoint {
   // Waits through connecting and recovering. Throws timed_out, or the reason why the endpoint ended.
   void wait_connected(Timeout timeout = forever) const;
   // Refuses new sends, and closes once both sides' messages are confirmed. It fails with timed_out once
-  // nothing
-  // has moved for 5 s, or for Config::connect_timeout while the peer or its mailbox has yet to answer.
+  // nothing has moved for 5 s, or for Config::connect_timeout while the peer or its mailbox has yet to
+  // answer.
   void close() const;
   void close(Timeout linger) const;  // the same, but it fails when `linger` has passed, and not before
   void replace_link() const;         // breaks the link as a fault would, for drills
@@ -90,7 +107,7 @@ class VERBLINE_API Endpoint {
 
   bool is_connected() const;  // throws as wait_connected does
   std::shared_ptr<detail::Alarm> make_alarm() const;
-  std::shared_ptr<detail::StreamCore> open_stream(std::string_view, detail::ChannelType, Metadata) const;
+  std::shared_ptr<detail::StreamCore> open_stream(std::string_view, detail::ChannelType, StreamOptions) const;
   std::shared_ptr<detail::OutboxCore> open_outbox(std::string_view, detail::ChannelType, OutboxOptions) const;
   std::shared_ptr<detail::CallerCore> open_caller(std::string_view, detail::ChannelType) const;
 

@@ -30,18 +30,26 @@ struct ProducerCursor {
   static constexpr std::uint8_t kIdle = 1;      // the progress thread is not looking: tell it
   static constexpr std::uint8_t kRefusing = 2;  // closing or closed
   static constexpr std::uint8_t kUnfenced = 4;  // the progress thread cannot fence for the writer
+  static constexpr std::uint8_t kTrimming = 8;  // it may have freed the memory at the cursor
 
   std::byte* cursor = nullptr;
   std::byte* limit = nullptr;  // up to here the sender writes without asking
   std::uint64_t count = 0;
   std::size_t max_inline_bytes = 0;
   std::atomic<std::uint8_t> attention{kIdle};
+  std::atomic<bool> writing{false};  // while this is set, the memory at the cursor is not freed
   alignas(kCacheLine) std::atomic<std::uint64_t> published{0};
 
+  void begin_writing() {
+    writing.store(true, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+  void end_writing() { writing.store(false, std::memory_order_release); }
   bool has_room(std::size_t bytes) const {
     return bytes <= static_cast<std::size_t>(limit - cursor) &&
-           (attention.load(std::memory_order_relaxed) & kRefusing) == 0;
+           (attention.load(std::memory_order_relaxed) & (kRefusing | kTrimming)) == 0;
   }
+  bool try_begin(std::size_t bytes) { return begin_writing(), has_room(bytes); }
   // Whether it may be worth sending from the application's own bytes, ahead of the copy that is kept.
   bool is_lone(std::size_t bytes) const {
     constexpr std::size_t kWorthwhile = 4 * kCacheLine;
@@ -52,6 +60,7 @@ struct ProducerCursor {
   bool publish(std::byte* end) {
     cursor = end;
     published.store(++count, std::memory_order_release);
+    end_writing();
     std::atomic_signal_fence(std::memory_order_seq_cst);
     return __builtin_expect(attention.load(std::memory_order_relaxed), 0) != 0;
   }
@@ -71,12 +80,14 @@ enum class WhenFull : std::uint8_t { wait, report, overfill };
 class VERBLINE_API OutboxCore : public Core {
  public:
   ProducerCursor producer;
+  std::atomic<bool> has_handle{true};
 
   virtual SendResult submit(const ErasedValue&, WhenFull) = 0;
   virtual SendResult attend(WhenFull) = 0;                // after ProducerCursor::publish() asked for it
   virtual SendResult put_lone(Bytes body, WhenFull) = 0;  // where ProducerCursor::is_lone() and has_room()
   virtual void flush(Duration timeout) = 0;
   virtual void begin_flush() = 0;
+  virtual void cancel() noexcept = 0;
   virtual std::shared_ptr<Alarm> make_alarm() = 0;
   virtual std::uint64_t confirmed() const = 0;
   virtual std::optional<Error> error() const = 0;
@@ -101,9 +112,18 @@ class Outbox {
   // Waits while full, and throws why_closed() once closed. In a message or request handler it takes the
   // message anyway, even past max_bytes, and pauses the sender being handled until there is room, so
   // back-pressure travels up a chain. Handlers that form a cycle, or send much for one message, use try_send.
-  void send(const T& message) { (void)put(message, detail::WhenFull::wait); }
+  [[gnu::always_inline]] void send(const T& message) { (void)put(message, detail::WhenFull::wait); }
   // Never waits. After `closed`, why_closed() has the cause.
-  [[nodiscard]] SendResult try_send(const T& message) { return put(message, detail::WhenFull::report); }
+  [[nodiscard, gnu::always_inline]] SendResult try_send(const T& message) {
+    return put(message, detail::WhenFull::report);
+  }
+  // These two take over a string or vector above 32 KiB instead of copying it. After `full` it is as it was.
+  void send(T&& message) requires detail::CanBeTakenOver<T> {
+    (void)put_moved(message, detail::WhenFull::wait);
+  }
+  [[nodiscard]] SendResult try_send(T&& message) requires detail::CanBeTakenOver<T> {
+    return put_moved(message, detail::WhenFull::report);
+  }
   // As send and try_send, for std::string and std::string_view: fill(std::span<std::byte>) writes the `size`
   // bytes where they will be sent from. They hold zeros, or what this outbox has sent before. It runs at most
   // once, on this thread, and must not use this outbox or wait for the runtime. If it throws, nothing is
@@ -123,7 +143,12 @@ class Outbox {
     core_->flush(timeout);
   }
 
-  // These four are safe from any thread and never wait.
+  // These five are safe from any thread and never wait.
+  // Closes it with `cancelled`, and drops what the mailbox has not accepted yet. error() says when that is
+  // done.
+  void cancel() {
+    if (core_ && !core_->inherited()) core_->cancel();
+  }
   std::uint64_t sent() const { return core_ ? core_->producer.published.load(std::memory_order_acquire) : 0; }
   // At least these were accepted by the mailbox; not that they were read.
   std::uint64_t confirmed() const { return core_ ? core_->confirmed() : 0; }
@@ -163,10 +188,17 @@ class Outbox {
     return core->producer.publish(out.cursor) ? core->attend(when_full) : SendResult::sent;
   }
 
+  [[gnu::always_inline]] SendResult put_moved(T& message, detail::WhenFull when_full) {
+    if (detail::measure(message).body > detail::kMaxPushedBytes) [[unlikely]]
+      return submit(detail::erase_moved(message), when_full);
+    return put(message, when_full);
+  }
+
   template <class Fill>
   SendResult put_in_place(std::size_t size, Fill& fill, detail::WhenFull when_full) {
     static_assert(detail::form_of<T>() == detail::Form::string || detail::form_of<T>() == detail::Form::view,
                   "send_in_place is for an Outbox of std::string or std::string_view");
+    detail::refuse_lazy_coroutine<Fill, std::span<std::byte>>();
     detail::OutboxCore* core = core_.get();
     if (!takes_inline(core, {size})) [[unlikely]] {
       const auto write = [&fill](std::span<std::byte> room) {
@@ -180,10 +212,9 @@ class Outbox {
     return core->producer.publish(out.cursor) ? core->attend(when_full) : SendResult::sent;
   }
 
-  [[gnu::always_inline]] static bool takes_inline(const detail::OutboxCore* core,
-                                                  const detail::Measure& size) {
+  [[gnu::always_inline]] static bool takes_inline(detail::OutboxCore* core, const detail::Measure& size) {
     return core != nullptr && (kPrefix == 0 || size.total() <= core->producer.max_inline_bytes) &&
-           core->producer.has_room(kPrefix + size.body);
+           core->producer.try_begin(kPrefix + size.body);
   }
 
   [[gnu::always_inline]] static detail::Encoder begin(detail::OutboxCore& core, std::size_t body_bytes) {

@@ -13,7 +13,7 @@ inline constexpr std::uint64_t kCallHasMetadata = std::uint64_t{1} << 63;  // in
 struct PendingRequest {
   std::uint64_t call = 0;
   Duration patience{};            // what remained of the timeout when it was sent
-  Duration arrived{};             // on the runtime's clock
+  Duration sent{};                // on the runtime's clock, and no earlier than it really was
   std::uint64_t cost = 0;         // that it holds of the channel's credit
   std::uint64_t large_bytes = 0;  // and of the mailbox's room for large messages
 };
@@ -21,11 +21,17 @@ struct PendingRequest {
 // The serving end of one Caller's channel.
 class VERBLINE_API Responder : public Core {
  public:
-  PendingRequest blank;  // for the batch being handled: when it arrived, and what each holds besides its body
+  PendingRequest
+      blank;  // for the batch being handled: when it was sent, and what each holds besides its body
 
-  // Its call had ended before it was sent, or it is a piece of the next one's metadata.
+  // A request that was sent with more time than this has some left, as far as was known at the last
+  // has_time().
+  Duration surely_enough{};
+  virtual bool has_time(const PendingRequest&) noexcept = 0;
+  // Its call has ended, or it is a piece of the next one's metadata.
   virtual void skip(const PendingRequest&, Bytes body) = 0;
-  virtual std::shared_ptr<const Metadata> take_metadata() noexcept = 0;  // null without the memory for it
+  virtual std::shared_ptr<const Metadata> take_metadata(
+      PendingRequest&) noexcept = 0;  // null without the memory for it
   virtual std::stop_token stop_token(const PendingRequest&) = 0;
   virtual void reply(const PendingRequest&, const ErasedValue&) = 0;
   virtual void fail(const PendingRequest&, Errc, std::string_view reason) noexcept = 0;
@@ -67,7 +73,7 @@ class Request {
                                  detail::Decoder bytes)  // for the runtime
       : viewed_(bytes.body), responder_(origin.responder), pending_(pending) {
     detail::Decoded decoded = detail::Decoded::no_memory;
-    if ((pending.call & detail::kCallHasMetadata) == 0 || (metadata_ = responder_->take_metadata()))
+    if ((pending.call & detail::kCallHasMetadata) == 0 || (metadata_ = responder_->take_metadata(pending_)))
         [[likely]]
       decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
     unanswered_ = decoded == detail::Decoded::whole;
@@ -99,13 +105,20 @@ class Request {
     responder_->reply(pending_, detail::erase_type(answer, detail::measure(answer)));
     unanswered_ = false;
   }
+  // Takes over a string or vector above 32 KiB instead of copying it.
+  void reply(detail::Sent<Reply>&& answer) requires detail::CanBeTakenOver<Reply> {
+    if (!unanswered_) return;
+    responder_->reply(pending_, detail::erase_moved(answer));
+    unanswered_ = false;
+  }
   void reply() requires std::is_void_v<Reply> { reply({}); }
   // The caller gets remote_error, with the first 1,024 bytes of the reason; or timed_out, if no time remains.
   void fail(std::string_view reason) {
     if (unanswered_) responder_->refuse_if_inherited();
     refuse(Errc::remote_error, reason);
   }
-  // Until the caller gives up, at most: time on the wire is not counted.
+  // Until the caller gives up. It counts all the time that the request has waited, but for the path's least
+  // delay.
   Duration remaining() const {
     return responder_ != nullptr ? responder_->remaining(pending_) : Duration::zero();
   }
@@ -132,7 +145,11 @@ class Request {
       reply();
     } else if constexpr (std::is_convertible_v<Result, const detail::Sent<Reply>&>) {
       Result&& result = handler(*this);
-      if (unanswered_) reply(static_cast<const Reply&>(result));
+      if constexpr (std::is_same_v<Result, Reply> && detail::CanBeTakenOver<Reply>) {
+        reply(std::move(result));
+      } else if (unanswered_) {
+        reply(static_cast<const Reply&>(result));
+      }
     } else {
       handler(*this);
     }
@@ -179,11 +196,12 @@ void visit_requests(MessageBatch& batch, Handler& handler, Stride stride) {
   BatchReader reader(batch);
   do {
     Decoder bytes = reader.next(stride);
-    PendingRequest pending{0, {}, responder.blank.arrived, responder.blank.cost, responder.blank.large_bytes};
+    PendingRequest pending{0, {}, responder.blank.sent, responder.blank.cost, responder.blank.large_bytes};
     if (batch.attachments == nullptr) pending.cost += bytes.body.size();
     if (bytes.get(&pending.call, sizeof pending.call) &&
-        bytes.get(&pending.patience, sizeof pending.patience) && pending.patience > Duration::zero())
-        [[likely]] {
+        bytes.get(&pending.patience, sizeof pending.patience) &&
+        ((pending.patience > responder.surely_enough && !reader.is_at_check()) ||
+         responder.has_time(pending))) [[likely]] {
       Request<T, Reply> request(*batch.origin, pending, bytes);
       if (request) request.hand_to(handler);
     } else {

@@ -48,7 +48,7 @@ class VERBLINE_API Runtime {
   // Handler(Message<T>&)
   template <class T, class Handler>
   Registration on(std::string_view name, Handler handler, MailboxOptions options = {}) {
-    return open_handler(name, detail::message_channel<T>(), std::move(options),
+    return open_handler(name, detail::for_handler<T>(detail::message_channel<T>()), std::move(options),
                         [handler = std::move(handler)](detail::MessageBatch& batch) mutable {
                           detail::visit_messages<T>(batch, handler);
                         });
@@ -58,7 +58,7 @@ class VERBLINE_API Runtime {
   // caller.
   template <class T, class Reply, class Handler>
   Registration serve(std::string_view name, Handler handler, MailboxOptions options = {}) {
-    return open_handler(name, detail::call_channel<T, Reply>(), std::move(options),
+    return open_handler(name, detail::for_handler<T>(detail::call_channel<T, Reply>()), std::move(options),
                         [handler = std::move(handler)](detail::MessageBatch& batch) mutable {
                           detail::visit_requests<T, Reply>(batch, handler);
                         });
@@ -120,8 +120,9 @@ class VERBLINE_API Runtime {
 
   detail::RuntimeCore& core() const;
   Duration spin() const;
-  Buffer scratch(std::size_t bytes);  // uninitialised; on the heap if the pool is full
-  std::size_t poll_unarmed();         // cheaper, but fd() then tells nothing until poll() or make_fd_ready()
+  // For a copy of what is sent to that peer. It is uninitialised, and on the heap if the pool is full.
+  Buffer scratch(std::size_t bytes, const Endpoint& peer);
+  std::size_t poll_unarmed();  // cheaper, but fd() then tells nothing until poll() or make_fd_ready()
   void make_fd_ready() const noexcept;
   std::shared_ptr<detail::MailboxCore> open_mailbox(std::string_view, detail::ChannelType, MailboxOptions);
   Registration open_handler(std::string_view, detail::ChannelType, MailboxOptions, detail::Consumer);

@@ -1,4 +1,5 @@
 #pragma once
+#include <stop_token>
 #include "verbline/mailbox.hpp"
 
 namespace verbline::inline VERBLINE_ABI {
@@ -10,6 +11,8 @@ class VERBLINE_API StreamCore : public Interface {
   virtual std::shared_ptr<MailboxCore> inbox() const = 0;
   virtual void finish() = 0;
   virtual void fail(std::string_view reason) = 0;
+  virtual void cancel() = 0;
+  virtual std::stop_token stop_token() = 0;
 
   Metadata metadata;
   Endpoint peer;
@@ -17,9 +20,9 @@ class VERBLINE_API StreamCore : public Interface {
 
 }  // namespace detail
 
-// One conversation: ordered, exactly once and flow-controlled in each direction. Move-only. One thread at a
-// time may send, finish or fail, and any may receive. Its callbacks run on its endpoint's progress thread.
-// Destroying it ends both directions, after what was sent: as a failure, unless it was finished.
+// One two-way exchange: ordered, exactly once and flow-controlled in each direction. Move-only. One thread at
+// a time may send, finish or fail, and any may receive. Its callbacks run on its endpoint's progress thread.
+// Destroying it cancels it, unless it has finished or failed. Then what was sent is still delivered.
 template <class Out, class In>
 class Stream {
  public:
@@ -33,6 +36,10 @@ class Stream {
   // As those of an Outbox.
   void send(const Out& message) { out_.send(message); }
   [[nodiscard]] SendResult try_send(const Out& message) { return out_.try_send(message); }
+  void send(Out&& message) requires detail::CanBeTakenOver<Out> { out_.send(std::move(message)); }
+  [[nodiscard]] SendResult try_send(Out&& message) requires detail::CanBeTakenOver<Out> {
+    return out_.try_send(std::move(message));
+  }
   void flush(Timeout timeout = forever) { out_.flush(timeout); }
   std::optional<Error> why_closed() const { return out_.why_closed(); }
   void on_writable(detail::PlainFunction<> callback) { out_.on_writable(std::move(callback)); }
@@ -46,6 +53,14 @@ class Stream {
   void fail(std::string_view reason) {
     if (core_) core_->fail(reason);
   }
+
+  // Safe from any thread, and never waits. Ends both directions now with `cancelled`, and drops what has not
+  // been delivered.
+  void cancel() {
+    if (core_) core_->cancel();
+  }
+  // Safe from any thread. It stops, on a progress thread, when the peer has cancelled, failed or gone.
+  std::stop_token stop_token() const { return core_ ? core_->stop_token() : std::stop_token(); }
 
   // As those of a Mailbox. Without a value, error() is timed_out; `closed` after the peer's finish(), and for
   // no other end; or else why the stream broke.

@@ -24,7 +24,7 @@ PyObject* try_send(PyObject* capsule, PyObject* value) {
   try {
     auto& sender = *static_cast<Sender*>(PyCapsule_GetPointer(capsule, nullptr));
     Encoded encoded;
-    sender.type->encode(value, sender.host.get(), encoded);
+    sender.type->encode(value, sender.host.get(), sender.peer, encoded);
     const bool sent = sender.put(encoded, WhenFull::report);
     if (!encoded.attachments.empty() && (sent || !keeps)) {
       const std::vector<Receipt> receipts = take_receipts();
@@ -69,7 +69,7 @@ std::optional<std::uint64_t> start_encoded(const CallingEnd& caller, const Encod
 py::object start_call(const CallingEnd& caller, py::handle value, py::handle timeout, Metadata metadata,
                       SharedPort port, Port::Token token) {
   Encoded encoded;
-  caller.type->encode(value, caller.host.get(), encoded);
+  caller.type->encode(value, caller.host.get(), caller.peer, encoded);
   std::vector<Receipt> receipts = take_receipts();
   const auto id =
       start_encoded(caller, encoded, receipts, timeout, std::move(metadata), std::move(port), token);
@@ -107,7 +107,7 @@ void bind_calls(py::module_& module) {
            [](Incoming& call, const Type& type, Host& host, py::handle value) {
              if (call.failed) return;
              Encoded encoded;
-             type.encode(value, &host, encoded);
+             type.encode(value, &host, call.request.sender(), encoded);
              std::ignore = take_receipts();  // Nothing waits for a reply to be read.
              call.request.reply(encoded.view());
            })
@@ -234,7 +234,7 @@ void bind_channels(py::module_& module) {
       .def("send_regardless",
            [](Sender& sender, py::handle value) {
              Encoded encoded;
-             sender.type->encode(value, sender.host.get(), encoded);
+             sender.type->encode(value, sender.host.get(), sender.peer, encoded);
              sender.put(encoded, WhenFull::overfill);
              sender.note_loans(take_receipts());
            })
@@ -245,6 +245,7 @@ void bind_channels(py::module_& module) {
              sender.end_loans_up_to(confirmed, kAfterSuccess);
              return confirmed;
            })
+      .def("cancel", [](const Sender& sender) { sender.core().cancel(); })
       .def("begin_flush", [](const Sender& sender) { sender.core().begin_flush(); })
       .def("error", [](Sender& sender) {
         const std::optional<Error> error = sender.core().error();
@@ -263,6 +264,7 @@ void bind_channels(py::module_& module) {
   py::class_<StreamCore, std::shared_ptr<StreamCore>>(module, "Stream")
       .def("finish", &StreamCore::finish)
       .def("fail", &StreamCore::fail)
+      .def("cancel", &StreamCore::cancel)
       .def("metadata", [](const StreamCore& stream) { return to_python(stream.metadata); })
       .def("peer", [](const StreamCore& stream) { return stream.peer; });
   bind_calls(module);

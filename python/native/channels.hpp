@@ -29,6 +29,7 @@ struct End {
   Owner<SomeCore> owner;
   SharedType type;
   SharedHost host{};
+  Endpoint peer{};
   std::shared_ptr<SomeCore> closed{};  // for what can still be asked
 };
 

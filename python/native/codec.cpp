@@ -32,7 +32,8 @@ bool has_valid_bools(const Type::Node& structure, Bytes memory) {
 
 class Type::Writer {
  public:
-  Writer(const Type& type, Host* host, Encoded& out) : nodes_(type.nodes), host_(host), out_(out) {}
+  Writer(const Type& type, Host* host, const Endpoint* peer, Encoded& out)
+      : nodes_(type.nodes), host_(host), peer_(peer), out_(out) {}
 
   void write(const Node& node, py::handle value, unsigned depth) {
     if (depth > kDeepest) throw py::value_error("the message is nested too deeply, or contains itself");
@@ -91,6 +92,14 @@ class Type::Writer {
       throw py::value_error("the number would arrive as another " + name_of(node));
   }
   void real(const Node& node, py::handle value) {
+    // numpy's numbers would round themselves before a comparison, and drop an imaginary part.
+    if (!PyFloat_Check(value.ptr()) &&
+        has_attribute(py::type::handle_of(value), py::str("__array_interface__"))) {
+      if (!are_equal(py::getattr(value, "shape"), py::tuple()) || has_attribute(value, py::str("mask")))
+        refuse("a number", value);
+      const py::object plain = made_by([&] { return PyObject_CallMethod(value.ptr(), "item", nullptr); });
+      if (!py::type::handle_of(plain).is(py::type::handle_of(value))) return real(node, plain);
+    }
     const double wide = in_python([&] { return PyFloat_AsDouble(value.ptr()); });
     if (PyErr_Occurred() != nullptr) throw py::error_already_set();
     if (node.count == sizeof wide && !PyFloat_Check(value.ptr()) && !std::isnan(wide) &&
@@ -113,7 +122,7 @@ class Type::Writer {
     const View view(value);
     const bool attached = host_ != nullptr && is_attached(view.bytes().size(), out_.attachments.size());
     if (depth != 0) put_varint(out_, attached ? 0 : view.bytes().size() + 1);
-    attached ? out_.attachments.push_back(host_->lend(value).buffer) : counted(view.bytes(), 0);
+    attached ? out_.attachments.push_back(host_->lend(value, *peer_).buffer) : counted(view.bytes(), 0);
   }
   // A subclass would arrive as its base, and an attribute that is no field would not arrive at all.
   static void require_only_fields(const Node& node, py::handle value) {
@@ -170,6 +179,7 @@ class Type::Writer {
 
   const std::vector<Node>& nodes_;
   Host* host_;  // null: nothing is attached
+  const Endpoint* peer_;
   Encoded& out_;
 };
 
@@ -290,8 +300,8 @@ Type::Type(std::vector<Node> described)
       signature(signature_of(shape)),
       stride(nodes.front().size <= kMaxPushedBytes ? nodes.front().size : 0) {}
 
-void Type::encode(py::handle value, Host* host, Encoded& out) const {
-  Writer(*this, host, out).write(nodes.front(), value, 0);
+void Type::encode(py::handle value, Host* host, const Endpoint& peer, Encoded& out) const {
+  Writer(*this, host, &peer, out).write(nodes.front(), value, 0);
 }
 
 // An enum or UTF-8 may refuse what the peer sent.
@@ -325,7 +335,8 @@ Shape Type::make_shape() const {
       if (node.form == Form::structure) {
         out.bytes.resize(nodes[node.parts.at(node.count + index)].size);
       } else {
-        Writer(*this, nullptr, out).write(nodes[node.parts.at(node.count + index)], node.defaults[index], 1);
+        Writer(*this, nullptr, nullptr, out)
+            .write(nodes[node.parts.at(node.count + index)], node.defaults[index], 1);
       }
       made.back().defaults.emplace_back(out.bytes.begin(), out.bytes.end());
     }

@@ -58,8 +58,9 @@ class Type {
 
   explicit Type(std::vector<Node>);
 
-  void encode(py::handle value, Host*, Encoded&) const;  // throws TypeError, ValueError or OverflowError
-  py::object decode(Decoder) const;                      // throws Errc::malformed
+  void encode(py::handle value, Host*, const Endpoint& peer,
+              Encoded&) const;       // throws TypeError, ValueError or OverflowError
+  py::object decode(Decoder) const;  // throws Errc::malformed
 
   const std::vector<Node> nodes;  // the whole message first
   const Shape shape;

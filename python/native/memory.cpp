@@ -117,7 +117,7 @@ void end_loans(std::span<const Receipt> receipts, Duration patience) {
 std::vector<Receipt> take_receipts() { return std::exchange(fresh_receipts, {}); }
 
 // The GIL is kept during the copy, so that no Python thread changes the value halfway.
-Memory Host::lend(py::handle value) {
+Memory Host::lend(py::handle value, const Endpoint& peer) {
   if (py::isinstance<Memory>(value) && value.cast<const Memory&>().lends) return value.cast<Memory>();
   const View view(value, View::Padding::kept);
   if (!view.is_padded() && (is_immutable(value) || py::isinstance<Lent>(value))) {
@@ -125,7 +125,7 @@ Memory Host::lend(py::handle value) {
     if (lent.receipt && !PyBytes_CheckExact(value.ptr())) fresh_receipts.push_back(lent.receipt);
     return lent;
   }
-  Memory copy{Untyped::scratch(runtime, view.bytes().size())};
+  Memory copy{Untyped::scratch(runtime, view.bytes().size(), peer)};
   view.copy_values_to(copy.buffer.data());
   return copy;
 }

@@ -58,7 +58,7 @@ std::vector<Receipt> take_receipts();
 // A Runtime, with the Port through which it gives Python's memory back.
 struct Host {
   // What a message carries for this value: a copy, unless the value may be lent.
-  Memory lend(py::handle value);
+  Memory lend(py::handle value, const Endpoint& peer);
   // The object's own memory. It has a receipt, unless the object is a Buffer already.
   Memory borrow(py::handle object, const MemoryOptions& = {});
 

@@ -8,9 +8,15 @@
 
 namespace verbline::python {
 
+namespace {
+
+// It is looked up with the extension and kept for good, since nothing can be imported while Python exits.
+py::handle error_class;
+
+}  // namespace
+
 py::object to_python(const Error& error) {
-  const py::object kind =
-      py::getattr(made_by([] { return PyImport_ImportModule("verbline.errors"); }), "Error");
+  const py::handle kind = error_class;
   const py::tuple arguments =
       py::make_tuple(to_string(error.errc()), to_text(error.what()), error.may_have_run());
   return made_by([&] { return PyObject_CallObject(kind.ptr(), arguments.ptr()); });
@@ -18,9 +24,11 @@ py::object to_python(const Error& error) {
 
 py::object to_python(const std::optional<Error>& error) { return error ? to_python(*error) : py::none(); }
 
-void raise_in_python(const Error& error) {
+void raise_in_python(const Error& error) try {
   const py::object raised = to_python(error);
   PyErr_SetObject(py::type::handle_of(raised).ptr(), raised.ptr());
+} catch (const std::exception&) {
+  py::detail::translate_exception(std::current_exception());
 }
 
 py::str to_text(std::string_view bytes) {
@@ -100,6 +108,7 @@ void bind_ports(py::module_& module) {
       .def("fileno", &Port::fd)
       .def("wake", [](Port& port, Port::Token token) { port.push(token); })
       .def("take", &Port::take);
+  error_class = py::getattr(py::module_::import("verbline.errors"), "Error").release();
   py::class_<Alarm, std::shared_ptr<Alarm>>(module, "Alarm")
       .def("prepare", &Alarm::prepare)
       .def("ring", &Alarm::ring)

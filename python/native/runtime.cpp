@@ -96,7 +96,8 @@ struct OpenStream {
   explicit OpenStream(const std::shared_ptr<StreamCore>& stream)
       : core(stream), out(stream->outbox()), in(stream->inbox()) {}
   py::tuple open(const SharedHost& host, const SharedType& sent, const SharedType& received) {
-    return py::make_tuple(core, Sender{{std::move(out), sent, host}}, Receiver({std::move(in), received}));
+    return py::make_tuple(core, Sender{{std::move(out), sent, host, core->peer}},
+                          Receiver({std::move(in), received}));
   }
 
   std::shared_ptr<StreamCore> core;
@@ -297,21 +298,21 @@ void bind_runtime(py::module_& module) {
               std::optional<std::size_t> max_bytes) {
              const OutboxOptions options{max_bytes.value_or(OutboxOptions().max_bytes)};
              return Sender{{Owner(Untyped::outbox(peer, name, channel_of(Carries::messages, *type), options)),
-                            type, host}};
+                            type, host, peer}};
            })
       .def("caller",
            [](const Endpoint& peer, const SharedHost& host, const std::string& name,
               const SharedType& request, const SharedType& reply) {
              return CallingEnd{
                  {Owner(Untyped::caller(peer, name, channel_of(Carries::calls, *request, reply.get()))),
-                  request, host},
+                  request, host, peer},
                  reply};
            })
       .def("stream",
            [](const Endpoint& peer, const std::string& name, const Type& sent, const Type& received,
-              Metadata metadata) {
+              Metadata metadata, std::optional<std::size_t> window_bytes) {
              return OpenStream(Untyped::stream(peer, name, channel_of(Carries::stream, sent, &received),
-                                               std::move(metadata)));
+                                               {std::move(metadata), window_bytes}));
            })
       .def("is_connected", &Inner::is_connected)
       .def("alarm", [](const Endpoint& peer) { return Inner::make_alarm(peer); })

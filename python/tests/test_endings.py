@@ -322,3 +322,55 @@ def test_a_close_waits_for_no_idle_stream_and_not_for_its_own_handler(pair, monk
         stream.receive(LONG)
         with pair.endpoint.stream("close", int, int):
             assert closed.get(timeout=LONG) is None
+
+
+def test_sends_that_wait_together_keep_their_order(pair):
+    mailbox = pair.server.mailbox("box", int, window_bytes=300)
+    outbox = pair.endpoint.outbox("box", int, max_bytes=300)
+
+    async def read():
+        return [await mailbox.receive_async(LONG) for _ in range(1000)]
+
+    async def main():
+        return (await asyncio.gather(read(), *map(outbox.send_async, range(1000))))[0]
+
+    assert asyncio.run(main()) == list(range(1000))
+
+
+def test_a_send_from_a_finalizer_at_exit_raises_the_usual_error():
+    script = """
+        import verbline
+        class Client:
+            def __init__(self):
+                self.runtime = verbline.Runtime()
+                self.outbox = self.runtime.connect("shm://nobody-at-exit").outbox("box", int)
+                self.error = verbline.Error
+            def __del__(self):
+                try:
+                    self.outbox.send(1)
+                except self.error:
+                    print("refused")
+        client = Client()
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, timeout=LONG)
+    assert (done.returncode, done.stdout) == (0, b"refused\n")
+
+
+def test_a_cancel_reaches_a_peer_that_has_stopped_reading(pair):
+    streams = queue.Queue()
+    release = threading.Event()
+    pair.server.accept("talk", str, str, lambda stream: (streams.put(stream), release.wait(LONG)))
+    near = pair.endpoint.stream("talk", str, str, window_bytes=1000)
+    far = streams.get(timeout=LONG)
+    while near.try_send("x" * 1000):
+        pass
+    near.cancel()
+    eventually(lambda: far.error is not None)
+    assert far.error.code == "cancelled"
+    release.set()
+
+    outbox = pair.endpoint.outbox("nowhere", int)
+    outbox.send(1)
+    outbox.cancel()
+    with fails("cancelled"):
+        outbox.flush(LONG)

@@ -172,7 +172,7 @@ def test_each_call_gets_a_copy_of_the_context_of_registration(pair, kind):
         await asyncio.create_task(unrelated())
         tenant.set("registered")
         pair.server.serve("call", int, str, kind(swap))
-        pair.server.accept("stream", str, int, kind(lambda stream: stream.send(swap(0))))
+        pair.server.accept("stream", str, int, kind(lambda stream: (stream.send(swap(0)), stream.finish())))
         tenant.set("later")
         for _ in range(2):
             assert await pair.endpoint.caller("call", int, str).call_async(0, LONG) == "registered"

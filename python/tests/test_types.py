@@ -333,3 +333,12 @@ def test_a_large_array_is_lent_until_confirmed_and_received_without_a_copy(pair)
     assert first[5] == 8
     eventually(lambda: alive() is None)
     assert bytes(through(pair, verbline.Buffer, b"")) == b""
+
+
+@pytest.mark.parametrize(
+    "values",
+    [numpy.array([2**53 + 1]), numpy.array([1 + 2j]), numpy.ones((2, 1)), numpy.ma.array([1.0], mask=[True])],
+)
+def test_numpy_values_that_a_float_would_change_are_refused(pair, values):
+    with pytest.raises((TypeError, ValueError)):
+        pair.endpoint.outbox("floats", list[float]).send(values)

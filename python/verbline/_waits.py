@@ -1,6 +1,7 @@
 """Threads and asyncio alike wait on the descriptor of a Port, where progress threads leave events."""
 
 import asyncio
+import contextlib
 import contextvars
 import itertools
 import os
@@ -8,7 +9,7 @@ import select
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from . import _native
@@ -185,3 +186,33 @@ async def until_async(attempt: Attempt[T], source: Source, deadline: Deadline) -
             await event_async(alarm.set, deadline)
     finally:
         alarm.ring()
+
+
+class Line:
+    """Lets the tasks of each loop wait for room one at a time, in the order in which they came."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._locks: weakref.WeakValueDictionary[int, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    @contextlib.asynccontextmanager
+    async def turn(self, deadline: Deadline) -> AsyncIterator[None]:
+        lock = self._locks.setdefault(id(asyncio.get_running_loop()), asyncio.Lock())
+        self.length += 1
+        try:
+            await self._acquire(lock, deadline)
+            try:
+                yield
+            finally:
+                lock.release()
+        finally:
+            self.length -= 1
+
+    @staticmethod
+    async def _acquire(lock: asyncio.Lock, deadline: Deadline) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(deadline.left()):
+                    await lock.acquire()
+                    return
+            deadline.left_or_raise()

@@ -18,7 +18,7 @@ from ._handlers import (
     log,
 )
 from ._metadata import Metadata, Pairs, from_pairs, to_pairs
-from ._waits import Deadline, event, loop_waker, until, until_async
+from ._waits import Deadline, Line, event, loop_waker, until, until_async
 from .channels import reason_bytes
 from .errors import Error
 
@@ -36,6 +36,7 @@ class Caller(Generic[T, Reply]):
 
     def __init__(self, runtime: "Runtime", caller: _native.Caller, name: str) -> None:
         self._runtime, self._caller, self._title = runtime, caller, f"call to {name!r}"
+        self._line = Line()
 
     def call(self, request: T, timeout: float | None = None, metadata: Metadata | None = None) -> Reply:
         """Waits for the reply. An Error says whether the call may_have_run, and Ctrl-C cancels it."""
@@ -77,7 +78,8 @@ class Caller(Generic[T, Reply]):
                 try:
                     deadline = Deadline(self._title, timeout)
                     attempt = functools.partial(self._start, waiting, deadline, pairs, waker.port, token)
-                    call = await until_async(attempt, self._caller, deadline)
+                    async with self._line.turn(deadline):  # Each bit of room would else wake them all.
+                        call = await until_async(attempt, self._caller, deadline)
                 finally:
                     waiting.discard()
             outcome = await future

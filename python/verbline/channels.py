@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from . import _native
 from ._metadata import from_pairs
-from ._waits import Attempt, Deadline, until, until_async
+from ._waits import Attempt, Deadline, Line, until, until_async
 from .errors import Error
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class Sending(Generic[Out]):
         self._runtime, self._sender, self._title = runtime, sender, title
         self._try_send: Callable[[Out], bool] = sender.try_send_function()
         self._offer: Callable[[Out], _native.Outgoing | None] = sender.offer_function()
+        self._line = Line()
 
     def try_send(self, message: Out) -> bool:
         """Never waits. False if there is no room; raises once it is closed."""
@@ -60,13 +61,17 @@ class Sending(Generic[Out]):
             self._wait_to_send(waiting, timeout)
 
     async def send_async(self, message: Out, timeout: float | None = None) -> None:
-        """If it is cancelled, nothing was sent."""
-        offer = self._offer
-        if (waiting := offer(message)) is not None:
-            try:
-                deadline = Deadline(f"send to {self._title}", timeout)
-                await until_async(self._sending(waiting), self._sender, deadline)
-            finally:
+        """If it is cancelled, nothing was sent. Sends that wait keep the order in which they began."""
+        offer, waiting = self._offer, None
+        if not self._line.length and (waiting := offer(message)) is None:
+            return
+        try:
+            deadline = Deadline(f"send to {self._title}", timeout)
+            async with self._line.turn(deadline):
+                if (waiting := waiting or offer(message)) is not None:
+                    await until_async(self._sending(waiting), self._sender, deadline)
+        finally:
+            if waiting is not None:
                 waiting.discard()
 
     def flush(self, timeout: float | None = None) -> None:
@@ -233,6 +238,10 @@ class Outbox(Sending[Out], Closing):
         """Drops nothing that was sent, and does not wait."""
         self._sender.close()
 
+    def cancel(self) -> None:
+        """Closes it with `cancelled`, and drops what the mailbox has not accepted yet. It does not wait."""
+        self._sender.cancel()
+
 
 class Mailbox(Receiving[In], Closing):
     """A named queue with many senders, from Runtime.mailbox. It closes when it is collected."""
@@ -261,7 +270,7 @@ class Mailbox(Receiving[In], Closing):
 
 
 class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
-    """One two-way conversation. Iteration ends only at the peer's finish(); any other end raises."""
+    """One two-way exchange. Iteration ends only at the peer's finish(); any other end raises."""
 
     def __init__(
         self,
@@ -292,7 +301,11 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
         """Ends both directions. The peer gets what was sent, and then `remote_error` with the reason."""
         self._stream.fail(reason_bytes(reason))
 
+    def cancel(self) -> None:
+        """Ends both directions now with `cancelled`, and drops what has not been delivered."""
+        self._stream.cancel()
+
     def close(self) -> None:
-        """Ends both directions, as collecting it does: as a failure, unless it was finished."""
+        """Cancels it, as collecting it does. If it has finished or failed, what was sent is still delivered."""
         self._sender.close()
         self.fail("the stream was closed")

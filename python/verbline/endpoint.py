@@ -56,13 +56,20 @@ class Endpoint:
         return Caller(self._runtime, caller, service)
 
     def stream(
-        self, name: str, sent: type[T], received: type[U], metadata: Metadata | None = None
+        self,
+        name: str,
+        sent: type[T],
+        received: type[U],
+        metadata: Metadata | None = None,
+        *,
+        window_bytes: int | None = None,
+    
     ) -> Stream[T, U]:
-        """Opens a conversation with the peer's Runtime.accept."""
+        """Opens a stream to the peer's Runtime.accept. `window_bytes` fixes how far ahead the peer may send."""
         if not isinstance(name, str):  # The extension's own error would show the metadata.
             raise TypeError(f"a stream's name must be a str, not {type(name).__name__}")
         types = compiled(sent), compiled(received)
-        stream = self._endpoint.stream(name.encode(), *types, to_pairs(metadata) if metadata else [])
+        stream = self._endpoint.stream(name.encode(), *types, to_pairs(metadata) if metadata else [], window_bytes)
         return Stream(self._runtime, stream, name, *types)
 
     def share(self, memory: Any, permit: Literal["read", "write", "read_write"]) -> Share:

@@ -140,6 +140,8 @@ def _describe_class(form: int, cls: Any, names: list[str]) -> _Node:
             f"{cls.__name__}: message_name, message_required and message_omitted must be ClassVars "
             "or have no annotation"
         )
+    if hasattr(cls, "message_fields"):
+        raise TypeError(f"{cls.__name__}: every field travels, so there is no message_fields in Python")
     required = getattr(cls, "message_required", len(names))
     if not 0 <= required <= len(names):
         raise TypeError(f"{cls.__name__}.message_required must be from 0 to {len(names)}")

@@ -43,7 +43,7 @@ void AcceptedChannel::on_end() {
 
 void AcceptedChannel::on_cancel(const CancelRecord& record) {
   expect(acceptor_ != nullptr, "a cancel on a channel without calls");
-  acceptor_->on_cancel(record);
+  acceptor_->on_cancel(record, stream_->window_bytes());
 }
 
 void AcceptedChannel::finish(bool give_up) {

@@ -14,7 +14,7 @@ class TwoWayAcceptor : public Interface {
   virtual std::uint64_t stop_handling() = 0;  // drops what waits, and returns how many reached the handler
   // Until they all are, `review` follows each answer. Null ends that.
   virtual bool all_answered(Job* review) = 0;
-  virtual void on_cancel(const CancelRecord&) = 0;
+  virtual void on_cancel(const CancelRecord&, std::uint64_t window_bytes) = 0;
   virtual void on_opener_gone() noexcept = 0;
 };
 

@@ -9,6 +9,8 @@ namespace verbline::inline VERBLINE_ABI::detail {
 struct PeerTerms {
   std::uint64_t max_message_bytes = UINT64_MAX;
   std::uint32_t max_channels = 0;
+  std::uint32_t max_streams = 0;
+  Scheme scheme{};
   std::size_t frame_room = 0;             // for one record's payload
   std::size_t tail_room = 0;              // for one that is sent from where it lies; 0 if none can be
   std::size_t push_rather_than_read = 0;  // up to so many bytes
@@ -24,6 +26,8 @@ class FrameDelivery {
  private:
   bool due_ = false;
 };
+
+inline constexpr Duration kIdlePeriod = 2s;  // a channel that stays unused for one gives its memory back
 
 inline constexpr const char* kEndpointCloses = "the endpoint is closing";
 

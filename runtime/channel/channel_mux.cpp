@@ -4,7 +4,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
 // An honest peer can have us queue an accept, a closed and a freed record for each channel, and some chunk
-// requests; our own opens, with their metadata, wait there too.
+// requests.
 constexpr std::size_t kControlBytesPerChannel = 8192;
 constexpr std::size_t kControlBytesBesides = 1 << 20;
 
@@ -50,9 +50,10 @@ void ChannelMux::set_terms(const PeerTerms& terms) {
   });
 }
 
-void ChannelMux::start(std::uint64_t max_message_bytes, std::uint32_t max_channels) {
-  terms_.max_message_bytes = max_message_bytes;
-  terms_.max_channels = max_channels;
+void ChannelMux::start(const Greeting& first) {
+  terms_.max_message_bytes = first.max_message_bytes;
+  terms_.max_channels = first.max_channels;
+  terms_.max_streams = first.max_streams;
   started_ = true;
   for (std::uint32_t number = 0; number < opened_.size(); ++number) open_or_drop(number);
   if (streams != nullptr) streams->start();
@@ -125,8 +126,10 @@ void ChannelMux::on_records(Bytes records) {
       return channel_in(accepted_, number).on_cancel(parse_plain<CancelRecord>(record.payload));
     case Kind::recall:
     case Kind::fetched:
+    case Kind::clock_request:
     case Kind::key_request: return to_sender(record);
     case Kind::verdict:
+    case Kind::clock:
     case Kind::finish:
     case Kind::yield:
     case Kind::keys: return to_receiver(record);
@@ -144,7 +147,7 @@ void ChannelMux::on_records(Bytes records) {
 void ChannelMux::expect_room_for_answers() const {
   const Config& config = context_.loop.context().config;
   const std::size_t channels = config.max_channels + (streams != nullptr ? config.max_streams : 0);
-  expect(scheduler.control_bytes() <= kControlBytesBesides + 2 * channels * kControlBytesPerChannel,
+  expect(scheduler.bytes_besides_opens() <= kControlBytesBesides + 2 * channels * kControlBytesPerChannel,
          "channels opened faster than their answers were read");
 }
 
@@ -179,12 +182,6 @@ void ChannelMux::on_link_retired() {
   for_each_pair([](SendStream* sending, ReceiveStream* receiving) {
     if (receiving != nullptr) receiving->on_link_retired();
     if (sending != nullptr) sending->on_link_retired();
-  });
-}
-
-void ChannelMux::trim() {
-  for_each_pair([](SendStream* sending, ReceiveStream* /*receiving*/) {
-    if (sending != nullptr) sending->outbox().queue().trim();
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 #include "runtime/channel/accepted_channel.hpp"
 #include "runtime/channel/opened_channel.hpp"
+#include "runtime/wire/handshake_messages.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -28,9 +29,9 @@ class ChannelMux : Immovable {
   void add(const ChannelRequest&);
   const ChannelContext& context() const { return context_; }
   const PeerTerms& terms() const { return terms_; }
-  void set_terms(const PeerTerms&);                                         // before a link carries records
-  void start(std::uint64_t max_message_bytes, std::uint32_t max_channels);  // of the first greeting
-  void on_records(Bytes);                                                   // throws Errc::malformed
+  void set_terms(const PeerTerms&);  // before a link carries records
+  void start(const Greeting& first);
+  void on_records(Bytes);  // throws Errc::malformed
   void on_link_up();
   void on_rail_up();
   void on_link_retired();
@@ -38,7 +39,6 @@ class ChannelMux : Immovable {
   const std::optional<Error>& finish_reason() const { return finish_reason_; }
   Annex take_annex() { return Annex::parse(std::exchange(annex_, {})); }
   void expect_room_for_answers() const;
-  void trim();  // gives back what a burst left
 
   // Closing: no new sends; then no more waiting for answers; then goodbye once settled().
   void finish(const Error& why);

@@ -2,6 +2,13 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
+void FrameScheduler::send_open(std::uint32_t stream, const Annex& annex, const OpenRecord& record) {
+  const std::size_t before = control_.bytes();
+  send_annex(annex);
+  send_control(Kind::open, stream, record.encode());
+  open_bytes_ = std::min(open_bytes_, before) + (control_.bytes() - before);
+}
+
 void FrameScheduler::send_annex(const Annex& annex) {
   if (annex.empty()) return;
   const ByteVector bytes = annex.encode();

@@ -47,8 +47,12 @@ class FrameScheduler : Immovable {
     control_.push(kind, stream, payload);
     link_.transmit_soon();
   }
+  void send_open(std::uint32_t stream, const Annex&, const OpenRecord&);
   void send_annex(const Annex&);  // for the next open or accept
   std::size_t control_bytes() const { return control_.bytes(); }
+  std::size_t bytes_besides_opens() const {
+    return control_.bytes() - std::min(control_.bytes(), open_bytes_);
+  }
   void add(MessageSource& source) {
     if (!source.is_linked()) ready_.push_back(source);
   }
@@ -73,6 +77,7 @@ class FrameScheduler : Immovable {
   SessionLink& link_;
   const BulkWindow& bulk_;
   RecordQueue control_;
+  std::size_t open_bytes_ = 0;  // at least those of our own opens that wait there
   List<MessageSource, MessageSource> ready_;
   List<MessageSource, MessageSource> held_;  // by the bulk window
   List<CreditSource, CreditSource> credit_due_;

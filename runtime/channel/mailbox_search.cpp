@@ -7,7 +7,7 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 void MailboxSearch::start() {
   if (stopped_ || found_) return;
-  const auto mailbox = context_.directory.find_or_wait(request.mailbox, this, mailbox_added_.waker());
+  const auto mailbox = context_.directory.find_or_wait(request.mailbox, ticket_, mailbox_added_.waker());
   if (!mailbox && context_.loop.context().shutting_down) return refuse(Errc::mailbox_closed, kShuttingDown);
   if (!mailbox) {
     VERBLINE_PROBE("channel.waits_for_mailbox");
@@ -21,7 +21,7 @@ void MailboxSearch::start() {
 
 void MailboxSearch::stop() {
   if (std::exchange(stopped_, true)) return;
-  context_.directory.stop_waiting(request.mailbox, this);
+  context_.directory.stop_waiting(request.mailbox, ticket_);
   patience_.cancel();
   admit_due_.unlink();
   found_.reset();

@@ -44,6 +44,7 @@ class MailboxSearch : Immovable {
   std::shared_ptr<const Shapes> shapes_;
   const bool for_stream_;
   bool stopped_ = false;
+  std::uint64_t ticket_ = 0;
   std::shared_ptr<MailboxState> found_;  // while it has yet to be asked
   Timer patience_{context_.link.guarded([this] { on_no_mailbox(); })};
   RemoteWaker mailbox_added_{context_.loop, context_.link.guarded([this] { start(); })};

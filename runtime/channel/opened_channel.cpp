@@ -15,6 +15,7 @@ OpenedChannel::~OpenedChannel() {
 }
 
 void OpenedChannel::open() {
+  if (stream_.ended()) return;  // it was cancelled
   if (!life_.try_open(number_, context_.terms.max_channels)) {
     VERBLINE_PROBE("channel.over_peer_limit");
     const Error why = errorf(
@@ -27,8 +28,7 @@ void OpenedChannel::open() {
   }
   const ChannelType& type = request_.type;
   const auto record = OpenRecord::of(request_.mailbox, type, context_.loop.context().config.connect_timeout);
-  context_.scheduler.send_annex({.shapes = type.shapes});
-  context_.scheduler.send_control(Kind::open, stream_id(number_, false), record.encode());
+  context_.scheduler.send_open(stream_id(number_, false), {.shapes = type.shapes}, record);
   if (opener_ != nullptr) opener_->set_peer(context_.terms);
   context_.loop.schedule(review_);
 }
@@ -51,7 +51,9 @@ void OpenedChannel::tell_of_cancel(const CancelRecord& record) {
 
 void OpenedChannel::on_closed(const ClosedRecord& record) {
   if (!life_.handle_closed()) return;
-  const Error why = errorf(record.errc, "{}: {}", context_.endpoint.peer_address(), printable(record.reason));
+  const Error why = stream_.cancelled() ? *stream_.finish_reason()
+                                        : errorf(record.errc, "{}: {}", context_.endpoint.peer_address(),
+                                                 printable(record.reason));
   // A finished stream has ended, but its messages may still wait for answers.
   if (!stream_.ended()) stream_.confirm(record.confirmed);
   const bool mistake = record.errc == Errc::no_such_mailbox || record.errc == Errc::type_mismatch ||
@@ -63,9 +65,11 @@ void OpenedChannel::on_closed(const ClosedRecord& record) {
   context_.loop.schedule(review_);
 }
 
-// Calls are left out, since each reports its own end.
+// Calls are left out, since each reports its own end, and so is what the application itself gave up.
 std::uint64_t OpenedChannel::unconfirmed() const {
-  return opener_ != nullptr ? 0 : request_.outbox->producer.published - stream_.window().confirmed();
+  return opener_ != nullptr || stream_.cancelled()
+             ? 0
+             : request_.outbox->producer.published - stream_.window().confirmed();
 }
 
 // Nothing else tells a sender that never looks at error().
@@ -88,6 +92,9 @@ void OpenedChannel::review() {
     stream_.end(why);
     if (opener_ != nullptr) opener_->give_up(stream_.window().packed(), 0, why);
   }
+  if (stream_.cancelled() && !stream_.ended() && !std::exchange(told_of_cancel_, true))
+    context_.scheduler.send_control(Kind::finish, stream_id(number_, false),
+                                    FinishRecord{0, Errc::cancelled}.encode());
   if (answers_ && answers_->stopped())
     give_up_answers(Error(answers_->stopped()->errc, answers_->stopped()->reason));
   const bool finished = stream_.ended() && (opener_ == nullptr || opener_->idle());

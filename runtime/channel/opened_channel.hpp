@@ -76,6 +76,7 @@ class OpenedChannel final : TwoWayOpener::Channel {
   SendStream stream_{context_, request_.outbox, review_};
   std::optional<ReceiveStream> answers_;
   bool gave_up_answers_ = false;
+  bool told_of_cancel_ = false;
 };
 
 }  // namespace verbline::detail

@@ -10,8 +10,8 @@ namespace {
 constexpr std::size_t kDenseMessageBytes = 4 * kCacheLine;  // a reader of longer ones may skip most lines
 
 // What is in flight should stay in a core's cache, where shared memory also has its ring.
-std::uint64_t widest_on_short_path(const MailboxOptions& options, const PeerTerms& terms) {
-  if (options.window_bytes != MailboxOptions::growing_window) return 0;
+std::uint64_t widest_on_short_path(const MailboxState::Spec& mailbox, const PeerTerms& terms) {
+  if (!mailbox.window_grows) return 0;
   return terms.posts_by_copy ? 384 << 10 : 1 << 20;
 }
 
@@ -36,7 +36,7 @@ ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id,
       longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + format_.head_bytes)),
       review_(review),
       window_(mailbox_.first_window(), mailbox_.spec().options.window_bytes,
-              widest_on_short_path(mailbox_.spec().options, context.terms)) {
+              widest_on_short_path(mailbox_.spec(), context.terms)) {
   const bool attached = mailbox_.attach(sender_);
   sender_->stream = this;
   attached ? return_credit(true) : on_wake();
@@ -60,7 +60,8 @@ void ReceiveStream::on_record(const Record& record) {
     case Kind::chunk: return transfers_.on_chunk(record.payload);
     case Kind::keys: return transfers_.on_keys(record.payload);
     case Kind::verdict: return transfers_.on_verdict(parse_plain<VerdictRecord>(record.payload));
-    case Kind::finish: sender_->sealed = true; return;
+    case Kind::finish: return on_finish(FinishRecord::parse(record.payload));
+    case Kind::clock: return on_clock(parse_plain<ClockRecord>(record.payload));
     case Kind::flush:
       window_.handle_flush(parse_plain<FlushRecord>(record.payload));
       return window_.flushing() ? void() : return_credit(true);
@@ -71,6 +72,17 @@ void ReceiveStream::on_record(const Record& record) {
     }
     default: return on_piece(record);
   }
+}
+
+[[gnu::noinline]] void ReceiveStream::on_finish(const FinishRecord& record) {
+  sender_->sealed = true;
+  if (record.failure) stop(Errc::cancelled, "its sender cancelled it");
+}
+
+[[gnu::noinline]] void ReceiveStream::on_clock(const ClockRecord& record) {
+  const TimePoint now = context_.loop.exact_now();
+  if (peer_clock_.handle_record(record, now))
+    context_.scheduler.send_control(Kind::clock_request, id_, plain_bytes(now.time_since_epoch()));
 }
 
 void ReceiveStream::note_pause(const RecordHeader& record) {
@@ -86,14 +98,24 @@ inline bool ReceiveStream::on_batch(Bytes bytes, std::uint32_t count) {
   if (bytes.size() > kCacheLine && bytes.size() <= count * kDenseMessageBytes) fetch_ahead(bytes);
   check_batch(bytes, count, format_.stride, longest_pushed_);
   window_.handle_messages(batch_cost(bytes.size(), count), batch_cost(kLengthBytes + longest_pushed_, 1));
+  const ReceivedBatch batch{bytes.data(), bytes.size(), count, peer_clock_.sent_at(context_.loop.now())};
   if (IncomingLarge* ahead = transfers_.last()) [[unlikely]] {
-    ahead->followers.insert(ahead->followers.end(), bytes.begin(), bytes.end());
-    ahead->follower_count += count;
+    follow(*ahead, batch);
     return false;
   }
-  arrived_.push_back({bytes.data(), bytes.size(), count, context_.loop.now()});
+  arrived_.push_back(batch);
   deliver_soon();
   return true;
+}
+
+// Requests keep the time at which each was sent.
+[[gnu::noinline]] void ReceiveStream::follow(IncomingLarge& ahead, const ReceivedBatch& batch) const {
+  std::vector<ReceivedBatch>& batches = ahead.follower_batches;
+  if (batches.empty() || (format_.two_way && batches.back().time != batch.time))
+    batches.push_back({.time = batch.time});
+  ahead.followers.insert(ahead.followers.end(), batch.data, batch.data + batch.length);
+  batches.back().length += batch.length;
+  batches.back().count += batch.count;
 }
 
 [[gnu::noinline]] void ReceiveStream::on_piece(const Record& record) {
@@ -123,7 +145,7 @@ void ReceiveStream::on_large(Bytes announcement, bool pushed) {
   expect(takes_pushes || !pushed, "a push that was not agreed");
   pushed ? window_.handle_pushed(cost_if_pushed) : window_.handle_messages(cost, cost);
   if (takes_pushes) window_.note_large(cost_if_pushed);
-  transfers_.add(std::move(request), cost, pushed);
+  transfers_.add(std::move(request), cost, pushed, peer_clock_.sent_at(context_.loop.now()));
 }
 
 void ReceiveStream::refund_unused(std::uint64_t credit) {
@@ -142,11 +164,13 @@ void ReceiveStream::deliver() {
     while (taking() && transfers_.last() != nullptr) {
       const auto [large, transfer] = transfers_.take_complete();
       if (!large) break;
-      hand_over({large->body().data(), large->body().size(), 1, transfer->announced_at, large.get()});
+      hand_over({large->body().data(), large->body().size(), 1, transfer->sent_at, large.get()});
       return_credit(true);  // the sender's Buffers wait for it
-      const ByteVector& followers = transfer->followers;
-      if (transfer->follower_count != 0)
-        hand_over({followers.data(), followers.size(), transfer->follower_count, transfer->announced_at});
+      const std::byte* next = transfer->followers.data();
+      for (ReceivedBatch batch : transfer->follower_batches) {
+        batch.data = std::exchange(next, next + batch.length);
+        hand_over(batch);
+      }
     }
   });
   arrived_.clear();
@@ -247,10 +271,26 @@ inline void ReceiveStream::return_credit(bool urgent) {
 void ReceiveStream::pack_credit(FrameBuilder& frame) {
   const std::uint64_t refunded = sender_->refunded();
   window_.note_demand(refunded + transfers_.cost_under_way());
+  if (format_.two_way) window_.note_in_progress(sender_->cost_in_progress());
   update_window();
   frame.add(Kind::credit, id_, 0, plain_bytes(window_.make_credit(refunded)));
   sender_->report_refunds_from(refunded + 1);
   watch_use();
+  gave_credit_lately_ = true;
+  if (!idle_check_.is_linked()) [[unlikely]]
+    check_idle();
+}
+
+// Credit follows whatever arrives or is taken.
+void ReceiveStream::check_idle() {
+  if (std::exchange(gave_credit_lately_, false))
+    return context_.loop.start(idle_check_, context_.loop.now() + kIdlePeriod);
+  if (partial_.empty()) partial_ = ByteVector();
+  if (arrived_.empty()) {
+    arrived_.shrink_to_fit();
+    assembled_ = std::vector<ByteVector>();
+  }
+  mailbox_.trim();
 }
 
 // True if it has grown.

@@ -1,7 +1,9 @@
 #pragma once
 #include "runtime/channel/channel_context.hpp"
 #include "runtime/protocol/flow/receive_window.hpp"
+#include "runtime/protocol/peer_clock.hpp"
 #include "runtime/transfer/incoming_transfers.hpp"
+#include "runtime/wire/service_records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
@@ -23,6 +25,7 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   void assume_granted(std::uint64_t limit) { window_.assume_granted(limit); }
   // `review` follows once so many messages have been accepted.
   void await(std::uint64_t messages) { window_.handle_flush({messages}); }
+  std::uint64_t window_bytes() const { return window_.granted(); }
   std::uint64_t accepted() const { return window_.accepted(); }
   // Takes no more messages. The first reason stands.
   void stop(Errc, std::string reason);
@@ -59,6 +62,10 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   void watch_use();
   void review_use();
   void stop_taking();
+  void on_clock(const ClockRecord&);
+  void on_finish(const FinishRecord&);
+  void follow(IncomingLarge& ahead, const ReceivedBatch&) const;
+  void check_idle();
 
   const ChannelContext& context_;
   const std::uint32_t id_;
@@ -71,6 +78,8 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   ReceiveWindow window_;
   std::optional<ClosedRecord> stopped_;
   bool sender_finished_ = false;
+  PeerClock peer_clock_;
+  bool gave_credit_lately_ = false;
 
   ByteVector partial_;  // a message or rendezvous request that spans frames
   RecordHeader partial_of_{};
@@ -79,6 +88,7 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   std::size_t assembled_in_use_ = 0;
   IncomingTransfers transfers_{*this, *sender_, context_.link, context_.reads};
   Callback deliver_{[this] { deliver(); }};
+  Timer idle_check_{[this] { check_idle(); }};
   Timer use_review_{context_.link.guarded([this] { review_use(); })};
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
+#include "runtime/protocol/peer_clock.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
@@ -20,13 +21,15 @@ void SendStream::open(std::uint32_t id, const AcceptRecord& accept) {
   id_ = id;
   may_push_ = accept.takes_pushes;
   window_.open(spec_.format.longest(context_.terms.max_message_bytes));
-  outbox_->set_terms(accept.window_bytes, std::max(context_.terms.frame_room, context_.terms.tail_room));
+  outbox_->set_window(accept.window_bytes);
+  on_new_terms();
+  if (spec_.stamper != nullptr) clock_asked_at_ = Duration::zero();
   flush();
 }
 
 void SendStream::on_new_terms() {
   if (window_.state() == SendWindow::State::open)
-    outbox_->set_frame_room(std::max(context_.terms.frame_room, context_.terms.tail_room));
+    outbox_->set_link(std::max(context_.terms.frame_room, context_.terms.tail_room), context_.terms.scheme);
 }
 
 void SendStream::make_ready() {
@@ -47,7 +50,7 @@ void SendStream::transmit_now(unsigned max_frames) {
 }
 
 SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
-  if (!transfers_.pack_keys(frame, id_)) [[unlikely]]
+  if (!transfers_.pack_keys(frame, id_) || (clock_asked_at_ && !pack_clock(frame))) [[unlikely]]
     return Left::more;
   const std::uint64_t packed_before = window_.packed();
   const bool had_piece = !piece_.empty();
@@ -69,16 +72,32 @@ SendStream::Left SendStream::pack(FrameBuilder& frame, bool with_chunks) {
     context_.counters.credit_stalls.add();
     context_.loop.counters.channel_credit_stalls.add();
   }
-  return window_.has_credit() ? Left::more : Left::nothing;
+  if (outbox_->waits_for_turn()) VERBLINE_PROBE("channel.waits_for_turn");
+  return may_pack() ? Left::more : Left::nothing;
 }
 
 // Lets the outboxes behind this one begin. Frames keep their order, but a large message is overtaken while it
 // is fetched, so after one of those they wait for the channel's end instead.
 [[gnu::noinline]] bool SendStream::pack_finish(FrameBuilder& frame) {
   if (!outbox_->holds_turn() || window_.settled() || !transfers_.empty()) return true;
-  if (!frame.fits(0)) return false;
-  frame.add(Kind::finish, id_, 0, {});
+  const ByteVector record = FinishRecord{window_.packed()}.encode();
+  if (!frame.fits(record.size())) return false;
+  frame.add(Kind::finish, id_, 0, record);
   outbox_->end_turn();
+  return true;
+}
+
+// It also reads the time with which requests are then stamped.
+inline bool SendStream::clock_is_due() const {
+  return spec_.stamper != nullptr && context_.loop.exact_now() - clock_told_at_ >= PeerClock::kPeriod;
+}
+
+[[gnu::noinline]] bool SendStream::pack_clock(FrameBuilder& frame) {
+  if (!frame.fits(sizeof(ClockRecord))) return false;
+  clock_told_at_ = context_.loop.exact_now();
+  const ClockRecord record{clock_told_at_.time_since_epoch(), clock_asked_at_.value_or(Duration::zero())};
+  frame.add(Kind::clock, id_, 0, plain_bytes(record));
+  clock_asked_at_.reset();
   return true;
 }
 
@@ -90,7 +109,7 @@ inline void SendStream::flag_if_out_of_credit(FrameBuilder& frame) const {
 bool SendStream::pack_messages(FrameBuilder& frame) {
   if (!piece_.empty()) return pack_piece(frame);
   const std::uint64_t waiting = unpacked();
-  if (waiting == 0 || !window_.has_credit()) return false;
+  if (waiting == 0 || !may_pack() || (clock_is_due() && !pack_clock(frame))) return false;
   const std::span<std::byte> queue = outbox_->queue().front();
   const std::uint32_t stride = spec_.format.stride;
   const std::uint64_t most = std::min<std::uint64_t>(waiting, UINT16_MAX);
@@ -107,8 +126,7 @@ bool SendStream::pack_messages(FrameBuilder& frame) {
 // Chunks that wait for an ack may leave at the end of this pass, and the message then shares their post.
 inline bool SendStream::may_go_alone() const {
   const FrameScheduler& scheduler = context_.scheduler;
-  return scheduler.pace.may_go_alone() && !scheduler.has_records() && !scheduler.holds_chunks() &&
-         window_.has_credit();
+  return scheduler.pace.may_go_alone() && !scheduler.has_records() && !scheduler.holds_chunks() && may_pack();
 }
 
 // The books are kept afterwards, while the message is on its way.
@@ -133,7 +151,7 @@ inline bool SendStream::post_now(std::uint64_t messages) {
   const std::span<std::byte> queue = outbox_->queue().front();
   const auto span = window_.whole_messages(queue, spec_.format.stride, messages,
                                            std::max(context_.terms.frame_room, context_.terms.tail_room));
-  if (span.count == 0 || !context_.link.may_post_alone()) return false;
+  if (span.count == 0 || !context_.link.may_post_alone() || clock_is_due()) return false;
   VERBLINE_PROBE("channel.sent_alone");
   outbox_->stamp(queue.data(), span.count, spec_.format.stride);
   context_.link.post_alone(id_, span.count, queue.first(span.bytes), outbox_->queue().front_segment());
@@ -192,7 +210,7 @@ bool SendStream::pack_withdrawn(FrameBuilder& frame) {
   if (!frame.fits(kLengthBytes)) return false;
   VERBLINE_PROBE("call.withdrawn_unsent");
   frame.add(Kind::messages, id_, 1, plain_bytes(kNoLength));
-  outbox_->stamp(next_large_->parts.front().data(), 1, spec_.format.head_bytes);
+  outbox_->stamp(next_large_->inline_body.data(), 1, spec_.format.head_bytes);
   withdrawn_bytes_ += std::exchange(next_large_, {})->bytes - kLengthBytes;
   pop_packed({1, kLengthBytes});
   return true;
@@ -216,7 +234,7 @@ bool SendStream::announce_large(FrameBuilder& frame) {
   auto request = transfers_.describe(*next_large_, may_push_ ? window_.credit() : 0,
                                      context_.terms.push_rather_than_read);
   if (!request) return false;
-  outbox_->stamp(next_large_->parts.front().data(), 1, spec_.format.head_bytes);
+  outbox_->stamp(next_large_->inline_body.data(), 1, spec_.format.head_bytes);
   request_ = transfers_.announce(std::move(*request), *std::exchange(next_large_, {}), window_.packed());
   piece_ = request_;
   const bool pushed = transfers_.last_was_pushed();
@@ -258,11 +276,6 @@ void SendStream::on_record(const Record& record) {
     const auto credit = parse_plain<CreditRecord>(record.payload);
     credited_ = true;
     ++context_.counters.progress;
-    if (outbox_->waits_for_turn()) [[unlikely]] {
-      VERBLINE_PROBE("channel.waits_for_turn");
-      held_credit_ = credit.limit;
-      return;
-    }
     if (!window_.has_credit()) make_ready();
     window_.handle_credit(credit);
     outbox_->follow_window(window_.credit());
@@ -270,6 +283,16 @@ void SendStream::on_record(const Record& record) {
     outbox_->set_confirmed(credit.confirmed, credit.confirmed_bytes + withdrawn_bytes_);
     outbox_->notify_soon();
     if (window_.settled()) context_.loop.schedule(review_);
+    if (!window_.has_credit() && credit.confirmed == window_.packed())
+        [[unlikely]] {  // its reader has stopped
+      context_.link.free_acked_frames();
+      outbox_->queue().free_spares();
+    }
+    if (!idle_check_.is_linked() && credit.confirmed != confirmed_at_idle_check_) [[unlikely]]
+      check_idle();
+  } else if (record.header.kind == Kind::clock_request) {
+    clock_asked_at_ = parse_plain<Duration>(record.payload);
+    make_ready();
   } else if (record.header.kind == Kind::chunk_request) {
     transfers_.on_chunk_request(parse_plain<ChunkRequest>(record.payload));
     make_ready();
@@ -292,6 +315,7 @@ void SendStream::confirm(std::uint64_t messages) {
 
 void SendStream::on_requests(unsigned requests) noexcept {
   context_.link.guard([&] {
+    if ((requests & OutboxState::kCancelled) != 0) cancel();
     if ((requests & OutboxState::kAnnounced) != 0) on_announced();
     if ((requests & OutboxState::kRoomWanted) != 0) {
       if (outbox_->waits_for_confirmation()) window_.want_flush();
@@ -306,6 +330,29 @@ void SendStream::on_requests(unsigned requests) noexcept {
       finish(Error(Errc::closed, "its handle was destroyed"));
     if ((requests & OutboxState::kOutOfMemory) != 0) throw std::bad_alloc();
   });
+}
+
+void SendStream::cancel() {
+  if (ended() || std::exchange(cancelled_, true)) return;
+  VERBLINE_PROBE("channel.cancelled");
+  finish_reason_ = Error(Errc::cancelled, kCancelledHere);
+  window_.seal(window_.packed());
+  next_large_.reset();
+  outbox_->notify_soon();
+  if (window_.settled()) end(*finish_reason_);
+  context_.loop.schedule(review_);
+}
+
+// While a message is unconfirmed, the credit that confirms it starts this anew.
+void SendStream::check_idle() {
+  const std::uint64_t confirmed = window_.confirmed();
+  if (std::exchange(confirmed_at_idle_check_, confirmed) != confirmed)
+    return context_.loop.start(idle_check_, context_.loop.now() + kIdlePeriod);
+  if (published() != confirmed) return;
+  VERBLINE_PROBE("channel.trimmed");
+  request_ = ByteVector();
+  outbox_->begin_trimming();
+  context_.loop.schedule(trim_);
 }
 
 void SendStream::warn_of_long_pause() {

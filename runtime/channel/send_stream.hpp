@@ -28,6 +28,9 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   void on_link_retired() { transfers_.on_link_retired(); }
   // Takes no new messages, and delivers those it has.
   void finish(const Error& why);
+  // Its outbox was cancelled, so it packs no more. The owner tells the peer, and ends it once that reads no
+  // more.
+  bool cancelled() const { return cancelled_; }
   const std::optional<Error>& finish_reason() const { return finish_reason_; }
   // Drops what is left, and closes the outbox. The peer must no longer be able to read.
   void end(const Error& why);
@@ -44,7 +47,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   void send_batch() override;
   void send_batch_if_cheap() override;
   void on_announced() override;
-  void on_turn() noexcept override { assume_credit(held_credit_); }
+  void on_turn() noexcept override { make_ready(); }
   void on_requests(unsigned) noexcept override;
   void transmit_now(unsigned max_frames) override;
   void look() override;
@@ -52,6 +55,8 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
 
   std::uint64_t published() const { return outbox_->producer.published.load(); }
   std::uint64_t unpacked() const { return window_.unpacked(published()); }
+  // Ask it after unpacked(), since an outbox learns of its turn with its first send.
+  bool may_pack() const { return window_.has_credit() && !outbox_->waits_for_turn(); }
   bool may_go_alone() const;
   bool post_now(std::uint64_t messages);
   void note_posted(SendWindow::Span);
@@ -67,6 +72,10 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   void pop_packed(SendWindow::Span);
   void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost);
   bool refuse_if_too_large(std::uint64_t bytes);
+  bool clock_is_due() const;
+  bool pack_clock(FrameBuilder&);
+  void cancel();
+  void check_idle();
   void flush();
   void seal();
   void warn_of_long_pause();
@@ -81,7 +90,10 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   std::optional<Error> finish_reason_;
   bool may_push_ = false;
   bool credited_ = false;
-  std::uint64_t held_credit_ = 0;      // the limit that it was given before its turn had come
+  bool cancelled_ = false;
+  TimePoint clock_told_at_{};
+  std::optional<Duration> clock_asked_at_;
+  std::uint64_t confirmed_at_idle_check_ = 0;
   std::uint64_t withdrawn_bytes_ = 0;  // that the outbox took, and the peer will never confirm
 
   // A message or rendezvous request that spans frames.
@@ -92,6 +104,8 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   std::optional<OutgoingLarge> next_large_;  // waits for its pins, or for the link
   OutgoingTransfers transfers_{context_.loop, context_.link, context_.reads, [this] { make_ready(); }};
   Job seal_{context_.link.guarded([this] { seal(); })};
+  Job trim_{[this] { outbox_->trim(); }};
+  Timer idle_check_{[this] { check_idle(); }};
   Timer long_pause_{[this] { warn_of_long_pause(); }};
 };
 

@@ -25,6 +25,8 @@ RdmaScout::RdmaScout(Loop& loop, Transport& rdma, Dialler& dialler, const Handsh
 void RdmaScout::start(bool rdma_was_fruitless) {
   if (since_) return;
   since_ = loop_.now();
+  // Links that carry nothing sometimes fail in another way, and that must not pass for a cure.
+  rdma_was_fruitless |= fruitless_stays_ != 0 && *since_ - stopped_at_ < link_timeout_ * kFirstShunning;
   fruitless_stays_ = rdma_was_fruitless ? fruitless_stays_ + 1 : 0;
   if (link_) return;  // it rests once that is retired
   rest(rdma_was_fruitless
@@ -33,6 +35,7 @@ void RdmaScout::start(bool rdma_was_fruitless) {
 }
 
 void RdmaScout::stop() noexcept {
+  if (since_) stopped_at_ = loop_.now();
   since_.reset();
   ways_.clear();
   timer_.cancel();

@@ -44,8 +44,9 @@ class RdmaScout final : LinkEvents {
   const Duration link_timeout_ = loop_.context().config.link_timeout;
 
   std::optional<TimePoint> since_;  // while it is looking
-  unsigned fruitless_stays_ = 0;    // on RDMA, in a row
-  std::vector<Candidate> ways_;     // that are left of this round, the next last
+  TimePoint stopped_at_{};
+  unsigned fruitless_stays_ = 0;  // on RDMA, in a row
+  std::vector<Candidate> ways_;   // that are left of this round, the next last
   std::unique_ptr<Link> link_;
   bool answered_ = false;
   Timer timer_{[this] { on_timer(); }};  // for the link's patience, or the next round

@@ -45,7 +45,7 @@ std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailb
   if (!core_) return nullptr;
   refuse_if_inherited(core_);
   const detail::OutboxState::Spec spec{
-      "send to " + detail::quote(mailbox), {type.stride}, std::max<std::size_t>(options.max_bytes, 1)};
+      "send to " + detail::quote(mailbox), id(), {type.stride}, std::max<std::size_t>(options.max_bytes, 1)};
   auto outbox = std::make_shared<detail::OutboxState>(core_->loop(), spec);
   core_->open_channel({std::string(mailbox), std::move(type), outbox});
   return outbox;
@@ -61,14 +61,21 @@ std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view servi
 }
 
 std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name, detail::ChannelType type,
-                                                          Metadata metadata) const {
+                                                          StreamOptions options) const {
   if (!core_) return nullptr;
   refuse_if_inherited(core_);
   detail::check_mailbox_name(name);
-  (void)detail::encode_metadata(metadata);
-  auto stream =
-      std::make_shared<detail::StreamState>(core_->loop(), *this, std::string(name), type.stride,
-                                            type.back_stride, MailboxOptions(), std::move(metadata));
+  (void)detail::encode_metadata(options.metadata);
+  const std::size_t window = options.window_bytes.value_or(MailboxOptions::growing_window);
+  if (window == 0 || window > detail::kMaxWindowBytes) {
+    throw detail::errorf(Errc::bad_config,
+                         "stream {}: StreamOptions::window_bytes must be from 1 byte to 1 GiB; it is {}",
+                         detail::quote(name), window);
+  }
+  auto stream = std::make_shared<detail::StreamState>(
+      core_->loop(), *this, std::string(name), type.stride, type.back_stride,
+      MailboxOptions{window, std::max(window, MailboxOptions().max_bytes)}, std::move(options.metadata));
+  stream->is_opener = true;
   core_->open_stream(stream, std::move(type));
   return stream;
 }

@@ -50,6 +50,7 @@ void EndpointCore::open_stream(const std::shared_ptr<StreamState>& stream, Chann
   const std::lock_guard lock(mutex_);
   if (facts_.refusal) {
     stream->out->mark_ended(*facts_.refusal);
+    stream->note_peer_gone();
     return stream->end_receiving(*facts_.refusal);
   }
   if (const unsigned most = loop_->context().config.max_streams; streams_ >= most) {

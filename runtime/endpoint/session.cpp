@@ -77,6 +77,7 @@ std::vector<Slice> Session::equip(const Traits& traits, const std::shared_ptr<Pr
   terms.tail_room = sizes.wire_bytes > sizes.frame_bytes ? sizes.wire_bytes - kLoneFrameHeaderBytes : 0;
   terms.push_rather_than_read = traits.push_rather_than_read;
   terms.posts_by_copy = traits.posts_by_copy;
+  terms.scheme = traits.scheme;
   channels_.set_terms(terms);
   return receives;
 }
@@ -163,7 +164,7 @@ void Session::on_greeting(const Greeting& greeting) {
   start_first_rail();
   channels_.on_link_up();
   if (paged_) paged_->on_rail_up();
-  if (first) return channels_.start(greeting.max_message_bytes, greeting.max_channels);
+  if (first) return channels_.start(greeting);
   renewal_overdue_.cancel();
   if (std::exchange(renewing_, false)) return VERBLINE_PROBE("move.renewed");
 
@@ -228,11 +229,9 @@ void Session::transmit(unsigned max_frames) {
 }
 
 void Session::check_liveness() {
-  if (liveness_.state() == Liveness::State::idle) {
-    const std::uint64_t sequence = driver_.protocol().log().last_appended();
-    if (std::exchange(idle_at_sequence_, sequence) == sequence &&
-        std::exchange(trimmed_at_sequence_, sequence) != sequence)
-      channels_.trim();
+  if (liveness_.state() == Liveness::State::awaiting_answer) {
+    if (const Duration silence = link_->silent_for(); silence < config_.link_timeout)
+      liveness_.handle_sign_of_life(loop_.now() - silence);
   }
   const Liveness::Step step = liveness_.handle_timer(loop_.now());
   if (step.action == Liveness::Action::probe) driver_.announce(FrameHeader::kReplyWanted);

@@ -179,8 +179,6 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   bool renewing_ = false;
   Fault fault_{};  // that ended the last link
   bool made_progress_ = false;
-  std::uint64_t idle_at_sequence_ = 0;
-  std::uint64_t trimmed_at_sequence_ = 0;
   std::optional<Error> failure_;
 };
 

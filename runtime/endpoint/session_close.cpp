@@ -85,7 +85,8 @@ void Session::on_linger_over() {
     return end();
   }
   VERBLINE_PROBE("close.linger_ran_out");
-  std::string_view why = "the peer did not finish its own sends; a mailbox here may be unread";
+  std::string_view why =
+      "the peer had not answered yet; it may still be sending to a mailbox here that is unread";
   if (life_.state() == SessionLife::State::draining)
     why = "not all messages were confirmed; a mailbox there may be unread or missing";
   if (!link_is_up()) why = "there was no link to the peer";

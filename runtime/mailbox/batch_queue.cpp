@@ -13,7 +13,7 @@ void BatchQueue::push(MailboxSender& sender, const ReceivedBatch& batch, std::si
   if (entries_.reserve() <= lent) entries_.set_capacity(2 * (entries_.size() + lent) + 4);
   if (batch.large != nullptr)
     return entries_.push_back({batch, sender.shared_from_this(), nullptr, batch.large->shared_from_this()});
-  Block& block = block_with_room(batch.length);
+  Block& block = block_with_room(batch.length, sender.mailbox().spec().options.window_bytes);
   std::byte* place = block.bytes.get() + block.used;
   std::memcpy(place, batch.data, batch.length);
   block.used += batch.length;
@@ -44,7 +44,7 @@ BatchQueue::Entry BatchQueue::pop_one_message() {
   return {front.batch.take_up_to(view), front.sender, front.block};
 }
 
-BatchQueue::Block& BatchQueue::block_with_room(std::size_t bytes) {
+BatchQueue::Block& BatchQueue::block_with_room(std::size_t bytes, std::size_t window_bytes) {
   const auto unused = [](const Block& block) {
     return block.references.load(std::memory_order_acquire) == 1;
   };
@@ -53,7 +53,9 @@ BatchQueue::Block& BatchQueue::block_with_room(std::size_t bytes) {
     Block& last = *blocks_.back();
     if (unused(last)) last.used = 0;
     if (last.capacity - last.used >= bytes) return last;
-    capacity = std::min(2 * last.capacity, kLargestBlockBytes);
+    // A full queue then holds little more than its window.
+    capacity =
+        std::min(2 * last.capacity, std::clamp(window_bytes / 4, kFirstBlockBytes, kLargestBlockBytes));
   }
   capacity = std::max(capacity, bytes);
 

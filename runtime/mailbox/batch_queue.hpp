@@ -40,7 +40,7 @@ class BatchQueue {
   void put_back(Entry entry) { entries_.push_front(std::move(entry)); }
 
  private:
-  Block& block_with_room(std::size_t bytes);
+  Block& block_with_room(std::size_t bytes, std::size_t window_bytes);
 
   boost::circular_buffer<Entry> entries_;
   std::vector<boost::intrusive_ptr<Block>> blocks_;  // the last is being filled; the others wait for reuse

@@ -29,9 +29,8 @@ void Directory::add(const std::shared_ptr<MailboxState>& mailbox) {
     std::erase_if(mailboxes_, [](const auto& entry) { return entry.second.expired(); });
     sweep_at_ = 2 * mailboxes_.size() + 64;
   }
-  const auto [first, last] = waiters_.equal_range(name);
-  for (auto waiter = first; waiter != last; ++waiter) waiter->second.second();
-  waiters_.erase(first, last);
+  if (auto waiting = waiters_.extract(name))
+    for (auto& [ticket, added] : waiting.mapped()) added();
 }
 
 std::shared_ptr<MailboxState> Directory::find(const std::string& name) const {
@@ -40,18 +39,21 @@ std::shared_ptr<MailboxState> Directory::find(const std::string& name) const {
   return mailbox && !mailbox->closed() ? mailbox : nullptr;
 }
 
-std::shared_ptr<MailboxState> Directory::find_or_wait(const std::string& name, const void* waiter,
+std::shared_ptr<MailboxState> Directory::find_or_wait(const std::string& name, std::uint64_t& ticket,
                                                       Task added) {
   const std::lock_guard lock(mutex_);
   auto mailbox = find(name);
-  if (!mailbox) waiters_.emplace(name, std::pair(waiter, std::move(added)));
+  if (ticket == 0) ticket = ++tickets_;
+  if (!mailbox) waiters_[name].emplace(ticket, std::move(added));
   return mailbox;
 }
 
-void Directory::stop_waiting(const std::string& name, const void* waiter) {
+void Directory::stop_waiting(const std::string& name, std::uint64_t ticket) {
   const std::lock_guard lock(mutex_);
-  for (auto [entry, last] = waiters_.equal_range(name); entry != last;)
-    entry = entry->second.first == waiter ? waiters_.erase(entry) : std::next(entry);
+  const auto waiting = waiters_.find(name);
+  if (waiting == waiters_.end()) return;
+  waiting->second.erase(ticket);
+  if (waiting->second.empty()) waiters_.erase(waiting);
 }
 
 std::vector<std::shared_ptr<MailboxState>> Directory::all() const {
@@ -62,14 +64,20 @@ std::vector<std::shared_ptr<MailboxState>> Directory::all() const {
   return open;
 }
 
-std::string Directory::names_like(std::string_view wanted) const {
+// Looks only at its neighbours in the alphabet, since a peer chooses how often this is done.
+std::string Directory::names_like(const std::string& wanted) const {
+  constexpr int kNeighbours = 32;
   constexpr std::size_t kMostNames = 3;
-  std::vector<std::pair<std::ptrdiff_t, std::string>> names;  // by what they share with it at both ends
-  for (const auto& mailbox : all()) {
-    const std::string& name = mailbox->spec().name;
+  std::vector<std::pair<std::ptrdiff_t, std::string_view>> names;  // by what they share with it at both ends
+  const std::lock_guard lock(mutex_);
+  auto next = mailboxes_.lower_bound(wanted);
+  for (int step = 0; step < kNeighbours && next != mailboxes_.begin(); ++step) --next;
+  for (int step = 0; step < 2 * kNeighbours && next != mailboxes_.end(); ++step, ++next) {
+    const std::string& name = next->first;
     const auto head = std::mismatch(name.begin(), name.end(), wanted.begin(), wanted.end()).first;
     const auto tail = std::mismatch(name.rbegin(), name.rend(), wanted.rbegin(), wanted.rend()).first;
-    if (name != kProbeMailbox) names.emplace_back((name.begin() - head) + (name.rbegin() - tail), name);
+    if (name != kProbeMailbox && name != wanted && !next->second.expired())
+      names.emplace_back((name.begin() - head) + (name.rbegin() - tail), name);
   }
   std::sort(names.begin(), names.end());
   names.resize(std::min(names.size(), kMostNames));

@@ -96,6 +96,11 @@ void HandlerMailbox::on_backlog_gone(const MailboxSender& sender, std::uint64_t 
   backlogs_.remove(sender);
   if (!finishing_ || !backlogs_.empty()) return;
   if (const std::uint64_t all = dropped_.exchange(0); all != 0) {
+    if (context().shutting_down) {
+      context().losses.add(all, make_error(Errc::timed_out, [&] {
+                             return description_ + " was paused, or did not finish its backlog in time";
+                           }));
+    }
     if_memory_allows([&] {
       context().log.warn({},
                          "{} confirmed messages for {} were dropped: it was paused, destroyed from a "
@@ -169,12 +174,42 @@ inline bool HandlerSender::is_held_back() {
           handler_.backlogs_.is_behind_another(*this));
 }
 
+// It is begun only when the handler could run, so that each sender has at most one such value waiting.
+[[gnu::noinline]] bool HandlerSender::is_being_decoded(ReceivedLarge& large, MessageBatch& view) {
+  using enum ReceivedLarge::Decoding;
+  constexpr std::size_t kSlowToDecode = 8 << 20;
+  const ReceivedLarge::Decoding state = large.decoding;
+  if (state == done) {
+    view.decoded = large.decoded.get();
+    return false;
+  }
+  const auto decode = handler_.spec().type.decode_ahead;
+  if (decode == nullptr || large.body().size() < kSlowToDecode || translates() || loop().manual() ||
+      handler_.finishing_)
+    return false;
+  if (state == under_way) return true;
+  large.decoding = under_way;
+  try {
+    loop().context().platform->offload(
+        Chore::memory, [decode, self = shared_from_this(), message = large.shared_from_this()] {
+          const Decoder in{message->body().subspan(self->format().head_bytes), message->attachments};
+          if_memory_allows([&] { message->decoded = decode(in, self->origin().max_decoded_bytes); });
+          message->decoding = done;
+          self->wake();
+        });
+  } catch (const std::bad_alloc&) {
+    large.decoding = done;
+    return false;
+  }
+  return true;
+}
+
 // False if the rest of the batch waits for its turn.
 bool HandlerSender::handle(ReceivedBatch& batch) {
   while (batch.count != 0) {
     // The view is made first, so that a pause which this check misses still interrupts it.
     MessageBatch view = view_of(batch, handler_.interruptions);
-    if (is_held_back()) break;
+    if (is_held_back() || (batch.large != nullptr && is_being_decoded(*batch.large, view))) break;
     if (!handler_.waiting_.allow(*this) || !try_run(batch, view)) [[unlikely]] {
       handler_.waiting_.join(*this, handler_.gate_);
       return false;

@@ -59,6 +59,7 @@ class HandlerSender : public MailboxSender, public HandlerWaitQueue::Waiter {
   virtual void before_handler(const ReceivedBatch& /*batch*/) {}
   virtual void after_handler(const ReceivedBatch& handled) { settle(handled); }
   void drop_backlog();
+  bool has_backlog() const { return !backlog_.empty(); }
   const std::string& description() const { return handler_.description_; }
 
  private:
@@ -67,6 +68,7 @@ class HandlerSender : public MailboxSender, public HandlerWaitQueue::Waiter {
   void on_woken() final;
   void resume();
   bool is_held_back();
+  bool is_being_decoded(ReceivedLarge&, MessageBatch&);
   bool handle(ReceivedBatch&);
   bool try_run(ReceivedBatch&, MessageBatch&);
 

@@ -7,7 +7,8 @@ namespace verbline::inline VERBLINE_ABI::detail {
 Errc errc_of(Decoded why) { return why == Decoded::no_memory ? Errc::out_of_memory : Errc::malformed; }
 
 std::string why_undecoded(const Origin& origin, Decoded why) {
-  if (why == Decoded::malformed) return "does not decode; check that both ends use the same Codec";
+  if (why == Decoded::malformed)
+    return "does not decode; check that both ends use the same Codec, and that it is nested at most 256 deep";
   if (why == Decoded::no_memory) return "does not fit in the receiver's memory once it is decoded";
   return fmt::format(
       "would decode to more than the receiver's Config::max_decoded_bytes, {}; split it, or raise the limit "

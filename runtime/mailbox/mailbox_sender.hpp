@@ -51,6 +51,8 @@ class MailboxSender : public MailboxState::Member, public std::enable_shared_fro
   virtual void detach_if_finished() {
     if (stream == nullptr) mailbox_->detach(*this);
   }
+  // Of the messages that the application has begun to work on, if none waits behind them.
+  virtual std::uint64_t cost_in_progress() const { return 0; }
   // No more will come. What still waits counts against the mailbox until it is taken.
   void on_sender_left();
   std::uint64_t refunded() const { return refunded_here_ + refunded_elsewhere_.load(); }
@@ -66,6 +68,7 @@ class MailboxSender : public MailboxState::Member, public std::enable_shared_fro
   // Of each message that is about to be translated: whether all after its head is a value of the type.
   enum class Content : std::uint8_t { value, something_else, nothing_to_hand_on };
   virtual Content inspect(Decoder /*message*/, bool /*is_large*/) { return Content::value; }
+  bool translates() const { return translation_ != nullptr; }
   virtual void on_woken() {
     if (stream != nullptr) stream->on_wake();
   }

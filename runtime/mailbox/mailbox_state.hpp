@@ -16,8 +16,8 @@ class MailboxSender;
 // A large message that has arrived whole.
 struct ReceivedLarge : std::enable_shared_from_this<ReceivedLarge> {
   Bytes body() const {
-    return inline_body.empty() ? Bytes(fetched_body.data(), fetched_body.size())
-                               : Bytes(inline_body.data(), inline_body.size());
+    return fetched_body.size() != 0 ? Bytes(fetched_body.data(), fetched_body.size())
+                                    : Bytes(inline_body.data(), inline_body.size());
   }
 
   decltype(RendezvousRequest::inline_body) inline_body;
@@ -25,6 +25,9 @@ struct ReceivedLarge : std::enable_shared_from_this<ReceivedLarge> {
   std::vector<Buffer> attachments;
   std::uint64_t bytes = 0;  // which it has claimed from its mailbox
   std::uint64_t cost = 0;
+  enum class Decoding : std::uint8_t { not_begun, under_way, done };
+  std::atomic<Decoding> decoding{Decoding::not_begun};  // ahead of its handler
+  std::shared_ptr<void> decoded;                        // once that is done
 };
 
 // Messages of one stream on their way to the application. Everything is lent.
@@ -57,6 +60,8 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
     ChannelType type;
     MailboxOptions options;
     StreamFormat format{type.stride};
+    bool window_grows = options.window_bytes == MailboxOptions::growing_window;
+    std::size_t max_large_bytes = options.max_bytes;  // of those, for large messages
   };
   struct Stats {
     std::atomic<std::uint64_t> messages{0};  // accepted and not yet taken
@@ -74,7 +79,7 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   MailboxState(std::shared_ptr<Context> context, Spec spec)
       : context_(std::move(context)),
         spec_(std::move(spec)),
-        room_(spec_.options.window_bytes, spec_.options.max_bytes) {}
+        room_(spec_.options.window_bytes, spec_.options.max_bytes, spec_.max_large_bytes) {}
 
   const Spec& spec() const { return spec_; }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
@@ -86,6 +91,7 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   virtual void begin_finishing() noexcept {}
   virtual void finish(TimePoint /*deadline*/) noexcept {}
   virtual void close_for_shutdown() noexcept { close(); }
+  virtual void trim() {}                 // gives back the memory that a burst has left
   void interrupt() { ++interruptions; }  // ends the batches that are being handled, for a fresh look
 
   virtual std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint,

@@ -48,6 +48,20 @@ void QueueMailbox::close_with(SharedError why) noexcept {
   arrived_.notify();
 }
 
+void QueueMailbox::drop_unread(SharedError why) noexcept {
+  BatchQueue dropped;  // once the lock is free
+  const std::lock_guard lock(queue_mutex_);
+  if (queue_.empty() || visits_ != 0) return;
+  std::swap(dropped, queue_);
+  closed_error_ = std::move(why);
+  stats.messages = stats.bytes = 0;
+}
+
+void QueueMailbox::trim() {
+  const std::lock_guard lock(queue_mutex_);
+  if (queue_.empty() && visits_ == 0) queue_ = {};
+}
+
 // The log closes with the runtime, so this is the last chance to say so.
 void QueueMailbox::close_for_shutdown() noexcept {
   close();
@@ -142,7 +156,12 @@ inline std::size_t QueueMailbox::take_in_time(Take how_many, Duration timeout, C
 SharedError QueueMailbox::why_empty() const {
   if (inherited()) return share(inherited_error());
   // The last messages and the close may both have come since the reader looked.
-  return closed() && stats.messages.load() == 0 ? closed_error_ : timeout_error_;
+  if (!closed() || stats.messages.load() != 0) return timeout_error_;
+  std::unique_lock lock(queue_mutex_);
+  SharedError why = closed_error_;
+  lock.unlock();
+  if (on_failure_told && why->errc() != Errc::closed) on_failure_told();
+  return why;
 }
 
 std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {

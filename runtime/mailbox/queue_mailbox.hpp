@@ -14,7 +14,9 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint, std::uint64_t) override;
   void close() override { close_with(nullptr); }
   void close_for_shutdown() noexcept override;
-  void close_with(SharedError why) noexcept;  // what a reader gets once it is empty; the first stands
+  void close_with(SharedError why) noexcept;   // what a reader gets once it is empty; the first stands
+  void drop_unread(SharedError why) noexcept;  // once it is closed; `why` then stands if there were any
+  void trim() override;
   bool ready() const override { return stats.messages.load() != 0 || closed(); }
   void on_readable(std::function<void()>) override;
   std::shared_ptr<Alarm> make_alarm() override {
@@ -23,6 +25,9 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   std::size_t take(Take, Duration timeout, Consumer) override;
   SharedError why_empty() const override;
   void on_handle_destroyed() noexcept override;
+
+  std::function<void()>
+      on_failure_told;  // a reader has got an end other than `closed`. Set it before there is a handle
 
  private:
   // Behind on_readable.
@@ -41,11 +46,11 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   std::size_t visit(BatchQueue::Entry&, Consumer&);
 
   const std::shared_ptr<Loop> home_;
-  OptionalMutex queue_mutex_;  // held to move a batch, never while it is decoded or visited
+  mutable OptionalMutex queue_mutex_;  // held to move a batch, never while it is decoded or visited
   BatchQueue queue_;
   Condition arrived_;
   const SharedError timeout_error_;
-  SharedError closed_error_;            // final once it is closed
+  SharedError closed_error_;
   std::atomic<std::size_t> visits_{0};  // under way, of entries that may have to be put back
   const bool warns_of_unread_;
   std::atomic<bool> handle_destroyed_{false};

@@ -46,11 +46,18 @@ void OutboxState::note_told() const {
   if (ended_) context_.losses.on_told(loss_);
 }
 
-// A stream that its reader has ended has lost nothing that was wanted, and one that broke earlier has told
-// whoever read it.
+void OutboxState::note_told_otherwise() {
+  const std::lock_guard lock(mutex_);
+  was_told_otherwise_ = true;
+  if (ended_) context_.losses.on_told(loss_);
+}
+
+// An opener that has finished may never look at its stream again. For any other, a stream that its reader has
+// ended has lost nothing that was wanted, and one that broke earlier has told whoever used it.
 bool OutboxState::is_loss(const Error& why) const {
   const Errc errc = why.errc();
-  if (told_ == errc) return false;
+  if (told_ == errc || cancelled_ || was_told_otherwise_) return false;
+  if (owes_delivery) return true;
   if (spec_.kind != Kind::stream) return spec_.kind == Kind::messages;
   return context_.shutting_down && errc != Errc::mailbox_closed && errc != Errc::remote_error &&
          errc != Errc::cancelled && errc != Errc::peer_closed;
@@ -88,7 +95,6 @@ void OutboxState::end(const Error& why) {
 
 void OutboxState::join(std::shared_ptr<Succession> succession) noexcept {
   succession_ = std::move(succession);
-  succession_->on_opened(turn_);
 }
 
 void OutboxState::end_turn() noexcept {
@@ -102,12 +108,24 @@ OutgoingLarge OutboxState::take_large() {
   return large;
 }
 
-void OutboxState::set_terms(std::size_t window_bytes, std::size_t frame_room) {
-  window_bytes_ = window_bytes;
-  set_frame_room(frame_room);
+void OutboxState::begin_trimming() {
+  queue_.free_spares();
+  if ((producer.attention & ProducerCursor::kUnfenced) != 0) return;
+  producer.attention.fetch_or(ProducerCursor::kTrimming);
+  loop_->note_flags_set();
 }
 
-void OutboxState::set_frame_room(std::size_t frame_room) {
+// A writer that begins after the fence sees the flag, and takes the lock before it touches the queue.
+void OutboxState::trim() {
+  loop_->fence();
+  const std::lock_guard lock(mutex_);
+  if ((producer.attention & ProducerCursor::kTrimming) != 0 && !producer.writing &&
+      producer.published == confirmed())
+    queue_.free_segments();
+}
+
+void OutboxState::set_link(std::size_t frame_room, Scheme scheme) {
+  scheme_ = scheme;
   frame_room_ = spec_.format.stride != 0 && spec_.format.stride <= frame_room / 16
                     ? frame_room - frame_room % spec_.format.stride
                     : frame_room;
@@ -127,7 +145,7 @@ void OutboxState::publish_confirmed() {
 
 bool OutboxState::waits_for_confirmation() const {
   const std::uint64_t carried = full_at_carried_;
-  return carried - std::min<std::uint64_t>(carried, confirmed_bytes_) >= spec_.max_unconfirmed_bytes;
+  return carried - std::min<std::uint64_t>(carried, confirmed_bytes_) >= max_unconfirmed_bytes_;
 }
 
 bool OutboxState::has_paused_senders() const {
@@ -194,8 +212,17 @@ void OutboxState::drop_callbacks() noexcept {
   replace(on_confirmed_, {});
 }
 
+void OutboxState::cancel() noexcept {
+  cancelled_ = true;
+  refuse(make_error(Errc::cancelled, [] { return kCancelledHere; }));
+  ask(kCancelled);
+}
+
 void OutboxState::on_handle_destroyed() noexcept {
   end_callbacks();
+  if (spec_.kind == Kind::stream && !refusing()) cancel();
+  has_handle = false;
+  changed_.notify();
   if (succession_) succession_->on_handle_destroyed(turn_);
   ask(kHandleDestroyed);
 }

@@ -13,42 +13,41 @@ constexpr std::size_t kMessagesInSegment = 4;  // at least, where they fit
 
 }  // namespace
 
-OutboxQueue::OutboxQueue() : head_(std::make_unique<Segment>(kFirstSegmentBytes)) {
-  tail_ = head_.get();
-  read_ = head_->bytes.data();
-}
-
-OutboxQueue::~OutboxQueue() {
+void OutboxQueue::free_segments() {
   for (std::unique_ptr<Segment>* chain : {&head_, &sent_, &spares_}) {
     while (*chain) *chain = std::move((*chain)->next);  // without recursion
   }
+  tail_ = nullptr;
+  segments_in_use_ = 0;
 }
 
-std::span<std::byte> OutboxQueue::room(std::byte* cursor, std::size_t need) {
-  const std::span<std::byte> rest(cursor, tail_->bytes.data() + tail_->bytes.size());
-  if (rest.size() >= need) return rest;
-
+std::span<std::byte> OutboxQueue::room(std::byte* cursor, std::size_t need, std::size_t window_bytes) {
+  if (tail_ != nullptr) {
+    const std::span<std::byte> rest(cursor, tail_->bytes.data() + tail_->bytes.size());
+    if (rest.size() >= need) return rest;
+  }
+  // A full queue then holds little more than its window.
+  const std::size_t largest = std::min(kFirstSegmentBytes + window_bytes / 4, kLargestSegmentBytes);
+  std::size_t size = tail_ == nullptr ? kFirstSegmentBytes : std::min(tail_->bytes.size(), largest);
   std::unique_ptr<Segment> next;
-  bool reader_behind = false;
   {
     const std::lock_guard lock(spares_mutex_);
-    reader_behind = ++segments_in_use_ > 2;
-    while (spares_ && spares_->bytes.size() < std::max(need, tail_->bytes.size()))
-      spares_ = std::move(spares_->next);
+    while (spares_ && spares_->bytes.size() < std::max(need, size)) spares_ = std::move(spares_->next);
     next = std::move(spares_);
     if (next) spares_ = std::move(next->next);
-  }
-  if (!next) {
     // Two small segments are enough for an outbox whose reader keeps up.
-    const std::size_t size =
-        reader_behind ? std::min(2 * tail_->bytes.size(), kLargestSegmentBytes) : tail_->bytes.size();
-    next =
-        std::make_unique<Segment>(std::max(std::min(kMessagesInSegment * need, kLargestSegmentBytes), size));
+    if (++segments_in_use_ > 2) size = std::min(2 * size, largest);
   }
-  tail_start_ = written(cursor);
-  Segment* full = std::exchange(tail_, next.get());
-  full->next = std::move(next);
-  full->end.store(cursor, std::memory_order_release);
+  if (!next)
+    next = std::make_unique<Segment>(std::max({need, size, std::min(kMessagesInSegment * need, largest)}));
+  origin_ = reinterpret_cast<std::uintptr_t>(next->bytes.data()) - written(cursor);
+  if (Segment* full = std::exchange(tail_, next.get())) {
+    full->next = std::move(next);
+    full->end.store(cursor, std::memory_order_release);
+  } else {
+    head_ = std::move(next);
+    read_ = head_->bytes.data();
+  }
   return {tail_->bytes.data(), tail_->bytes.size()};
 }
 
@@ -72,7 +71,7 @@ void OutboxQueue::recycle() {
   }
 }
 
-void OutboxQueue::trim() {
+void OutboxQueue::free_spares() {
   const std::lock_guard lock(spares_mutex_);
   recycle();
   while (spares_) spares_ = std::move(spares_->next);

@@ -11,7 +11,6 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 OutboxState::OutboxState(Loop& loop, Spec spec)
     : loop_(loop.shared_from_this()), context_(loop.context()), spec_(std::move(spec)), changed_(context_) {
-  producer.cursor = producer.limit = queue_.first_cursor();
   producer.max_inline_bytes = std::min(kMaxPushedBytes, context_.config.max_message_bytes);
   if (!loop.manual() && !context_.platform->can_fence_others())
     producer.attention |= ProducerCursor::kUnfenced;
@@ -31,11 +30,12 @@ std::uint64_t OutboxState::room_at(const Position& at) const {
     return limit - std::min(limit, written - std::min(written, gone));
   };
   return std::min(left(window_bytes_, at.queued, packed_bytes_),
-                  left(spec_.max_unconfirmed_bytes, at.carried, confirmed_bytes_));
+                  left(max_unconfirmed_bytes_, at.carried, confirmed_bytes_));
 }
 
 // `sent` if the message may be written.
 SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
+  producer.end_writing();
   if (refusing()) return refused(when_full);
   if (size.total() > context_.config.max_message_bytes && !spec_.never_full()) {
     throw errorf(Errc::too_large,
@@ -109,9 +109,20 @@ void OutboxState::warn_if_past_max_bytes() {
       spec_.operation, size_text(spec_.max_unconfirmed_bytes));
 }
 
+std::span<std::byte> OutboxState::room_in_queue(std::size_t need) {
+  producer.begin_writing();
+  if (producer.count == 0 && succession_) succession_->on_first_send(turn_);
+  if ((producer.attention.load(std::memory_order_relaxed) & ProducerCursor::kTrimming) != 0) [[unlikely]] {
+    producer.limit = producer.cursor;  // in case there is no memory for a new segment
+    const std::lock_guard lock(mutex_);
+    producer.attention.fetch_and(static_cast<std::uint8_t>(~ProducerCursor::kTrimming));
+  }
+  return queue_.room(producer.cursor, need, window_bytes_.load(std::memory_order_relaxed));
+}
+
 // Lets the inline path write until the segment, the room or (with threads = 0) a frame is full.
 void OutboxState::open_cursor(std::size_t need) {
-  const std::span<std::byte> segment = queue_.room(producer.cursor, need);
+  const std::span<std::byte> segment = room_in_queue(need);
   producer.cursor = segment.data();
   const Position at = position();
   std::uint64_t room = room_at(at);
@@ -149,24 +160,40 @@ ErasedValue OutboxState::copy_of(const EncodedMessage& message) {
           }};
 }
 
-// Its body begins with room for the head.
+// Below a megabyte, a copy into pinned memory takes less time than a pin.
+bool OutboxState::takes_over(const ErasedValue& value) const {
+  constexpr std::size_t kWorthAPin = 1 << 20;
+  return value.take != nullptr && (scheme_ != Scheme::rdma || value.size.body >= kWorthAPin);
+}
+
+Buffer OutboxState::take_over(const ErasedValue& value) const {
+  auto [bytes, owner] = value.take(value);
+  return lent_buffer(context_.budget, {const_cast<std::byte*>(bytes.data()), bytes.size()},
+                     [kept = std::move(owner)] {});
+}
+
+Buffer OutboxState::room_for_body(const ErasedValue& value) const try {
+  // The application's code may leave part of it unwritten.
+  const auto purpose = value.runs_codec ? BufferPool::Purpose::zeroed : BufferPool::Purpose::to_send;
+  return context_.buffers->allocate_or_use_heap(
+      value.size.body, purpose, scheme_ == Scheme::shm ? spec_.endpoint : BufferPool::kPeersOnOtherHosts);
+} catch (const std::bad_alloc&) {
+  throw errorf(Errc::out_of_memory, "{}: no memory to encode a message of {} bytes", spec_.operation,
+               value.size.body);
+}
+
 OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
-  const std::size_t body_bytes = spec_.format.head_bytes + value.size.body;
-  const bool is_inline = body_bytes <= RendezvousRequest::kMaxInlineBody;
-  OutgoingLarge large{{}, spec_.format.head_bytes + value.size.total()};
-  Buffer body;
-  try {
-    // The application's code may leave part of it unwritten.
-    const auto purpose = value.runs_codec ? BufferPool::Purpose::zeroed : BufferPool::Purpose::to_send;
-    if (body_bytes != 0)
-      body = is_inline ? zeroed_heap_buffer(body_bytes)
-                       : context_.buffers->allocate_or_use_heap(body_bytes, purpose);
-  } catch (const std::bad_alloc&) {
-    throw errorf(Errc::out_of_memory, "{}: no memory to encode a message of {} bytes", spec_.operation,
-                 body_bytes);
-  }
+  const std::size_t head_bytes = spec_.format.head_bytes;
+  const bool is_inline = head_bytes + value.size.body <= RendezvousRequest::kMaxInlineBody;
+  OutgoingLarge large{.inline_body = {}, .parts = {}, .bytes = head_bytes + value.size.total()};
+  large.inline_body.resize(head_bytes + (is_inline ? value.size.body : 0));
   large.parts.reserve(1 + value.size.attachments);
-  Encoder out{body.data() + spec_.format.head_bytes, &large.parts};
+  if (takes_over(value)) {
+    large.parts.push_back(take_over(value));
+    return large;
+  }
+  Buffer body = is_inline ? Buffer() : room_for_body(value);
+  Encoder out{is_inline ? large.inline_body.data() + head_bytes : body.data(), &large.parts};
   value.write(value, out);
   if (spec_.kind == Kind::requests && !large.parts.empty())
     large.loan = std::make_shared<Loan>(std::exchange(large.parts, {}));
@@ -176,8 +203,8 @@ OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
 
 SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
                                   std::initializer_list<std::uint64_t> head) {
-  Encoder{large.parts.front().data()}.put(head.begin(), spec_.format.head_bytes);
-  producer.cursor = producer.limit = queue_.room(producer.cursor, kLengthBytes).data();
+  Encoder{large.inline_body.data()}.put(head.begin(), spec_.format.head_bytes);
+  producer.cursor = producer.limit = room_in_queue(kLengthBytes).data();
   std::unique_lock lock(mutex_);  // so that no seal comes between the large and its marker
   if (sealed_at_) {
     lock.unlock();
@@ -206,6 +233,7 @@ SendResult OutboxState::put_lone(Bytes body, WhenFull when_full) {
   // Room for another like it is made now, while nothing waits.
   if (!producer.has_room(place.size()) && room_at(position()) != 0)
     if_memory_allows([&] { open_cursor(place.size()); });
+  producer.end_writing();
   return SendResult::sent;
 }
 
@@ -224,11 +252,12 @@ SendResult OutboxState::attend(WhenFull when_full) {
   }
   const bool on_loop = loop_->is_mine() && stream != nullptr;
   if (on_loop && stream->send_alone()) return SendResult::sent;  // and the producer is idle again
+  constexpr auto kAllButIdle = static_cast<std::uint8_t>(~ProducerCursor::kIdle);
   if (loop_->manual()) {
-    producer.attention.store(producer.attention.load(std::memory_order_relaxed) & ProducerCursor::kRefusing,
+    producer.attention.store(producer.attention.load(std::memory_order_relaxed) & kAllButIdle,
                              std::memory_order_relaxed);
   } else {
-    producer.attention.fetch_and(ProducerCursor::kRefusing | ProducerCursor::kUnfenced);
+    producer.attention.fetch_and(kAllButIdle);
   }
   on_loop ? stream->on_announced() : ask(kAnnounced);
   return SendResult::sent;

@@ -3,11 +3,13 @@
 #include <list>
 #include <stop_token>
 
+#include "base/address.hpp"
 #include "runtime/outbox/loan.hpp"
 #include "runtime/outbox/outbox_queue.hpp"
 #include "runtime/outbox/succession.hpp"
 #include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/condition.hpp"
+#include "runtime/protocol/flow/channel_credit.hpp"
 #include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 
@@ -15,14 +17,17 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 class MailboxSender;
 
-// A large message on its way out: the encoded body, then its attached Buffers.
+// A large message on its way out.
 struct OutgoingLarge {
-  std::vector<Buffer> parts;
+  decltype(RendezvousRequest::inline_body) inline_body;  // its head, and its body if that is short
+  std::vector<Buffer> parts;                             // any other body, then its attached Buffers
   std::uint64_t bytes = 0;
   std::shared_ptr<Loan> loan{};  // for a request, this has the attached Buffers until its turn comes
 
   bool is_withdrawn() const { return loan && loan->ended(); }
 };
+inline constexpr const char* kCancelledHere = "it was cancelled";
+
 inline constexpr std::uint32_t kLargeMarker = UINT32_MAX;  // in the queue, in place of a length
 
 // A message that has been encoded ahead, so that writers who share a lock hold it only for a copy.
@@ -45,6 +50,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
 
   struct Spec {
     std::string operation;  // begins its errors: send to "ticks"
+    std::uint64_t endpoint = 0;
     StreamFormat format;
     std::size_t max_unconfirmed_bytes = OutboxOptions{}.max_bytes;
     Kind kind = Kind::messages;
@@ -77,6 +83,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     kOutOfMemory = 16,  // a message that cannot be turned away was lost, so the endpoint must fail
     kNotify = 32,
     kLoanEnded = 64,
+    kCancelled = 128,
   };
 
   // Beside the work of so many requests or answers, that of a frame is small.
@@ -92,7 +99,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   SendResult put(const ErasedValue& value, WhenFull when_full, Words... head) {
     const std::size_t prefix = spec_.format.stride == 0 ? kLengthBytes : 0;
     const std::size_t length = sizeof...(head) * sizeof(std::uint64_t) + value.size.body;
-    if (value.size.total() > producer.max_inline_bytes || !producer.has_room(prefix + length)) [[unlikely]] {
+    if (value.size.total() > producer.max_inline_bytes || !producer.try_begin(prefix + length)) [[unlikely]] {
       if (const SendResult result = admit(value.size, when_full); result != SendResult::sent) return result;
       if (value.size.total() > kMaxPushedBytes) return put_large(make_large(value), when_full, {head...});
       open_cursor(prefix + length);
@@ -114,9 +121,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     return put_large(std::move(message.large), when_full, {head...});
   }
   SendResult put_lone(Bytes body, WhenFull) override;
-  std::shared_ptr<Loan> take_last_loan() {
-    return std::move(last_loan_);
-  }                                                 // after a request with Buffers was put
+  // After a request with Buffers was put.
+  std::shared_ptr<Loan> take_last_loan() { return std::move(last_loan_); }
   void join(std::shared_ptr<Succession>) noexcept;  // before there is a handle
   SendResult attend(WhenFull) override;
   void flush(Duration timeout) override;
@@ -125,17 +131,22 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   bool wait_for_room(Duration timeout, const std::stop_token& = {});
   void wake_waiters() { changed_.notify(); }
   std::shared_ptr<Alarm> make_alarm() override {
-    return changed_.make_alarm(shared_from_this(), changed_.here_or(*loop_));
+    const auto woken = spec_.kind == Kind::requests ? Condition::Woken::in_turn : Condition::Woken::with_all;
+    return changed_.make_alarm(shared_from_this(), changed_.here_or(*loop_), woken);
   }
 
   // Any thread.
   std::uint64_t confirmed() const override { return confirmed_.load(std::memory_order_acquire); }
   std::optional<Error> error() const override;
   std::optional<Error> why_closed() const override;
+  void cancel() noexcept override;
+  void note_told_otherwise();              // of its end, so that no loss is reported for it
+  std::atomic<bool> owes_delivery{false};  // for a stream that its opener has finished
+  bool is_cancelled() const { return cancelled_; }
   // Whether writing it could take long, or run the application's code.
   bool is_slow(const ErasedValue& value) const {
-    return (value.runs_codec || value.size.total() > kMaxPushedBytes) && !loop_->manual() &&
-           value.size.total() <= context_.config.max_message_bytes;
+    return (value.runs_codec || (value.size.total() > kMaxPushedBytes && !takes_over(value))) &&
+           !loop_->manual() && value.size.total() <= context_.config.max_message_bytes;
   }
   EncodedMessage encode(const ErasedValue&) const;
   void ask(Request) noexcept;
@@ -159,16 +170,21 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void end_turn() noexcept;
   OutgoingLarge take_large();
   std::uint64_t seal();  // after refuse() and a fence: fixes and returns how many messages count as sent
-  void set_terms(std::size_t window_bytes, std::size_t frame_room);
-  void set_frame_room(std::size_t);
+  void set_window(std::size_t window_bytes) { window_bytes_ = window_bytes; }
+  void set_link(std::size_t frame_room, Scheme);
+  // An idle queue is freed in two steps, with a fence between them.
+  void begin_trimming();
+  void trim();
   // A window that has grown may have as much more waiting for it.
   void follow_window(std::uint64_t credit) {
     constexpr std::uint64_t kMostFollowed = 1 << 20;
     const std::uint64_t followed = std::min(credit, kMostFollowed);
     if (followed > window_bytes_.load(std::memory_order_relaxed)) window_bytes_ = followed;
+    if (spec_.kind == Kind::stream && credit > max_unconfirmed_bytes_ / 2)
+      max_unconfirmed_bytes_ = 2 * std::min(credit, kMaxWindowBytes);
   }
   void stamp(std::byte* first, std::size_t count, std::uint32_t stride) const {
-    if (spec_.stamper != nullptr) spec_.stamper->stamp(first, count, stride, loop_->exact_now());
+    if (spec_.stamper != nullptr) spec_.stamper->stamp(first, count, stride, loop_->now());
   }
   void pop(std::size_t bytes) {
     queue_.pop(bytes);
@@ -197,7 +213,11 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   SendResult refused(WhenFull) const;
   bool pause_a_sender();
   void want_room();
+  std::span<std::byte> room_in_queue(std::size_t need);
   void open_cursor(std::size_t need);
+  bool takes_over(const ErasedValue&) const;
+  Buffer take_over(const ErasedValue&) const;
+  Buffer room_for_body(const ErasedValue&) const;
   static ErasedValue copy_of(const EncodedMessage&);
   OutgoingLarge make_large(const ErasedValue&) const;
   SendResult put_large(OutgoingLarge, WhenFull, std::initializer_list<std::uint64_t> head);
@@ -233,6 +253,9 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::atomic<std::uint64_t> confirmed_bytes_{0};
   std::atomic<std::size_t> window_bytes_{MailboxOptions{}.window_bytes};
   std::atomic<std::size_t> frame_room_{SIZE_MAX};
+  std::atomic<std::size_t> max_unconfirmed_bytes_{spec_.max_unconfirmed_bytes};
+  std::atomic<Scheme> scheme_{Scheme::shm};  // until the link is known, the one that needs most care
+  std::atomic<bool> cancelled_{false};
   std::atomic<bool> ended_{false};
 
   // Where the writer stood when it found no room.
@@ -248,6 +271,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   mutable std::mutex mutex_;
   std::optional<Error> error_;
   mutable std::optional<Errc> told_;  // the last error that the application was given
+  bool was_told_otherwise_ = false;
   mutable LossLedger::Entry loss_;
   std::optional<std::uint64_t> sealed_at_;
   std::list<OutgoingLarge> larges_;

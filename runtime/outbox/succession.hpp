@@ -10,7 +10,7 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 
 // Keeps order among the outboxes that one endpoint has to one mailbox: each sends only once those that were
-// destroyed before it was opened have sent everything. Thread-safe.
+// destroyed before its first send have sent everything. Thread-safe.
 class Succession : Immovable {
   struct Departed;
   struct Waiting;
@@ -24,16 +24,16 @@ class Succession : Immovable {
    private:
     friend Succession;
     Task on_turn_;
-    std::uint64_t opened_after_ = 0;  // so many departures
+    std::uint64_t began_after_ = 0;  // so many departures
     std::uint64_t departure_ = 0;
     std::atomic<bool> waits_{false};
     bool is_done_ = false;
   };
 
-  void on_opened(Member& member) noexcept {
+  void on_first_send(Member& member) noexcept {
     const std::lock_guard lock(mutex_);
-    if (departed_.empty()) return;
-    member.opened_after_ = departures_;
+    if (departed_.empty() || member.is_done_ || member.waits_) return;
+    member.began_after_ = departures_;
     member.waits_ = true;
     waiting_.push_back(member);
   }
@@ -52,7 +52,7 @@ class Succession : Immovable {
     member.ListHook<Departed>::unlink();
     member.ListHook<Waiting>::unlink();
     while (!waiting_.empty() &&
-           (departed_.empty() || departed_.front().departure_ > waiting_.front().opened_after_)) {
+           (departed_.empty() || departed_.front().departure_ > waiting_.front().began_after_)) {
       Member& next = take_front(waiting_);
       next.waits_ = false;
       next.on_turn_();

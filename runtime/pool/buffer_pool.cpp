@@ -14,9 +14,9 @@ constexpr std::size_t kSlabBytes = 1 << 20;  // a larger Buffer gets a slab of i
 constexpr std::size_t kBuffersPerSlab = 16;
 constexpr std::size_t kSmallSlabBytes = 16 << 10;
 
-// Shared and private slabs have classes of their own.
-unsigned size_class_of(std::size_t padded, bool for_peers) {
-  return 2 * static_cast<unsigned>(std::bit_width(padded - 1)) + (for_peers ? 1 : 0);
+// Shared and private slabs, and those of each audience, have classes of their own.
+std::uint64_t size_class_of(std::size_t padded, bool for_peers, std::uint64_t audience) {
+  return audience << 8 | static_cast<std::uint64_t>(std::bit_width(padded - 1)) << 1 | (for_peers ? 1U : 0U);
 }
 
 }  // namespace
@@ -44,14 +44,16 @@ BufferPool::GapNodes BufferPool::GapNodes::make() {
   return {by_offset.extract(by_offset.begin()), by_size.extract(by_size.begin())};
 }
 
-std::optional<Buffer> BufferPool::try_allocate(std::size_t size, Purpose purpose) {
+std::optional<Buffer> BufferPool::try_allocate(std::size_t size, Purpose purpose, std::uint64_t audience) {
   if (size == 0) return Buffer();
   if (size > budget_->share(Use::buffers)) return std::nullopt;
-  // A smaller one is copied into its message.
-  const bool for_peers = size > kMaxPushedBytes && purpose != Purpose::to_receive;
+  // A small Buffer is copied into its message, so no peer maps it.
+  const bool for_peers =
+      size > kMaxPushedBytes && purpose != Purpose::to_receive && audience != kPeersOnOtherHosts;
   const bool zeroed = purpose == Purpose::zeroed;
   const std::size_t padded = round_up(size, kAlignment);
-  const unsigned size_class = size_class_of(padded, for_peers);
+  const std::uint64_t size_class =
+      size_class_of(padded, for_peers, for_peers || audience == kPeersOnOtherHosts ? audience : kAnyPeer);
   if (auto buffer = carve(size, size_class, zeroed, nullptr)) return buffer;
   auto slab = MemoryRange::map(budget_, Use::buffers, next_slab_bytes(size_class, padded), for_peers);
   if (!slab) {
@@ -62,28 +64,30 @@ std::optional<Buffer> BufferPool::try_allocate(std::size_t size, Purpose purpose
 }
 
 // Each doubles the room of its class, so a few Buffers of many sizes take little.
-std::size_t BufferPool::next_slab_bytes(unsigned size_class, std::size_t padded) const {
+std::size_t BufferPool::next_slab_bytes(std::uint64_t size_class, std::size_t padded) const {
   const std::size_t most = std::clamp(kBuffersPerSlab * padded, kSmallSlabBytes, kSlabBytes);
   const std::lock_guard lock(mutex_);
-  const std::size_t count = std::min(class_bytes_[size_class], most) / padded;
+  const auto known = class_bytes_.find(size_class);
+  const std::size_t count = known == class_bytes_.end() ? 0 : std::min(known->second, most) / padded;
   return round_up(std::max<std::size_t>(count, 1) * padded, budget_->page);
 }
 
-Buffer BufferPool::allocate_or_use_heap(std::size_t size, Purpose purpose) {
-  if (auto buffer = try_allocate(size, purpose)) return std::move(*buffer);
+Buffer BufferPool::allocate_or_use_heap(std::size_t size, Purpose purpose, std::uint64_t audience) {
+  if (auto buffer = try_allocate(size, purpose, audience)) return std::move(*buffer);
   VERBLINE_PROBE("pool.buffer_on_heap");
   return purpose == Purpose::zeroed ? zeroed_heap_buffer(size, budget_) : heap_buffer(size, budget_);
 }
 
-std::optional<Buffer> BufferPool::carve(std::size_t size, unsigned size_class, bool zeroed,
+std::optional<Buffer> BufferPool::carve(std::size_t size, std::uint64_t size_class, bool zeroed,
                                         std::shared_ptr<MemoryRange> new_slab) {
   std::size_t padded = round_up(size, kAlignment);
   std::unique_lock lock(mutex_);
   if (new_slab) {
     const Gap whole{size_class, new_slab->memory().size(), ++slabs_made_, 0};
     GapNodes nodes = GapNodes::make();
+    std::size_t& class_bytes = class_bytes_[size_class];
     add_gap(slabs_.emplace(whole.slab, Slab{new_slab, size_class}).first->second, whole, std::move(nodes));
-    class_bytes_[size_class] += whole.size;
+    class_bytes += whole.size;
   }
   const auto best = gaps_.lower_bound({size_class, padded, 0, 0});
   if (best == gaps_.end() || best->size_class != size_class) return std::nullopt;
@@ -177,7 +181,7 @@ BufferPool::Slabs BufferPool::take_empty(bool even_if_used_lately) {
     const std::size_t bytes = slab.range->memory().size();
     while (!slab.gaps.empty())
       remove_gap(slab, {slab.size_class, slab.gaps.begin()->second, entry->first, slab.gaps.begin()->first});
-    class_bytes_[slab.size_class] -= bytes;
+    if ((class_bytes_.at(slab.size_class) -= bytes) == 0) class_bytes_.erase(slab.size_class);
     empty.insert(slabs_.extract(entry));
   }
   return empty;

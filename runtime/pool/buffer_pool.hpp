@@ -16,13 +16,18 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   explicit BufferPool(std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {}
 
   // A large Buffer that may be sent lies where shared-memory peers can map it. One that is received lies in
-  // private
-  // memory, of which a child of fork() gets a snapshot.
+  // private memory, of which a child of fork() gets a snapshot.
   enum class Purpose : std::uint8_t { zeroed, to_send, to_receive };
+  // A peer maps a whole slab, so the library's own copy of a message shares one only with other messages to
+  // the same peer. An audience is that peer's endpoint id, or one of these.
+  static constexpr std::uint64_t kAnyPeer = 0;
+  static constexpr std::uint64_t kPeersOnOtherHosts = std::uint64_t{1} << 55;
 
   // Both throw std::bad_alloc.
-  std::optional<Buffer> try_allocate(std::size_t size, Purpose = Purpose::to_send);
-  Buffer allocate_or_use_heap(std::size_t size, Purpose = Purpose::to_send);
+  std::optional<Buffer> try_allocate(std::size_t size, Purpose = Purpose::to_send,
+                                     std::uint64_t audience = kAnyPeer);
+  Buffer allocate_or_use_heap(std::size_t size, Purpose = Purpose::to_send,
+                              std::uint64_t audience = kAnyPeer);
   std::size_t used_bytes() const;
 
   // Frees every empty slab on this thread, which may take long. False if there was none.
@@ -33,7 +38,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
  private:
   class Block;
   struct Gap {
-    unsigned size_class;
+    std::uint64_t size_class;
     std::size_t size;
     std::uint64_t slab;  // older slabs first, so that newer ones empty
     std::size_t offset;
@@ -42,7 +47,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   using SizesByOffset = std::map<std::size_t, std::size_t>;
   struct Slab {
     std::shared_ptr<MemoryRange> range;
-    unsigned size_class;
+    std::uint64_t size_class;
     SizesByOffset gaps{};
     std::size_t used = 0;
     std::size_t untouched_from = 0;  // the bytes from here on are still the kernel's zeros
@@ -57,8 +62,8 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
     std::set<Gap>::node_type by_size;
   };
 
-  std::size_t next_slab_bytes(unsigned size_class, std::size_t padded) const;
-  std::optional<Buffer> carve(std::size_t size, unsigned size_class, bool zeroed,
+  std::size_t next_slab_bytes(std::uint64_t size_class, std::size_t padded) const;
+  std::optional<Buffer> carve(std::size_t size, std::uint64_t size_class, bool zeroed,
                               std::shared_ptr<MemoryRange> new_slab);
   Slabs take_empty(bool even_if_used_lately);
   void give_back(Gap, GapNodes, bool lived_through_fork);
@@ -68,7 +73,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   const std::shared_ptr<Budget> budget_;
   mutable std::mutex mutex_;
   Slabs slabs_;
-  std::array<std::size_t, 2 * 65> class_bytes_{};  // of slabs, by size class
+  std::map<std::uint64_t, std::size_t> class_bytes_;  // of slabs, by size class
   std::set<Gap> gaps_;
   std::uint64_t slabs_made_ = 0;
   std::size_t used_ = 0;

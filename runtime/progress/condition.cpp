@@ -6,8 +6,8 @@ class ConditionAlarm final : public Alarm,
                              public Condition::Listed,
                              public std::enable_shared_from_this<ConditionAlarm> {
  public:
-  ConditionAlarm(Condition& condition, std::shared_ptr<const void> owner, Loop& home)
-      : owner_(std::move(owner)), condition_(condition), home_(home.shared_from_this()) {
+  ConditionAlarm(Condition& condition, std::shared_ptr<const void> owner, Loop& home, Condition::Woken woken)
+      : owner_(std::move(owner)), condition_(condition), home_(home.shared_from_this()), woken_(woken) {
     timeout_.fires_at_shutdown = true;
   }
 
@@ -24,7 +24,8 @@ class ConditionAlarm final : public Alarm,
     const bool changed = condition_.word_.fetch_or(Condition::kAlarms) / Condition::kStep != steps_seen_;
     due_ = changed || rung_;
     if (!due_) {
-      condition_.alarms_.push_back(*this);
+      List<Listed>& list = woken_ == Condition::Woken::in_turn ? condition_.line_ : condition_.alarms_;
+      std::exchange(has_turn, false) ? list.push_front(*this) : list.push_back(*this);
       self_ = self;
     }
     const bool needs_loop = due_ || deadline_ != kNever;
@@ -46,9 +47,11 @@ class ConditionAlarm final : public Alarm,
     tell_loop();
   }
 
+  bool has_turn = false;
+
  private:
   void tell_loop() noexcept {
-    if (Loop::current() == home_.get()) return review();
+    if (Loop::current() == home_.get() && home_->spend_budget()) return review();
     told_.post(shared_from_this());
     if (home_->remote().closed()) run_here();
   }
@@ -85,11 +88,15 @@ class ConditionAlarm final : public Alarm,
     Task task = std::move(task_);
     lock.unlock();
     home_->context().guard("a coroutine or callback", task);
+    if (woken_ != Condition::Woken::in_turn) return;
+    lock.lock();
+    if (std::exchange(has_turn, false)) condition_.wake_next_in_line(lock);
   }
 
   const std::shared_ptr<const void> owner_;
   Condition& condition_;
   const std::shared_ptr<Loop> home_;
+  const Condition::Woken woken_;
   std::shared_ptr<ConditionAlarm> self_;  // while it is listed
   Task task_;
   TimePoint deadline_ = kNever;
@@ -103,8 +110,8 @@ class ConditionAlarm final : public Alarm,
   Timer timeout_{[this] { on_timeout(); }};
 };
 
-std::shared_ptr<Alarm> Condition::make_alarm(std::shared_ptr<const void> owner, Loop& home) {
-  return std::make_shared<ConditionAlarm>(*this, std::move(owner), home);
+std::shared_ptr<Alarm> Condition::make_alarm(std::shared_ptr<const void> owner, Loop& home, Woken woken) {
+  return std::make_shared<ConditionAlarm>(*this, std::move(owner), home, woken);
 }
 
 // Those that are set again meanwhile wait for the next change.
@@ -115,9 +122,17 @@ void Condition::wake(std::uint32_t seen) noexcept {
   }
   if ((seen & kAlarms) == 0) return;
   std::unique_lock lock(alarms_mutex_);
-  word_.fetch_and(~kAlarms);
+  if (line_.empty()) word_.fetch_and(~kAlarms);
   List<Listed> due = std::move(alarms_);
   for (; !due.empty(); lock.lock()) static_cast<ConditionAlarm&>(due.front()).go_off(lock);
+  wake_next_in_line(lock);
+}
+
+void Condition::wake_next_in_line(std::unique_lock<std::mutex>& lock) noexcept {
+  if (line_.empty()) return;
+  auto& next = static_cast<ConditionAlarm&>(line_.front());
+  next.has_turn = true;
+  next.go_off(lock);
 }
 
 }  // namespace verbline::detail

@@ -21,8 +21,11 @@ class Condition : Immovable {
     if ((seen & (kSleepers | kAlarms)) != 0) wake(seen);
   }
 
+  // A change wakes only the first of the alarms that are set `in_turn`. That one passes the turn on after its
+  // task, unless the task has set it again. So many waiters for little room cost no more than a few.
+  enum class Woken : std::uint8_t { with_all, in_turn };
   // It keeps `owner`, which has this, and runs its tasks on `home`.
-  std::shared_ptr<Alarm> make_alarm(std::shared_ptr<const void> owner, Loop& home);
+  std::shared_ptr<Alarm> make_alarm(std::shared_ptr<const void> owner, Loop& home, Woken = Woken::with_all);
   // The calling loop if it is of the same runtime, so that a coroutine stays on its thread.
   Loop& here_or(Loop& other) const {
     Loop* here = Loop::current();
@@ -64,11 +67,13 @@ class Condition : Immovable {
   static constexpr std::uint32_t kStep = 4;
 
   void wake(std::uint32_t seen) noexcept;
+  void wake_next_in_line(std::unique_lock<std::mutex>&) noexcept;
 
   Context& context_;
   std::atomic<std::uint32_t> word_{0};
   std::mutex alarms_mutex_;  // also for their states
   List<Listed> alarms_;
+  List<Listed> line_;
 };
 
 // A mutex that costs nothing with threads = 0.

@@ -1,4 +1,5 @@
 #include "runtime/progress/loop.hpp"
+#include "verbline/detail/alarm.hpp"
 
 #include <algorithm>
 
@@ -79,6 +80,15 @@ std::size_t Loop::call_application() {
   }
   return count;
 }
+
+bool Loop::spend_budget() {
+  constexpr unsigned kMostSteps = 1024;
+  tick();
+  if (budget_.pass != passes_) budget_ = {passes_, coarse_};
+  return budget_.began == coarse_ && ++budget_.spent <= kMostSteps;
+}
+
+bool may_go_on() noexcept { return Loop::current() == nullptr || Loop::current()->spend_budget(); }
 
 void Loop::stop_watching(std::uint64_t since_before) {
   List<Watch, Watch> leaving;
@@ -180,7 +190,9 @@ int Loop::share_descriptor() {
 
 void Loop::dismantle() {
   descriptor_shared_ = false;
+  remote_.refuse_guests();
   do {
+    ++passes_;
     const Inside inside(this);
     remote_.run(*context_);
     for (auto next = timers_.begin(); next != timers_.end();)

@@ -50,6 +50,8 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   // The one place from which the application's code runs: once the protocol's work is done, and after a frame
   // whose bytes a handler is to read before the link takes them back.
   std::size_t call_application();
+  // For work that could go on for ever, such as a coroutine's. False once this pass has had enough of it.
+  bool spend_budget();
   bool holds_releases() const { return !releases_.empty(); }  // of Buffers; they run before any Callback
 
   void start(ShortTimer& timer) {
@@ -148,6 +150,11 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   TimePoint coarse_{};
   TimePoint spin_until_{};
   std::uint64_t passes_ = 0;
+  struct {
+    std::uint64_t pass = UINT64_MAX;
+    TimePoint began{};
+    unsigned spent = 0;
+  } budget_;
   bool in_pass_ = false;
   bool traffic_ = false;
   bool slept_ = false;

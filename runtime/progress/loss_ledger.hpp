@@ -7,8 +7,8 @@
 
 namespace verbline::inline VERBLINE_ABI::detail {
 
-// The messages that outboxes took and could not deliver, for as long as the application has not been told.
-// Runtime::shutdown reports what is left. Thread-safe.
+// The messages that outboxes took and could not deliver, and those that a shutdown kept from their handlers,
+// for as long as the application has not been told. Runtime::shutdown reports what is left. Thread-safe.
 class LossLedger : Immovable {
  public:
   // One outbox's loss. It stays the outbox's own, since the application may yet ask that for its error.
@@ -23,6 +23,11 @@ class LossLedger : Immovable {
     entry.messages_ = messages;
     entry.why_ = why;
     entries_.push_back(entry);
+  }
+  void add(std::uint64_t messages, const Error& why) noexcept {
+    const std::lock_guard lock(mutex_);
+    total_.messages_ += messages;
+    total_.why_ = why;
   }
   void on_told(Entry& entry) noexcept {
     const std::lock_guard lock(mutex_);
@@ -39,8 +44,8 @@ class LossLedger : Immovable {
     const std::uint64_t messages = std::exchange(total_.messages_, 0);
     if (messages == 0) return std::nullopt;
     return make_error(total_.why_->errc(), [&] {
-      return fmt::format("{} message{} that send() had taken may not have arrived; the last cause: {}",
-                         messages, messages == 1 ? "" : "s", total_.why_->what());
+      return fmt::format("{} message{} may not have arrived; the last cause: {}", messages,
+                         messages == 1 ? "" : "s", total_.why_->what());
     });
   }
 

@@ -17,14 +17,20 @@ void RemoteJob::post(std::shared_ptr<void> owner) noexcept {
   queue.closed_ ? queue.drop_jobs() : queue.wake();
 }
 
-void RemoteQueue::post(Task task) {
+bool RemoteQueue::add(Task task, bool is_guest) {
   {
     const std::lock_guard lock(mutex_);
-    if (closed_) return;
+    if (closed_ || (is_guest && !takes_guests_)) return false;
     tasks_.push_back(std::move(task));
     has_work_ = has_tasks_ = true;
   }
   wake();
+  return true;
+}
+
+void RemoteQueue::refuse_guests() {
+  const std::lock_guard lock(mutex_);
+  takes_guests_ = false;
 }
 
 void RemoteQueue::wake() {

@@ -16,7 +16,9 @@ class RemoteQueue : Immovable {
   explicit RemoteQueue(Poller& poller) : poller_(poller) {}
 
   // Any thread. Once the queue is closed, a task is dropped.
-  void post(Task);
+  void post(Task task) { (void)add(std::move(task), false); }
+  // For the application's tasks, which could post each other for ever. It runs if this returns true.
+  [[nodiscard]] bool post_for_guest(Task task) { return add(std::move(task), true); }
   void wake();
   bool closed();  // if not, whatever was posted before this call will run
 
@@ -26,10 +28,12 @@ class RemoteQueue : Immovable {
   bool try_sleep();  // false if work has come
   void stay_awake() { asleep_.store(false, std::memory_order_relaxed); }
   bool try_close();  // likewise
+  void refuse_guests();
 
  private:
   friend RemoteJob;
 
+  bool add(Task, bool is_guest);
   void drop_jobs();
 
   Poller& poller_;
@@ -44,6 +48,7 @@ class RemoteQueue : Immovable {
   std::mutex mutex_;  // for what follows, and so that the poller outlives a wake()
   std::vector<Task> tasks_;
   std::size_t nodes_ = 0;
+  bool takes_guests_ = true;
 };
 
 // Work for a loop that any thread may ask for. It must not outlive its queue.

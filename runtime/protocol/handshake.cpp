@@ -90,7 +90,9 @@ ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& liste
 
 ByteVector Handshake::make_greeting() const {
   const Token proof = greeting_proof(nonce_, role_ == Role::dialler, secret_);
-  return Greeting{proof, instance_, config_.max_message_bytes, config_.max_channels, config_.name}.encode();
+  return Greeting{
+      proof, instance_, config_.max_message_bytes, config_.max_channels, config_.max_streams, config_.name}
+      .encode();
 }
 
 Greeting Handshake::check_first_frame(Bytes frame) const {

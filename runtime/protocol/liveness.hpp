@@ -37,6 +37,11 @@ class Liveness {
     suspected_ = false;
     probing_ &= !answers_probe;
   }
+  // Part of a frame has moved, in either direction. On a slow path a whole one can take longer than
+  // link_timeout.
+  void handle_sign_of_life(TimePoint at) {
+    if (at > last_heard_) handle_heard(at, false);
+  }
   TimePoint handle_transmit(TimePoint now, bool answer_owed) {
     if (!answer_owed && !probing_) state_ = State::idle;
     if ((!answer_owed && !probing_) || state_ != State::idle) return kNever;

@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "base/time.hpp"
+#include "runtime/protocol/flow/channel_credit.hpp"
 #include "runtime/wire/service_records.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -20,16 +21,16 @@ class CallStops {
     earliest_ = std::min(earliest_, deadline);
     return watch.source.get_token();
   }
-  // It may come before its handler has asked for a token, and after its answer.
-  void on_cancel(const CancelRecord& record) {
-    constexpr std::size_t kMostRemembered = 1 << 16;
+  // It may come before its handler has asked for a token, and after its answer. No more are remembered than
+  // the window holds requests, so the mailbox's max_bytes bounds them too.
+  void on_cancel(const CancelRecord& record, std::uint64_t window_bytes) {
+    constexpr std::uint64_t kLeastRequestCost = batch_cost(kRequestHeadBytes, 1);
+    const std::uint64_t most = std::clamp<std::uint64_t>(window_bytes / kLeastRequestCost, 16, 1 << 16);
     cancelled_before_ = std::max(cancelled_before_, record.position + 1);
     if (watches_.contains(record.call)) due_.insert(record.call);
     order_.push_back(record.call);
     cancelled_.insert(record.call);
-    if (order_.size() <= kMostRemembered) return;
-    cancelled_.erase(order_.front());
-    order_.pop_front();
+    for (; order_.size() > most; order_.pop_front()) cancelled_.erase(order_.front());
   }
   void on_answered(std::uint64_t call) { watches_.erase(call); }
   bool is_obsolete(std::uint64_t answered, std::uint64_t started) const {

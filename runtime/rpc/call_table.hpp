@@ -23,6 +23,7 @@ class CallTable {
 
   bool empty() const { return in_flight_ == 0; }
   std::uint32_t size() const { return in_flight_; }
+  std::size_t slots() const { return slots_.size(); }
   // The id that the next add() takes; none with 65,536 in flight.
   std::optional<std::uint64_t> next_id() {
     if (first_free_ == kNoSlot && !add_slot()) [[unlikely]]

@@ -15,13 +15,19 @@ constexpr Duration kLoopGrace = 50ms;
 // Its replies may be of another version of their type, and a reason is not of that type.
 class ReplySink final : public HandlerSender {
  public:
-  using HandlerSender::HandlerSender;
+  ReplySink(Loop& its_loop, HandlerMailbox& replies, Endpoint service, ReceivedLarge*& current)
+      : HandlerSender(its_loop, replies, std::move(service)), current_(current) {}
 
  private:
+  void before_handler(const ReceivedBatch& batch) override {
+    current_ = translates() ? nullptr : batch.large;
+  }
   Content inspect(Decoder reply, bool /*is_large*/) override {
     std::uint64_t head = 0;
     return reply.get(&head, sizeof head) && head <= kCallIdMask ? Content::value : Content::something_else;
   }
+
+  ReceivedLarge*& current_;
 };
 
 SharedError remote_failure(const OutboxState& requests, const Origin& origin, std::uint64_t head,
@@ -41,6 +47,7 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
 CallerState::CallerState(Loop& loop, Endpoint peer, const std::string& service, const ChannelType& type)
     : requests_(
           std::make_shared<OutboxState>(loop, OutboxState::Spec{.operation = "call to " + quote(service),
+                                                                .endpoint = peer.id(),
                                                                 .format = request_format(type),
                                                                 .kind = OutboxState::Kind::requests,
                                                                 .stamper = this})),
@@ -225,11 +232,19 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
     using Condition::Condition;
     std::atomic<bool> finished{false};
     SharedError error;
+    // A large reply is decoded by the thread that waits for it, and not by the loop.
+    std::shared_ptr<ReceivedLarge> large;
+    Decoder reply;
   };
   const auto ending = std::make_shared<Ending>(context_);
   Completion done = [this, ending = ending, &on_reply](const Outcome& outcome) {
     ending->error = outcome.error;
-    if (!outcome.error) context_.guard("decoding a reply", [&] { on_reply(outcome); });
+    if (!outcome.error && large_reply_ != nullptr) {
+      ending->large = large_reply_->shared_from_this();
+      ending->reply = outcome.reply;
+    } else if (!outcome.error) {
+      context_.guard("decoding a reply", [&] { on_reply(outcome); });
+    }
     ending->finished = true;
     ending->notify();
   };
@@ -247,6 +262,7 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
     ending->wait("call", forever, finished);  // the loop has just begun to complete it
   }
   if (ending->error) throw Error(*ending->error);
+  if (const auto large = std::move(ending->large)) on_reply({origin_, ending->reply});
 }
 
 Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {
@@ -344,7 +360,7 @@ std::shared_ptr<MailboxSender> CallerState::make_answer_sink() {
   const MailboxState::Spec spec{origin_.mailbox, {}, {}, kReplyFormat};
   const auto mailbox =
       std::make_shared<HandlerMailbox>(loop_.shared_context(), spec, on_replies, "a call's callback for");
-  return std::make_shared<ReplySink>(loop_, *mailbox, origin_.sender);
+  return std::make_shared<ReplySink>(loop_, *mailbox, origin_.sender, large_reply_);
 }
 
 bool CallerState::is_most_of_all(std::uint32_t replies) const {
@@ -381,10 +397,11 @@ inline void CallerState::complete(Completion& done, const Outcome& outcome) {
   context_.guard("a call's callback", [&] { done(outcome); });
 }
 
-// Each expiry looks at every slot, so expiries are kept a millisecond apart.
+// Each expiry looks at every slot, so expiries are kept apart by a millisecond for each 4,096 slots.
 void CallerState::arm_timer() {
   const std::lock_guard lock(mutex_);
-  if (channel_ != nullptr) loop_.start(deadlines_, std::max(earliest_, loop_.now() + ShortTimer::kDelay));
+  const Duration pause = ShortTimer::kDelay * static_cast<int>(1 + calls_.slots() / 4096);
+  if (channel_ != nullptr) loop_.start(deadlines_, std::max(earliest_, loop_.now() + pause));
 }
 
 // Requests that have not been put on the wire have not run, and will not.

@@ -91,8 +91,9 @@ class CallerState final : public CallerCore,
   std::vector<std::uint64_t> cancels_;
   RemoteJob cancel_asked_{loop_.remote(), [this] { end_early(); }};
 
-  Channel* channel_ = nullptr;         // while attached
-  std::set<std::uint64_t> withdrawn_;  // calls that have ended while their requests still wait here
+  Channel* channel_ = nullptr;            // while attached
+  std::set<std::uint64_t> withdrawn_;     // calls that have ended while their requests still wait here
+  ReceivedLarge* large_reply_ = nullptr;  // during on_replies(), if that has one
   Timer deadlines_{[this] { expire(); }};
   Callback complete_failed_{[this] { complete_failed(); }};
 };

@@ -18,6 +18,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
       : HandlerSender(its_loop, service, std::move(caller), this),
         replies_(std::make_shared<OutboxState>(
             its_loop, OutboxState::Spec{.operation = "reply from " + quote(service.spec().name),
+                                        .endpoint = origin().sender.id(),
                                         .format = kReplyFormat,
                                         .kind = OutboxState::Kind::replies})),
         max_reply_bytes_(
@@ -35,21 +36,37 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     awaited_ = answered_ != started_;
     return !awaited_;
   }
+  std::uint64_t cost_in_progress() const override {
+    return has_backlog() ? 0 : accepted_cost - std::min(accepted_cost, refunded());
+  }
+
+  // Once a batch has proved slow, every request of it is checked.
+  bool has_time(const PendingRequest& request) noexcept override {
+    loop().tick();
+    if (loop().now() - batch_began_ > Platform::kCoarseLag) surely_enough = forever;
+    return request.patience > std::max(loop().now() - TimePoint(request.sent), Duration::zero());
+  }
   void skip(const PendingRequest& request, Bytes body) override {
     if (request.patience < Duration::zero()) add_piece(request, body);
     if (request.patience == Duration::zero()) VERBLINE_PROBE("call.expired_request_skipped");
+    if (request.patience > Duration::zero()) VERBLINE_PROBE("call.expired_while_waiting");
     book(request);
   }
-  std::shared_ptr<const Metadata> take_metadata() noexcept override try {
+  // Its pieces have had their credit back, or a narrow window would never let the last one in. So as much is
+  // withheld from later refunds, until this request is answered.
+  std::shared_ptr<const Metadata> take_metadata(PendingRequest& request) noexcept override try {
     const ByteVector bytes = std::exchange(metadata_, {});
+    request.cost += bytes.size();
+    const std::lock_guard lock(mutex_);
+    credit_to_withhold_ += bytes.size();
     return bytes.empty() ? nullptr : std::make_shared<const Metadata>(parse_metadata(bytes));
   } catch (const std::exception&) {
     return nullptr;
   }
-  void on_cancel(const CancelRecord& record) override {
+  void on_cancel(const CancelRecord& record, std::uint64_t window_bytes) override {
     VERBLINE_PROBE("call.cancel_heard");
     const std::lock_guard lock(mutex_);
-    stops().on_cancel(record);
+    stops().on_cancel(record, window_bytes);
     loop().defer(stop_due_, shared_from_this());
   }
   void on_opener_gone() noexcept override {
@@ -62,7 +79,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
   // Any thread.
   std::stop_token stop_token(const PendingRequest& request) override {
     refuse_if_inherited();
-    const TimePoint deadline = after(TimePoint(request.arrived), request.patience);
+    const TimePoint deadline = after(TimePoint(request.sent), request.patience);
     const std::lock_guard lock(mutex_);
     if (caller_gone_ || remaining(request) == Duration::zero()) {
       std::stop_source stopped;
@@ -91,7 +108,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     fail_with(request, errc_of(why), [&] { return "the request " + why_undecoded(origin(), why); });
   }
   Duration remaining(const PendingRequest& request) const override {
-    const TimePoint deadline = after(TimePoint(request.arrived), request.patience);
+    const TimePoint deadline = after(TimePoint(request.sent), request.patience);
     return deadline == kNever ? forever
                               : std::max(deadline - loop().context().platform->now(), Duration::zero());
   }
@@ -133,14 +150,16 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
       blank.cost = batch_cost((format().stride == 0 ? kLengthBytes : 0) + message.body.size(), 1);
     PendingRequest request = blank;
     if (message.get(&request.call, sizeof request.call) &&
-        message.get(&request.patience, sizeof request.patience) && request.patience > Duration::zero())
+        message.get(&request.patience, sizeof request.patience) && has_time(request))
       return Content::value;
     skip(request, message.body);
     return Content::nothing_to_hand_on;
   }
   void before_handler(const ReceivedBatch& batch) override {
     handling_ = true;
-    blank.arrived = batch.time.time_since_epoch();
+    blank.sent = batch.time.time_since_epoch();
+    batch_began_ = loop().now();
+    surely_enough = batch_began_ - batch.time + 1s;
     blank.cost =
         batch.large != nullptr ? batch.large->cost : batch_cost(format().stride == 0 ? kLengthBytes : 0, 1);
     blank.large_bytes = batch.large != nullptr ? batch.large->bytes : 0;
@@ -190,8 +209,10 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
     unbooked_cost_ += request.cost;
   }
   [[gnu::noinline]] void finish(std::uint64_t answers, std::uint64_t cost) {
-    refund(cost);
     const std::lock_guard lock(mutex_);
+    const std::uint64_t withheld = std::min(cost, credit_to_withhold_);
+    credit_to_withhold_ -= withheld;
+    refund(cost - withheld);
     answered_ += answers;
     if (stops_ && loop().is_mine() && stops_->is_obsolete(answered_, started_)) stops_.reset();
     if (std::exchange(awaited_, false)) on_answered_.post(shared_from_this());
@@ -200,6 +221,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
   const std::shared_ptr<OutboxState> replies_;
   const std::uint64_t max_reply_bytes_;
   bool handling_ = false;
+  TimePoint batch_began_{};
   std::uint64_t unbooked_answers_ = 0;
   std::uint64_t unbooked_cost_ = 0;
   std::uint64_t started_ = 0;
@@ -213,6 +235,7 @@ class ServiceSender final : public Responder, public HandlerSender, public TwoWa
 
   OptionalMutex mutex_{loop().context()};  // for the writer's side of `replies_`, and these:
   std::uint64_t answered_ = 0;
+  std::uint64_t credit_to_withhold_ = 0;
   bool awaited_ = false;
   bool caller_gone_ = false;
   std::unique_ptr<CallStops> stops_;  // only while tokens or cancels are about

@@ -25,8 +25,7 @@ void Conversation::open() {
   opened_ = true;
   const auto record =
       OpenRecord::of(state_->in->spec().name, type_, context_.loop.context().config.connect_timeout);
-  context_.scheduler.send_annex({0, type_.shapes, state_->metadata});
-  context_.scheduler.send_control(Kind::open, id_, record.encode());
+  context_.scheduler.send_open(id_, {0, type_.shapes, state_->metadata}, record);
   start_sending({StreamState::kDefaultWindow, false});
 }
 
@@ -72,14 +71,16 @@ void Conversation::on_found(MailboxState& mailbox, TypeMatch match) {
   start_sending({StreamState::kDefaultWindow, true});
   start_receiving(std::move(match.translator), search_->request.stride);
   for (Bytes rest = early_; !rest.empty();) on_record(take_record(rest));
+  if (early_flush_) on_record({{Kind::flush}, plain_bytes(*early_flush_)});
   awaits_handler_ = true;
   context_.loop.defer(offer_);
 }
 
 void Conversation::offer() {
-  early_ = {};  // its messages have been delivered
-  acceptor_->offer(context_.loop, state_, handed_over_.waker());
+  early_ = ByteVector();  // its messages have been delivered
+  withdraw_offer_ = acceptor_->offer(context_.loop, state_, handed_over_.waker());
   acceptor_.reset();
+  context_.loop.schedule(review_);
 }
 
 void Conversation::refuse(FrameScheduler& scheduler, std::uint32_t id, Errc errc, const std::string& reason) {
@@ -94,6 +95,11 @@ void Conversation::on_refused(Errc errc, const std::string& reason) {
 }
 
 void Conversation::keep_for_later(const Record& record) {
+  if (record.header.kind == Kind::flush) return void(early_flush_ = parse_plain<FlushRecord>(record.payload));
+  if (record.header.kind == Kind::finish && FinishRecord::parse(record.payload).failure == Errc::cancelled) {
+    search_->stop();
+    return on_refused(Errc::cancelled, "it was cancelled before it was accepted");
+  }
   RecordHeader header = record.header;
   header.size = static_cast<std::uint32_t>(record.payload.size());
   append(early_, header, record.payload);
@@ -110,12 +116,7 @@ void Conversation::on_record(const Record& record) {
     case Kind::key_request:
     case Kind::recall: return send_->on_record(record);
     case Kind::closed: return on_closed(ClosedRecord::parse(record.payload));
-    case Kind::finish:
-      expect(!peer_finish_, "a second finish of one stream");
-      peer_finish_ = FinishRecord::parse(record.payload);
-      expect(receive_ || peer_finish_->messages == 0, "messages for a stream that was not accepted");
-      if (receive_) receive_->await(peer_finish_->messages);
-      return context_.loop.schedule(review_);
+    case Kind::finish: return on_finish(FinishRecord::parse(record.payload));
     case Kind::messages:
     case Kind::fragment:
     case Kind::rendezvous:
@@ -130,6 +131,17 @@ void Conversation::on_record(const Record& record) {
   }
 }
 
+// A later one takes messages back, because they were cancelled or proved too large.
+void Conversation::on_finish(FinishRecord record) {
+  expect(!peer_finish_ || (record.failure && record.messages < peer_finish_->messages),
+         "a second finish of one stream");
+  expect(receive_ || record.messages == 0, "messages for a stream that was not accepted");
+  if (receive_) receive_->await(record.messages);
+  if (record.failure) state_->note_peer_gone();
+  peer_finish_ = std::move(record);
+  context_.loop.schedule(review_);
+}
+
 Error Conversation::peer_error(Errc errc, std::string_view reason) const {
   return errorf(errc, "{}: {}", context_.endpoint.peer_address(), printable(reason));
 }
@@ -139,9 +151,10 @@ void Conversation::on_closed(const ClosedRecord& record) {
   send_->confirm(record.confirmed);
   const bool delivered_all = send_->window().settled() && state_->out->refusing();
   const bool failed_here = state_->failure().has_value();
-  send_->end(failed_here     ? Error(Errc::cancelled, "fail() was called")
-             : delivered_all ? *send_->finish_reason()
-                             : peer_error(record.errc, record.reason));
+  if (!delivered_all || record.errc == Errc::remote_error) state_->note_peer_gone();
+  send_->end(failed_here                           ? Error(Errc::cancelled, "fail() was called")
+             : delivered_all || send_->cancelled() ? *send_->finish_reason()
+                                                   : peer_error(record.errc, record.reason));
   context_.loop.schedule(review_);
 }
 
@@ -157,10 +170,13 @@ void Conversation::review() {
 
 void Conversation::review_sending() {
   const std::optional<std::uint64_t> last = send_->window().sealed_at();
-  if (!last || closed_heard_ || std::exchange(finish_sent_, true)) return;
+  if (!last || closed_heard_) return;
+  const std::uint64_t messages = state_->out->is_cancelled() ? 0 : *last;
+  if (messages >= promised_) return;
   FinishRecord record = state_->farewell(*send_->finish_reason());
-  if (record.failure && closing_ && !state_->failure()) record = {0, Errc::peer_closed, kEndpointCloses};
-  record.messages = *last;
+  if (record.failure == Errc::remote_error && closing_ && !state_->failure())
+    record = {0, Errc::peer_closed, kEndpointCloses};
+  promised_ = record.messages = messages;
   context_.scheduler.send_control(Kind::finish, id_, record.encode());
 }
 
@@ -183,11 +199,12 @@ void Conversation::review_receiving() {
   } else if (!peer_finish_ || receive_) {
     return;
   }
+  if (peer_has_cancelled() && withdraw_offer_) std::exchange(withdraw_offer_, {})();
   if (awaits_handler_ || (receive_ && receive_->reads_in_flight())) return;
   if (record.errc == Errc::mailbox_closed) {
-    const std::optional<std::string> failure = state_->failure();
-    if (failure) record.errc = Errc::remote_error;
-    record.reason = failure.value_or("its Stream was destroyed");
+    const std::uint64_t confirmed = record.confirmed;
+    record = state_->why_not_reading();
+    record.confirmed = confirmed;
   }
   context_.scheduler.send_control(Kind::closed, id_, record.encode());
   closed_sent_ = true;
@@ -201,6 +218,7 @@ void Conversation::finish(const Error& why) {
   }
   send_->finish(why);
   if (!end_receiving_if_complete()) state_->end_receiving(why);
+  state_->note_peer_gone();
   if (receive_) receive_->stop(Errc::peer_closed, kEndpointCloses);
   awaits_handler_ = false;
 }
@@ -210,6 +228,7 @@ void Conversation::end(const Error& why) noexcept {
   if (send_) send_->end(why);
   if_memory_allows([&] { end_receiving_if_complete(); });
   state_->end_receiving(why);
+  state_->note_peer_gone();
 }
 
 }  // namespace verbline::detail

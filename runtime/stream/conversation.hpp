@@ -31,7 +31,9 @@ class Conversation final : MailboxSearch::Outcome {
 
   // For the session's close.
   void finish(const Error& why);
-  bool has_nothing_to_say() const { return !opened_ && state_->out->producer.published == 0; }
+  bool has_nothing_to_say() const {
+    return !opened_ && (state_->out->producer.published == 0 || send_->cancelled());
+  }
   void end(const Error& why) noexcept;
 
   // With no state of its own, for a stream that is turned away at once.
@@ -44,6 +46,8 @@ class Conversation final : MailboxSearch::Outcome {
   void start_sending(const AcceptRecord&);
   void start_receiving(std::optional<Translator>, std::uint32_t peer_stride);
   void on_closed(const ClosedRecord&);
+  void on_finish(FinishRecord);
+  bool peer_has_cancelled() const { return peer_finish_ && peer_finish_->failure == Errc::cancelled; }
   Error peer_error(Errc, std::string_view reason) const;
   void offer();
   void review();
@@ -63,20 +67,23 @@ class Conversation final : MailboxSearch::Outcome {
   // The acceptor's.
   std::optional<MailboxSearch> search_;
   Metadata metadata_;
-  ByteVector early_;  // records that came before the handler was found
+  ByteVector early_;                        // records that came before the handler was found
+  std::optional<FlushRecord> early_flush_;  // the last of those, since flushes need no credit
   std::shared_ptr<StreamAcceptor> acceptor_;
+  Task withdraw_offer_;
   bool awaits_handler_ = false;
   Callback offer_{context_.link.guarded([this] { offer(); })};
   RemoteWaker handed_over_{context_.loop, [this] {
                              awaits_handler_ = false;
+                             withdraw_offer_ = {};
                              context_.loop.schedule(review_);
                            }};
 
   std::optional<SendStream> send_;
   std::optional<ReceiveStream> receive_;
   std::optional<FinishRecord> peer_finish_;
-  bool closing_ = false;  // with the endpoint
-  bool finish_sent_ = false;
+  bool closing_ = false;                 // with the endpoint
+  std::uint64_t promised_ = UINT64_MAX;  // messages, by our last `finish`
   bool closed_sent_ = false;
   bool closed_heard_ = false;
 };

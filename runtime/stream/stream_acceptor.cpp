@@ -20,6 +20,11 @@ class Arrival final : public HandlerSender {
     settled_();
   }
 
+  void withdraw() {
+    drop_backlog();
+    detach_if_finished();
+  }
+
   std::shared_ptr<StreamState> take() {
     settled_();
     return std::move(stream_);
@@ -41,10 +46,10 @@ StreamAcceptor::StreamAcceptor(std::shared_ptr<Context> shared_context, Spec acc
                        handler(static_cast<Arrival*>(HandlerScope::current)->take());
                      }) {}
 
-void StreamAcceptor::offer(Loop& loop, std::shared_ptr<StreamState> stream, Task settled) {
+Task StreamAcceptor::offer(Loop& loop, std::shared_ptr<StreamState> stream, Task settled) {
   static constexpr std::byte kMessage{};
   const auto arrival = std::make_shared<Arrival>(loop, *this, std::move(stream), std::move(settled));
-  if (!attach(arrival)) return;
+  if (!attach(arrival)) return {};
   ReceivedBatch batch{&kMessage, 1, 1};
   try {
     arrival->accept(batch);
@@ -53,6 +58,9 @@ void StreamAcceptor::offer(Loop& loop, std::shared_ptr<StreamState> stream, Task
     throw;
   }
   arrival->detach_if_finished();
+  return [offered = std::weak_ptr(arrival)] {
+    if (const auto waiting = offered.lock()) waiting->withdraw();
+  };
 }
 
 MailboxOptions StreamAcceptor::options_for_stream() {

@@ -5,11 +5,13 @@
 namespace verbline::inline VERBLINE_ABI::detail {
 namespace {
 
-MailboxOptions for_one_stream(MailboxOptions options) {
-  if (options.window_bytes == MailboxOptions::growing_window)
-    options.window_bytes = StreamState::kDefaultWindow;
-  options.max_bytes = std::min(options.max_bytes, std::max(StreamState::kMostHeld, options.window_bytes));
-  return options;
+constexpr const char* kPeerCancelled = "its Stream was cancelled, or destroyed without finish()";
+
+MailboxState::Spec inbox_spec(const std::string& name, std::uint32_t stride, MailboxOptions options) {
+  MailboxState::Spec spec{name, {{}, stride}, std::move(options)};
+  if (spec.window_grows) spec.options.window_bytes = StreamState::kDefaultWindow;
+  spec.max_large_bytes = std::max(StreamState::kMostHeld, spec.options.window_bytes);
+  return spec;
 }
 
 }  // namespace
@@ -18,13 +20,17 @@ StreamState::StreamState(Loop& loop, Endpoint endpoint, const std::string& name,
                          std::uint32_t in_stride, MailboxOptions options, Metadata its_metadata)
     : title("stream " + quote(name)),
       out(std::make_shared<OutboxState>(
-          loop, OutboxState::Spec{"send on " + title, {out_stride}, kMostHeld, OutboxState::Kind::stream})),
-      in(std::make_shared<QueueMailbox>(
-          loop, MailboxState::Spec{name, {{}, in_stride}, for_one_stream(std::move(options))}, title,
-          false)) {
+          loop,
+          OutboxState::Spec{
+              "send on " + title, endpoint.id(), {out_stride}, kMostHeld, OutboxState::Kind::stream})),
+      in(std::make_shared<QueueMailbox>(loop, inbox_spec(name, in_stride, std::move(options)), title,
+                                        false)) {
   metadata = std::move(its_metadata);
   peer = std::move(endpoint);
-  out->set_terms(kDefaultWindow, SIZE_MAX);
+  out->set_window(kDefaultWindow);
+  in->on_failure_told = [sender = std::weak_ptr(out)] {
+    if (const auto outbox = sender.lock()) outbox->note_told_otherwise();
+  };
 }
 
 void StreamState::finish() {
@@ -33,6 +39,7 @@ void StreamState::finish() {
   {
     const std::lock_guard lock(mutex_);
     finished_ |= !out->refusing();
+    out->owes_delivery = finished_ && is_opener;
   }
   end_sending(why);
 }
@@ -48,26 +55,58 @@ void StreamState::fail(std::string_view reason) {
   end_receiving(why);
 }
 
+void StreamState::cancel() {
+  out->refuse_if_inherited();
+  const SharedError why = receive_error(Error(Errc::cancelled, kCancelledHere));
+  out->cancel();
+  in->close_with(why);
+  in->drop_unread(why);
+}
+
+std::stop_token StreamState::stop_token() {
+  out->refuse_if_inherited();
+  const std::lock_guard lock(mutex_);
+  if (!stop_.stop_possible()) {
+    stop_ = std::stop_source();
+    if (peer_gone_) stop_.request_stop();
+  }
+  return stop_.get_token();
+}
+
+void StreamState::note_peer_gone() noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(peer_gone_, true) && stop_.stop_possible())
+    out->loop().defer(stop_due_, shared_from_this());
+}
+
 void StreamState::end_sending(const Error& why) {
   out->refuse(why);
   out->ask(OutboxState::kHandleDestroyed);
 }
 
 // `closed` would say that the peer had finished, and `timed_out` that more may come.
-void StreamState::end_receiving(const Error& cause) noexcept {
+SharedError StreamState::receive_error(const Error& cause) const noexcept {
   const bool misleads = cause.errc() == Errc::closed || cause.errc() == Errc::timed_out;
   const Errc errc = misleads ? Errc::cancelled : cause.errc();
-  in->close_with(
-      share(make_error(errc, [&] { return fmt::format("receive from {}: {}", title, cause.what()); })));
+  return share(make_error(errc, [&] { return fmt::format("receive from {}: {}", title, cause.what()); }));
 }
+
+void StreamState::end_receiving(const Error& cause) noexcept { in->close_with(receive_error(cause)); }
 
 FinishRecord StreamState::farewell(const Error& why_sealed) const {
   const std::lock_guard lock(mutex_);
-  if (finished_ && why_sealed.errc() != Errc::too_large) return {};
-  if (failure_) return {0, Errc::remote_error, *failure_};
-  return {
-      0, Errc::remote_error,
-      why_sealed.errc() == Errc::too_large ? why_sealed.what() : "the Stream was destroyed without finish()"};
+  if (out->is_cancelled()) return {0, Errc::cancelled, kPeerCancelled};
+  if (why_sealed.errc() == Errc::too_large) return {0, Errc::remote_error, why_sealed.what()};
+  if (finished_) return {};
+  return {0, Errc::remote_error, failure_.value_or(why_sealed.what())};
+}
+
+ClosedRecord StreamState::why_not_reading() const {
+  const std::lock_guard lock(mutex_);
+  if (out->is_cancelled()) return {0, 0, Errc::cancelled, kPeerCancelled};
+  if (failure_) return {0, 0, Errc::remote_error, *failure_};
+  if (finished_) return {0, 0, Errc::mailbox_closed, "its Stream was destroyed"};
+  return {0, 0, Errc::cancelled, kPeerCancelled};
 }
 
 std::optional<std::string> StreamState::failure() const {

@@ -6,20 +6,35 @@ namespace verbline::inline VERBLINE_ABI::detail {
 
 Conversation& StreamTable::make(std::uint32_t id) {
   auto conversation = std::make_unique<Conversation>(context_, id, [this, id] {
-    id % 2 == 0 ? on_freed_() : void(answered_.erase(id));
+    id % 2 == 0 ? (--opened_, on_freed_()) : void(answered_.erase(id));
     conversations_.erase(id);
   });
   return *conversations_.emplace(id, std::move(conversation)).first->second;
 }
 
+bool StreamTable::try_open(Conversation& conversation) {
+  if (opened_ < context_.terms.max_streams) {
+    ++opened_;
+    conversation.open();
+    return true;
+  }
+  conversation.end(errorf(Errc::out_of_memory,
+                          "{} takes {} streams on one endpoint; end some, or raise its Config::max_streams",
+                          context_.endpoint.peer_address(), context_.terms.max_streams));
+  on_freed_();
+  context_.loop.schedule(context_.changed);
+  return false;
+}
+
 // A number is not used again soon, since records may still come for a stream that is over.
 void StreamTable::add(const std::shared_ptr<StreamState>& state, const ChannelType& type) {
   while (conversations_.contains(next_id_ | kStreamBit)) next_id_ += 2;
-  Conversation& conversation = make(next_id_ | kStreamBit);
+  const std::uint32_t id = next_id_ | kStreamBit;
+  Conversation& conversation = make(id);
   next_id_ += 2;
   conversation.begin(state, type);
   if (channels_.finish_reason()) conversation.finish(*channels_.finish_reason());
-  if (channels_.started()) conversation.open();
+  if (channels_.started() && !try_open(conversation)) conversations_.erase(id);
 }
 
 void StreamTable::on_record(const Record& record) {
@@ -44,11 +59,7 @@ void StreamTable::on_open(std::uint32_t id, Bytes payload) {
   Annex annex = channels_.take_annex();
   if (channels_.finish_reason())
     return Conversation::refuse(context_.scheduler, id, Errc::peer_closed, kEndpointCloses);
-  if (const unsigned most = context_.loop.context().config.max_streams; answered_.size() >= most) {
-    return Conversation::refuse(
-        context_.scheduler, id, Errc::out_of_memory,
-        fmt::format("it takes {} streams on one endpoint; end some, or raise its Config::max_streams", most));
-  }
+  expect(answered_.size() < context_.loop.context().config.max_streams, "a stream past max_streams");
   Conversation& conversation = make(id);
   answered_.insert(id);
   conversation.answer(std::move(request), std::move(annex));
@@ -60,7 +71,7 @@ void StreamTable::for_each(Function<void(SendStream*, ReceiveStream*)> visit) {
 }
 
 void StreamTable::start() {
-  for (const auto& [id, conversation] : conversations_) conversation->open();
+  std::erase_if(conversations_, [this](const auto& each) { return !try_open(*each.second); });
 }
 
 void StreamTable::finish(const Error& why) {

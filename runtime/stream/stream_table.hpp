@@ -24,6 +24,7 @@ class StreamTable final : public StreamSet {
   void end(const Error& why) noexcept override;
 
   Conversation& make(std::uint32_t id);
+  bool try_open(Conversation&);
   void on_open(std::uint32_t id, Bytes payload);
 
   ChannelMux& channels_;
@@ -32,6 +33,7 @@ class StreamTable final : public StreamSet {
   // By the id in our records: kStreamBit, twice its number, and one if the peer opened it.
   std::map<std::uint32_t, std::unique_ptr<Conversation>> conversations_;
   std::uint32_t next_id_ = 0;
+  std::uint32_t opened_ = 0;          // ours that count against the peer's max_streams
   std::set<std::uint32_t> answered_;  // those of the peer that count against max_streams
 };
 

@@ -29,7 +29,7 @@ IncomingTransfers::~IncomingTransfers() {
   for (const auto& transfer : transfers_) transfer->events = nullptr;
 }
 
-void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost, bool pushed) {
+void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost, bool pushed, TimePoint sent_at) {
   IncomingLarge& transfer = *transfers_.emplace_back(std::make_shared<IncomingLarge>());
   transfer.events = this;
   transfer.number = announced_++;
@@ -38,7 +38,7 @@ void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost, bool 
   transfer.needs_verdict = sender_.format().lends_buffers && request.parts.size() > 1 && request.epoch != 0;
   transfer.request = std::move(request);
   transfer.cost = cost;
-  transfer.announced_at = loop_.now();
+  transfer.sent_at = sent_at;
   transfer.phase = pushed ? Phase::chunked : Phase::waiting;
   transfer.pushed = pushed;
   if (first_waiting_ == transfers_.end()) --first_waiting_;
@@ -104,9 +104,16 @@ void IncomingTransfers::route_all(Phase phase) {
 bool IncomingTransfers::make_room_for(IncomingLarge& transfer) {
   if (!transfer.parts.empty()) return true;
   try {
-    transfer.parts.reserve(transfer.request.parts.size());
-    for (const RendezvousRequest::Part& part : transfer.request.parts)
-      transfer.parts.push_back(landing_place(part.size, !transfer.parts.empty()));
+    const auto& [epoch, parts, start] = transfer.request;
+    transfer.parts.reserve(parts.size());
+    if (parts.front().size != 0) {
+      transfer.body = landing_place(start.size() + parts.front().size, false);
+      std::ranges::copy(start, transfer.body.data());
+    }
+    transfer.parts.push_back(parts.front().size == 0 ? Buffer()
+                                                     : transfer.body.slice(start.size(), parts.front().size));
+    for (std::size_t index = 1; index < parts.size(); ++index)
+      transfer.parts.push_back(landing_place(parts[index].size, true));
   } catch (const std::bad_alloc&) {
     stream_.on_no_memory(transfer.request.total());
   }
@@ -278,6 +285,7 @@ void IncomingTransfers::end_withdrawal_if_still(IncomingLarge& transfer) {
   if (transfer.needs_verdict) stream_.report_fetched({transfer.number});
   transfer.phase = Phase::complete;
   transfer.parts.clear();
+  transfer.body = {};
   stream_.on_transfer_ended();
 }
 
@@ -291,7 +299,7 @@ std::pair<std::shared_ptr<ReceivedLarge>, std::shared_ptr<IncomingLarge>> Incomi
   large->bytes = transfer->request.total();
   if (!transfer->is_withdrawn) {
     large->inline_body = std::move(transfer->request.inline_body);
-    large->fetched_body = std::move(transfer->parts.front());
+    large->fetched_body = std::move(transfer->body);
     large->attachments = std::exchange(transfer->parts, {});
     large->attachments.erase(large->attachments.begin());
   }

@@ -21,7 +21,8 @@ struct IncomingLarge final : Fetch {
   std::uint64_t number = 0;
   RendezvousRequest request;
   std::uint64_t cost = 0;
-  TimePoint announced_at{};
+  TimePoint sent_at{};
+  Buffer body;  // the inline start, and then the first part
   Phase phase = Phase::waiting;
   bool pushed = false;
   bool has_room = false;       // in its mailbox. A pushed one arrives without waiting for that
@@ -33,7 +34,7 @@ struct IncomingLarge final : Fetch {
 
   // The stream's small messages between this large one and the next.
   ByteVector followers{};
-  std::uint32_t follower_count = 0;
+  std::vector<ReceivedBatch> follower_batches;  // without their `data`
 };
 
 // Fetches one stream's large messages as its mailbox has room, by READ or by chunks. It belongs to one loop.
@@ -55,7 +56,7 @@ class IncomingTransfers final : public Fetch::Events {
   ~IncomingTransfers() override;
 
   IncomingLarge* last() const { return transfers_.empty() ? nullptr : transfers_.back().get(); }
-  void add(RendezvousRequest, std::uint64_t cost, bool pushed);
+  void add(RendezvousRequest, std::uint64_t cost, bool pushed, TimePoint sent_at);
   void on_chunk(Bytes);                   // throws Errc::malformed
   void on_keys(Bytes);                    // likewise
   void on_verdict(const VerdictRecord&);  // likewise

@@ -14,12 +14,11 @@ std::optional<OutgoingTransfers::Plan> OutgoingTransfers::describe(const Outgoin
   Plan plan;
   auto& parts = plan.request.parts;
   parts.reserve(message.parts.size());
-  for (const Buffer& part : message.parts)
-    parts.push_back({parts.empty() && part.size() <= RendezvousRequest::kMaxInlineBody ? 0 : part.size()});
+  for (const Buffer& part : message.parts) parts.push_back({part.size()});
 
   // Its chunks would only delay those of an earlier message that has yet to be asked for.
   const std::size_t request_bytes =
-      RendezvousRequest::encoded_bytes(parts.size(), message.parts.front().size() - parts.front().size);
+      RendezvousRequest::encoded_bytes(parts.size(), message.inline_body.size());
   plan.push =
       push_cost(request_bytes, message.bytes) <= push_credit && (announced_.empty() || last_was_pushed());
   const Rail* rail = reads_.rail_at(0);
@@ -54,10 +53,7 @@ Context::Pinned::Status OutgoingTransfers::add_keys(RendezvousRequest& request, 
 }
 
 ByteVector OutgoingTransfers::announce(Plan plan, OutgoingLarge message, std::uint64_t position) {
-  if (plan.request.parts.front().size == 0) {
-    const Buffer body = std::exchange(message.parts.front(), {});
-    plan.request.inline_body.assign(body.data(), body.data() + body.size());
-  }
+  plan.request.inline_body = std::move(message.inline_body);
   announced_.push_back({{}, count_++, position, std::move(message.parts), {}, plan.push, plan.push});
   Announced& large = announced_.back();
   large.loan = std::move(message.loan);

@@ -31,8 +31,7 @@ class OutgoingTransfers : Immovable {
   }
   void on_link_retired();
   // The Buffers of a request. Chunks are sent from a copy, so the last one proves that the call still stood.
-  // The
-  // peer's READs prove nothing, so it says when it has fetched them and waits for our verdict.
+  // The peer's READs prove nothing, so it says when it has fetched them and waits for our verdict.
   void review_loans();
   void on_fetched(const FetchedRecord&);
   // False if the frame had no room for all.

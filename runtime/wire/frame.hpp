@@ -62,6 +62,8 @@ enum class Kind : std::uint8_t {
   finish,   // from either side of a Stream, and after an outbox's last message
   fetched,  // from the receiver of a request with Buffers, when it reads no more of them
   verdict,  // from its sender: whether the call still stood then
+  clock,    // from a caller
+  clock_request,
 };
 
 struct RecordHeader {

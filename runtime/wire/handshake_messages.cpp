@@ -132,13 +132,13 @@ std::optional<Rejection> Rejection::parse(Bytes bytes) {
 }
 
 ByteVector Greeting::encode() const {
-  return pack(proof, instance, max_message_bytes, max_channels, WireText{name, kMaxNameBytes});
+  return pack(proof, instance, max_message_bytes, max_channels, max_streams, WireText{name, kMaxNameBytes});
 }
 
 std::optional<Greeting> Greeting::parse(Bytes bytes) {
   ByteReader in(bytes);
-  const Greeting greeting{in.get<Token>(), in.get<std::uint64_t>(), in.get<std::uint64_t>(),
-                          in.get<std::uint32_t>(), std::string(in.get_text())};
+  const Greeting greeting{in.get<Token>(),         in.get<std::uint64_t>(), in.get<std::uint64_t>(),
+                          in.get<std::uint32_t>(), in.get<std::uint32_t>(), std::string(in.get_text())};
   return in.ok() && greeting.name.size() <= kMaxNameBytes ? std::optional(greeting) : std::nullopt;
 }
 

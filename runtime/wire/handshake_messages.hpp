@@ -99,6 +99,7 @@ struct Greeting {
   std::uint64_t instance = 0;
   std::uint64_t max_message_bytes = 0;
   std::uint32_t max_channels = 0;
+  std::uint32_t max_streams = 0;
   std::string name;
 
   ByteVector encode() const;

@@ -48,7 +48,7 @@ ClosedRecord ClosedRecord::parse(Bytes payload) {
   in.read(closed.confirmed, closed.started);
   const auto errc = static_cast<Errc>(in.get<std::uint8_t>());
   for (const Errc known : {Errc::no_such_mailbox, Errc::type_mismatch, Errc::out_of_memory, Errc::peer_closed,
-                           Errc::refused, Errc::remote_error}) {
+                           Errc::refused, Errc::remote_error, Errc::cancelled}) {
     if (errc == known) closed.errc = known;
   }
   closed.reason = in.get_text();
@@ -86,8 +86,7 @@ RendezvousRequest RendezvousRequest::parse(Bytes payload) {
     request.parts.push_back(part);
   }
   const Bytes body = bytes_of(in.get_text());
-  expect(in.ok() && body.size() <= kMaxInlineBody && (body.empty() || request.parts[0].size == 0),
-         "a bad rendezvous request");
+  expect(in.ok() && body.size() <= kMaxInlineBody, "a bad rendezvous request");
   request.inline_body.assign(body.begin(), body.end());
   expect(request.total() > kMaxPushedBytes, "a rendezvous request for a small message");
   return request;

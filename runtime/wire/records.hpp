@@ -48,6 +48,11 @@ struct VerdictRecord {
   std::uint64_t transfer;
   std::uint64_t intact;  // 0: the message is withdrawn, and stands for an empty one
 };
+struct ClockRecord {
+  Duration time;      // the caller's, when it packed this
+  Duration asked_at;  // from the clock request that this answers, or zero
+};
+
 struct RecallRecord {
   std::uint64_t keep;  // of the credit that is unspent
 };
@@ -110,7 +115,7 @@ struct RendezvousRequest {
 
   std::uint32_t epoch = 0;  // of the link that the keys are good for; 0 if there are none
   boost::container::small_vector<Part, 2> parts;
-  // A body that travels here leaves the first part empty.
+  // The start of the body, which the first part continues: a head, or all of a short one.
   boost::container::small_vector<std::byte, 64> inline_body;
 
   static constexpr std::size_t encoded_bytes(std::size_t parts, std::size_t inline_bytes) {

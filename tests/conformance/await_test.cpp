@@ -159,5 +159,68 @@ TEST_CASE("a transfer can be awaited") {
   CHECK(await_transfer(pair.endpoint.write(local, share.remote(), whole)).outcome(pair) == Errc::refused);
 }
 
+TEST_CASE_FIXTURE(Pair, "destroying an outbox ends the flush that is awaited on it") {
+  auto unread = server.mailbox<Number>("unread", {.window_bytes = KiB});
+  auto outbox = endpoint.outbox<Number>("unread");
+  saturate(outbox, [](Number number) { return number; });
+  const Routine flusher = [](Outbox<Number>& full) -> Routine { co_await async_flush(full); }(outbox);
+  outbox = {};
+  CHECK(flusher.outcome(*this) == Errc::closed);
+  unread.close();
+}
+
+TEST_CASE_FIXTURE(Pair, "a coroutine that always finds a message lets its thread do other work") {
+  constexpr Number kMessages = 5000;
+  auto mailbox = server.mailbox<Number>("numbers");
+  auto outbox = endpoint.outbox<Number>("numbers");
+  for (Number number = 0; number < kMessages; ++number) outbox.send(number);
+  outbox.flush(patience());
+  Sequence sequence;
+  Collected<Routine> readers;
+  std::atomic<Number> read_before_task{0};
+  server.post(0, [&] {
+    server.post(0, [&] { read_before_task = 1 + sequence.count(); });
+    readers.add(count_up(mailbox, sequence, kMessages));
+  });
+  REQUIRE(eventually([&] { return readers.size() == 1 && read_before_task != 0; }));
+  CHECK_FALSE(readers.take().front().outcome(*this).error);
+  CHECK(read_before_task < kMessages);
+  CHECK(sequence.faults() == 0);
+}
+
+// Counts how often it is measured, which each attempt to send it does.
+struct Counted {
+  static inline std::atomic<Number> attempts{0};
+};
+
+}  // namespace
+}  // namespace verbline::test
+
+template <>
+struct verbline::Codec<verbline::test::Counted> {
+  static std::string_view name() { return "Counted"; }
+  static std::size_t size(const test::Counted& /*value*/) { return ++test::Counted::attempts, 20'000; }
+  static void encode(const test::Counted& /*value*/, std::span<std::byte> /*room*/) {}
+  static std::optional<test::Counted> decode(std::span<const std::byte> /*bytes*/) { return test::Counted(); }
+};
+
+namespace verbline::test {
+namespace {
+
+TEST_CASE_FIXTURE(Pair, "calls that await room are woken in turn, and not all for each bit of room") {
+  constexpr Number kCalls = 400;
+  auto service = server.serve<Counted, void>("work", [](auto& /*request*/) {}, {.window_bytes = 40 * KiB});
+  const auto caller = endpoint.caller<Counted, void>("work");
+  caller.call({}, patience());
+  service.pause();
+  std::vector<Routine> calls;
+  while (calls.size() < kCalls)
+    calls.push_back([](Caller<Counted, void> copy) -> Routine { co_await async_call(copy, {}); }(caller));
+  Counted::attempts = 0;
+  service.resume();
+  for (const Routine& call : calls) REQUIRE_FALSE(call.outcome(*this).error);
+  CHECK(Counted::attempts < 20 * kCalls);
+}
+
 }  // namespace
 }  // namespace verbline::test

@@ -41,14 +41,15 @@ TEST_CASE("a new outbox goes on behind a destroyed one, whatever the sizes, also
   CHECK(sequence.faults() == 0);
 }
 
-TEST_CASE("an outbox does not wait for one that is still held, nor for one to another mailbox") {
+TEST_CASE("an outbox that has begun to send does not wait for one that is destroyed later") {
   Pair pair;
   auto mailbox = pair.server.mailbox<Number>("numbers", {.window_bytes = KiB});
   auto stuck = pair.endpoint.outbox<Number>("numbers");
   pair.saturate(stuck, [](Number number) { return number; });
   auto second = pair.endpoint.outbox<Number>("numbers");
-  stuck = {};
   second.send(1);
+  stuck = {};
+  second.send(2);
   second.flush(pair.patience());
   pair.check_alive();
 }
@@ -187,6 +188,45 @@ TEST_CASE("a time that is too long for a Duration means no limit") {
   pair.endpoint.close(std::chrono::seconds::max());
   CHECK(*mailbox.receive(hours::max()) == 1);
   CHECK(pair.reaches(pair.endpoint, State::closed));
+}
+
+TEST_CASE_FIXTURE(Pair, "an outbox that is assigned over another goes on behind it") {
+  constexpr Number kEach = 100;
+  auto mailbox = server.mailbox<Number>("numbers", {.window_bytes = 300});
+  Outbox<Number> outbox;
+  for (Number number = 0; number < 10 * kEach; ++number) {
+    if (number % kEach == 0) outbox = endpoint.outbox<Number>("numbers");
+    if (outbox.try_send(number) != SendResult::sent) break;
+    if (number % kEach == 9) number += kEach - 10;
+  }
+  for (Number number = 0; number < 100; ++number)
+    REQUIRE(*mailbox.receive(patience()) == number / 10 * kEach + number % 10);
+}
+
+TEST_CASE_FIXTURE(
+    Pair, "shutdown reports a finished stream that was cut short, unless its opener has heard of that") {
+  Collected<Stream<Number, std::string>> unread;
+  const auto acceptor = server.accept<Number, std::string>(
+      "upload", [&](auto stream) { unread.add(std::move(stream)); }, {.window_bytes = KiB});
+  auto upload = endpoint.stream<std::string, Number>("upload");
+  for (int count = 0; count < 2; ++count) upload.send(pattern(100 * KiB * count + 8 * KiB));
+  upload.finish();
+  REQUIRE(eventually([&] { return unread.size() == 1; }));
+  accepted().close();
+  REQUIRE(reaches(endpoint, State::closed));
+  bool has_heard = false;
+  SUBCASE("it never looks") {}
+  SUBCASE("it reads the end") { has_heard = Failure(upload.receive(patience())) == Errc::peer_closed; }
+  CHECK(client.shutdown().has_value() == !has_heard);
+}
+
+TEST_CASE_FIXTURE(Pair, "shutdown reports the confirmed messages that a handler never got") {
+  auto handler = server.on<Number>("numbers", [](auto& /*number*/) {});
+  handler.pause();
+  auto outbox = endpoint.outbox<Number>("numbers");
+  for (Number number = 0; number < 7; ++number) outbox.send(number);
+  outbox.flush(patience());
+  CHECK(Failure(server.shutdown(moment())).mentions("7 messages"));
 }
 
 }  // namespace

@@ -1,47 +1,9 @@
-// Streams: two-way conversations.
+// Streams, which carry messages both ways.
 #include "tests/conformance/ordeals.hpp"
+#include "tests/conformance/talks.hpp"
 
 namespace verbline::test {
 namespace {
-
-using Talk = Stream<std::string, std::string>;
-
-// Hands the test both ends of a stream.
-struct Talks : Pair {
-  explicit Talks(const Setup& for_server = {}, const Setup& for_client = {}, MailboxOptions options = {})
-      : Pair(for_server, for_client), acceptor(listen_for_talks(std::move(options))) {}
-
-  Registration listen_for_talks(MailboxOptions options = {}) {
-    return server.accept<std::string, std::string>(
-        "talk", [this](Talk talk) { arrived.add(std::move(talk)); }, std::move(options));
-  }
-  Talk open(Metadata metadata = {}) const {
-    return endpoint.stream<std::string, std::string>("talk", std::move(metadata));
-  }
-  Talk take() {
-    REQUIRE(eventually([&] { return arrived.size() != 0; }));
-    return std::move(arrived.take().front());
-  }
-  std::string next(Talk& talk) const { return *talk.receive(patience()); }
-  Failure end_of(Talk& talk) const { return talk.receive(patience()); }
-  Failure refusal_of(Talk& talk) {
-    (void)eventually([&] { return talk.why_closed().has_value(); });
-    return talk.why_closed();
-  }
-  std::size_t saturate(Talk& talk) {
-    std::size_t sent = 0;
-    REQUIRE(eventually([&] {
-      const std::size_t before = sent;
-      while (talk.try_send(pattern(1000, sent)) == SendResult::sent) ++sent;
-      sleep(moment());
-      return sent == before;
-    }));
-    return sent;
-  }
-
-  Collected<Talk> arrived;
-  Registration acceptor;
-};
 
 TEST_CASE_FIXTURE(Talks, "a stream carries messages of any size both ways, and each direction ends alone") {
   const Metadata metadata{{"trace", pattern(5000)}, {"", ""}, {"trace", "again"}};
@@ -68,9 +30,10 @@ TEST_CASE_FIXTURE(Talks, "a stream's failure comes after what was sent, and ends
   Talk near = open();
   Talk far = take();
   far.send("last words");
-  std::string reason = "destroyed";
-  SUBCASE("by fail") { far.fail(reason = "out of tokens"); }
-  SUBCASE("by being destroyed") { far = {}; }
+  const std::string reason = "out of tokens";
+  far.fail(reason);
+  SUBCASE("while it is kept") {}
+  SUBCASE("when it is destroyed at once") { far = {}; }
   CHECK(next(near) == "last words");
   CHECK(end_of(near) == Errc::remote_error);
   CHECK(end_of(near).mentions(reason));
@@ -202,6 +165,30 @@ TEST_CASE_FIXTURE(Talks, "an endpoint's close delivers what its streams had sent
   Talk after = open();
   CHECK(after.try_send("late") == SendResult::closed);
   CHECK(end_of(after).mentions("closed"));
+}
+
+TEST_CASE_FIXTURE(Talks, "an opener chooses its own window") {
+  auto near = endpoint.stream<std::string, std::string>("talk", {.window_bytes = 2 * MiB});
+  Talk far = take();
+  CHECK(saturate(far) * 1000 > 2 * MiB - 64 * KiB);
+  CHECK_FAILS(Errc::bad_config, endpoint.stream<Number, Number>("talk", {.window_bytes = 0}));
+  CHECK(endpoint.stream<Number, Number>("other", {{"a", "b"}, {"c", "d"}}).metadata().size() == 2);
+  CHECK(endpoint.stream<Number, Number>("other", {.metadata = {{"a", "b"}}}).metadata().size() == 1);
+  CHECK(endpoint.stream<Number, Number>("other", {{"a", "b"}}).metadata().size() == 1);
+  CHECK(endpoint.stream<Number, Number>("other", {}).metadata().empty());
+}
+
+TEST_CASE_FIXTURE(Talks, "a stream may be flushed after every message while its handler is late") {
+  acceptor = {};
+  auto near = endpoint.stream<bool, bool>("flags");
+  Number sent = 0;
+  for (; sent < thinned(5000) && near.try_send(true) == SendResult::sent; ++sent)
+    REQUIRE(thrown([&] { near.flush(20us); }) == Errc::timed_out);
+  Stream<bool, bool> far;
+  const auto late =
+      server.accept<bool, bool>("flags", [&](auto flags) { far = std::move(flags); }, {.window_bytes = MiB});
+  near.flush(patience());
+  check_alive();
 }
 
 TEST_CASE("many streams, a tenth of them unread, run through broken links") {

@@ -301,6 +301,25 @@ TEST_CASE("a cancellation slot ends a receive without losing a message, and a ca
   const auto requests = kept.take();
   CHECK(pair.eventually([&] { return requests[0].stop_token().stop_requested(); }));
 }
+
+TEST_CASE("a call that has been sent ignores a cancellation that asks for no side effects") {
+  Collected<Request<Number, Number>> kept;
+  Pair pair({}, {}, each_transport());
+  asio::io_context io;
+  asio::cancellation_signal signal;
+  const auto service =
+      pair.server.serve<Number, Number>("keep", [&](auto& call) { kept.add(std::move(call)); });
+  Number reply = 0;
+  const auto done = [&](const std::exception_ptr& /*error*/, Number value) { reply = value; };
+  async_call(pair.endpoint.caller<Number, Number>("keep"), 1, {},
+             asio::bind_cancellation_slot(signal.slot(), asio::bind_executor(io, done)));
+  REQUIRE(pair.eventually([&] { return kept.size() == 1; }));
+  signal.emit(asio::cancellation_type::total);
+  pair.sleep(pair.moment());
+  kept.take().front().reply(7);
+  io.run();
+  CHECK(reply == 7);
+}
 #endif
 
 }  // namespace

@@ -148,9 +148,9 @@ TEST_CASE("a send queue hands every message whole to another thread") {
   OutboxQueue queue;
   std::atomic<std::uint32_t> published{0};
   std::thread writer([&] {
-    std::byte* cursor = queue.first_cursor();
+    std::byte* cursor = nullptr;
     for (std::uint32_t number = 0; number < kMessages; ++number) {
-      cursor = queue.room(cursor, size_of(number)).data();
+      cursor = queue.room(cursor, size_of(number), 256 << 10).data();
       store(std::exchange(cursor, cursor + size_of(number)), number);
       published = number + 1;
     }

@@ -59,8 +59,9 @@ TEST_CASE("an answer, a rejection and a greeting keep their bytes, and ignore pa
   CHECK(Rejection{Rejection::Reason::no_room, 9, std::string(1000, 'x')}.encode().size() ==
         kMaxRejectionBytes);
 
-  CHECK(Greeting{greeting_proof(kSomeNonce, true, "key"), 9, 256, 4, "a"}.encode() ==
-        from_hex("6c7e7163be8097570370368334cf6bdd 0900000000000000 0001000000000000 04000000 0100 61"));
+  CHECK(Greeting{greeting_proof(kSomeNonce, true, "key"), 9, 256, 4, 5, "a"}.encode() ==
+        from_hex(
+            "6c7e7163be8097570370368334cf6bdd 0900000000000000 0001000000000000 04000000 05000000 0100 61"));
   CHECK(greeting_proof(kSomeNonce, true, "key") != greeting_proof(kSomeNonce, false, "key"));
   CHECK(sizeof(FrameHeader) + Greeting{.name = std::string(kMaxNameBytes, 'n')}.encode().size() <=
         kMaxGreetingFrameBytes);

@@ -100,4 +100,16 @@ std::variant<Descriptor, Fault> dial_tcp(const Target& target, const Config& con
   return socket;
 }
 
+Duration time_without_progress(int socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return forever;
+  const Duration since_data = std::chrono::milliseconds(info.tcpi_last_data_recv);
+  if (info.tcpi_unacked == 0) return since_data;
+  // On a congested path, a segment that is lost a few times in a row takes this long to get through.
+  const Duration resending = std::min<Duration>(24 * std::chrono::microseconds(info.tcpi_rtt), 10s);
+  const Duration since_ack = std::chrono::milliseconds(info.tcpi_last_ack_recv);
+  return std::min(since_data, std::max(since_ack - resending, Duration::zero()));
+}
+
 }  // namespace verbline::detail

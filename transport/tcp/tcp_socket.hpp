@@ -10,4 +10,8 @@ Descriptor listen_on_tcp(const SocketAddress&, const Config&);           // thro
 std::variant<Descriptor, Fault> dial_tcp(const Target&, const Config&);  // it may still be connecting
 void set_traffic_class(int socket, const Config&);
 
+// Since data last arrived, or was acknowledged while more is on its way. The kernel of a stopped process
+// still acknowledges a heartbeat, but then nothing is on its way.
+Duration time_without_progress(int socket);
+
 }  // namespace verbline::detail

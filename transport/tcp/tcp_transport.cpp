@@ -59,6 +59,8 @@ class TcpLink final : public SocketLink {
     fail(out_of_memory_fault());  // part of a frame may have been written
   }
 
+  Duration silent_for() const override { return time_without_progress(socket()); }
+
   std::size_t receive() try {
     const ssize_t got = reader_.fill(socket());
     if (got <= 0) {

@@ -19,6 +19,9 @@ class VERBLINE_API Alarm : public Interface {
   virtual Duration now() const = 0;  // on the runtime's clock
 };
 
+// False once the progress thread that calls this has done enough for one pass. True on any other thread.
+VERBLINE_API bool may_go_on() noexcept;
+
 // These reach behind the public handles, for waits and for bindings.
 struct Inner;
 struct Untyped;

@@ -120,8 +120,8 @@ auto initiate_call(Token&& token, const Caller<T, Reply>& caller, std::type_iden
       }
     });
   };
-  return asio::async_initiate<Token, typename SignatureOf<Replied<Reply>>::type>(
-      begin, token, Inner::owner(caller), std::move(request), HeldOptions(options));
+  return Initiator<typename SignatureOf<Replied<Reply>>::type, std::decay_t<Token>>::run(
+      begin, std::forward<Token>(token), Inner::owner(caller), std::move(request), HeldOptions(options));
 }
 
 }  // namespace verbline::detail

@@ -97,8 +97,8 @@ class CoroutineService {
           co_await shared->coroutine(*request);
           if constexpr (std::is_void_v<Reply>) request->reply();
         } else {
-          const Result result = co_await shared->coroutine(*request);
-          request->reply(result);
+          Result result = co_await shared->coroutine(*request);
+          request->reply(std::move(result));
         }
       } catch (...) {  // dropping the request fails its call, as it does for a plain handler
         Inner::report_exception(*request);

@@ -5,6 +5,7 @@
 #include <boost/asio/executor_work_guard.hpp>
 
 #include "verbline/detail/asio_context.hpp"
+#include "verbline/detail/asio_timeout.hpp"
 #include "verbline/detail/wait.hpp"
 
 namespace verbline::inline VERBLINE_ABI::detail {
@@ -42,8 +43,10 @@ class AsioWait final : public Wait<AsioWait<Op, Handler, Executor>, Op>, public 
     }
 #ifdef VERBLINE_ASIO_CANCELS
     if (auto slot = asio::get_associated_cancellation_slot(*handler_); slot.is_connected()) {
-      slot.assign([weak = this->weak_from_this()](asio::cancellation_type /*type*/) {
-        if (const auto wait = weak.lock()) wait->cancel();
+      slot.assign([weak = this->weak_from_this()](asio::cancellation_type type) {
+        using enum asio::cancellation_type;
+        const auto wait = type == none ? nullptr : weak.lock();
+        if (wait) wait->cancel((type & (terminal | partial)) == none);
       });
     }
 #endif
@@ -125,8 +128,8 @@ auto initiate(Token&& token, Args&&... args) {
       begin_wait(std::move(*operation), std::forward<Handler>(handler), executor);
     });
   };
-  return asio::async_initiate<Token, typename SignatureOf<Op>::type>(
-      begin, token, std::make_unique<Op>(std::forward<Args>(args)...));
+  return Initiator<typename SignatureOf<Op>::type, std::decay_t<Token>>::run(
+      begin, std::forward<Token>(token), std::make_unique<Op>(std::forward<Args>(args)...));
 }
 
 }  // namespace verbline::detail

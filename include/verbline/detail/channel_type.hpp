@@ -17,6 +17,7 @@ struct ChannelType {
   Carries carries{};
   std::shared_ptr<const Shapes> shapes{};  // if a struct or an enum is part of it
   std::uint32_t back_stride = 0;
+  std::shared_ptr<void> (*decode_ahead)(Decoder, std::uint64_t may_allocate) = nullptr;  // for a handler
 
   bool two_way() const { return carries != Carries::messages; }
 };
@@ -27,6 +28,18 @@ VERBLINE_API ChannelType channel_type(Carries, Shapes, std::uint32_t stride, std
 template <class T>
 ChannelType message_channel() {
   return channel_type(Carries::messages, {ShapeMaker::make<T>()}, stride_of<T>);
+}
+
+template <class T>
+ChannelType for_handler(ChannelType type) {
+  if constexpr (can_decode_ahead<T>()) {
+    type.decode_ahead = [](Decoder in, std::uint64_t may_allocate) -> std::shared_ptr<void> {
+      auto ahead = std::make_shared<DecodedAhead<T>>();
+      ahead->result = decode_message(in, may_allocate, ahead->value);
+      return ahead;
+    };
+  }
+  return type;
 }
 
 // A request begins with its call's id and the time remaining.

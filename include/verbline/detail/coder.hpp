@@ -106,6 +106,7 @@ struct Decoder {
   unsigned nesting = 0;
   bool over_limit = false;
   std::uint64_t may_allocate = 0;  // one byte on the wire can stand for a large element
+  void* decoded = nullptr;         // a DecodedAhead, if another thread has done the work
 
   bool allot(std::uint64_t count, std::size_t unit = 1) {
     over_limit = count > may_allocate / unit;

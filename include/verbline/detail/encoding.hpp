@@ -2,6 +2,7 @@
 #pragma once
 #include <algorithm>
 #include <functional>
+#include <memory>
 
 #include "verbline/detail/types/decoding.hpp"
 
@@ -72,12 +73,19 @@ template <class T>
   }
 }
 
+// A message's bytes, in the value that they were moved into.
+struct TakenOver {
+  Bytes bytes;
+  std::shared_ptr<const void> owner;
+};
+
 // A value about to be sent, with its type erased. It points at the value.
 struct ErasedValue {
   Measure size;
   const void* value;
   void (*write)(const ErasedValue&, Encoder&);
-  bool runs_codec = false;  // `write` runs the application's code
+  bool runs_codec = false;                          // `write` runs the application's code
+  TakenOver (*take)(const ErasedValue&) = nullptr;  // if the value may be moved from
 };
 
 template <class T>
@@ -112,6 +120,27 @@ Bytes contiguous_bytes(const T& value) {
   } else {
     return std::as_bytes(std::span(value));
   }
+}
+
+// Asked of every overload of a send, so it must not need T to be complete.
+template <class T>
+inline constexpr bool is_string_or_vector = std::is_same_v<T, std::string>;
+template <class Element>
+inline constexpr bool is_string_or_vector<std::vector<Element>> = true;
+template <class T>
+concept CanBeTakenOver = is_string_or_vector<T>;
+
+template <CanBeTakenOver T>
+ErasedValue erase_moved(T& value) {
+  ErasedValue erased = erase_type(value, measure(value));
+  if constexpr (is_contiguous<T>()) {
+    erased.take = [](const ErasedValue& moved) {
+      const auto owner =
+          std::make_shared<const T>(std::move(*static_cast<T*>(const_cast<void*>(moved.value))));
+      return TakenOver{contiguous_bytes(*owner), owner};
+    };
+  }
+  return erased;
 }
 
 }  // namespace verbline::detail

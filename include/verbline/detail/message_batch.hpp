@@ -18,6 +18,7 @@ struct MessageBatch {
   const Origin* origin = nullptr;
   // Set for a large message, which comes alone and has no length before it.
   const std::vector<Buffer>* attachments = nullptr;
+  void* decoded = nullptr;  // as in a Decoder
 };
 
 // Walks a MessageBatch in registers, and writes back how far it came.
@@ -38,7 +39,9 @@ class BatchReader : Immovable {
     --count_;
     if (stride != 0) return {{std::exchange(next_, next_ + stride), stride}};
     if (batch_.attachments != nullptr)
-      return {{std::exchange(next_, batch_.end), batch_.end}, *batch_.attachments};
+      return {.body = {std::exchange(next_, batch_.end), batch_.end},
+              .attachments = *batch_.attachments,
+              .decoded = batch_.decoded};
     // Lengths were checked on arrival, but a shared-memory peer could have changed them since.
     Decoder in{{next_, batch_.end}};
     std::uint32_t length = 0;
@@ -49,6 +52,7 @@ class BatchReader : Immovable {
   }
 
   bool empty() const { return count_ == 0; }
+  bool is_at_check() const { return count_ % 8 == 7; }  // for what costs too much to do for every message
   bool goes_on() const {
     return count_ != 0 && interruptions_->load(std::memory_order_relaxed) == interruptions_seen_;
   }

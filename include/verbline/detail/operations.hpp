@@ -72,6 +72,15 @@ std::shared_ptr<Alarm> alarm_of(const std::shared_ptr<SomeCore>& core) {
   return core && !core->inherited() ? core->make_alarm() : nullptr;
 }
 
+template <class T>
+ErasedValue erase_owned(T& value) {
+  if constexpr (CanBeTakenOver<T>) {
+    return erase_moved(value);
+  } else {
+    return erase_type(value, measure(value));
+  }
+}
+
 inline Progress done_if(bool done) { return done ? Progress::done : Progress::after_change; }
 
 // Its failures are messages without a value.
@@ -101,7 +110,7 @@ struct Sending : Operation<void> {
   Sending(std::shared_ptr<OutboxCore> outbox, T value) : core(std::move(outbox)), message(std::move(value)) {}
 
   Progress attempt() {
-    const SendResult result = usable(core).submit(erase_type(message, measure(message)), WhenFull::report);
+    const SendResult result = usable(core).submit(erase_owned(message), WhenFull::report);
     if (result == SendResult::closed) throw_error(core->why_closed().value_or(empty_handle_error()));
     return done_if(result == SendResult::sent);
   }
@@ -122,6 +131,7 @@ struct Flushing : Operation<void> {
     const std::optional<Error> ended = core->error();
     if (core->confirmed() >= *sent) return Progress::done;
     if (ended) throw_error(*ended);
+    if (!core->has_handle) throw Error(Errc::closed, "flush: its handle was destroyed");
     return Progress::after_change;
   }
   std::shared_ptr<Alarm> make_alarm() const { return alarm_of(core); }
@@ -179,7 +189,7 @@ class Calling : public Replied<Reply> {
     if (options_.stop.stop_requested()) return cancel();
     if (alarm_) shorten_timeout();
     const SendResult result = core().start(
-        erase_type(request_, measure(request_)), options_,
+        erase_owned(request_), options_,
         [this, wait = wait.shared_from_this()](const Outcome& outcome) {
           this->keep(outcome);
           wait->resume();

@@ -59,15 +59,17 @@ struct Untyped {
                        Function<void(std::shared_ptr<StreamCore>)> take) {
     return runtime.open_acceptor(name, std::move(type), std::move(options), std::move(take));
   }
-  static Buffer scratch(Runtime& runtime, std::size_t bytes) { return runtime.scratch(bytes); }
+  static Buffer scratch(Runtime& runtime, std::size_t bytes, const Endpoint& peer) {
+    return runtime.scratch(bytes, peer);
+  }
   static auto outbox(const Endpoint& peer, std::string_view name, ChannelType type, OutboxOptions options) {
     return peer.open_outbox(name, std::move(type), options);
   }
   static auto caller(const Endpoint& peer, std::string_view name, ChannelType type) {
     return peer.open_caller(name, std::move(type));
   }
-  static auto stream(const Endpoint& peer, std::string_view name, ChannelType type, Metadata metadata) {
-    return peer.open_stream(name, std::move(type), std::move(metadata));
+  static auto stream(const Endpoint& peer, std::string_view name, ChannelType type, StreamOptions options) {
+    return peer.open_stream(name, std::move(type), std::move(options));
   }
 };
 

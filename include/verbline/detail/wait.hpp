@@ -22,7 +22,7 @@ class Wait : public std::enable_shared_from_this<Front>, Immovable {
     if (progress_ == Progress::done) return !over_.exchange(true);
     if (progress_ == Progress::after_reply) return false;
     lock.unlock();
-    hop_after_alarm();
+    await_change();
     return false;
   }
   void step() {
@@ -40,8 +40,19 @@ class Wait : public std::enable_shared_from_this<Front>, Immovable {
     alarm_ = op_.make_alarm();
     replies_by_alarm_ = alarm_ != nullptr;
   }
-  void cancel() {
+  // In place of the first advance(), so that a coroutine which never has to wait cannot hold its thread.
+  // False if the operation is done after all.
+  bool take_turn_later() {
+    alarm_ = op_.make_alarm();
+    if (!alarm_) return !advance();
+    hop_from_runtime();
+    return true;
+  }
+
+  // Only a call that has been sent cannot be given up without effect.
+  void cancel(bool only_without_effect = false) {
     std::unique_lock lock(mutex_);
+    if (only_without_effect && progress_ == Progress::after_reply) return;
     cancelled_ = true;
     if (progress_ == Progress::after_reply) op_.abandon();
     ring(lock);
@@ -78,6 +89,26 @@ class Wait : public std::enable_shared_from_this<Front>, Immovable {
   }
   void hop_after_alarm() {
     alarm_->set([self = this->shared_from_this()] { self->hop(); }, patience_);
+  }
+
+  void await_change() {
+    if constexpr (Op::kGetsReply) {
+      alarm_->set([self = this->shared_from_this()] { self->take_room(); }, patience_);
+    } else {
+      hop_after_alarm();
+    }
+  }
+
+  // Calls that wait for room are woken in turn, so each is sent from the alarm's own thread. An executor that
+  // has stopped would otherwise hold up those behind it.
+  void take_room() {
+    std::unique_lock lock(mutex_);
+    if (over_) return;
+    attempt();
+    const Progress progress = progress_;
+    lock.unlock();
+    if (progress == Progress::after_change) await_change();
+    if (progress == Progress::done) front().hop();
   }
 
   // An operation that is done at once needs no alarm.

@@ -15,8 +15,10 @@ std::uint64_t beyond(std::uint64_t amount, std::uint64_t level) { return amount 
 
 }  // namespace
 
-MailboxRoom::MailboxRoom(std::uint64_t window_bytes, std::uint64_t max_bytes)
-    : first_window_(std::min(kFirstWindowBytes, window_bytes)), max_bytes_(max_bytes) {}
+MailboxRoom::MailboxRoom(std::uint64_t window_bytes, std::uint64_t max_bytes, std::uint64_t max_large_bytes)
+    : first_window_(std::min(kFirstWindowBytes, window_bytes)),
+      max_bytes_(max_bytes),
+      max_large_bytes_(max_large_bytes) {}
 
 std::uint64_t MailboxRoom::resize(Account& sender, std::uint64_t outstanding, std::uint64_t wanted) {
   if (sender.window_ == 0 && sender.wanted_ != 0) return 0;  // it keeps its place
@@ -89,7 +91,7 @@ void MailboxRoom::serve() {
     note_changed(sender);
   }
   // One always may come, so that no message is too large for a mailbox and windows cannot keep them out.
-  while (!large_line_.empty() && (used() < max_bytes_ || large_ == 0)) {
+  while (!large_line_.empty() && ((used() < max_bytes_ && large_ < max_large_bytes_) || large_ == 0)) {
     Account& sender = *large_line_.begin();
     sender.LineHook<ForLarge>::unlink();
     large_clock_ = sender.large_served_;

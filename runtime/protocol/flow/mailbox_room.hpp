@@ -36,7 +36,8 @@ class MailboxRoom : Immovable {
     bool large_granted_ = false;
   };
 
-  MailboxRoom(std::uint64_t window_bytes, std::uint64_t max_bytes);
+  MailboxRoom(std::uint64_t window_bytes, std::uint64_t max_bytes,
+              std::uint64_t max_large_bytes = UINT64_MAX);
 
   std::uint64_t first_window() const { return first_window_; }
   // Moves a window towards `wanted` and returns it: 0 until a new sender is let in, and never less than the
@@ -74,6 +75,7 @@ class MailboxRoom : Immovable {
 
   const std::uint64_t first_window_;
   const std::uint64_t max_bytes_;
+  const std::uint64_t max_large_bytes_;
   std::uint64_t windows_ = 0;
   std::uint64_t widened_ = 0;    // their parts beyond the first window
   std::uint64_t claimants_ = 0;  // senders that have or want such a part

@@ -72,10 +72,17 @@ class ReceiveWindow {
     if (widest_on_short_path_ != 0 && window_ >= full_) follow_path(done);
     if (credit_.available() <= window_ / 2) wanted_ = std::min(4 * window_, widest_);
   }
+  // So does a caller whose requests fill half of it while a service works on them.
+  void note_in_progress(std::uint64_t cost) {
+    if (widest_on_short_path_ == 0 || cost <= window_ / 2) return;
+    wanted_ = std::max(wanted_, 4 * cost);
+    widest_ = std::max(widest_, wanted_);
+  }
   // So does one whose large message could have been pushed.
   void note_large(std::uint64_t cost_if_pushed) {
     if (cost_if_pushed <= full_) wanted_ = std::max(wanted_, std::min(4 * cost_if_pushed, full_));
   }
+  std::uint64_t granted() const { return window_; }
   std::uint64_t wanted() const { return wanted_; }
   std::uint64_t outstanding(std::uint64_t refunded) const {
     return credit_.limit() - std::min(credit_.limit(), refunded);

@@ -127,7 +127,8 @@ HandoverPlan Settings::handover_plan() {
 TalkPlan Settings::talk_plan() {
   const auto delay = [&] { return random_.one_in(4) ? random_.spread(1us, longest_storm) : 0us; };
   const auto speaker = [&] {
-    SpeakerPlan plan{{}, delay(), perhaps_soon(), random_.one_in(2)};
+    SpeakerPlan plan{
+        {}, delay(), perhaps_soon(), static_cast<SpeakerPlan::Way>(random_.below(3)), random_.one_in(4)};
     for (std::size_t sizes = random_.below(4); sizes > 0; --sizes) {
       const std::size_t size = message_size();
       plan.sizes.insert(plan.sizes.end(), burst_length(size), size);

@@ -222,7 +222,7 @@ void Swarm::close_consumer() {
 
 void Swarm::drop_sender() {
   if (Client* client = any_client(); client != nullptr && random_.one_in(3)) return client->drop_caller();
-  if (Stream* stream = any_stream()) stream->drop_outbox();
+  if (Stream* stream = any_stream()) random_.one_in(3) ? stream->cancel() : stream->drop_outbox();
 }
 
 void Swarm::close_endpoint() {

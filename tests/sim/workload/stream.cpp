@@ -209,6 +209,11 @@ void Stream::drop_outbox() {
   outbox_ = {};
 }
 
+void Stream::cancel() {
+  cancelled_ |= !dropped_;
+  std::visit([](auto& outbox) { outbox.cancel(); }, outbox_);
+}
+
 std::size_t Stream::take_next_size() {
   require(delivered_ < sent(), "stream ", id_, ": a message arrived twice, or was never sent");
   return sizes_[delivered_++];
@@ -220,6 +225,7 @@ bool Stream::explains(Errc errc) const {
     case Errc::no_such_mailbox:
       return gone || sink_.opened() > made_ + home_.config().connect_timeout - Platform::kCoarseLag;
     case Errc::mailbox_closed: return gone;
+    case Errc::cancelled: return cancelled_;
     case Errc::type_mismatch: return plan_.wrong_kind.has_value();
     case Errc::too_large: return overshot_receiver_;
     case Errc::out_of_memory:
@@ -234,8 +240,8 @@ bool Stream::settled() {
   if (delivered_ < confirmed() && sink_.home().running() && !sink_.may_have_dropped()) return false;
   if (cut_short || error()) return true;
   if (dropped_) {
-    return delivered_ == sent() || explains(Errc::no_such_mailbox) || explains(Errc::type_mismatch) ||
-           explains(Errc::too_large) || explains(Errc::out_of_memory);
+    return delivered_ == sent() || cancelled_ || explains(Errc::no_such_mailbox) ||
+           explains(Errc::type_mismatch) || explains(Errc::too_large) || explains(Errc::out_of_memory);
   }
   return offers_.empty() && announced_ == sent() && (delivered_ == sent() || sink_.may_have_dropped());
 }

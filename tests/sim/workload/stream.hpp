@@ -128,6 +128,7 @@ class Stream : Immovable {
   void send_blocking(std::size_t size);
   void flush(Duration timeout);
   void drop_outbox();
+  void cancel();
 
   // For the sink: the message that must come next.
   Label next_label() const { return {id_, static_cast<std::uint32_t>(delivered_)}; }
@@ -168,6 +169,7 @@ class Stream : Immovable {
   bool full_ = false;
   bool in_use_ = false;
   bool dropped_ = false;
+  bool cancelled_ = false;
   bool overshot_receiver_ = false;
   OfAnyKind<Outbox> outbox_;
 };

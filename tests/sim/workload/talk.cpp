@@ -1,4 +1,5 @@
 #include "tests/sim/workload/talk.hpp"
+#include "verbline/detail/operations.hpp"
 
 namespace verbline::sim {
 
@@ -42,6 +43,7 @@ void Talk::pump(Speaker& speaker) const {
   for (; speaker.sent < speaker.plan.sizes.size(); ++speaker.sent) {
     const Parcel parcel = make_parcel(speaker.home, {id_, speaker.sent}, speaker.plan.sizes[speaker.sent]);
     if (speaker.stream.try_send(parcel) != SendResult::sent) return;
+    if (speaker.plan.flushes_early) detail::Inner::outbox(speaker.stream)->begin_flush();
   }
   speaker.finished = !speaker.gave_up;
   speaker.stream.finish();
@@ -72,7 +74,11 @@ void Talk::check_end(const Speaker& speaker) {
 
 void Talk::give_up(Speaker& speaker) {
   speaker.gave_up = true;
-  speaker.plan.gives_a_reason ? speaker.stream.fail("enough") : void(speaker.stream = {});
+  switch (speaker.plan.gives_up_by) {
+    case SpeakerPlan::Way::fail: return speaker.stream.fail("enough");
+    case SpeakerPlan::Way::cancel: return speaker.stream.cancel();
+    case SpeakerPlan::Way::destroy: speaker.stream = {};
+  }
 }
 
 void Talk::check_failures_have_causes() const {
@@ -83,7 +89,8 @@ void Talk::check_failures_have_causes() const {
   for (const auto& [speaker, sender] : {std::pair(&opener_, &acceptor_), std::pair(&acceptor_, &opener_)}) {
     if (!speaker->end || speaker->gave_up) continue;
     const Errc errc = speaker->end->errc();
-    const bool has_cause = errc == Errc::closed || (errc == Errc::remote_error && sender->gave_up) ||
+    const bool has_cause = errc == Errc::closed ||
+                           ((errc == Errc::remote_error || errc == Errc::cancelled) && sender->gave_up) ||
                            (errc == Errc::out_of_memory && AllocationFaults::have_struck()) ||
                            (errc == Errc::no_such_mailbox && !has_handler_in_time_) ||
                            (errc == Errc::peer_closed && sender->peer.id() == 0);

@@ -6,10 +6,13 @@
 namespace verbline::sim {
 
 struct SpeakerPlan {
+  enum class Way : std::uint8_t { fail, cancel, destroy };
+
   std::vector<std::size_t> sizes;
   Duration reads_after{};
   Duration gives_up_after = forever;
-  bool gives_a_reason = false;  // by fail(), rather than by destroying the stream
+  Way gives_up_by = Way::destroy;
+  bool flushes_early = false;  // after each message, without waiting
 };
 
 struct TalkPlan {

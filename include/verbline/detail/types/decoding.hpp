@@ -255,6 +255,17 @@ bool decode(Decoder& in, std::optional<T>& out) {
 
 enum class Decoded : std::uint8_t { whole, malformed, over_limit, no_memory };
 
+// A very large message is decoded on a helper thread, since that would silence a progress thread's links.
+template <class T>
+struct DecodedAhead {
+  std::optional<T> value;
+  Decoded result{};
+};
+template <class T>
+constexpr bool can_decode_ahead() {
+  return fixed_size<T>() == 0 && !holds<Form::view, T>() && std::is_nothrow_move_constructible_v<T>;
+}
+
 // Fills `out` from all of a message, or leaves it empty.
 template <class T>
 [[gnu::always_inline]] inline Decoded decode_message(Decoder in, std::uint64_t may_allocate,
@@ -270,6 +281,12 @@ template <class T>
       return Decoded::whole;
     out.reset();
     return Decoded::malformed;
+  }
+  if constexpr (can_decode_ahead<T>()) {
+    if (auto* ahead = static_cast<DecodedAhead<T>*>(in.decoded)) [[unlikely]] {
+      if (ahead->value) out.emplace(std::move(*ahead->value));
+      return ahead->result;
+    }
   }
   in.may_allocate = may_allocate;
   try {

@@ -1,5 +1,6 @@
 // The names of types, members and enumerators, as the compiler spells them in a function's own name.
 #pragma once
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -45,14 +46,15 @@ struct Label {
   std::int64_t value = 0;
 };
 
-// An enum cannot be asked for its enumerators, so these values are tried: -8 to 127, and the further powers
+// An enum cannot be asked for its enumerators, so these values are tried: -8 to 1,023, and the further powers
 // of two.
 template <class Integer>
 struct LikelyValues {
   static constexpr int kDigits = std::numeric_limits<Integer>::digits;
   static constexpr int kNegative = std::is_signed_v<Integer> ? 8 : 0;
-  static constexpr int kSmall = kDigits < 7 ? 2 : 128;
-  static constexpr int kCount = kNegative + kSmall + (kDigits < 7 ? 0 : kDigits - 7);
+  static constexpr int kSmallDigits = std::min(kDigits, 10);
+  static constexpr int kSmall = 1 << kSmallDigits;
+  static constexpr int kCount = kNegative + kSmall + kDigits - kSmallDigits;
 
   static constexpr Integer at(int index) {
     index -= kNegative;
@@ -87,7 +89,7 @@ std::vector<std::string> names_of_values(std::integer_sequence<int, Index...>) {
 }
 
 template <class Enum>
-std::vector<Label> enumerators_of() {
+std::vector<Label> find_enumerators() {
   using Values = LikelyValues<std::underlying_type_t<Enum>>;
   // clang instantiates the enumerators of a template's enum only once a name is looked up in it.
   [[maybe_unused]] constexpr bool kLookedUp = requires { Enum::any_name; };
@@ -98,6 +100,13 @@ std::vector<Label> enumerators_of() {
     const auto value = static_cast<std::int64_t>(Values::at(index++));
     if (!name.empty()) labels.push_back({std::move(name), value});
   }
+  return labels;
+}
+
+template <class Enum>
+const std::vector<Label>& enumerators_of() {
+  // Never destroyed, since the application's exit code may still open channels.
+  static const std::vector<Label>& labels = *new std::vector<Label>(find_enumerators<Enum>());
   return labels;
 }
 
