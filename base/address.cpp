@@ -17,7 +17,7 @@
 #include "base/failure.hpp"
 #include "base/ranges.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kMappedPrefix = 12;  // bytes before an IPv4 address in its IPv6 form

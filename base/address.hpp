@@ -11,7 +11,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Best first. `best` stands for a plain HOST:PORT.
 enum class Scheme : std::uint8_t { shm, rdma, tcp, best };

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <string_view>
 
-#include "verbline/detail/coder.hpp"
+#include "verbline/detail/encoding/coder.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 using ByteVector = std::vector<std::byte>;
 

@@ -4,7 +4,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Written by one thread and read by any, so it needs no locked instruction.
 class Counter {

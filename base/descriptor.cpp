@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <mutex>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr int kStandardStreams = 3;

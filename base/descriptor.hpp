@@ -8,7 +8,7 @@
 
 #include "base/process/fork.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Held from before a call that opens descriptors until they have owners. Meanwhile whichever of 0 to 2 are
 // closed are taken, by descriptors that fail reads and writes just as closed ones do. It is a ForkGuard too.

@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "base/platform.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // An eventfd or timerfd, which only has to be emptied when it fires.

@@ -3,7 +3,8 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace {
 
 constexpr std::array<std::string_view, 24> kErrcNames{
@@ -63,4 +64,5 @@ std::shared_ptr<const Error> detail::share(const Error& error) noexcept try {
   return {std::shared_ptr<void>(), &bare_error(error.errc(), error.may_have_run())};
 }
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

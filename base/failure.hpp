@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 template <class... Args>
 Error errorf(Errc errc, fmt::format_string<Args...> words, Args&&... args) {

@@ -3,7 +3,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A base that lets an object be in one List of each Tag. It leaves the list when it is destroyed.
 template <class Tag = void>

@@ -6,7 +6,7 @@
 #include "base/process/fork.hpp"
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kMaxTopics = 256;

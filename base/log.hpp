@@ -7,7 +7,7 @@
 #include "base/failure.hpp"
 #include "base/platform.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Safe from any thread. The host's sink runs inside these calls, so hold no lock of your own.
 class Log : Immovable {

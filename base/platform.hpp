@@ -10,7 +10,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Where one thread sleeps. Only wake() may be called from other threads.
 class Poller : public Interface {

@@ -7,7 +7,7 @@
 // aborts its host.
 #ifdef VERBLINE_CHECKED
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Defined by the simulator, which reports the probes that no run reached.
 void probe_reached(const char* name);

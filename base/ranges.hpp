@@ -5,7 +5,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 using std::ranges::all_of;
 using std::ranges::any_of;

@@ -17,7 +17,7 @@
 #include "base/failure.hpp"
 #include "base/platform.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 TimePoint read_clock(clockid_t clock) {

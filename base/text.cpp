@@ -4,7 +4,7 @@
 #include <boost/nowide/utf/utf.hpp>
 #include <system_error>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // The length of the printable UTF-8 character that starts `rest`, or 0.

@@ -6,7 +6,7 @@
 
 #include "verbline/config.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What `show` makes of each item, with the separator between.
 template <class Items, class Show>

@@ -3,7 +3,7 @@
 #include <optional>
 #include "verbline/config.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace): internal namespace only
 

@@ -4,8 +4,7 @@ include(GNUInstallDirs)
 file(GLOB_RECURSE verbline_runtime_sources CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/base/*.cpp ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
 # The C API makes real runtimes, so the simulator does without it.
-file(GLOB verbline_c_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/c/*.cpp)
-list(REMOVE_ITEM verbline_runtime_sources ${verbline_c_sources})
+file(GLOB verbline_c_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/c/*.cpp)
 file(GLOB_RECURSE verbline_transport_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/transport/*.cpp)
 
 # Lets `target`, and what links it, include our internal headers.

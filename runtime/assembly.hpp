@@ -3,7 +3,7 @@
 #include "transport/transport.hpp"
 #include "verbline/runtime.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // At most one transport for each scheme.
 using MakeTransports = std::function<std::vector<std::unique_ptr<Transport>>(const TransportContext&)>;

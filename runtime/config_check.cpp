@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "runtime/wire/transfer_records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kMaxThreads = 256;

@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "runtime/runtime_core.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 class Exposition {

@@ -1,7 +1,8 @@
 // The only file that names a concrete transport.
 #include "runtime/assembly.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 Runtime::Runtime(Config config)
     : Runtime(detail::assemble_runtime(
@@ -13,4 +14,5 @@ Runtime::Runtime(Config config)
             return transports;
           })) {}
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -6,7 +6,8 @@
 #include "runtime/runtime_core.hpp"
 #include "runtime/stream/stream_acceptor.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace {
 
 detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelType type,
@@ -213,4 +214,5 @@ std::optional<Error> Runtime::shutdown(Timeout linger) {
   return core ? core->shutdown(linger) : std::nullopt;
 }
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 std::shared_ptr<MailboxState> make_probe_mailbox(const std::shared_ptr<Context>& context) {

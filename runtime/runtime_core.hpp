@@ -4,7 +4,7 @@
 #include "runtime/connect/endpoint_table.hpp"
 #include "runtime/listen/listener_table.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Runtime: owns the parts, starts the threads, and takes it all down in order.
 class RuntimeCore : Immovable {

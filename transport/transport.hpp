@@ -18,7 +18,7 @@
 #include "base/log.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // rdma_cm's limits on private data. Received private data may be padded with zeros, beyond these limits too.
 inline constexpr std::size_t kMaxHelloBytes = 56;

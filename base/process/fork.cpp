@@ -12,7 +12,7 @@
 #include <mutex>
 #include <span>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 constinit unsigned fork_generation = 0;
 constinit std::atomic<unsigned> forks_made{0};

@@ -8,7 +8,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Grows by one in the parent, before each fork().
 extern std::atomic<unsigned> forks_made;

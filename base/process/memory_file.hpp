@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Its size is sealed. Empty, with errno set, on failure.
 Descriptor make_memory_file(std::size_t bytes);

@@ -12,7 +12,7 @@
 #include "base/ranges.hpp"
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr int kMaxNodes = 1024;  // as in the kernel

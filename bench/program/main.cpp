@@ -41,7 +41,7 @@ class CommandLine {
     add_timed_traffic(latency);
     add(latency, "--load", options_.load, 0, 1e9,
         "Messages a second, each timed from when it was due; 0: one round trip at a time");
-    add_bytes(latency, "--beside", options_.bulk_size, kMaxPushedBytes + 1, kMaxBytes,
+    add_bytes(latency, "--beside", options_.bulk_size, kMaxEagerBytes + 1, kMaxBytes,
               "Of large messages that stream on the same endpoint meanwhile");
     CLI::App& call = add_command("call", "Request/reply calls a second", measure_calls);
     add_timed_traffic(call);

@@ -25,7 +25,7 @@ constexpr std::size_t lane_of(Stamp stamp) { return stamp % kStampStep; }
 constexpr std::uint64_t number_of(Stamp stamp) { return stamp / kStampStep; }
 
 inline constexpr std::size_t kMinBytes = sizeof(Stamp);
-inline constexpr std::size_t kMaxPushedBytes = 32 << 10;
+inline constexpr std::size_t kMaxEagerBytes = 32 << 10;
 inline constexpr std::size_t kMaxBytes = 128 << 20;
 
 template <std::size_t Bytes>
@@ -215,12 +215,12 @@ template <class T>
 }
 
 constexpr bool travels_as_view(std::size_t size, Style style) {
-  return style == Style::headers_only && size > 64 && size <= kMaxPushedBytes;
+  return style == Style::headers_only && size > 64 && size <= kMaxEagerBytes;
 }
 
 constexpr std::string_view type_name(std::size_t size, Style style) {
   if (style == Style::mixed) return "struct with a std::string_view";
-  if (size > kMaxPushedBytes) return "Buffer";
+  if (size > kMaxEagerBytes) return "Buffer";
   if (travels_as_view(size, style)) return "std::string_view";
   return std::has_single_bit(size) ? "struct" : "std::string";
 }
@@ -228,12 +228,12 @@ constexpr std::string_view type_name(std::size_t size, Style style) {
 // Calls visit(std::type_identity<T>) with the type that type_name() names.
 template <std::size_t Bytes = kMinBytes, class Visit>
 auto with_message_type(std::size_t size, Style style, const Visit& visit) {
-  if constexpr (Bytes <= kMaxPushedBytes) {
+  if constexpr (Bytes <= kMaxEagerBytes) {
     if (size == Bytes && type_name(size, style) == "struct") return visit(std::type_identity<Fixed<Bytes>>{});
     return with_message_type<2 * Bytes>(size, style, visit);
   } else {
     if (style == Style::mixed) return visit(std::type_identity<Varied>{});
-    if (size > kMaxPushedBytes) return visit(std::type_identity<Large>{});
+    if (size > kMaxEagerBytes) return visit(std::type_identity<Large>{});
     if (travels_as_view(size, style)) return visit(std::type_identity<std::string_view>{});
     return visit(std::type_identity<std::string>{});
   }

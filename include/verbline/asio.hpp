@@ -11,10 +11,11 @@
 // clang-format on
 
 #include "verbline/await.hpp"
-#include "verbline/detail/asio_call.hpp"
-#include "verbline/detail/asio_service.hpp"
+#include "verbline/detail/waiting/asio_call.hpp"
+#include "verbline/detail/waiting/asio_service.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 template <class T, class Token>
 auto async_receive(Mailbox<T>& mailbox, Token&& token) {
@@ -121,4 +122,5 @@ class AsioDriver : detail::Immovable {
   std::shared_ptr<State> state_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -7,9 +7,10 @@
 #pragma once
 #include <coroutine>
 
-#include "verbline/detail/wait.hpp"
+#include "verbline/detail/waiting/wait.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 
 template <class Op>
@@ -81,4 +82,5 @@ auto async_call(const Caller<T, Reply>& caller, std::type_identity_t<T> request,
 inline auto async_wait(Transfer transfer) { return detail::Awaitable(detail::Awaiting(std::move(transfer))); }
 inline auto async_wait(Endpoint endpoint) { return detail::Awaitable(detail::Awaiting(std::move(endpoint))); }
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -6,7 +6,8 @@
 #include "verbline/detail/callback.hpp"
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 class Storage;
 }
@@ -37,4 +38,5 @@ class VERBLINE_API Buffer {
   std::size_t size_ = 0;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -5,7 +5,8 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/message.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 struct CallOptions {
   Timeout timeout = forever;
@@ -140,4 +141,5 @@ class Caller {
   std::shared_ptr<detail::Owner<detail::CallerCore>> owner_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

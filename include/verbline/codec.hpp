@@ -1,7 +1,8 @@
 #pragma once
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 // Message types, which docs/types.md describes in full. Built in are numbers, enums, std::string,
 // std::string_view, Buffer (zero-copy), std::chrono's durations and system_clock's time points, and arrays
@@ -29,4 +30,5 @@ namespace verbline::inline VERBLINE_ABI {
 template <class T>
 struct Codec;
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

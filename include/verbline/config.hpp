@@ -10,7 +10,8 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 using Duration = std::chrono::nanoseconds;
 inline constexpr Duration forever = Duration::max();
@@ -102,4 +103,5 @@ struct ListenOptions {
 // Names and values of any bytes, in order: at most 1,024 pairs, and 8 KiB in all.
 using Metadata = std::vector<std::pair<std::string, std::string>>;
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

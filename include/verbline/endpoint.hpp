@@ -9,7 +9,8 @@
 #include "verbline/outbox.hpp"
 #include "verbline/transfer.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 class CallerCore;
 class EndpointCore;
@@ -114,4 +115,5 @@ class VERBLINE_API Endpoint {
   std::shared_ptr<detail::EndpointCore> core_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -6,7 +6,8 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 enum class Errc {
   bad_address = 1,   // an address that cannot be parsed, resolved or used on this host
@@ -57,6 +58,7 @@ class VERBLINE_API Error : public std::system_error {
   bool may_have_run_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline
 
 template <>

@@ -3,7 +3,8 @@
 
 #include "verbline/detail/owner.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 
 class VERBLINE_API ListenerCore : public Core {
@@ -35,4 +36,5 @@ class [[nodiscard]] Listener {
   std::string first_address_;  // for a child of fork(), which may dial its parent
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -2,9 +2,10 @@
 #include <functional>
 
 #include "verbline/detail/callback.hpp"
-#include "verbline/detail/message_batch.hpp"
+#include "verbline/detail/encoding/message_batch.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 struct MailboxOptions {
   // The default window: 256 KiB, and within max_bytes as much more as the path needs, while the mailbox keeps
@@ -121,4 +122,5 @@ class [[nodiscard]] Registration {
   detail::Owner<detail::RegistrationCore> core_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

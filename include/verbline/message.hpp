@@ -2,10 +2,11 @@
 #include <memory>
 #include <optional>
 
-#include "verbline/detail/views.hpp"
+#include "verbline/detail/encoding/views.hpp"
 #include "verbline/endpoint.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 
 using SharedError = std::shared_ptr<const Error>;
@@ -106,4 +107,5 @@ class Message<void> : public Message<detail::Nothing> {
   void operator*() const { (void)Message<detail::Nothing>::operator*(); }
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -5,12 +5,13 @@
 #include <optional>
 
 #include "verbline/config.hpp"
-#include "verbline/detail/alarm.hpp"
 #include "verbline/detail/callback.hpp"
-#include "verbline/detail/channel_type.hpp"
+#include "verbline/detail/encoding/channel_type.hpp"
 #include "verbline/detail/owner.hpp"
+#include "verbline/detail/waiting/alarm.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 enum class SendResult { sent, full, closed };
 
@@ -189,7 +190,7 @@ class Outbox {
   }
 
   [[gnu::always_inline]] SendResult put_moved(T& message, detail::WhenFull when_full) {
-    if (detail::measure(message).body > detail::kMaxPushedBytes) [[unlikely]]
+    if (detail::measure(message).body > detail::kMaxEagerBytes) [[unlikely]]
       return submit(detail::erase_moved(message), when_full);
     return put(message, when_full);
   }
@@ -237,4 +238,5 @@ class Outbox {
   detail::Owner<detail::OutboxCore> core_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -15,7 +15,8 @@
 #include "verbline/codec.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 template <std::derived_from<google::protobuf::MessageLite> T>
 struct Codec<T> {
@@ -54,4 +55,5 @@ struct Codec<T> {
   }
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -2,9 +2,10 @@
 #include <stop_token>
 #include <string_view>
 
-#include "verbline/detail/message_batch.hpp"
+#include "verbline/detail/encoding/message_batch.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 
 inline constexpr std::uint64_t kCallHasMetadata = std::uint64_t{1} << 63;  // in a request's id
@@ -211,4 +212,5 @@ void visit_requests(MessageBatch& batch, Handler& handler, Stride stride) {
 }
 
 }  // namespace detail
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -10,7 +10,8 @@
 #include "verbline/request.hpp"
 #include "verbline/stream.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 class RuntimeCore;
 }
@@ -132,4 +133,5 @@ class VERBLINE_API Runtime {
   std::shared_ptr<detail::RuntimeCore> core_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -2,7 +2,8 @@
 #include <stop_token>
 #include "verbline/mailbox.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 
 class VERBLINE_API StreamCore : public Interface {
@@ -80,4 +81,5 @@ class Stream {
   Mailbox<In> in_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

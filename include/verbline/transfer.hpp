@@ -8,11 +8,12 @@
 
 #include "verbline/buffer.hpp"
 #include "verbline/config.hpp"
-#include "verbline/detail/alarm.hpp"
 #include "verbline/detail/callback.hpp"
 #include "verbline/detail/owner.hpp"
+#include "verbline/detail/waiting/alarm.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 
 struct ShareName {
@@ -108,4 +109,5 @@ class VERBLINE_API Transfer {
   std::shared_ptr<detail::TransferCore> core_;
 };
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

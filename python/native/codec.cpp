@@ -298,7 +298,7 @@ Type::Type(std::vector<Node> described)
     : nodes(std::move(described)),
       shape(make_shape()),
       signature(signature_of(shape)),
-      stride(nodes.front().size <= kMaxPushedBytes ? nodes.front().size : 0) {}
+      stride(nodes.front().size <= kMaxEagerBytes ? nodes.front().size : 0) {}
 
 void Type::encode(py::handle value, Host* host, const Endpoint& peer, Encoded& out) const {
   Writer(*this, host, &peer, out).write(nodes.front(), value, 0);

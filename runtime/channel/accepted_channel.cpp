@@ -1,6 +1,6 @@
 #include "runtime/channel/accepted_channel.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 AcceptedChannel::~AcceptedChannel() {
   if (!acceptor_) return;
@@ -13,9 +13,9 @@ void AcceptedChannel::on_found(MailboxState& mailbox, TypeMatch match) {
   const std::uint32_t id = stream_id(number_, false);
   const AcceptRecord record{mailbox.spec().options.window_bytes, mailbox.takes_pushes()};
   if (!match.exact && search_.request.two_way)
-    context_.scheduler.send_annex({.shapes = mailbox.spec().type.shapes});
+    context_.scheduler.send_extension({.shapes = mailbox.spec().type.shapes});
   context_.scheduler.send_control(Kind::accept, id, record.encode());
-  const auto sender = mailbox.make_sender(context_.loop, context_.endpoint, context_.terms.max_message_bytes);
+  const auto sender = mailbox.make_inlet(context_.loop, context_.endpoint, context_.terms.max_message_bytes);
   sender->opened_as = opened_as_;
   if (match.translator) sender->translate_with(std::move(*match.translator), search_.request.stride);
   acceptor_ = std::dynamic_pointer_cast<TwoWayAcceptor>(sender);

@@ -4,9 +4,9 @@
 #include "runtime/channel/send_stream.hpp"
 #include "runtime/protocol/channel_life.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
-// What the MailboxSender of a two-way channel also is: it owes an answer for each message that reaches its
+// What the Inlet of a two-way channel also is: it owes an answer for each message that reaches its
 // handler. All on the channel's loop.
 class TwoWayAcceptor : public Interface {
  public:

@@ -3,7 +3,7 @@
 #include "runtime/transfer/read_queue.hpp"
 #include "verbline/endpoint.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What the peer's greeting said, and what the latest link is like.
 struct PeerTerms {

@@ -1,6 +1,6 @@
 #include "runtime/channel/channel_mux.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // An honest peer can have us queue an accept, a closed and a freed record for each channel, and some chunk
@@ -119,9 +119,10 @@ void ChannelMux::on_records(Bytes records) {
   const bool is_paged = kind >= Kind::rails_wanted && kind <= Kind::transfer_end;
   if (record.header.stream >= kStreamBit && !is_paged) return to_streams(record);
   switch (kind) {
-    case Kind::annex:
-      expect(annex_.size() + record.payload.size() <= Annex::kMaxBytes, "an annex that is too long");
-      return append(annex_, record.payload);
+    case Kind::extension:
+      expect(extension_.size() + record.payload.size() <= Extension::kMaxBytes,
+             "an extension that is too long");
+      return append(extension_, record.payload);
     case Kind::cancel:
       return channel_in(accepted_, number).on_cancel(parse_plain<CancelRecord>(record.payload));
     case Kind::recall:
@@ -136,7 +137,7 @@ void ChannelMux::on_records(Bytes records) {
     case Kind::open: return on_open(number, record.payload);
     case Kind::end: return channel_in(accepted_, number).on_end();
     case Kind::accept:
-      return channel_in(opened_, number).on_accept(AcceptRecord::parse(record.payload), take_annex());
+      return channel_in(opened_, number).on_accept(AcceptRecord::parse(record.payload), take_extension());
     case Kind::closed: return channel_in(opened_, number).on_closed(ClosedRecord::parse(record.payload));
     case Kind::freed: channel_in(opened_, number).life().handle_freed(); return free_opened(number);
     case Kind::goodbye: peer_said_goodbye_ = true; return context_.loop.schedule(context_.changed);
@@ -157,9 +158,9 @@ void ChannelMux::on_open(std::uint32_t number, Bytes payload) {
   expect_room_for_answers();
   if (number >= accepted_.size()) accepted_.resize(number + 1);
   expect(!accepted_[number], "a channel opened twice");
-  accepted_[number] =
-      std::make_unique<AcceptedChannel>(context_, number, ++opens_heard_, OpenRecord::parse(payload),
-                                        take_annex().shapes, [this, number] { accepted_[number].reset(); });
+  accepted_[number] = std::make_unique<AcceptedChannel>(context_, number, ++opens_heard_,
+                                                        OpenRecord::parse(payload), take_extension().shapes,
+                                                        [this, number] { accepted_[number].reset(); });
   if (finish_reason_) accepted_[number]->finish(gave_up_answers_);
   accepted_[number]->find_mailbox();
 }

@@ -3,7 +3,7 @@
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A session's Streams, for the events that they share with its channels.
 class StreamSet : public Interface {
@@ -37,7 +37,7 @@ class ChannelMux : Immovable {
   void on_link_retired();
   bool started() const { return started_; }
   const std::optional<Error>& finish_reason() const { return finish_reason_; }
-  Annex take_annex() { return Annex::parse(std::exchange(annex_, {})); }
+  Extension take_extension() { return Extension::parse(std::exchange(extension_, {})); }
   void expect_room_for_answers() const;
 
   // Closing: no new sends; then no more waiting for answers; then goodbye once settled().
@@ -69,7 +69,7 @@ class ChannelMux : Immovable {
 
   PeerTerms terms_;
   const ChannelContext context_;
-  ByteVector annex_;
+  ByteVector extension_;
   std::vector<std::unique_ptr<OpenedChannel>> opened_;
   std::vector<std::unique_ptr<AcceptedChannel>> accepted_;
   std::uint64_t opens_heard_ = 0;

@@ -1,19 +1,20 @@
 #include "runtime/channel/frame_scheduler.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
-void FrameScheduler::send_open(std::uint32_t stream, const Annex& annex, const OpenRecord& record) {
+void FrameScheduler::send_open(std::uint32_t stream, const Extension& extension, const OpenRecord& record) {
   const std::size_t before = control_.bytes();
-  send_annex(annex);
+  send_extension(extension);
   send_control(Kind::open, stream, record.encode());
   open_bytes_ = std::min(open_bytes_, before) + (control_.bytes() - before);
 }
 
-void FrameScheduler::send_annex(const Annex& annex) {
-  if (annex.empty()) return;
-  const ByteVector bytes = annex.encode();
-  for (std::size_t at = 0; at < bytes.size(); at += Annex::kPieceBytes)
-    send_control(Kind::annex, 0, Bytes(bytes).subspan(at, std::min(Annex::kPieceBytes, bytes.size() - at)));
+void FrameScheduler::send_extension(const Extension& extension) {
+  if (extension.empty()) return;
+  const ByteVector bytes = extension.encode();
+  for (std::size_t at = 0; at < bytes.size(); at += Extension::kPieceBytes)
+    send_control(Kind::extension, 0,
+                 Bytes(bytes).subspan(at, std::min(Extension::kPieceBytes, bytes.size() - at)));
 }
 
 void FrameScheduler::owe_credit(CreditSource& source) {
@@ -23,7 +24,7 @@ void FrameScheduler::owe_credit(CreditSource& source) {
   loop_.start(credit_timer_);
 }
 
-void FrameScheduler::hurry_credit(CreditSource& source) {
+void FrameScheduler::send_credit_now(CreditSource& source) {
   if (source.is_linked() && source.credit_is_due) return;
   source.unlink();
   source.credit_is_due = true;
@@ -32,7 +33,7 @@ void FrameScheduler::hurry_credit(CreditSource& source) {
   link_.transmit_soon();
 }
 
-void FrameScheduler::hurry_all_credit() {
+void FrameScheduler::send_all_credit_now() {
   for (CreditSource& source : credit_owed_) source.credit_is_due = true;
   credit_due_.splice(credit_due_.end(), credit_owed_);
   credit_timer_.cancel();
@@ -45,7 +46,7 @@ void FrameScheduler::pack(FrameBuilder& frame) {
     frame.add(record.header.kind, record.header.stream, 0, record.payload);
     goodbye_is_packed_ |= record.header.kind == Kind::goodbye;
   }
-  if (pace.take_credit_ride()) hurry_all_credit();
+  if (pace.take_credit_ride()) send_all_credit_now();
   while (!credit_due_.empty()) {
     if (!frame.fits(sizeof(CreditRecord))) return;
     take_front(credit_due_).pack_credit(frame);

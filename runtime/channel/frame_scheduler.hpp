@@ -5,7 +5,7 @@
 #include "runtime/wire/frame_builder.hpp"
 #include "runtime/wire/service_records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What channels need of their session. All on its loop.
 class SessionLink : public TransferLink {
@@ -47,8 +47,8 @@ class FrameScheduler : Immovable {
     control_.push(kind, stream, payload);
     link_.transmit_soon();
   }
-  void send_open(std::uint32_t stream, const Annex&, const OpenRecord&);
-  void send_annex(const Annex&);  // for the next open or accept
+  void send_open(std::uint32_t stream, const Extension&, const OpenRecord&);
+  void send_extension(const Extension&);  // for the next open or accept
   std::size_t control_bytes() const { return control_.bytes(); }
   std::size_t bytes_besides_opens() const {
     return control_.bytes() - std::min(control_.bytes(), open_bytes_);
@@ -56,8 +56,8 @@ class FrameScheduler : Immovable {
   void add(MessageSource& source) {
     if (!source.is_linked()) ready_.push_back(source);
   }
-  void owe_credit(CreditSource&);    // it leaves within a millisecond
-  void hurry_credit(CreditSource&);  // it leaves in this pass
+  void owe_credit(CreditSource&);       // it leaves within a millisecond
+  void send_credit_now(CreditSource&);  // it leaves in this pass
   void want_reply() { reply_wanted_ = true; }
 
   bool has_records() const {
@@ -71,7 +71,7 @@ class FrameScheduler : Immovable {
   SendPace pace;
 
  private:
-  void hurry_all_credit();
+  void send_all_credit_now();
 
   Loop& loop_;
   SessionLink& link_;
@@ -83,7 +83,7 @@ class FrameScheduler : Immovable {
   List<CreditSource, CreditSource> credit_due_;
   List<CreditSource, CreditSource> credit_owed_;
   ShortTimer credit_timer_{[this] {
-    hurry_all_credit();
+    send_all_credit_now();
     link_.transmit_soon();
   }};
   bool reply_wanted_ = false;

@@ -3,7 +3,7 @@
 #include "runtime/mailbox/directory.hpp"
 #include "runtime/wire/evolution.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Finds the mailbox that an open record names, waiting for it if need be, and checks that the peer may use
 // it. It belongs to one loop.

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 OpenedChannel::OpenedChannel(const ChannelContext& context, std::uint32_t number, ChannelRequest request)
     : context_(context), number_(number), request_(std::move(request)) {
@@ -33,12 +33,12 @@ void OpenedChannel::open() {
   context_.loop.schedule(review_);
 }
 
-void OpenedChannel::on_accept(const AcceptRecord& record, const Annex& annex) {
+void OpenedChannel::on_accept(const AcceptRecord& record, const Extension& extension) {
   if (!life_.handle_accept(record.window_bytes)) return;
   stream_.open(stream_id(number_, false), record);
   if (opener_ == nullptr) return;
-  const std::shared_ptr<MailboxSender> sink = opener_->make_answer_sink();
-  if (auto translator = translator_for_answers(request_.type, annex.shapes))
+  const std::shared_ptr<Inlet> sink = opener_->make_answer_inlet();
+  if (auto translator = translator_for_answers(request_.type, extension.shapes))
     sink->translate_with(std::move(*translator), 0);
   answers_.emplace(context_, stream_id(number_, true), sink, review_);
 }

@@ -3,7 +3,7 @@
 #include "runtime/channel/send_stream.hpp"
 #include "runtime/protocol/channel_life.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // On a two-way channel, whoever waits for the answers that come back. All on the channel's loop.
 class TwoWayOpener : public Interface {
@@ -18,7 +18,7 @@ class TwoWayOpener : public Interface {
   virtual void attach(Channel&) = 0;
   virtual void detach() = 0;
   virtual void set_peer(const PeerTerms&) = 0;
-  virtual std::shared_ptr<MailboxSender> make_answer_sink() = 0;
+  virtual std::shared_ptr<Inlet> make_answer_inlet() = 0;
   // The messages from number `first` on will get no answer. Those below `reached` may have been handled.
   virtual void give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) = 0;
   virtual bool idle() const = 0;
@@ -44,7 +44,7 @@ class OpenedChannel final : TwoWayOpener::Channel {
   ~OpenedChannel() override;
 
   void open();  // once the peer's terms are known
-  void on_accept(const AcceptRecord&, const Annex&);
+  void on_accept(const AcceptRecord&, const Extension&);
   void on_closed(const ClosedRecord&);
   const OpenerLife& life() const { return life_; }
   SendStream* sending() { return &stream_; }

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 namespace {
 
@@ -25,27 +25,27 @@ std::uint64_t widest_on_short_path(const MailboxState::Spec& mailbox, const Peer
 
 }  // namespace
 
-ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id,
-                             std::shared_ptr<MailboxSender> sender, Job& review)
+ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id, std::shared_ptr<Inlet> sender,
+                             Job& review)
     : context_(context),
       id_(id),
-      sender_(std::move(sender)),
-      mailbox_(sender_->mailbox()),
-      format_(sender_->format()),
+      inlet_(std::move(sender)),
+      mailbox_(inlet_->mailbox()),
+      format_(inlet_->format()),
       longest_(format_.longest(context.loop.context().config.max_message_bytes)),
-      longest_pushed_(std::min<std::uint64_t>(longest_, kMaxPushedBytes + format_.head_bytes)),
+      longest_pushed_(std::min<std::uint64_t>(longest_, kMaxEagerBytes + format_.head_bytes)),
       review_(review),
       window_(mailbox_.first_window(), mailbox_.spec().options.window_bytes,
               widest_on_short_path(mailbox_.spec(), context.terms)) {
-  const bool attached = mailbox_.attach(sender_);
-  sender_->stream = this;
+  const bool attached = mailbox_.attach(inlet_);
+  inlet_->stream = this;
   attached ? return_credit(true) : on_wake();
 }
 
 ReceiveStream::~ReceiveStream() {
   stop_taking();
-  sender_->stream = nullptr;
-  sender_->detach_if_finished();
+  inlet_->stream = nullptr;
+  inlet_->detach_if_finished();
 }
 
 void ReceiveStream::on_record(const Record& record) {
@@ -75,7 +75,7 @@ void ReceiveStream::on_record(const Record& record) {
 }
 
 [[gnu::noinline]] void ReceiveStream::on_finish(const FinishRecord& record) {
-  sender_->sealed = true;
+  inlet_->sealed = true;
   if (record.failure) stop(Errc::cancelled, "its sender cancelled it");
 }
 
@@ -149,8 +149,8 @@ void ReceiveStream::on_large(Bytes announcement, bool pushed) {
 }
 
 void ReceiveStream::refund_unused(std::uint64_t credit) {
-  sender_->accepted_cost += credit;
-  sender_->refund(credit);
+  inlet_->accepted_cost += credit;
+  inlet_->refund(credit);
 }
 
 inline void ReceiveStream::deliver_soon() {
@@ -182,11 +182,11 @@ void ReceiveStream::hand_over(ReceivedBatch batch) {
   const std::size_t offered = batch.count;
   const std::uint64_t offered_bytes = batch.size();
   const bool flushing = window_.flushing();
-  sender_->accepted_cost += batch.cost();  // what is not accepted was refused by a closed mailbox
+  inlet_->accepted_cost += batch.cost();  // what is not accepted was refused by a closed mailbox
   try {
-    sender_->accept(batch);
+    inlet_->accept(batch);
   } catch (const std::bad_alloc&) {
-    sender_->accepted_cost -= batch.cost();
+    inlet_->accepted_cost -= batch.cost();
     if (batch.large != nullptr) mailbox_.release_large(batch.large->bytes);
     stop_taking();  // nothing may follow a gap
     throw;
@@ -248,33 +248,33 @@ void ReceiveStream::stop_taking() {
   window_.close();
   unlink();
   use_review_.cancel();
-  sender_->on_sender_left();
+  inlet_->on_sender_left();
   transfers_.abandon();
 }
 
 void ReceiveStream::on_refund() {
   sender_finished_ ? context_.loop.schedule(review_)
-                   : return_credit(sender_->refunded() >= window_.urgent_from());
+                   : return_credit(inlet_->refunded() >= window_.urgent_from());
 }
 
 void ReceiveStream::on_refunds_reported() {
-  const std::uint64_t refunded = sender_->refunded();
+  const std::uint64_t refunded = inlet_->refunded();
   if (sender_finished_ || refunded != window_.refunded_when_granted()) on_refund();
   if (!taking() || (is_linked() && credit_is_due)) return;  // pack_credit() asks again
-  sender_->report_refunds_from(std::max(is_linked() ? window_.urgent_from() : 0, refunded + 1));
+  inlet_->report_refunds_from(std::max(is_linked() ? window_.urgent_from() : 0, refunded + 1));
 }
 
 inline void ReceiveStream::return_credit(bool urgent) {
-  if (taking()) urgent ? context_.scheduler.hurry_credit(*this) : context_.scheduler.owe_credit(*this);
+  if (taking()) urgent ? context_.scheduler.send_credit_now(*this) : context_.scheduler.owe_credit(*this);
 }
 
 void ReceiveStream::pack_credit(FrameBuilder& frame) {
-  const std::uint64_t refunded = sender_->refunded();
+  const std::uint64_t refunded = inlet_->refunded();
   window_.note_demand(refunded + transfers_.cost_under_way());
-  if (format_.two_way) window_.note_in_progress(sender_->cost_in_progress());
+  if (format_.two_way) window_.note_in_progress(inlet_->cost_in_progress());
   update_window();
   frame.add(Kind::credit, id_, 0, plain_bytes(window_.make_credit(refunded)));
-  sender_->report_refunds_from(refunded + 1);
+  inlet_->report_refunds_from(refunded + 1);
   watch_use();
   gave_credit_lately_ = true;
   if (!idle_check_.is_linked()) [[unlikely]]
@@ -298,7 +298,7 @@ bool ReceiveStream::update_window() {
   bool grown = false;
   mailbox_.with_room([&](MailboxRoom& room) {
     const std::uint64_t window =
-        room.resize(*sender_, window_.outstanding(sender_->refunded()), window_.wanted());
+        room.resize(*inlet_, window_.outstanding(inlet_->refunded()), window_.wanted());
     grown = window_.handle_grant(window, room.scarce());
   });
   return grown;
@@ -309,7 +309,7 @@ void ReceiveStream::watch_use() {
 }
 
 void ReceiveStream::review_use() {
-  const std::optional<RecallRecord> recall = window_.end_watch(sender_->refunded());
+  const std::optional<RecallRecord> recall = window_.end_watch(inlet_->refunded());
   if (recall) {
     VERBLINE_PROBE("window.recalled");
     context_.scheduler.send_control(Kind::recall, id_, plain_bytes(*recall));

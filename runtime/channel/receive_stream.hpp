@@ -5,16 +5,16 @@
 #include "runtime/transfer/incoming_transfers.hpp"
 #include "runtime/wire/service_records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The receiving end of a stream of messages: puts them together, hands them to the mailbox in order, and
 // returns credit. It belongs to one loop.
 class ReceiveStream final : public FrameScheduler::CreditSource,
-                            public MailboxSender::Events,
+                            public Inlet::Events,
                             public IncomingTransfers::Stream {
  public:
   // `review` is scheduled when the stream stops, and afterwards whenever its owner may be able to finish.
-  ReceiveStream(const ChannelContext&, std::uint32_t id, std::shared_ptr<MailboxSender>, Job& review);
+  ReceiveStream(const ChannelContext&, std::uint32_t id, std::shared_ptr<Inlet>, Job& review);
   ~ReceiveStream() override;
 
   void on_record(const Record&);  // throws Errc::malformed
@@ -33,7 +33,7 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   bool reads_in_flight() const { return transfers_.reads_in_flight(); }
   // No more credit is sent, and `review` follows each refund.
   void on_sender_finished();
-  bool messages_wait() const { return !stopped_ && !window_.all_taken(sender_->refunded()); }
+  bool messages_wait() const { return !stopped_ && !window_.all_taken(inlet_->refunded()); }
 
  private:
   void pack_credit(FrameBuilder&) override;
@@ -69,7 +69,7 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
 
   const ChannelContext& context_;
   const std::uint32_t id_;
-  const std::shared_ptr<MailboxSender> sender_;
+  const std::shared_ptr<Inlet> inlet_;
   MailboxState& mailbox_;
   const StreamFormat format_;
   const std::uint64_t longest_;  // of a message with its head
@@ -86,7 +86,7 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   std::vector<ReceivedBatch> arrived_;  // with the frame being read; their bytes lie there or in assembled_
   std::vector<ByteVector> assembled_;
   std::size_t assembled_in_use_ = 0;
-  IncomingTransfers transfers_{*this, *sender_, context_.link, context_.reads};
+  IncomingTransfers transfers_{*this, *inlet_, context_.link, context_.reads};
   Callback deliver_{[this] { deliver(); }};
   Timer idle_check_{[this] { check_idle(); }};
   Timer use_review_{context_.link.guarded([this] { review_use(); })};

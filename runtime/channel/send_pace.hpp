@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/progress/loop.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Decides which of an endpoint's messages leave at once, and which wait for the end of the pass to be packed.
 class SendPace {

@@ -4,7 +4,7 @@
 #include "base/probe.hpp"
 #include "runtime/protocol/peer_clock.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kSmallestFragment = 64;

@@ -3,7 +3,7 @@
 #include "runtime/protocol/flow/send_window.hpp"
 #include "runtime/transfer/outgoing_transfers.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The sending end of a stream of messages: packs an outbox's queue into frames as its window allows. It
 // belongs to one loop.

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void AcceptedSession::on_hello(IncomingConnect incoming) {
   if (incoming.hello.for_rail) return on_rail_hello(std::move(incoming));

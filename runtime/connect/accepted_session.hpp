@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A hello that has passed its listener's gates.
 struct IncomingConnect {

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 Transport* find_transport(const Transports& all, Scheme scheme) {
   const auto* found = find_if(all, [&](const auto& each) { return each->traits().scheme == scheme; });

@@ -3,7 +3,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 using Transports = std::vector<std::unique_ptr<Transport>>;
 Transport* find_transport(const Transports&, Scheme);

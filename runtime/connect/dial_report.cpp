@@ -4,7 +4,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr unsigned kRoundsForResources = 3;  // a shortage may pass, but is not worth the whole timeout

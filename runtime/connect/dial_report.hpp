@@ -2,7 +2,7 @@
 
 #include "runtime/connect/dial_plan.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What each way to a peer came to during a first connect, and what to tell the user.
 class DialReport {

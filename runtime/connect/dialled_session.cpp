@@ -3,12 +3,12 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // What all RDMA ways together get after a broken link while TCP waits, and the least that one of them gets.
 constexpr Duration kTimeBeforeTcp = 1s;
-constexpr Duration kLeastHurriedPatience = 100ms;
+constexpr Duration kLeastAttemptTime = 100ms;
 
 }  // namespace
 
@@ -20,11 +20,11 @@ void DialledSession::start() {
 
 // Before a deadline, the addresses that are left share the time, so that a silent one cannot hide the rest.
 Duration DialledSession::patience() const {
-  if (const auto ways = static_cast<Duration::rep>(dialler_.hurried_ways()); ways != 0)
-    return std::min<Duration>(config_.link_timeout, std::max(kTimeBeforeTcp / ways, kLeastHurriedPatience));
+  if (const auto ways = static_cast<Duration::rep>(dialler_.ways_before_tcp()); ways != 0)
+    return std::min<Duration>(config_.link_timeout, std::max(kTimeBeforeTcp / ways, kLeastAttemptTime));
   const auto left = static_cast<Duration::rep>(dialler_.attempts_left());
-  const bool hurried = !handshake_.established() || recovery_.state() == Recovery::State::last_round;
-  if (!hurried || left == 1 || dialler_.held_up_by_others()) return config_.link_timeout;
+  const bool has_deadline = !handshake_.established() || recovery_.state() == Recovery::State::last_round;
+  if (!has_deadline || left == 1 || dialler_.held_up_by_others()) return config_.link_timeout;
   return std::clamp<Duration>((deadline_.due - loop_.now()) / left, config_.link_timeout / 4,
                               config_.link_timeout);
 }
@@ -100,7 +100,7 @@ bool DialledSession::goes_on(const Handshake::Verdict& verdict) {
       VERBLINE_PROBE("recovery.peer_gave_up_first");
       fail(errorf(Errc::peer_lost,
                   "lost {}: it had given up on this endpoint before the link came back; its log says why{}",
-                  peer_address(), recovery_.fruitless_words()));
+                  peer_address(), recovery_.blackholed_words()));
   }
   return false;
 }
@@ -133,10 +133,10 @@ void DialledSession::on_link_up(bool first) {
 void DialledSession::look_for_rdma() {
   Transport* rdma = find_transport(transports_, Scheme::rdma);
   if (rdma != nullptr && dialler_.order().may_move_to(Scheme::rdma)) {
-    if (!scout_) scout_ = std::make_unique<RdmaScout>(loop_, *rdma, dialler_, handshake_, *this, *this);
-    scout_->start(recovery_.fruitless_links() >= Recovery::kFruitlessByChance);
-  } else if (scout_) {
-    scout_->stop();
+    if (!prober_) prober_ = std::make_unique<RdmaProber>(loop_, *rdma, dialler_, handshake_, *this, *this);
+    prober_->start(recovery_.blackholed_links() >= Recovery::kBlackholedByChance);
+  } else if (prober_) {
+    prober_->stop();
   }
 }
 
@@ -173,19 +173,19 @@ void DialledSession::on_renewing() {
 
 void DialledSession::on_ending() noexcept {
   dialler_.stop();
-  if (scout_) scout_->stop();
+  if (prober_) prober_->stop();
 }
 
 void DialledSession::on_link_gone(const Fault& fault) {
   if (!handshake_.link_was_up()) {
     // What it replayed may have broken it before the acceptor's greeting came.
-    if (handshake_.link_had_records()) dialler_.note_fruitless(recovery_.fruitless_links());
+    if (handshake_.link_had_records()) dialler_.note_blackholed(recovery_.blackholed_links());
     return on_attempt_failed(fault);
   }
   if (!goes_on(recovery_.handle_link_retired(handshake_, loop_.now()))) return;
   const bool lasted = loop_.now() - link_up_at_ >= config_.link_timeout / 2;
   const bool meant = fault.cause == Cause::replaced;
-  dialler_.redial(made_progress() || meant || lasted, meant ? 0 : recovery_.fruitless_links());
+  dialler_.redial(made_progress() || meant || lasted, meant ? 0 : recovery_.blackholed_links());
 }
 
 void DialledSession::on_attempt_failed(const Fault& fault) {

@@ -1,13 +1,13 @@
 #pragma once
 #include "runtime/connect/dial_report.hpp"
 #include "runtime/connect/rail_choice.hpp"
-#include "runtime/connect/rdma_scout.hpp"
+#include "runtime/connect/rdma_prober.hpp"
 #include "runtime/connect/worker.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A session that we dial, and dial again after each broken link. It belongs to one loop.
-class DialledSession final : public Session, public Dialler::Client, public RdmaScout::Client {
+class DialledSession final : public Session, public Dialler::Client, public RdmaProber::Client {
  public:
   DialledSession(Worker& worker, const Transports& transports, std::shared_ptr<EndpointCore> core,
                  DialPlan plan)
@@ -23,7 +23,7 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   void on_lookup_failed(const std::string& host, const Error&) override;
   bool on_round_failed() override;
   void on_rdma_found(const Candidate&) override;
-  void on_scout_retired() noexcept override { conclude_once_unlinked(); }
+  void on_probe_retired() noexcept override { conclude_once_unlinked(); }
 
   void on_answer(Bytes answer) override;
   void on_rejection(Bytes rejection) override { goes_on(handshake_.handle_rejection(rejection)); }
@@ -34,7 +34,7 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   void on_ending() noexcept override;
   void on_rails_wanted() override { loop_.schedule(add_rails_); }
   void on_rail_gone(RailId, ExtraRail::Fate) noexcept override;
-  bool has_other_link() const override { return scout_ && scout_->has_link(); }
+  bool has_other_link() const override { return prober_ && prober_->has_link(); }
 
   Duration patience() const;
   bool goes_on(const Handshake::Verdict&);
@@ -47,7 +47,7 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   const std::string asked_for_ = peer_address();
   Dialler dialler_;
   DialReport report_;
-  std::unique_ptr<RdmaScout> scout_;
+  std::unique_ptr<RdmaProber> prober_;
   std::unique_ptr<RailChoice> rail_choice_;  // for the link that is up, once it has carried READs
   Job add_rails_{[this] { add_rails(); }};
   std::uint8_t offers_ = 0;  // these two are from the last answer

@@ -6,7 +6,7 @@
 #include "base/probe.hpp"
 #include "runtime/protocol/recovery.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr unsigned kMaxDialsAtOnce = 16;
@@ -102,8 +102,8 @@ void Dialler::run_round() {
   refresh_sources();
   WayOrder::Round round = order_.next_round(plan_);
   round_ = std::move(round.ways);
-  hurried_ = round.hurried;
-  fruitless_links_ = 0;
+  ways_before_tcp_ = round.ways_before_tcp;
+  blackholed_links_ = 0;
   next_ = 0;
   try_next();
 }
@@ -135,7 +135,7 @@ void Dialler::refresh_sources() {
 void Dialler::dial_next() {
   const bool others_fell =
       queue_.last_fall != kAtOnce && loop_.now() < queue_.last_fall + loop_.context().config.link_timeout;
-  if (next_ == 0 && waited_for_turn_ && others_fell) next_ = hurried_;
+  if (next_ == 0 && waited_for_turn_ && others_fell) next_ = ways_before_tcp_;
   client_.dial(round_[next_++]);
 }
 
@@ -180,15 +180,15 @@ void Dialler::attempt_failed() {
 void Dialler::attempt_succeeded(std::uint8_t offers, std::uint16_t tcp_port) {
   order_.handle_link_up(current(), offers);
   plan_.tcp_port = tcp_port;
-  if (hurried_ != 0 && next_ > hurried_) queue_.last_fall = loop_.now();
+  if (ways_before_tcp_ != 0 && next_ > ways_before_tcp_) queue_.last_fall = loop_.now();
   queue_.last_success = loop_.now();
   restart_ = waited_for_turn_ = false;
   leave_turn();
 }
 
-void Dialler::redial(bool link_was_useful, unsigned fruitless_links) {
-  if (fruitless_links >= Recovery::kFruitlessByChance) order_.try_tcp_first();
-  if (fruitless_links > Recovery::kFruitlessByChance) return pause_after_fruitless(fruitless_links);
+void Dialler::redial(bool link_was_useful, unsigned blackholed_links) {
+  if (blackholed_links >= Recovery::kBlackholedByChance) order_.try_tcp_first();
+  if (blackholed_links > Recovery::kBlackholedByChance) return pause_after_blackholed(blackholed_links);
   if (link_was_useful) backoffs_ = 0;
   if (backoffs_ != 0) return back_off();
   backoffs_ = 1;
@@ -209,13 +209,13 @@ void Dialler::back_off() {
   VERBLINE_PROBE("dial.backoff");
   waited_for_turn_ = false;
   leave_turn();
-  if (fruitless_links_ > Recovery::kFruitlessByChance) return pause_after_fruitless(fruitless_links_);
+  if (blackholed_links_ > Recovery::kBlackholedByChance) return pause_after_blackholed(blackholed_links_);
   const Duration cap = std::min(kLongestBackoff, loop_.context().config.link_timeout / 4);
   pause(std::min(kFirstBackoff * (1 << std::min(backoffs_++, 16U)), cap));
 }
 
-void Dialler::pause_after_fruitless(unsigned links) {
-  VERBLINE_PROBE("dial.fruitless_pause");
+void Dialler::pause_after_blackholed(unsigned links) {
+  VERBLINE_PROBE("dial.blackholed_pause");
   pause(std::min<Duration>(kFirstBackoff * (1 << 2 * std::min(links - 1, 12U)),
                            loop_.context().config.link_timeout));
 }

@@ -4,7 +4,7 @@
 #include "runtime/connect/way_order.hpp"
 #include "runtime/progress/loop.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class Dialler;
 
@@ -13,7 +13,7 @@ struct DialQueue {
   List<Dialler> waiting;
   unsigned running = 0;
   unsigned users = 0;
-  unsigned scouts = 0;
+  unsigned probes = 0;
   TimePoint last_success{};
   TimePoint last_fall{};  // to TCP, after RDMA had had its time
 };
@@ -36,10 +36,10 @@ class Dialler : public ListHook<>, Immovable {
 
   void start() { begin_round(); }
   void attempt_failed();
-  void note_fruitless(unsigned links) { fruitless_links_ = links; }     // lengthens this round's backoff
+  void note_blackholed(unsigned links) { blackholed_links_ = links; }   // lengthens this round's backoff
   void attempt_succeeded(std::uint8_t offers, std::uint16_t tcp_port);  // as WayOrder and DialPlan take them
   // After a link that was up. It starts with the next address: at once, unless links keep dying unused.
-  void redial(bool link_was_useful, unsigned fruitless_links);
+  void redial(bool link_was_useful, unsigned blackholed_links);
   // Forgets the round in progress and any backoff. With an attempt running, the new round follows it.
   void restart_round();
   void stop();
@@ -47,8 +47,8 @@ class Dialler : public ListHook<>, Immovable {
 
   const Candidate& current() const { return round_[next_ - 1]; }
   bool current_has_worked() const { return order_.leads_to_peer(current()); }
-  std::size_t hurried_ways() const {
-    return next_ <= hurried_ ? hurried_ : 0;
+  std::size_t ways_before_tcp() const {
+    return next_ <= ways_before_tcp_ ? ways_before_tcp_ : 0;
   }  // if the current is one of them
   WayOrder& order() { return order_; }
   const DialPlan& plan() const { return plan_; }
@@ -80,7 +80,7 @@ class Dialler : public ListHook<>, Immovable {
   void leave_turn();
   void back_off();
   void pause(Duration);
-  void pause_after_fruitless(unsigned links);
+  void pause_after_blackholed(unsigned links);
 
   Loop& loop_;
   DialQueues& queues_;
@@ -95,10 +95,10 @@ class Dialler : public ListHook<>, Immovable {
 
   WayOrder order_;
   std::vector<Candidate> round_;
-  std::size_t hurried_ = 0;
+  std::size_t ways_before_tcp_ = 0;
   std::size_t next_ = 0;
   unsigned backoffs_ = 0;
-  unsigned fruitless_links_ = 0;
+  unsigned blackholed_links_ = 0;
   bool awaiting_names_ = false;
   bool has_turn_ = false;
   bool waited_for_turn_ = false;

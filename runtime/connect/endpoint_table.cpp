@@ -7,7 +7,7 @@
 #include "runtime/connect/accepted_session.hpp"
 #include "runtime/connect/dialled_session.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 EndpointTable::EndpointTable(const std::shared_ptr<Context>& context, Transports transports)
     : context_(*context),

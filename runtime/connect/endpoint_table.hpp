@@ -5,7 +5,7 @@
 
 #include "runtime/connect/worker.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A runtime's endpoints, the workers that they live on, and what their sessions share. Thread-safe.
 class EndpointTable : Immovable {

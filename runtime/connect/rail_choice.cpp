@@ -1,6 +1,6 @@
 #include "runtime/connect/rail_choice.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kMaxRailWays = 256;
@@ -43,7 +43,7 @@ std::optional<RailChoice::Next> RailChoice::next(TimePoint now) {
   return next;
 }
 
-// A fruitless rail holds up transfers until it is found out, so it rests the longest. The peer may say that
+// A blackholed rail holds up transfers until it is found out, so it rests the longest. The peer may say that
 // of a rail before or after we have seen it go.
 void RailChoice::handle_gone(RailId rail, ExtraRail::Fate fate, TimePoint now) noexcept {
   using enum ExtraRail::Fate;
@@ -56,7 +56,7 @@ void RailChoice::handle_gone(RailId rail, ExtraRail::Fate fate, TimePoint now) n
     case unwanted: rest = link_timeout_ * 64; break;
     case no_place: places_ = std::min(places_, place_of(rail)); break;
     case broke: way->misses = 0; break;
-    case fruitless: rest = link_timeout_ * (1 << std::min(way->fruitless++, 6U));
+    case blackholed: rest = link_timeout_ * (1 << std::min(way->blackholed++, 6U));
   }
   way->retry_at = std::max(way->retry_at, now + rest);
 }

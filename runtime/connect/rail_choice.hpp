@@ -2,7 +2,7 @@
 #include "runtime/connect/dial_plan.hpp"
 #include "runtime/endpoint/extra_rail.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Decides where to dial extra rails beside one link, and when to try a failed way again.
 class RailChoice {
@@ -24,7 +24,7 @@ class RailChoice {
     RailId rail = 0;  // its latest
     bool in_use = false;
     unsigned misses = 0;  // in a row
-    unsigned fruitless = 0;
+    unsigned blackholed = 0;
     TimePoint retry_at = kAtOnce;
   };
 

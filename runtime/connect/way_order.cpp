@@ -4,7 +4,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void WayOrder::handle_link_up(const Candidate& way, std::uint8_t offers) {
   std::erase_if(good_, [&](const Candidate& each) { return each.same_way(way); });
@@ -38,7 +38,7 @@ WayOrder::Round WayOrder::next_round(const DialPlan& plan) {
   }
   const auto tcp = std::ranges::find(ways, Scheme::tcp, &Candidate::scheme);
   if (std::exchange(link_was_up_, false) && tcp != ways.end())
-    round.hurried = static_cast<std::size_t>(tcp - ways.begin());
+    round.ways_before_tcp = static_cast<std::size_t>(tcp - ways.begin());
   return round;
 }
 

@@ -1,14 +1,14 @@
 #pragma once
 #include "runtime/connect/dial_plan.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Remembers which ways to a peer have worked, and puts the ways of the next round in order.
 class WayOrder {
  public:
   struct Round {
     std::vector<Candidate> ways;
-    std::size_t hurried = 0;  // the first so many are RDMA, and TCP waits behind them
+    std::size_t ways_before_tcp = 0;  // the first so many are RDMA, and TCP waits behind them
   };
 
   // `offers` has a bit for each Scheme that the peer could go on over.

@@ -1,6 +1,6 @@
 #include "runtime/connect/worker.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr Duration kHousekeepingPeriod = 1s;

@@ -3,7 +3,7 @@
 #include "runtime/connect/dialler.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What one progress thread owns: its loop, sessions, frames and dial queues. Used on that thread, apart from
 // loop().

@@ -5,7 +5,8 @@
 #include "runtime/mailbox/directory.hpp"
 #include "runtime/rpc/caller_state.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 
 namespace {
 
@@ -152,4 +153,5 @@ EndpointStats Endpoint::stats() const {
           counters.frames_replayed.get(), counters.credit_stalls.get()};
 }
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "runtime/mailbox/directory.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 bool is_final(State state) { return state == State::closed || state == State::failed; }

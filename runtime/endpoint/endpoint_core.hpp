@@ -10,7 +10,7 @@
 #include "runtime/paged/transfer_state.hpp"
 #include "runtime/stream/stream_state.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Endpoint: what any thread may know of a peer. The work is done by its Session, on its loop.
 class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovable {

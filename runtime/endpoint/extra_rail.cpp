@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 struct RailGreeting {
@@ -141,7 +141,7 @@ void ExtraRail::on_broken(Fault fault) {
 
 void ExtraRail::fail(const Fault& fault) {
   const bool was_up = state_ == State::up;
-  if (was_up) fate_ = rail_.busy() && !rail_.carried ? Fate::fruitless : Fate::broke;
+  if (was_up) fate_ = rail_.busy() && !rail_.carried ? Fate::blackholed : Fate::broke;
   retire(was_up);
   if (was_up) parts_.owner.on_rail_broken(*this, fault);
 }

@@ -3,7 +3,7 @@
 #include "runtime/protocol/handshake.hpp"
 #include "runtime/transfer/read_queue.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A further RDMA link of a session, which carries one greeting each way and then only READs. It lasts no
 // longer than the session's own link. It belongs to one loop.
@@ -14,7 +14,7 @@ class ExtraRail final : LinkEvents {
     unwanted,  // it joins the same two devices as another, or cannot READ
     no_place,  // the peer's max_rails is lower
     broke,
-    fruitless,  // it broke with READs posted, and none had landed
+    blackholed,  // it broke with READs posted, and none had landed
   };
 
   class Owner : public Interface {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // Where nothing is pinned one is enough, and lets max_endpoints fit in max_pool_bytes.

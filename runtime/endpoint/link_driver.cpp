@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr Duration kWindowReviewPeriod = 500ms;

@@ -6,7 +6,7 @@
 #include "runtime/protocol/reliable_link.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Does what a ReliableLink decides: fills frames, posts them, and keeps receives posted. It belongs to one
 // loop.

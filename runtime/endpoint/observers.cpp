@@ -2,7 +2,7 @@
 
 #include "runtime/progress/callback_gate.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class Observers::Observer final : public RegistrationCore {
  public:

@@ -5,7 +5,7 @@
 #include "runtime/progress/context.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The callbacks of Runtime::on_state_change. Thread-safe.
 class Observers : Immovable {

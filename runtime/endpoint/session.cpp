@@ -4,7 +4,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 Session::Session(SessionHost& host, std::shared_ptr<EndpointCore> core, Role role)
     : host_(host),

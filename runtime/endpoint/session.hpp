@@ -10,7 +10,7 @@
 #include "runtime/protocol/session_life.hpp"
 #include "runtime/stream/stream_table.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What a session needs of the thread that it lives on.
 class SessionHost : public Interface {

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void Session::close(const Error& why, Linger linger) {
   if (ended()) return;

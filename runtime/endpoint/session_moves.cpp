@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void Session::renew_link() {
   if (!link_is_up() || life_.close_reason() || std::exchange(renewing_, true)) return;
@@ -48,7 +48,7 @@ void Session::report_move() {
       "moved down",
       "the endpoint to {} has moved from RDMA to TCP with nothing lost, and returns when RDMA works "
       "again; verbline-doctor shows what RDMA lacks{}",
-      link_address_, recovery_.fruitless_words());
+      link_address_, recovery_.blackholed_words());
 }
 
 }  // namespace verbline::detail

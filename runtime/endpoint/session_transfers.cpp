@@ -2,7 +2,7 @@
 #include "base/probe.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 PagedTransfers& Session::paged() {
   if (!paged_) {
@@ -26,7 +26,7 @@ void Session::on_session_record(const Record& record) {
   if (record.header.kind != Kind::rail_lost) return paged().on_record(record);
   const auto lost = parse_plain<RailLostRecord>(record.payload);
   if (lost.epoch != epoch()) return;
-  if (lost.fruitless != 0) on_rail_gone(lost.rail, ExtraRail::Fate::fruitless);
+  if (lost.blackholed != 0) on_rail_gone(lost.rail, ExtraRail::Fate::blackholed);
   for (ExtraRail& rail : rails_)
     if (rail.id() == lost.rail) rail.fail({Cause::replaced, Errc::unreachable, "the peer gave it up"});
 }
@@ -78,7 +78,7 @@ void Session::on_rail_broken(const ExtraRail& rail, const Fault& fault) {
       fmt::format("the rail to {} broke: {}; its work moves to the others", rail.peer(), fault.text),
       peer_knows ? "rail ended" : "rail broke");
   if (fault.cause == Cause::replaced) return;
-  const RailLostRecord record{epoch(), rail.id(), rail.fate() == ExtraRail::Fate::fruitless ? 1U : 0U};
+  const RailLostRecord record{epoch(), rail.id(), rail.fate() == ExtraRail::Fate::blackholed ? 1U : 0U};
   channels_.scheduler.send_control(Kind::rail_lost, 0, plain_bytes(record));
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr unsigned kTriesForFreePort = 16;  // a port that one transport picks may be taken on another

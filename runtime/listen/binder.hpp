@@ -4,7 +4,7 @@
 #include "runtime/connect/endpoint_table.hpp"
 #include "runtime/listen/listener_address.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What one listen() has bound.
 struct Bound {

@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // Repeats the first entry that has a port, as DialPlan reads it.

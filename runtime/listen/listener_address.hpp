@@ -4,7 +4,7 @@
 #include "runtime/connect/dial_plan.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What Listener::address() gives, which for a wildcard follows the host. Thread-safe.
 class ListenerAddress : Immovable {

@@ -6,7 +6,7 @@
 #include "runtime/listen/binder.hpp"
 #include "verbline/listener.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A runtime's listeners: it checks each hello, and keeps an address bound for as long as its listener or any
 // endpoint accepted there lives. Thread-safe, and outlives the runtime in Listener handles.

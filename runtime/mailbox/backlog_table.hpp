@@ -2,9 +2,9 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/mailbox/inlet.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The senders whose messages wait for one handler. It keeps them alive until those have run, also after the
 // mailbox has closed. Thread-safe, and free while nothing waits.
@@ -13,7 +13,7 @@ class BacklogTable : Immovable {
   bool empty() const { return size_ == 0; }
 
   // False once the mailbox is closed. So whoever closes it and then calls wake_all() sees every backlog.
-  [[nodiscard]] bool add(MailboxSender& sender) {
+  [[nodiscard]] bool add(Inlet& sender) {
     const std::lock_guard lock(mutex_);
     if (sender.mailbox().closed()) return false;
     senders_.try_emplace(place_of(sender), sender.shared_from_this());
@@ -22,7 +22,7 @@ class BacklogTable : Immovable {
   }
 
   // The caller holds the sender.
-  void remove(const MailboxSender& sender) {
+  void remove(const Inlet& sender) {
     const std::lock_guard lock(mutex_);
     const Place place = place_of(sender);
     if (senders_.erase(place) == 0) return;
@@ -36,7 +36,7 @@ class BacklogTable : Immovable {
   }
 
   // Whether an earlier outbox of the same endpoint has gone, and its messages still wait. On their loop.
-  bool is_behind_another(const MailboxSender& sender) {
+  bool is_behind_another(const Inlet& sender) {
     const std::lock_guard lock(mutex_);
     const Place place = place_of(sender);
     return std::any_of(senders_.lower_bound({place.endpoint}), senders_.lower_bound(place),
@@ -48,7 +48,7 @@ class BacklogTable : Immovable {
     for (const auto& [place, sender] : senders_) sender->wake();
   }
 
-  std::shared_ptr<MailboxSender> first_on(const Loop& loop) {
+  std::shared_ptr<Inlet> first_on(const Loop& loop) {
     const std::lock_guard lock(mutex_);
     const auto* found = find_if(senders_, [&](const auto& each) { return &each.second->loop() == &loop; });
     return found != nullptr ? found->second : nullptr;
@@ -64,13 +64,13 @@ class BacklogTable : Immovable {
     }
   };
 
-  static Place place_of(const MailboxSender& sender) {
+  static Place place_of(const Inlet& sender) {
     return {sender.origin().sender.id(), sender.opened_as, sender.number};
   }
 
   std::atomic<std::size_t> size_{0};
   std::mutex mutex_;
-  std::map<Place, std::shared_ptr<MailboxSender>> senders_;
+  std::map<Place, std::shared_ptr<Inlet>> senders_;
 };
 
 }  // namespace verbline::detail

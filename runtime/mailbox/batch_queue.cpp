@@ -1,6 +1,6 @@
 #include "runtime/mailbox/batch_queue.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kFirstBlockBytes = 1 << 10;
@@ -9,7 +9,7 @@ constexpr std::size_t kMaxKeptBlocks = 16;
 
 }  // namespace
 
-void BatchQueue::push(MailboxSender& sender, const ReceivedBatch& batch, std::size_t lent) {
+void BatchQueue::push(Inlet& sender, const ReceivedBatch& batch, std::size_t lent) {
   if (entries_.reserve() <= lent) entries_.set_capacity(2 * (entries_.size() + lent) + 4);
   if (batch.large != nullptr)
     return entries_.push_back({batch, sender.shared_from_this(), nullptr, batch.large->shared_from_this()});

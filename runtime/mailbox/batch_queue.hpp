@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/mailbox/inlet.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Copies of batches, in order, in blocks that are recycled. One thread at a time uses the queue, but an
 // Entry keeps its bytes alive wherever it goes.
@@ -27,14 +27,14 @@ class BatchQueue {
   };
   struct Entry {
     ReceivedBatch batch;
-    std::shared_ptr<MailboxSender> sender;
+    std::shared_ptr<Inlet> sender;
     boost::intrusive_ptr<Block> block;
     std::shared_ptr<ReceivedLarge> large{};
   };
 
   bool empty() const { return entries_.empty(); }
   // Leaves room to put back, without allocating, as many entries as are `lent`.
-  void push(MailboxSender&, const ReceivedBatch&, std::size_t lent = 0);
+  void push(Inlet&, const ReceivedBatch&, std::size_t lent = 0);
   Entry pop();
   Entry pop_one_message();
   void put_back(Entry entry) { entries_.push_front(std::move(entry)); }

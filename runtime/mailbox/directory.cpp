@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void check_mailbox_name(std::string_view name) {
   if (name.empty() || name.size() > kMaxNameBytes) {

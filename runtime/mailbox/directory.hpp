@@ -3,7 +3,7 @@
 
 #include "runtime/mailbox/mailbox_state.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Every runtime has this mailbox of strings, which discards them: verbline-doctor sends to it.
 inline constexpr std::string_view kProbeMailbox = "verbline.probe";

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mailbox, Consumer handler,
                                std::string_view role)
@@ -13,9 +13,8 @@ HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mai
       owes_backlog_(role.empty() && spec().type.carries == Carries::messages),
       gate_(!context().manual()) {}
 
-std::shared_ptr<MailboxSender> HandlerMailbox::make_sender(Loop& loop, Endpoint sender,
-                                                           std::uint64_t /*limit*/) {
-  return std::make_shared<HandlerSender>(loop, *this, std::move(sender));
+std::shared_ptr<Inlet> HandlerMailbox::make_inlet(Loop& loop, Endpoint sender, std::uint64_t /*limit*/) {
+  return std::make_shared<HandlerInlet>(loop, *this, std::move(sender));
 }
 
 void HandlerMailbox::note_duration(Duration duration) {
@@ -73,7 +72,7 @@ void HandlerMailbox::await_backlog(TimePoint deadline) {
 void HandlerMailbox::run_backlog_here(Loop& loop) {
   const Loop::Inside inside(&loop);
   const HeldReleases::Scope unheld(nullptr);
-  while (const auto sender = std::static_pointer_cast<HandlerSender>(backlogs_.first_on(loop))) {
+  while (const auto sender = std::static_pointer_cast<HandlerInlet>(backlogs_.first_on(loop))) {
     sender->resume();
     if (!sender->backlog_.empty()) return;
   }
@@ -91,7 +90,7 @@ void HandlerMailbox::close() {
   if (ours_to_destroy) handler_ = {};
 }
 
-void HandlerMailbox::on_backlog_gone(const MailboxSender& sender, std::uint64_t dropped) {
+void HandlerMailbox::on_backlog_gone(const Inlet& sender, std::uint64_t dropped) {
   dropped_ += dropped;
   backlogs_.remove(sender);
   if (!finishing_ || !backlogs_.empty()) return;
@@ -111,7 +110,7 @@ void HandlerMailbox::on_backlog_gone(const MailboxSender& sender, std::uint64_t 
   backlog_gone_.notify();
 }
 
-void HandlerSender::accept(ReceivedBatch& batch) {
+void HandlerInlet::accept(ReceivedBatch& batch) {
   if (backlog_.empty()) handle(batch);
   if (batch.count == 0 || !handler_.backlogs_.add(*this)) return;
   try {
@@ -123,12 +122,12 @@ void HandlerSender::accept(ReceivedBatch& batch) {
   handler_.note_stored(std::exchange(batch, {}));
 }
 
-void HandlerSender::on_woken() {
-  MailboxSender::on_woken();
+void HandlerInlet::on_woken() {
+  Inlet::on_woken();
   loop().defer(resume_, shared_from_this());
 }
 
-void HandlerSender::resume() {
+void HandlerInlet::resume() {
   if (handler_.closing_) drop_backlog();
   while (!backlog_.empty()) {
     BatchQueue::Entry entry = backlog_.pop();
@@ -150,7 +149,7 @@ void HandlerSender::resume() {
   handler_.waiting_.leave(*this);
 }
 
-void HandlerSender::drop_backlog() {
+void HandlerInlet::drop_backlog() {
   if (backlog_.empty()) return;
   std::uint64_t dropped = 0;
   while (!backlog_.empty()) {
@@ -162,20 +161,20 @@ void HandlerSender::drop_backlog() {
   handler_.on_backlog_gone(*this, dropped);
 }
 
-void HandlerSender::detach_if_finished() {
+void HandlerInlet::detach_if_finished() {
   if (stream != nullptr || !backlog_.empty()) return;
   handler_.waiting_.leave(*this);
-  MailboxSender::detach_if_finished();
+  Inlet::detach_if_finished();
 }
 
-inline bool HandlerSender::is_held_back() {
+inline bool HandlerInlet::is_held_back() {
   return handler_.paused_ || handler_.closing_ || (full_outboxes != 0 && !handler_.finishing_) ||
          (!handler_.backlogs_.empty() && handler_.owes_backlog_ &&
           handler_.backlogs_.is_behind_another(*this));
 }
 
 // It is begun only when the handler could run, so that each sender has at most one such value waiting.
-[[gnu::noinline]] bool HandlerSender::is_being_decoded(ReceivedLarge& large, MessageBatch& view) {
+[[gnu::noinline]] bool HandlerInlet::is_being_decoded(ReceivedLarge& large, MessageBatch& view) {
   using enum ReceivedLarge::Decoding;
   constexpr std::size_t kSlowToDecode = 8 << 20;
   const ReceivedLarge::Decoding state = large.decoding;
@@ -205,7 +204,7 @@ inline bool HandlerSender::is_held_back() {
 }
 
 // False if the rest of the batch waits for its turn.
-bool HandlerSender::handle(ReceivedBatch& batch) {
+bool HandlerInlet::handle(ReceivedBatch& batch) {
   while (batch.count != 0) {
     // The view is made first, so that a pause which this check misses still interrupts it.
     MessageBatch view = view_of(batch, handler_.interruptions);
@@ -219,7 +218,7 @@ bool HandlerSender::handle(ReceivedBatch& batch) {
   return true;
 }
 
-inline bool HandlerSender::try_run(ReceivedBatch& batch, MessageBatch& view) {
+inline bool HandlerInlet::try_run(ReceivedBatch& batch, MessageBatch& view) {
   const CallbackGate::Entry entry(handler_.gate_, !handler_.spec().options.concurrent);
   if (!entry) return false;
   before_handler(batch);

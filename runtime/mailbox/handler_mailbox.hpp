@@ -4,7 +4,7 @@
 #include "runtime/mailbox/handler_wait_queue.hpp"
 #include "runtime/progress/condition.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Runtime::on: the handler, and who may run it. Thread-safe.
 class HandlerMailbox : public MailboxState, public RegistrationCore {
@@ -12,7 +12,7 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
   // With no `role`, a send into a full outbox pauses the sender, rather than throwing would_deadlock.
   HandlerMailbox(std::shared_ptr<Context>, Spec, Consumer handler, std::string_view role = {});
 
-  std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint, std::uint64_t) override;
+  std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t) override;
   void close() final;
   void set_paused(bool) final;
   void begin_finishing() noexcept final;
@@ -20,11 +20,11 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
   void on_handle_destroyed() noexcept final;
 
  private:
-  friend class HandlerSender;
+  friend class HandlerInlet;
 
   void await_backlog(TimePoint deadline);
   void run_backlog_here(Loop&);
-  void on_backlog_gone(const MailboxSender&, std::uint64_t dropped);
+  void on_backlog_gone(const Inlet&, std::uint64_t dropped);
   void note_duration(Duration);
 
   Consumer handler_;
@@ -45,10 +45,10 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
 };
 
 // Runs the handler on one sender's loop, straight from the frame. What it cannot take at once waits here.
-class HandlerSender : public MailboxSender, public HandlerWaitQueue::Waiter {
+class HandlerInlet : public Inlet, public HandlerWaitQueue::Waiter {
  public:
-  HandlerSender(Loop& loop, HandlerMailbox& mailbox, Endpoint sender, Responder* responder = nullptr)
-      : MailboxSender(loop, mailbox.shared_from_this(), std::move(sender), responder),
+  HandlerInlet(Loop& loop, HandlerMailbox& mailbox, Endpoint sender, Responder* responder = nullptr)
+      : Inlet(loop, mailbox.shared_from_this(), std::move(sender), responder),
         Waiter(*static_cast<Member*>(this)),
         handler_(mailbox) {}
 

@@ -1,6 +1,6 @@
 #include "runtime/mailbox/mailbox_state.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void MailboxState::close() {
   std::unique_lock lock(mutex_);

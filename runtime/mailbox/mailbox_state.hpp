@@ -9,9 +9,9 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
-class MailboxSender;
+class Inlet;
 
 // A large message that has arrived whole.
 struct ReceivedLarge : std::enable_shared_from_this<ReceivedLarge> {
@@ -94,8 +94,7 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   virtual void trim() {}                 // gives back the memory that a burst has left
   void interrupt() { ++interruptions; }  // ends the batches that are being handled, for a fresh look
 
-  virtual std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint,
-                                                     std::uint64_t peer_max_message_bytes) = 0;
+  virtual std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t peer_max_message_bytes) = 0;
   [[nodiscard]] bool attach(const std::shared_ptr<Member>&);  // false once closed
   void detach(const Member&);
 

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 SharedError receive_error(Errc errc, const std::string& title, std::string_view why) {
@@ -20,15 +20,15 @@ QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, b
       closed_error_(receive_error(Errc::closed, title, "it is closed and empty")),
       warns_of_unread_(warns_of_unread) {}
 
-std::shared_ptr<MailboxSender> QueueMailbox::make_sender(Loop& loop, Endpoint peer, std::uint64_t /*limit*/) {
-  struct Sender final : MailboxSender {
-    using MailboxSender::MailboxSender;
+std::shared_ptr<Inlet> QueueMailbox::make_inlet(Loop& loop, Endpoint peer, std::uint64_t /*limit*/) {
+  struct Sender final : Inlet {
+    using Inlet::Inlet;
     void accept(ReceivedBatch& batch) override { static_cast<QueueMailbox&>(mailbox()).accept(*this, batch); }
   };
   return std::make_shared<Sender>(loop, shared_from_this(), std::move(peer));
 }
 
-void QueueMailbox::accept(MailboxSender& sender, ReceivedBatch& batch) {
+void QueueMailbox::accept(Inlet& sender, ReceivedBatch& batch) {
   {
     const std::lock_guard lock(queue_mutex_);
     if (closed()) return;

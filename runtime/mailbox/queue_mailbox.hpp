@@ -2,7 +2,7 @@
 #include "runtime/mailbox/batch_queue.hpp"
 #include "runtime/progress/condition.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Mailbox<T>: loops copy batches in, and application threads take them out.
 class QueueMailbox final : public MailboxState, public MailboxCore {
@@ -11,7 +11,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   // Destroying a stream is a way to cancel it, so its unread messages are no loss.
   QueueMailbox(Loop& home, Spec, const std::string& title, bool warns_of_unread = true);
 
-  std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint, std::uint64_t) override;
+  std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t) override;
   void close() override { close_with(nullptr); }
   void close_for_shutdown() noexcept override;
   void close_with(SharedError why) noexcept;   // what a reader gets once it is empty; the first stands
@@ -37,7 +37,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
     bool is_set = false;
   };
 
-  void accept(MailboxSender&, ReceivedBatch&);
+  void accept(Inlet&, ReceivedBatch&);
   std::size_t take_in_time(Take, Duration timeout, Consumer&);
   void warn_of_unread(std::uint64_t messages, std::string_view fate) const noexcept;
   void look_out();

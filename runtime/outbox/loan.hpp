@@ -7,7 +7,7 @@
 #include "verbline/buffer.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The Buffers of one request, which are the caller's again as soon as its call has ended. Bytes that were
 // read from them count only if the loan had not ended afterwards. Thread-safe.

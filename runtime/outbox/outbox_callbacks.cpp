@@ -1,9 +1,9 @@
 // The half of OutboxState that follows its stream: confirmation, closing, and telling the application.
 #include "base/failure.hpp"
-#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/mailbox/inlet.hpp"
 #include "runtime/outbox/outbox_state.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The old one is destroyed without the lock.
 template <class Held>

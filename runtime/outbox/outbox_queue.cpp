@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kFirstSegmentBytes = 4 << 10;

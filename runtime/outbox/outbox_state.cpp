@@ -5,13 +5,13 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/mailbox/inlet.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 OutboxState::OutboxState(Loop& loop, Spec spec)
     : loop_(loop.shared_from_this()), context_(loop.context()), spec_(std::move(spec)), changed_(context_) {
-  producer.max_inline_bytes = std::min(kMaxPushedBytes, context_.config.max_message_bytes);
+  producer.max_inline_bytes = std::min(kMaxEagerBytes, context_.config.max_message_bytes);
   if (!loop.manual() && !context_.platform->can_fence_others())
     producer.attention |= ProducerCursor::kUnfenced;
 }
@@ -83,8 +83,8 @@ void OutboxState::want_room() {
 
 // Back-pressure travels up a chain of handlers: the sender of the message being handled waits for our room.
 bool OutboxState::pause_a_sender() {
-  const std::shared_ptr<MailboxSender> held_back = held_back_.lock();
-  MailboxSender* sender = spec_.never_full() ? held_back.get() : HandlerScope::current;
+  const std::shared_ptr<Inlet> held_back = held_back_.lock();
+  Inlet* sender = spec_.never_full() ? held_back.get() : HandlerScope::current;
   if (sender != nullptr) {
     const std::lock_guard lock(mutex_);
     const auto same = [&](const auto& paused) { return paused.get() == sender; };
@@ -143,7 +143,7 @@ void OutboxState::transmit_full_frames() {
 
 EncodedMessage OutboxState::encode(const ErasedValue& value) const {
   EncodedMessage message{value.size};
-  if (value.size.total() > kMaxPushedBytes) {
+  if (value.size.total() > kMaxEagerBytes) {
     message.large = make_large(value);
   } else {
     message.small.resize(value.size.body);

@@ -13,9 +13,9 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
-class MailboxSender;
+class Inlet;
 
 // A large message on its way out.
 struct OutgoingLarge {
@@ -101,7 +101,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     const std::size_t length = sizeof...(head) * sizeof(std::uint64_t) + value.size.body;
     if (value.size.total() > producer.max_inline_bytes || !producer.try_begin(prefix + length)) [[unlikely]] {
       if (const SendResult result = admit(value.size, when_full); result != SendResult::sent) return result;
-      if (value.size.total() > kMaxPushedBytes) return put_large(make_large(value), when_full, {head...});
+      if (value.size.total() > kMaxEagerBytes) return put_large(make_large(value), when_full, {head...});
       open_cursor(prefix + length);
     }
     if (prefix != 0) store(producer.cursor, static_cast<std::uint32_t>(length));
@@ -116,7 +116,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   // A message that is not taken can be put again.
   template <class... Words>
   SendResult put(EncodedMessage& message, WhenFull when_full, Words... head) {
-    if (message.size.total() <= kMaxPushedBytes) return put(copy_of(message), when_full, head...);
+    if (message.size.total() <= kMaxEagerBytes) return put(copy_of(message), when_full, head...);
     if (const SendResult result = admit(message.size, when_full); result != SendResult::sent) return result;
     return put_large(std::move(message.large), when_full, {head...});
   }
@@ -145,7 +145,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   bool is_cancelled() const { return cancelled_; }
   // Whether writing it could take long, or run the application's code.
   bool is_slow(const ErasedValue& value) const {
-    return (value.runs_codec || (value.size.total() > kMaxPushedBytes && !takes_over(value))) &&
+    return (value.runs_codec || (value.size.total() > kMaxEagerBytes && !takes_over(value))) &&
            !loop_->manual() && value.size.total() <= context_.config.max_message_bytes;
   }
   EncodedMessage encode(const ErasedValue&) const;
@@ -163,7 +163,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
 
   // The loop.
   // Before any message: whom to pause, in place of the sender of the message being handled.
-  void hold_back_when_full(std::weak_ptr<MailboxSender> sender) { held_back_ = std::move(sender); }
+  void hold_back_when_full(std::weak_ptr<Inlet> sender) { held_back_ = std::move(sender); }
   OutboxQueue& queue() { return queue_; }
   bool waits_for_turn() const { return turn_.waits(); }
   bool holds_turn() const { return succession_ && !turn_is_over_; }
@@ -237,7 +237,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   const std::shared_ptr<Loop> loop_;
   Context& context_;
   const Spec spec_;
-  std::weak_ptr<MailboxSender> held_back_;
+  std::weak_ptr<Inlet> held_back_;
   OutboxQueue queue_;
   std::uint64_t large_bytes_ = 0;  // the writer's
   std::shared_ptr<Loan> last_loan_;
@@ -275,7 +275,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   mutable LossLedger::Entry loss_;
   std::optional<std::uint64_t> sealed_at_;
   std::list<OutgoingLarge> larges_;
-  std::vector<std::shared_ptr<MailboxSender>> paused_;
+  std::vector<std::shared_ptr<Inlet>> paused_;
   std::shared_ptr<std::function<void()>> on_writable_;
   std::shared_ptr<std::function<void(std::uint64_t)>> on_confirmed_;
   std::uint64_t reported_confirmed_ = 0;

@@ -7,7 +7,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Keeps order among the outboxes that one endpoint has to one mailbox: each sends only once those that were
 // destroyed before its first send have sent everything. Thread-safe.

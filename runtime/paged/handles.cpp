@@ -1,7 +1,8 @@
 // The public handles.
 #include "verbline/transfer.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace {
 
 const Error* why_unusable(const std::shared_ptr<detail::TransferCore>& core) {
@@ -37,4 +38,5 @@ void Transfer::cancel() const {
 
 bool Transfer::done() const { return why_unusable(core_) != nullptr || core_->done(); }
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

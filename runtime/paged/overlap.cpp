@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include "verbline/transfer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // An offset that the `local` ranges of two extents both cover, if there is one. None of them is empty.
 std::optional<std::uint64_t> first_overlap(std::span<const Extent>);

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "runtime/paged/reader_side.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 Side& PagedTransfers::make_side(std::uint32_t id, bool has_destination) {
   SideHost& host = *this;

@@ -3,7 +3,7 @@
 
 #include "runtime/paged/source_side.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The paged transfers of one session, whichever side began them. It belongs to one loop.
 class PagedTransfers final : SideHost {

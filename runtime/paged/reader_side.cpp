@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kLongestPull = 1 << 30;
@@ -73,14 +73,14 @@ void ReaderSide::advance() {
 bool ReaderSide::has_given_up_on_path() {
   const ReadQueue& reads = context_.reads;
   const Duration patience = loop_.context().config.recovery_timeout;
-  if (way_ != Way::undecided || reads.fruitless_links() <= ReadQueue::kFruitlessByChance ||
-      loop_.now() < after(std::max(reads.fruitless_since(), began_at_), patience))
+  if (way_ != Way::undecided || reads.blackholed_links() <= ReadQueue::kBlackholedByChance ||
+      loop_.now() < after(std::max(reads.blackholed_since(), began_at_), patience))
     return false;
   stop(errorf(
       Errc::unreachable,
       "{} links in a row came up but carried none of its bytes within Config::recovery_timeout, {}, as "
       "happens when the MTU differs between the two ends or a switch",
-      reads.fruitless_links(), duration_text(patience)));
+      reads.blackholed_links(), duration_text(patience)));
   return true;
 }
 
@@ -97,7 +97,7 @@ void ReaderSide::try_to_read() {
         !reads.rail_at(0)->link->reaches(route->parts[0].remote_key, route->parts[0].address, source_reach_))
       return pull({});
     // Frames are replayed, so with them a path that carries only short packets shows as an outage.
-    if (reads.fruitless_links() >= ReadQueue::kFruitlessByChance && !fetch_->source_is_never_copied &&
+    if (reads.blackholed_links() >= ReadQueue::kBlackholedByChance && !fetch_->source_is_never_copied &&
         !Storage::never_copied(memory_))
       return pull(Error(Errc::unreachable, "links keep breaking before any READ has landed"));
   }

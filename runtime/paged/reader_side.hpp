@@ -3,7 +3,7 @@
 
 #include "runtime/paged/side.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The end of a transfer that has the destination: it fetches the bytes by READs, or else pulls them through
 // frames. On each link it starts again from what is missing.

@@ -1,6 +1,6 @@
 #include "runtime/paged/share_state.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 std::uint64_t random_name(Platform& platform) {

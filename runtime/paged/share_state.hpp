@@ -5,7 +5,7 @@
 #include "runtime/progress/ending.hpp"
 #include "verbline/transfer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class ShareState;
 

@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void Side::begin(std::shared_ptr<TransferState> handle, TransferState::Order order) {
   handle_ = std::move(handle);

@@ -3,7 +3,7 @@
 #include "runtime/paged/share_state.hpp"
 #include "runtime/paged/transfer_state.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class Side;
 class SourceSide;

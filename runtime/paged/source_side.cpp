@@ -1,6 +1,6 @@
 #include "runtime/paged/source_side.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr Duration kGraceOfReader = 500ms;  // whose own deadline should come first

@@ -2,7 +2,7 @@
 #include "runtime/paged/side.hpp"
 #include "runtime/transfer/key_offer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The end of a transfer whose memory is read: it gives keys, or the bytes themselves.
 class SourceSide final : public Side, public ListHook<SourceSide> {

@@ -1,7 +1,7 @@
 #include "runtime/paged/transfer_state.hpp"
 #include "runtime/paged/overlap.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 [[noreturn, gnu::cold]] void refuse_extent(std::size_t index, const Extent& extent, std::uint64_t local_bytes,

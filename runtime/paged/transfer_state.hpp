@@ -3,7 +3,7 @@
 #include "runtime/progress/ending.hpp"
 #include "runtime/transfer/fetch.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Transfer.
 class TransferState final : public TransferCore, public Ending {

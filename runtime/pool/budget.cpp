@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 std::size_t index(Use use) { return static_cast<std::size_t>(use); }

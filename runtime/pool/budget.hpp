@@ -6,7 +6,7 @@
 #include "base/process/pages.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 enum class Use : std::uint8_t {
   reserved,  // the frames that each endpoint owns from the start

@@ -5,7 +5,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kAlignment = 64;
@@ -49,7 +49,7 @@ std::optional<Buffer> BufferPool::try_allocate(std::size_t size, Purpose purpose
   if (size > budget_->share(Use::buffers)) return std::nullopt;
   // A small Buffer is copied into its message, so no peer maps it.
   const bool for_peers =
-      size > kMaxPushedBytes && purpose != Purpose::to_receive && audience != kPeersOnOtherHosts;
+      size > kMaxEagerBytes && purpose != Purpose::to_receive && audience != kPeersOnOtherHosts;
   const bool zeroed = purpose == Purpose::zeroed;
   const std::size_t padded = round_up(size, kAlignment);
   const std::uint64_t size_class =

@@ -6,7 +6,7 @@
 
 #include "runtime/pool/storage.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The memory of Buffers: best fit within slabs, which are kept while they are in use. A slab serves sizes
 // within a factor of two, so that a small Buffer never holds a large one's room. The books are kept apart

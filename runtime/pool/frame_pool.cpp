@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // Slabs double in between: small enough at first for a low pin limit, and pinned in well under a millisecond.

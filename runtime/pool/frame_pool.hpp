@@ -5,7 +5,7 @@
 #include "runtime/pool/memory_range.hpp"
 #include "verbline/buffer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class FramePool;
 struct FrameSlab;

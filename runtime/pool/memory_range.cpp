@@ -6,7 +6,7 @@
 #include "base/failure.hpp"
 #include "base/process/memory_file.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 std::shared_ptr<MemoryRange> MemoryRange::map(const std::shared_ptr<Budget>& budget, Use use,
                                               std::size_t bytes, bool for_peers) {

@@ -5,7 +5,7 @@
 
 #include "runtime/pool/budget.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 struct Keys {
   std::uint32_t local = 0;

@@ -1,9 +1,10 @@
 #include "runtime/pool/storage.hpp"
 
 #include "base/failure.hpp"
-#include "verbline/detail/coder.hpp"
+#include "verbline/detail/encoding/coder.hpp"
 
-namespace verbline::inline VERBLINE_ABI {
+namespace verbline {
+inline namespace VERBLINE_ABI {
 namespace detail {
 namespace {
 
@@ -119,4 +120,5 @@ Buffer Buffer::slice(std::size_t offset, std::size_t size, detail::PlainFunction
   return {std::move(storage), data() + offset, size};
 }
 
+}  // namespace VERBLINE_ABI
 }  // namespace verbline

@@ -4,7 +4,7 @@
 #include "runtime/pool/memory_range.hpp"
 #include "verbline/buffer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What the copies of a Buffer share. Its destructor gives the memory back.
 class Storage : public Interface {

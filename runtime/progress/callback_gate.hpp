@@ -5,7 +5,7 @@
 
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Stands before a handle's callbacks, so that destroying the handle can end them. Thread-safe.
 class CallbackGate : Immovable {

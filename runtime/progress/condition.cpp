@@ -1,6 +1,6 @@
 #include "runtime/progress/condition.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class ConditionAlarm final : public Alarm,
                              public Condition::Listed,

@@ -2,9 +2,9 @@
 #include <atomic>
 
 #include "runtime/progress/loop.hpp"
-#include "verbline/detail/alarm.hpp"
+#include "verbline/detail/waiting/alarm.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class ConditionAlarm;
 

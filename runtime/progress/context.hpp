@@ -9,7 +9,7 @@
 #include "runtime/progress/loss_ledger.hpp"
 #include "runtime/progress/rail_ledger.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class Loop;
 

@@ -4,7 +4,7 @@
 #include "base/counter.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::size_t kCauses = static_cast<std::size_t>(Cause::no_resources) + 1;
 inline constexpr std::size_t kTransports = static_cast<std::size_t>(Scheme::best);

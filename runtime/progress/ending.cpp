@@ -1,6 +1,6 @@
 #include "runtime/progress/ending.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void Ending::poke() noexcept {
   poked_.post(shared_from_this());

@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/progress/loop.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Something that a loop brings to an end, once, and the callbacks that wait for that. Thread-safe.
 class Ending : public std::enable_shared_from_this<Ending>, public Interface {

@@ -8,7 +8,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Runs at the end of the current pass. Its task may destroy it, as its last act.
 struct Job : ListHook<>, Immovable {

@@ -5,7 +5,7 @@
 #include "base/ranges.hpp"
 #include "verbline/config.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 using SharedKey = std::shared_ptr<const Key>;
 

@@ -1,9 +1,9 @@
 #include "runtime/progress/loop.hpp"
-#include "verbline/detail/alarm.hpp"
+#include "verbline/detail/waiting/alarm.hpp"
 
 #include <algorithm>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // The exact clock costs as much as an empty pass, so most passes read only the coarse one.

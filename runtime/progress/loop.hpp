@@ -4,7 +4,7 @@
 #include "runtime/progress/jobs.hpp"
 #include "runtime/progress/remote_queue.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // One progress thread's loop, or with threads = 0 the application's. Only remote(), is_mine(), stop() and the
 // counters are for other threads.

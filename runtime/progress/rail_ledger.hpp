@@ -6,7 +6,7 @@
 
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The metrics of RDMA links that READ, by our device and the peer's IP address. Thread-safe.
 class RailLedger : Immovable {

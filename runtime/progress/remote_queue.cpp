@@ -1,6 +1,6 @@
 #include "runtime/progress/remote_queue.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 RemoteJob::RemoteJob(RemoteQueue& queue, Task task) : queue_(queue), task_(std::move(task)) {
   const std::lock_guard lock(queue.mutex_);

@@ -6,7 +6,7 @@
 #include "base/list.hpp"
 #include "runtime/progress/context.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class RemoteJob;
 

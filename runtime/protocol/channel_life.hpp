@@ -3,7 +3,7 @@
 #pragma once
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // At the side that opens it.
 class OpenerLife {

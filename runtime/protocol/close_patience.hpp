@@ -5,7 +5,7 @@
 
 #include "base/time.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Decides when a close that was given no linger stops waiting: once nothing has moved for kStallLimit. While
 // messages wait for a peer or a mailbox that has not answered, it waits for connect_timeout if that is

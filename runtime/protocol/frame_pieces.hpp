@@ -3,7 +3,7 @@
 #include "runtime/pool/frame_pool.hpp"
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 class FrameCutter {
  public:

@@ -5,7 +5,7 @@
 #include "runtime/wire/handshake_messages.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 enum class Role : std::uint8_t { dialler, acceptor };
 
@@ -53,8 +53,8 @@ class Handshake {
   Verdict handle_answer(Bytes, const ReplayLog&);
   Verdict handle_rejection(Bytes) const;
   // A hello that our peer turns down, with no change to the session; and whether this is its rejection.
-  ByteVector make_knock(const Traits&) const;
-  bool answers_knock(Bytes rejection) const;
+  ByteVector make_path_probe(const Traits&) const;
+  bool answers_path_probe(Bytes rejection) const;
 
   // The acceptor. Unless a hello is rejected, it is answered, once any link that the session has is retired.
   std::optional<Rejection> handle_hello(const Hello&, const ReplayLog&, bool session_takes_links);

@@ -2,7 +2,7 @@
 #include "base/text.hpp"
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 using Verdict = Handshake::Verdict;
@@ -31,12 +31,12 @@ ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t l
 }
 
 // Epochs begin at 1.
-ByteVector Handshake::make_knock(const Traits& traits) const {
-  const Hello knock{.id = hello_.id, .resume = true, .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
-  return knock.encode(secret_);
+ByteVector Handshake::make_path_probe(const Traits& traits) const {
+  const Hello probe{.id = hello_.id, .resume = true, .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
+  return probe.encode(secret_);
 }
 
-bool Handshake::answers_knock(Bytes bytes) const {
+bool Handshake::answers_path_probe(Bytes bytes) const {
   const std::optional<Rejection> rejection = Rejection::parse(bytes);
   return rejection && rejection->instance == peer_instance_ &&
          rejection->reason == Rejection::Reason::stale_epoch;

@@ -1,7 +1,7 @@
 // The part of Handshake for extra rails.
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 ByteVector Handshake::make_rail_hello(std::uint32_t rail, const Traits& traits) const {
   const Hello hello{.id = hello_.id,

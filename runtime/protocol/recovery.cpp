@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 bool Recovery::handle_link_lost(const Fault& fault, const Handshake& handshake, TimePoint now,
                                 bool as_fallback) {
@@ -14,13 +14,13 @@ bool Recovery::handle_link_lost(const Fault& fault, const Handshake& handshake, 
     if (informative) (handshake.link_was_up() ? why_broken_ : last_attempt_) = fault.text;
     if (!handshake.link_had_records()) return false;
     VERBLINE_PROBE("recovery.link_died_without_progress");
-    ++fruitless_links_;
+    ++blackholed_links_;
     return false;
   }
   state_ = State::recovering;
   why_broken_ = fault.text;
   last_attempt_.clear();
-  fruitless_links_ = 0;
+  blackholed_links_ = 0;
   if (fault.cause == Cause::silence) now -= config_.link_timeout / 2;  // it was out before we judged it so
   deadline_ = after(now, config_.recovery_timeout);
   // An acceptor may notice an outage well before the dialler does, and so waits longer.
@@ -76,17 +76,17 @@ Error Recovery::verdict(const std::string& peer) const {
   std::string words =
       fmt::format("lost {}: the link broke ({}) and did not recover within Config::recovery_timeout, {}",
                   peer, why_broken_, duration_text(config_.recovery_timeout));
-  words += fruitless_words();
+  words += blackholed_words();
   if (!last_attempt_.empty()) words += "; the last attempt: " + last_attempt_;
   return {Errc::peer_lost, words};
 }
 
-std::string Recovery::fruitless_words() const {
-  if (fruitless_links_ == 0) return {};
+std::string Recovery::blackholed_words() const {
+  if (blackholed_links_ == 0) return {};
   return fmt::format(
       "; {} new links came up but carried no data, as happens when the MTU differs between the two ends or a "
       "switch",
-      fruitless_links_);
+      blackholed_links_);
 }
 
 }  // namespace verbline::detail

@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The outage clock of an established session, and the verdict when it runs out. It stops only when a link
 // carries something, so one that dies on every first frame still ends in peer_lost.
@@ -12,7 +12,7 @@ class Recovery {
   enum class State : std::uint8_t { healthy, recovering, overdue, last_round };
   enum class Action : std::uint8_t { go_on, begin_last_round, give_up };
 
-  static constexpr unsigned kFruitlessByChance = 2;  // so many links in a row may die unused on a sound path
+  static constexpr unsigned kBlackholedByChance = 2;  // so many links in a row may die unused on a sound path
 
   explicit Recovery(const Config& config) : config_(config) {}
 
@@ -20,7 +20,7 @@ class Recovery {
   Cause cause() const { return cause_; }  // that broke the last link that was up
   TimePoint deadline() const { return deadline_; }
 
-  unsigned fruitless_links() const { return fruitless_links_; }  // of the latest outage
+  unsigned blackholed_links() const { return blackholed_links_; }  // of the latest outage
 
   // True if that starts the clock. `as_fallback`: the link had another transport than the last one that was
   // up.
@@ -41,7 +41,7 @@ class Recovery {
   void begin_round() { peer_answered_ = stranger_in_its_place_ = false; }
 
   Error verdict(const std::string& peer) const;  // after give_up
-  std::string fruitless_words() const;           // to append to an error; empty if no link was fruitless
+  std::string blackholed_words() const;          // to append to an error; empty if no link was blackholed
 
  private:
   bool peer_was_replaced() const { return stranger_in_its_place_ && !peer_answered_; }
@@ -53,7 +53,7 @@ class Recovery {
   Cause cause_{};
   std::string why_broken_;
   std::string last_attempt_;
-  unsigned fruitless_links_ = 0;
+  unsigned blackholed_links_ = 0;
   bool peer_owes_frames_ = false;
   bool peer_answered_ = false;
   bool stranger_in_its_place_ = false;

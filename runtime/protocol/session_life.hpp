@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // How a session ends: by an exchange of goodbyes, or by failure.
 class SessionLife {

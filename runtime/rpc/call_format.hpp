@@ -1,9 +1,9 @@
 // A call is a request on a two-way channel, and the reply that comes back with its id.
 #pragma once
 #include "runtime/wire/records.hpp"
-#include "verbline/detail/message_type.hpp"
+#include "verbline/detail/encoding/message_type.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A request's head is its call's id and the time that remains.
 inline StreamFormat request_format(const ChannelType& type) {

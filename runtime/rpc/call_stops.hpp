@@ -8,7 +8,7 @@
 #include "runtime/protocol/flow/channel_credit.hpp"
 #include "runtime/wire/service_records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The stop tokens of one caller's unanswered requests, and its cancels. Its user locks it.
 class CallStops {

@@ -6,7 +6,7 @@
 #include "runtime/outbox/loan.hpp"
 #include "verbline/caller.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The calls in flight on one Caller. An id is a slot's index and generation. Its user locks it.
 class CallTable {

@@ -6,17 +6,17 @@
 #include "runtime/rpc/call_format.hpp"
 #include "verbline/request.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // A blocking call ends by itself if its loop, held up by some handler, is this late in timing it out.
 constexpr Duration kLoopGrace = 50ms;
 
 // Its replies may be of another version of their type, and a reason is not of that type.
-class ReplySink final : public HandlerSender {
+class ReplyInlet final : public HandlerInlet {
  public:
-  ReplySink(Loop& its_loop, HandlerMailbox& replies, Endpoint service, ReceivedLarge*& current)
-      : HandlerSender(its_loop, replies, std::move(service)), current_(current) {}
+  ReplyInlet(Loop& its_loop, HandlerMailbox& replies, Endpoint service, ReceivedLarge*& current)
+      : HandlerInlet(its_loop, replies, std::move(service)), current_(current) {}
 
  private:
   void before_handler(const ReceivedBatch& batch) override {
@@ -355,12 +355,12 @@ void CallerState::end_cancelled(std::uint64_t id) {
   calls_.fail(id, share(ending_error(Errc::cancelled, may_have_run)));
 }
 
-std::shared_ptr<MailboxSender> CallerState::make_answer_sink() {
+std::shared_ptr<Inlet> CallerState::make_answer_inlet() {
   const auto on_replies = [self = shared_from_this()](MessageBatch& replies) { self->on_replies(replies); };
   const MailboxState::Spec spec{origin_.mailbox, {}, {}, kReplyFormat};
   const auto mailbox =
       std::make_shared<HandlerMailbox>(loop_.shared_context(), spec, on_replies, "a call's callback for");
-  return std::make_shared<ReplySink>(loop_, *mailbox, origin_.sender, large_reply_);
+  return std::make_shared<ReplyInlet>(loop_, *mailbox, origin_.sender, large_reply_);
 }
 
 bool CallerState::is_most_of_all(std::uint32_t replies) const {

@@ -4,7 +4,7 @@
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/rpc/call_table.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Caller<T, Reply>: starts calls from any thread, and on its loop ends each with its reply, its
 // deadline or its channel's failure.
@@ -60,7 +60,7 @@ class CallerState final : public CallerCore,
   void stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) override;
   void end_early();
   void end_cancelled(std::uint64_t id);
-  std::shared_ptr<MailboxSender> make_answer_sink() override;
+  std::shared_ptr<Inlet> make_answer_inlet() override;
   void give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) override;
   bool idle() const override;
   bool is_most_of_all(std::uint32_t replies) const;

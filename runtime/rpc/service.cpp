@@ -8,14 +8,14 @@
 #include "runtime/rpc/call_stops.hpp"
 #include "verbline/request.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // One Caller's requests, and their replies. A request keeps its credit until it is answered, from any thread.
-class ServiceSender final : public Responder, public HandlerSender, public TwoWayAcceptor {
+class ServiceInlet final : public Responder, public HandlerInlet, public TwoWayAcceptor {
  public:
-  ServiceSender(Loop& its_loop, Service& service, Endpoint caller, std::uint64_t peer_max_message_bytes)
-      : HandlerSender(its_loop, service, std::move(caller), this),
+  ServiceInlet(Loop& its_loop, Service& service, Endpoint caller, std::uint64_t peer_max_message_bytes)
+      : HandlerInlet(its_loop, service, std::move(caller), this),
         replies_(std::make_shared<OutboxState>(
             its_loop, OutboxState::Spec{.operation = "reply from " + quote(service.spec().name),
                                         .endpoint = origin().sender.id(),
@@ -248,9 +248,9 @@ Service::Service(std::shared_ptr<Context> shared_context, Spec service, Consumer
                      {service.name, service.type, std::move(service.options), request_format(service.type)},
                      std::move(handler)) {}
 
-std::shared_ptr<MailboxSender> Service::make_sender(Loop& loop, Endpoint caller,
-                                                    std::uint64_t peer_max_message_bytes) {
-  auto sender = std::make_shared<ServiceSender>(loop, *this, std::move(caller), peer_max_message_bytes);
+std::shared_ptr<Inlet> Service::make_inlet(Loop& loop, Endpoint caller,
+                                           std::uint64_t peer_max_message_bytes) {
+  auto sender = std::make_shared<ServiceInlet>(loop, *this, std::move(caller), peer_max_message_bytes);
   sender->answers()->hold_back_when_full(sender);
   return sender;
 }

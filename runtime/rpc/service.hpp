@@ -1,14 +1,14 @@
 #pragma once
 #include "runtime/mailbox/handler_mailbox.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Runtime::serve: a handler whose senders are callers. Thread-safe.
 class Service final : public HandlerMailbox {
  public:
   Service(std::shared_ptr<Context>, Spec, Consumer handler);
 
-  std::shared_ptr<MailboxSender> make_sender(Loop&, Endpoint, std::uint64_t peer_max_message_bytes) override;
+  std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t peer_max_message_bytes) override;
 };
 
 }  // namespace verbline::detail

@@ -2,13 +2,13 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
-class Arrival final : public HandlerSender {
+class Arrival final : public HandlerInlet {
  public:
   Arrival(Loop& its_loop, StreamAcceptor& acceptor, std::shared_ptr<StreamState> stream, Task settled)
-      : HandlerSender(its_loop, acceptor, stream->peer),
+      : HandlerInlet(its_loop, acceptor, stream->peer),
         stream_(std::move(stream)),
         settled_(std::move(settled)) {}
   ~Arrival() override {

@@ -2,7 +2,7 @@
 #include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/stream/stream_state.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Runtime::accept: a handler whose every sender has one message, its Stream. So it is paused, and kept
 // from overlapping, as any handler is. Thread-safe.

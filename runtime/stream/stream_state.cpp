@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr const char* kPeerCancelled = "its Stream was cancelled, or destroyed without finish()";

@@ -4,7 +4,7 @@
 #include "runtime/wire/service_records.hpp"
 #include "verbline/stream.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Behind Stream: an outbox and a mailbox of its own, and how the application ended it. Thread-safe.
 class StreamState final : public StreamCore, public std::enable_shared_from_this<StreamState> {

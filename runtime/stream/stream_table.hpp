@@ -3,9 +3,9 @@
 #include <set>
 
 #include "runtime/channel/channel_mux.hpp"
-#include "runtime/stream/conversation.hpp"
+#include "runtime/stream/bidi_stream.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The Streams of one session, whichever side opened them. It belongs to one loop.
 class StreamTable final : public StreamSet {
@@ -23,15 +23,15 @@ class StreamTable final : public StreamSet {
   bool settled() const override;
   void end(const Error& why) noexcept override;
 
-  Conversation& make(std::uint32_t id);
-  bool try_open(Conversation&);
+  BidiStream& make(std::uint32_t id);
+  bool try_open(BidiStream&);
   void on_open(std::uint32_t id, Bytes payload);
 
   ChannelMux& channels_;
   const ChannelContext& context_ = channels_.context();
   Task on_freed_;
   // By the id in our records: kStreamBit, twice its number, and one if the peer opened it.
-  std::map<std::uint32_t, std::unique_ptr<Conversation>> conversations_;
+  std::map<std::uint32_t, std::unique_ptr<BidiStream>> streams_;
   std::uint32_t next_id_ = 0;
   std::uint32_t opened_ = 0;          // ours that count against the peer's max_streams
   std::set<std::uint32_t> answered_;  // those of the peer that count against max_streams

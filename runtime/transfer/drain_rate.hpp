@@ -1,7 +1,7 @@
 #pragma once
 #include "base/time.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // How fast a rail's READs land while it has any.
 class DrainRate {

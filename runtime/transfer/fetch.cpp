@@ -1,6 +1,6 @@
 #include "runtime/transfer/fetch.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 Fetch::Piece Fetch::take_again(std::size_t longest) {
   Piece& rest = redo_.back();

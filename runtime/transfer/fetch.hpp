@@ -3,7 +3,7 @@
 
 #include "runtime/transfer/transfer_link.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 using Extents = boost::container::small_vector<Extent, 2>;
 

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // Enough to keep a short path busy, and little enough for the pool's share of a low pin limit.
@@ -35,7 +35,7 @@ void IncomingTransfers::add(RendezvousRequest request, std::uint64_t cost, bool 
   transfer.number = announced_++;
   transfer.missing = request.total() - request.inline_body.size();
   transfer.meant_for_read = !pushed && request.epoch != 0 && loop_.context().config.remote_read;
-  transfer.needs_verdict = sender_.format().lends_buffers && request.parts.size() > 1 && request.epoch != 0;
+  transfer.needs_verdict = inlet_.format().lends_buffers && request.parts.size() > 1 && request.epoch != 0;
   transfer.request = std::move(request);
   transfer.cost = cost;
   transfer.sent_at = sent_at;
@@ -62,7 +62,7 @@ void IncomingTransfers::begin_more() {
     if (waits_for_its_turn(*transfer)) return;
     const std::uint64_t bytes = transfer->request.total();
     bool claimed = false;
-    sender_.mailbox().with_room([&](MailboxRoom& room) { claimed = room.claim_large(sender_, bytes); });
+    inlet_.mailbox().with_room([&](MailboxRoom& room) { claimed = room.claim_large(inlet_, bytes); });
     if (!claimed) return VERBLINE_PROBE("large.waits_for_mailbox");
     ++first_waiting_;
     transfer->has_room = true;
@@ -73,7 +73,7 @@ void IncomingTransfers::begin_more() {
       continue;
     }
     bytes_in_transit_ += transfer->missing;
-    transfer->phase = sender_.mailbox().spec().options.allocate ? Phase::allocating : Phase::pinning;
+    transfer->phase = inlet_.mailbox().spec().options.allocate ? Phase::allocating : Phase::pinning;
     transfer->phase == Phase::allocating ? loop_.defer(allocate_) : choose_route(transfer);
   }
   if (rails == 1) return;
@@ -122,7 +122,7 @@ bool IncomingTransfers::make_room_for(IncomingLarge& transfer) {
 
 Buffer IncomingTransfers::landing_place(std::size_t bytes, bool attached) {
   Context& context = loop_.context();
-  if (MailboxState& mailbox = sender_.mailbox(); attached && mailbox.spec().options.allocate) {
+  if (MailboxState& mailbox = inlet_.mailbox(); attached && mailbox.spec().options.allocate) {
     Buffer chosen;
     context.guard("MailboxOptions::allocate", [&] { chosen = mailbox.allocate(bytes); });
     if (!Storage::cpu_access(chosen)) {
@@ -163,7 +163,7 @@ void IncomingTransfers::choose_route(const std::shared_ptr<IncomingLarge>& trans
 bool IncomingTransfers::is_better_copied(IncomingLarge& transfer) {
   const Rail* rail = reads_.rail_at(0);
   const Fetch::Route* route = transfer.route(0);
-  if (rail == nullptr || reads_.fruitless_links() >= ReadQueue::kFruitlessByChance) return true;
+  if (rail == nullptr || reads_.blackholed_links() >= ReadQueue::kBlackholedByChance) return true;
   bool suits = !rail->domain || !reads_.path().reads_cannot_fill(transfer.request.total());
   for (std::size_t index = 0; !rail->domain && route != nullptr && index < route->parts.size(); ++index) {
     const std::uint64_t size = transfer.extents[index].size;
@@ -264,8 +264,7 @@ void IncomingTransfers::on_arrived(IncomingLarge& transfer, std::size_t bytes, C
 // A withdrawn message keeps its place and its claim on the mailbox, and is handed over empty.
 void IncomingTransfers::on_verdict(const VerdictRecord& verdict) {
   IncomingLarge* transfer = numbered(verdict.transfer);
-  expect(transfer != nullptr && sender_.format().lends_buffers &&
-             transfer->phase <= Phase::awaiting_verdict &&
+  expect(transfer != nullptr && inlet_.format().lends_buffers && transfer->phase <= Phase::awaiting_verdict &&
              (verdict.intact == 0 || transfer->phase == Phase::awaiting_verdict),
          "a verdict out of turn");
   transfer->is_withdrawn = verdict.intact == 0;
@@ -314,7 +313,7 @@ void IncomingTransfers::abandon() {
   if (std::exchange(abandoned_, true)) return;
   cost_under_way_ = 0;
   for (const auto& transfer : transfers_) {
-    if (transfer->has_room) sender_.mailbox().release_large(transfer->request.total());
+    if (transfer->has_room) inlet_.mailbox().release_large(transfer->request.total());
     reads_.abandon(*transfer);
   }
   drop_idle();

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/mailbox/inlet.hpp"
 #include "runtime/transfer/read_queue.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A large message on its way in. It belongs to one loop.
 struct IncomingLarge final : Fetch {
@@ -51,8 +51,8 @@ class IncomingTransfers final : public Fetch::Events {
     virtual void on_no_memory(std::uint64_t bytes) = 0;  // must abandon()
   };
 
-  IncomingTransfers(Stream& stream, MailboxSender& sender, TransferLink& link, ReadQueue& reads)
-      : stream_(stream), sender_(sender), loop_(sender.loop()), link_(link), reads_(reads) {}
+  IncomingTransfers(Stream& stream, Inlet& sender, TransferLink& link, ReadQueue& reads)
+      : stream_(stream), inlet_(sender), loop_(sender.loop()), link_(link), reads_(reads) {}
   ~IncomingTransfers() override;
 
   IncomingLarge* last() const { return transfers_.empty() ? nullptr : transfers_.back().get(); }
@@ -71,7 +71,7 @@ class IncomingTransfers final : public Fetch::Events {
  private:
   void on_read(Fetch&, std::size_t bytes) override;
   Task waker() override {
-    return [sender = sender_.shared_from_this()] { sender->wake(); };
+    return [sender = inlet_.shared_from_this()] { sender->wake(); };
   }
   void on_arrived(IncomingLarge&, std::size_t bytes, Counter& if_complete);
   void end_withdrawal_if_still(IncomingLarge&);
@@ -88,7 +88,7 @@ class IncomingTransfers final : public Fetch::Events {
   IncomingLarge* numbered(std::uint64_t) const;
 
   Stream& stream_;
-  MailboxSender& sender_;
+  Inlet& inlet_;
   Loop& loop_;
   TransferLink& link_;
   ReadQueue& reads_;

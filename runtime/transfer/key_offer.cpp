@@ -1,6 +1,6 @@
 #include "runtime/transfer/key_offer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 Context::Pinned::Status find_keys(Context& context, const Rail& rail, const Buffer& buffer,
                                   RemoteWaker& waker, KeysRecord::Part& found) {

@@ -2,7 +2,7 @@
 #include "runtime/transfer/read_queue.hpp"
 #include "runtime/wire/frame_builder.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Where a peer finds a Buffer on one rail. `waker` follows `pending`.
 Context::Pinned::Status find_keys(Context&, const Rail&, const Buffer&, RemoteWaker&,

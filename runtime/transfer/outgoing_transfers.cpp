@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "runtime/protocol/flow/channel_credit.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A push saves a lone message its round trip. In a stream the trips overlap, and a READ saves the copies.
 std::optional<OutgoingTransfers::Plan> OutgoingTransfers::describe(const OutgoingLarge& message,

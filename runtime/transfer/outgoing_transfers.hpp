@@ -3,7 +3,7 @@
 #include "runtime/outbox/outbox_state.hpp"
 #include "runtime/transfer/key_offer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // One stream's large messages, from their announcement until they are confirmed: it pins them for the peer's
 // READs, and sends chunks where the peer asks for those. It belongs to one loop.

@@ -3,7 +3,7 @@
 #include "runtime/transfer/drain_rate.hpp"
 #include "runtime/transfer/fetch.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // One link of a session, as its READs and those of the peer see it. It belongs to one loop.
 struct Rail : Immovable {

@@ -4,7 +4,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 using RouteState = Fetch::Route::State;
@@ -280,7 +280,7 @@ void ReadQueue::on_retired(Rail& rail) {
 
 void ReadQueue::on_link_retired() {
   while (!waiting_.empty()) let_go_if_idle(take_front(waiting_));
-  if (std::exchange(asked_, false) && !arrived_ && fruitless_links_++ == 0) fruitless_since_ = loop_.now();
+  if (std::exchange(asked_, false) && !arrived_ && blackholed_links_++ == 0) blackholed_since_ = loop_.now();
   arrived_ = false;
 }
 

@@ -5,14 +5,14 @@
 #include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/transfer/rail.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The READs of one session, in the order that their fetches began, spread over its rails by how fast each
 // drains. It keeps a fetch alive until the devices are done with it. It belongs to one loop.
 class ReadQueue : Immovable {
  public:
   // So many links in a row may die by chance before anything that was asked for has arrived.
-  static constexpr unsigned kFruitlessByChance = 2;
+  static constexpr unsigned kBlackholedByChance = 2;
 
   ReadQueue(Loop& loop, TransferLink& link, const PathMeter& path) : loop_(loop), link_(link), path_(path) {}
 
@@ -49,10 +49,10 @@ class ReadQueue : Immovable {
   void note_asked() { asked_ = true; }
   void note_arrived() {
     arrived_ = true;
-    fruitless_links_ = 0;
+    blackholed_links_ = 0;
   }
-  unsigned fruitless_links() const { return fruitless_links_; }
-  TimePoint fruitless_since() const { return fruitless_since_; }
+  unsigned blackholed_links() const { return blackholed_links_; }
+  TimePoint blackholed_since() const { return blackholed_since_; }
 
  private:
   struct Landed {
@@ -82,8 +82,8 @@ class ReadQueue : Immovable {
 
   bool asked_ = false;  // these two are of this link
   bool arrived_ = false;
-  unsigned fruitless_links_ = 0;
-  TimePoint fruitless_since_{};
+  unsigned blackholed_links_ = 0;
+  TimePoint blackholed_since_{};
 };
 
 }  // namespace verbline::detail

@@ -4,7 +4,7 @@
 #include "runtime/wire/transfer_records.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // What large messages and transfers need of their session. All on its loop.
 class TransferLink : public Supervisor {

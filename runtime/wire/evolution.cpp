@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 using ShapeKind = ShapeNode::Kind;
@@ -263,7 +263,7 @@ TypeMatch match_type(const ChannelType& ours, const OpenRecord& open,
                      const std::shared_ptr<const Shapes>& theirs) {
   if (open.asks_for(ours.signature, ours.stride, ours.two_way())) return {.exact = true};
   const std::uint32_t head = ours.carries == Carries::calls ? kRequestHeadBytes : 0;
-  const bool can_be_read = open.stride == 0 || (open.stride > head && open.stride <= kMaxPushedBytes + head);
+  const bool can_be_read = open.stride == 0 || (open.stride > head && open.stride <= kMaxEagerBytes + head);
   if (!ours.shapes || !theirs || !can_be_read || open.two_way != ours.two_way()) return {kUseTheSameType};
   const Fit forth = fit_of(ours.shapes->forth, theirs->forth);
   if (!forth.mismatch.empty()) return {forth.mismatch};

@@ -4,13 +4,13 @@
 
 #include "runtime/wire/service_records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Rewrites the messages of one version of a type as those of another. Immutable.
 class Translator {
  public:
   struct Output {
-    boost::container::small_vector<std::byte, kMaxPushedBytes + kRequestHeadBytes> bytes;
+    boost::container::small_vector<std::byte, kMaxEagerBytes + kRequestHeadBytes> bytes;
     std::vector<Buffer> attachments;
   };
 

@@ -3,7 +3,7 @@
 
 #include "base/bytes.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
@@ -57,12 +57,12 @@ enum class Kind : std::uint8_t {
   pull,  // likewise
   pulled,
   transfer_end,
-  annex,    // before an open or an accept
-  cancel,   // from a caller
-  finish,   // from either side of a Stream, and after an outbox's last message
-  fetched,  // from the receiver of a request with Buffers, when it reads no more of them
-  verdict,  // from its sender: whether the call still stood then
-  clock,    // from a caller
+  extension,  // before an open or an accept
+  cancel,     // from a caller
+  finish,     // from either side of a Stream, and after an outbox's last message
+  fetched,    // from the receiver of a request with Buffers, when it reads no more of them
+  verdict,    // from its sender: whether the call still stood then
+  clock,      // from a caller
   clock_request,
 };
 

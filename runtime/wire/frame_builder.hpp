@@ -2,7 +2,7 @@
 #include "runtime/pool/frame_pool.hpp"
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Appends records to a frame, leaving room for its header.
 class FrameBuilder {

@@ -5,7 +5,7 @@
 #include "runtime/wire/hmac.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // "VBL" and a letter for the kind, which also keeps one kind's MAC from passing for another's.

@@ -7,7 +7,7 @@
 
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Peers of different versions refuse each other.
 inline constexpr std::uint8_t kWireVersion = 2;

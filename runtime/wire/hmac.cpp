@@ -6,7 +6,7 @@
 #include <openssl/sha.h>
 #include <algorithm>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include "base/bytes.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // HMAC-SHA-256. It works until the process ends, also after OpenSSL has cleaned itself up at exit.
 std::array<std::byte, 32> hmac_sha256(std::string_view secret, Bytes data);

@@ -1,8 +1,8 @@
 #include "runtime/wire/records.hpp"
 
-#include "verbline/detail/coder.hpp"
+#include "verbline/detail/encoding/coder.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 void malformed(std::string_view what) { throw Error(Errc::malformed, std::string(what)); }
 
@@ -81,14 +81,14 @@ RendezvousRequest RendezvousRequest::parse(Bytes payload) {
   request.parts.reserve(count);
   for (std::size_t index = 0; index < count; ++index) {
     const Part part{in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint32_t>()};
-    expect(part.size <= kMaxPartBytes && (index == 0 || part.size > kMaxPushedBytes),
+    expect(part.size <= kMaxPartBytes && (index == 0 || part.size > kMaxEagerBytes),
            "a rendezvous request with a bad part");
     request.parts.push_back(part);
   }
   const Bytes body = bytes_of(in.get_text());
   expect(in.ok() && body.size() <= kMaxInlineBody, "a bad rendezvous request");
   request.inline_body.assign(body.begin(), body.end());
-  expect(request.total() > kMaxPushedBytes, "a rendezvous request for a small message");
+  expect(request.total() > kMaxEagerBytes, "a rendezvous request for a small message");
   return request;
 }
 

@@ -6,10 +6,10 @@
 
 #include "base/time.hpp"
 #include "runtime/wire/frame.hpp"
-#include "verbline/detail/channel_type.hpp"
+#include "verbline/detail/encoding/channel_type.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::uint16_t kMaxNameBytes = 255;
 inline constexpr std::uint16_t kMaxSignatureBytes = 512;  // only shown; the fingerprint covers all of it

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kMaxShapeBytes = 24 << 10;
@@ -85,7 +85,7 @@ Metadata parse_metadata(Bytes bytes) {
   return metadata;
 }
 
-ByteVector Annex::encode() const {
+ByteVector Extension::encode() const {
   ByteVector forth = encode_shape(shapes ? shapes->forth : Shape());
   ByteVector back = encode_shape(shapes ? shapes->back : Shape());
   if (std::max(forth.size(), back.size()) > kMaxShapeBytes) forth = back = encode_shape({});
@@ -93,15 +93,15 @@ ByteVector Annex::encode() const {
   return pack(stride, Bytes(forth), Bytes(back), WireText{chars_of(pairs), UINT16_MAX});
 }
 
-Annex Annex::parse(Bytes bytes) {
+Extension Extension::parse(Bytes bytes) {
   if (bytes.empty()) return {};
   ByteReader in(bytes);
-  Annex annex{in.get<std::uint32_t>()};
+  Extension extension{in.get<std::uint32_t>()};
   Shapes both{parse_shape(in), parse_shape(in)};
-  if (!both.forth.empty()) annex.shapes = std::make_shared<const Shapes>(std::move(both));
-  annex.metadata = parse_metadata(bytes_of(in.get_text()));
-  expect(in.ok() && annex.stride <= kMaxPushedBytes, "a bad annex");
-  return annex;
+  if (!both.forth.empty()) extension.shapes = std::make_shared<const Shapes>(std::move(both));
+  extension.metadata = parse_metadata(bytes_of(in.get_text()));
+  expect(in.ok() && extension.stride <= kMaxEagerBytes, "a bad extension");
+  return extension;
 }
 
 ByteVector FinishRecord::encode() const {

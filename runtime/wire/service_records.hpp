@@ -2,9 +2,9 @@
 #pragma once
 #include "runtime/wire/records.hpp"
 #include "verbline/config.hpp"
-#include "verbline/detail/channel_type.hpp"
+#include "verbline/detail/encoding/channel_type.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::size_t kMaxMetadataBytes = 8 << 10;
 inline constexpr std::size_t kMaxMetadataPairs = 1024;
@@ -14,7 +14,7 @@ ByteVector encode_metadata(const Metadata&);  // throws too_large
 Metadata parse_metadata(Bytes);
 
 // What does not fit in an open or accept record. It goes ahead of that, in pieces.
-struct Annex {
+struct Extension {
   static constexpr std::size_t kPieceBytes = 2 << 10;
   static constexpr std::size_t kMaxBytes = 64 << 10;
 
@@ -24,7 +24,7 @@ struct Annex {
 
   bool empty() const { return stride == 0 && !shapes && metadata.empty(); }
   ByteVector encode() const;  // leaves out shapes that do not fit, so that only the same type matches
-  static Annex parse(Bytes);
+  static Extension parse(Bytes);
 };
 
 struct CancelRecord {

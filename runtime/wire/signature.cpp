@@ -1,9 +1,9 @@
 // Describes our own types in words: the names that the compiler spells, and the signatures made of them.
 #include "base/ranges.hpp"
 #include "base/text.hpp"
-#include "verbline/detail/channel_type.hpp"
+#include "verbline/detail/encoding/channel_type.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 bool is_in_identifier(char c) {

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 ByteVector KeysRecord::encode() const {
   ByteVector bytes = pack(transfer, epoch, rail, first_part, flags);

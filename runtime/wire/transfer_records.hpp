@@ -3,7 +3,7 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/transfer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr unsigned kMaxRails = 8;
 // What one side may have begun and not yet seen ended, and what a destination may have asked for.
@@ -47,7 +47,7 @@ struct KeysRecord {
 struct RailLostRecord {
   std::uint32_t epoch;
   RailId rail;
-  std::uint32_t fruitless;  // 1 if READs were posted on it, and none landed
+  std::uint32_t blackholed;  // 1 if READs were posted on it, and none landed
 };
 
 enum class Direction : std::uint8_t { read, write };

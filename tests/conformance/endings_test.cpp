@@ -1,6 +1,6 @@
 // What becomes of messages when an outbox, a handler, a mailbox or a runtime ends.
 #include "tests/conformance/world.hpp"
-#include "verbline/detail/operations.hpp"
+#include "verbline/detail/waiting/operations.hpp"
 
 namespace verbline::test {
 namespace {

@@ -1,7 +1,7 @@
 // Any bytes either decode to a value that encodes and decodes to itself, or are refused.
 #include "runtime/pool/storage.hpp"
 #include "tests/fuzz/fuzz.hpp"
-#include "verbline/detail/encoding.hpp"
+#include "verbline/detail/encoding/encoding.hpp"
 
 namespace verbline::fuzz {
 namespace {
@@ -115,7 +115,7 @@ constexpr std::array kChecks{check<std::string>,
 
 // The first byte picks the type and the number of attached Buffers.
 void try_input(Bytes bytes) {
-  static const std::vector<Buffer> attachments(3, heap_buffer(kMaxPushedBytes + 1));
+  static const std::vector<Buffer> attachments(3, heap_buffer(kMaxEagerBytes + 1));
   if (bytes.empty()) return;
   const auto choice = static_cast<std::size_t>(bytes.front());
   kChecks.at(choice % kChecks.size())({bytes.subspan(1), std::span(attachments).first(choice / 64)});

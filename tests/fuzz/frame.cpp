@@ -4,7 +4,7 @@
 #include "runtime/wire/service_records.hpp"
 #include "runtime/wire/transfer_records.hpp"
 #include "tests/fuzz/fuzz.hpp"
-#include "verbline/detail/message_batch.hpp"
+#include "verbline/detail/encoding/message_batch.hpp"
 
 namespace verbline::fuzz {
 namespace {
@@ -21,7 +21,7 @@ void check_round_trip(Bytes payload) {
 // Once check_batch has passed a batch, typed code walks it without looking again.
 void walk_batch(const Record& record) {
   const std::uint32_t stride = record.header.stream % 64;
-  check_batch(record.payload, record.header.count, stride, kMaxPushedBytes);
+  check_batch(record.payload, record.header.count, stride, kMaxEagerBytes);
   MessageBatch batch{record.payload.data(), record.payload.data() + record.payload.size(),
                      record.header.count};
   std::size_t walked = 0;

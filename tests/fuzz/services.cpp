@@ -1,4 +1,4 @@
-// Any bytes are an annex or `malformed`. Whatever type it then describes, matching and translating stay
+// Any bytes are an extension or `malformed`. Whatever type it then describes, matching and translating stay
 // within their bounds, and what comes out is refused or decodes like any other message.
 #include "runtime/pool/storage.hpp"
 #include "runtime/wire/evolution.hpp"
@@ -61,35 +61,35 @@ bool decodes_as(Decoder message) {
 
 // True if the message was translated, and then decodes.
 template <class Wanted>
-bool receive(Bytes annex_bytes, Decoder message) {
+bool receive(Bytes extension_bytes, Decoder message) {
   static const ChannelType ours = message_channel<Wanted>();
-  const Annex annex = Annex::parse(annex_bytes);
-  const ByteVector again = annex.encode();
-  must(Annex::parse(again).encode() == again, "an annex changes when it is encoded and parsed again");
-  const TypeMatch match = match_type(ours, {}, annex.shapes);
+  const Extension extension = Extension::parse(extension_bytes);
+  const ByteVector again = extension.encode();
+  must(Extension::parse(again).encode() == again, "an extension changes when it is encoded and parsed again");
+  const TypeMatch match = match_type(ours, {}, extension.shapes);
   Translator::Output out;
   if (!match.translator || !match.translator->translate(message, kMayAllocate, out)) return false;
   must(out.bytes.size() <= 2 * message.body.size() + kMayAllocate, "a translation outgrew its bound");
   return decodes_as<Wanted>({{out.bytes.data(), out.bytes.size()}, out.attachments});
 }
 
-// A real annex with a few bytes changed gets further than noise does.
+// A real extension with a few bytes changed gets further than noise does.
 template <class Theirs, class Wanted = Ours>
 void receive_from(std::size_t changes, Decoder message) {
-  static const ByteVector real = Annex{0, message_channel<Theirs>().shapes, {{"a", "b"}}}.encode();
-  ByteVector annex = real;
+  static const ByteVector real = Extension{0, message_channel<Theirs>().shapes, {{"a", "b"}}}.encode();
+  ByteVector extension = real;
   for (Bytes change; changes != 0 && message.take(2, change); --changes)
-    annex[static_cast<std::size_t>(change[0]) % annex.size()] = change[1];
-  const bool is_read = receive<Wanted>(annex, message);
+    extension[static_cast<std::size_t>(change[0]) % extension.size()] = change[1];
+  const bool is_read = receive<Wanted>(extension, message);
   const bool may_be_too_deep = message.body.size() > kMaxNesting;
-  must(is_read || annex != real || may_be_too_deep || !decodes_as<Theirs>(message),
+  must(is_read || extension != real || may_be_too_deep || !decodes_as<Theirs>(message),
        "a message of another version was refused");
 }
 
 }  // namespace
 
 void try_input(Bytes bytes) try {
-  static const std::vector<Buffer> attachments(3, heap_buffer(kMaxPushedBytes + 1));
+  static const std::vector<Buffer> attachments(3, heap_buffer(kMaxEagerBytes + 1));
   if (bytes.empty()) return;
   const auto choice = static_cast<std::size_t>(bytes.front());
   const Decoder rest{bytes.subspan(1), std::span(attachments).first(choice / 64)};

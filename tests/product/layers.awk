@@ -2,7 +2,7 @@
 BEGIN {
   layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
                  "^runtime/progress/ ^runtime/mailbox/ ^runtime/outbox/ ^runtime/transfer/ ^runtime/channel/ ^runtime/stream/ " \
-                 "^runtime/paged/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/connect/ ^runtime/listen/ ^runtime/[^/]*$ ^runtime/c/", pattern, " ")
+                 "^runtime/paged/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/connect/ ^runtime/listen/ ^runtime/[^/]*$ ^c/", pattern, " ")
 }
 
 function layer(path,  at) {

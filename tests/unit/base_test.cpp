@@ -5,7 +5,7 @@
 #include "runtime/wire/hmac.hpp"
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 std::string reprinted(std::string_view list) {

@@ -4,7 +4,7 @@
 #include "tests/unit/helpers.hpp"
 #include "verbline/runtime.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 TEST_CASE("a Buffer dropped in a protocol step is released after it, and before its message is confirmed") {

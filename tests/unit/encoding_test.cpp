@@ -1,11 +1,11 @@
-#include "verbline/detail/encoding.hpp"
+#include "verbline/detail/encoding/encoding.hpp"
 
 #include "runtime/pool/storage.hpp"
 #include "tests/unit/helpers.hpp"
-#include "verbline/detail/channel_type.hpp"
+#include "verbline/detail/encoding/channel_type.hpp"
 #include "verbline/transfer.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 struct Point {
@@ -263,10 +263,10 @@ TEST_CASE("a decoder believes no key, alternative or depth of the standard conta
 }
 
 TEST_CASE("only Buffers above 32 KiB travel beside the body, and only so many") {
-  const Buffer large = heap_buffer(kMaxPushedBytes + 1);
+  const Buffer large = heap_buffer(kMaxEagerBytes + 1);
   std::fill_n(large.data(), large.size(), std::byte{7});
   std::vector<Buffer> message(kMaxAttachments + 1, large);
-  message.insert(message.begin(), large.slice(0, kMaxPushedBytes));
+  message.insert(message.begin(), large.slice(0, kMaxEagerBytes));
 
   std::vector<Buffer> attachments;
   const ByteVector body = encoded(message, &attachments);
@@ -276,7 +276,7 @@ TEST_CASE("only Buffers above 32 KiB travel beside the body, and only so many") 
   CHECK(received.front().data() != large.data());
   CHECK(received[1].data() == large.data());
   CHECK(received.back().data() != large.data());
-  CHECK(received.back().data()[kMaxPushedBytes] == std::byte{7});
+  CHECK(received.back().data()[kMaxEagerBytes] == std::byte{7});
 }
 
 }  // namespace

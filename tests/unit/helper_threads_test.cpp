@@ -7,7 +7,7 @@
 #include "runtime/progress/context.hpp"
 #include "tests/unit/mock_domain.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 using test::MockDomain;

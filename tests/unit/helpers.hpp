@@ -7,7 +7,7 @@
 #include "base/bytes.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 template <class Action>
 std::optional<Errc> errc_thrown_by(Action action) {

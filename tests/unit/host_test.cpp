@@ -10,7 +10,7 @@
 #include "tools/doctor/placement.hpp"
 #include "transport/shm/user_check.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // Stands in for /sys or /proc.

@@ -7,7 +7,7 @@
 
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 struct CreditEnd {

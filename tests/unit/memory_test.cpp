@@ -6,7 +6,7 @@
 #include "tests/unit/helpers.hpp"
 #include "tests/unit/mock_domain.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 TEST_CASE("Buffers never overlap, and their slabs empty again") {

@@ -4,7 +4,7 @@
 #include "runtime/protocol/frame_pieces.hpp"
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 using Texts = std::vector<std::string>;

@@ -9,7 +9,7 @@
 #include "runtime/protocol/session_life.hpp"
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr Traits kSomeTraits{Scheme::tcp, 8192, 8192, false};

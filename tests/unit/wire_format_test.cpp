@@ -7,9 +7,9 @@
 #include "runtime/wire/transfer_records.hpp"
 #include "tests/unit/helpers.hpp"
 #include "transport/transport.hpp"
-#include "verbline/detail/coder.hpp"
+#include "verbline/detail/encoding/coder.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr Token kSomeId{std::byte{0xaa}};
@@ -143,10 +143,10 @@ TEST_CASE("the records of transfers keep their bytes") {
 }
 
 TEST_CASE("the records of services keep their bytes") {
-  CHECK(static_cast<int>(Kind::annex) == 28);
+  CHECK(static_cast<int>(Kind::extension) == 28);
   CHECK(static_cast<int>(Kind::finish) == 30);
   const Shape shape{{ShapeNode::Kind::fields, 1, "s", {1}, {{"f", 0}}}, {ShapeNode::Kind::fixed, 4, "i"}};
-  CHECK(Annex{3, std::make_shared<const Shapes>(Shapes{shape}), {{"a", "b"}}}.encode() ==
+  CHECK(Extension{3, std::make_shared<const Shapes>(Shapes{shape}), {{"a", "b"}}}.encode() ==
         from_hex("03000000  0200  06 01000000 0100 73 0100 0100 0100 0000000000000000 0100 66  "
                  "00 04000000 0100 69 0000 0000  0000  0600 0100 61 0100 62"));
   CHECK(FinishRecord{1, Errc::remote_error, "r"}.encode() ==

@@ -8,7 +8,7 @@
 #include "transport/socket/accept_thread.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // A NAME holds no colon, so it never collides with a socket address.

@@ -8,7 +8,7 @@
 #include "transport/shm/user_check.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 std::string shm_address_text(const Target&);  // with the scheme
 

@@ -4,7 +4,7 @@
 #include <emmintrin.h>
 #endif
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr unsigned kTrials = 2;  // of each way; the better one counts, since either may be interrupted

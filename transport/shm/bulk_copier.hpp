@@ -4,7 +4,7 @@
 #include "base/bytes.hpp"
 #include "base/time.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Copies into a ring. Through the cache is fastest when the reader shares it, and several times slower than
 // straight to memory when the reader is far away. Threads move, and a virtual machine hides where they are,

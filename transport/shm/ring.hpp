@@ -12,7 +12,7 @@
 #include "transport/shm/bulk_copier.hpp"
 #include "transport/socket/frame_queue.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::size_t kLineBytes = 64;
 inline constexpr std::size_t kRingBytes = 512 << 10;

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 Fault memory_fault(int error) {

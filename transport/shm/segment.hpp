@@ -6,7 +6,7 @@
 #include "base/process/memory_file.hpp"
 #include "transport/shm/ring.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 struct ShmSegment {
   static constexpr std::uint64_t kLayout = 1;  // changes whenever this struct or the slot format does

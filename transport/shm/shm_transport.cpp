@@ -13,7 +13,7 @@
 #include "transport/socket/active_set.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // Time is counted in passes.

@@ -4,7 +4,7 @@
 
 #include "transport/socket/descriptor_passing.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kLargestMappedSlab = 1 << 30;

@@ -8,7 +8,7 @@
 #include "base/process/memory_file.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::size_t kMaxSlabsOnLink = 255;   // the byte 0 is the bell
 inline constexpr std::size_t kMaxMappedSlabs = 1024;  // on one thread, since a process has 65,530 mappings

@@ -6,7 +6,7 @@
 #include "base/descriptor.hpp"
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 UserCheck::UserCheck(std::string proc) : proc_(std::move(proc)) {
   const std::string setting = read_kernel_file(proc_ + "/sys/kernel/overflowuid");

@@ -5,7 +5,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Whether a peer is the same user. The kernel shows every user that our user namespace does not map as one
 // and the same overflow uid, which therefore proves nothing unless all are mapped.

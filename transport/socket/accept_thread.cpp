@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr int kAcceptBatch = 64;

@@ -7,7 +7,7 @@
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A connection whose hello has arrived.
 class SocketRequest final : public ConnectRequest {

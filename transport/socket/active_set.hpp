@@ -4,7 +4,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The links that a TransportWorker looks at on every pass; the rest wait for the Poller. Each has a `bool
 // active`. Links may be added and removed during a sweep.

@@ -4,7 +4,7 @@
 
 #include <array>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // With room for one SCM_RIGHTS descriptor; padding lets the kernel fit a second.

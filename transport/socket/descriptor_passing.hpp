@@ -6,7 +6,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 struct Passed {
   Descriptor file;

@@ -2,7 +2,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::uint32_t kSocketFrameBytes = 16 << 10;
 inline constexpr std::uint32_t kSocketWireFrameBytes = 64 << 10;

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 int send_preamble(int socket, PreambleKind kind, Bytes body, int attached) {
   // On the stack, so that a peer can be turned away without memory.

@@ -6,7 +6,7 @@
 #include "transport/socket/descriptor_passing.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The line end makes a text server answer at once, so a dialler learns quickly that it is not ours.
 inline constexpr std::string_view kPreambleMagic = "VBLN\r\n";

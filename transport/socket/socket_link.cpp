@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 Fault unanswered_fault(int error) {

@@ -8,7 +8,7 @@
 #include "transport/socket/accept_thread.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 void set_option(int socket, int level, int option, int value) {

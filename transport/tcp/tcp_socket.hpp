@@ -4,7 +4,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 Descriptor listen_on_tcp(const SocketAddress&, const Config&);           // throws Error
 std::variant<Descriptor, Fault> dial_tcp(const Target&, const Config&);  // it may still be connecting

@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 constexpr std::size_t kFramesPerCall = 64;

@@ -8,7 +8,7 @@
 
 #include "transport/socket/frame_queue.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::size_t kFrameLengthBytes = sizeof(std::uint32_t);
 

@@ -9,7 +9,7 @@
 #include "transport/tcp/tcp_socket.hpp"
 #include "transport/tcp/tcp_stream.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // Reading a busy link directly saves the epoll call before each read. Time is counted in passes.

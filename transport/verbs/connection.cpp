@@ -6,13 +6,13 @@
 #include "base/failure.hpp"
 #include "transport/verbs/queues.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 constexpr std::uint8_t kRetries = 6;  // Soft-RoCE takes 7 for "forever"
 constexpr int kFirstResolveMs = 100;
-constexpr Duration kFirstProdPause = 25ms;  // it doubles
-constexpr unsigned kMostProds = 10;
+constexpr Duration kFirstKeepalivePause = 25ms;  // it doubles
+constexpr unsigned kMostKeepalives = 10;
 // Begins a rejection that is the transport's own, so that it is not mistaken for a foreign program's silence.
 constexpr std::string_view kTurnedAway = "\xffvl-busy";
 
@@ -257,18 +257,19 @@ void Connection::on_established(CmEvent& event) {
   if (device_->traits().iwarp && reported) agree_on_reads(event.reads_served, event.reads_issued);
   published_.store(true, std::memory_order_release);
   tell(Connected{{event.private_data.begin(), event.private_data.end()}});
-  if (device_->traits().soft_iwarp) prod_later();
+  if (device_->traits().soft_iwarp) send_keepalive_later();
 }
 
 // Soft-iWARP answers a request before it watches the socket for frames (siw_cm.c, siw_accept). A first frame
 // that comes in between lies unread until another packet follows.
-void Connection::prod_later() {
-  if (prods_ < kMostProds) fabric_.thread.start_timer(prodding_, kFirstProdPause * (1 << prods_++));
+void Connection::send_keepalive_later() {
+  if (keepalives_ < kMostKeepalives)
+    fabric_.thread.start_timer(keepalive_, kFirstKeepalivePause * (1 << keepalives_++));
 }
 
-void Connection::prod() {
+void Connection::send_keepalive() {
   if (heard_.load(std::memory_order_relaxed) || failed_ || retiring_) return;
-  prod_later();
+  send_keepalive_later();
   if_memory_allows([this] { tell(Unheard{}); });
 }
 
@@ -415,7 +416,7 @@ void Connection::close_if_idle() {
 
 void Connection::close() {
   const std::shared_ptr<Connection> alive = std::move(self_);
-  prodding_.unlink();
+  keepalive_.unlink();
   destroy_queue_pair();
   tell(Retired{}, std::move(for_retired_));
   id_.reset();

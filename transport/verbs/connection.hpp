@@ -4,7 +4,7 @@
 #include "transport/verbs/device/fabric.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // What a link needs of its connection to move data. It never changes, and is valid until the link is retired.
 struct DataPath {
@@ -79,8 +79,8 @@ class Connection final : public CmHandler,
   void on_answered(CmEvent&);
   void on_established(CmEvent&);
   void on_rejected(CmEvent&);
-  void prod_later();
-  void prod();
+  void send_keepalive_later();
+  void send_keepalive();
   Fault ending_fault() const;
   Fault resolution_fault(int error);
   Fault request_fault(int error);
@@ -112,8 +112,8 @@ class Connection final : public CmHandler,
   IdHandle id_;
   std::unique_ptr<QueuePair> qp_;
   TimePoint established_at_ = kAtOnce;
-  unsigned prods_ = 0;
-  ControlThread::Timer prodding_{[this] { prod(); }};
+  unsigned keepalives_ = 0;
+  ControlThread::Timer keepalive_{[this] { send_keepalive(); }};
 
   Spare<Task> for_ending_;
   Spare<Notice> for_broken_;

@@ -1,6 +1,6 @@
 #include "transport/verbs/host_watch.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 constexpr Duration kWatchPeriod = 500ms;

@@ -2,7 +2,7 @@
 #include "transport/verbs/device/fabric.hpp"
 #include "transport/verbs/host/host_changes.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // Tells listeners that devices or addresses have come or gone, which rdma_cm does not. It belongs to the
 // control thread, and runs only while it has an observer.

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 VerbsLink::VerbsLink(Fabric& fabric, LinkHost& host, std::shared_ptr<NoticeBoard> board, LinkEvents& events,
                      unsigned depth)
@@ -117,7 +117,7 @@ void VerbsLink::on_news(Rejected& rejected) {
 void VerbsLink::on_news(Broken& broken) { fail(State::ending, std::move(broken)); }
 
 void VerbsLink::on_news(Unheard& /*unheard*/) {
-  if (state_ == State::working && !heard_) check_post(sends_.prod(path_->qp));
+  if (state_ == State::working && !heard_) check_post(sends_.send_keepalive(path_->qp));
 }
 
 // A failure is reported only after the completions that were queued when it came to light. They may hold the

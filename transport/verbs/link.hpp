@@ -6,7 +6,7 @@
 #include "transport/verbs/queues.hpp"
 #include "transport/verbs/read_guard.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 class VerbsLink;
 

@@ -7,7 +7,7 @@
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 constexpr int kBacklog = 1024;  // the kernel's default cap

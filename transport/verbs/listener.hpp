@@ -3,7 +3,7 @@
 #include "transport/verbs/connection.hpp"
 #include "transport/verbs/host_watch.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 class VerbsRequest final : public ConnectRequest {
  public:

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdlib>
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 // Of a list of requests, which is built on the stack.
@@ -25,7 +25,7 @@ int SendQueue::flush(ibv_qp* qp, Options options) {
 }
 
 // A WRITE of no bytes needs neither a receive nor a key.
-int SendQueue::prod(ibv_qp* qp) {
+int SendQueue::send_keepalive(ibv_qp* qp) {
   if (posted_ - completed_ >= kLongestUnsignalledRun - 1) return 0;
   ibv_send_wr request{};
   request.wr_id = WorkId{link_, WorkKind::send, static_cast<std::uint16_t>(posted_)}.pack();

@@ -6,7 +6,7 @@
 
 #include "transport/verbs/device/work.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // Returns 0 or an errno.
 int post_receives(ibv_qp*, LinkKey, std::span<const Slice>);
@@ -32,7 +32,7 @@ class SendQueue {
   // of no use.
   int flush(ibv_qp*, Options);
   // Puts a packet on the wire that the peer's program never sees, if there is room. Returns as flush() does.
-  int prod(ibv_qp*);
+  int send_keepalive(ibv_qp*);
   // A successful completion, which also stands for every earlier unsignalled request.
   void complete(unsigned ticket);
   // How many READs the completion of this one stands for.

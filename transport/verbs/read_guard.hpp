@@ -5,7 +5,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // Soft-RoCE reports a READ as successful without its last packet, if that packet is lost and the
 // acknowledgement of a repeated SEND arrives in its place. So the end of each target is marked first, and a

@@ -9,7 +9,7 @@
 #include "transport/verbs/link.hpp"
 #include "transport/verbs/listener.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace verbs {
 namespace {
 

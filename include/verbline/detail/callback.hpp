@@ -7,7 +7,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Whether a function that returns this is a coroutine which does nothing until somebody awaits it.
 template <class Result>

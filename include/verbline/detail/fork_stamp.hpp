@@ -1,7 +1,7 @@
 #pragma once
 #include "verbline/error.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Grows by one in the child of each fork(), before that has a second thread.
 VERBLINE_API extern unsigned fork_generation;

@@ -1,7 +1,7 @@
 #pragma once
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A base for objects that others point at: never copied or moved.
 class Immovable {

@@ -5,7 +5,7 @@
 #include "verbline/detail/fork_stamp.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The error of an empty handle.
 VERBLINE_API const Error& empty_handle_error();

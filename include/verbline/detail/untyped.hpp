@@ -1,8 +1,8 @@
 // Channels whose type is known only at run time, for the bindings to other languages.
 #pragma once
-#include "verbline/detail/operations.hpp"
+#include "verbline/detail/waiting/operations.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A message that is encoded already, to be sent.
 struct RawView {

@@ -6,7 +6,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::size_t kMessageOverhead = 16;
 inline constexpr std::uint64_t kMaxWindowBytes = 1 << 30;

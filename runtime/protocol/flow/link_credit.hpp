@@ -2,7 +2,7 @@
 #include "base/probe.hpp"
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // The receives that each side has posted before a link's first frame, and never has fewer of.
 inline constexpr unsigned kReservedReceives = 4;

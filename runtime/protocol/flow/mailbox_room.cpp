@@ -5,7 +5,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 namespace {
 
 // A sender that has gone is remembered for as long as one of its messages waits, which takes memory too.

@@ -5,7 +5,7 @@
 #include "base/list.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 inline constexpr std::uint64_t kFirstWindowBytes = 16 << 10;
 

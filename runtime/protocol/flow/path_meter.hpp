@@ -5,7 +5,7 @@
 #include "base/time.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // Measures what a session's path holds without a queue: its rate times the shortest round trip. The limits on
 // what is on its way are a few times that. So one that is in the way rises with each sample, and one that is

@@ -5,7 +5,7 @@
 #include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A stream's receiver: how wide a window it wants, and what credit it grants. MailboxRoom decides how much of
 // that it gets. `refunded` is the cost of all that the application has taken. A handle_ call throws

@@ -4,7 +4,7 @@
 #include "runtime/protocol/flow/channel_credit.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail {
+namespace verbline::detail {
 
 // A stream's sender: what it may send, and what is confirmed. `published` is how many messages its outbox has
 // taken. A handle_ call throws Errc::malformed for a record that cannot be true.

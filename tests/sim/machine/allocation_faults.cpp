@@ -1,6 +1,6 @@
 #include "tests/sim/machine/allocation_faults.hpp"
 
-#include "runtime/mailbox/mailbox_sender.hpp"
+#include "runtime/mailbox/inlet.hpp"
 
 namespace verbline::sim {
 

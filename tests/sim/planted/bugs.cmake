@@ -113,7 +113,7 @@ plant_bug(cancelled-call-still-runs rpc/caller_state.cpp
   [[may_have_run = !withdrawn_.insert(id).second;]]
   [[may_have_run = false;]])
 
-plant_bug(finish-overtakes-a-large-message stream/conversation.cpp
+plant_bug(finish-overtakes-a-large-message stream/bidi_stream.cpp
   [[receive_->accepted() < peer_finish_->messages]]
   [[false]])
 

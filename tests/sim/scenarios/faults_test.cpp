@@ -246,7 +246,7 @@ TEST_CASE("messages of every size around a frame, the push limit and the largest
     for (const Kind kind : {Kind::text, Kind::buffer, Kind::parcel}) {
       Stream& stream = scene.upstream(scene.link, {.kind = kind}, {.options = {kMiB}});
       const Fabric& fabric = setting.fabric;
-      for (const std::size_t edge : {std::size_t{48}, std::size_t{fabric.frame_bytes}, kMaxPushedBytes,
+      for (const std::size_t edge : {std::size_t{48}, std::size_t{fabric.frame_bytes}, kMaxEagerBytes,
                                      std::size_t{fabric.wire_frame_bytes}}) {
         for (std::size_t size = edge - 48; size <= edge + 24; ++size) stream.offer(size);
       }

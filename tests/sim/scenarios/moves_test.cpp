@@ -70,7 +70,7 @@ TEST_CASE("an endpoint goes on over TCP while the only RDMA device is away, and 
   }
 }
 
-TEST_CASE("a long stay on TCP gives one warning, and few knocks") {
+TEST_CASE("a long stay on TCP gives one warning, and few probes") {
   Scene scene(both_transports());
   Network::remove_rdma(scene.server.host(), 0);
   scene.upstream(scene.link).offer(100);

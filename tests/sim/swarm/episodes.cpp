@@ -153,7 +153,7 @@ void Swarm::batch_calls() {
 void Swarm::share_slow_mailbox() {
   constexpr std::size_t kSenders = 3;
   constexpr std::size_t kTaken = 24;
-  constexpr std::size_t kBlockBytes = kMaxPushedBytes + 100;
+  constexpr std::size_t kBlockBytes = kMaxEagerBytes + 100;
   const Route* route = any_route();
   if (route == nullptr || cluster_.streams.size() > kMostStreams || world_.now() < storm_ends_) return;
   const MailboxOptions options{.max_bytes = random_.spread(1, 3 * kBlockBytes)};

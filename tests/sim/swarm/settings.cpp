@@ -151,11 +151,11 @@ Duration Settings::perhaps_soon() {
 std::size_t Settings::any_size() {
   const auto near = [&](std::size_t edge) { return edge - 48 + random_.below(64); };
   if (random_.one_in(large_odds_)) {
-    return random_.one_in(4) ? near(kMaxPushedBytes)
-                             : random_.spread(kMaxPushedBytes, std::max(allowance_ / 2, 40 * kKiB));
+    return random_.one_in(4) ? near(kMaxEagerBytes)
+                             : random_.spread(kMaxEagerBytes, std::max(allowance_ / 2, 40 * kKiB));
   }
   if (random_.one_in(10)) return near(fabric.frame_bytes);
-  return random_.spread(1, random_.one_in(4) ? kMaxPushedBytes : 256) - 1;
+  return random_.spread(1, random_.one_in(4) ? kMaxEagerBytes : 256) - 1;
 }
 
 std::size_t Settings::message_size() {

@@ -64,7 +64,7 @@ void Sink::check_bound(std::size_t senders) const {
     waiting += stream->waiting_bytes();
     largest = std::max(largest, stream->largest());
   }
-  const std::size_t allowance = (16 << 10) + std::min(largest, kMaxPushedBytes);
+  const std::size_t allowance = (16 << 10) + std::min(largest, kMaxEagerBytes);
   require(waiting <= plan_.options.max_bytes + senders * allowance + largest, name_, " holds ", waiting,
           " bytes, with a max_bytes of ", plan_.options.max_bytes, " and ", senders, " senders at a time");
 }

@@ -159,7 +159,7 @@ SendResult Stream::put_as(Outbox<T>& outbox, Label label, std::size_t size, How 
   }
   // Set first, since the message may be confirmed while a blocking send waits.
   const bool sent_large_before =
-      std::exchange(sent_large_, sent_large_ || size + enclosed + kMaxEncodingBytes > kMaxPushedBytes);
+      std::exchange(sent_large_, sent_large_ || size + enclosed + kMaxEncodingBytes > kMaxEagerBytes);
   try {
     const SendResult result =
         how == How::send ? (outbox.send(message), SendResult::sent) : outbox.try_send(message);

@@ -1,5 +1,5 @@
 #include "tests/sim/workload/talk.hpp"
-#include "verbline/detail/operations.hpp"
+#include "verbline/detail/waiting/operations.hpp"
 
 namespace verbline::sim {
 

@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 void set_traffic_class(rdma_cm_id* id, const Config& config) {
   if (config.traffic_class && !set_option(id, RDMA_OPTION_ID_TOS, *config.traffic_class))

@@ -5,7 +5,7 @@
 #include "transport/verbs/device/handles.hpp"
 #include "verbline/config.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // A copy of an event that has been acknowledged, so that its handler may destroy the id.
 struct CmEvent {

@@ -5,7 +5,7 @@
 
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 constexpr unsigned kEventsPerAcknowledgement = 1024;  // acknowledging takes a mutex

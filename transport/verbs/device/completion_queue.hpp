@@ -8,7 +8,7 @@
 #include "transport/verbs/host/device_traits.hpp"
 #include "transport/verbs/host/queue_pins.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // A CQ and its completion channel. The control thread makes it, shares out its room and destroys it; in
 // between it is lent to one TransportWorker, which polls it.

@@ -5,7 +5,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 thread_local const ControlThread* running_here = nullptr;

@@ -5,7 +5,7 @@
 #include "base/list.hpp"
 #include "base/log.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // A place in a queue, allocated ahead for an item that must get through when memory has run out.
 template <class Item>

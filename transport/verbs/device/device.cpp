@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 // No attribute gives the inline limit. These fill a 256-byte request on mlx5, and fit irdma, bnxt_re, siw and

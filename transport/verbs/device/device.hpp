@@ -9,7 +9,7 @@
 #include "transport/verbs/device/queue_pair.hpp"
 #include "transport/verbs/device/shared_contexts.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // A copy of an acknowledged event. It concerns one of these three.
 struct AsyncEvent {

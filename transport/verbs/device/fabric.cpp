@@ -5,7 +5,7 @@
 
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 void Fabric::wake() {
   if (awake_.load(std::memory_order_acquire)) return;

@@ -5,7 +5,7 @@
 #include "transport/verbs/device/device.hpp"
 #include "transport/verbs/host/diagnosis.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // What one transport's ports, listeners and connections share.
 //

@@ -12,7 +12,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 template <auto destroy>
 struct DestroyWith {

@@ -7,7 +7,7 @@
 #include "transport/verbs/device/completion_queue.hpp"
 #include "transport/verbs/device/work.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // One failure shows in several ways. The link reports the one that says most.
 enum class Evidence : std::uint8_t {

@@ -9,7 +9,7 @@
 #include "transport/verbs/host/diagnosis.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 unsigned flags_for(Access access, bool iwarp) {

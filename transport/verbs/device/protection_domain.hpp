@@ -9,7 +9,7 @@
 #include "transport/verbs/host/device_traits.hpp"
 #include "transport/verbs/host/queue_pins.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 class VerbsDomain final : public ProtectionDomain, public std::enable_shared_from_this<VerbsDomain> {
  public:

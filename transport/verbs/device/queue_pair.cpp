@@ -4,7 +4,7 @@
 
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 void QueuePair::prepare(rdma_cm_id* id) {
   enter(IBV_QPS_INIT, id, {});

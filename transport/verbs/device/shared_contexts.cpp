@@ -8,7 +8,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 bool no_device_is_left() {

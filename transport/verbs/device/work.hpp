@@ -5,7 +5,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 inline constexpr std::uint32_t kFrameBytes = 8 << 10;
 // What the runtime posts beyond these waits in the link.

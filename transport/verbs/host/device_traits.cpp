@@ -5,7 +5,7 @@
 #include "transport/verbs/host/faults.hpp"
 #include "transport/verbs/host/host_report.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 // As ibv_query_device gives them.

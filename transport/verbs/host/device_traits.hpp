@@ -7,7 +7,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 struct DeviceTraits {
   std::string name;

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 Problem unusable(std::string what, std::string fix) {

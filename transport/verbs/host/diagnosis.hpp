@@ -6,7 +6,7 @@
 #include "transport/transport.hpp"
 #include "transport/verbs/host/host_report.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 struct Problem {
   Cause cause;

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "transport/verbs/host/diagnosis.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 // Reasons of the InfiniBand connection manager, which RoCE shares. iWARP gives a negative errno instead.

@@ -6,7 +6,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // What a link sends through, as far as explanations need it.
 struct PathFacts {

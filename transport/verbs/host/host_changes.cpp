@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <string_view>
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 // A device that returns under its old name has a new inode, and udev may grant access later still.

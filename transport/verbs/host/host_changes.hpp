@@ -3,7 +3,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 // Tells whether inspecting the host is worth its cost. It allocates nothing, and on a host without RDMA
 // devices it looks at one folder.

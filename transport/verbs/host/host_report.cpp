@@ -6,7 +6,7 @@
 #include "base/ranges.hpp"
 #include "base/text.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 constexpr const char* kDevices = "/sys/class/infiniband";

@@ -3,7 +3,7 @@
 
 #include "transport/verbs/host/host_source.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 inline constexpr const char* kCmNode = "/dev/infiniband/rdma_cm";
 

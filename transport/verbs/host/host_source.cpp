@@ -14,7 +14,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 namespace {
 
 class SystemHost final : public HostSource {

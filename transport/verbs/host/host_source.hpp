@@ -4,7 +4,7 @@
 #include "base/address.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::inline VERBLINE_ABI::detail::verbs {
+namespace verbline::detail::verbs {
 
 struct Memlock {
   std::size_t limit = SIZE_MAX;  // RLIMIT_MEMLOCK
