@@ -10,7 +10,7 @@ target_link_libraries(verbline_python PRIVATE verbline::verbline pybind11::heade
 # So that another copy of the library in the process stays apart.
 target_link_options(verbline_python PRIVATE -Wl,--exclude-libs,ALL)
 
-if(VERBLINE_BUILD_PROGRAMS AND NOT VERBLINE_SANITIZE)
+if(VERBLINE_BUILD_PROGRAMS AND NOT VERBLINE_SANITIZE MATCHES thread)
   # For the tests and the benchmarks: the package, installed from a wheel beside the system's own packages.
   file(GLOB package CONFIGURE_DEPENDS verbline/*.py* setup.py pyproject.toml)
   add_custom_command(

@@ -32,3 +32,13 @@ verbline_add_fuzzer(codec 300000)
 verbline_add_fuzzer(frame 300000)
 verbline_add_fuzzer(handshake 300000)
 verbline_add_fuzzer(services 150000)
+
+# This one runs whole runtimes in the simulator.
+target_compile_options(verbline_checked PRIVATE -fsanitize=fuzzer-no-link)
+add_executable(verbline-fuzz-session entry.cpp session.cpp ${PROJECT_SOURCE_DIR}/tests/sim/scenarios/scene.cpp)
+target_link_libraries(verbline-fuzz-session PRIVATE verbline_simulator doctest::doctest)
+target_compile_definitions(verbline-fuzz-session PRIVATE DOCTEST_CONFIG_DISABLE)
+target_link_options(verbline-fuzz-session PRIVATE -fsanitize=fuzzer)
+add_test(NAME fuzz.session
+  COMMAND verbline-fuzz-session -seed=1 -runs=1000 -max_len=256 -len_control=0 -timeout=60 -print_funcs=0)
+set_tests_properties(fuzz.session PROPERTIES LABELS fuzz TIMEOUT 600)

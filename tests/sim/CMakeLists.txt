@@ -39,9 +39,15 @@ add_executable(verbline-sim-scenarios
 target_link_libraries(verbline-sim-scenarios PRIVATE verbline_simulator verbline_conformance verbline_test_main)
 
 add_test(NAME sim.seeds COMMAND verbline-sim cover 5000)
+add_test(NAME sim.first_seeds COMMAND verbline-sim run 1000)
 add_test(NAME sim.scenarios COMMAND verbline-sim-scenarios --source-file=*/tests/sim/*)
 add_test(NAME sim.conformance COMMAND verbline-sim-scenarios --source-file=*/tests/conformance/*)
-set_tests_properties(sim.seeds sim.scenarios sim.conformance PROPERTIES LABELS sim TIMEOUT 600)
+set_tests_properties(sim.seeds sim.first_seeds sim.scenarios sim.conformance PROPERTIES LABELS sim TIMEOUT 600)
+
+if(VERBLINE_SANITIZE MATCHES address)
+  add_test(NAME sim.seeds_under_asan COMMAND verbline-sim run 300)
+  set_tests_properties(sim.seeds_under_asan PROPERTIES LABELS "sim;sanitize" TIMEOUT 600)
+endif()
 
 add_test(NAME sim.soak COMMAND verbline-sim cover 100000)
 set_tests_properties(sim.soak PROPERTIES LABELS soak TIMEOUT 3600)

@@ -105,6 +105,13 @@ build_and_test() {
 
 task_test() { build_and_test -LE soak "$@"; }
 
+# The simulator runs the whole runtime and the conformance suite, and needs the library compiled only once.
+task_check() {
+  step "set-up" set_up_tests
+  step "build" compile build verbline-sim verbline-sim-scenarios
+  step "tests" run_tests build -R '^(sim\.(scenarios|conformance|first_seeds)|product\.includes_respect_the_layers)$'
+}
+
 task_soak() {
   step "aarch64 toolchain" provide_aarch64
   step "newest compilers" provide_newest_compilers
@@ -121,6 +128,7 @@ task_bench() {
 build_asan() {
   step "set-up" configure_asan
   step "build in build/asan" compile_for_tests build/asan 'sanitize|fuzz'
+  step "Python package in build/asan" compile build/asan verbline_venv
 }
 
 task_asan() {
