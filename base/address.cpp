@@ -17,7 +17,7 @@
 #include "base/failure.hpp"
 #include "base/ranges.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kMappedPrefix = 12;  // bytes before an IPv4 address in its IPv6 form
@@ -287,4 +287,4 @@ std::vector<SocketAddress> other_sources(const std::vector<InterfaceAddress>& ow
   return sources;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -11,7 +11,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Best first. `best` stands for a plain HOST:PORT.
 enum class Scheme : std::uint8_t { shm, rdma, tcp, best };
@@ -92,4 +92,4 @@ std::optional<SocketAddress> routed_source(const SocketAddress& peer);
 std::vector<SocketAddress> other_sources(const std::vector<InterfaceAddress>&, const SocketAddress& peer,
                                          const SocketAddress& routed);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "verbline/detail/encoding/coder.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 using ByteVector = std::vector<std::byte>;
 
@@ -101,4 +101,4 @@ constexpr bool lies_within(std::uint64_t offset, std::uint64_t size, std::uint64
   return offset <= limit && size <= limit - offset;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Written by one thread and read by any, so it needs no locked instruction.
 class Counter {
@@ -17,4 +17,4 @@ class Counter {
   std::atomic<std::uint64_t> value_{0};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <mutex>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr int kStandardStreams = 3;
@@ -92,4 +92,4 @@ std::string read_kernel_file(const std::string& path) {
   return content;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -8,7 +8,7 @@
 
 #include "base/process/fork.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Held from before a call that opens descriptors until they have owners. Meanwhile whichever of 0 to 2 are
 // closed are taken, by descriptors that fail reads and writes just as closed ones do. It is a ForkGuard too.
@@ -73,4 +73,4 @@ class LibraryDescriptor : Immovable {
 // The first 16 KiB of a file in /proc or /sys. Empty if it cannot be read.
 std::string read_kernel_file(const std::string& path);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

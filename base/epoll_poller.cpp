@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "base/platform.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // An eventfd or timerfd, which only has to be emptied when it fires.
@@ -87,4 +87,4 @@ class EpollPoller final : public Poller {
 
 std::unique_ptr<Poller> make_epoll_poller() { return std::make_unique<EpollPoller>(); }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

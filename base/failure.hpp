@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 template <class... Args>
 Error errorf(Errc errc, fmt::format_string<Args...> words, Args&&... args) {
@@ -32,4 +32,4 @@ void if_memory_allows(Work work) noexcept try {
 } catch (const std::bad_alloc&) {
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A base that lets an object be in one List of each Tag. It leaves the list when it is destroyed.
 template <class Tag = void>
@@ -21,4 +21,4 @@ auto& take_front(SomeList& list) {
   return front;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

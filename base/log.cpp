@@ -6,7 +6,7 @@
 #include "base/process/fork.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kMaxTopics = 256;
@@ -94,4 +94,4 @@ void Log::emit(LogLevel level, std::string_view line) try {
 } catch (...) {  // a failing sink must not take the runtime with it
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 #include "base/failure.hpp"
 #include "base/platform.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Safe from any thread. The host's sink runs inside these calls, so hold no lock of your own.
 class Log : Immovable {
@@ -47,4 +47,4 @@ class Log : Immovable {
   std::map<std::string, Repeats, std::less<>> topics_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

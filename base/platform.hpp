@@ -10,7 +10,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Where one thread sleeps. Only wake() may be called from other threads.
 class Poller : public Interface {
@@ -83,4 +83,4 @@ class Platform : public Interface {
 std::shared_ptr<Platform> make_system_platform();  // one for each runtime
 std::unique_ptr<Poller> make_epoll_poller();       // throws out_of_memory when descriptors have run out
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,13 +7,13 @@
 // aborts its host.
 #ifdef VERBLINE_CHECKED
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Defined by the simulator, which reports the probes that no run reached.
 void probe_reached(const char* name);
 [[noreturn]] void invariant_broken(const char* condition, const char* file, int line);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail
 
 #define VERBLINE_PROBE(name) ::verbline::detail::probe_reached(name)
 #define VERBLINE_INVARIANT(condition) \

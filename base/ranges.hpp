@@ -5,7 +5,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 using std::ranges::all_of;
 using std::ranges::any_of;
@@ -23,4 +23,4 @@ void add_once(Items& items, const typename Items::value_type& item) {
   if (std::ranges::find(items, item) == items.end()) items.push_back(item);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

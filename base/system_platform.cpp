@@ -17,7 +17,7 @@
 #include "base/failure.hpp"
 #include "base/platform.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 TimePoint read_clock(clockid_t clock) {
@@ -272,4 +272,4 @@ class SystemPlatform final : public Platform {
 
 std::shared_ptr<Platform> make_system_platform() { return std::make_shared<SystemPlatform>(); }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include <boost/nowide/utf/utf.hpp>
 #include <system_error>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // The length of the printable UTF-8 character that starts `rest`, or 0.
@@ -52,4 +52,4 @@ std::string size_text(std::size_t bytes) {
 
 std::string errno_text(int error) { return std::generic_category().message(error); }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

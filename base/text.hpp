@@ -6,7 +6,7 @@
 
 #include "verbline/config.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What `show` makes of each item, with the separator between.
 template <class Items, class Show>
@@ -27,4 +27,4 @@ std::string size_text(std::size_t bytes);
 // strerror(), safe from any thread.
 std::string errno_text(int error);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include <optional>
 #include "verbline/config.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace): internal namespace only
 
@@ -21,4 +21,4 @@ constexpr TimePoint after(TimePoint start, Duration wait) {
   return wait >= kNever - start ? kNever : start + wait;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/ranges.hpp"
 #include "verbline/detail/waiting/thread_slot.hpp"
 
-namespace verbline::detail::c {
+namespace verbline::VERBLINE_ABI::detail::c {
 namespace {
 
 static_assert(VERBLINE_BAD_ADDRESS == static_cast<int>(Errc::bad_address) &&
@@ -43,7 +43,7 @@ void read_options(const void* from, std::span<std::byte> into) {
   std::ranges::copy(all.first(known), into.begin());
 }
 
-}  // namespace verbline::detail::c
+}  // namespace verbline::VERBLINE_ABI::detail::c
 
 const char* verbline_last_error() {
   const auto& error = verbline::detail::c::LastError::get();

@@ -4,7 +4,7 @@
 #include "base/failure.hpp"
 #include "verbline/verbline.h"
 
-namespace verbline::detail::c {
+namespace verbline::VERBLINE_ABI::detail::c {
 
 verbline_status report(const Error&) noexcept;  // keeps it for verbline_last_error
 verbline_status report_current_exception() noexcept;
@@ -82,4 +82,4 @@ std::vector<Pair> pairs(const verbline_pair* first, std::size_t count) {
   return all;
 }
 
-}  // namespace verbline::detail::c
+}  // namespace verbline::VERBLINE_ABI::detail::c

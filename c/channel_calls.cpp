@@ -1,7 +1,7 @@
 // The C API's messages and calls.
 #include "c/handles.hpp"
 
-namespace verbline::detail::c {
+namespace verbline::VERBLINE_ABI::detail::c {
 namespace {
 
 bool is_buffer(verbline_type type) {
@@ -245,4 +245,4 @@ verbline_status verbline_fail(verbline_request* request, const char* reason) {
 }
 
 }  // extern "C"
-}  // namespace verbline::detail::c
+}  // namespace verbline::VERBLINE_ABI::detail::c

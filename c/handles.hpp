@@ -48,7 +48,7 @@ struct verbline_transfer {
 };
 #pragma GCC visibility pop
 
-namespace verbline::detail::c {
+namespace verbline::VERBLINE_ABI::detail::c {
 
 inline Runtime& of(verbline_runtime* handle) { return given(handle, "the runtime").runtime; }
 inline const Runtime& of(const verbline_runtime* handle) { return given(handle, "the runtime").runtime; }
@@ -63,4 +63,4 @@ inline CallerCore& of(const verbline_caller* handle) {
   return usable(given(handle, "the caller").core.shared());
 }
 
-}  // namespace verbline::detail::c
+}  // namespace verbline::VERBLINE_ABI::detail::c

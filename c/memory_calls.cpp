@@ -1,7 +1,7 @@
 // The C API's Buffers, Shares and Transfers.
 #include "c/handles.hpp"
 
-namespace verbline::detail::c {
+namespace verbline::VERBLINE_ABI::detail::c {
 namespace {
 
 static_assert(VERBLINE_PERMIT_READ_WRITE == static_cast<int>(Permit::read_write) &&
@@ -106,4 +106,4 @@ void verbline_transfer_cancel(const verbline_transfer* transfer) {
 void verbline_transfer_destroy(verbline_transfer* transfer) { delete transfer; }
 
 }  // extern "C"
-}  // namespace verbline::detail::c
+}  // namespace verbline::VERBLINE_ABI::detail::c

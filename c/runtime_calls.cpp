@@ -1,7 +1,7 @@
 // The C API's runtimes, listeners and endpoints.
 #include "c/handles.hpp"
 
-namespace verbline::detail::c {
+namespace verbline::VERBLINE_ABI::detail::c {
 namespace {
 
 static_assert(VERBLINE_STATE_FAILED == static_cast<int>(State::failed) &&
@@ -169,4 +169,4 @@ verbline_status verbline_endpoint_peer_key(const verbline_endpoint* endpoint, ch
 }
 
 }  // extern "C"
-}  // namespace verbline::detail::c
+}  // namespace verbline::VERBLINE_ABI::detail::c

@@ -11,6 +11,8 @@ file(GLOB_RECURSE verbline_transport_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_
 function(verbline_use_internals target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PUBLIC Boost::headers ${verbline_link_libraries})
+  # include/verbline/export.hpp says why.
+  target_compile_options(${target} PUBLIC $<$<CXX_COMPILER_ID:Clang>:-Wno-inline-namespace-reopened-noninline>)
   target_compile_definitions(${target} PRIVATE OPENSSL_SUPPRESS_DEPRECATED)  # runtime/wire/hmac.cpp says why
 endfunction()
 

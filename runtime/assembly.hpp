@@ -3,7 +3,7 @@
 #include "transport/transport.hpp"
 #include "verbline/runtime.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // At most one transport for each scheme.
 using MakeTransports = std::function<std::vector<std::unique_ptr<Transport>>(const TransportContext&)>;
@@ -15,4 +15,4 @@ Runtime assemble_runtime(Config, const std::shared_ptr<Platform>&, const MakeTra
 Config checked_config(Config, Platform&);
 void check_keys(const std::vector<Key>&);  // likewise
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

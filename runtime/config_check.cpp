@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "runtime/wire/transfer_records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kMaxThreads = 256;
@@ -75,4 +75,4 @@ Config checked_config(Config config, Platform& platform) {
   return config;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

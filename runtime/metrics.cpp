@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "runtime/runtime_core.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 class Exposition {
@@ -189,4 +189,4 @@ std::string RuntimeCore::metrics() const {
   return out.take();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr Duration kShortestPause = 16ms;
@@ -81,4 +81,4 @@ void Redialler::on_handle_destroyed() noexcept {
   if (alarm) alarm->ring();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/connect/endpoint_table.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Runtime::keep_connected. One of its steps is due at a time, each from an alarm. Thread-safe.
 class Redialler final : public RegistrationCore, public std::enable_shared_from_this<Redialler> {
@@ -41,4 +41,4 @@ class Redialler final : public RegistrationCore, public std::enable_shared_from_
   std::weak_ptr<Alarm> awaited_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

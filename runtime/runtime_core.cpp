@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 std::shared_ptr<MailboxState> make_probe_mailbox(const std::shared_ptr<Context>& context) {
@@ -124,4 +124,4 @@ Runtime assemble_runtime(Config config, const std::shared_ptr<Platform>& platfor
   return RuntimeCore::wrap(std::make_shared<RuntimeCore>(std::move(config), platform, make_transports));
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

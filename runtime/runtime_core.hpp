@@ -4,7 +4,7 @@
 #include "runtime/connect/endpoint_table.hpp"
 #include "runtime/listen/listener_table.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Runtime: owns the parts, starts the threads, and takes it all down in order.
 class RuntimeCore : Immovable {
@@ -37,4 +37,4 @@ class RuntimeCore : Immovable {
   ForkHook on_fork_{&leave_callback};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -18,7 +18,7 @@
 #include "base/log.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // rdma_cm's limits on private data. Received private data may be padded with zeros, beyond these limits too.
 inline constexpr std::size_t kMaxHelloBytes = 56;
@@ -289,4 +289,4 @@ std::unique_ptr<Transport> make_shm_transport(const TransportContext&);
 std::unique_ptr<Transport> make_verbs_transport(const TransportContext&);
 std::unique_ptr<Transport> make_tcp_transport(const TransportContext&);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -12,7 +12,7 @@
 #include <mutex>
 #include <span>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 constinit unsigned fork_generation = 0;
 constinit std::atomic<unsigned> forks_made{0};
@@ -127,4 +127,4 @@ void abandon(std::shared_ptr<const void> object) noexcept {
   if (place != nullptr) kept->next = all.exchange(kept);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

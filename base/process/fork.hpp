@@ -8,7 +8,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Grows by one in the parent, before each fork().
 extern std::atomic<unsigned> forks_made;
@@ -41,4 +41,4 @@ bool set_fate(int fd, InChild) noexcept;
 // abandon(), for an object that has no shared owner.
 inline void abandon(const void* object) noexcept { abandon({std::shared_ptr<void>(), object}); }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -9,7 +9,7 @@
 
 #include <cerrno>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr int kSizeSeals = F_SEAL_SHRINK | F_SEAL_GROW;
@@ -54,4 +54,4 @@ std::unique_ptr<std::byte, Unmap> map_memory_file(int file, std::size_t bytes, b
   return {static_cast<std::byte*>(memory), Unmap{bytes}};
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

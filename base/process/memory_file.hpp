@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Its size is sealed. Empty, with errno set, on failure.
 Descriptor make_memory_file(std::size_t bytes);
@@ -29,4 +29,4 @@ struct Unmap {
 // Null, with errno set, on failure. A child of fork() does not get it.
 std::unique_ptr<std::byte, Unmap> map_memory_file(int file, std::size_t bytes, bool writable);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

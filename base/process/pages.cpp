@@ -12,7 +12,7 @@
 #include "base/ranges.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr int kMaxNodes = 1024;  // as in the kernel
@@ -79,4 +79,4 @@ void prefer_nodes(std::span<std::byte> memory, const std::vector<int>& nodes) {
   (void)syscall(SYS_mbind, memory.data(), memory.size(), MPOL_PREFERRED, mask.data(), kMaxNodes + 1UL, 0U);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -26,4 +26,4 @@ std::vector<int> nodes_of_cores(const std::vector<int>& cores, const std::string
 // yields to a policy that the process has set.
 void prefer_nodes(std::span<std::byte>, const std::vector<int>& nodes);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

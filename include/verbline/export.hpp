@@ -7,9 +7,8 @@
 // the ABI.
 #define VERBLINE_ABI v0_3
 
-// From here on, `namespace verbline::detail` reopens this one, in a form that editors and ctags can read.
+// It is declared here so that the library's own files can reopen it without `inline`, which ctags cannot read
+// in a nested name.
 namespace verbline {
-inline namespace VERBLINE_ABI {
-namespace detail {}
-}  // namespace VERBLINE_ABI
+inline namespace VERBLINE_ABI {}
 }  // namespace verbline

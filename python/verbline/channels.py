@@ -306,6 +306,6 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
         self._stream.cancel()
 
     def close(self) -> None:
-        """Cancels it, as collecting it does. If it has finished or failed, what was sent is still delivered."""
+        """Cancels it, as collecting it does. After finish or fail, what was sent is still delivered."""
         self._sender.close()
         self.fail("the stream was closed")

@@ -63,13 +63,14 @@ class Endpoint:
         metadata: Metadata | None = None,
         *,
         window_bytes: int | None = None,
-    
     ) -> Stream[T, U]:
-        """Opens a stream to the peer's Runtime.accept. `window_bytes` fixes how far ahead the peer may send."""
+        """Opens a stream to the peer's Runtime.accept. `window_bytes` fixes how far it may send ahead."""
         if not isinstance(name, str):  # The extension's own error would show the metadata.
             raise TypeError(f"a stream's name must be a str, not {type(name).__name__}")
         types = compiled(sent), compiled(received)
-        stream = self._endpoint.stream(name.encode(), *types, to_pairs(metadata) if metadata else [], window_bytes)
+        stream = self._endpoint.stream(
+            name.encode(), *types, to_pairs(metadata) if metadata else [], window_bytes
+        )
         return Stream(self._runtime, stream, name, *types)
 
     def share(self, memory: Any, permit: Literal["read", "write", "read_write"]) -> Share:

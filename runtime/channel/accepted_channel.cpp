@@ -1,6 +1,6 @@
 #include "runtime/channel/accepted_channel.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 AcceptedChannel::~AcceptedChannel() {
   if (!acceptor_) return;
@@ -73,4 +73,4 @@ void AcceptedChannel::end(const Error& why) noexcept {
   if (answers_) answers_->end(why);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "runtime/channel/send_stream.hpp"
 #include "runtime/protocol/channel_life.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What the Inlet of a two-way channel also is: it owes an answer for each message that reaches its
 // handler. All on the channel's loop.
@@ -64,4 +64,4 @@ class AcceptedChannel final : MailboxSearch::Outcome {
   std::optional<SendStream> answers_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "runtime/transfer/read_queue.hpp"
 #include "verbline/endpoint.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What the peer's greeting said, and what the latest link is like.
 struct PeerTerms {
@@ -50,4 +50,4 @@ struct ChannelContext {
   Job& changed;  // scheduled when a channel may have become settled, or the peer has said goodbye
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,6 +1,6 @@
 #include "runtime/channel/channel_mux.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // An honest peer can have us queue an accept, a closed and a freed record for each channel, and some chunk
@@ -220,4 +220,4 @@ void ChannelMux::end(const Error& why) noexcept {
   reads.clear();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A session's Streams, for the events that they share with its channels.
 class StreamSet : public Interface {
@@ -80,4 +80,4 @@ class ChannelMux : Immovable {
   bool peer_said_goodbye_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,6 +1,6 @@
 #include "runtime/channel/frame_scheduler.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void FrameScheduler::send_open(std::uint32_t stream, const Extension& extension, const OpenRecord& record) {
   const std::size_t before = control_.bytes();
@@ -62,4 +62,4 @@ void FrameScheduler::pack(FrameBuilder& frame) {
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

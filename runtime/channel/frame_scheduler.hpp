@@ -5,7 +5,7 @@
 #include "runtime/wire/frame_builder.hpp"
 #include "runtime/wire/service_records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What channels need of their session. All on its loop.
 class SessionLink : public TransferLink {
@@ -90,4 +90,4 @@ class FrameScheduler : Immovable {
   bool goodbye_is_packed_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void MailboxSearch::start() {
   if (stopped_ || found_) return;
@@ -81,4 +81,4 @@ void MailboxSearch::warn_if_unanswered() const noexcept {
     if_memory_allows([&] { warn_of(Errc::no_such_mailbox, no_mailbox("before the endpoint ended")); });
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

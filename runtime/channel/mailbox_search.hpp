@@ -3,7 +3,7 @@
 #include "runtime/mailbox/directory.hpp"
 #include "runtime/wire/evolution.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Finds the mailbox that an open record names, waiting for it if need be, and checks that the peer may use
 // it. It belongs to one loop.
@@ -51,4 +51,4 @@ class MailboxSearch : Immovable {
   Callback admit_due_{context_.link.guarded([this] { on_admit_due(); })};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 OpenedChannel::OpenedChannel(const ChannelContext& context, std::uint32_t number, ChannelRequest request)
     : context_(context), number_(number), request_(std::move(request)) {
@@ -126,4 +126,4 @@ void OpenedChannel::end(const Error& why) noexcept {
   if (opener_ != nullptr) opener_->give_up(0, stream_.window().packed(), why);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "runtime/channel/send_stream.hpp"
 #include "runtime/protocol/channel_life.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // On a two-way channel, whoever waits for the answers that come back. All on the channel's loop.
 class TwoWayOpener : public Interface {
@@ -79,4 +79,4 @@ class OpenedChannel final : TwoWayOpener::Channel {
   bool told_of_cancel_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 namespace {
 
@@ -318,4 +318,4 @@ void ReceiveStream::review_use() {
   if (window_.used_while_watched()) watch_use();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

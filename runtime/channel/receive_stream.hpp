@@ -5,7 +5,7 @@
 #include "runtime/transfer/incoming_transfers.hpp"
 #include "runtime/wire/service_records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The receiving end of a stream of messages: puts them together, hands them to the mailbox in order, and
 // returns credit. It belongs to one loop.
@@ -92,4 +92,4 @@ class ReceiveStream final : public FrameScheduler::CreditSource,
   Timer use_review_{context_.link.guarded([this] { review_use(); })};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

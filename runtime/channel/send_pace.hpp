@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/progress/loop.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Decides which of an endpoint's messages leave at once, and which wait for the end of the pass to be packed.
 class SendPace {
@@ -42,4 +42,4 @@ class SendPace {
   bool singly_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "base/probe.hpp"
 #include "runtime/protocol/peer_clock.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kSmallestFragment = 64;
@@ -418,4 +418,4 @@ void SendStream::look() {
   if (unpacked() != 0) make_ready();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

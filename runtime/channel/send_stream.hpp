@@ -3,7 +3,7 @@
 #include "runtime/protocol/flow/send_window.hpp"
 #include "runtime/transfer/outgoing_transfers.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The sending end of a stream of messages: packs an outbox's queue into frames as its window allows. It
 // belongs to one loop.
@@ -109,4 +109,4 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   Timer long_pause_{[this] { warn_of_long_pause(); }};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void AcceptedSession::on_hello(IncomingConnect incoming) {
   if (incoming.hello.for_rail) return on_rail_hello(std::move(incoming));
@@ -90,4 +90,4 @@ void AcceptedSession::on_ending() noexcept {
   waiting_.reset();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A hello that has passed its listener's gates.
 struct IncomingConnect {
@@ -37,4 +37,4 @@ class AcceptedSession final : public Session {
   std::optional<IncomingConnect> waiting_;  // for the old link to be retired
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 Transport* find_transport(const Transports& all, Scheme scheme) {
   const auto* found = find_if(all, [&](const auto& each) { return each->traits().scheme == scheme; });
@@ -99,4 +99,4 @@ void DialPlan::add_from_each_source(std::vector<Candidate>& all, Candidate way) 
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 using Transports = std::vector<std::unique_ptr<Transport>>;
 Transport* find_transport(const Transports&, Scheme);
@@ -56,4 +56,4 @@ class DialPlan {
   std::vector<SocketAddress> chosen_sources_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

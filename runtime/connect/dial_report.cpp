@@ -4,7 +4,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kRoundsForResources = 3;  // a shortage may pass, but is not worth the whole timeout
@@ -95,4 +95,4 @@ bool DialReport::better_one_broken(Scheme scheme) const {
   });
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 
 #include "runtime/connect/dial_plan.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What each way to a peer came to during a first connect, and what to tell the user.
 class DialReport {
@@ -38,4 +38,4 @@ class DialReport {
   unsigned short_rounds_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

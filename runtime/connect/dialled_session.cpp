@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // What all RDMA ways together get after a broken link while TCP waits, and the least that one of them gets.
@@ -219,4 +219,4 @@ void DialledSession::on_deadline() {
   fail(report_.timeout_error(asked_for_, config_.connect_timeout));
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

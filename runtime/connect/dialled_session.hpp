@@ -4,7 +4,7 @@
 #include "runtime/connect/rdma_prober.hpp"
 #include "runtime/connect/worker.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A session that we dial, and dial again after each broken link. It belongs to one loop.
 class DialledSession final : public Session, public Dialler::Client, public RdmaProber::Client {
@@ -58,4 +58,4 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   bool id_is_final_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include "base/probe.hpp"
 #include "runtime/protocol/recovery.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kMaxDialsAtOnce = 16;
@@ -226,4 +226,4 @@ void Dialler::pause(Duration delay) {
   loop_.start(backoff_, loop_.now() + delay / 2 + delay * std::to_integer<int>(jitter) / 512);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "runtime/connect/way_order.hpp"
 #include "runtime/progress/loop.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class Dialler;
 
@@ -111,4 +111,4 @@ class Dialler : public ListHook<>, Immovable {
   RemoteWaker looked_up_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 #include "runtime/connect/accepted_session.hpp"
 #include "runtime/connect/dialled_session.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 EndpointTable::EndpointTable(const std::shared_ptr<Context>& context, Transports transports)
     : context_(*context),
@@ -193,4 +193,4 @@ void EndpointTable::dismantle() {
   transports_.clear();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

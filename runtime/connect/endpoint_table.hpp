@@ -5,7 +5,7 @@
 
 #include "runtime/connect/worker.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A runtime's endpoints, the workers that they live on, and what their sessions share. Thread-safe.
 class EndpointTable : Immovable {
@@ -72,4 +72,4 @@ class EndpointTable : Immovable {
   bool closed_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

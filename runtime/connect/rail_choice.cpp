@@ -1,6 +1,6 @@
 #include "runtime/connect/rail_choice.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kMaxRailWays = 256;
@@ -61,4 +61,4 @@ void RailChoice::handle_gone(RailId rail, ExtraRail::Fate fate, TimePoint now) n
   way->retry_at = std::max(way->retry_at, now + rest);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

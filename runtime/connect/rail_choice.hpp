@@ -2,7 +2,7 @@
 #include "runtime/connect/dial_plan.hpp"
 #include "runtime/endpoint/extra_rail.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Decides where to dial extra rails beside one link, and when to try a failed way again.
 class RailChoice {
@@ -37,4 +37,4 @@ class RailChoice {
   std::uint32_t made_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

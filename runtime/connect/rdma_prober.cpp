@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kMaxProbesAtOnce = 8;  // of one thread, at one peer
@@ -88,4 +88,4 @@ void RdmaProber::on_retired() {
   client_.on_probe_retired();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 #include "runtime/connect/dialler.hpp"
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // While an endpoint is on TCP, this now and then probes its peer's RDMA addresses, over links of its own. The
 // longer the endpoint has been there, the less often. It belongs to one loop.
@@ -52,4 +52,4 @@ class RdmaProber final : LinkEvents {
   Timer timer_{[this] { on_timer(); }};  // for the link's patience, or the next round
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

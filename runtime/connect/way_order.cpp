@@ -4,7 +4,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void WayOrder::handle_link_up(const Candidate& way, std::uint8_t offers) {
   std::erase_if(good_, [&](const Candidate& each) { return each.same_way(way); });
@@ -66,4 +66,4 @@ std::vector<Candidate> WayOrder::ways_to_move(const DialPlan& plan, Scheme schem
   return ways;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/connect/dial_plan.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Remembers which ways to a peer have worked, and puts the ways of the next round in order.
 class WayOrder {
@@ -33,4 +33,4 @@ class WayOrder {
   bool link_was_up_ = false;  // since the last round began
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

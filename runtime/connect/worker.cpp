@@ -1,6 +1,6 @@
 #include "runtime/connect/worker.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr Duration kHousekeepingPeriod = 1s;
@@ -33,4 +33,4 @@ void Worker::keep_house() {
     loop_->start(housekeeping_, loop_->now() + kHousekeepingPeriod);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

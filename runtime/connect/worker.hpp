@@ -3,7 +3,7 @@
 #include "runtime/connect/dialler.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What one progress thread owns: its loop, sessions, frames and dial queues. Used on that thread, apart from
 // loop().
@@ -37,4 +37,4 @@ class Worker final : public SessionHost {
   unsigned quiet_rounds_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

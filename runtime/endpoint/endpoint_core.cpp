@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "runtime/mailbox/directory.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 bool is_final(State state) { return state == State::closed || state == State::failed; }
@@ -212,4 +212,4 @@ void EndpointCore::set_ended(State state, const Error& why) noexcept {
   changed_.notify();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -10,7 +10,7 @@
 #include "runtime/paged/transfer_state.hpp"
 #include "runtime/stream/stream_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Endpoint: what any thread may know of a peer. The work is done by its Session, on its loop.
 class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovable {
@@ -111,4 +111,4 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   std::size_t streams_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

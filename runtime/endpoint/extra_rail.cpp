@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 struct RailGreeting {
@@ -159,4 +159,4 @@ void ExtraRail::on_retired() {
   parts_.owner.on_rail_retired(*this);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "runtime/protocol/handshake.hpp"
 #include "runtime/transfer/read_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A further RDMA link of a session, which carries one greeting each way and then only READs. It lasts no
 // longer than the session's own link. It belongs to one loop.
@@ -82,4 +82,4 @@ class ExtraRail final : LinkEvents {
   Timer silence_{parts_.supervisor.guarded([this] { check_silence(); })};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // Where nothing is pinned one is enough, and lets max_endpoints fit in max_pool_bytes.
@@ -127,4 +127,4 @@ bool FrameSupply::review_window() {
   return idle && borrowed_ != 0;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

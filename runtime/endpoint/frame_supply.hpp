@@ -4,7 +4,7 @@
 #include "runtime/protocol/flow/link_credit.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The frames of one endpoint: those reserved for it, which it hands from link to link, and the shared ones
 // that it borrows under load. It is also the ledger of posted receives, so nothing depends on flush
@@ -63,4 +63,4 @@ class FrameSupply : Immovable {
   std::uint64_t frames_lately_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr Duration kWindowReviewPeriod = 500ms;
@@ -291,4 +291,4 @@ void LinkDriver::review_window() {
   if (supply_.borrows()) loop_.start(window_review_, loop_.now() + kWindowReviewPeriod);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

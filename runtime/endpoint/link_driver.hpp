@@ -6,7 +6,7 @@
 #include "runtime/protocol/reliable_link.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Does what a ReliableLink decides: fills frames, posts them, and keeps receives posted. It belongs to one
 // loop.
@@ -95,4 +95,4 @@ class LinkDriver : Immovable {
   Timer window_review_{[this] { review_window(); }};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

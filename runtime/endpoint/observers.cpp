@@ -2,7 +2,7 @@
 
 #include "runtime/progress/callback_gate.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class Observers::Observer final : public RegistrationCore {
  public:
@@ -44,4 +44,4 @@ void Observers::tell(Context& context, const Endpoint& endpoint, State state) no
     if (const auto observer = weak.lock()) observer->tell(context, endpoint, state);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "runtime/progress/context.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The callbacks of Runtime::on_state_change. Thread-safe.
 class Observers : Immovable {
@@ -23,4 +23,4 @@ class Observers : Immovable {
   std::shared_ptr<const All> observers_ = std::make_shared<All>();  // replaced, so telling copies nothing
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 Session::Session(SessionHost& host, std::shared_ptr<EndpointCore> core, Role role)
     : host_(host),
@@ -295,4 +295,4 @@ void Session::finish_retiring() noexcept {
   conclude_once_unlinked();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

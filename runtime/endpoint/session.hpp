@@ -10,7 +10,7 @@
 #include "runtime/protocol/session_life.hpp"
 #include "runtime/stream/stream_table.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What a session needs of the thread that it lives on.
 class SessionHost : public Interface {
@@ -182,4 +182,4 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   std::optional<Error> failure_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void Session::close(const Error& why, Linger linger) {
   if (ended()) return;
@@ -144,4 +144,4 @@ void Session::conclude() noexcept {
   remove_.post(nullptr);  // after the outboxes' last callbacks
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void Session::renew_link() {
   if (!link_is_up() || life_.close_reason() || std::exchange(renewing_, true)) return;
@@ -51,4 +51,4 @@ void Session::report_move() {
       link_address_, recovery_.blackholed_words());
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

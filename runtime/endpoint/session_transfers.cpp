@@ -2,7 +2,7 @@
 #include "base/probe.hpp"
 #include "runtime/endpoint/session.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 PagedTransfers& Session::paged() {
   if (!paged_) {
@@ -92,4 +92,4 @@ void Session::on_rail_retired(ExtraRail& rail) noexcept {
   transmit_soon();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

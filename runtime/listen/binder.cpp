@@ -4,7 +4,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kTriesForFreePort = 16;  // a port that one transport picks may be taken on another
@@ -169,4 +169,4 @@ std::optional<Error> Binder::try_bind(Attempt& attempt, Scheme scheme, Target ta
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

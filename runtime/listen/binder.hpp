@@ -4,7 +4,7 @@
 #include "runtime/connect/endpoint_table.hpp"
 #include "runtime/listen/listener_address.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What one listen() has bound.
 struct Bound {
@@ -56,4 +56,4 @@ class Binder {
   std::uint16_t spare_tcp_port_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

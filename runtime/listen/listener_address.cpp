@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // Repeats the first entry that has a port, as DialPlan reads it.
@@ -90,4 +90,4 @@ void ListenerAddress::add_digests(ListenerFacts& facts) const {
   facts.later_digests = later_digests_;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

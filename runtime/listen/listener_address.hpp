@@ -4,7 +4,7 @@
 #include "runtime/connect/dial_plan.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What Listener::address() gives, which for a wildcard follows the host. Thread-safe.
 class ListenerAddress : Immovable {
@@ -39,4 +39,4 @@ class ListenerAddress : Immovable {
   ListDigests later_digests_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class ListenerTable::Handle final : public ListenerCore {
  public:
@@ -111,4 +111,4 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
   });
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include "runtime/listen/binder.hpp"
 #include "verbline/listener.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A runtime's listeners: it checks each hello, and keeps an address bound for as long as its listener or any
 // endpoint accepted there lives. Thread-safe, and outlives the runtime in Listener handles.
@@ -40,4 +40,4 @@ class ListenerTable : public std::enable_shared_from_this<ListenerTable>, Immova
   std::mutex users_mutex_;  // for each binding's `users` and `open`
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "runtime/mailbox/inlet.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The senders whose messages wait for one handler. It keeps them alive until those have run, also after the
 // mailbox has closed. Thread-safe, and free while nothing waits.
@@ -73,4 +73,4 @@ class BacklogTable : Immovable {
   std::map<Place, std::shared_ptr<Inlet>> senders_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,6 +1,6 @@
 #include "runtime/mailbox/batch_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kFirstBlockBytes = 1 << 10;
@@ -69,4 +69,4 @@ BatchQueue::Block& BatchQueue::block_with_room(std::size_t bytes, std::size_t wi
   return *blocks_.emplace_back(std::move(block));
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

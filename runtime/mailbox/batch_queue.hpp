@@ -6,7 +6,7 @@
 
 #include "runtime/mailbox/inlet.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Copies of batches, in order, in blocks that are recycled. One thread at a time uses the queue, but an
 // Entry keeps its bytes alive wherever it goes.
@@ -46,4 +46,4 @@ class BatchQueue {
   std::vector<boost::intrusive_ptr<Block>> blocks_;  // the last is being filled; the others wait for reuse
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void check_mailbox_name(std::string_view name) {
   if (name.empty() || name.size() > kMaxNameBytes) {
@@ -104,4 +104,4 @@ void Directory::close_all() noexcept {
   for_each_once_closed([](MailboxState& mailbox) { mailbox.close_for_shutdown(); });
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

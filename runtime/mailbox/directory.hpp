@@ -3,7 +3,7 @@
 
 #include "runtime/mailbox/mailbox_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Every runtime has this mailbox of strings, which discards them: verbline-doctor sends to it.
 inline constexpr std::string_view kProbeMailbox = "verbline.probe";
@@ -40,4 +40,4 @@ class Directory : Immovable {
   bool closed_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

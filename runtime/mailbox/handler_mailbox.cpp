@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mailbox, Consumer handler,
                                std::string_view role)
@@ -234,4 +234,4 @@ inline bool HandlerInlet::try_run(ReceivedBatch& batch, MessageBatch& view) {
   return true;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

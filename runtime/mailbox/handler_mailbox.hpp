@@ -4,7 +4,7 @@
 #include "runtime/mailbox/handler_wait_queue.hpp"
 #include "runtime/progress/condition.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Runtime::on: the handler, and who may run it. Thread-safe.
 class HandlerMailbox : public MailboxState, public RegistrationCore {
@@ -80,4 +80,4 @@ class HandlerInlet : public Inlet, public HandlerWaitQueue::Waiter {
   }};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/mailbox/mailbox_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The senders that found another thread in a handler which is not concurrent. They sleep, and are woken one
 // at a time in order, so that no loop spins and none is starved. Thread-safe, and free while nobody waits.
@@ -53,4 +53,4 @@ class HandlerWaitQueue : Immovable {
   bool closed_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

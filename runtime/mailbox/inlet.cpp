@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 Errc errc_of(Decoded why) { return why == Decoded::no_memory ? Errc::out_of_memory : Errc::malformed; }
 
@@ -113,4 +113,4 @@ void Inlet::on_sender_left() {
   if (taken != accepted_cost) report_refunds_from(taken + 1);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 #include "runtime/mailbox/mailbox_state.hpp"
 #include "runtime/wire/evolution.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Of a message that did not decode. The words follow its subject.
 Errc errc_of(Decoded);
@@ -110,4 +110,4 @@ class HandlerScope : Immovable {
   Inlet* outer_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

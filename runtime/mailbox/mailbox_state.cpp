@@ -1,6 +1,6 @@
 #include "runtime/mailbox/mailbox_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void MailboxState::close() {
   std::unique_lock lock(mutex_);
@@ -36,4 +36,4 @@ Buffer MailboxState::allocate(std::size_t bytes) {
   return entry ? spec_.options.allocate(bytes) : Buffer();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

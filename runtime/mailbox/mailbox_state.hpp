@@ -9,7 +9,7 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class Inlet;
 
@@ -146,4 +146,4 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   MailboxRoom room_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

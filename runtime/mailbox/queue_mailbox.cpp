@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 SharedError receive_error(Errc errc, const std::string& title, std::string_view why) {
@@ -205,4 +205,4 @@ std::size_t QueueMailbox::visit(BatchQueue::Entry& entry, Consumer& consumer) {
   return settle_taken();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 #include "runtime/mailbox/batch_queue.hpp"
 #include "runtime/progress/condition.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Mailbox<T>: loops copy batches in, and application threads take them out.
 class QueueMailbox final : public MailboxState, public MailboxCore {
@@ -59,4 +59,4 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   CallbackGate readable_gate_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

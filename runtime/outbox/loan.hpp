@@ -7,7 +7,7 @@
 #include "verbline/buffer.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The Buffers of one request, which are the caller's again as soon as its call has ended. Bytes that were
 // read from them count only if the loan had not ended afterwards. Thread-safe.
@@ -32,4 +32,4 @@ class Loan : Immovable {
   std::vector<Buffer> buffers_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

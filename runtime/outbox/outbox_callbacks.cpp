@@ -3,7 +3,7 @@
 #include "runtime/mailbox/inlet.hpp"
 #include "runtime/outbox/outbox_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The old one is destroyed without the lock.
 template <class Held>
@@ -227,4 +227,4 @@ void OutboxState::on_handle_destroyed() noexcept {
   ask(kHandleDestroyed);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

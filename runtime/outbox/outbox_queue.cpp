@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kFirstSegmentBytes = 4 << 10;
@@ -77,4 +77,4 @@ void OutboxQueue::free_spares() {
   while (spares_) spares_ = std::move(spares_->next);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 #include "runtime/pool/storage.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // An outbox's bytes between its one writer and the loop: a chain of segments that start at 4 KiB, grow with
 // use, are recycled, and are freed when it is idle. A message never straddles two, and a frame that sends
@@ -63,4 +63,4 @@ class OutboxQueue : Immovable {
   std::size_t segments_in_use_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 #include "base/probe.hpp"
 #include "runtime/mailbox/inlet.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 OutboxState::OutboxState(Loop& loop, Spec spec)
     : loop_(loop.shared_from_this()), context_(loop.context()), spec_(std::move(spec)), changed_(context_) {
@@ -287,4 +287,4 @@ void OutboxState::on_asked() {
   if ((requests & kNotify) != 0) notify_soon();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -13,7 +13,7 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class Inlet;
 
@@ -285,4 +285,4 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   ForkHook on_fork_{[this] { producer.attention |= ProducerCursor::kRefusing; }};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Keeps order among the outboxes that one endpoint has to one mailbox: each sends only once those that were
 // destroyed before its first send have sent everything. Thread-safe.
@@ -66,4 +66,4 @@ class Succession : Immovable {
   List<Member, Waiting> waiting_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 namespace {
 
@@ -37,4 +37,4 @@ Offset first_overlap(std::span<const Extent> extents) {
   return overlap_of_neighbours(sorted);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

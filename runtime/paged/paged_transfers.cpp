@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "runtime/paged/reader_side.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 Side& PagedTransfers::make_side(std::uint32_t id, bool has_destination) {
   SideHost& host = *this;
@@ -130,4 +130,4 @@ void PagedTransfers::end(const Error& why) noexcept {
   sides_.clear();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 
 #include "runtime/paged/source_side.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The paged transfers of one session, whichever side began them. It belongs to one loop.
 class PagedTransfers final : SideHost {
@@ -70,4 +70,4 @@ class PagedTransfers final : SideHost {
   std::map<std::uint32_t, std::unique_ptr<Side>> sides_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

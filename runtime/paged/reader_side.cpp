@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kLongestPull = 1 << 30;
@@ -184,4 +184,4 @@ void ReaderSide::on_link_retired() {
   for (; !pulled_.empty(); pulled_.pop_back()) fetch_->put_back(pulled_.back());
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 
 #include "runtime/paged/side.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The end of a transfer that has the destination: it fetches the bytes by READs, or else pulls them through
 // frames. On each link it starts again from what is missing.
@@ -44,4 +44,4 @@ class ReaderSide final : public Side, Fetch::Events {
   boost::circular_buffer<Fetch::Piece> pulled_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

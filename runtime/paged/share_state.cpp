@@ -1,6 +1,6 @@
 #include "runtime/paged/share_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 std::uint64_t random_name(Platform& platform) {
@@ -77,4 +77,4 @@ void ShareState::on_poked() noexcept {
   complete();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "runtime/progress/ending.hpp"
 #include "verbline/transfer.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class ShareState;
 
@@ -57,4 +57,4 @@ class ShareState final : public ShareCore, public Ending {
   List<User> users_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void Side::begin(std::shared_ptr<TransferState> handle, TransferState::Order order) {
   handle_ = std::move(handle);
@@ -173,4 +173,4 @@ bool Side::may_copy(const std::optional<Error>& why_not_read) {
   return true;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

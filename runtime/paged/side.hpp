@@ -3,7 +3,7 @@
 #include "runtime/paged/share_state.hpp"
 #include "runtime/paged/transfer_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class Side;
 class SourceSide;
@@ -90,4 +90,4 @@ class Side : public ListHook<Side>, public Interface {
   bool fell_back_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,6 +1,6 @@
 #include "runtime/paged/source_side.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr Duration kGraceOfReader = 500ms;  // whose own deadline should come first
@@ -100,4 +100,4 @@ void SourceSide::on_link_retired() {
   review_soon();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

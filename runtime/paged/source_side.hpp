@@ -2,7 +2,7 @@
 #include "runtime/paged/side.hpp"
 #include "runtime/transfer/key_offer.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The end of a transfer whose memory is read: it gives keys, or the bytes themselves.
 class SourceSide final : public Side, public ListHook<SourceSide> {
@@ -34,4 +34,4 @@ class SourceSide final : public Side, public ListHook<SourceSide> {
   Timer overdue_{context_.link.guarded([this] { on_overdue(); })};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,7 +1,7 @@
 #include "runtime/paged/transfer_state.hpp"
 #include "runtime/paged/overlap.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 [[noreturn, gnu::cold]] void refuse_extent(std::size_t index, const Extent& extent, std::uint64_t local_bytes,
@@ -93,4 +93,4 @@ void TransferState::finish(const std::optional<Error>& cause) noexcept {
   ended_.notify();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

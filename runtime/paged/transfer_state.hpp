@@ -3,7 +3,7 @@
 #include "runtime/progress/ending.hpp"
 #include "runtime/transfer/fetch.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Transfer.
 class TransferState final : public TransferCore, public Ending {
@@ -46,4 +46,4 @@ class TransferState final : public TransferCore, public Ending {
   Condition ended_{loop_->context()};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 std::size_t index(Use use) { return static_cast<std::size_t>(use); }
@@ -76,4 +76,4 @@ std::size_t Budget::pinned_for(Use use) const {
   return bytes;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include "base/process/pages.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 enum class Use : std::uint8_t {
   reserved,  // the frames that each endpoint owns from the start
@@ -57,4 +57,4 @@ class Budget : Immovable {
   std::vector<DomainPins> pins_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

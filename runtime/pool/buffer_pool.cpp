@@ -5,7 +5,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kAlignment = 64;
@@ -187,4 +187,4 @@ BufferPool::Slabs BufferPool::take_empty(bool even_if_used_lately) {
   return empty;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

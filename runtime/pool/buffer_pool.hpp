@@ -6,7 +6,7 @@
 
 #include "runtime/pool/storage.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The memory of Buffers: best fit within slabs, which are kept while they are in use. A slab serves sizes
 // within a factor of two, so that a small Buffer never holds a large one's room. The books are kept apart
@@ -80,4 +80,4 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   TimePoint next_trim_{};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

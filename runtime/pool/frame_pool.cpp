@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // Slabs double in between: small enough at first for a low pin limit, and pinned in well under a millisecond.
@@ -98,4 +98,4 @@ void FrameStores::review(bool trimming, std::vector<std::shared_ptr<MemoryRange>
   });
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "runtime/pool/memory_range.hpp"
 #include "verbline/buffer.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class FramePool;
 struct FrameSlab;
@@ -114,4 +114,4 @@ class FrameStores : Immovable {
   bool short_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

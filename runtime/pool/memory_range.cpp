@@ -6,7 +6,7 @@
 #include "base/failure.hpp"
 #include "base/process/memory_file.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 std::shared_ptr<MemoryRange> MemoryRange::map(const std::shared_ptr<Budget>& budget, Use use,
                                               std::size_t bytes, bool for_peers) {
@@ -195,4 +195,4 @@ void MemoryRange::end_pinning(TimePoint refuse_until) noexcept {
   for (Task& waiter : waiters) if_memory_allows(std::move(waiter));  // the others must still hear
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

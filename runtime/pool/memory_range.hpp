@@ -5,7 +5,7 @@
 
 #include "runtime/pool/budget.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 struct Keys {
   std::uint32_t local = 0;
@@ -88,4 +88,4 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   std::optional<ForkHook> on_fork_;  // with a file
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

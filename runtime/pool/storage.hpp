@@ -4,7 +4,7 @@
 #include "runtime/pool/memory_range.hpp"
 #include "verbline/buffer.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What the copies of a Buffer share. Its destructor gives the memory back.
 class Storage : public Interface {
@@ -63,4 +63,4 @@ Buffer zeroed_heap_buffer(std::size_t size, std::shared_ptr<Budget> = nullptr);
 // Over the application's own memory.
 Buffer lent_buffer(const std::shared_ptr<Budget>&, std::span<std::byte>, Task released);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Stands before a handle's callbacks, so that destroying the handle can end them. Thread-safe.
 class CallbackGate : Immovable {
@@ -76,4 +76,4 @@ class CallbackGate : Immovable {
   std::atomic<std::uint32_t> state_{0};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

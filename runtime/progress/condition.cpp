@@ -1,6 +1,6 @@
 #include "runtime/progress/condition.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class ConditionAlarm final : public Alarm,
                              public Condition::Listed,
@@ -135,4 +135,4 @@ void Condition::wake_next_in_line(std::unique_lock<std::mutex>& lock) noexcept {
   next.go_off(lock);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "runtime/progress/loop.hpp"
 #include "verbline/detail/waiting/alarm.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class ConditionAlarm;
 
@@ -92,4 +92,4 @@ class OptionalMutex {
   std::mutex mutex_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

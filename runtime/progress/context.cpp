@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr Duration kPinRefusal = 1s;  // after a failure, before the same memory is tried again
@@ -91,4 +91,4 @@ void Context::discard(std::vector<std::shared_ptr<MemoryRange>> ranges) noexcept
 } catch (const std::bad_alloc&) {  // then they have been freed here
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

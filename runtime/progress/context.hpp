@@ -9,7 +9,7 @@
 #include "runtime/progress/loss_ledger.hpp"
 #include "runtime/progress/rail_ledger.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class Loop;
 
@@ -65,4 +65,4 @@ struct Context : Immovable {
   bool try_pin(MemoryRange&, const std::shared_ptr<ProtectionDomain>&, Access) noexcept;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "base/counter.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kCauses = static_cast<std::size_t>(Cause::no_resources) + 1;
 inline constexpr std::size_t kTransports = static_cast<std::size_t>(Scheme::best);
@@ -35,4 +35,4 @@ struct EndpointCounters {
   std::uint64_t progress = 0;  // changes when what this side has begun moves on; for its loop alone
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,6 +1,6 @@
 #include "runtime/progress/ending.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void Ending::poke() noexcept {
   poked_.post(shared_from_this());
@@ -38,4 +38,4 @@ void Ending::tell() noexcept {
   for (Task& callback : callbacks) loop_->context().guard("a `done` callback", callback);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/progress/loop.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Something that a loop brings to an end, once, and the callbacks that wait for that. Thread-safe.
 class Ending : public std::enable_shared_from_this<Ending>, public Interface {
@@ -31,4 +31,4 @@ class Ending : public std::enable_shared_from_this<Ending>, public Interface {
   Callback tell_{[this] { tell(); }};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

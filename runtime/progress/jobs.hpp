@@ -8,7 +8,7 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Runs at the end of the current pass. Its task may destroy it, as its last act.
 struct Job : ListHook<>, Immovable {
@@ -68,4 +68,4 @@ class Supervisor : public Interface {
   }
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "base/ranges.hpp"
 #include "verbline/config.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 using SharedKey = std::shared_ptr<const Key>;
 
@@ -46,4 +46,4 @@ class KeyRing {
   std::vector<SharedKey> keys_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // The exact clock costs as much as an empty pass, so most passes read only the coarse one.
@@ -210,4 +210,4 @@ void throw_would_deadlock(std::string_view operation) {
                operation);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "runtime/progress/jobs.hpp"
 #include "runtime/progress/remote_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // One progress thread's loop, or with threads = 0 the application's. Only remote(), is_mine(), stop() and the
 // counters are for other threads.
@@ -198,4 +198,4 @@ class RemoteWaker : Immovable {
   std::shared_ptr<Shared> shared_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

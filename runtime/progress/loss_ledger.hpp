@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "base/list.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The messages that outboxes took and could not deliver, and those that a shutdown kept from their handlers,
 // for as long as the application has not been told. Runtime::shutdown reports what is left. Thread-safe.
@@ -61,4 +61,4 @@ class LossLedger : Immovable {
   Entry total_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The metrics of RDMA links that READ, by our device and the peer's IP address. Thread-safe.
 class RailLedger : Immovable {
@@ -36,4 +36,4 @@ class RailLedger : Immovable {
   std::map<Name, Account> accounts_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,6 +1,6 @@
 #include "runtime/progress/remote_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 RemoteJob::RemoteJob(RemoteQueue& queue, Task task) : queue_(queue), task_(std::move(task)) {
   const std::lock_guard lock(queue.mutex_);
@@ -87,4 +87,4 @@ void RemoteQueue::drop_jobs() {
   });
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include "base/list.hpp"
 #include "runtime/progress/context.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class RemoteJob;
 
@@ -70,4 +70,4 @@ class RemoteJob : public ListHook<>, Immovable {
   std::atomic<bool> queued_{false};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #pragma once
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // At the side that opens it.
 class OpenerLife {
@@ -64,4 +64,4 @@ class AcceptorLife {
   State state_ = State::awaiting_mailbox;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

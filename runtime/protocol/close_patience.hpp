@@ -5,7 +5,7 @@
 
 #include "base/time.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Decides when a close that was given no linger stops waiting: once nothing has moved for kStallLimit. While
 // messages wait for a peer or a mailbox that has not answered, it waits for connect_timeout if that is
@@ -38,4 +38,4 @@ class ClosePatience {
   std::uint64_t progress_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

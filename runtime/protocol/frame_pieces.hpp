@@ -3,7 +3,7 @@
 #include "runtime/pool/frame_pool.hpp"
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 class FrameCutter {
  public:
@@ -47,4 +47,4 @@ class FrameJoiner {
   ByteVector whole_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

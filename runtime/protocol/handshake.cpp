@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 using Reason = Rejection::Reason;
 
@@ -120,4 +120,4 @@ bool Handshake::handle_link_lost() {
   return true;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "runtime/wire/handshake_messages.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 enum class Role : std::uint8_t { dialler, acceptor };
 
@@ -106,4 +106,4 @@ class Handshake {
   std::uint64_t peer_last_received_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

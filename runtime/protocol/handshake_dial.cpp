@@ -2,7 +2,7 @@
 #include "base/text.hpp"
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 using Verdict = Handshake::Verdict;
@@ -120,4 +120,4 @@ Verdict Handshake::turned_away(Errc errc, std::string why) const {
           {Cause::foreign_peer, errc, std::move(why)}};
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

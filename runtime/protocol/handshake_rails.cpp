@@ -1,7 +1,7 @@
 // The part of Handshake for extra rails.
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 ByteVector Handshake::make_rail_hello(std::uint32_t rail, const Traits& traits) const {
   const Hello hello{.id = hello_.id,
@@ -37,4 +37,4 @@ Token Handshake::rail_proof(const Token& nonce, Role from) const {
   return greeting_proof(nonce, from == Role::dialler, secret_);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

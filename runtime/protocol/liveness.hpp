@@ -3,7 +3,7 @@
 
 #include "base/time.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Judges a link dead: after link_timeout of silence while an answer is owed. An idle link is probed every
 // heartbeat. Each TimePoint returned is when to call handle_timer(), at the latest.
@@ -74,4 +74,4 @@ class Liveness {
   bool suspected_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

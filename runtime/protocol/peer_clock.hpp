@@ -6,7 +6,7 @@
 #include "base/time.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Tells a service when a request was sent, so that time spent in a socket, a stall or an outage counts
 // against its deadline. The caller says what its clock reads now and then. The least difference to ours that
@@ -43,4 +43,4 @@ class PeerClock {
   bool asking_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 bool Recovery::handle_link_lost(const Fault& fault, const Handshake& handshake, TimePoint now,
                                 bool as_fallback) {
@@ -89,4 +89,4 @@ std::string Recovery::blackholed_words() const {
       blackholed_links_);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

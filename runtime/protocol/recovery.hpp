@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The outage clock of an established session, and the verdict when it runs out. It stops only when a link
 // carries something, so one that dies on every first frame still ends in peer_lost.
@@ -59,4 +59,4 @@ class Recovery {
   bool stranger_in_its_place_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

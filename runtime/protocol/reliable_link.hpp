@@ -5,7 +5,7 @@
 #include "runtime/protocol/replay_log.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The sequence of frames between two ends, over one link after another: link credit, acks, status frames and
 // replay. `completed` is how many of the current link's posts it has finished with.
@@ -146,4 +146,4 @@ class ReliableLink {
   CurrentLink link_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "runtime/pool/frame_pool.hpp"
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The sequenced frames that the peer may still need, or that a link may still read, oldest first.
 class ReplayLog {
@@ -61,4 +61,4 @@ class ReplayLog {
   std::uint64_t appended_ = kSequenceOrigin;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

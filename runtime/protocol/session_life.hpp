@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/protocol/handshake.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // How a session ends: by an exchange of goodbyes, or by failure.
 class SessionLife {
@@ -76,4 +76,4 @@ class SessionLife {
   bool peer_done_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

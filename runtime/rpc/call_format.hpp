@@ -3,7 +3,7 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/detail/encoding/message_type.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A request's head is its call's id and the time that remains.
 inline StreamFormat request_format(const ChannelType& type) {
@@ -22,4 +22,4 @@ inline constexpr StreamFormat kReplyFormat{0, sizeof(std::uint64_t), kMaxReasonB
 inline constexpr unsigned kReplyErrcShift = 56;
 inline constexpr std::uint64_t kCallIdMask = (std::uint64_t{1} << kReplyErrcShift) - 1;
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -8,7 +8,7 @@
 #include "runtime/protocol/flow/channel_credit.hpp"
 #include "runtime/wire/service_records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The stop tokens of one caller's unanswered requests, and its cancels. Its user locks it.
 class CallStops {
@@ -75,4 +75,4 @@ class CallStops {
   std::optional<std::uint64_t> swept_to_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include "runtime/outbox/loan.hpp"
 #include "verbline/caller.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The calls in flight on one Caller. An id is a slot's index and generation. Its user locks it.
 class CallTable {
@@ -126,4 +126,4 @@ class CallTable {
   std::uint32_t in_flight_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

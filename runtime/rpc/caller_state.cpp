@@ -6,7 +6,7 @@
 #include "runtime/rpc/call_format.hpp"
 #include "verbline/request.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // A blocking call ends by itself if its loop, held up by some handler, is this late in timing it out.
@@ -455,4 +455,4 @@ void CallerState::after_completions() {
   if (channel_ != nullptr && requests_->refusing() && idle()) channel_->review_soon();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "runtime/channel/opened_channel.hpp"
 #include "runtime/rpc/call_table.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Caller<T, Reply>: starts calls from any thread, and on its loop ends each with its reply, its
 // deadline or its channel's failure.
@@ -98,4 +98,4 @@ class CallerState final : public CallerCore,
   Callback complete_failed_{[this] { complete_failed(); }};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

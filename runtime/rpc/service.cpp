@@ -8,7 +8,7 @@
 #include "runtime/rpc/call_stops.hpp"
 #include "verbline/request.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // One Caller's requests, and their replies. A request keeps its credit until it is answered, from any thread.
@@ -255,4 +255,4 @@ std::shared_ptr<Inlet> Service::make_inlet(Loop& loop, Endpoint caller,
   return sender;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

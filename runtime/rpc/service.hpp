@@ -1,7 +1,7 @@
 #pragma once
 #include "runtime/mailbox/handler_mailbox.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Runtime::serve: a handler whose senders are callers. Thread-safe.
 class Service final : public HandlerMailbox {
@@ -11,4 +11,4 @@ class Service final : public HandlerMailbox {
   std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t peer_max_message_bytes) override;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // The first credit, a message that overdraws it, and a header for each byte of credit that a record can take.
@@ -232,4 +232,4 @@ void BidiStream::end(const Error& why) noexcept {
   state_->note_peer_gone();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

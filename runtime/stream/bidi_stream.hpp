@@ -4,7 +4,7 @@
 #include "runtime/channel/send_stream.hpp"
 #include "runtime/stream/stream_acceptor.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // One end of a Stream. Each direction ends alike: its sender says `finish` after its last message, and its
 // receiver says `closed` when it has them all or takes no more. The stream is over when `closed` has
@@ -88,4 +88,4 @@ class BidiStream final : MailboxSearch::Outcome {
   bool closed_heard_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

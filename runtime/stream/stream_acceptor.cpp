@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 class Arrival final : public HandlerInlet {
@@ -70,4 +70,4 @@ MailboxOptions StreamAcceptor::options_for_stream() {
   return options;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 #include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/stream/stream_state.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Runtime::accept: a handler whose every sender has one message, its Stream. So it is paused, and kept
 // from overlapping, as any handler is. Thread-safe.
@@ -16,4 +16,4 @@ class StreamAcceptor final : public HandlerMailbox {
   MailboxOptions options_for_stream();
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

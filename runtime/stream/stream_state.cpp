@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr const char* kPeerCancelled = "its Stream was cancelled, or destroyed without finish()";
@@ -114,4 +114,4 @@ std::optional<std::string> StreamState::failure() const {
   return failure_;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "runtime/wire/service_records.hpp"
 #include "verbline/stream.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Behind Stream: an outbox and a mailbox of its own, and how the application ended it. Thread-safe.
 class StreamState final : public StreamCore, public std::enable_shared_from_this<StreamState> {
@@ -51,4 +51,4 @@ class StreamState final : public StreamCore, public std::enable_shared_from_this
   Callback stop_due_{[this] { stop_.request_stop(); }};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

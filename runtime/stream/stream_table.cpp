@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 BidiStream& StreamTable::make(std::uint32_t id) {
   auto stream = std::make_unique<BidiStream>(context_, id, [this, id] {
@@ -86,4 +86,4 @@ void StreamTable::end(const Error& why) noexcept {
   streams_.clear();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

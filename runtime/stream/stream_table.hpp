@@ -5,7 +5,7 @@
 #include "runtime/channel/channel_mux.hpp"
 #include "runtime/stream/bidi_stream.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The Streams of one session, whichever side opened them. It belongs to one loop.
 class StreamTable final : public StreamSet {
@@ -37,4 +37,4 @@ class StreamTable final : public StreamSet {
   std::set<std::uint32_t> answered_;  // those of the peer that count against max_streams
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,7 +1,7 @@
 #pragma once
 #include "base/time.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // How fast a rail's READs land while it has any.
 class DrainRate {
@@ -19,4 +19,4 @@ class DrainRate {
   double nanoseconds_ = 1;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

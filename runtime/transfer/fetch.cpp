@@ -1,6 +1,6 @@
 #include "runtime/transfer/fetch.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 Fetch::Piece Fetch::take_again(std::size_t longest) {
   Piece& rest = redo_.back();
@@ -37,4 +37,4 @@ void Fetch::add_keys(const KeysRecord& record, std::size_t all_parts) {
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 
 #include "runtime/transfer/transfer_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 using Extents = boost::container::small_vector<Extent, 2>;
 
@@ -88,4 +88,4 @@ class Fetch : public ListHook<>, Immovable {
   std::optional<Timer> abandoned_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // Enough to keep a short path busy, and little enough for the pool's share of a low pin limit.
@@ -328,4 +328,4 @@ bool IncomingTransfers::reads_in_flight() const {
   return any_of(transfers_, [](const auto& each) { return each->reads_in_flight(); });
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

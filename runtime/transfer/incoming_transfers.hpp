@@ -3,7 +3,7 @@
 #include "runtime/mailbox/inlet.hpp"
 #include "runtime/transfer/read_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A large message on its way in. It belongs to one loop.
 struct IncomingLarge final : Fetch {
@@ -102,4 +102,4 @@ class IncomingTransfers final : public Fetch::Events {
   Callback allocate_{link_.guarded([this] { route_all(IncomingLarge::Phase::allocating); })};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,6 +1,6 @@
 #include "runtime/transfer/key_offer.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 Context::Pinned::Status find_keys(Context& context, const Rail& rail, const Buffer& buffer,
                                   RemoteWaker& waker, KeysRecord::Part& found) {
@@ -49,4 +49,4 @@ bool KeyOffer::pack(FrameBuilder& frame, const Address& to, std::span<const Buff
   return true;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 #include "runtime/transfer/read_queue.hpp"
 #include "runtime/wire/frame_builder.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Where a peer finds a Buffer on one rail. `waker` follows `pending`.
 Context::Pinned::Status find_keys(Context&, const Rail&, const Buffer&, RemoteWaker&,
@@ -33,4 +33,4 @@ class KeyOffer {
   std::uint16_t first_part_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "base/probe.hpp"
 #include "runtime/protocol/flow/channel_credit.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A push saves a lone message its round trip. In a stream the trips overlap, and a READ saves the copies.
 std::optional<OutgoingTransfers::Plan> OutgoingTransfers::describe(const OutgoingLarge& message,
@@ -177,4 +177,4 @@ void OutgoingTransfers::give_back(std::uint64_t messages) {
   while (!announced_.empty() && announced_.front().position < messages) announced_.pop_front();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

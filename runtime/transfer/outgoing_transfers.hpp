@@ -3,7 +3,7 @@
 #include "runtime/outbox/outbox_state.hpp"
 #include "runtime/transfer/key_offer.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // One stream's large messages, from their announcement until they are confirmed: it pins them for the peer's
 // READs, and sends chunks where the peer asks for those. It belongs to one loop.
@@ -77,4 +77,4 @@ class OutgoingTransfers : Immovable {
   bool verdicts_due_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -3,7 +3,7 @@
 #include "runtime/transfer/drain_rate.hpp"
 #include "runtime/transfer/fetch.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // One link of a session, as its READs and those of the peer see it. It belongs to one loop.
 struct Rail : Immovable {
@@ -35,4 +35,4 @@ struct Rail : Immovable {
   RailLedger::Account* account = nullptr;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 using RouteState = Fetch::Route::State;
@@ -284,4 +284,4 @@ void ReadQueue::on_link_retired() {
   arrived_ = false;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

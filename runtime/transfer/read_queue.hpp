@@ -5,7 +5,7 @@
 #include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/transfer/rail.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The READs of one session, in the order that their fetches began, spread over its rails by how fast each
 // drains. It keeps a fetch alive until the devices are done with it. It belongs to one loop.
@@ -86,4 +86,4 @@ class ReadQueue : Immovable {
   TimePoint blackholed_since_{};
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "runtime/wire/transfer_records.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // What large messages and transfers need of their session. All on its loop.
 class TransferLink : public Supervisor {
@@ -39,4 +39,4 @@ struct PartCursor {
   }
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 using ShapeKind = ShapeNode::Kind;
@@ -281,4 +281,4 @@ std::optional<Translator> translator_for_answers(const ChannelType& ours,
   return translator_if(fit, theirs, ours.shapes, &Shapes::back);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "runtime/wire/service_records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Rewrites the messages of one version of a type as those of another. Immutable.
 class Translator {
@@ -41,4 +41,4 @@ TypeMatch match_type(const ChannelType& ours, const OpenRecord&, const std::shar
 std::optional<Translator> translator_for_answers(const ChannelType& ours,
                                                  const std::shared_ptr<const Shapes>& theirs);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

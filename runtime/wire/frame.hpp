@@ -3,7 +3,7 @@
 
 #include "base/bytes.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 struct FrameHeader {
   static constexpr std::uint16_t kReplyWanted = 1;
@@ -142,4 +142,4 @@ inline Record take_record(Bytes& records) {
           payload};
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 #include "runtime/pool/frame_pool.hpp"
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Appends records to a frame, leaving room for its header.
 class FrameBuilder {
@@ -114,4 +114,4 @@ class FrameBuilder {
   std::uint32_t last_record_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "runtime/wire/hmac.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // "VBL" and a letter for the kind, which also keeps one kind's MAC from passing for another's.
@@ -150,4 +150,4 @@ bool same_token(const Token& left, const Token& right) {
   return CRYPTO_memcmp(left.data(), right.data(), left.size()) == 0;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

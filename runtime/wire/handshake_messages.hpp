@@ -7,7 +7,7 @@
 
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Peers of different versions refuse each other.
 inline constexpr std::uint8_t kWireVersion = 2;
@@ -111,4 +111,4 @@ inline constexpr std::size_t kMaxGreetingFrameBytes = 320;
 Token greeting_proof(const Token& nonce, bool from_dialler, std::string_view secret);
 bool same_token(const Token&, const Token&);  // in constant time
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include <openssl/sha.h>
 #include <algorithm>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 namespace {
 
@@ -40,4 +40,4 @@ Digest hmac_sha256(std::string_view secret, Bytes data) {
   return outer;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

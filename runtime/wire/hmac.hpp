@@ -4,9 +4,9 @@
 
 #include "base/bytes.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // HMAC-SHA-256. It works until the process ends, also after OpenSSL has cleaned itself up at exit.
 std::array<std::byte, 32> hmac_sha256(std::string_view secret, Bytes data);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 
 #include "verbline/detail/encoding/coder.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 void malformed(std::string_view what) { throw Error(Errc::malformed, std::string(what)); }
 
@@ -125,4 +125,4 @@ void throw_size_changed() {
               "value is being sent");
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

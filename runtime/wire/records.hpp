@@ -9,7 +9,7 @@
 #include "verbline/detail/encoding/channel_type.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::uint16_t kMaxNameBytes = 255;
 inline constexpr std::uint16_t kMaxSignatureBytes = 512;  // only shown; the fingerprint covers all of it
@@ -148,4 +148,4 @@ class RecordQueue {
   std::size_t taken_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kMaxShapeBytes = 24 << 10;
@@ -114,4 +114,4 @@ FinishRecord FinishRecord::parse(Bytes payload) {
           std::move(same.reason)};
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

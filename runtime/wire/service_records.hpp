@@ -4,7 +4,7 @@
 #include "verbline/config.hpp"
 #include "verbline/detail/encoding/channel_type.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kMaxMetadataBytes = 8 << 10;
 inline constexpr std::size_t kMaxMetadataPairs = 1024;
@@ -45,4 +45,4 @@ struct FinishRecord {
 // In the stream field of every record of a Stream.
 inline constexpr std::uint32_t kStreamBit = 1U << 31;
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

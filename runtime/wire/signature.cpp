@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "verbline/detail/encoding/channel_type.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 bool is_in_identifier(char c) {
@@ -104,4 +104,4 @@ ChannelType channel_type(Carries carries, Shapes shapes, std::uint32_t stride, s
   return type;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

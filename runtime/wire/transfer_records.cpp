@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 ByteVector KeysRecord::encode() const {
   ByteVector bytes = pack(transfer, epoch, rail, first_part, flags);
@@ -48,4 +48,4 @@ TransferEnd TransferEnd::parse(Bytes payload) {
   return {Error(errc, printable(reason))};
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

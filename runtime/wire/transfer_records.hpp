@@ -3,7 +3,7 @@
 #include "runtime/wire/records.hpp"
 #include "verbline/transfer.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr unsigned kMaxRails = 8;
 // What one side may have begun and not yet seen ended, and what a destination may have asked for.
@@ -77,4 +77,4 @@ struct TransferEnd {
   static TransferEnd parse(Bytes);
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

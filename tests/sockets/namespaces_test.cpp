@@ -323,5 +323,19 @@ TEST_CASE("10,000,000 messages on TCP survive 10 blackholes" * doctest::test_sui
   stream_through_blackholes(10'000'000, 10);
 }
 
+TEST_CASE("a path on which one frame takes longer than link_timeout is slow, and not dead") {
+  TwoHosts hosts([](Config& config) {
+    config.link_timeout = 500ms;
+    config.recovery_timeout = 5s;
+  });
+  hosts.near.shell("tc qdisc add dev wire root tbf rate 400kbit burst 4k latency 10s");
+  auto mailbox = (*hosts.server)->mailbox<std::string>("files");
+  const auto listener = hosts.listen("tcp://198.51.100.2:7000");
+  auto outbox = (*hosts.client)->connect(listener.address()).outbox<std::string>("files");
+  outbox.send(pattern(120 * KiB));
+  outbox.flush(hosts.world.patience());
+  CHECK(has_pattern(*mailbox.try_receive(), 120 * KiB));
+}
+
 }  // namespace
 }  // namespace verbline::test

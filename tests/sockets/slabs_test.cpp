@@ -5,8 +5,10 @@
 
 #include <fstream>
 
+#include "base/platform.hpp"
 #include "base/process/memory_file.hpp"
 #include "runtime/pool/buffer_pool.hpp"
+#include "runtime/pool/storage.hpp"
 #include "tests/sockets/hosts.hpp"
 
 namespace verbline::test {
@@ -120,6 +122,23 @@ TEST_CASE("whoever has a slab's file cannot change the slab, even by opening it 
     REQUIRE(mapped);
     CHECK(mprotect(mapped.get(), kSlabbed, PROT_READ | PROT_WRITE) < 0);
   }
+}
+
+TEST_CASE("the copies of messages to different peers never share a slab") {
+  using detail::BufferPool;
+  const auto budget = std::make_shared<detail::Budget>(64 * MiB, detail::make_system_platform());
+  const auto pool = std::make_shared<BufferPool>(budget);
+  std::vector<Buffer> kept;
+  std::map<const detail::MemoryRange*, std::uint64_t> audiences;
+  for (int round = 0; round < 20; ++round) {
+    for (const std::uint64_t audience :
+         {BufferPool::kAnyPeer, Number{1}, Number{2}, BufferPool::kPeersOnOtherHosts}) {
+      kept.push_back(pool->try_allocate(40 * KiB, BufferPool::Purpose::to_send, audience).value());
+      CHECK(audiences.emplace(detail::Storage::range_of(kept.back()).get(), audience).first->second ==
+            audience);
+    }
+  }
+  CHECK(audiences.size() < kept.size());
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include "runtime/wire/hmac.hpp"
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 std::string reprinted(std::string_view list) {
@@ -141,4 +141,4 @@ TEST_CASE("a Function destroys its callable exactly once, wherever it is kept") 
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "tests/unit/helpers.hpp"
 #include "verbline/runtime.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 TEST_CASE("a Buffer dropped in a protocol step is released after it, and before its message is confirmed") {
@@ -51,4 +51,4 @@ TEST_CASE("a callback that only the shutdown gets to run may destroy its runtime
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "verbline/detail/encoding/channel_type.hpp"
 #include "verbline/transfer.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 struct Point {
@@ -280,4 +280,4 @@ TEST_CASE("only Buffers above 32 KiB travel beside the body, and only so many") 
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 #include "runtime/progress/context.hpp"
 #include "tests/unit/mock_domain.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 using test::MockDomain;
@@ -91,4 +91,4 @@ TEST_CASE("a task may end the helpers that it runs on") {
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

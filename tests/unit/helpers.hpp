@@ -7,7 +7,7 @@
 #include "base/bytes.hpp"
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 template <class Action>
 std::optional<Errc> errc_thrown_by(Action action) {
@@ -29,4 +29,4 @@ inline ByteVector from_hex(std::string digits) {
   return bytes;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -10,7 +10,7 @@
 #include "tools/doctor/placement.hpp"
 #include "transport/shm/user_check.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // Stands in for /sys or /proc.
@@ -144,4 +144,4 @@ TEST_CASE("pages that can fill a huge page start on one") {
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 struct CreditEnd {
@@ -90,4 +90,4 @@ TEST_CASE("a frame without credit, or credit that runs backwards, is malformed")
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

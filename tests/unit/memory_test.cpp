@@ -6,7 +6,7 @@
 #include "tests/unit/helpers.hpp"
 #include "tests/unit/mock_domain.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 TEST_CASE("Buffers never overlap, and their slabs empty again") {
@@ -167,4 +167,4 @@ TEST_CASE("a send queue hands every message whole to another thread") {
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 #include "runtime/protocol/frame_pieces.hpp"
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 using Texts = std::vector<std::string>;
@@ -84,4 +84,4 @@ TEST_CASE("a queue does not pass for a long path, nor one burst for a shallow li
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -9,7 +9,7 @@
 #include "runtime/protocol/session_life.hpp"
 #include "tests/unit/helpers.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr Traits kSomeTraits{Scheme::tcp, 8192, 8192, false};
@@ -148,6 +148,10 @@ TEST_CASE("an idle link is probed, and given up only after link_timeout and a se
   const Liveness::Step second_look = liveness.handle_timer(now);
   CHECK(second_look.action == Liveness::Action::wait);
   SUBCASE("silent") { CHECK(liveness.handle_timer(second_look.next).action == Liveness::Action::give_up); }
+  SUBCASE("part of a frame has moved") {
+    liveness.handle_sign_of_life(now - 1ms);
+    CHECK(liveness.handle_timer(second_look.next).action == Liveness::Action::wait);
+  }
   SUBCASE("answered late") {
     liveness.handle_heard(now, true);
     CHECK(liveness.handle_timer(second_look.next).action == Liveness::Action::wait);
@@ -301,4 +305,4 @@ TEST_CASE("a window wants to grow with use, and idle credit is recalled only whi
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -9,7 +9,7 @@
 #include "transport/transport.hpp"
 #include "verbline/detail/encoding/coder.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr Token kSomeId{std::byte{0xaa}};
@@ -168,4 +168,4 @@ TEST_CASE("a run is exactly the messages that its record says") {
 }
 
 }  // namespace
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

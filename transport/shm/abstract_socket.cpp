@@ -8,7 +8,7 @@
 #include "transport/socket/accept_thread.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // A NAME holds no colon, so it never collides with a socket address.
@@ -99,4 +99,4 @@ ucred peer_credentials(int socket) {
   return peer;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

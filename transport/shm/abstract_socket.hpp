@@ -8,7 +8,7 @@
 #include "transport/shm/user_check.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 std::string shm_address_text(const Target&);  // with the scheme
 
@@ -18,4 +18,4 @@ std::variant<Descriptor, Fault> dial_abstract_socket(const Target&, const UserCh
 
 ucred peer_credentials(int socket);  // on failure, a user that nobody is
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

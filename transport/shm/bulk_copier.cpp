@@ -4,7 +4,7 @@
 #include <emmintrin.h>
 #endif
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kTrials = 2;  // of each way; the better one counts, since either may be interrupted
@@ -49,4 +49,4 @@ void BulkCopier::copy_long(std::byte* to, Bytes from) {
   if (turn == kRound - 1 && cost_[other] < cost_[way_]) way_ = other;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

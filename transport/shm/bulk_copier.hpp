@@ -4,7 +4,7 @@
 #include "base/bytes.hpp"
 #include "base/time.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Copies into a ring. Through the cache is fastest when the reader shares it, and several times slower than
 // straight to memory when the reader is far away. Threads move, and a virtual machine hides where they are,
@@ -39,4 +39,4 @@ class BulkCopier {
   std::array<double, 2> cost_{};  // by way, in time for each byte
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

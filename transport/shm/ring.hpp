@@ -12,7 +12,7 @@
 #include "transport/shm/bulk_copier.hpp"
 #include "transport/socket/frame_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kLineBytes = 64;
 inline constexpr std::size_t kRingBytes = 512 << 10;
@@ -248,4 +248,4 @@ class RingReader {
   std::uint32_t slot_number_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 Fault memory_fault(int error) {
@@ -64,4 +64,4 @@ std::variant<MappedSegment, Fault> adopt_segment(int file) {
   return segment;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

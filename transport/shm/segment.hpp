@@ -6,7 +6,7 @@
 #include "base/process/memory_file.hpp"
 #include "transport/shm/ring.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 struct ShmSegment {
   static constexpr std::uint64_t kLayout = 1;  // changes whenever this struct or the slot format does
@@ -26,4 +26,4 @@ std::variant<MappedSegment, Fault> create_segment(Descriptor& file);
 // Refuses anything that the peer could use to make an access fault.
 std::variant<MappedSegment, Fault> adopt_segment(int file);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

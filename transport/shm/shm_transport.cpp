@@ -13,7 +13,7 @@
 #include "transport/socket/active_set.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // Time is counted in passes.
@@ -454,4 +454,4 @@ std::unique_ptr<Transport> make_shm_transport(const TransportContext& context) {
   return std::make_unique<ShmTransport>(context);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

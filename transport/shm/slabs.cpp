@@ -4,7 +4,7 @@
 
 #include "transport/socket/descriptor_passing.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kLargestMappedSlab = 1 << 30;
@@ -85,4 +85,4 @@ const std::byte* BorrowedSlabs::find(std::uint32_t key, std::uint64_t offset, st
   return lies_within(offset, size, bytes) ? place->memory.get() + offset : nullptr;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -8,7 +8,7 @@
 #include "base/process/memory_file.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kMaxSlabsOnLink = 255;   // the byte 0 is the bell
 inline constexpr std::size_t kMaxMappedSlabs = 1024;  // on one thread, since a process has 65,530 mappings
@@ -58,4 +58,4 @@ class BorrowedSlabs : Immovable {
   std::vector<Place> places_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

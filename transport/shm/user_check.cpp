@@ -6,7 +6,7 @@
 #include "base/descriptor.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 UserCheck::UserCheck(std::string proc) : proc_(std::move(proc)) {
   const std::string setting = read_kernel_file(proc_ + "/sys/kernel/overflowuid");
@@ -31,4 +31,4 @@ bool UserCheck::maps_every_user() const {
   return mapped == UINT32_MAX;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Whether a peer is the same user. The kernel shows every user that our user namespace does not map as one
 // and the same overflow uid, which therefore proves nothing unless all are mapped.
@@ -24,4 +24,4 @@ class UserCheck {
   uid_t overflow_uid_ = 65534;  // the kernel's default
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

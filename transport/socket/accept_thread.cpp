@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr int kAcceptBatch = 64;
@@ -253,4 +253,4 @@ void AcceptThread::report(const Newcomer& newcomer, std::string_view why) {
                     spec.name, from, why);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -7,7 +7,7 @@
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A connection whose hello has arrived.
 class SocketRequest final : public ConnectRequest {
@@ -77,4 +77,4 @@ class AcceptThread : Immovable {
   std::unique_ptr<Thread> thread_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The links that a TransportWorker looks at on every pass; the rest wait for the Poller. Each has a `bool
 // active`. Links may be added and removed during a sweep.
@@ -43,4 +43,4 @@ class ActiveSet {
   std::vector<AnyLink*> links_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include <array>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // With room for one SCM_RIGHTS descriptor; padding lets the kernel fit a second.
@@ -55,4 +55,4 @@ ssize_t receive_with_descriptor(int socket, std::span<std::byte> room, Passed* p
   return got;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 struct Passed {
   Descriptor file;
@@ -17,4 +17,4 @@ ssize_t send_with_descriptor(int socket, Bytes, int file);  // -1: none
 // Keeps the last descriptor that comes and closes any other; with null, all.
 ssize_t receive_with_descriptor(int socket, std::span<std::byte>, Passed*);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

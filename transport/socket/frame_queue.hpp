@@ -2,7 +2,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::uint32_t kSocketFrameBytes = 16 << 10;
 inline constexpr std::uint32_t kSocketWireFrameBytes = 64 << 10;
@@ -38,4 +38,4 @@ class FrameQueue {
   std::size_t first_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 int send_preamble(int socket, PreambleKind kind, Bytes body, int attached) {
   // On the stack, so that a peer can be turned away without memory.
@@ -50,4 +50,4 @@ PreambleReader::Status PreambleReader::judge() const {
   return size_ == kHeaderBytes + body_bytes ? Status::complete : Status::incomplete;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 #include "transport/socket/descriptor_passing.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The line end makes a text server answer at once, so a dialler learns quickly that it is not ours.
 inline constexpr std::string_view kPreambleMagic = "VBLN\r\n";
@@ -49,4 +49,4 @@ class PreambleReader {
   std::array<std::byte, kHeaderBytes + kMaxAnswerBytes + 1> bytes_{};  // one more shows an overlong one
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 Fault unanswered_fault(int error) {
@@ -188,4 +188,4 @@ std::size_t SocketWorker::serve_each_due() {
   return events;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

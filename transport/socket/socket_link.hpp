@@ -5,7 +5,7 @@
 #include "base/list.hpp"
 #include "transport/socket/preamble.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 bool is_exhaustion(int error);           // of descriptors or kernel memory
 Fault socket_fault(int error) noexcept;  // for an errno; 0 stands for a plain close by the peer
@@ -91,4 +91,4 @@ class SocketWorker : public TransportWorker {
   bool armed_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

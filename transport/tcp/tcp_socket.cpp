@@ -8,7 +8,7 @@
 #include "transport/socket/accept_thread.hpp"
 #include "transport/socket/socket_link.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 void set_option(int socket, int level, int option, int value) {
@@ -112,4 +112,4 @@ Duration time_without_progress(int socket) {
   return std::min(since_data, std::max(since_ack - resending, Duration::zero()));
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -4,7 +4,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 Descriptor listen_on_tcp(const SocketAddress&, const Config&);           // throws Error
 std::variant<Descriptor, Fault> dial_tcp(const Target&, const Config&);  // it may still be connecting
@@ -14,4 +14,4 @@ void set_traffic_class(int socket, const Config&);
 // still acknowledges a heartbeat, but then nothing is on its way.
 Duration time_without_progress(int socket);
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

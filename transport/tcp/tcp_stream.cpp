@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kFramesPerCall = 64;
@@ -153,4 +153,4 @@ void StreamReader::keep_partial(std::uint32_t size) {
   partial_filled_ = unread_.size();
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -8,7 +8,7 @@
 
 #include "transport/socket/frame_queue.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kFrameLengthBytes = sizeof(std::uint32_t);
 
@@ -69,4 +69,4 @@ class StreamReader {
   std::optional<std::uint32_t> bad_length_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

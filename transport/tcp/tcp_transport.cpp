@@ -9,7 +9,7 @@
 #include "transport/tcp/tcp_socket.hpp"
 #include "transport/tcp/tcp_stream.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // Reading a busy link directly saves the epoll call before each read. Time is counted in passes.
@@ -218,4 +218,4 @@ std::unique_ptr<Transport> make_tcp_transport(const TransportContext& context) {
   return std::make_unique<TcpTransport>(context);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

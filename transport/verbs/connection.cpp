@@ -6,7 +6,7 @@
 #include "base/failure.hpp"
 #include "transport/verbs/queues.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr std::uint8_t kRetries = 6;  // Soft-RoCE takes 7 for "forever"
@@ -424,4 +424,4 @@ void Connection::close() {
   if (device_ != nullptr) std::exchange(device_, nullptr)->detach(*this);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

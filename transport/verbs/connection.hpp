@@ -4,7 +4,7 @@
 #include "transport/verbs/device/fabric.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // What a link needs of its connection to move data. It never changes, and is valid until the link is retired.
 struct DataPath {
@@ -134,4 +134,4 @@ class Connection final : public CmHandler,
   bool lingering_ = false;  // retired, but not yet destroyed
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

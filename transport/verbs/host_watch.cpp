@@ -1,6 +1,6 @@
 #include "transport/verbs/host_watch.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr Duration kWatchPeriod = 500ms;
@@ -42,4 +42,4 @@ void HostWatch::tick() {
   if (!observers_.empty()) fabric_.thread.start_timer(ticking_, kWatchPeriod);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -2,7 +2,7 @@
 #include "transport/verbs/device/fabric.hpp"
 #include "transport/verbs/host/host_changes.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // Tells listeners that devices or addresses have come or gone, which rdma_cm does not. It belongs to the
 // control thread, and runs only while it has an observer.
@@ -31,4 +31,4 @@ class HostWatch : Immovable {
   ControlThread::Timer ticking_{[this] { tick(); }};
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

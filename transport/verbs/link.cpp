@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 VerbsLink::VerbsLink(Fabric& fabric, LinkHost& host, std::shared_ptr<NoticeBoard> board, LinkEvents& events,
                      unsigned depth)
@@ -164,4 +164,4 @@ void VerbsLink::fail(State state, Broken failure) {
   if (!failure_ || failure.evidence > failure_->evidence) failure_ = std::move(failure);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

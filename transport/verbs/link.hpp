@@ -6,7 +6,7 @@
 #include "transport/verbs/queues.hpp"
 #include "transport/verbs/read_guard.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 class VerbsLink;
 
@@ -86,4 +86,4 @@ class VerbsLink final : public Link, public ListHook<> {
   std::uint64_t failure_mark_ = 0;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

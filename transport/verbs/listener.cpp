@@ -7,7 +7,7 @@
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr int kBacklog = 1024;  // the kernel's default cap
@@ -322,4 +322,4 @@ std::unique_ptr<Acceptor> start_listening(Fabric& fabric, HostWatch& watch, cons
                failure.what());
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

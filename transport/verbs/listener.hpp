@@ -3,7 +3,7 @@
 #include "transport/verbs/connection.hpp"
 #include "transport/verbs/host_watch.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 class VerbsRequest final : public ConnectRequest {
  public:
@@ -19,4 +19,4 @@ class VerbsRequest final : public ConnectRequest {
 // Throws Error.
 std::unique_ptr<Acceptor> start_listening(Fabric&, HostWatch&, const Target&, Transport::OnRequest);
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

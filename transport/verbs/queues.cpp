@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdlib>
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 // Of a list of requests, which is built on the stack.
@@ -122,4 +122,4 @@ int post_receives(ibv_qp* qp, LinkKey link, std::span<const Slice> receives) {
   return 0;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -6,7 +6,7 @@
 
 #include "transport/verbs/device/work.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // Returns 0 or an errno.
 int post_receives(ibv_qp*, LinkKey, std::span<const Slice>);
@@ -82,4 +82,4 @@ class SendQueue {
   std::size_t unsignalled_read_bytes_ = 0;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

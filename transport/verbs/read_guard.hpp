@@ -5,7 +5,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // Soft-RoCE reports a READ as successful without its last packet, if that packet is lost and the
 // acknowledgement of a repeated SEND arrives in its place. So the end of each target is marked first, and a
@@ -44,4 +44,4 @@ class ReadGuard {
   std::uint64_t checked_ = 0;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

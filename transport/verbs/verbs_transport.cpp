@@ -9,7 +9,7 @@
 #include "transport/verbs/link.hpp"
 #include "transport/verbs/listener.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace verbs {
 namespace {
 
@@ -218,4 +218,4 @@ std::unique_ptr<Transport> make_verbs_transport(const TransportContext& context)
   return std::make_unique<verbs::VerbsTransport>(context);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

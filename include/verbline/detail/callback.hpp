@@ -7,7 +7,9 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Whether a function that returns this is a coroutine which does nothing until somebody awaits it.
 template <class Result>
@@ -35,4 +37,6 @@ struct PlainFunction : std::function<void(Args...)> {
   // NOLINTEND(google-explicit-constructor)
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

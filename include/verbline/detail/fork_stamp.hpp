@@ -1,7 +1,9 @@
 #pragma once
 #include "verbline/error.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Grows by one in the child of each fork(), before that has a second thread.
 VERBLINE_API extern unsigned fork_generation;
@@ -20,4 +22,6 @@ VERBLINE_API const Error& inherited_error();
 // Keeps an inherited object until the process ends.
 VERBLINE_API void abandon(std::shared_ptr<const void>) noexcept;
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

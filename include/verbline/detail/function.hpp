@@ -7,7 +7,9 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 template <class Signature>
 class Function;
@@ -105,4 +107,6 @@ class Function<Result(Args...)> {
 
 using Task = Function<void()>;
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -1,7 +1,9 @@
 #pragma once
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // A base for objects that others point at: never copied or moved.
 class Immovable {
@@ -27,4 +29,6 @@ class VERBLINE_API Interface {
   virtual ~Interface() = default;
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

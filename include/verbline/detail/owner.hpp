@@ -5,7 +5,9 @@
 #include "verbline/detail/fork_stamp.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // The error of an empty handle.
 VERBLINE_API const Error& empty_handle_error();
@@ -50,4 +52,6 @@ class Owner {
   std::shared_ptr<SomeCore> core_;
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -2,7 +2,9 @@
 #pragma once
 #include "verbline/detail/waiting/operations.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // A message that is encoded already, to be sent.
 struct RawView {
@@ -73,4 +75,6 @@ struct Untyped {
   }
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

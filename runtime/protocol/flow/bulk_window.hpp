@@ -4,7 +4,7 @@
 
 #include "base/time.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Bounds the chunks that a session has on their way, in our queues, the sockets and the network alike, since
 // a small message cannot overtake those. The bound is twice what the path holds without a queue: the rate at
@@ -64,4 +64,4 @@ class BulkWindow {
   Duration shortest_ = forever;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

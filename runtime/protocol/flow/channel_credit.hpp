@@ -6,7 +6,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kMessageOverhead = 16;
 inline constexpr std::uint64_t kMaxWindowBytes = 1 << 30;
@@ -37,4 +37,4 @@ class ChannelCredit {
   std::uint64_t spent_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,7 @@
 #include "base/probe.hpp"
 #include "runtime/wire/frame.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // The receives that each side has posted before a link's first frame, and never has fewer of.
 inline constexpr unsigned kReservedReceives = 4;
@@ -45,4 +45,4 @@ class LinkCredit {
   std::uint64_t spent_ = kCreditOrigin;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

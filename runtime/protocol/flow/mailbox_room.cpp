@@ -5,7 +5,7 @@
 
 #include "base/probe.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // A sender that has gone is remembered for as long as one of its messages waits, which takes memory too.
@@ -119,4 +119,4 @@ void MailboxRoom::note_changed(Account& sender) {
   if (!sender.ListHook<Changed>::is_linked()) changed_.push_back(sender);
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -5,7 +5,7 @@
 #include "base/list.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::uint64_t kFirstWindowBytes = 16 << 10;
 
@@ -89,4 +89,4 @@ class MailboxRoom : Immovable {
   List<Account, Changed> changed_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

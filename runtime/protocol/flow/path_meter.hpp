@@ -5,7 +5,7 @@
 #include "base/time.hpp"
 #include "transport/transport.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // Measures what a session's path holds without a queue: its rate times the shortest round trip. The limits on
 // what is on its way are a few times that. So one that is in the way rises with each sample, and one that is
@@ -80,4 +80,4 @@ class PathMeter {
   bool long_path_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

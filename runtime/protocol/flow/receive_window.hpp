@@ -5,7 +5,7 @@
 #include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A stream's receiver: how wide a window it wants, and what credit it grants. MailboxRoom decides how much of
 // that it gets. `refunded` is the cost of all that the application has taken. A handle_ call throws
@@ -154,4 +154,4 @@ class ReceiveWindow {
   std::uint64_t flush_until_ = 0;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

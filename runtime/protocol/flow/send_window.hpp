@@ -4,7 +4,7 @@
 #include "runtime/protocol/flow/channel_credit.hpp"
 #include "runtime/wire/records.hpp"
 
-namespace verbline::detail {
+namespace verbline::VERBLINE_ABI::detail {
 
 // A stream's sender: what it may send, and what is confirmed. `published` is how many messages its outbox has
 // taken. A handle_ call throws Errc::malformed for a record that cannot be true.
@@ -104,4 +104,4 @@ class SendWindow {
   bool flush_wanted_ = false;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -138,3 +138,6 @@ caught_by(write-cancelled-before-its-destination-knows "after its write had ende
 plant_bug(backlog-dropped-with-its-handler mailbox/handler_mailbox.cpp
   [[if (owes_backlog_ && !paused_ && !backlogs_.empty()]]
   [[if (false && !paused_ && !backlogs_.empty()]])
+plant_bug(cancelled-outbox-tells-nobody channel/opened_channel.cpp
+  [[if (stream_.cancelled() && !stream_.ended() &&]]
+  [[if (false &&]])

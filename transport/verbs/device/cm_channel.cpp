@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 void set_traffic_class(rdma_cm_id* id, const Config& config) {
   if (config.traffic_class && !set_option(id, RDMA_OPTION_ID_TOS, *config.traffic_class))
@@ -57,4 +57,4 @@ void CmChannel::on_ready(std::uint32_t /*epoll_events*/) {
   }
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

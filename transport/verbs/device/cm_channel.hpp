@@ -5,7 +5,7 @@
 #include "transport/verbs/device/handles.hpp"
 #include "verbline/config.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // A copy of an event that has been acknowledged, so that its handler may destroy the id.
 struct CmEvent {
@@ -58,4 +58,4 @@ inline bool bind_id(rdma_cm_id* id, const SocketAddress& address) {
   return in_librdmacm([&] { return rdma_bind_addr(id, raw(address)); }) == 0;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

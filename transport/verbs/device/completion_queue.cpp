@@ -5,7 +5,7 @@
 
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr unsigned kEventsPerAcknowledgement = 1024;  // acknowledging takes a mutex
@@ -105,4 +105,4 @@ void CompletionQueue::take_event() {
     ibv_ack_cq_events(cq, std::exchange(unacknowledged_events_, 0));
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -8,7 +8,7 @@
 #include "transport/verbs/host/device_traits.hpp"
 #include "transport/verbs/host/queue_pins.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // A CQ and its completion channel. The control thread makes it, shares out its room and destroys it; in
 // between it is lent to one TransportWorker, which polls it.
@@ -99,4 +99,4 @@ class CompletionQueue final : public Poller::Watcher, public ListHook<> {
   std::array<ibv_wc, kBatch> batch_{};
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -5,7 +5,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 thread_local const ControlThread* running_here = nullptr;
@@ -96,4 +96,4 @@ void ControlThread::attempt(Task& task) try { task(); } catch (const std::except
   log_.report("RDMA control thread", error);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -5,7 +5,7 @@
 #include "base/list.hpp"
 #include "base/log.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // A place in a queue, allocated ahead for an item that must get through when memory has run out.
 template <class Item>
@@ -72,4 +72,4 @@ class ControlThread : Immovable {
   std::unique_ptr<Thread> thread_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

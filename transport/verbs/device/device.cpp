@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 // No attribute gives the inline limit. These fill a 256-byte request on mlx5, and fit irdma, bnxt_re, siw and
@@ -281,4 +281,4 @@ void Devices::sweep() {
   thread.start_timer(sweeping_, kSweepPeriod);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -9,7 +9,7 @@
 #include "transport/verbs/device/queue_pair.hpp"
 #include "transport/verbs/device/shared_contexts.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // A copy of an acknowledged event. It concerns one of these three.
 struct AsyncEvent {
@@ -123,4 +123,4 @@ class Devices : Immovable {
   ControlThread::Timer sweeping_{[this] { sweep(); }};
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -5,7 +5,7 @@
 
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 void Fabric::wake() {
   if (awake_.load(std::memory_order_acquire)) return;
@@ -60,4 +60,4 @@ bool Fabric::too_many_linger_for(const SocketAddress& peer) const {
   return count >= (lingering_.size() < kManyLingering ? kMaxLingeringPerPeer : 1);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -5,7 +5,7 @@
 #include "transport/verbs/device/device.hpp"
 #include "transport/verbs/host/diagnosis.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // What one transport's ports, listeners and connections share.
 //
@@ -48,4 +48,4 @@ class Fabric : Immovable {
   std::list<SocketAddress> lingering_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

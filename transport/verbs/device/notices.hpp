@@ -7,7 +7,7 @@
 #include "transport/verbs/device/completion_queue.hpp"
 #include "transport/verbs/device/work.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // One failure shows in several ways. The link reports the one that says most.
 enum class Evidence : std::uint8_t {
@@ -72,4 +72,4 @@ class NoticeBoard : Immovable {
   std::list<Notice> notices_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

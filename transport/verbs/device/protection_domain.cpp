@@ -9,7 +9,7 @@
 #include "transport/verbs/host/diagnosis.hpp"
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 unsigned flags_for(Access access, bool iwarp) {
@@ -123,4 +123,4 @@ void VerbsDomain::refuse(std::size_t bytes, int error) const {
                errno_text(error));
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

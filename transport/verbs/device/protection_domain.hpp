@@ -9,7 +9,7 @@
 #include "transport/verbs/host/device_traits.hpp"
 #include "transport/verbs/host/queue_pins.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 class VerbsDomain final : public ProtectionDomain, public std::enable_shared_from_this<VerbsDomain> {
  public:
@@ -52,4 +52,4 @@ class VerbsDomain final : public ProtectionDomain, public std::enable_shared_fro
   List<Registration> registrations_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -4,7 +4,7 @@
 
 #include "transport/verbs/host/faults.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 void QueuePair::prepare(rdma_cm_id* id) {
   enter(IBV_QPS_INIT, id, {});
@@ -63,4 +63,4 @@ void QueuePair::adopt_options(rdma_cm_id* id) {
     throw Failure(setup_fault("agree on the NIC's options", error));
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -4,7 +4,7 @@
 #include "transport/verbs/device/completion_queue.hpp"
 #include "transport/verbs/device/work.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // A reliable connection's QP. It lives on a context of our own, where librdmacm will not manage it, so it is
 // taken through its states here. It belongs to the control thread, and the calls that can fail throw Failure.
@@ -50,4 +50,4 @@ class QueuePair : Immovable {
   const QueueCharge charge_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -8,7 +8,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 bool no_device_is_left() {
@@ -56,4 +56,4 @@ void SharedContexts::let_go(ibv_context* removed) noexcept {
   if (no_device_is_left() && !a_device_is_in_use()) close_behind_librdmacm(*removed);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

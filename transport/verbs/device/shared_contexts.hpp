@@ -1,7 +1,7 @@
 #pragma once
 #include "transport/verbs/device/handles.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // librdmacm opens a context on each device that an id uses, for the whole process. Some drivers cannot finish
 // a removal while it is open, and librdmacm closes it only when asked for its list.
@@ -17,4 +17,4 @@ class SharedContexts {
   ContextListHandle listed_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -5,7 +5,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 inline constexpr std::uint32_t kFrameBytes = 8 << 10;
 // What the runtime posts beyond these waits in the link.
@@ -52,4 +52,4 @@ struct WorkId {
 };
 static_assert(send_slots(kMaxDepth) <= WorkId::kTicketMask, "a ticket tells all outstanding requests apart");
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

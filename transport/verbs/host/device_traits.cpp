@@ -5,7 +5,7 @@
 #include "transport/verbs/host/faults.hpp"
 #include "transport/verbs/host/host_report.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 // As ibv_query_device gives them.
@@ -45,4 +45,4 @@ DeviceTraits traits_of(ibv_context* context) {
           .reads_issued = reads(limits.max_qp_init_rd_atom)};
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

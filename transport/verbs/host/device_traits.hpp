@@ -7,7 +7,7 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 struct DeviceTraits {
   std::string name;
@@ -26,4 +26,4 @@ struct DeviceTraits {
 // Throws Failure.
 DeviceTraits traits_of(ibv_context*);
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

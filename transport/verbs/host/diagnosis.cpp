@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 Problem unusable(std::string what, std::string fix) {
@@ -272,4 +272,4 @@ std::string hosts_text(const std::vector<SocketAddress>& addresses) {
   return joined(addresses, ", ", &SocketAddress::host);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -6,7 +6,7 @@
 #include "transport/transport.hpp"
 #include "transport/verbs/host/host_report.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 struct Problem {
   Cause cause;
@@ -52,4 +52,4 @@ Problem packets_lost(std::string_view device, unsigned packet_bytes);
 
 std::string hosts_text(const std::vector<SocketAddress>&);  // "192.0.2.1, 2001:db8::1"
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

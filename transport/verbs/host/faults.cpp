@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "transport/verbs/host/diagnosis.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 // Reasons of the InfiniBand connection manager, which RoCE shares. iWARP gives a negative errno instead.
@@ -163,4 +163,4 @@ Fault setup_fault(std::string_view action, int error) {
                       limit == SIZE_MAX ? "" : memlock)};
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -6,7 +6,7 @@
 
 #include "transport/transport.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // What a link sends through, as far as explanations need it.
 struct PathFacts {
@@ -52,4 +52,4 @@ class Failure : public std::runtime_error {
   Errc errc_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

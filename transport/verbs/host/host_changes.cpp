@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <string_view>
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 // A device that returns under its old name has a new inode, and udev may grant access later still.
@@ -61,4 +61,4 @@ bool HostChanges::network_changed() {
   return taken > 0;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -3,7 +3,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // Tells whether inspecting the host is worth its cost. It allocates nothing, and on a host without RDMA
 // devices it looks at one folder.
@@ -19,4 +19,4 @@ class HostChanges {
   Descriptor announcements_;   // a netlink socket, only while there are devices
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -6,7 +6,7 @@
 #include "base/ranges.hpp"
 #include "base/text.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 constexpr const char* kDevices = "/sys/class/infiniband";
@@ -184,4 +184,4 @@ Placement place(const HostReport& host, const SocketAddress& local) {
   return found;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

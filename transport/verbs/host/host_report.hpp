@@ -3,7 +3,7 @@
 
 #include "transport/verbs/host/host_source.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 inline constexpr const char* kCmNode = "/dev/infiniband/rdma_cm";
 
@@ -63,4 +63,4 @@ bool is_soft_iwarp(const HostSource&, const std::string& device_path);
 HostReport inspect(const HostSource&);
 Placement place(const HostReport&, const SocketAddress& local);
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

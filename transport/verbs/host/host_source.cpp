@@ -14,7 +14,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
 class SystemHost final : public HostSource {
@@ -95,4 +95,4 @@ const HostSource& this_host() {
   return *host;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

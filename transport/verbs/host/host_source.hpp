@@ -4,7 +4,7 @@
 #include "base/address.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 struct Memlock {
   std::size_t limit = SIZE_MAX;  // RLIMIT_MEMLOCK
@@ -40,4 +40,4 @@ class HostSource : public Interface {
 
 const HostSource& this_host();
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

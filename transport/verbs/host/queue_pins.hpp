@@ -8,7 +8,7 @@
 #include "base/process/pages.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::VERBLINE_ABI::detail::verbs {
 
 // A ring is a power of two, and the kernel charges whole pages.
 inline std::size_t ring_bytes(std::size_t entries, std::size_t entry_bytes) {
@@ -36,4 +36,4 @@ class QueueCharge : Immovable {
   const std::size_t bytes_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -13,7 +13,9 @@
 #pragma GCC diagnostic ignored "-Wmissing-braces"
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 template <class T>
 concept HasCodec = requires {
@@ -169,6 +171,8 @@ constexpr Obstacle obstacle_in() {
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline
 
 #pragma GCC diagnostic pop

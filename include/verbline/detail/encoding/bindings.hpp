@@ -10,7 +10,9 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 inline constexpr std::size_t kMaxReflectedMembers = 100;
 
@@ -136,4 +138,6 @@ VERBLINE_DECADE(5) VERBLINE_DECADE(6) VERBLINE_DECADE(7) VERBLINE_DECADE(8) VERB
 // NOLINTEND(bugprone-macro-parentheses)
 // clang-format on
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

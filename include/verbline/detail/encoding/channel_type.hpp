@@ -2,7 +2,9 @@
 #pragma once
 #include "verbline/detail/encoding/shape.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 enum class Carries : std::uint8_t { messages, calls, stream };
 
@@ -58,4 +60,6 @@ ChannelType stream_channel() {
                       stride_of<Forth>, stride_of<Back>);
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

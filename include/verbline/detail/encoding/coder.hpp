@@ -9,7 +9,9 @@
 
 #include "verbline/buffer.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 static_assert(std::endian::native == std::endian::little, "the wire format is the host's byte order");
 
@@ -138,4 +140,6 @@ struct Decoder {
 
 VERBLINE_API Buffer copy_to_buffer(Bytes);
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -2,7 +2,9 @@
 #pragma once
 #include "verbline/detail/encoding/message_type.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Makes a value in `out`, which starts empty. After a failure it may hold part of a value.
 template <bool Whole, class T>
@@ -300,4 +302,6 @@ template <class T>
   return in.over_limit ? Decoded::over_limit : Decoded::malformed;
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -6,7 +6,9 @@
 
 #include "verbline/detail/encoding/decoding.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 template <bool Whole, class Out>
 void put_length(Out& out, std::size_t length) {
@@ -143,4 +145,6 @@ ErasedValue erase_moved(T& value) {
   return erased;
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

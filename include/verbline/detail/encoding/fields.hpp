@@ -8,7 +8,9 @@
 #include "verbline/detail/encoding/aggregate.hpp"
 #include "verbline/detail/encoding/names.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 template <class T>
 concept HasFieldList = requires {
@@ -206,4 +208,6 @@ template <class T>
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -5,7 +5,9 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/message.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Consecutive messages of one channel, handed to typed code with one indirect call.
 struct MessageBatch {
@@ -85,4 +87,6 @@ void visit_messages(MessageBatch& batch, Visit& visit) {
   } while (reader.goes_on());
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -10,7 +10,9 @@
 #include "verbline/detail/encoding/coder.hpp"
 #include "verbline/detail/encoding/refusals.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // What travels for a reply of `void`.
 enum class Nothing : std::uint8_t {};
@@ -220,4 +222,6 @@ template <class T, class Visit>
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -9,7 +9,9 @@
 
 #include "verbline/detail/encoding/bindings.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 template <auto Value>
 struct VerblineSpelled;
@@ -110,4 +112,6 @@ const std::vector<Label>& enumerators_of() {
   return labels;
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -5,7 +5,9 @@
 
 #include "verbline/detail/encoding/fields.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 template <class T>
 inline constexpr bool is_time_point = false;
@@ -87,4 +89,6 @@ constexpr bool check_struct() {
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

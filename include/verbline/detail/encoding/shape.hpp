@@ -4,7 +4,9 @@
 
 #include "verbline/detail/encoding/encoding.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 struct ShapeNode {
   enum class Kind : std::uint8_t {
@@ -173,4 +175,6 @@ std::string signature() {
   return signature_of(ShapeMaker::make<T>());
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

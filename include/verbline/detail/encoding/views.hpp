@@ -4,7 +4,9 @@
 
 #include "verbline/detail/encoding/message_type.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Points those views of `value` that lie in `from` at the same bytes of `to`.
 template <class T>
@@ -67,4 +69,6 @@ class ViewedBytes {
 template <class T>
 inline constexpr bool moves_safely = std::is_nothrow_move_constructible_v<T> && !holds<Form::view, T>();
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -5,7 +5,9 @@
 #include "verbline/detail/function.hpp"
 #include "verbline/detail/interface.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Tells that something has changed, to whoever must not wait for that: prepare(), look, and if it is not yet
 // time, set(). Thread-safe.
@@ -26,4 +28,6 @@ VERBLINE_API bool may_go_on() noexcept;
 struct Inner;
 struct Untyped;
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -3,7 +3,9 @@
 #pragma once
 #include "verbline/detail/waiting/asio_wait.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Asio moves the arguments of an operation several times, and most calls have only a timeout.
 struct HeldOptions {
@@ -124,4 +126,6 @@ auto initiate_call(Token&& token, const Caller<T, Reply>& caller, std::type_iden
       begin, std::forward<Token>(token), Inner::owner(caller), std::move(request), HeldOptions(options));
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -18,7 +18,9 @@
 #include "verbline/detail/waiting/thread_slot.hpp"
 #include "verbline/message.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 namespace asio = boost::asio;
 
@@ -174,4 +176,6 @@ class DriverTurn : Immovable {
   const char* spare_kind_ = nullptr;
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

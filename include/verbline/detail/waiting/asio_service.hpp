@@ -8,7 +8,9 @@
 #include "verbline/request.hpp"
 
 #ifdef BOOST_ASIO_HAS_CO_AWAIT
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // The coroutines of one service that wait for a request, since co_spawn costs several calls. They are for the
 // thread of an AsioDriver.
@@ -115,5 +117,7 @@ class CoroutineService {
   std::shared_ptr<Shared> shared_;
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline
 #endif

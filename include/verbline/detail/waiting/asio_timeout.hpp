@@ -11,7 +11,9 @@
 #define VERBLINE_ASIO_TIMES_OUT 1
 #endif
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // As asio::async_initiate.
 template <class Signature, class Token>
@@ -76,4 +78,6 @@ template <class Signature, class Clock, class Traits>
 struct Initiator<Signature, asio::partial_cancel_at<Clock, Traits>> : DeferredInitiator<Signature> {};
 #endif
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -8,7 +8,9 @@
 #include "verbline/detail/waiting/asio_timeout.hpp"
 #include "verbline/detail/waiting/wait.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Hands a handler what its operation came to.
 template <class Op, class Handler>
@@ -132,4 +134,6 @@ auto initiate(Token&& token, Args&&... args) {
       begin, std::forward<Token>(token), std::make_unique<Op>(std::forward<Args>(args)...));
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

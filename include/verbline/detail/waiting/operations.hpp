@@ -5,7 +5,9 @@
 
 #include "verbline/runtime.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 struct Inner {
   template <class T>
@@ -239,4 +241,6 @@ class Calling : public Replied<Reply> {
   std::unique_ptr<std::stop_callback<Ring>> on_stop_;
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

@@ -5,7 +5,9 @@
 
 #include "verbline/export.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // A thread_local value that can still be used after its thread's destructors have run, as it is by the exit
 // code of the main thread. It is then empty again.
@@ -27,4 +29,6 @@ class ThreadSlot {
   Value* value_;
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline

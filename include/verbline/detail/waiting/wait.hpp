@@ -4,7 +4,9 @@
 
 #include "verbline/detail/waiting/operations.hpp"
 
-namespace verbline::detail {
+namespace verbline {
+inline namespace VERBLINE_ABI {
+namespace detail {
 
 // Attempts an operation after each change, until it is done, cancelled or abandoned. Thread-safe. `Front`
 // derives from it, and has hop(), which gets step() called where it should run, and finish().
@@ -141,4 +143,6 @@ class Wait : public std::enable_shared_from_this<Front>, Immovable {
   std::atomic<bool> replied_{false};
 };
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace VERBLINE_ABI
+}  // namespace verbline
