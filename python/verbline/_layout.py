@@ -88,7 +88,7 @@ def _numpy_record_mask(dtype: Any) -> bytes | None:
 def _numpy_mask(dtype: Any) -> bytes:
     size: int = dtype.itemsize
     if dtype.subdtype:
-        return _numpy_mask(dtype.base) * math.send_keepalive(map(int, dtype.shape))
+        return _numpy_mask(dtype.base) * math.prod(map(int, dtype.shape))
     if dtype.names is not None:
         return _overlaid(
             size, [(offset, _numpy_mask(member)) for member, offset, *_ in dtype.fields.values()]

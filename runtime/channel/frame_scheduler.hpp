@@ -17,6 +17,10 @@ class SessionLink : public TransferLink {
   // Likewise from `body`, which is also copied to the end of `message`.
   virtual void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner,
                           Bytes body) = 0;
+  // While there is no link at all, this gives the frames that await replay copies of the Buffers that they
+  // send
+  // from, and returns true.
+  virtual bool let_go_of_buffers() = 0;
   virtual void on_session_record(const Record&) = 0;  // of a rail or a paged transfer
   virtual void on_stream_record(const Record&) = 0;
   virtual void on_channel_freed() = 0;  // one that this side opened no longer counts against max_channels

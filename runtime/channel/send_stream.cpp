@@ -335,11 +335,17 @@ void SendStream::on_requests(unsigned requests) noexcept {
 void SendStream::cancel() {
   if (ended() || std::exchange(cancelled_, true)) return;
   VERBLINE_PROBE("channel.cancelled");
-  finish_reason_ = Error(Errc::cancelled, kCancelledHere);
+  finish_reason_ = make_error(Errc::cancelled, [] { return kCancelledHere; });
   window_.seal(window_.packed());
   next_large_.reset();
   outbox_->notify_soon();
-  if (window_.settled()) end(*finish_reason_);
+  end_if_unreachable();
+}
+
+// The peer cannot read our Buffers if it has confirmed them all, or while there is no link.
+void SendStream::end_if_unreachable() {
+  if (ended()) return;
+  if (window_.settled() || context_.link.let_go_of_buffers()) end(*finish_reason_);
   context_.loop.schedule(review_);
 }
 

@@ -25,7 +25,10 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
     if (next_large_ || !transfers_.empty()) make_ready();
   }
 
-  void on_link_retired() { transfers_.on_link_retired(); }
+  void on_link_retired() {
+    transfers_.on_link_retired();
+    if (cancelled_) end_if_unreachable();
+  }
   // Takes no new messages, and delivers those it has.
   void finish(const Error& why);
   // Its outbox was cancelled, so it packs no more. The owner tells the peer, and ends it once that reads no
@@ -75,6 +78,7 @@ class SendStream final : public FrameScheduler::MessageSource, public OutboxStat
   bool clock_is_due() const;
   bool pack_clock(FrameBuilder&);
   void cancel();
+  void end_if_unreachable();
   void check_idle();
   void flush();
   void seal();

@@ -62,6 +62,7 @@ void Session::on_exception() noexcept try {
 void Session::adopt(std::unique_ptr<Link> link, Scheme scheme, std::string peer_address, Duration patience) {
   VERBLINE_INVARIANT(!link_ && !ended());
   link_ = std::move(link);
+  tails_are_copies_ = false;
   link_scheme_ = scheme;
   link_address_ = std::move(peer_address);
   made_progress_ = false;
@@ -197,6 +198,13 @@ void Session::transmit_now(unsigned max_frames) {
     if (channels_.scheduler.has_records()) transmit_soon();
   }
   loop_.on_worked_between_polls();
+}
+
+bool Session::let_go_of_buffers() {
+  if (link_ || tails_are_copies_) return !link_;
+  for (Frame& frame : driver_.protocol().log().frames()) FrameBuilder::copy_chunk_tail(frame);
+  tails_are_copies_ = true;
+  return true;
 }
 
 // Not if the transmit that must follow would cost the host's own loop a wake-up.

@@ -98,6 +98,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   void on_exception() noexcept final;
   void transmit_now(unsigned max_frames) final;
   void free_acked_frames() final { driver_.free_acked_frames(); }
+  bool let_go_of_buffers() final;
   bool may_post_alone() final;
   void post_alone(std::uint32_t stream, std::size_t count, Bytes messages, const Buffer& owner) final;
   void post_ahead(std::uint32_t stream, std::span<std::byte> message, const Buffer& owner, Bytes body) final;
@@ -173,6 +174,7 @@ class Session : public LinkEvents, public SessionLink, public EndpointCore::Cont
   TimePoint next_wish_for_rails_ = kAtOnce;
   bool gave_up_waiting_ = false;
   bool key_gone_ = false;
+  bool tails_are_copies_ = false;
   std::string link_address_;
   Scheme link_scheme_{};
   std::optional<Scheme> scheme_;

@@ -90,7 +90,8 @@ void Session::on_linger_over() {
   if (life_.state() == SessionLife::State::draining)
     why = "not all messages were confirmed; a mailbox there may be unread or missing";
   if (!link_is_up()) why = "there was no link to the peer";
-  fail(errorf(Errc::timed_out, "closing the endpoint to {} outlasted its linger: {}", peer_address(), why));
+  const char* how = linger_.due <= loop_.now() ? "outlasted its linger" : "made no more progress";
+  fail(errorf(Errc::timed_out, "closing the endpoint to {} {}: {}", peer_address(), how, why));
 }
 
 void Session::check_key() noexcept {

@@ -11,14 +11,14 @@ SharedError receive_error(Errc errc, const std::string& title, std::string_view 
 
 }  // namespace
 
-QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, bool warns_of_unread)
+QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, bool is_of_stream)
     : MailboxState(home.shared_context(), std::move(mailbox)),
       home_(home.shared_from_this()),
       queue_mutex_(context()),
       arrived_(context()),
       timeout_error_(receive_error(Errc::timed_out, title, "no message came in time")),
       closed_error_(receive_error(Errc::closed, title, "it is closed and empty")),
-      warns_of_unread_(warns_of_unread) {}
+      is_of_stream_(is_of_stream) {}
 
 std::shared_ptr<Inlet> QueueMailbox::make_inlet(Loop& loop, Endpoint peer, std::uint64_t /*limit*/) {
   struct Sender final : Inlet {
@@ -70,7 +70,7 @@ void QueueMailbox::close_for_shutdown() noexcept {
 }
 
 void QueueMailbox::warn_of_unread(std::uint64_t messages, std::string_view fate) const noexcept {
-  if (messages == 0 || !warns_of_unread_) return;
+  if (messages == 0 || is_of_stream_) return;
   if_memory_allows([&] {
     context().log.warn({}, "{} unread messages of mailbox {} {}", messages, quote(spec().name), fate);
   });
@@ -78,6 +78,12 @@ void QueueMailbox::warn_of_unread(std::uint64_t messages, std::string_view fate)
 
 void QueueMailbox::on_handle_destroyed() noexcept {
   readable_gate_.close();
+  if (is_of_stream_) {  // a wait that outlives it must not take it for finished
+    const SharedError why =
+        share(make_error(Errc::cancelled, [] { return "receive: its Stream was destroyed"; }));
+    close_with(why);
+    drop_unread(why);
+  }
   close();
   end_allocate_calls();
   ++interruptions;

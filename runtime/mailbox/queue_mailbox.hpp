@@ -9,7 +9,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
  public:
   // `home` runs its callback. `title` is what its errors call it.
   // Destroying a stream is a way to cancel it, so its unread messages are no loss.
-  QueueMailbox(Loop& home, Spec, const std::string& title, bool warns_of_unread = true);
+  QueueMailbox(Loop& home, Spec, const std::string& title, bool is_of_stream = false);
 
   std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t) override;
   void close() override { close_with(nullptr); }
@@ -52,7 +52,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   const SharedError timeout_error_;
   SharedError closed_error_;
   std::atomic<std::size_t> visits_{0};  // under way, of entries that may have to be put back
-  const bool warns_of_unread_;
+  const bool is_of_stream_;
   std::atomic<bool> handle_destroyed_{false};
   std::atomic<bool> has_lookout_{false};
   Lookout lookout_;

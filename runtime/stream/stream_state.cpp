@@ -23,8 +23,7 @@ StreamState::StreamState(Loop& loop, Endpoint endpoint, const std::string& name,
           loop,
           OutboxState::Spec{
               "send on " + title, endpoint.id(), {out_stride}, kMostHeld, OutboxState::Kind::stream})),
-      in(std::make_shared<QueueMailbox>(loop, inbox_spec(name, in_stride, std::move(options)), title,
-                                        false)) {
+      in(std::make_shared<QueueMailbox>(loop, inbox_spec(name, in_stride, std::move(options)), title, true)) {
   metadata = std::move(its_metadata);
   peer = std::move(endpoint);
   out->set_window(kDefaultWindow);

@@ -84,6 +84,11 @@ class FrameBuilder {
     }
     return part.size();
   }
+  static void copy_chunk_tail(Frame& frame) {
+    if (frame.chunk_bytes == 0 || frame.tail.empty()) return;
+    frame.tail_owner = copy_to_buffer(frame.tail);
+    frame.tail = {frame.tail_owner.data(), frame.tail_owner.size()};
+  }
   // On a later link nobody reads those bytes, and their owner may want them back.
   static void drop_pulled_tail(Frame& frame) {
     if (!std::exchange(frame.tail_ends_with_link, false)) return;

@@ -169,6 +169,15 @@ TEST_CASE_FIXTURE(Pair, "destroying an outbox ends the flush that is awaited on 
   unread.close();
 }
 
+TEST_CASE_FIXTURE(Pair, "a receive that outlives its stream does not take that for finished") {
+  auto stream = endpoint.stream<Number, Number>("absent");
+  const Routine reader = [](Stream<Number, Number>& from) -> Routine {
+    (void)*co_await async_receive(from);
+  }(stream);
+  stream = {};
+  CHECK(reader.outcome(*this) == Errc::cancelled);
+}
+
 TEST_CASE_FIXTURE(Pair, "a coroutine that always finds a message lets its thread do other work") {
   constexpr Number kMessages = 5000;
   auto mailbox = server.mailbox<Number>("numbers");

@@ -284,5 +284,29 @@ TEST_CASE("a message past either side's max_message_bytes is refused, and the en
   }
 }
 
+TEST_CASE("a cancel gives Buffers back although the peer is silent, and no changed byte arrives later") {
+  for (const Setting& setting : every_setting()) {
+    Scene scene(setting);
+    bool changed = false;
+    const auto handler = scene.server.runtime().on<Buffer>("frames", [&](Message<Buffer>& frame) {
+      changed |= std::count(frame->data(), frame->data() + frame->size(), std::byte{1}) != 0;
+    });
+    auto outbox = scene.link.dialled.outbox<Buffer>("frames");
+    const Buffer memory = scene.client.runtime().allocate(40 * kKiB);
+    for (int round = 0; round < 4; ++round, scene.world.run_for(10ms)) outbox.send(memory);
+    scene.network.block({&scene.server.host(), nullptr, Outage::kEveryRail, scene.world.now() + 10s});
+    bool released = false;
+    outbox.send(memory.slice(0, memory.size(), [&] { released = true; }));
+    scene.world.run_for(10ms);
+    outbox.cancel();
+    REQUIRE(scene.world.run_until([&] { return released && outbox.error(); }, scene.world.now() + 3s));
+    CHECK(outbox.error().value().errc() == Errc::cancelled);
+    std::fill_n(memory.data(), memory.size(), std::byte{1});
+    scene.world.run_for(20s);
+    CHECK(scene.link.dialled.state() == State::connected);
+    CHECK_FALSE(changed);
+  }
+}
+
 }  // namespace
 }  // namespace verbline::sim

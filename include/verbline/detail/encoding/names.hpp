@@ -99,6 +99,7 @@ std::vector<Label> find_enumerators() {
       names_of_values<Enum, Values>(std::make_integer_sequence<int, Values::kCount>());
   std::vector<Label> labels;
   for (int index = 0; std::string & name : names) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): it is a number
     const auto value = static_cast<std::int64_t>(Values::at(index++));
     if (!name.empty()) labels.push_back({std::move(name), value});
   }
