@@ -1,12 +1,12 @@
 #include "runtime/redialler.hpp"
 
 #include "base/failure.hpp"
+#include "runtime/protocol/backoff.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
-constexpr Duration kShortestPause = 16ms;
-constexpr Duration kLongestPause = 2s;
+constexpr Backoff kRedialBackoff{16ms, 2s};
 
 }  // namespace
 
@@ -53,15 +53,15 @@ void Redialler::hand_over(const std::shared_ptr<EndpointCore>& core) {
   if (entry.closed_from_inside()) connected_ = nullptr;
 }
 
-// Half of the pause is random, so that a fleet does not dial a restarted peer in step.
+// The pause grows while endpoints keep ending soon after they were dialled.
 void Redialler::rest() {
-  brief_lives_ = context_->platform->now() - dialled_at_ > kLongestPause ? 0 : std::min(brief_lives_ + 1, 8U);
-  const Duration longest = std::min(kLongestPause, kShortestPause * (1 << brief_lives_));
-  std::uint8_t random = 0;
-  context_->platform->fill_random(std::as_writable_bytes(std::span(&random, 1)));
+  brief_lives_ = context_->platform->now() - dialled_at_ > kRedialBackoff.longest ? 0 : brief_lives_ + 1;
+  std::byte random{};
+  context_->platform->fill_random({&random, 1});
   pause_->prepare();
   await(
-      pause_, [self = shared_from_this()] { self->redial(); }, longest / 2 + longest * random / 512);
+      pause_, [self = shared_from_this()] { self->redial(); },
+      jittered(kRedialBackoff.pause(brief_lives_), random));
 }
 
 void Redialler::redial() try {

@@ -3,7 +3,7 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// Behind Runtime::keep_connected. One of its steps is due at a time, each from an alarm. Thread-safe.
+// Does the work of Runtime::keep_connected. Each step runs from an alarm, one at a time. It is thread-safe.
 class Redialler final : public RegistrationCore, public std::enable_shared_from_this<Redialler> {
  public:
   Redialler(std::shared_ptr<Context> context, EndpointTable& endpoints, std::string_view address,
@@ -34,7 +34,7 @@ class Redialler final : public RegistrationCore, public std::enable_shared_from_
   std::atomic<bool> stopped_{false};
   Condition never_{*context_};
   std::shared_ptr<Alarm> pause_;
-  unsigned brief_lives_ = 0;  // in a row
+  unsigned brief_lives_ = 0;  // how many endpoints in a row ended soon after they were dialled
   TimePoint dialled_at_{};
 
   std::mutex mutex_;

@@ -10,12 +10,12 @@ Transport* find_transport(const Transports& all, Scheme scheme) {
   return found == nullptr ? nullptr : found->get();
 }
 
-std::string Candidate::to_string() const {
+std::string Path::to_string() const {
   return fmt::format("{}://{}", scheme_name(scheme),
                      target.name.empty() ? target.socket.to_string() : target.name);
 }
 
-std::string Candidate::way() const {
+std::string Path::describe() const {
   return target.from.family() == AF_UNSPEC ? to_string()
                                            : fmt::format("{} from {}", to_string(), target.from.host());
 }
@@ -64,38 +64,41 @@ bool DialPlan::end_list(const Address& mark) {
   return true;
 }
 
-std::vector<Candidate> DialPlan::candidates(std::optional<Scheme> only) const {
-  std::vector<Candidate> all;
+std::vector<Path> DialPlan::paths() const {
+  std::vector<Path> all;
   for (const Entry& entry : entries) {
     const bool plain = entry.address.scheme == Scheme::best;
     if (entry.address.scheme == Scheme::shm)
-      all.push_back({Scheme::shm, {{}, entry.address.host}, false, entry.list_digest});
+      add_once(all, {Scheme::shm, {{}, entry.address.host}, false, entry.list_digest});
     for (const Scheme scheme : {Scheme::shm, Scheme::rdma, Scheme::tcp}) {
       if (!plain && scheme != entry.address.scheme) continue;
       for (const SocketAddress& socket : entry.resolved)
         add_from_each_source(all, {scheme, {socket}, plain, entry.list_digest});
     }
   }
-  if (only) std::erase_if(all, [&](const Candidate& candidate) { return candidate.scheme != *only; });
-  if (all_of(all, &Candidate::chosen_for_user)) std::ranges::stable_sort(all, {}, &Candidate::scheme);
+  if (all_of(all, &Path::chosen_for_user)) std::ranges::stable_sort(all, {}, &Path::scheme);
   return all;
 }
 
-// With no chosen source of the peer's family, one of another stays, so that the attempt can say so.
-void DialPlan::add_from_each_source(std::vector<Candidate>& all, Candidate way) const {
-  const SocketAddress peer = way.target.socket;
-  if (way.scheme == Scheme::tcp && way.chosen_for_user && tcp_port != 0)
-    way.target.socket = peer.with_port(tcp_port);
-  const auto add = [&](const SocketAddress& source) { all.emplace_back(way).target.from = source; };
+// If no chosen source has the peer's IP version, one of them is kept anyway, so that the attempt can report
+// it.
+void DialPlan::add_from_each_source(std::vector<Path>& all, Path path) const {
+  const SocketAddress peer = path.target.socket;
+  if (path.scheme == Scheme::tcp && path.chosen_for_user && tcp_port != 0)
+    path.target.socket = peer.with_port(tcp_port);
+  const auto add = [&](const SocketAddress& source) {
+    path.target.from = source;
+    add_once(all, path);
+  };
   if (chosen_sources_.empty()) {
     add({});
     for (const auto& [to, source] : other_sources)
-      if (to == peer && way.scheme != Scheme::shm) add(source);
-  } else if (way.scheme != Scheme::shm) {
-    const std::size_t before = all.size();
+      if (to == peer && path.scheme != Scheme::shm) add(source);
+  } else if (path.scheme != Scheme::shm) {
+    const auto fits = [&](const SocketAddress& source) { return source.family() == peer.family(); };
     for (const SocketAddress& source : chosen_sources_)
-      if (source.family() == peer.family()) add(source);
-    if (all.size() == before) add(chosen_sources_.front());
+      if (fits(source)) add(source);
+    if (none_of(chosen_sources_, fits)) add(chosen_sources_.front());
   }
 }
 

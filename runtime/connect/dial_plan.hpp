@@ -1,6 +1,4 @@
 #pragma once
-#include <optional>
-
 #include "transport/transport.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -8,20 +6,22 @@ namespace verbline::VERBLINE_ABI::detail {
 using Transports = std::vector<std::unique_ptr<Transport>>;
 Transport* find_transport(const Transports&, Scheme);
 
-// One way to reach a peer.
-struct Candidate {
+// A path is one transport, one address of the peer, and the local address to dial it from.
+struct Path {
   Scheme scheme;
   Target target;
-  bool chosen_for_user = false;  // it stands for a plain HOST:PORT
+  bool chosen_for_user = false;  // the user wrote a plain HOST:PORT, and left the transport to us
   std::uint64_t list_digest = 0;
 
-  std::string to_string() const;  // the peer's address
-  std::string way() const;        // and the source, if it has one
-  bool same_way(const Candidate& other) const {
-    return scheme == other.scheme && same_place(other) && target.from == other.target.from;
-  }
-  bool same_place(const Candidate& other) const {
+  std::string to_string() const;  // gives the peer's address
+  std::string describe() const;   // also names the source, if the path has one
+  bool same_place(const Path& other) const {
     return target.socket == other.target.socket && target.name == other.target.name;
+  }
+  bool same_source(const Path& other) const { return target.from == other.target.from; }
+  bool operator==(const Path& other) const {
+    return scheme == other.scheme && same_place(other) && same_source(other) &&
+           chosen_for_user == other.chosen_for_user && list_digest == other.list_digest;
   }
 };
 
@@ -41,17 +41,18 @@ class DialPlan {
     std::uint64_t list_digest = 0;  // of the listener's own list that it is part of, if any
   };
   std::vector<Entry> entries;
-  // For a peer's address, where else to dial from than where the route says.
+  // Pairs a peer's address with a local address to dial it from, besides the one that the route picks.
   using Sources = std::vector<std::pair<SocketAddress, SocketAddress>>;
   Sources other_sources;
   std::uint16_t tcp_port = 0;  // where the peer has said that its plain addresses serve TCP
 
-  // In the order given; plain addresses become all their shm candidates, then RDMA, then TCP.
-  std::vector<Candidate> candidates(std::optional<Scheme> only) const;
+  // Lists each path once, in the order given. If every address is plain, all shared-memory paths come first,
+  // then RDMA, then TCP.
+  std::vector<Path> paths() const;
 
  private:
   bool end_list(const Address& mark);
-  void add_from_each_source(std::vector<Candidate>&, Candidate) const;
+  void add_from_each_source(std::vector<Path>&, Path) const;
 
   std::vector<SocketAddress> chosen_sources_;
 };

@@ -12,13 +12,13 @@ constexpr std::size_t kMaxReasons = 4;
 
 }  // namespace
 
-void DialReport::forget(const std::string& way) {
-  std::erase_if(outcomes_, [&](const Outcome& outcome) { return outcome.way == way; });
+void DialReport::forget(const std::string& path) {
+  std::erase_if(outcomes_, [&](const Outcome& outcome) { return outcome.path == path; });
 }
 
-void DialReport::add(const std::string& way, Scheme scheme, Fault fault) {
-  forget(way);
-  outcomes_.push_back({way, scheme, std::move(fault)});
+void DialReport::add(const std::string& path, Scheme scheme, Fault fault) {
+  forget(path);
+  outcomes_.push_back({path, scheme, std::move(fault)});
 }
 
 std::optional<Error> DialReport::verdict(const std::string& peer) {
@@ -27,11 +27,11 @@ std::optional<Error> DialReport::verdict(const std::string& peer) {
   bool hope = outcomes_.empty();
   for (const Outcome& outcome : outcomes_) {
     const Fault& fault = outcome.fault;
-    // Somebody is there and says no. Over shared memory that may concern only this way in.
+    // Somebody is there and says no. Over shared memory that may concern only this path.
     const bool turned_away = fault.cause == Cause::foreign_peer || fault.errc == Errc::refused;
     if (turned_away && !is_another_listener(outcome) &&
         (outcome.scheme != Scheme::shm || outcomes_.size() == 1)) {
-      return errorf(fault.errc, "cannot connect to {}: {}", outcome.way, fault.text);
+      return errorf(fault.errc, "cannot connect to {}: {}", outcome.path, fault.text);
     }
     hope |= is_shortage(outcome) ? short_rounds_ < kRoundsForResources
                                  : fault.cause != Cause::unusable && !turned_away;
@@ -67,7 +67,7 @@ std::string DialReport::reasons(bool without_unusable) const {
   std::stable_partition(shown.begin(), shown.end(),
                         [](const Outcome* each) { return !is_another_listener(*each); });
   return joined(std::span(shown).last(std::min(shown.size(), kMaxReasons)), " | ", [&](const Outcome* each) {
-    return (outcomes_.size() > 1 ? each->way + ": " : "") + each->fault.text;
+    return (outcomes_.size() > 1 ? each->path + ": " : "") + each->fault.text;
   });
 }
 

@@ -4,11 +4,11 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// What each way to a peer came to during a first connect, and what to tell the user.
+// Records how each path to a peer failed during a first connect, and decides what to tell the user.
 class DialReport {
  public:
-  void add(const std::string& way, Scheme, Fault);
-  void forget(const std::string& way);
+  void add(const std::string& path, Scheme, Fault);
+  void forget(const std::string& path);
   bool empty() const { return outcomes_.empty(); }
   // Ends a round. An error if another round cannot help.
   std::optional<Error> verdict(const std::string& peer);
@@ -22,7 +22,7 @@ class DialReport {
 
  private:
   struct Outcome {
-    std::string way;
+    std::string path;
     Scheme scheme;  // `best` for the look-up of a name
     Fault fault;
   };

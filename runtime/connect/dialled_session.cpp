@@ -6,7 +6,7 @@
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
-// What all RDMA ways together get after a broken link while TCP waits, and the least that one of them gets.
+// What all RDMA paths together get after a broken link while TCP waits, and the least that one of them gets.
 constexpr Duration kTimeBeforeTcp = 1s;
 constexpr Duration kLeastAttemptTime = 100ms;
 
@@ -20,20 +20,20 @@ void DialledSession::start() {
 
 // Before a deadline, the addresses that are left share the time, so that a silent one cannot hide the rest.
 Duration DialledSession::patience() const {
-  if (const auto ways = static_cast<Duration::rep>(dialler_.ways_before_tcp()); ways != 0)
-    return std::min<Duration>(config_.link_timeout, std::max(kTimeBeforeTcp / ways, kLeastAttemptTime));
-  const auto left = static_cast<Duration::rep>(dialler_.attempts_left());
+  if (const auto paths = static_cast<Duration::rep>(dialler_.paths().paths_before_tcp()); paths != 0)
+    return std::min<Duration>(config_.link_timeout, std::max(kTimeBeforeTcp / paths, kLeastAttemptTime));
+  const auto left = static_cast<Duration::rep>(dialler_.paths().untried() + 1);
   const bool has_deadline = !handshake_.established() || recovery_.state() == Recovery::State::last_round;
   if (!has_deadline || left == 1 || dialler_.held_up_by_others()) return config_.link_timeout;
   return std::clamp<Duration>((deadline_.due - loop_.now()) / left, config_.link_timeout / 4,
                               config_.link_timeout);
 }
 
-void DialledSession::dial(const Candidate& candidate) {
-  transport_ = find_transport(transports_, candidate.scheme);
+void DialledSession::dial(const Path& path) {
+  transport_ = find_transport(transports_, path.scheme);
   if (transport_ == nullptr)
     return on_attempt_failed({Cause::unusable, Errc::no_device, "this runtime has no such transport"});
-  Target target = candidate.target;
+  Target target = path.target;
   if (target.from.family() != AF_UNSPEC && target.from.family() != target.socket.family()) {
     return on_attempt_failed({Cause::unusable, Errc::bad_address,
                               "ConnectOptions::from has no address of the peer's IP version; add one"});
@@ -42,23 +42,23 @@ void DialledSession::dial(const Candidate& candidate) {
   TransportWorker* worker = nullptr;
   ByteVector hello;
   try {
-    hello = handshake_.make_hello(id_, transport_->traits(), candidate.list_digest,
+    hello = handshake_.make_hello(id_, transport_->traits(), path.list_digest,
                                   driver_.protocol().last_received());
     worker = &loop_.worker_of(*transport_);
   } catch (const Error& error) {
     return on_attempt_failed({Cause::no_resources, error.errc(), error.what()});
   }
-  std::string address = candidate.to_string();
-  adopt(worker->dial(target, hello, *this), candidate.scheme, std::move(address), patience());
+  std::string address = path.to_string();
+  adopt(worker->dial(target, hello, *this), path.scheme, std::move(address), patience());
 }
 
 void DialledSession::on_answer(Bytes answer) {
   const Handshake::Verdict verdict = handshake_.handle_answer(answer, driver_.protocol().log());
   if (!goes_on(verdict)) return;
   // The listener came up in the middle of our round.
-  const Candidate& candidate = dialler_.current();
-  if (!handshake_.established() && candidate.chosen_for_user &&
-      report_.missed_better(candidate.scheme, verdict.offers) && !std::exchange(id_is_final_, true)) {
+  const Path& path = dialler_.current();
+  if (!handshake_.established() && path.chosen_for_user &&
+      report_.missed_better(path.scheme, verdict.offers) && !std::exchange(id_is_final_, true)) {
     context_.platform->fill_random(id_);  // the listener drops this one, and any hello that has just named it
     dialler_.restart_round();
     return lose_link({Cause::replaced, Errc::unreachable, "a better transport was tried again"});
@@ -88,7 +88,7 @@ bool DialledSession::goes_on(const Handshake::Verdict& verdict) {
     case accepted: return true;
     case try_next: lose_link(verdict.fault); break;
     case another_process:
-      recovery_.handle_another_process(dialler_.current_has_worked());
+      recovery_.handle_another_process(dialler_.paths().has_reached_peer(dialler_.current()));
       lose_link({Cause::foreign_peer, Errc::unreachable,
                  "another process answered at " + dialler_.current().to_string()});
       break;
@@ -117,22 +117,21 @@ bool DialledSession::goes_on(Recovery::Action action) {
 }
 
 void DialledSession::on_link_up(bool first) {
-  const Candidate candidate = dialler_.current();
+  const Path path = dialler_.current();
   dialler_.attempt_succeeded(offers_, tcp_port_);
   look_for_rdma();
-  rail_choice_.reset();
   link_up_at_ = loop_.now();
   recovery_.begin_round();
   const DialReport report = std::exchange(report_, {});
-  if (!first || !candidate.chosen_for_user) return;
-  context_.log.write(report.better_one_broken(candidate.scheme) ? LogLevel::warning : LogLevel::info,
-                     fmt::format("{} is reached over {}{}", asked_for_, scheme_name(candidate.scheme),
-                                 report.passed_over(candidate.scheme)));
+  if (!first || !path.chosen_for_user) return;
+  context_.log.write(report.better_one_broken(path.scheme) ? LogLevel::warning : LogLevel::info,
+                     fmt::format("{} is reached over {}{}", asked_for_, scheme_name(path.scheme),
+                                 report.passed_over(path.scheme)));
 }
 
 void DialledSession::look_for_rdma() {
   Transport* rdma = find_transport(transports_, Scheme::rdma);
-  if (rdma != nullptr && dialler_.order().may_move_to(Scheme::rdma)) {
+  if (rdma != nullptr && dialler_.paths().may_move_to(Scheme::rdma)) {
     if (!prober_) prober_ = std::make_unique<RdmaProber>(loop_, *rdma, dialler_, handshake_, *this, *this);
     prober_->start(recovery_.blackholed_links() >= Recovery::kBlackholedByChance);
   } else if (prober_) {
@@ -143,33 +142,30 @@ void DialledSession::look_for_rdma() {
 // The endpoint works without them, so a rail that cannot be dialled is no reason to fail it.
 void DialledSession::add_rails() try {
   if (!may_add_rails()) return;
-  if (!rail_choice_) rail_choice_ = std::make_unique<RailChoice>(config_, dialler_.current());
   dialler_.refresh_sources();
-  rail_choice_->learn(dialler_.plan());
-  while (const auto next = rail_choice_->next(loop_.now())) {
+  while (const auto next = dialler_.paths().next_rail(loop_.now())) {
+    const auto& [rail, path] = *next;
     const std::size_t before = rails_.size();
     try {
-      add_rail(next->rail, next->way.to_string()).dial(*transport_, next->way.target);
+      add_rail(rail, path.to_string()).dial(*transport_, path.target);
     } catch (const std::exception&) {
       if (rails_.size() != before) rails_.pop_back();
-      on_rail_gone(next->rail, ExtraRail::Fate::not_reached);
+      on_rail_gone(rail, ExtraRail::Fate::not_reached);
     }
   }
 } catch (const std::bad_alloc&) {
 }
 
 void DialledSession::on_rail_gone(RailId rail, ExtraRail::Fate fate) noexcept {
-  if (rail_choice_) rail_choice_->handle_gone(rail, fate, loop_.now());
+  dialler_.paths().handle_rail_gone(rail, fate, loop_.now());
 }
 
-void DialledSession::on_rdma_found(const Candidate& way) {
-  dialler_.order().try_first(way);
+void DialledSession::on_rdma_found(const Path& path) {
+  dialler_.paths().try_first(path);
   renew_link();
 }
 
-void DialledSession::on_renewing() {
-  if (!dialler_.order().has_first_choice()) dialler_.order().stay();
-}
+void DialledSession::on_renewing() { dialler_.paths().stay(); }
 
 void DialledSession::on_ending() noexcept {
   dialler_.stop();
@@ -179,7 +175,7 @@ void DialledSession::on_ending() noexcept {
 void DialledSession::on_link_gone(const Fault& fault) {
   if (!handshake_.link_was_up()) {
     // What it replayed may have broken it before the acceptor's greeting came.
-    if (handshake_.link_had_records()) dialler_.note_blackholed(recovery_.blackholed_links());
+    if (handshake_.link_had_records()) dialler_.paths().handle_blackholed(recovery_.blackholed_links());
     return on_attempt_failed(fault);
   }
   if (!goes_on(recovery_.handle_link_retired(handshake_, loop_.now()))) return;
@@ -189,7 +185,7 @@ void DialledSession::on_link_gone(const Fault& fault) {
 }
 
 void DialledSession::on_attempt_failed(const Fault& fault) {
-  if (!handshake_.established()) report_.add(dialler_.current().way(), dialler_.current().scheme, fault);
+  if (!handshake_.established()) report_.add(dialler_.current().describe(), dialler_.current().scheme, fault);
   dialler_.attempt_failed();
 }
 
@@ -213,7 +209,7 @@ void DialledSession::on_deadline() {
   if (handshake_.established()) return (void)goes_on(recovery_.handle_deadline(handshake_, loop_.now()));
   VERBLINE_PROBE("dial.connect_timeout");
   if (link() != nullptr && report_.empty()) {
-    report_.add(dialler_.current().way(), dialler_.current().scheme,
+    report_.add(dialler_.current().describe(), dialler_.current().scheme,
                 {Cause::silence, Errc::unreachable, "no answer. " + link()->explain_silence()});
   }
   fail(report_.timeout_error(asked_for_, config_.connect_timeout));

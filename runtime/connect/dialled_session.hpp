@@ -1,6 +1,5 @@
 #pragma once
 #include "runtime/connect/dial_report.hpp"
-#include "runtime/connect/rail_choice.hpp"
 #include "runtime/connect/rdma_prober.hpp"
 #include "runtime/connect/worker.hpp"
 
@@ -18,11 +17,11 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   void start() override;
 
  private:
-  void dial(const Candidate&) override;
+  void dial(const Path&) override;
   void on_lookup_succeeded(const std::string& host) override { report_.forget(host); }
   void on_lookup_failed(const std::string& host, const Error&) override;
   bool on_round_failed() override;
-  void on_rdma_found(const Candidate&) override;
+  void on_rdma_found(const Path&) override;
   void on_probe_retired() noexcept override { conclude_once_unlinked(); }
 
   void on_answer(Bytes answer) override;
@@ -48,7 +47,6 @@ class DialledSession final : public Session, public Dialler::Client, public Rdma
   Dialler dialler_;
   DialReport report_;
   std::unique_ptr<RdmaProber> prober_;
-  std::unique_ptr<RailChoice> rail_choice_;  // for the link that is up, once it has carried READs
   Job add_rails_{[this] { add_rails(); }};
   std::uint8_t offers_ = 0;  // these two are from the last answer
   std::uint16_t tcp_port_ = 0;

@@ -4,14 +4,11 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
-#include "runtime/protocol/recovery.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr unsigned kMaxDialsAtOnce = 16;
-constexpr Duration kFirstBackoff = 2ms;
-constexpr Duration kLongestBackoff = 500ms;
 
 }  // namespace
 
@@ -20,9 +17,9 @@ Dialler::Dialler(Loop& loop, DialQueues& queues, Client& client, Supervisor& sup
     : loop_(loop),
       queues_(queues),
       client_(client),
-      plan_(std::move(plan)),
+      paths_(loop.context().config, *loop.context().platform, std::move(plan)),
       peer_(std::move(peer)),
-      look_ups_(plan_.entries.size()),
+      look_ups_(paths_.plan().entries.size()),
       queue_(queues[peer_]),
       backoff_(supervisor.guarded([this] { begin_round(); })),
       lookup_patience_(supervisor.guarded([this] { run_round(); })),
@@ -46,11 +43,11 @@ void Dialler::stop() {
 }
 
 void Dialler::begin_round() {
-  for (std::size_t index = 0; index < plan_.entries.size(); ++index) {
-    if (!plan_.entries[index].named || look_ups_[index]) continue;
+  for (std::size_t index = 0; index < paths_.plan().entries.size(); ++index) {
+    if (!paths_.plan().entries[index].named || look_ups_[index]) continue;
     look_ups_[index] = std::make_shared<LookUp>();
     Platform& platform = *loop_.context().platform;
-    platform.offload(Chore::look_up, [&platform, address = plan_.entries[index].address,
+    platform.offload(Chore::look_up, [&platform, address = paths_.plan().entries[index].address,
                                       result = look_ups_[index], wake = looked_up_.waker()]() mutable {
       try {
         result->found = platform.resolve(address.host, address.port);
@@ -73,12 +70,12 @@ void Dialler::on_looked_up() {
   for (std::size_t index = 0; index < look_ups_.size() && !stopped_; ++index) {
     if (!look_ups_[index] || !look_ups_[index]->done) continue;
     const std::shared_ptr<LookUp> result = std::move(look_ups_[index]);
-    DialPlan::Entry& entry = plan_.entries[index];
+    const DialPlan::Entry& entry = paths_.plan().entries[index];
     if (result->error) {
       VERBLINE_PROBE("dial.lookup_failed");
       client_.on_lookup_failed(entry.address.host, *result->error);
     } else {
-      entry.resolved = std::move(result->found);
+      paths_.set_resolved(index, std::move(result->found));
       client_.on_lookup_succeeded(entry.address.host);
     }
   }
@@ -92,7 +89,7 @@ bool Dialler::looking_up() const {
 void Dialler::run_round() {
   if (std::exchange(awaiting_names_, false)) {
     for (std::size_t index = 0; index < look_ups_.size(); ++index) {
-      const std::string& host = plan_.entries[index].address.host;
+      const std::string& host = paths_.plan().entries[index].address.host;
       if (look_ups_[index])
         client_.on_lookup_failed(
             host, errorf(Errc::unreachable, "the look-up of {} has not finished", quote(host)));
@@ -100,21 +97,17 @@ void Dialler::run_round() {
   }
   lookup_patience_.cancel();
   refresh_sources();
-  WayOrder::Round round = order_.next_round(plan_);
-  round_ = std::move(round.ways);
-  ways_before_tcp_ = round.ways_before_tcp;
-  blackholed_links_ = 0;
-  next_ = 0;
+  paths_.begin_round();
   try_next();
 }
 
-// No round waits for them: what is found serves the later ones.
+// Looks for other local addresses to dial from. No round waits for this, so what it finds serves later ones.
 void Dialler::refresh_sources() {
   if (source_look_up_ && source_look_up_->done)
-    plan_.other_sources = std::move(std::exchange(source_look_up_, {})->found);
-  if (source_look_up_ || plan_.has_chosen_sources() || loop_.now() < next_source_look_up_) return;
+    paths_.set_other_sources(std::move(std::exchange(source_look_up_, {})->found));
+  if (source_look_up_ || paths_.plan().has_chosen_sources() || loop_.now() < next_source_look_up_) return;
   std::vector<SocketAddress> peers;
-  for (const DialPlan::Entry& entry : plan_.entries)
+  for (const DialPlan::Entry& entry : paths_.plan().entries)
     std::ranges::remove_copy_if(entry.resolved, std::back_inserter(peers), &SocketAddress::is_loopback);
   if (peers.empty()) return;
   Platform& platform = *loop_.context().platform;
@@ -131,17 +124,16 @@ void Dialler::refresh_sources() {
   next_source_look_up_ = loop_.now() + loop_.context().config.link_timeout;
 }
 
-// Whoever has waited in the queue need not find out again that RDMA is gone.
+// A dial that has waited in the queue skips RDMA if the dials ahead of it have just found that it is gone.
 void Dialler::dial_next() {
   const bool others_fell =
       queue_.last_fall != kAtOnce && loop_.now() < queue_.last_fall + loop_.context().config.link_timeout;
-  if (next_ == 0 && waited_for_turn_ && others_fell) next_ = ways_before_tcp_;
-  client_.dial(round_[next_++]);
+  client_.dial(paths_.next(waited_for_turn_ && others_fell));
 }
 
 void Dialler::try_next() {
-  if (next_ == round_.size()) {
-    if (client_.on_round_failed()) back_off();
+  if (paths_.untried() == 0) {
+    if (client_.on_round_failed()) back_off(paths_.handle_round_failed());
   } else if (has_turn_) {
     loop_.schedule(turn_);
   } else if (queue_.running < kMaxDialsAtOnce) {
@@ -178,21 +170,16 @@ void Dialler::attempt_failed() {
 }
 
 void Dialler::attempt_succeeded(std::uint8_t offers, std::uint16_t tcp_port) {
-  order_.handle_link_up(current(), offers);
-  plan_.tcp_port = tcp_port;
-  if (ways_before_tcp_ != 0 && next_ > ways_before_tcp_) queue_.last_fall = loop_.now();
+  paths_.handle_link_up(offers, tcp_port);
+  if (paths_.fell_to_tcp()) queue_.last_fall = loop_.now();
   queue_.last_success = loop_.now();
   restart_ = waited_for_turn_ = false;
   leave_turn();
 }
 
 void Dialler::redial(bool link_was_useful, unsigned blackholed_links) {
-  if (blackholed_links >= Recovery::kBlackholedByChance) order_.try_tcp_first();
-  if (blackholed_links > Recovery::kBlackholedByChance) return pause_after_blackholed(blackholed_links);
-  if (link_was_useful) backoffs_ = 0;
-  if (backoffs_ != 0) return back_off();
-  backoffs_ = 1;
-  run_round();  // with the addresses that we have: a look-up would widen the gap
+  if (const auto pause = paths_.handle_link_lost(link_was_useful, blackholed_links)) return back_off(*pause);
+  run_round();  // skips the look-ups, which would lengthen the outage
 }
 
 void Dialler::restart_round() {
@@ -205,25 +192,11 @@ void Dialler::restart_round() {
   run_round();
 }
 
-void Dialler::back_off() {
+void Dialler::back_off(Duration pause) {
   VERBLINE_PROBE("dial.backoff");
   waited_for_turn_ = false;
   leave_turn();
-  if (blackholed_links_ > Recovery::kBlackholedByChance) return pause_after_blackholed(blackholed_links_);
-  const Duration cap = std::min(kLongestBackoff, loop_.context().config.link_timeout / 4);
-  pause(std::min(kFirstBackoff * (1 << std::min(backoffs_++, 16U)), cap));
-}
-
-void Dialler::pause_after_blackholed(unsigned links) {
-  VERBLINE_PROBE("dial.blackholed_pause");
-  pause(std::min<Duration>(kFirstBackoff * (1 << 2 * std::min(links - 1, 12U)),
-                           loop_.context().config.link_timeout));
-}
-
-void Dialler::pause(Duration delay) {
-  std::byte jitter{};
-  loop_.context().platform->fill_random({&jitter, 1});
-  loop_.start(backoff_, loop_.now() + delay / 2 + delay * std::to_integer<int>(jitter) / 512);
+  loop_.start(backoff_, loop_.now() + pause);
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

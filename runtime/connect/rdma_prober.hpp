@@ -4,21 +4,19 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// While an endpoint is on TCP, this now and then probes its peer's RDMA addresses, over links of its own. The
-// longer the endpoint has been there, the less often. It belongs to one loop.
+// While an endpoint is on TCP, this probes the RDMA paths that the PathTable names, over links of its own.
+// It belongs to one loop.
 class RdmaProber final : LinkEvents {
  public:
   class Client : public Interface {
    public:
-    virtual void on_rdma_found(const Candidate&) = 0;
+    virtual void on_rdma_found(const Path&) = 0;
     virtual void on_probe_retired() noexcept = 0;  // has_link() has become false
   };
 
   RdmaProber(Loop&, Transport& rdma, Dialler&, const Handshake&, Client&, Supervisor&);
 
-  // Does nothing if it is already looking. An RDMA path that connected and carried nothing is left alone for
-  // longer each time, since a probe cannot tell it from one that works.
-  void start(bool rdma_was_blackholed);
+  void start(bool rdma_was_blackholed);  // does nothing if it is already probing
   void stop() noexcept;
   bool has_link() const { return link_ != nullptr; }
 
@@ -33,7 +31,7 @@ class RdmaProber final : LinkEvents {
 
   void on_timer();
   void probe_path();
-  void rest(Duration at_least) noexcept;
+  void rest() noexcept { loop_.start(timer_, paths_.end_of_probe_pause(loop_.now())); }
 
   Loop& loop_;
   Transport& rdma_;
@@ -41,15 +39,12 @@ class RdmaProber final : LinkEvents {
   const Handshake& handshake_;
   Client& client_;
   Supervisor& supervisor_;
-  const Duration link_timeout_ = loop_.context().config.link_timeout;
+  PathTable& paths_ = dialler_.paths();
 
-  std::optional<TimePoint> since_;  // while it is looking
-  TimePoint stopped_at_{};
-  unsigned blackholed_stays_ = 0;  // on RDMA, in a row
-  std::vector<Candidate> ways_;    // that are left of this round, the next last
+  std::optional<Path> path_;  // the one that link_ probes
   std::unique_ptr<Link> link_;
   bool answered_ = false;
-  Timer timer_{[this] { on_timer(); }};  // for the link's patience, or the next round
+  Timer timer_{[this] { on_timer(); }};  // gives up on a silent probe, or starts the next
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -1,5 +1,6 @@
-// Choosing among ways to a peer, and fitting what is sent to the one in use.
+// Choosing among paths to a peer, and fitting what is sent to the one in use.
 #include "runtime/connect/dial_plan.hpp"
+#include "runtime/protocol/backoff.hpp"
 #include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/protocol/frame_pieces.hpp"
 #include "tests/unit/helpers.hpp"
@@ -11,10 +12,26 @@ using Texts = std::vector<std::string>;
 
 SocketAddress ip(const std::string& text) { return SocketAddress::numeric(text, 0).value(); }
 
-Texts ways_of(const DialPlan& plan) {
-  Texts ways;
-  for (const Candidate& candidate : plan.candidates(std::nullopt)) ways.push_back(candidate.way());
-  return ways;
+Texts paths_of(const DialPlan& plan) {
+  Texts paths;
+  for (const Path& path : plan.paths()) paths.push_back(path.describe());
+  return paths;
+}
+
+TEST_CASE("a backoff grows to its limit and stays there, and jitter takes at most half of it") {
+  constexpr Backoff kBackoff{2ms, 100ms, 4};
+  CHECK(kBackoff.pause(0) == 2ms);
+  CHECK(kBackoff.pause(2) == 32ms);
+  CHECK(kBackoff.pause(3) == 100ms);
+  CHECK(kBackoff.pause(UINT32_MAX) == 100ms);
+  CHECK(jittered(100ms, std::byte{0}) == 100ms);
+  CHECK(jittered(100ms, std::byte{255}) > 50ms);
+  CHECK(jittered(100ms, std::byte{255}) < 51ms);
+}
+
+TEST_CASE("an address that is given twice is one path") {
+  CHECK(paths_of(DialPlan(parse_addresses("tcp://10.0.0.9:7,shm://a,tcp://10.0.0.9:7,shm://a"))) ==
+        Texts{"tcp://10.0.0.9:7", "shm://a"});
 }
 
 TEST_CASE("other sources are one address of each other NIC on the peer's subnet, or else on the route's") {
@@ -32,8 +49,8 @@ TEST_CASE("other sources are one address of each other NIC on the peer's subnet,
 TEST_CASE("chosen sources replace the route's, match the peer's IP version and rule out shared memory") {
   DialPlan plan(parse_addresses("10.0.0.9:7"));
   plan.dial_from({"10.0.0.3", "2001:db8::1", "10.0.0.1", "10.0.0.3"}, "peer");
-  CHECK(ways_of(plan) == Texts{"rdma://10.0.0.9:7 from 10.0.0.3", "rdma://10.0.0.9:7 from 10.0.0.1",
-                               "tcp://10.0.0.9:7 from 10.0.0.3", "tcp://10.0.0.9:7 from 10.0.0.1"});
+  CHECK(paths_of(plan) == Texts{"rdma://10.0.0.9:7 from 10.0.0.3", "rdma://10.0.0.9:7 from 10.0.0.1",
+                                "tcp://10.0.0.9:7 from 10.0.0.3", "tcp://10.0.0.9:7 from 10.0.0.1"});
   for (const Texts& bad : {Texts{""}, Texts{"eth0"}, Texts{"10.0.0.1:7"}, Texts(kMaxSources + 1, "10.0.0.1")})
     CHECK(errc_thrown_by([&] { plan.dial_from(bad, "peer"); }) == Errc::bad_address);
 }

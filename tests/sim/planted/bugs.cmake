@@ -9,8 +9,8 @@ plant_bug(pieces-kept-from-an-earlier-link endpoint/link_driver.cpp
   [[]])
 
 plant_bug(never-returns-to-rdma connect/dialled_session.cpp
-  [[dialler_.order().try_first(way);]]
-  [[(void)way; return;]])
+  [[dialler_.paths().try_first(path);]]
+  [[(void)path; return;]])
 
 plant_bug(frame-reused-before-release endpoint/link_driver.cpp
   [[free_finished(link_->completed())]]
@@ -102,7 +102,7 @@ plant_bug(handler-sends-without-warning outbox/outbox_state.cpp
   [[return;]])
 
 plant_bug(replica-taken-for-a-restart connect/dialled_session.cpp
-  [[recovery_.handle_another_process(dialler_.current_has_worked());]]
+  [[recovery_.handle_another_process(dialler_.paths().has_reached_peer(dialler_.current()));]]
   [[recovery_.handle_another_process(true); give_up();]])
 
 plant_bug(sent-call-reported-as-not-run rpc/caller_state.cpp
