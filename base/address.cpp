@@ -22,6 +22,7 @@ namespace {
 
 constexpr std::size_t kMappedPrefix = 12;  // bytes before an IPv4 address in its IPv6 form
 constexpr std::size_t kMaxHostName = 253;
+constexpr std::size_t kListenerIdDigits = 16;
 
 std::optional<unsigned> number_up_to(std::string_view digits, unsigned most) {
   unsigned value = 0;
@@ -69,15 +70,32 @@ std::string parse_host(std::string_view entry, std::string_view host) {
   return std::string(host);
 }
 
+std::uint64_t take_listener_id(std::string_view entry, std::string_view& rest) {
+  const std::size_t slash = rest.find('/');
+  if (slash == std::string_view::npos) return 0;
+  const std::string_view digits = rest.substr(slash + 1);
+  rest = rest.substr(0, slash);
+  std::uint64_t id = 0;
+  const char* end = digits.data() + digits.size();
+  if (digits.size() != kListenerIdDigits || std::from_chars(digits.data(), end, id, 16).ptr != end ||
+      id == 0) {
+    reject(entry,
+           "only a listener id may follow '/': 16 hexadecimal digits, not all zero. Copy it whole from "
+           "Listener::address(), or leave it out");
+  }
+  return id;
+}
+
 Address parse_address(std::string_view entry) {
   std::string_view rest = entry;
   const Scheme scheme = take_scheme(entry, rest);
+  const std::uint64_t listener_id = take_listener_id(entry, rest);
   if (scheme == Scheme::shm) {
     if (!is_name(rest, kMaxShmName)) {
       reject(entry,
              fmt::format("a shared-memory name is 1 to {} letters, digits, '.', '-' or '_'", kMaxShmName));
     }
-    return {scheme, std::string(rest), 0};
+    return {scheme, std::string(rest), 0, listener_id};
   }
   const std::size_t colon = rest.rfind(':');
   if (colon == std::string_view::npos || rest.back() == ']')
@@ -85,13 +103,13 @@ Address parse_address(std::string_view entry) {
   std::string host = parse_host(entry, rest.substr(0, colon));
   const std::string_view digits = rest.substr(colon + 1);
   const auto port = number_up_to(digits, UINT16_MAX);
-  if (!port) reject(entry, "the port must be a number from 0 to 65535");
-  return {scheme, std::move(host), static_cast<std::uint16_t>(*port), *port != 0 && digits.front() == '0'};
+  if (!port || (digits.size() > 1 && digits.front() == '0'))
+    reject(entry, "the port must be a number from 0 to 65535, without leading zeros");
+  return {scheme, std::move(host), static_cast<std::uint16_t>(*port), listener_id};
 }
 
-std::string host_and_port(const std::string& host, std::uint16_t port, bool marked = false) {
-  return fmt::format("{}{}{}", host.find(':') == std::string::npos ? host : fmt::format("[{}]", host),
-                     marked ? ":0" : ":", port);
+std::string host_and_port(const std::string& host, std::uint16_t port) {
+  return fmt::format("{}:{}", host.find(':') == std::string::npos ? host : fmt::format("[{}]", host), port);
 }
 
 }  // namespace
@@ -192,7 +210,8 @@ bool SocketAddress::operator==(const SocketAddress& other) const {
 
 std::string Address::to_string() const {
   const std::string prefix = scheme == Scheme::best ? "" : fmt::format("{}://", scheme_name(scheme));
-  return prefix + (scheme == Scheme::shm ? host : host_and_port(host, port, marked));
+  return prefix + (scheme == Scheme::shm ? host : host_and_port(host, port)) +
+         (listener_id == 0 ? "" : fmt::format("/{:016x}", listener_id));
 }
 
 std::vector<Address> parse_addresses(std::string_view list) {

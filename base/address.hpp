@@ -49,7 +49,7 @@ struct Address {
   Scheme scheme = Scheme::best;
   std::string host;  // for shm://, the name
   std::uint16_t port = 0;
-  bool marked = false;  // by a zero before the port: it may end one listener's own list
+  std::uint64_t listener_id = 0;  // unless it is 0, only the listener with this id will do at this address
 
   std::string to_string() const;
   bool operator==(const Address&) const = default;

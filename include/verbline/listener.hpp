@@ -23,9 +23,9 @@ class [[nodiscard]] Listener {
       : core_(std::move(core)), first_address_(address()) {}
 
   // As connect() takes it: the real port, and for a wildcard all addresses that are usable now, which it asks
-  // the kernel for. If those lie on several interfaces it ends with the first again, as in
-  // A:7471,B:7471,A:07471. Given all of that, connect() takes no listener but one that has given out the same
-  // list, though other hosts may share one of its addresses.
+  // the kernel for. If those lie on several interfaces, each ends with the listener's id, as in
+  // A:7471/5f0c2a9e41d7b386,B:7471/5f0c2a9e41d7b386. Through such an address connect() takes no other
+  // listener, though other hosts may have the address too.
   std::string address() const {
     if (!core_) return {};
     return core_->inherited() ? first_address_ : core_->address();

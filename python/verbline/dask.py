@@ -198,7 +198,7 @@ class VerblineListener(core.Listener):
             runtime.close()
             raise OSError(errno.EADDRINUSE if error.code == "address_in_use" else None, str(error)) from error
         self._open = [listener, runtime.accept(_NAME, Frames, Frames, self._serve)]
-        self.port = int(listener.address.split(",")[0].rpartition(":")[2])
+        self.port = int(listener.address.split(",")[0].rpartition(":")[2].partition("/")[0])
 
     def stop(self) -> None:
         while self._open:

@@ -6,7 +6,7 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 void AcceptedSession::on_hello(IncomingConnect incoming) {
-  if (incoming.hello.for_rail) return on_rail_hello(std::move(incoming));
+  if (incoming.hello.purpose == Purpose::extra_rail) return on_rail_hello(std::move(incoming));
   // Once it is overdue, to replace the link would be to fail.
   const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue;
   if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
@@ -21,7 +21,7 @@ void AcceptedSession::on_rail_hello(IncomingConnect incoming) {
   const auto reject = [&](Rejection::Reason reason) {
     incoming.request->reject(Rejection{reason, context_.instance}.encode());
   };
-  const auto id = static_cast<RailId>(incoming.hello.last_received);
+  const RailId id = incoming.hello.rail;
   const unsigned place = place_of(id);
   if (place == 0 || place >= config_.max_rails) return reject(Rejection::Reason::no_room);
   const std::pair named(incoming.hello.epoch, id);

@@ -1,7 +1,7 @@
 #include "runtime/connect/dial_plan.hpp"
 
 #include "base/failure.hpp"
-#include "runtime/wire/records.hpp"
+#include "base/ranges.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -22,9 +22,7 @@ std::string Path::describe() const {
 
 DialPlan::DialPlan(const std::vector<Address>& addresses) {
   for (const Address& address : addresses) {
-    if (address.marked && end_list(address)) continue;
     Entry& entry = entries.emplace_back(Entry{address});
-    entry.address.marked = false;
     if (address.scheme == Scheme::shm) continue;
     const auto numeric = SocketAddress::numeric(address.host, address.port);
     entry.named = !numeric;
@@ -51,29 +49,16 @@ void DialPlan::dial_from(const std::vector<std::string>& from, std::string_view 
   }
 }
 
-// False unless the mark repeats an entry, with others between the two.
-bool DialPlan::end_list(const Address& mark) {
-  const std::string first = Address{mark.scheme, mark.host, mark.port}.to_string();
-  std::vector<std::string> members;
-  for (auto entry = entries.rbegin(); entry != entries.rend() && entry->list_digest == 0; ++entry)
-    if (members.emplace_back(entry->address.to_string()) == first) break;
-  if (members.size() < 2 || members.back() != first) return false;
-  std::sort(members.begin(), members.end());  // a host may list its interfaces in another order next time
-  const std::uint64_t digest = fingerprint_of(joined(members, ",", std::identity()));
-  for (Entry& entry : std::span(entries).last(members.size())) entry.list_digest = digest;
-  return true;
-}
-
 std::vector<Path> DialPlan::paths() const {
   std::vector<Path> all;
   for (const Entry& entry : entries) {
     const bool plain = entry.address.scheme == Scheme::best;
     if (entry.address.scheme == Scheme::shm)
-      add_once(all, {Scheme::shm, {{}, entry.address.host}, false, entry.list_digest});
+      add_once(all, {Scheme::shm, {{}, entry.address.host}, false, entry.address.listener_id});
     for (const Scheme scheme : {Scheme::shm, Scheme::rdma, Scheme::tcp}) {
       if (!plain && scheme != entry.address.scheme) continue;
       for (const SocketAddress& socket : entry.resolved)
-        add_from_each_source(all, {scheme, {socket}, plain, entry.list_digest});
+        add_from_each_source(all, {scheme, {socket}, plain, entry.address.listener_id});
     }
   }
   if (all_of(all, &Path::chosen_for_user)) std::ranges::stable_sort(all, {}, &Path::scheme);

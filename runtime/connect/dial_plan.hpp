@@ -10,8 +10,8 @@ Transport* find_transport(const Transports&, Scheme);
 struct Path {
   Scheme scheme;
   Target target;
-  bool chosen_for_user = false;  // the user wrote a plain HOST:PORT, and left the transport to us
-  std::uint64_t list_digest = 0;
+  bool chosen_for_user = false;   // the user wrote a plain HOST:PORT, and left the transport to us
+  std::uint64_t listener_id = 0;  // unless it is 0, no other listener will do
 
   std::string to_string() const;  // gives the peer's address
   std::string describe() const;   // also names the source, if the path has one
@@ -21,12 +21,11 @@ struct Path {
   bool same_source(const Path& other) const { return target.from == other.target.from; }
   bool operator==(const Path& other) const {
     return scheme == other.scheme && same_place(other) && same_source(other) &&
-           chosen_for_user == other.chosen_for_user && list_digest == other.list_digest;
+           chosen_for_user == other.chosen_for_user && listener_id == other.listener_id;
   }
 };
 
-// The addresses given to connect(), and what their names last resolved to. The entries from A:7 to a later
-// A:07 are one listener's own list: other hosts may have some of those addresses too.
+// Holds the addresses that were given to connect() or listen(), and what their names last resolved to.
 class DialPlan {
  public:
   explicit DialPlan(const std::vector<Address>&);
@@ -38,7 +37,6 @@ class DialPlan {
     Address address;
     bool named = false;
     std::vector<SocketAddress> resolved{};
-    std::uint64_t list_digest = 0;  // of the listener's own list that it is part of, if any
   };
   std::vector<Entry> entries;
   // Pairs a peer's address with a local address to dial it from, besides the one that the route picks.
@@ -51,7 +49,6 @@ class DialPlan {
   std::vector<Path> paths() const;
 
  private:
-  bool end_list(const Address& mark);
   void add_from_each_source(std::vector<Path>&, Path) const;
 
   std::vector<SocketAddress> chosen_sources_;

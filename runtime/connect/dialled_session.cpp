@@ -42,7 +42,7 @@ void DialledSession::dial(const Path& path) {
   TransportWorker* worker = nullptr;
   ByteVector hello;
   try {
-    hello = handshake_.make_hello(id_, transport_->traits(), path.list_digest,
+    hello = handshake_.make_hello(id_, transport_->traits(), path.listener_id,
                                   driver_.protocol().last_received());
     worker = &loop_.worker_of(*transport_);
   } catch (const Error& error) {

@@ -122,7 +122,7 @@ std::optional<Rejection> EndpointTable::find_or_admit(const ConnectRequest& requ
     if (core->key() == admission.key) return std::nullopt;
     return Rejection{Rejection::Reason::secret, context_.instance, "the endpoint was made with another key"};
   }
-  if (hello.resume) return forgotten(hello, context_.instance);
+  if (hello.purpose != Purpose::new_endpoint) return forgotten(hello, context_.instance);
   if (entries_.size() >= context_.config.max_endpoints) {
     VERBLINE_PROBE("accept.max_endpoints");
     return Rejection{Rejection::Reason::no_room, context_.instance,

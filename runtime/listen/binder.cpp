@@ -14,6 +14,14 @@ constexpr unsigned kTriesForFreePort = 16;  // a port that one transport picks m
 Binder::Binder(Context& context, EndpointTable& endpoints, const std::vector<Address>& addresses)
     : endpoints_(endpoints), plan_(addresses) {
   for (DialPlan::Entry& entry : plan_.entries) {
+    const std::uint64_t id = std::exchange(entry.address.listener_id, 0);
+    if (id != 0 && listener_id_ != 0 && id != listener_id_) {
+      throw errorf(Errc::bad_address,
+                   "cannot listen on {}: its listener id differs from that of an earlier address; give them "
+                   "all the same one, or none",
+                   entry.address.to_string());
+    }
+    if (id != 0) listener_id_ = id;
     try {
       if (entry.named) entry.resolved = context.platform->resolve(entry.address.host, entry.address.port);
     } catch (const Error& error) {
@@ -23,8 +31,8 @@ Binder::Binder(Context& context, EndpointTable& endpoints, const std::vector<Add
 }
 
 std::string Binder::key() const {
-  return joined(plan_.entries, ",", [](const DialPlan::Entry& entry) {
-    return fmt::format("{}/{}/{}/{}", scheme_name(entry.address.scheme),
+  return joined(plan_.entries, ",", [this](const DialPlan::Entry& entry) {
+    return fmt::format("{}/{}/{}/{}/{}", listener_id_, scheme_name(entry.address.scheme),
                        entry.resolved.empty() ? entry.address.host : "", entry.address.port,
                        joined(entry.resolved, "/", &SocketAddress::host));
   });
@@ -48,8 +56,7 @@ Bound Binder::bind(OnRequest on_request) {
     warn_if_only_loopback(entry);
     parts.push_back(take_seats(attempt, entry.address, bound));
   }
-  bound.address = std::make_shared<ListenerAddress>(std::move(parts),
-                                                    any_of(plan_.entries, &DialPlan::Entry::list_digest));
+  bound.address = std::make_shared<ListenerAddress>(std::move(parts), listener_id_);
   bound.facts.tcp_port = spare_tcp_port_;
   bound.key = key();
   return bound;

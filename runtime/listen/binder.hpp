@@ -51,6 +51,7 @@ class Binder {
 
   EndpointTable& endpoints_;
   DialPlan plan_;
+  std::uint64_t listener_id_ = 0;  // if the addresses had one
   OnRequest on_request_;
   std::vector<std::pair<LogLevel, std::string>> remarks_;
   std::uint16_t spare_tcp_port_ = 0;

@@ -5,16 +5,10 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "runtime/wire/records.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
-
-// Repeats the first entry that has a port, as DialPlan reads it.
-void mark_as_one_list(std::vector<Address>& list) {
-  list.resize(std::min(list.size(), kMaxAddresses - 1));
-  if (const auto* first = find_if(list, [](const Address& each) { return each.scheme != Scheme::shm; }))
-    list.push_back({first->scheme, first->host, first->port, true});
-}
 
 // Of several interfaces, one may be a bridge whose address every host has.
 bool lie_on_several_interfaces(const std::vector<SocketAddress>& sockets) {
@@ -28,8 +22,12 @@ bool lie_on_several_interfaces(const std::vector<SocketAddress>& sockets) {
   return interfaces.size() > 1;
 }
 
-std::uint64_t digest_of_list(const std::vector<Address>& list) {
-  return list.empty() || !list.back().marked ? 0 : DialPlan(list).entries.back().list_digest;
+// The id depends on the addresses alone, so that a listener which restarts on the same host keeps it. They
+// are sorted because the host may list its interfaces in another order next time.
+std::uint64_t listener_id_of(const std::vector<Address>& list) {
+  std::set<std::string> sorted;
+  for (const Address& address : list) sorted.insert(address.to_string());
+  return fingerprint_of(joined(sorted, ",", std::identity()));
 }
 
 std::uint64_t this_threads_network() {
@@ -39,11 +37,10 @@ std::uint64_t this_threads_network() {
 
 }  // namespace
 
-ListenerAddress::ListenerAddress(std::vector<Part> parts, bool marked)
-    : marked_(marked), network_(this_threads_network()), parts_(std::move(parts)) {
-  const std::vector<Address> addresses = list();
-  first_ = latest_ = joined(addresses, ",", &Address::to_string);
-  first_digest_ = digest_of_list(addresses);
+ListenerAddress::ListenerAddress(std::vector<Part> parts, std::uint64_t given_id)
+    : given_id_(given_id), network_(this_threads_network()), parts_(std::move(parts)) {
+  refresh();
+  first_ = latest_;
 }
 
 std::vector<Address> ListenerAddress::list() const {
@@ -59,8 +56,9 @@ std::vector<Address> ListenerAddress::list() const {
     }
   }
   reachable.resize(std::min(reachable.size(), kMaxAddresses));
-  if (reachable.size() > 1 && (marked_ || lie_on_several_interfaces(from_wildcards)))
-    mark_as_one_list(reachable);
+  const bool needs_id = given_id_ == 0 && lie_on_several_interfaces(from_wildcards);
+  const std::uint64_t id = needs_id ? listener_id_of(reachable) : given_id_;
+  for (Address& address : reachable) address.listener_id = id;
   return reachable;
 }
 
@@ -68,15 +66,19 @@ std::string ListenerAddress::now() {
   const std::lock_guard lock(mutex_);
   if (all_of(parts_, [](const Part& part) { return part.wildcards.empty(); })) return latest_;
   if (this_threads_network() != network_) return latest_;  // the kernel would answer for another
+  refresh();
+  return latest_;
+}
+
+void ListenerAddress::refresh() {
   const std::vector<Address> addresses = list();
-  if (const std::uint64_t digest = digest_of_list(addresses); digest != 0 && digest != first_digest_) {
-    const std::lock_guard digests_lock(digests_mutex_);
-    if (const auto known = std::ranges::find(later_digests_, digest); known != later_digests_.end())
-      later_digests_.erase(known);
-    if (later_digests_.size() == ListDigests::static_capacity) later_digests_.erase(later_digests_.begin());
-    later_digests_.push_back(digest);
-  }
-  return latest_ = joined(addresses, ",", &Address::to_string);
+  latest_ = joined(addresses, ",", &Address::to_string);
+  const std::uint64_t id = addresses.empty() ? 0 : addresses.front().listener_id;
+  const std::lock_guard lock(ids_mutex_);
+  if (id == 0 || (!ids_.empty() && id == ids_.front())) return;
+  if (const auto known = std::ranges::find(ids_, id); known != ids_.end()) ids_.erase(known);
+  if (ids_.size() == ListenerIds::static_capacity) ids_.erase(ids_.begin() + 1);
+  ids_.push_back(id);
 }
 
 void ListenerAddress::freeze() noexcept {
@@ -84,10 +86,9 @@ void ListenerAddress::freeze() noexcept {
   parts_.clear();
 }
 
-void ListenerAddress::add_digests(ListenerFacts& facts) const {
-  const std::lock_guard lock(digests_mutex_);
-  facts.list_digest = first_digest_;
-  facts.later_digests = later_digests_;
+ListenerIds ListenerAddress::ids() const {
+  const std::lock_guard lock(ids_mutex_);
+  return ids_;
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

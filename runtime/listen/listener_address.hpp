@@ -6,7 +6,8 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// What Listener::address() gives, which for a wildcard follows the host. Thread-safe.
+// Makes the text of Listener::address(), which for a wildcard follows the host's addresses. It is
+// thread-safe.
 class ListenerAddress : Immovable {
  public:
   // One address that was listened on, with its real port.
@@ -16,27 +17,27 @@ class ListenerAddress : Immovable {
     std::vector<const Acceptor*> wildcards;
   };
 
-  // `marked`: an earlier address() is being listened on again.
-  ListenerAddress(std::vector<Part>, bool marked);
+  // `given_id` is the listener id that listen() was given with its addresses, or 0.
+  ListenerAddress(std::vector<Part>, std::uint64_t given_id);
 
   std::string now();
   const std::string& first() const { return first_; }
-  void freeze() noexcept;  // before the acceptors go
-  // So that a dialler with any list that was lately given out, or the first, knows this listener.
-  void add_digests(ListenerFacts&) const;
+  void freeze() noexcept;  // must be called before the acceptors are destroyed
+  // Gives the ids that a dialler may know this listener by: the first that it gave out, and the latest ones.
+  ListenerIds ids() const;
 
  private:
   std::vector<Address> list() const;
+  void refresh();
 
-  const bool marked_;
+  const std::uint64_t given_id_;
   const std::uint64_t network_;  // the namespace that it listens in
   std::mutex mutex_;
   std::vector<Part> parts_;
   std::string first_;
   std::string latest_;
-  std::uint64_t first_digest_ = 0;
-  mutable std::mutex digests_mutex_;  // never held in the kernel
-  ListDigests later_digests_;
+  mutable std::mutex ids_mutex_;  // is never held during a system call, so a hello does not wait for one
+  ListenerIds ids_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

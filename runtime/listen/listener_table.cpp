@@ -99,7 +99,7 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
     std::unique_lock lock(users_mutex_);
     EndpointTable::Admission admission{*hello, std::get<SharedKey>(verdict), binding.bound.facts,
                                        binding.options.thread};
-    if (binding.bound.address) binding.bound.address->add_digests(admission.listener);
+    if (binding.bound.address) admission.listener.ids = binding.bound.address->ids();
     const bool was_open = binding.open;  // else the facts may be those of a listener that is still binding
     lock.unlock();
     endpoints_.route(transport, std::move(request), admission, [this, &binding, was_open]() -> Task {

@@ -48,17 +48,19 @@ std::variant<std::shared_ptr<const Key>, Rejection> check_hello(
 Rejection forgotten(const Hello& hello, std::uint64_t instance) {
   VERBLINE_PROBE("accept.unknown_endpoint");
   // A dialler that has heard nothing yet may simply try again.
-  return {hello.resume ? Reason::unknown_endpoint : Reason::stale_epoch, instance};
+  return {hello.purpose == Purpose::new_endpoint ? Reason::stale_epoch : Reason::unknown_endpoint, instance};
 }
 
 // A newer epoch shows that the dialler has left the old link, however alive that looks from here.
 std::optional<Rejection> Handshake::handle_hello(const Hello& hello, const ReplayLog& log,
                                                  bool session_takes_links) {
+  if (hello.purpose == Purpose::path_probe) return Rejection{Reason::path_works, instance_};
   if (hello.epoch <= newest_epoch_) {
     VERBLINE_PROBE("accept.stale_epoch");
     return Rejection{Reason::stale_epoch, instance_};
   }
-  if (!session_takes_links || (hello.resume && !established_) || !log.can_resume_after(hello.last_received))
+  if (!session_takes_links || (hello.purpose == Purpose::resume && !established_) ||
+      !log.can_resume_after(hello.last_received))
     return forgotten(hello, instance_);
   newest_epoch_ = hello.epoch;
   return std::nullopt;
@@ -74,7 +76,7 @@ ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& liste
   hello_ = hello;
   nonce_ = nonce;
   peer_last_received_ = hello.last_received;
-  const Answer answer{.offers = listener.offers,
+  const Answer answer{.purpose = hello.purpose,
                       .remote_read = config_.remote_read,
                       .id = hello.id,
                       .epoch = hello.epoch,
@@ -82,9 +84,7 @@ ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& liste
                       .last_received = last_received,
                       .instance = instance_,
                       .nonce = nonce,
-                      .list_digest = listener.list_digest,
-                      .tcp_port = listener.tcp_port,
-                      .later_digests = listener.later_digests};
+                      .listener = listener};
   return answer.encode(secret_);
 }
 

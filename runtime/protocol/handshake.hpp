@@ -35,13 +35,14 @@ class Handshake {
     return state_ == State::up ||
            (state_ == State::awaiting_greeting && role_ == Role::dialler && established_);
   }
-  bool dialler_resumes() const { return hello_.resume; }  // else its first connect is still going on
+  // If this is false, the dialler's first connect is still going on.
+  bool dialler_resumes() const { return hello_.purpose == Purpose::resume; }
   std::uint32_t epoch() const { return epoch_; }
   bool peer_allows_reads() const { return peer_allows_reads_; }  // its Config::remote_read
   const FrameSizes& sizes() const { return sizes_; }
   std::uint64_t peer_last_received() const { return peer_last_received_; }
 
-  // The dialler, in handshake_dial.cpp. With a `list_digest`, only the listener with that list will do.
+  // The dialler, in handshake_dial.cpp. Unless `listener_id` is 0, only the listener with that id will do.
   struct Verdict {
     enum class Kind : std::uint8_t { accepted, try_next, another_process, refused, peer_gave_up } kind;
     Fault fault{};
@@ -49,10 +50,10 @@ class Handshake {
     std::uint8_t offers = 0;
     std::uint16_t tcp_port = 0;
   };
-  ByteVector make_hello(Token id, const Traits&, std::uint64_t list_digest, std::uint64_t last_received);
+  ByteVector make_hello(Token id, const Traits&, std::uint64_t listener_id, std::uint64_t last_received);
   Verdict handle_answer(Bytes, const ReplayLog&);
   Verdict handle_rejection(Bytes) const;
-  // A hello that our peer turns down, with no change to the session; and whether this is its rejection.
+  // Our peer answers a path probe with a rejection, so the probe changes nothing in the session.
   ByteVector make_path_probe(const Traits&) const;
   bool answers_path_probe(Bytes rejection) const;
 
@@ -101,7 +102,7 @@ class Handshake {
   std::uint32_t epoch_ = 0;
   std::uint32_t newest_epoch_ = 0;  // an acceptor's is above epoch_ while a link has yet to be proved
   Hello hello_;
-  std::uint64_t list_digest_ = 0;
+  std::uint64_t listener_id_ = 0;
   Token nonce_{};
   std::uint64_t peer_last_received_ = 0;
 };

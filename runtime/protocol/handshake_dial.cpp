@@ -18,28 +18,30 @@ Verdict not_verbline() {
 
 }  // namespace
 
-ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t list_digest,
+ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t listener_id,
                                  std::uint64_t last_received) {
-  list_digest_ = list_digest;
-  hello_ = {.id = established_ ? hello_.id : id,
+  listener_id_ = listener_id;
+  hello_ = {.purpose = established_ ? Purpose::resume : Purpose::new_endpoint,
+            .remote_read = config_.remote_read,
+            .id = established_ ? hello_.id : id,
             .epoch = ++epoch_,
-            .resume = established_,
             .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
-            .last_received = last_received,
-            .remote_read = config_.remote_read};
+            .last_received = last_received};
   return hello_.encode(secret_);
 }
 
-// Epochs begin at 1.
 ByteVector Handshake::make_path_probe(const Traits& traits) const {
-  const Hello probe{.id = hello_.id, .resume = true, .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
+  const Hello probe{.purpose = Purpose::path_probe,
+                    .id = hello_.id,
+                    .epoch = epoch_,
+                    .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
   return probe.encode(secret_);
 }
 
 bool Handshake::answers_path_probe(Bytes bytes) const {
   const std::optional<Rejection> rejection = Rejection::parse(bytes);
   return rejection && rejection->instance == peer_instance_ &&
-         rejection->reason == Rejection::Reason::stale_epoch;
+         rejection->reason == Rejection::Reason::path_works;
 }
 
 // Whatever another process says, our peer may be at one of the other addresses.
@@ -65,7 +67,7 @@ Verdict Handshake::handle_rejection(Bytes bytes) const {
 
 // An answer repeats our id and epoch under its MAC, so unlike a hello it is known to be fresh.
 Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayLog& log) {
-  if (!established_ && list_digest_ != 0 && !answer.is_from_list(list_digest_)) {
+  if (!established_ && listener_id_ != 0 && std::ranges::count(answer.listener.ids, listener_id_) == 0) {
     return try_next(Cause::foreign_peer, Errc::unreachable,
                     "another listener answered there than the one that gave this address; if that host's "
                     "addresses have changed, take its Listener::address() again");
@@ -73,8 +75,8 @@ Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayL
   if (!secret_.empty() && !Answer::authentic(bytes, secret_))
     return turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret or key");
   const FrameSizes sizes = answer.sizes.shared_with(hello_.sizes);
-  if (answer.for_rail || answer.id != hello_.id || answer.epoch != epoch_ || !sizes.usable() ||
-      answer.sizes != sizes || !log.can_resume_after(answer.last_received)) {
+  if (answer.purpose != hello_.purpose || answer.id != hello_.id || answer.epoch != epoch_ ||
+      !sizes.usable() || answer.sizes != sizes || !log.can_resume_after(answer.last_received)) {
     return try_next(Cause::foreign_peer, Errc::malformed, "the listener's answer does not fit our hello");
   }
   state_ = State::awaiting_greeting;
@@ -82,7 +84,9 @@ Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayL
   if (!established_) peer_allows_reads_ = answer.remote_read;
   nonce_ = answer.nonce;
   peer_last_received_ = answer.last_received;
-  return {.kind = Verdict::Kind::accepted, .offers = answer.offers, .tcp_port = answer.tcp_port};
+  return {.kind = Verdict::Kind::accepted,
+          .offers = answer.listener.offers,
+          .tcp_port = answer.listener.tcp_port};
 }
 
 Verdict Handshake::judge_rejection(const Rejection& rejection) const {
@@ -112,10 +116,10 @@ Verdict Handshake::other_version(const std::string& detail) const {
                   kWireVersion, detail));
 }
 
-// No other address or transport will change this peer's mind. On a listener's own list, though, it may not be
-// the peer that spoke.
+// No other address or transport will change this peer's mind. An address with a listener id, though, may
+// have led to another host.
 Verdict Handshake::turned_away(Errc errc, std::string why) const {
-  const bool final = !established_ && list_digest_ == 0;
+  const bool final = !established_ && listener_id_ == 0;
   return {final ? Verdict::Kind::refused : Verdict::Kind::try_next,
           {Cause::foreign_peer, errc, std::move(why)}};
 }

@@ -4,31 +4,30 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 ByteVector Handshake::make_rail_hello(std::uint32_t rail, const Traits& traits) const {
-  const Hello hello{.id = hello_.id,
+  const Hello hello{.purpose = Purpose::extra_rail,
+                    .id = hello_.id,
                     .epoch = epoch_,
-                    .resume = true,
                     .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
-                    .last_received = rail,
-                    .for_rail = true};
+                    .rail = rail};
   return hello.encode(secret_);
 }
 
 ByteVector Handshake::make_rail_answer(const Hello& hello, const Token& nonce) const {
-  const Answer answer{.for_rail = true,
+  const Answer answer{.purpose = Purpose::extra_rail,
                       .id = hello.id,
                       .epoch = hello.epoch,
                       .sizes = hello.sizes,
-                      .last_received = hello.last_received,
+                      .rail = hello.rail,
                       .instance = instance_,
                       .nonce = nonce};
   return answer.encode(secret_);
 }
 
-// Its flag is under the MAC, so it cannot pass for the answer to any other hello, nor that for it.
+// The purpose is under the MAC, so a rail's answer and a link's cannot pass for each other.
 std::optional<Token> Handshake::nonce_of_rail_answer(Bytes bytes, std::uint32_t rail) const {
   const std::optional<Answer> answer = Answer::parse(bytes);
-  const bool fits = answer && answer->for_rail && answer->instance == peer_instance_ &&
-                    answer->id == hello_.id && answer->epoch == epoch_ && answer->last_received == rail &&
+  const bool fits = answer && answer->purpose == Purpose::extra_rail && answer->instance == peer_instance_ &&
+                    answer->id == hello_.id && answer->epoch == epoch_ && answer->rail == rail &&
                     Answer::authentic(bytes, secret_);
   return fits ? std::optional(answer->nonce) : std::nullopt;
 }

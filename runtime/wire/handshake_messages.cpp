@@ -13,12 +13,9 @@ constexpr std::string_view kHelloMagic = "VBLh";
 constexpr std::string_view kAnswerMagic = "VBLa";
 constexpr std::string_view kRejectionMagic = "VBLr";
 
-constexpr std::size_t kHelloSignedBytes = 38;
 constexpr std::uint16_t kMaxDetailBytes = 133;
-constexpr std::uint8_t kResume = 1;
-constexpr std::uint8_t kHasSecret = 2;
-constexpr std::uint8_t kForRail = 4;
-constexpr std::uint8_t kRemoteRead = 8;
+constexpr std::uint8_t kHasSecret = 1;
+constexpr std::uint8_t kRemoteRead = 2;
 
 // HMAC-SHA-256, cut to 128 bits; zeros without a secret.
 Token mac(Bytes data, std::string_view secret) {
@@ -27,9 +24,13 @@ Token mac(Bytes data, std::string_view secret) {
   return token;
 }
 
-bool signed_by(Bytes message, std::size_t signed_bytes, std::string_view secret) {
-  ByteReader in(message);
-  const Token expected = mac(in.take(signed_bytes), secret);
+// Padding may follow the MAC, so only the message's own fields say where the MAC lies.
+template <class Message>
+bool signed_by(Bytes bytes, std::string_view secret) {
+  const std::optional<Message> message = Message::parse(bytes);
+  if (!message) return false;
+  ByteReader in(bytes);
+  const Token expected = mac(in.take(message->encode({}).size() - sizeof(Token)), secret);
   return same_token(in.get<Token>(), expected) && in.ok();
 }
 
@@ -45,15 +46,33 @@ FrameSizes get_sizes(ByteReader& in) {
 
 bool starts_with(ByteReader& in, std::string_view magic) { return chars_of(in.take(magic.size())) == magic; }
 
+// A hello and an answer both describe the link in this form. The last field depends on the purpose, since a
+// hello has no room for both.
+template <class Message>
+void append_link_fields(ByteVector& bytes, const Message& message) {
+  append(bytes, message.purpose, message.id, message.epoch, short_form(message.sizes));
+  if (message.purpose <= Purpose::resume) append(bytes, message.last_received);
+  if (message.purpose == Purpose::extra_rail) append(bytes, message.rail);
+}
+
+// Returns false if the purpose is unknown.
+template <class Message>
+bool read_link_fields(ByteReader& in, Message& message) {
+  in.read(message.purpose, message.id, message.epoch);
+  message.sizes = get_sizes(in);
+  if (message.purpose <= Purpose::resume) in.read(message.last_received);
+  if (message.purpose == Purpose::extra_rail) in.read(message.rail);
+  return message.purpose >= Purpose::new_endpoint && message.purpose <= Purpose::path_probe;
+}
+
 }  // namespace
 
 ByteVector Hello::encode(std::string_view secret) const {
   const auto flags =
-      static_cast<std::uint16_t>((resume ? kResume : 0) | (for_rail ? kForRail : 0) |
-                                 (secret.empty() ? 0 : kHasSecret) | (remote_read ? kRemoteRead : 0));
+      static_cast<std::uint8_t>((secret.empty() ? 0 : kHasSecret) | (remote_read ? kRemoteRead : 0));
   // Every version begins with the newest and the oldest that it speaks, so that any listener can name them.
-  ByteVector bytes = pack(bytes_of(kHelloMagic), version, version, id, epoch, flags);
-  append(bytes, short_form(sizes), last_received);
+  ByteVector bytes = pack(bytes_of(kHelloMagic), version, version, flags);
+  append_link_fields(bytes, *this);
   append(bytes, mac(bytes, secret));
   return bytes;
 }
@@ -65,28 +84,22 @@ std::optional<Hello> Hello::parse(Bytes bytes) {
   in.read(hello.version);
   in.get<std::uint8_t>();
   if (in.ok() && hello.version != kWireVersion) return hello;
-  in.read(hello.id, hello.epoch);
-  const auto flags = in.get<std::uint16_t>();
-  hello.resume = (flags & kResume) != 0;
-  hello.for_rail = (flags & kForRail) != 0;
+  const auto flags = in.get<std::uint8_t>();
   hello.has_secret = (flags & kHasSecret) != 0;
   hello.remote_read = (flags & kRemoteRead) != 0;
-  hello.sizes = get_sizes(in);
-  hello.last_received = in.get<std::uint64_t>();
+  if (!read_link_fields(in, hello)) return std::nullopt;
   in.get<Token>();
   return in.ok() ? std::optional(hello) : std::nullopt;
 }
 
-bool Hello::authentic(Bytes hello, std::string_view secret) {
-  return signed_by(hello, kHelloSignedBytes, secret);
-}
+bool Hello::authentic(Bytes hello, std::string_view secret) { return signed_by<Hello>(hello, secret); }
 
 ByteVector Answer::encode(std::string_view secret) const {
-  const auto flags = static_cast<std::uint8_t>((for_rail ? kForRail : 0) | (remote_read ? kRemoteRead : 0));
-  ByteVector bytes = pack(bytes_of(kAnswerMagic), version, offers, flags, id, epoch, short_form(sizes));
-  append(bytes, last_received, instance, nonce, list_digest, tcp_port,
-         static_cast<std::uint8_t>(later_digests.size()));
-  for (const std::uint64_t digest : later_digests) append(bytes, digest);
+  const auto flags = static_cast<std::uint8_t>(remote_read ? kRemoteRead : 0);
+  ByteVector bytes = pack(bytes_of(kAnswerMagic), version, listener.offers, flags);
+  append_link_fields(bytes, *this);
+  append(bytes, instance, nonce, listener.tcp_port, static_cast<std::uint8_t>(listener.ids.size()));
+  for (const std::uint64_t listener_id : listener.ids) append(bytes, listener_id);
   append(bytes, mac(bytes, secret));
   return bytes;
 }
@@ -97,28 +110,18 @@ std::optional<Answer> Answer::parse(Bytes bytes) {
   Answer answer;
   in.read(answer.version);
   if (in.ok() && answer.version != kWireVersion) return answer;
-  in.read(answer.offers);
-  const auto flags = in.get<std::uint8_t>();
-  answer.for_rail = (flags & kForRail) != 0;
-  answer.remote_read = (flags & kRemoteRead) != 0;
-  in.read(answer.id, answer.epoch);
-  answer.sizes = get_sizes(in);
-  in.read(answer.last_received, answer.instance, answer.nonce, answer.list_digest, answer.tcp_port);
+  in.read(answer.listener.offers);
+  answer.remote_read = (in.get<std::uint8_t>() & kRemoteRead) != 0;
+  if (!read_link_fields(in, answer)) return std::nullopt;
+  in.read(answer.instance, answer.nonce, answer.listener.tcp_port);
   const auto count = in.get<std::uint8_t>();
-  if (count > ListDigests::static_capacity) return std::nullopt;
-  while (answer.later_digests.size() < count) answer.later_digests.push_back(in.get<std::uint64_t>());
+  if (count > ListenerIds::static_capacity) return std::nullopt;
+  while (answer.listener.ids.size() < count) answer.listener.ids.push_back(in.get<std::uint64_t>());
   in.get<Token>();
   return in.ok() ? std::optional(answer) : std::nullopt;
 }
 
-bool Answer::authentic(Bytes answer, std::string_view secret) {
-  const std::optional<Answer> parsed = parse(answer);
-  return parsed && signed_by(answer, parsed->encode({}).size() - sizeof(Token), secret);
-}
-
-bool Answer::is_from_list(std::uint64_t digest) const {
-  return digest == list_digest || std::ranges::find(later_digests, digest) != later_digests.end();
-}
+bool Answer::authentic(Bytes answer, std::string_view secret) { return signed_by<Answer>(answer, secret); }
 
 ByteVector Rejection::encode() const {
   return pack(bytes_of(kRejectionMagic), reason, instance, WireText{detail, kMaxDetailBytes});

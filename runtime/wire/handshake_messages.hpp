@@ -25,49 +25,49 @@ struct FrameSizes {
   bool operator==(const FrameSizes&) const = default;
 };
 
-// Each parse gives nothing for bytes that are not ours; trailing padding is ignored.
+// Says what a link is dialled for. The answer repeats it, and both MACs cover it.
+enum class Purpose : std::uint8_t { new_endpoint = 1, resume, extra_rail, path_probe };
+
+// Each parse() gives nothing for bytes that are not ours, and ignores trailing padding.
 struct Hello {
   std::uint8_t version = kWireVersion;  // if it is another, parse() reads nothing else
+  Purpose purpose = Purpose::new_endpoint;
+  bool has_secret = false;
+  bool remote_read = false;
   Token id{};
   std::uint32_t epoch = 0;
-  bool resume = false;
-  bool has_secret = false;
   FrameSizes sizes;
-  std::uint64_t last_received = kSequenceOrigin;  // or a rail's id
-  bool for_rail = false;
+  std::uint64_t last_received = kSequenceOrigin;  // travels only for a new or resumed endpoint
+  std::uint32_t rail = 0;                         // travels only for an extra rail
 
-  bool remote_read = false;
   ByteVector encode(std::string_view secret) const;
   static std::optional<Hello> parse(Bytes);
-  static bool authentic(Bytes hello, std::string_view secret);  // of one that parses
+  static bool authentic(Bytes hello, std::string_view secret);
 };
 
-using ListDigests = boost::container::static_vector<std::uint64_t, 8>;
+// A listener answers to the first id that it gave out, and to the last eight.
+using ListenerIds = boost::container::static_vector<std::uint64_t, 9>;
 
 // What an answer says about the listener that took the hello.
 struct ListenerFacts {
-  std::uint8_t offers = 0;
-  std::uint64_t list_digest = 0;  // 0 unless its first address was a marked list
-  ListDigests later_digests{};    // of the lists that it has given out since
-  std::uint16_t tcp_port = 0;     // where it serves TCP, if iWARP has taken the port
+  std::uint8_t offers = 0;     // has a bit for each Scheme that the listener serves
+  std::uint16_t tcp_port = 0;  // says where it serves TCP, if iWARP has taken the usual port
+  ListenerIds ids{};
 };
 
+// The members that a Hello also has mean the same here.
 struct Answer {
-  std::uint8_t version = kWireVersion;  // likewise
-  std::uint8_t offers = 0;              // a bit for each Scheme that the listener has
+  std::uint8_t version = kWireVersion;
+  Purpose purpose = Purpose::new_endpoint;
   bool remote_read = false;
-  bool for_rail = false;
   Token id{};
   std::uint32_t epoch = 0;
   FrameSizes sizes;
   std::uint64_t last_received = kSequenceOrigin;
+  std::uint32_t rail = 0;
   std::uint64_t instance = 0;
   Token nonce{};
-  std::uint64_t list_digest = 0;
-  std::uint16_t tcp_port = 0;
-  ListDigests later_digests{};
-
-  bool is_from_list(std::uint64_t digest) const;
+  ListenerFacts listener{};
 
   ByteVector encode(std::string_view secret) const;
   static std::optional<Answer> parse(Bytes);
@@ -83,6 +83,7 @@ struct Rejection {
     stale_epoch,
     not_listening,
     no_room,
+    path_works,  // answers a path probe, which never makes a link
   };
 
   Reason reason{};

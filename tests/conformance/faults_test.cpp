@@ -252,7 +252,8 @@ TEST_CASE("a hello that no greeting follows acks nothing, and does not lock the 
   stream.send(1);
   REQUIRE(pair.eventually([&] { return accepted.stats().messages_sent == 2; }));
   pair.endpoint.replace_link();
-  REQUIRE(pair.eventually([&] { return detail::Hello::parse(real->hellos.items().back())->resume; }));
+  REQUIRE(pair.eventually(
+      [&] { return detail::Hello::parse(real->hellos.items().back())->purpose == detail::Purpose::resume; }));
   real->lose_frames = false;
 
   detail::Hello forged = detail::Hello::parse(real->hellos.items().back()).value();

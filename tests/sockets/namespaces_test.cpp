@@ -196,17 +196,18 @@ TEST_SUITE("namespaces") {
     SUBCASE("tcp") { scheme = "tcp://"; }
     const auto neighbour = hosts.near.run([&] { return (*hosts.client)->listen(scheme + "0.0.0.0:7000"); });
     const StateLog seen_nearby(**hosts.client);
-    const std::string wire = scheme + "198.51.100.2:";
-    const std::string bridge = scheme + "172.17.0.1:";
-    const std::string bridge_first = bridge + "7000," + wire + "7000," + bridge + "07000";
     Listener listener = hosts.listen(scheme + "0.0.0.0:7000");
     const std::string address = listener.address();
-    CHECK((address == wire + "7000," + bridge + "7000," + wire + "07000" || address == bridge_first));
+    const std::string id = address.substr(address.rfind('/'));
+    const std::string wire = scheme + "198.51.100.2:7000" + id;
+    const std::string bridge = scheme + "172.17.0.1:7000" + id;
+    const std::string bridge_first = bridge + "," + wire;
+    CHECK((address == wire + "," + bridge || address == bridge_first));
 
     const auto dialler = hosts.near.run([] { return std::make_unique<FullRuntime>(); });
     CHECK(address_reached(**dialler, address) == "tcp://198.51.100.2:7000");
     CHECK(address_reached(**dialler, bridge_first) == "tcp://198.51.100.2:7000");
-    CHECK(address_reached(**dialler, wire + "07000") == "tcp://198.51.100.2:7000");
+    CHECK(address_reached(**dialler, wire) == "tcp://198.51.100.2:7000");
     (*hosts.server)->shutdown(0s);
     CHECK(seen_nearby.endpoints().empty());
     const Failure failure = hosts.world.failure_of((*hosts.client)->connect(address));

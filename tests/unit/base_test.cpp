@@ -34,6 +34,8 @@ TEST_CASE("addresses are read as people type them") {
   CHECK(reprinted("db-1.example:7000") == "db-1.example:7000;");
   CHECK(reprinted(" RDMA://192.0.2.1:7000 ,\ttcp://[::1]:0\r\n") == "rdma://192.0.2.1:7000;tcp://[::1]:0;");
   CHECK(reprinted("shm://a_b.c-1") == "shm://a_b.c-1;");
+  CHECK(reprinted("[::1]:7/00000000000000Ab,shm://a/ffffffffffffffff") ==
+        "[::1]:7/00000000000000ab;shm://a/ffffffffffffffff;");
 }
 
 TEST_CASE("an address that could be misread is refused") {
@@ -56,7 +58,15 @@ TEST_CASE("an address that could be misread is refused") {
                            "shm://",
                            "shm://a/b",
                            "a b:1",
-                           "tcp://host:1/"}) {
+                           "tcp://host:1/",
+                           "host:07471",
+                           "host:1/ab",
+                           "host:1/0000000000000000",
+                           "host:1/0123456789abcdeg",
+                           "host:1/0123456789abcdef0",
+                           "host:1/-123456789abcdef",
+                           "host/0123456789abcdef",
+                           "/0123456789abcdef"}) {
     CAPTURE(list);
     CHECK(errc_thrown_by([&] { parse_addresses(list); }) == Errc::bad_address);
   }

@@ -53,7 +53,7 @@ struct TwoEnds {
 
 TEST_CASE_FIXTURE(TwoEnds, "a first link carries no records until both ends have greeted") {
   const Hello hello = dial();
-  CHECK_FALSE(hello.resume);
+  CHECK(hello.purpose == Purpose::new_endpoint);
   (void)dialler.handle_answer(answer(acceptor, hello), log);
   CHECK_FALSE(dialler.may_send_records());
   CHECK(dialler.handle_greeting(dialler.check_first_frame(greeting_frame(acceptor))));
@@ -63,12 +63,31 @@ TEST_CASE_FIXTURE(TwoEnds, "a first link carries no records until both ends have
 TEST_CASE_FIXTURE(TwoEnds, "a live session takes only a hello of a later epoch") {
   connect();
   Hello hello = dial();
-  CHECK(hello.resume);
+  CHECK(hello.purpose == Purpose::resume);
   --hello.epoch;
   CHECK(acceptor.handle_hello(hello, log, true).value().reason == Rejection::Reason::stale_epoch);
   ++hello.epoch;
   CHECK(acceptor.handle_hello(hello, log, false).value().reason == Rejection::Reason::unknown_endpoint);
   CHECK_FALSE(acceptor.handle_hello(hello, log, true));
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "a path probe is answered by our peer alone, and never replaces the link") {
+  connect();
+  Hello probe = Hello::parse(dialler.make_path_probe(kSomeTraits)).value();
+  probe.epoch += 5;
+  CHECK(dialler.answers_path_probe(acceptor.handle_hello(probe, log, true).value().encode()));
+  CHECK_FALSE(dialler.answers_path_probe(forgotten(probe, kAcceptorInstance).encode()));
+  CHECK_FALSE(dialler.answers_path_probe(Rejection{Rejection::Reason::path_works, 9}.encode()));
+  CHECK_FALSE(acceptor.handle_hello(dial(), log, true));
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "the answer for a rail fits only that rail, and no link") {
+  connect();
+  const Hello hello = Hello::parse(dialler.make_rail_hello(9, kSomeTraits)).value();
+  const ByteVector for_rail = acceptor.make_rail_answer(hello, {});
+  CHECK(dialler.nonce_of_rail_answer(for_rail, 9));
+  CHECK_FALSE(dialler.nonce_of_rail_answer(for_rail, 17));
+  CHECK(dialler.handle_answer(for_rail, log).kind == Handshake::Verdict::Kind::try_next);
 }
 
 TEST_CASE_FIXTURE(TwoEnds, "a greeting of an earlier link proves nothing") {

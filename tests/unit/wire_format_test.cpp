@@ -1,5 +1,4 @@
 // The bytes of wire version 2, written out from docs/wire-protocol.md.
-#include "runtime/connect/dial_plan.hpp"
 #include "runtime/wire/frame_builder.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 #include "runtime/wire/records.hpp"
@@ -17,10 +16,10 @@ constexpr Token kSomeNonce{std::byte{0xbb}};
 
 TEST_CASE("a hello fits rdma_cm's private data, and its MAC covers every byte") {
   const ByteVector bytes =
-      Hello{.id = kSomeId, .epoch = 7, .resume = true, .sizes = {8192, 8192}}.encode("key");
+      Hello{.purpose = Purpose::resume, .id = kSomeId, .epoch = 7, .sizes = {8192, 8192}}.encode("key");
   CHECK(bytes ==
-        from_hex("56424c68 02 02 aa000000000000000000000000000000 07000000 0300 08 02 f0ffffff00000000"
-                 "00e24e5be608056aab94839f56c763f7"));
+        from_hex("56424c68 02 02 01 02 aa000000000000000000000000000000 07000000 08 02 f0ffffff00000000"
+                 "10acad38eade05f1d2f2e96acb758c82"));
   CHECK(bytes.size() <= kMaxHelloBytes);
   CHECK(Hello::parse(bytes).value().encode("key") == bytes);
   CHECK(Hello::authentic(bytes, "key"));
@@ -33,23 +32,44 @@ TEST_CASE("a hello fits rdma_cm's private data, and its MAC covers every byte") 
   }
 }
 
+TEST_CASE("a hello's purpose decides its last field, and an unknown purpose does not parse") {
+  const auto signed_part = [](const ByteVector& hello) {
+    return ByteVector(hello.begin(), hello.end() - 16);
+  };
+  ByteVector rail =
+      Hello{.purpose = Purpose::extra_rail, .id = kSomeId, .sizes = {}, .rail = 9}.encode("key");
+  CHECK(signed_part(rail) ==
+        from_hex("56424c68 02 02 01 03 aa000000000000000000000000000000 00000000 00 00 09000000"));
+  CHECK(signed_part(Hello{.purpose = Purpose::path_probe, .id = kSomeId, .sizes = {}}.encode("")) ==
+        from_hex("56424c68 02 02 00 04 aa000000000000000000000000000000 00000000 00 00"));
+  rail.resize(kMaxHelloBytes);
+  CHECK(Hello::authentic(rail, "key"));
+  CHECK(Hello::parse(rail).value().rail == 9);
+  for (std::uint8_t purpose = 0; purpose <= 5; ++purpose) {
+    rail[7] = std::byte{purpose};
+    CHECK(Hello::parse(rail).has_value() == (purpose >= 1 && purpose <= 4));
+    CHECK(Hello::authentic(rail, "key") == (purpose == 3));
+  }
+}
+
 TEST_CASE("the versions of any hello can be read, whatever follows them") {
   CHECK(Hello::parse(from_hex("56424c68 09 08")).value().version == 9);
 }
 
 TEST_CASE("an answer, a rejection and a greeting keep their bytes, and ignore padding") {
-  ByteVector answer = Answer{.offers = 6,
-                             .remote_read = true,
-                             .id = kSomeId,
-                             .epoch = 7,
-                             .sizes = {16384, 65536},
-                             .instance = 9,
-                             .nonce = kSomeNonce}
-                          .encode("key");
+  ByteVector answer = Answer{
+      .remote_read = true,
+      .id = kSomeId,
+      .epoch = 7,
+      .sizes = {16384, 65536},
+      .instance = 9,
+      .nonce = kSomeNonce,
+      .listener = {.offers =
+                       6}}.encode("key");
   CHECK(answer ==
-        from_hex("56424c61 02 06 08 aa000000000000000000000000000000 07000000 10 10 f0ffffff00000000"
-                 "0900000000000000 bb000000000000000000000000000000 0000000000000000 0000 00"
-                 "2811a917e0ef1ae8f4ab5044a8e26c2e"));
+        from_hex("56424c61 02 06 02 01 aa000000000000000000000000000000 07000000 10 10 f0ffffff00000000"
+                 "0900000000000000 bb000000000000000000000000000000 0000 00"
+                 "bcda46dd930d47cde0f77c5d8df30faa"));
   answer.resize(kMaxAnswerBytes);
   CHECK(Answer::authentic(answer, "key"));
   CHECK(Answer::parse(answer).value().nonce == kSomeNonce);
@@ -67,37 +87,20 @@ TEST_CASE("an answer, a rejection and a greeting keep their bytes, and ignore pa
         kMaxGreetingFrameBytes);
 }
 
-TEST_CASE("an answer holds a list digest, a TCP port and up to eight later digests under its MAC") {
-  Answer answer{.sizes = {}, .list_digest = 4, .tcp_port = 0x1234, .later_digests = {5, 6}};
+TEST_CASE("an answer holds a TCP port and up to nine listener ids under its MAC") {
+  Answer answer{.sizes = {}, .listener = {.tcp_port = 0x1234, .ids = {5, 6}}};
   ByteVector bytes = answer.encode("key");
-  CHECK(ByteVector(bytes.begin() + 61, bytes.end() - 16) ==
-        from_hex("0400000000000000 3412 02 0500000000000000 0600000000000000"));
-  CHECK(Answer::parse(bytes).value().is_from_list(4));
-  CHECK(Answer::parse(bytes).value().is_from_list(6));
+  CHECK(ByteVector(bytes.begin() + 62, bytes.end() - 16) ==
+        from_hex("3412 02 0500000000000000 0600000000000000"));
+  CHECK(Answer::parse(bytes).value().listener.ids == answer.listener.ids);
   bytes.resize(kMaxAnswerBytes);
   CHECK(Answer::authentic(bytes, "key"));
-  bytes[68] ^= std::byte{1};
+  bytes[80] ^= std::byte{1};
   CHECK_FALSE(Answer::authentic(bytes, "key"));
-  bytes[71] = std::byte{9};
+  bytes[64] = std::byte{10};
   CHECK_FALSE(Answer::parse(bytes));
-  answer.later_digests.resize(8);
-  CHECK(answer.encode("key").size() == 152);
-}
-
-TEST_CASE("a list digest covers the sorted entries from the one that is repeated up to the mark") {
-  const auto digests = [](std::string_view list) {
-    std::vector<std::uint64_t> found;
-    for (const auto& entry : DialPlan(parse_addresses(list)).entries) found.push_back(entry.list_digest);
-    return found;
-  };
-  using Digests = std::vector<std::uint64_t>;
-  const std::uint64_t ab = fingerprint_of("a:7,b:7");
-  const std::uint64_t bc = fingerprint_of("b:7,c:7");
-  CHECK(digests("x:1,b:7,a:7,b:07,b:7,c:7,b:07,y:1") == Digests{0, ab, ab, bc, bc, 0});
-  CHECK(digests("a:07") == Digests{0});
-  CHECK(digests("a:7,a:07") == Digests{0, 0});
-  CHECK(digests("a:7,b:7,a:7") == Digests{0, 0, 0});
-  CHECK(digests("a:7,b:7,c:07") == Digests{0, 0, 0});
+  answer.listener.ids.resize(9);
+  CHECK(answer.encode("key").size() == 153);
 }
 
 TEST_CASE("a frame keeps its bytes") {

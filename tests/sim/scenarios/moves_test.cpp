@@ -213,16 +213,37 @@ TEST_CASE("a wildcard listener's address follows its devices, and lists that it 
   given.push_back(listener.address());
   Network::remove_rdma(server.host(), 0);
   given.push_back(listener.address());
-  CHECK(given[0] == "rdma://10.0.0.1:7000,rdma://10.0.1.1:7000,rdma://10.0.0.1:07000");
-  CHECK(given[1] == "rdma://10.0.0.1:7000,rdma://10.0.1.1:7000,rdma://10.0.2.1:7000,rdma://10.0.0.1:07000");
-  CHECK(given[2] == "rdma://10.0.1.1:7000,rdma://10.0.2.1:7000,rdma://10.0.1.1:07000");
+  CHECK(given[0] ==
+        "rdma://10.0.0.1:7000/8717e5311a8e1bc0,"
+        "rdma://10.0.1.1:7000/8717e5311a8e1bc0");
+  CHECK(given[1] ==
+        "rdma://10.0.0.1:7000/d124fa34088ce99f,"
+        "rdma://10.0.1.1:7000/d124fa34088ce99f,"
+        "rdma://10.0.2.1:7000/d124fa34088ce99f");
+  CHECK(given[2] ==
+        "rdma://10.0.1.1:7000/30bd041e9753c7c4,"
+        "rdma://10.0.2.1:7000/30bd041e9753c7c4");
   for (const std::string& address : given) client.connect(address);
-  const Peer& never_given = client.connect("rdma://10.0.1.1:7000,rdma://10.0.1.9:7000,rdma://10.0.1.1:07000");
+  const Peer& never_given = client.connect("rdma://10.0.1.1:7000/0123456789abcdef");
   cluster.world.run_for(5s);
   CHECK(server.peers().size() == given.size());
   CHECK(!never_given.was_connected);
   server.stop(0s);
   CHECK(listener.address() == given[2]);
+}
+
+TEST_CASE("a listener keeps the one id that it is given with its addresses") {
+  Cluster cluster(1, Fabric::rdma());
+  Process& server = cluster.start(cluster.network.add_host(2), {.spin = 0s});
+  Process& client = cluster.start(cluster.network.add_host(2), {.spin = 0s});
+  const std::string first = "rdma://10.0.0.1:7000/0123456789abcdef";
+  CHECK_THROWS_WITH_AS((void)server.runtime().listen(first + ",rdma://10.0.1.1:7000/1123456789abcdef"),
+                       doctest::Contains("listener id differs"), Error);
+  const Listener listener = server.runtime().listen(first + ",rdma://10.0.1.1:7000");
+  CHECK(listener.address() == first + ",rdma://10.0.1.1:7000/0123456789abcdef");
+  const Endpoint endpoint = client.connect(first).endpoint;
+  cluster.world.run_for(1s);
+  CHECK(endpoint.state() == State::connected);
 }
 
 }  // namespace

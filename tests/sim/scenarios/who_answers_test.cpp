@@ -123,7 +123,7 @@ TEST_CASE("a listener's own list leads to that listener, also once it has restar
       setting.rails = 2;
       Scene scene(setting);
       const std::string address = scene.listener.address();
-      CHECK(address == "10.0.0.1:7000,10.0.1.1:7000,10.0.0.1:07000");
+      CHECK(address == "10.0.0.1:7000/507a0ffc0a3abf76,10.0.1.1:7000/507a0ffc0a3abf76");
       // The first address now leads elsewhere, as that of a bridge does.
       Host& other_host = scene.network.add_host(2);
       const auto swap_addresses = [&] {
