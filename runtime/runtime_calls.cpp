@@ -12,13 +12,13 @@ namespace {
 
 detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelType type,
                                         MailboxOptions options) {
-  using detail::kMaxWindowBytes;
   detail::check_mailbox_name(name);
-  if (options.window_bytes == 0 || options.window_bytes > kMaxWindowBytes || options.max_bytes == 0) {
+  const std::size_t window = options.window_bytes.value_or(detail::kDefaultWindowBytes);
+  if (window == 0 || window > detail::kMaxWindowBytes || options.max_bytes == 0) {
     throw detail::errorf(Errc::bad_config,
                          "mailbox {}: MailboxOptions::window_bytes must be from 1 byte to 1 GiB, and "
                          "max_bytes at least 1; they are {} and {}",
-                         detail::quote(name), options.window_bytes, options.max_bytes);
+                         detail::quote(name), window, options.max_bytes);
   }
   return {std::string(name), std::move(type), std::move(options)};
 }

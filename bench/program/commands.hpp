@@ -24,7 +24,7 @@ struct Options {
   unsigned endpoints = 1;
   unsigned idle_endpoints = 0;
   unsigned senders = 1;
-  std::size_t window_bytes = verbline::MailboxOptions{}.window_bytes;
+  std::size_t window_bytes = 0;  // 0 lets the window grow
   std::size_t outbox_bytes = verbline::OutboxOptions{}.max_bytes;
   double load = 0;
   unsigned in_flight = 64;

@@ -22,14 +22,20 @@ struct Plan {
   std::uint64_t size = 0;
   std::uint32_t mailboxes = 1;
   std::uint32_t lanes = 1;
-  std::uint64_t window_bytes = 0;
-  std::string bare_host{};  // where to take bare rdma_cm connections too; empty: nowhere
+  std::uint64_t window_bytes = 0;  // 0 lets the window grow
+  std::string bare_host{};         // where to take bare rdma_cm connections too; empty: nowhere
   Style style = Style::checked;
   std::uint64_t bulk_size = 0;  // of the large messages beside the run; 0: none
   static constexpr auto message_fields =
       std::tuple{&Plan::work,         &Plan::size,      &Plan::mailboxes, &Plan::lanes,
                  &Plan::window_bytes, &Plan::bare_host, &Plan::style,     &Plan::bulk_size};
 };
+
+inline verbline::MailboxOptions mailbox_options(std::size_t window_bytes) {
+  verbline::MailboxOptions options;
+  if (window_bytes != 0) options.window_bytes = window_bytes;
+  return options;
+}
 
 // The run lasts as long as the endpoint that opened it.
 struct Opened {

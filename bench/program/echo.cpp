@@ -17,7 +17,7 @@ Echo::Echo(Client& client, const Options& options, std::uint64_t run, std::funct
       lanes_.check(stamp_of(message, size));
       returned_.store(returned_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
     };
-    registration_ = client.runtime().on<T>(kEchoMailbox, receive, {.window_bytes = options.window_bytes});
+    registration_ = client.runtime().on<T>(kEchoMailbox, receive, mailbox_options(options.window_bytes));
   });
 }
 

@@ -129,7 +129,7 @@ class CommandLine {
     add_bytes(command, "--size", options_.size, kMinBytes, kMaxBytes, "Of a message");
     add_durations(command);
     add_bytes(command, "--window", options_.window_bytes, 1 << 10, 64 << 20,
-              "MailboxOptions::window_bytes; the default grows");
+              "MailboxOptions::window_bytes; if it is left out, the window grows");
     add(command, "--idle-endpoints", options_.idle_endpoints, 0, kMaxEndpoints, "Further, silent endpoints");
     const auto add_style = [&](const char* name, Style style, const char* help) {
       return command.add_flag_callback(

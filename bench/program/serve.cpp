@@ -68,7 +68,7 @@ class Run {
   verbline::Registration open_mailbox(verbline::Runtime& runtime, const Endpoint& client, const Plan& plan,
                                       const std::string& name) {
     const std::size_t size = plan.size;
-    verbline::MailboxOptions options{.window_bytes = plan.window_bytes};
+    verbline::MailboxOptions options = mailbox_options(plan.window_bytes);
     if (plan.work == Work::answer) {
       const auto answer = [this, size](Request<T, T>& request) {
         lanes_.check(Source<T>::stamp_of(*request, size));

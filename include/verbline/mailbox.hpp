@@ -1,5 +1,6 @@
 #pragma once
 #include <functional>
+#include <optional>
 
 #include "verbline/detail/callback.hpp"
 #include "verbline/detail/encoding/message_batch.hpp"
@@ -8,13 +9,13 @@ namespace verbline {
 inline namespace VERBLINE_ABI {
 
 struct MailboxOptions {
-  // The default window: 256 KiB, and within max_bytes as much more as the path needs, while the mailbox keeps
-  // up.
-  static constexpr std::size_t growing_window = (256 << 10) + 1;
+  static constexpr std::nullopt_t growing_window = std::nullopt;  // a name for leaving window_bytes unset
 
-  std::size_t window_bytes = growing_window;  // for each sender; any other, from 1 byte to 1 GiB, is fixed
-  std::size_t max_bytes = 64 << 20;           // for all senders together, also those that have gone
-  bool concurrent = false;                    // a handler may run on several progress threads at once
+  // Fixes each sender's window, from 1 byte to 1 GiB. If it is unset, a window has 256 KiB, and grows within
+  // max_bytes as far as the path needs, while the mailbox keeps up.
+  std::optional<std::size_t> window_bytes{};
+  std::size_t max_bytes = 64 << 20;  // for all senders together, also those that have gone
+  bool concurrent = false;           // a handler may run on several progress threads at once
   // Where a Buffer above 32 KiB lands: at least that many bytes. None, or an empty Buffer: the pool.
   // It runs on a progress thread.
   std::function<Buffer(std::size_t)> allocate{};

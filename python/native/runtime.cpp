@@ -81,8 +81,7 @@ SharedHost make_host(const py::dict& settings, const SharedPort& chores, Port::T
 
 MailboxOptions options_from(std::optional<std::size_t> window_bytes, std::optional<std::size_t> max_bytes,
                             std::optional<std::vector<std::string>> admitted) {
-  MailboxOptions options;
-  options.window_bytes = window_bytes.value_or(options.window_bytes);
+  MailboxOptions options{.window_bytes = window_bytes};
   options.max_bytes = max_bytes.value_or(options.max_bytes);
   if (!admitted) return options;
   options.admit = [keys = std::move(*admitted)](const Endpoint& peer) {

@@ -11,7 +11,7 @@ AcceptedChannel::~AcceptedChannel() {
 void AcceptedChannel::on_found(MailboxState& mailbox, TypeMatch match) {
   life_.handle_accepted();
   const std::uint32_t id = stream_id(number_, false);
-  const AcceptRecord record{mailbox.spec().options.window_bytes, mailbox.takes_pushes()};
+  const AcceptRecord record{mailbox.spec().window_bytes, mailbox.takes_pushes()};
   if (!match.exact && search_.request.two_way)
     context_.scheduler.send_extension({.shapes = mailbox.spec().type.shapes});
   context_.scheduler.send_control(Kind::accept, id, record.encode());
@@ -22,7 +22,7 @@ void AcceptedChannel::on_found(MailboxState& mailbox, TypeMatch match) {
   stream_.emplace(context_, id, sender, review_);
   if (!acceptor_) return;
   answers_.emplace(context_, acceptor_->answers(), review_);
-  answers_->open(stream_id(number_, true), {MailboxOptions::growing_window, true});
+  answers_->open(stream_id(number_, true), {kDefaultWindowBytes, true});
 }
 
 void AcceptedChannel::refuse(ClosedRecord record) {

@@ -35,7 +35,7 @@ ReceiveStream::ReceiveStream(const ChannelContext& context, std::uint32_t id, st
       longest_(format_.longest(context.loop.context().config.max_message_bytes)),
       longest_pushed_(std::min<std::uint64_t>(longest_, kMaxEagerBytes + format_.head_bytes)),
       review_(review),
-      window_(mailbox_.first_window(), mailbox_.spec().options.window_bytes,
+      window_(mailbox_.first_window(), mailbox_.spec().window_bytes,
               widest_on_short_path(mailbox_.spec(), context.terms)) {
   const bool attached = mailbox_.attach(inlet_);
   inlet_->stream = this;

@@ -67,7 +67,7 @@ std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name,
   refuse_if_inherited(core_);
   detail::check_mailbox_name(name);
   (void)detail::encode_metadata(options.metadata);
-  const std::size_t window = options.window_bytes.value_or(MailboxOptions::growing_window);
+  const std::size_t window = options.window_bytes.value_or(detail::kDefaultWindowBytes);
   if (window == 0 || window > detail::kMaxWindowBytes) {
     throw detail::errorf(Errc::bad_config,
                          "stream {}: StreamOptions::window_bytes must be from 1 byte to 1 GiB; it is {}",
@@ -75,7 +75,8 @@ std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name,
   }
   auto stream = std::make_shared<detail::StreamState>(
       core_->loop(), *this, std::string(name), type.stride, type.back_stride,
-      MailboxOptions{window, std::max(window, MailboxOptions().max_bytes)}, std::move(options.metadata));
+      MailboxOptions{options.window_bytes, std::max(window, MailboxOptions().max_bytes)},
+      std::move(options.metadata));
   stream->is_opener = true;
   core_->open_stream(stream, std::move(type));
   return stream;

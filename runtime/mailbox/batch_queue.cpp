@@ -13,7 +13,7 @@ void BatchQueue::push(Inlet& sender, const ReceivedBatch& batch, std::size_t len
   if (entries_.reserve() <= lent) entries_.set_capacity(2 * (entries_.size() + lent) + 4);
   if (batch.large != nullptr)
     return entries_.push_back({batch, sender.shared_from_this(), nullptr, batch.large->shared_from_this()});
-  Block& block = block_with_room(batch.length, sender.mailbox().spec().options.window_bytes);
+  Block& block = block_with_room(batch.length, sender.mailbox().spec().window_bytes);
   std::byte* place = block.bytes.get() + block.used;
   std::memcpy(place, batch.data, batch.length);
   block.used += batch.length;

@@ -60,7 +60,8 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
     ChannelType type;
     MailboxOptions options;
     StreamFormat format{type.stride};
-    bool window_grows = options.window_bytes == MailboxOptions::growing_window;
+    std::size_t window_bytes = options.window_bytes.value_or(kDefaultWindowBytes);
+    bool window_grows = !options.window_bytes;
     std::size_t max_large_bytes = options.max_bytes;  // of those, for large messages
   };
   struct Stats {
@@ -79,7 +80,7 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   MailboxState(std::shared_ptr<Context> context, Spec spec)
       : context_(std::move(context)),
         spec_(std::move(spec)),
-        room_(spec_.options.window_bytes, spec_.options.max_bytes, spec_.max_large_bytes) {}
+        room_(spec_.window_bytes, spec_.options.max_bytes, spec_.max_large_bytes) {}
 
   const Spec& spec() const { return spec_; }
   bool closed() const { return closed_.load(std::memory_order_acquire); }

@@ -251,7 +251,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::pair<std::uint64_t, std::uint64_t> latest_confirmed_;  // the loop's, of the next two
   std::atomic<std::uint64_t> confirmed_{0};
   std::atomic<std::uint64_t> confirmed_bytes_{0};
-  std::atomic<std::size_t> window_bytes_{MailboxOptions{}.window_bytes};
+  std::atomic<std::size_t> window_bytes_{kDefaultWindowBytes};
   std::atomic<std::size_t> frame_room_{SIZE_MAX};
   std::atomic<std::size_t> max_unconfirmed_bytes_{spec_.max_unconfirmed_bytes};
   std::atomic<Scheme> scheme_{Scheme::shm};  // until the link is known, the one that needs most care

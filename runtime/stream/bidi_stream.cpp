@@ -66,7 +66,7 @@ void BidiStream::on_found(MailboxState& mailbox, TypeMatch match) {
       std::make_shared<StreamState>(context_.loop, context_.endpoint, mailbox.spec().name, type.back_stride,
                                     type.stride, acceptor_->options_for_stream(), std::move(metadata_));
   send_.emplace(context_, state_->out, review_);
-  const AcceptRecord record{state_->in->spec().options.window_bytes, state_->in->takes_pushes()};
+  const AcceptRecord record{state_->in->spec().window_bytes, state_->in->takes_pushes()};
   if (!match.exact) context_.scheduler.send_extension({type.back_stride, type.shapes});
   context_.scheduler.send_control(Kind::accept, id_, record.encode());
   start_sending({StreamState::kDefaultWindow, true});

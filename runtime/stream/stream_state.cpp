@@ -9,8 +9,8 @@ constexpr const char* kPeerCancelled = "its Stream was cancelled, or destroyed w
 
 MailboxState::Spec inbox_spec(const std::string& name, std::uint32_t stride, MailboxOptions options) {
   MailboxState::Spec spec{name, {{}, stride}, std::move(options)};
-  if (spec.window_grows) spec.options.window_bytes = StreamState::kDefaultWindow;
-  spec.max_large_bytes = std::max(StreamState::kMostHeld, spec.options.window_bytes);
+  if (spec.window_grows) spec.window_bytes = StreamState::kDefaultWindow;
+  spec.max_large_bytes = std::max(StreamState::kMostHeld, spec.window_bytes);
   return spec;
 }
 

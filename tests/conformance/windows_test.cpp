@@ -47,7 +47,7 @@ TEST_CASE("a lone sender gets all of window_bytes with nothing read") {
   Pair pair;
   const auto mailbox = pair.server.mailbox<std::string>("rows");
   auto outbox = pair.endpoint.outbox<std::string>("rows");
-  send_rows(outbox, MailboxOptions{}.window_bytes / kRowCost);
+  send_rows(outbox, 256 * KiB / kRowCost);
   CHECK_NOTHROW(outbox.flush(pair.patience()));
 }
 

@@ -9,6 +9,7 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kMessageOverhead = 16;
+inline constexpr std::size_t kDefaultWindowBytes = 256 << 10;  // applies if MailboxOptions sets no window
 inline constexpr std::uint64_t kMaxWindowBytes = 1 << 30;
 
 constexpr std::uint64_t batch_cost(std::size_t bytes, std::size_t count) {

@@ -80,7 +80,8 @@ Odds Settings::odds() {
 MailboxOptions Settings::mailbox_options() {
   MailboxOptions options;
   if (random_.one_in(2)) options.window_bytes = random_.spread(1, 64 * kKiB);
-  if (random_.one_in(3)) options.max_bytes = std::max(options.window_bytes, random_.spread(kKiB, 256 * kKiB));
+  if (random_.one_in(3))
+    options.max_bytes = std::max(options.window_bytes.value_or(256 * kKiB), random_.spread(kKiB, 256 * kKiB));
   return options;
 }
 
