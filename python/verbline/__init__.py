@@ -5,12 +5,15 @@ Error. Every object may be used from any thread. A call that waits releases the 
 has a twin for asyncio whose name ends in _async.
 """
 
+from ._life import Registration
 from ._native import Buffer
-from .calls import Caller, Request, current_request
-from .channels import Mailbox, Outbox, Stream, lend
-from .endpoint import Endpoint, EndpointStats, State
+from .calls import Caller
+from .channels import Outbox, lend
+from .endpoint import Endpoint, EndpointStats, State, Stream
 from .errors import Errc, Error
-from .runtime import Listener, Registration, Runtime
+from .mailboxes import Mailbox
+from .runtime import Listener, Runtime
+from .services import Request, current_request
 from .transfers import RemoteMemory, Share, Transfer
 from .types import float32, int8, int16, int32, uint8, uint16, uint32, uint64
 

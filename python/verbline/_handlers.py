@@ -11,13 +11,11 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _native
+from ._owner import Owner
 from ._waits import Waker, loop_waker
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
 
 log = logging.getLogger("verbline")
 
@@ -25,7 +23,7 @@ log = logging.getLogger("verbline")
 RAISED = "the handler raised an exception, which the server has logged"
 CANCELLED = "the handler was cancelled"
 
-current_call: contextvars.ContextVar[tuple["Runtime", _native.Request] | None] = contextvars.ContextVar(
+current_call: contextvars.ContextVar[tuple[Owner, _native.Request] | None] = contextvars.ContextVar(
     "verbline.request", default=None
 )
 

@@ -14,15 +14,13 @@ import time
 import weakref
 from collections.abc import Generator, Iterable, Iterator
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _native
 from ._handlers import AnyDispatcher, Dispatcher, log
 from ._waits import Deadline
+from .channels import Closing
 from .errors import Error
-
-if TYPE_CHECKING:
-    from .runtime import Registration
 
 Linger = float | EllipsisType | None  # The ellipsis lingers while there is progress.
 Pauses = Generator[float, None, None]
@@ -45,6 +43,28 @@ def _pauses() -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.5, 0.02)
+
+
+class Registration(Closing):
+    """A handler. It stays until it, its runtime or its event loop is closed, whether or not you keep this."""
+
+    def __init__(
+        self,
+        life: "Life",
+        *parts: AnyDispatcher | _native.Registration | _native.Listener,
+        takes_messages: bool = False,
+    ) -> None:
+        self._open = life.open
+        self._parts: list[Any] = list(parts)
+        self._takes_messages: bool = takes_messages
+        self._open.add(self)
+
+    def close(self) -> None:
+        """Takes nothing new. The handler still gets what has arrived, and this does not wait for that."""
+        self._open.discard(self)
+        parts, self._parts = self._parts, []
+        for part in parts:
+            part.close()
 
 
 class Life:

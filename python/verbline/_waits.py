@@ -10,13 +10,10 @@ import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from . import _native
 from .errors import Error
-
-if TYPE_CHECKING:
-    from ._handlers import AsyncDispatcher
 
 T = TypeVar("T")
 Attempt = Callable[[], T | None]  # None: not yet
@@ -28,6 +25,14 @@ class Source(Protocol):
     def alarm(self) -> _native.Alarm: ...
 
 
+class EndsWithLoop(Protocol):
+    """A dispatcher that runs its handlers on an event loop."""
+
+    token: int
+
+    def end_with_loop(self) -> None: ...
+
+
 class Waker:
     """Gives each event of its Port to the callback that has its token, if one still does."""
 
@@ -36,7 +41,7 @@ class Waker:
         self.callbacks: dict[int, Callable[[Any], object]] = {}
         self.futures: dict[int, asyncio.Future[Any]] = {}  # a shorter way, for calls
         self.tokens = itertools.count(1)
-        self.dispatchers: set[AsyncDispatcher] = set()  # These end when this waker's loop is closed.
+        self.dispatchers: set[EndsWithLoop] = set()  # These end when this waker's loop is closed.
         self.is_watched = False
 
     def expect(self, callback: Callable[[Any], object]) -> int:

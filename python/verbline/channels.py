@@ -1,21 +1,17 @@
-"""Outboxes, mailboxes and streams."""
+"""Outboxes, and the sending and receiving that streams share with outboxes and mailboxes."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from . import _native
-from ._metadata import from_pairs
+from ._owner import Owner
 from ._waits import Attempt, Deadline, Line, until, until_async
 from .errors import Error
 
-if TYPE_CHECKING:
-    from .endpoint import Endpoint
-    from .runtime import Runtime
-
 In = TypeVar("In")
 Out = TypeVar("Out")
-_Runs = list[tuple[int, _native.Endpoint]]  # Each pair says at which index a sender's messages begin.
+Runs = list[tuple[int, _native.Endpoint]]  # Each pair says at which index a sender's messages begin.
 
 
 def lend(memory: Any) -> Any:
@@ -44,7 +40,7 @@ class Closing:
 
 
 class Sending(Generic[Out]):
-    def _begin_sending(self, runtime: "Runtime", sender: _native.Sender, title: str) -> None:
+    def _begin_sending(self, runtime: Owner, sender: _native.Sender, title: str) -> None:
         self._runtime, self._sender, self._title = runtime, sender, title
         self._try_send: Callable[[Out], bool] = sender.try_send_function()
         self._offer: Callable[[Out], _native.Outgoing | None] = sender.offer_function()
@@ -123,7 +119,7 @@ class Sending(Generic[Out]):
 class Receiving(Generic[In]):
     """A message that does not decode raises `malformed` in its turn, and the next can still be received."""
 
-    def _begin_receiving(self, runtime: "Runtime", receiver: _native.Receiver, title: str) -> None:
+    def _begin_receiving(self, runtime: Owner, receiver: _native.Receiver, title: str) -> None:
         self._runtime, self._receiver, self._title = runtime, receiver, title
 
     def receive(self, timeout: float | None = None) -> In:
@@ -145,7 +141,7 @@ class Receiving(Generic[In]):
     def drain(self, timeout: float | None = 0) -> list[In]:
         """All that waits, after up to `timeout` for the first; empty if none came. The fast way."""
         values: list[In] = []
-        runs: _Runs = []
+        runs: Runs = []
         try:
             if not self._receiver.take(True, values, runs):
                 self._wait(True, values, runs, timeout)
@@ -158,7 +154,7 @@ class Receiving(Generic[In]):
 
     async def drain_async(self, timeout: float | None = None) -> list[In]:
         values: list[In] = []
-        runs: _Runs = []
+        runs: Runs = []
         try:
             if not self._receiver.take(True, values, runs):
                 await self._wait_async(True, values, runs, timeout)
@@ -179,12 +175,12 @@ class Receiving(Generic[In]):
     def __aiter__(self) -> AsyncIterator[In]:
         return _Messages(self)
 
-    def _wait(self, everything: bool, values: list[In], runs: _Runs | None, timeout: float | None) -> None:
+    def _wait(self, everything: bool, values: list[In], runs: Runs | None, timeout: float | None) -> None:
         take = self._receiver.take
         until(lambda: take(everything, values, runs) or None, self._receiver, self._deadline(timeout))
 
     async def _wait_async(
-        self, everything: bool, values: list[In], runs: _Runs | None, timeout: float | None
+        self, everything: bool, values: list[In], runs: Runs | None, timeout: float | None
     ) -> None:
         take = self._receiver.take
         await until_async(
@@ -231,7 +227,7 @@ class _Messages(Generic[In]):
 class Outbox(Sending[Out], Closing):
     """One sending end of a peer's mailbox, from Endpoint.outbox."""
 
-    def __init__(self, runtime: "Runtime", sender: _native.Sender, name: str) -> None:
+    def __init__(self, runtime: Owner, sender: _native.Sender, name: str) -> None:
         self._begin_sending(runtime, sender, f"mailbox {name!r}")
 
     def close(self) -> None:
@@ -241,71 +237,3 @@ class Outbox(Sending[Out], Closing):
     def cancel(self) -> None:
         """Closes it with `cancelled`, and drops what the mailbox has not accepted yet. It does not wait."""
         self._sender.cancel()
-
-
-class Mailbox(Receiving[In], Closing):
-    """A named queue with many senders, from Runtime.mailbox. It closes when it is collected."""
-
-    def __init__(self, runtime: "Runtime", receiver: _native.Receiver, name: str) -> None:
-        self._begin_receiving(runtime, receiver, f"mailbox {name!r}")
-
-    def receive_from(self, timeout: float | None = None) -> tuple[In, "Endpoint"]:
-        """As receive, with the sender."""
-        values: list[In] = []
-        runs: _Runs = []
-        if not self._receiver.take(False, values, runs):
-            self._wait(False, values, runs, timeout)
-        return values[0], self._runtime._endpoint(runs[0][1])
-
-    async def receive_from_async(self, timeout: float | None = None) -> tuple[In, "Endpoint"]:
-        values: list[In] = []
-        runs: _Runs = []
-        if not self._receiver.take(False, values, runs):
-            await self._wait_async(False, values, runs, timeout)
-        return values[0], self._runtime._endpoint(runs[0][1])
-
-    def close(self) -> None:
-        """Frees the name and fails its senders. What it had accepted can still be received."""
-        self._receiver.refuse_more()
-
-
-class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
-    """One two-way exchange. Iteration ends only at the peer's finish(); any other end raises."""
-
-    def __init__(
-        self,
-        runtime: "Runtime",
-        stream: _native.OpenStream,
-        name: str,
-        sent: _native.Type,
-        received: _native.Type,
-    ) -> None:
-        self._stream, sender, receiver = stream.open(runtime._native, sent, received)
-        self._begin_sending(runtime, sender, f"stream {name!r}")
-        self._begin_receiving(runtime, receiver, f"stream {name!r}")
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        """The opener's, on both sides. Each value is a str, or a list of them if its name was repeated."""
-        return from_pairs(self._stream.metadata())
-
-    @property
-    def peer(self) -> "Endpoint":
-        return self._runtime._endpoint(self._stream.peer())
-
-    def finish(self) -> None:
-        """Ends this direction after what was sent. The other goes on."""
-        self._stream.finish()
-
-    def fail(self, reason: str) -> None:
-        """Ends both directions. The peer gets what was sent, and then `remote_error` with the reason."""
-        self._stream.fail(reason_bytes(reason))
-
-    def cancel(self) -> None:
-        """Ends both directions now with `cancelled`, and drops what has not been delivered."""
-        self._stream.cancel()
-
-    def close(self) -> None:
-        """Cancels it, as collecting it does. After finish or fail, what was sent is still delivered."""
-        self._sender.close()
-        self.fail("the stream was closed")

@@ -15,10 +15,12 @@ from distributed.comm.registry import Backend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
 from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
+from ._life import Registration
 from ._native import Buffer
-from .channels import Stream, lend
+from .channels import lend
+from .endpoint import Stream
 from .errors import Error
-from .runtime import Registration, Runtime
+from .runtime import Runtime
 
 Frames = list[Buffer]
 

@@ -1,21 +1,19 @@
-"""One peer."""
+"""One peer, and a stream to it. Each of the two gives out the other, so they share a module."""
 
 import enum
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from . import _native
 from ._life import Linger
-from ._metadata import Metadata, to_pairs
+from ._metadata import Metadata, from_pairs, to_pairs
+from ._owner import Owner
 from ._waits import Deadline, until, until_async
 from .calls import Caller
-from .channels import Outbox, Stream
+from .channels import Closing, In, Out, Outbox, Receiving, Sending, reason_bytes
 from .errors import Error
 from .transfers import RemoteMemory, Share, Transfer, packed
 from .types import compiled
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -39,10 +37,52 @@ class EndpointStats(NamedTuple):
     credit_stalls: int
 
 
+class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
+    """One two-way exchange. Iteration ends only at the peer's finish(); any other end raises."""
+
+    def __init__(
+        self,
+        runtime: Owner,
+        stream: _native.OpenStream,
+        name: str,
+        sent: _native.Type,
+        received: _native.Type,
+    ) -> None:
+        self._stream, sender, receiver = stream.open(runtime._native, sent, received)
+        self._begin_sending(runtime, sender, f"stream {name!r}")
+        self._begin_receiving(runtime, receiver, f"stream {name!r}")
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The opener's, on both sides. Each value is a str, or a list of them if its name was repeated."""
+        return from_pairs(self._stream.metadata())
+
+    @property
+    def peer(self) -> "Endpoint":
+        return Endpoint(self._runtime, self._stream.peer())
+
+    def finish(self) -> None:
+        """Ends this direction after what was sent. The other goes on."""
+        self._stream.finish()
+
+    def fail(self, reason: str) -> None:
+        """Ends both directions. The peer gets what was sent, and then `remote_error` with the reason."""
+        self._stream.fail(reason_bytes(reason))
+
+    def cancel(self) -> None:
+        """Ends both directions now with `cancelled`, and drops what has not been delivered."""
+        self._stream.cancel()
+
+    def close(self) -> None:
+        """Cancels it, as collecting it does. After finish or fail, what was sent is still delivered."""
+        self._sender.close()
+        self.fail("the stream was closed")
+
+
 class Endpoint:
     """A handle to one peer, which outlives its links. Collecting it does not close it."""
 
-    def __init__(self, runtime: "Runtime", endpoint: _native.Endpoint) -> None:
+    def __init__(self, runtime: Owner, endpoint: _native.Endpoint) -> None:
         self._runtime, self._endpoint = runtime, endpoint
 
     def outbox(self, mailbox: str, message: type[T], *, max_bytes: int | None = None) -> Outbox[T]:

@@ -8,11 +8,11 @@ from typing import Any, Self, TypeVar
 
 from . import _native
 from ._handlers import CANCELLED, RAISED, AnyDispatcher, AsyncDispatcher, dispatcher_for, finished, is_async
-from ._life import Life, Linger, log_loss
-from .calls import Service
-from .channels import Closing, Mailbox, Stream
-from .endpoint import Endpoint, State
+from ._life import Life, Linger, Registration, log_loss
+from .endpoint import Endpoint, State, Stream
 from .errors import Error
+from .mailboxes import Mailbox
+from .services import Service
 from .types import compiled
 
 T = TypeVar("T")
@@ -20,33 +20,11 @@ U = TypeVar("U")
 Keys = Mapping[str, str | bytes]
 
 
-class Registration(Closing):
-    """A handler. It stays until it, its runtime or its event loop is closed, whether or not you keep this."""
-
-    def __init__(
-        self,
-        runtime: "Runtime",
-        *parts: AnyDispatcher | _native.Registration | _native.Listener,
-        takes_messages: bool = False,
-    ) -> None:
-        self._open = runtime._life.open
-        self._parts: list[Any] = list(parts)
-        self._takes_messages: bool = takes_messages
-        self._open.add(self)
-
-    def close(self) -> None:
-        """Takes nothing new. The handler still gets what has arrived, and this does not wait for that."""
-        self._open.discard(self)
-        parts, self._parts = self._parts, []
-        for part in parts:
-            part.close()
-
-
 class Listener(Registration):
     """It takes new peers until it or its runtime is closed. Its endpoints live on."""
 
     def __init__(self, runtime: "Runtime", listener: _native.Listener) -> None:
-        super().__init__(runtime, listener)
+        super().__init__(runtime._life, listener)
         self._listener = listener
         self._runtime = runtime
 
@@ -114,17 +92,17 @@ class Runtime:
 
     def connect(self, address: str, *, sources: Sequence[str] = (), thread: int | None = None) -> Endpoint:
         """Does not wait. `sources` are local addresses to dial from."""
-        return self._endpoint(self._native.connect(address, sources, thread))
+        return Endpoint(self, self._native.connect(address, sources, thread))
 
     def keep_connected(self, address: str, connected: Callable[[Endpoint], object]) -> Registration:
         """Dials again after each endpoint has ended, and gives each that connects to `connected`."""
-        dispatcher = dispatcher_for(connected, lambda peer: (self._endpoint(peer),))
+        dispatcher = dispatcher_for(connected, lambda peer: (Endpoint(self, peer),))
         self._life.others[dispatcher] = set()
         return self._register(dispatcher, self._native.keep_connected, address)
 
     def on_state_change(self, changed: Callable[[Endpoint, State], object]) -> Registration:
         """For dialled and accepted endpoints alike."""
-        dispatcher = dispatcher_for(changed, lambda change: (self._endpoint(change[0]), State(change[1])))
+        dispatcher = dispatcher_for(changed, lambda change: (Endpoint(self, change[0]), State(change[1])))
         self._life.others[dispatcher] = set()
         return self._register(dispatcher, self._native.on_state_change)
 
@@ -204,9 +182,6 @@ class Runtime:
         """Prometheus text."""
         return self._native.metrics()
 
-    def _endpoint(self, endpoint: _native.Endpoint) -> Endpoint:
-        return Endpoint(self, endpoint)
-
     def _register(
         self,
         dispatcher: AnyDispatcher,
@@ -219,7 +194,7 @@ class Runtime:
         except BaseException:
             dispatcher.close()
             raise
-        registration = Registration(self, native, dispatcher, takes_messages=takes_messages)
+        registration = Registration(self._life, native, dispatcher, takes_messages=takes_messages)
         if isinstance(dispatcher, AsyncDispatcher):
             dispatcher.close_registration = registration.close
         return registration

@@ -3,14 +3,12 @@
 import array
 import ctypes
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _native
+from ._owner import Owner
 from ._waits import Deadline, event, event_async, until, until_async
 from .channels import Closing
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
 
 
 class _ShareName(ctypes.Structure):
@@ -30,7 +28,7 @@ class RemoteMemory(ctypes.Structure):
 class Share(Closing):
     """Memory that one peer may use, from Endpoint.share. Collecting it revokes it without waiting."""
 
-    def __init__(self, runtime: "Runtime", share: _native.Share) -> None:
+    def __init__(self, runtime: Owner, share: _native.Share) -> None:
         self._runtime, self._share = runtime, share
 
     @property
@@ -52,7 +50,7 @@ class Share(Closing):
 class Transfer:
     """From Endpoint.read or write. Once it is done, the local memory is yours again."""
 
-    def __init__(self, runtime: "Runtime", transfer: _native.Transfer) -> None:
+    def __init__(self, runtime: Owner, transfer: _native.Transfer) -> None:
         self._runtime, self._transfer = runtime, transfer
 
     @property

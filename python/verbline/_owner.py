@@ -1,0 +1,11 @@
+"""What a handle knows of the Runtime that made it."""
+
+from typing import Protocol
+
+from ._native import Runtime as NativeRuntime
+
+
+class Owner(Protocol):
+    """Every handle holds its Runtime, because a Runtime closes when it is collected."""
+
+    _native: NativeRuntime
