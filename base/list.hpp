@@ -5,14 +5,23 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
+template <class Tag>
+using BoostListHook =
+    boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
+                                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
 // A base that lets an object be in one List of each Tag. It leaves the list when it is destroyed.
 template <class Tag = void>
-using ListHook = boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
-                                                  boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+struct ListHook : BoostListHook<Tag> {
+  // Boost's own test takes three times the instructions, and every message meets many of these.
+  bool is_linked() const { return this->next_ != nullptr; }
+};
 
 template <class T, class Tag = void>
-using List = boost::intrusive::list<T, boost::intrusive::base_hook<ListHook<Tag>>,
-                                    boost::intrusive::constant_time_size<false>>;
+struct List : boost::intrusive::list<T, boost::intrusive::base_hook<BoostListHook<Tag>>,
+                                     boost::intrusive::constant_time_size<false>> {
+  bool empty() const { return this->begin() == this->end(); }  // likewise
+};
 
 template <class SomeList>
 auto& take_front(SomeList& list) {

@@ -1,5 +1,5 @@
 #pragma once
-#include "runtime/connect/endpoint_table.hpp"
+#include "runtime/endpoint/endpoint_table.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 

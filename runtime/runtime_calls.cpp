@@ -85,6 +85,31 @@ void Runtime::set_keys(
   core().endpoints.check_keys();
 }
 
+namespace {
+
+// For a poll() from a callback, or of a runtime that has threads or has shut down.
+[[gnu::noinline]] std::size_t poll_with_care(detail::RuntimeCore& core, Duration wait) {
+  detail::Loop& own = core.manual_loop("poll()");
+  if (core.context->manual_loop == nullptr) return 0;
+  if (wait > Duration::zero() || &own == detail::Loop::current() || own.in_pass())
+    detail::throw_would_deadlock("poll");
+  return own.poll(wait);
+}
+
+struct PostedTask {
+  PostedTask(detail::Context& its_context, detail::PlainFunction<> task)
+      : context(its_context), work(std::move(task)) {}
+
+  detail::Context& context;
+  detail::PlainFunction<> work;
+  detail::Callback callback{[this] {
+    --context.posted_tasks;
+    context.guard("a posted task", work);
+  }};
+};
+
+}  // namespace
+
 void Runtime::post(unsigned thread, detail::PlainFunction<> task) {
   constexpr std::ptrdiff_t kMostPosted = 1 << 20;
   detail::Loop& loop = core().endpoints.loop_of(thread, "post: the thread");
@@ -93,11 +118,8 @@ void Runtime::post(unsigned thread, detail::PlainFunction<> task) {
   if (context.posted_tasks >= kMostPosted)
     throw detail::errorf(Errc::out_of_memory,
                          "post: {} tasks already wait; a progress thread is not keeping up", kMostPosted);
-  const auto callback = std::make_shared<detail::Callback>([&context, work = std::move(task)] {
-    --context.posted_tasks;
-    context.guard("a posted task", work);
-  });
-  if (!loop.remote().post_for_guest([&loop, callback] { loop.defer(*callback, callback); }))
+  const auto posted = std::make_shared<PostedTask>(context, std::move(task));
+  if (!loop.remote().post_for_guest([&loop, posted] { loop.defer(posted->callback, posted); }))
     throw Error(Errc::closed, "post: the runtime has shut down");
   ++context.posted_tasks;
 }
@@ -119,7 +141,7 @@ std::shared_ptr<detail::MailboxCore> Runtime::open_mailbox(std::string_view name
 Registration Runtime::open_handler(std::string_view name, detail::ChannelType type, MailboxOptions options,
                                    detail::Consumer handler) {
   const auto spec = mailbox_spec(name, std::move(type), std::move(options));
-  auto mailbox = spec.type.two_way()
+  auto mailbox = spec.type.carries != detail::Carries::messages
                      ? std::make_shared<detail::Service>(core().context, spec, std::move(handler))
                      : std::make_shared<detail::HandlerMailbox>(core().context, spec, std::move(handler));
   core().endpoints.directory.add(mailbox);
@@ -173,14 +195,9 @@ Buffer Runtime::register_memory(std::span<std::byte> memory, detail::PlainFuncti
 }
 
 std::size_t Runtime::poll(Timeout wait) {
-  detail::Loop* loop = core().context->manual_loop;
-  if (loop == nullptr || detail::Loop::current() != nullptr) [[unlikely]] {
-    const detail::Loop& own = core().manual_loop("poll()");
-    if (loop == nullptr) return 0;  // after shutdown
-    if (wait > Duration::zero() || &own == detail::Loop::current() || own.in_pass())
-      detail::throw_would_deadlock("poll");
-  }
-  return loop->poll(wait);
+  detail::Loop* loop = core_ && !core_->context->stamp.inherited() ? core_->context->manual_loop : nullptr;
+  return loop != nullptr && detail::Loop::current() == nullptr ? loop->poll(wait)
+                                                               : poll_with_care(core(), wait);
 }
 
 std::size_t Runtime::poll_unarmed() {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/assembly.hpp"
-#include "runtime/connect/endpoint_table.hpp"
+#include "runtime/endpoint/endpoint_table.hpp"
 #include "runtime/listen/listener_table.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {

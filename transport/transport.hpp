@@ -116,6 +116,10 @@ struct Slice {
 struct OutFrame {
   Slice head;
   Bytes tail;
+  // If the tail lies in a slab that Link::lend has given this key, the peer may read it there instead of
+  // getting a copy. It must then stay unchanged until the peer has said that it is done with the frame.
+  std::uint32_t tail_key = 0;
+  std::uint32_t tail_offset = 0;
 };
 
 struct Read {
@@ -133,6 +137,8 @@ class LinkEvents : public Interface {
   // The bytes are lent for this call, and a peer may still be changing them. With a ProtectionDomain they lie
   // in the oldest posted receive, which is the runtime's again.
   virtual void on_frame(Bytes frame) = 0;
+  // Likewise for a frame whose tail is still in the peer's slab.
+  virtual void on_frame_with_tail(Bytes head, Bytes tail) { on_frame(pack(head, tail)); }
   virtual void on_completed() = 0;           // Link::completed() grew outside post()
   virtual void on_read(unsigned count) = 0;  // the oldest `count` READs have landed
   virtual void on_broken(Fault) = 0;
@@ -151,13 +157,8 @@ class Link : public Interface {
   virtual void post_receives(std::span<const Slice>) = 0;
   // Takes all the frames, with one doorbell, queueing what it has no room for. The span is not kept.
   virtual void post(std::span<const OutFrame>) = 0;
-  // Posts a frame whose tail lasts only for this call, and copies the tail to `kept`, which lasts as a tail
-  // must. A link may send first and copy afterwards.
-  virtual void post_and_keep(const OutFrame& frame, std::byte* kept) {
-    std::memcpy(kept, frame.tail.data(), frame.tail.size());
-    const OutFrame lasting{frame.head, {kept, frame.tail.size()}};
-    post({&lasting, 1});
-  }
+  // The same for a single frame, which a link may be able to do with less work.
+  virtual void post_one(const OutFrame& frame) { post({&frame, 1}); }
   // How many of the frames posted so far, oldest first, are no longer read from. Every frame gets there
   // without further posts.
   std::uint64_t completed() const { return completed_; }

@@ -1,4 +1,4 @@
-// A steady load of 32-byte messages or calls between two runtimes that one thread drives in turn. Neither
+// A steady load of 32-byte messages, calls or round trips between two runtimes that one thread drives in turn. Neither
 // side ever spins waiting for the other, so what a message costs here does not depend on the machine's speed
 // or load.
 #include <fmt/core.h>
@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <stdexcept>
 #include <string>
+#include <optional>
 
 #include "bench/counts/patience.hpp"
 #include "bench/program/lanes.hpp"
@@ -18,6 +19,7 @@ namespace {
 using Tick = bench::Fixed<32>;
 
 constexpr std::uint64_t kWarmUpMessages = 500'000;
+constexpr std::uint64_t kWarmUpAlone = 5'000;
 // A window that is still finding its width takes more memory now and then.
 constexpr std::size_t kWindowBytes = 256 << 10;
 
@@ -43,7 +45,7 @@ class Pump {
         outbox_(endpoint_.outbox<Tick>("ticks")),
         caller_(endpoint_.caller<Tick, Tick>("echo")) {}
 
-  // Both return when `count` more messages have been checked.
+  // These three return when `count` more messages have been checked.
   void call(std::uint64_t count, std::uint64_t in_flight) {
     const auto check = [this](verbline::Message<Tick>& tick) {
       lanes_.check(bench::stamp_of(tick, sizeof(Tick)));
@@ -71,7 +73,19 @@ class Pump {
     }
   }
 
+  // One at a time, each sent by the handler of the one before. Every poll finds exactly one.
+  void bounce(std::uint64_t count) {
+    if (!pong_) start_bouncing();
+    for (const std::uint64_t end = lanes_.received() + count; lanes_.received() < end;) {
+      receiver_.poll();
+      sender_.poll();
+      if (lanes_.wrong() > 0) throw std::runtime_error("a message was damaged or out of order");
+    }
+  }
+
   void close() {
+    ping_.reset();
+    pong_.reset();
     endpoint_.close();
     while (endpoint_.state() == verbline::State::closing) poll_both();
     poll_both();
@@ -80,6 +94,21 @@ class Pump {
   std::uint64_t frames() const { return frames_sent(sender_) + frames_sent(receiver_); }
 
  private:
+  void start_bouncing() {
+    ping_ = receiver_.on<Tick>("ping", [this](verbline::Message<Tick>& tick) {
+      if (!back_) back_ = tick.sender().outbox<Tick>("pong");
+      pass_on(tick, *back_);
+    });
+    pong_ = sender_.on<Tick>("pong", [this](verbline::Message<Tick>& tick) { pass_on(tick, outbox_); });
+    outbox_ = endpoint_.outbox<Tick>("ping");
+    outbox_.send(source_.stamped(next_));
+  }
+
+  [[gnu::always_inline]] void pass_on(verbline::Message<Tick>& tick, verbline::Outbox<Tick>& outbox) {
+    lanes_.check(bench::stamp_of(tick, sizeof(Tick)));
+    outbox.send(source_.stamped(next_ += bench::kStampStep));
+  }
+
   void poll_both() {
     sender_.poll();
     while (receiver_.poll() > 0) continue;
@@ -97,23 +126,31 @@ class Pump {
   verbline::Caller<Tick, Tick> caller_;
   bench::Source<Tick> source_{sender_, sizeof(Tick)};
   bench::Stamp next_ = 0;
+  std::optional<verbline::Outbox<Tick>> back_;
+  std::optional<verbline::Registration> ping_;
+  std::optional<verbline::Registration> pong_;
 };
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   if (argc != 3 && argc != 4)
-    throw std::invalid_argument("usage: message-pump LISTEN_ADDRESS COUNT [CALLS_IN_FLIGHT]");
+    throw std::invalid_argument("usage: message-pump LISTEN_ADDRESS COUNT [CALLS_IN_FLIGHT | alone]");
   const std::uint64_t count = std::stoull(argv[2]);
   Pump pump(argv[1]);
-  const std::uint64_t in_flight = argc == 4 ? std::stoull(argv[3]) : 0;
-  const auto run = [&](std::uint64_t many) { in_flight == 0 ? pump.move(many) : pump.call(many, in_flight); };
-  run(kWarmUpMessages);
+  const bool alone = argc == 4 && std::string_view(argv[3]) == "alone";
+  const std::uint64_t in_flight = argc == 4 && !alone ? std::stoull(argv[3]) : 0;
+  const auto run = [&](std::uint64_t many) {
+    if (alone) return pump.bounce(many);
+    in_flight == 0 ? pump.move(many) : pump.call(many, in_flight);
+  };
+  const std::uint64_t warm_up = alone ? kWarmUpAlone : kWarmUpMessages;
+  run(warm_up);
   const std::uint64_t frames_before = pump.frames();
   CALLGRIND_ZERO_STATS;
   run(count);
   CALLGRIND_DUMP_STATS;
-  fmt::print("{{\"warmup_messages\":{},\"messages\":{},\"frames\":{}}}\n", kWarmUpMessages, count,
+  fmt::print("{{\"warmup_messages\":{},\"messages\":{},\"frames\":{}}}\n", warm_up, count,
              pump.frames() - frames_before);
   pump.close();
   return 0;

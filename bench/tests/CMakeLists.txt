@@ -17,10 +17,11 @@ if(CMAKE_BUILD_TYPE MATCHES "^Rel" AND NOT VERBLINE_SANITIZE)
   set(guard Python3::Interpreter ${PROJECT_SOURCE_DIR}/bench/counts/guard $<TARGET_FILE:message-pump>)
   string(MD5 build_id ${PROJECT_BINARY_DIR})
   add_test(NAME bench.counts.shm COMMAND ${guard} shm://counts-${build_id})
+  add_test(NAME bench.counts.alone COMMAND ${guard} shm://alone-${build_id} --alone)
   add_test(NAME bench.counts.tcp COMMAND ${guard} tcp://127.0.0.1:0)
   add_test(NAME bench.counts.extents COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/bench/counts/extent-guard
            $<TARGET_FILE:extent-pump> shm://extents-${build_id} 100000)
-  list(APPEND host_tests bench.counts.shm bench.counts.tcp bench.counts.extents)
+  list(APPEND host_tests bench.counts.alone bench.counts.shm bench.counts.tcp bench.counts.extents)
 endif()
 set_tests_properties(${host_tests} PROPERTIES LABELS host TIMEOUT 300 ENVIRONMENT BUILD=${PROJECT_BINARY_DIR})
 

@@ -51,11 +51,6 @@ struct ProducerCursor {
            (attention.load(std::memory_order_relaxed) & (kRefusing | kTrimming)) == 0;
   }
   bool try_begin(std::size_t bytes) { return begin_writing(), has_room(bytes); }
-  // Whether it may be worth sending from the application's own bytes, ahead of the copy that is kept.
-  bool is_lone(std::size_t bytes) const {
-    constexpr std::size_t kWorthwhile = 4 * kCacheLine;
-    return bytes >= kWorthwhile && attention.load(std::memory_order_relaxed) == kIdle;
-  }
 
   // True if the runtime must be told. The fence that this needs is made by the progress thread, for both.
   bool publish(std::byte* end) {
@@ -84,8 +79,8 @@ class VERBLINE_API OutboxCore : public Core {
   std::atomic<bool> has_handle{true};
 
   virtual SendResult submit(const ErasedValue&, WhenFull) = 0;
-  virtual SendResult attend(WhenFull) = 0;                // after ProducerCursor::publish() asked for it
-  virtual SendResult put_lone(Bytes body, WhenFull) = 0;  // where ProducerCursor::is_lone() and has_room()
+  virtual SendResult attend(WhenFull) = 0;  // after ProducerCursor::publish() asked for it
+
   virtual void flush(Duration timeout) = 0;
   virtual void begin_flush() = 0;
   virtual void cancel() noexcept = 0;
@@ -180,10 +175,7 @@ class Outbox {
     detail::OutboxCore* core = core_.get();
     if (!takes_inline(core, size)) [[unlikely]]
       return put_slowly(message, when_full);
-    if constexpr (detail::is_contiguous<T>()) {
-      if (core->producer.is_lone(size.body))
-        return core->put_lone(detail::contiguous_bytes(message), when_full);
-    }
+
     detail::Encoder out = begin(*core, size.body);
     detail::encode_message(message, size.body, out);
     return core->producer.publish(out.cursor) ? core->attend(when_full) : SendResult::sent;

@@ -2,16 +2,20 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
+#include "runtime/channel/channel.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
+MailboxSearch::MailboxSearch(Channel& channel, OpenRecord request)
+    : channel_(channel), context_(channel.context), request_(std::move(request)) {}
+
 void MailboxSearch::start() {
   if (stopped_ || found_) return;
-  const auto mailbox = context_.directory.find_or_wait(request.mailbox, ticket_, mailbox_added_.waker());
+  const auto mailbox = context_.directory.find_or_wait(request_.mailbox, ticket_, mailbox_added_.waker());
   if (!mailbox && context_.loop.context().shutting_down) return refuse(Errc::mailbox_closed, kShuttingDown);
   if (!mailbox) {
     VERBLINE_PROBE("channel.waits_for_mailbox");
-    return context_.loop.start_no_later_than(patience_, after(context_.loop.exact_now(), request.patience));
+    return context_.loop.start_no_later_than(patience_, after(context_.loop.exact_now(), request_.patience));
   }
   if (!mailbox->spec().options.admit) return check_type(*mailbox);
   patience_.cancel();
@@ -21,7 +25,7 @@ void MailboxSearch::start() {
 
 void MailboxSearch::stop() {
   if (std::exchange(stopped_, true)) return;
-  context_.directory.stop_waiting(request.mailbox, ticket_);
+  context_.directory.stop_waiting(request_.mailbox, ticket_);
   patience_.cancel();
   admit_due_.unlink();
   found_.reset();
@@ -33,45 +37,43 @@ void MailboxSearch::on_admit_due() {
   if (mailbox->admits(context_.endpoint)) return check_type(*mailbox);
   if (mailbox->closed()) return start();
   refuse(Errc::refused,
-         fmt::format("MailboxOptions::admit of {} did not admit this peer", quote(request.mailbox)));
+         fmt::format("MailboxOptions::admit of {} did not admit this peer", quote(request_.mailbox)));
 }
 
 void MailboxSearch::check_type(MailboxState& mailbox) {
   const ChannelType& type = mailbox.spec().type;
-  TypeMatch match = (type.carries == Carries::stream) == for_stream_
-                        ? match_type(type, request, std::exchange(shapes_, {}))
-                        : TypeMatch{"stream() goes with accept(), and with nothing else"};
+  TypeMatch match = match_type(type, request_);
   if (!match.mismatch.empty()) {
     return refuse(Errc::type_mismatch,
-                  fmt::format("{}: mailbox {} takes {}, not {}", match.mismatch, quote(request.mailbox),
-                              type.signature.substr(0, kMaxSignatureBytes), request.signature));
+                  fmt::format("{}: mailbox {} takes {}, not {}", match.mismatch, quote(request_.mailbox),
+                              type.signature.substr(0, kMaxSignatureBytes), request_.signature));
   }
   stop();
-  outcome_.on_found(mailbox, std::move(match));
+  channel_.on_found(mailbox, std::move(match), request_);
 }
 
 void MailboxSearch::on_no_mailbox() {
   VERBLINE_PROBE("channel.no_such_mailbox");
-  refuse(Errc::no_such_mailbox, no_mailbox("within " + duration_text(request.patience)));
+  refuse(Errc::no_such_mailbox, no_mailbox("within " + duration_text(request_.patience)));
 }
 
 std::string MailboxSearch::no_mailbox(std::string_view when) const {
   return fmt::format(
       "no mailbox {} appeared {}; check the name, and that its Mailbox or Registration is kept alive",
-      quote(request.mailbox), when);
+      quote(request_.mailbox), when);
 }
 
 void MailboxSearch::refuse(Errc errc, const std::string& reason) {
   stop();
   warn_of(errc, reason);
-  outcome_.on_refused(errc, reason);
+  channel_.refuse(errc, reason);
 }
 
 // Only our own log gets the names of other mailboxes, which the peer may have no right to know.
 void MailboxSearch::warn_of(Errc errc, const std::string& reason) const {
   const std::string others =
-      errc == Errc::no_such_mailbox ? context_.directory.names_like(request.mailbox) : "";
-  context_.loop.context().log.warn(fmt::format("{} {}", to_string(errc), request.mailbox),
+      errc == Errc::no_such_mailbox ? context_.directory.names_like(request_.mailbox) : "";
+  context_.loop.context().log.warn(fmt::format("{} {}", to_string(errc), request_.mailbox),
                                    "refused a sender at {}: {}{}", context_.endpoint.peer_address(), reason,
                                    others.empty() ? "" : " (the nearest names are " + others + ")");
 }

@@ -1,9 +1,10 @@
 // The public handle.
 #include "verbline/endpoint.hpp"
 
+#include "runtime/channel/receiving/directory.hpp"
 #include "runtime/endpoint/endpoint_core.hpp"
-#include "runtime/mailbox/directory.hpp"
 #include "runtime/rpc/caller_state.hpp"
+#include "runtime/stream/stream_use.hpp"
 
 namespace verbline {
 inline namespace VERBLINE_ABI {
@@ -47,8 +48,9 @@ std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailb
   refuse_if_inherited(core_);
   const detail::OutboxState::Spec spec{
       "send to " + detail::quote(mailbox), id(), {type.stride}, std::max<std::size_t>(options.max_bytes, 1)};
-  auto outbox = std::make_shared<detail::OutboxState>(core_->loop(), spec);
-  core_->open_channel({std::string(mailbox), std::move(type), outbox});
+  auto outbox = std::make_shared<detail::OutboxState>(core_->loop(), core_->arena, spec);
+  core_->open_channel(
+      {std::string(mailbox), std::move(type), outbox, std::make_shared<detail::OutboxUse>(outbox)});
   return outbox;
 }
 
@@ -56,7 +58,8 @@ std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view servi
                                                           detail::ChannelType type) const {
   if (!core_) return nullptr;
   refuse_if_inherited(core_);
-  auto caller = std::make_shared<detail::CallerState>(core_->loop(), *this, std::string(service), type);
+  auto caller =
+      std::make_shared<detail::CallerState>(core_->loop(), *this, core_->arena, std::string(service), type);
   core_->open_channel({std::string(service), std::move(type), caller->requests(), caller});
   return caller;
 }
@@ -74,11 +77,15 @@ std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name,
                          detail::quote(name), window);
   }
   auto stream = std::make_shared<detail::StreamState>(
-      core_->loop(), *this, std::string(name), type.stride, type.back_stride,
-      MailboxOptions{options.window_bytes, std::max(window, MailboxOptions().max_bytes)},
-      std::move(options.metadata));
+      core_->loop(), *this, core_->arena, std::string(name), type.stride, type.back_stride,
+      MailboxOptions{options.window_bytes, std::max(window, MailboxOptions().max_bytes)});
+  stream->metadata = options.metadata;
   stream->is_opener = true;
-  core_->open_stream(stream, std::move(type));
+  if (!core_->open_channel({std::string(name), std::move(type), stream->out,
+                            std::make_shared<detail::StreamUse>(stream), std::move(options.metadata)})) {
+    stream->note_peer_gone();
+    stream->end_receiving(*core_->fact(&Facts::refusal));
+  }
   return stream;
 }
 

@@ -1,7 +1,7 @@
 #include "runtime/endpoint/endpoint_core.hpp"
 
 #include "base/failure.hpp"
-#include "runtime/mailbox/directory.hpp"
+#include "runtime/channel/receiving/directory.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -10,23 +10,33 @@ bool is_final(State state) { return state == State::closed || state == State::fa
 
 }  // namespace
 
-void EndpointCore::open_channel(ChannelRequest request) {
+bool EndpointCore::open_channel(const ChannelRequest& request) {
   check_mailbox_name(request.mailbox);
+  const Carries carries = request.type.carries;
   const std::lock_guard lock(mutex_);
-  if (facts_.refusal) return request.outbox->mark_ended(*facts_.refusal);
-  if (const unsigned most = loop_->context().config.max_channels; channels_ >= most) {
-    throw errorf(Errc::out_of_memory,
-                 "{} at {}: the endpoint already has {} outboxes and callers (a destroyed one counts until "
-                 "its messages are taken); reuse them, or raise Config::max_channels",
-                 request.outbox->spec().operation, facts_.address, most);
+  if (facts_.refusal) {
+    request.outbox->mark_ended(*facts_.refusal);
+    return false;
+  }
+  if (const std::size_t most = ChannelCounts::limit(carries, loop_->context().config);
+      channels_.of(carries) >= most) {
+    throw errorf(
+        Errc::out_of_memory, "{} at {}: the endpoint already has {} {}", request.outbox->spec().operation,
+        facts_.address, most,
+        carries == Carries::stream
+            ? "streams (one counts until both sides have ended it); end some, or raise Config::max_streams"
+            : "outboxes and callers (a destroyed one counts until its messages are taken); reuse them, or "
+              "raise Config::max_channels");
   }
   note_outbox(request.outbox);
-  const std::shared_ptr<OutboxState> outbox = request.outbox;
-  std::shared_ptr<Succession> succession = request.opener ? nullptr : succession_of(request.mailbox);
-  loop_->remote().post([self = shared_from_this(), placed = std::move(request)] { self->place(placed); });
-  if (succession) outbox->join(std::move(succession));  // the loop waits for our lock before it places it
-  ++channels_;
+  std::shared_ptr<Succession> succession =
+      carries == Carries::messages ? succession_of(request.mailbox) : nullptr;
+  loop_->remote().post([self = shared_from_this(), request] { self->place(request); });
+  if (succession)
+    request.outbox->join(std::move(succession));  // the loop waits for our lock before it places it
+  ++channels_.of(carries);
   ++facts_.unplaced_channels;
+  return true;
 }
 
 // Swept only when it would have to grow, since the application may keep any number of ended ones.
@@ -46,33 +56,6 @@ std::shared_ptr<Succession> EndpointCore::succession_of(const std::string& mailb
   return succession;
 }
 
-void EndpointCore::open_stream(const std::shared_ptr<StreamState>& stream, ChannelType type) {
-  const std::lock_guard lock(mutex_);
-  if (facts_.refusal) {
-    stream->out->mark_ended(*facts_.refusal);
-    stream->note_peer_gone();
-    return stream->end_receiving(*facts_.refusal);
-  }
-  if (const unsigned most = loop_->context().config.max_streams; streams_ >= most) {
-    throw errorf(Errc::out_of_memory,
-                 "{} to {}: the endpoint already has {} streams (one counts until both sides have ended it); "
-                 "end some, or raise Config::max_streams",
-                 stream->title, facts_.address, most);
-  }
-  note_outbox(stream->out);
-  loop_->remote().post([self = shared_from_this(), stream, placed = std::move(type)] {
-    self->note_placed();
-    self->session != nullptr ? self->session->add_stream(stream, placed) : stream->turn_down(self->refusal());
-  });
-  ++streams_;
-  ++facts_.unplaced_channels;
-}
-
-void EndpointCore::on_stream_freed() {
-  const std::lock_guard lock(mutex_);
-  --streams_;
-}
-
 std::shared_ptr<ShareTable> EndpointCore::shares() {
   const std::lock_guard lock(mutex_);
   if (!shares_) shares_ = std::make_shared<ShareTable>(*loop_->context().platform);
@@ -84,16 +67,13 @@ std::shared_ptr<TransferState> EndpointCore::begin_transfer(Direction direction,
                                                             std::span<const Extent> extents) {
   auto transfer = std::make_shared<TransferState>(*loop_, direction, fact(&Facts::address));
   try {
-    Task place = [self = shared_from_this(), transfer,
+    Task begin = [self = shared_from_this(), transfer,
                   order = TransferState::make_order(direction, std::move(memory), share, extents)]() mutable {
-      self->note_placed();
-      if (self->session != nullptr) return self->session->add_transfer(transfer, std::move(order));
-      order.memory = {};
-      transfer->finish(self->refusal());
+      self->place(transfer, std::move(order));
     };
     const std::lock_guard lock(mutex_);
     if (facts_.refusal) throw Error(*facts_.refusal);
-    loop_->remote().post(std::move(place));
+    loop_->remote().post(std::move(begin));
     ++facts_.unplaced_channels;
   } catch (const Error& error) {
     transfer->finish(error);
@@ -106,15 +86,9 @@ void EndpointCore::note_placed() {
   --facts_.unplaced_channels;
 }
 
-void EndpointCore::place(const ChannelRequest& request) {
-  note_placed();
-  if (session != nullptr) return session->add_channel(request);
-  request.turn_down(refusal());
-}
-
-void EndpointCore::on_channel_freed() {
+void EndpointCore::on_channel_freed(Carries carries) {
   const std::lock_guard lock(mutex_);
-  --channels_;
+  --channels_.of(carries);
 }
 
 void EndpointCore::wait_connected(Duration timeout) {
@@ -147,21 +121,6 @@ void EndpointCore::close(Linger linger) noexcept {
   if (linger) linger_ = std::min(linger_.value_or(forever), *linger);
   closes_while_progress_ |= !linger;
   close_asked_.post(shared_from_this());
-}
-
-void EndpointCore::on_close_asked() {
-  std::unique_lock lock(mutex_);
-  const Linger linger = std::exchange(linger_, std::nullopt);
-  const bool while_progress = std::exchange(closes_while_progress_, false);
-  lock.unlock();
-  if (session != nullptr && linger) session->close(refusal(), linger);
-  if (session != nullptr && while_progress) session->close(refusal(), std::nullopt);
-}
-
-void EndpointCore::replace_link() {
-  loop_->remote().post([self = shared_from_this()] {
-    if (self->session != nullptr) self->session->replace_link();
-  });
 }
 
 void EndpointCore::set_peer(std::string address, std::string name, std::uint64_t instance) {

@@ -4,13 +4,14 @@
 #include <optional>
 #include <string>
 
-#include "runtime/channel/opened_channel.hpp"
+#include "runtime/bulk/paged/share_state.hpp"
+#include "runtime/bulk/paged/transfer_state.hpp"
+#include "runtime/channel/channel_table.hpp"
 #include "runtime/endpoint/observers.hpp"
-#include "runtime/paged/share_state.hpp"
-#include "runtime/paged/transfer_state.hpp"
-#include "runtime/stream/stream_state.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
+
+class Session;
 
 // Behind Endpoint: what any thread may know of a peer. The work is done by its Session, on its loop.
 class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovable {
@@ -27,19 +28,9 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     std::size_t unplaced_channels = 0;
   };
 
-  // What the handle asks of its Session, on the loop.
-  class Control : public Interface {
-   public:
-    virtual void add_channel(const ChannelRequest&) = 0;
-    virtual void add_transfer(const std::shared_ptr<TransferState>&, TransferState::Order) = 0;
-    virtual void add_stream(const std::shared_ptr<StreamState>&, const ChannelType&) = 0;
-    virtual void check_key() noexcept = 0;
-    virtual void close(const Error& why, Linger) = 0;
-    virtual void replace_link() = 0;
-  };
-
   EndpointCore(Loop& loop, Observers& observers, std::uint64_t id, SharedKey key, std::string address)
-      : loop_(loop.shared_from_this()),
+      : arena(std::make_shared<QueueArena>(loop.context().budget)),
+        loop_(loop.shared_from_this()),
         observers_(observers),
         id_(id),
         key_(std::move(key)),
@@ -54,8 +45,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     const std::lock_guard lock(mutex_);
     return facts_.*member;
   }
-  void open_channel(ChannelRequest);
-  void open_stream(const std::shared_ptr<StreamState>&, ChannelType);
+  bool open_channel(const ChannelRequest&);  // false if the endpoint takes no more, and its outbox has ended
+
   std::shared_ptr<ShareTable> shares();
   std::shared_ptr<TransferState> begin_transfer(Direction, Buffer, const ShareName&, std::span<const Extent>);
   void wait_connected(Duration timeout);
@@ -73,14 +64,16 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   void refuse_sends(const Error& why);
   // Makes the state and every outbox's error final, in one step.
   void set_ended(State, const Error& why) noexcept;
-  void on_channel_freed();
-  void on_stream_freed();
+  void on_channel_freed(Carries);
 
   EndpointCounters counters;
-  Control* session = nullptr;
+  const std::shared_ptr<QueueArena> arena;
+  Session* session = nullptr;
 
  private:
   void place(const ChannelRequest&);
+  void place(const std::shared_ptr<TransferState>&, TransferState::Order);
+  void on_key_check_asked() const;
   void note_outbox(const std::shared_ptr<OutboxState>&);
   std::shared_ptr<Succession> succession_of(const std::string& mailbox);
   void note_placed();
@@ -95,7 +88,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   const SharedKey key_;
   Condition changed_{loop_->context()};
   RemoteJob close_asked_{loop_->remote(), [this] { on_close_asked(); }};
-  RemoteJob key_check_asked_{loop_->remote(), [this] { session != nullptr ? session->check_key() : void(); }};
+  RemoteJob key_check_asked_{loop_->remote(), [this] { on_key_check_asked(); }};
   boost::container::static_vector<State, 8> untold_;  // of one pass
   Callback tell_{[this] { tell_observers(); }};
 
@@ -107,8 +100,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   // The closes that the loop has yet to hear of: the shortest limit, and whether one had none.
   Linger linger_;
   bool closes_while_progress_ = false;
-  std::size_t channels_ = 0;
-  std::size_t streams_ = 0;
+  ChannelCounts channels_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

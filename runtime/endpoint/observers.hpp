@@ -2,7 +2,7 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/progress/context.hpp"
+#include "runtime/context/context.hpp"
 #include "verbline/mailbox.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {

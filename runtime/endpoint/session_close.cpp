@@ -14,10 +14,10 @@ void Session::close(const Error& why, Linger linger) {
     if (!life_.reported_closed())
       loop_.start_no_later_than(answer_grace_, *linger == forever ? kNever : after(now, *linger / 2));
   } else if (!close_patience_) {
-    close_patience_.emplace(config_.connect_timeout, now);
+    close_patience_.emplace(context_.config.connect_timeout, now);
     loop_.start(progress_check_, now);
   }
-  guard([&] {
+  links_->guard([&] {
     begin_closing(why);
     review_close();
   });
@@ -28,11 +28,12 @@ void Session::close(const Error& why, Linger linger) {
 void Session::check_progress() {
   const bool draining = life_.state() == SessionLife::State::draining;
   const std::uint64_t progress =
-      core_->counters.progress + (draining ? 0 : driver_.protocol().last_received() + path_.bytes_read());
-  const bool awaits_peer = draining && (!link_is_up() || channels_.awaits_mailbox());
+      core_->counters.progress +
+      (draining ? 0 : links_->protocol().last_received() + links_->path().bytes_read());
+  const bool awaits_peer = draining && (!links_->is_up() || channels_.awaits_mailbox());
   const ClosePatience::Action action = close_patience_->handle_timer(loop_.now(), progress, awaits_peer);
   // A first connect ends at its own deadline, with a better error.
-  if (action == ClosePatience::Action::give_up && !(awaits_peer && !handshake_.established()))
+  if (action == ClosePatience::Action::give_up && !(awaits_peer && !links_->handshake().established()))
     return on_linger_over();
   loop_.start(progress_check_, loop_.now() + ClosePatience::kPeriod);
   if (action != ClosePatience::Action::wait && !life_.reported_closed()) give_up_waiting();
@@ -41,8 +42,8 @@ void Session::check_progress() {
 void Session::begin_closing(const Error& why) {
   if (!life_.handle_close(why)) return;
   core_->refuse_sends(why);
-  channels_.finish(why);
-  if (handshake_.established()) core_->report(State::closing);
+  channels_.begin_closing(why);
+  if (links_->handshake().established()) core_->report(State::closing);
 }
 
 void Session::give_up_waiting() {
@@ -53,28 +54,29 @@ void Session::give_up_waiting() {
 
 void Session::review_close() {
   using enum SessionLife::Action;
-  if (!ended() && channels_.peer_said_goodbye()) {
+  if (!ended() && channels_.peer_said_goodbye) {
     if (!life_.close_reason())
-      begin_closing(errorf(Errc::peer_closed, "{} closed the endpoint", peer_address()));
+      begin_closing(errorf(Errc::peer_closed, "{} closed the endpoint", links_->peer_address()));
     give_up_waiting();
   }
   while (!ended() && life_.close_reason()) {
     const bool settled = life_.state() == SessionLife::State::draining &&
                          core_->fact(&EndpointCore::Facts::unplaced_channels) == 0 && channels_.settled() &&
                          (!paged_ || paged_->settled());
-    const SessionLife::ChannelFacts facts{settled, channels_.scheduler.goodbye_is_packed(),
-                                          channels_.peer_said_goodbye()};
-    switch (life_.poll(facts, handshake_, driver_.protocol().log())) {
+    const SessionLife::ChannelFacts facts{settled, links_->scheduler.goodbye_is_packed(),
+                                          channels_.peer_said_goodbye};
+    switch (life_.poll(facts, links_->handshake(), links_->protocol().log())) {
       case wait: return;
       case end: return this->end();
-      case say_goodbye: channels_.scheduler.send_control(Kind::goodbye, 0); break;
+      case say_goodbye: links_->scheduler.send_control(Kind::goodbye, 0); break;
       case report_closed:
         core_->set_ended(State::closed, *life_.close_reason());
         core_->report(State::closed);
         break;
       case say_done:
-        driver_.announce(FrameHeader::kDone);
-        loop_.start_no_later_than(linger_, loop_.now() + std::min<Duration>(config_.link_timeout / 8, 250ms));
+        links_->say_done();
+        loop_.start_no_later_than(linger_,
+                                  loop_.now() + std::min<Duration>(context_.config.link_timeout / 8, 250ms));
     }
   }
 }
@@ -89,16 +91,16 @@ void Session::on_linger_over() {
       "the peer had not answered yet; it may still be sending to a mailbox here that is unread";
   if (life_.state() == SessionLife::State::draining)
     why = "not all messages were confirmed; a mailbox there may be unread or missing";
-  if (!link_is_up()) why = "there was no link to the peer";
+  if (!links_->is_up()) why = "there was no link to the peer";
   const char* how = linger_.due <= loop_.now() ? "outlasted its linger" : "made no more progress";
-  fail(errorf(Errc::timed_out, "closing the endpoint to {} {}: {}", peer_address(), how, why));
+  fail(errorf(Errc::timed_out, "closing the endpoint to {} {}: {}", links_->peer_address(), how, why));
 }
 
 void Session::check_key() noexcept {
   if (ended() || context_.keys.holds(core_->key())) return;
   key_gone_ = true;
   fail(make_error(Errc::refused, [&] {
-    return "the endpoint to " + peer_address() +
+    return "the endpoint to " + links_->peer_address() +
            " has no key that Runtime::set_keys has kept; connect again with one";
   }));
 }
@@ -109,31 +111,30 @@ void Session::fail(const Error& error) noexcept {
     VERBLINE_PROBE("close.failure_after_closed");
   } else {
     failure_ = error;
-    if_memory_allows([&] { driver_.abort(key_gone_ ? FrameHeader::kKeyGone : 0); });
+    if_memory_allows([&] { links_->abort(key_gone_ ? FrameHeader::kKeyGone : 0); });
   }
   end();
 }
 
 void Session::end() {
   if (!life_.handle_end()) return;
-  for (Timer* timer : {&linger_, &progress_check_, &answer_grace_, &deadline_, &renewal_overdue_})
-    timer->cancel();
-  on_ending();
-  lose_link({Cause::replaced, Errc::closed, {}});
+  for (Timer* timer : {&linger_, &progress_check_, &answer_grace_}) timer->cancel();
+  core_->arena->set_open(false);
+  links_->end();
   conclude_once_unlinked();
 }
 
 // Later, since a channel may be in the middle of a record.
 void Session::conclude_once_unlinked() noexcept {
-  if (ended() && !link_ && !has_other_link()) loop_.schedule(conclude_);
+  if (ended() && links_->is_unlinked()) loop_.schedule(conclude_);
 }
 
 // No link can read the application's memory any more, so the end may be reported.
 void Session::conclude() noexcept {
   const Error why = failure_ ? *failure_ : *life_.close_reason();
-  const bool seen = handshake_.established() || handshake_.role() == Role::dialler;
+  const bool seen = links_->handshake().established() || links_->handshake().role() == Role::dialler;
   core_->session = nullptr;
-  note_transport(std::nullopt);
+  links_->note_transport(std::nullopt);
   if (failure_ && seen) {
     loop_.counters.endpoints_failed.add();
     context_.log.write(LogLevel::warning, why.what(), to_string(why.errc()));
@@ -141,6 +142,7 @@ void Session::conclude() noexcept {
   if (!life_.reported_closed()) core_->set_ended(failure_ ? State::failed : State::closed, why);
   channels_.end(why);
   if (paged_) paged_->end(why);
+  links_->reads.clear();
   if (!life_.reported_closed() && seen) core_->report(failure_ ? State::failed : State::closed);
   remove_.post(nullptr);  // after the outboxes' last callbacks
 }

@@ -1,7 +1,7 @@
 #pragma once
 #include <functional>
 
-#include "runtime/connect/endpoint_table.hpp"
+#include "runtime/endpoint/endpoint_table.hpp"
 #include "runtime/listen/listener_address.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {

@@ -1,7 +1,7 @@
 #pragma once
 #include <mutex>
 
-#include "runtime/connect/dial_plan.hpp"
+#include "runtime/link/dialling/dial_plan.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {

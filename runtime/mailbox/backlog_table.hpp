@@ -2,7 +2,7 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/mailbox/inlet.hpp"
+#include "runtime/channel/receiving/inlet.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -36,7 +36,7 @@ class BacklogTable : Immovable {
   }
 
   // Whether an earlier outbox of the same endpoint has gone, and its messages still wait. On their loop.
-  bool is_behind_another(const Inlet& sender) {
+  [[gnu::noinline]] bool is_behind_another(const Inlet& sender) {
     const std::lock_guard lock(mutex_);
     const Place place = place_of(sender);
     return std::any_of(senders_.lower_bound({place.endpoint}), senders_.lower_bound(place),

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/mailbox/inlet.hpp"
+#include "runtime/channel/receiving/inlet.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 

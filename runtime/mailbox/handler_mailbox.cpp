@@ -1,6 +1,7 @@
 #include "runtime/mailbox/handler_mailbox.hpp"
 
 #include "base/failure.hpp"
+#include "runtime/channel/channel_context.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -10,11 +11,12 @@ HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mai
       handler_(std::move(handler)),
       description_(fmt::format("{} {}", role.empty() ? "the handler of" : role, quote(spec().name))),
       pausable_(role.empty()),
+      exclusive_(!spec().options.concurrent),
       owes_backlog_(role.empty() && spec().type.carries == Carries::messages),
       gate_(!context().manual()) {}
 
-std::shared_ptr<Inlet> HandlerMailbox::make_inlet(Loop& loop, Endpoint sender, std::uint64_t /*limit*/) {
-  return std::make_shared<HandlerInlet>(loop, *this, std::move(sender));
+Acceptance HandlerMailbox::accept_channel(const ChannelContext& channel, Metadata /*metadata*/) {
+  return {std::make_shared<HandlerInlet>(channel.loop, *this, channel.endpoint)};
 }
 
 void HandlerMailbox::note_duration(Duration duration) {
@@ -110,7 +112,51 @@ void HandlerMailbox::on_backlog_gone(const Inlet& sender, std::uint64_t dropped)
   backlog_gone_.notify();
 }
 
+[[gnu::always_inline]] inline bool HandlerInlet::is_held_back() {
+  return handler_.paused_ || handler_.closing_ || (full_outboxes != 0 && !handler_.finishing_) ||
+         (!handler_.backlogs_.empty() && handler_.owes_backlog_ &&
+          handler_.backlogs_.is_behind_another(*this));
+}
+
+// False if another thread is in a handler that is not concurrent.
+template <class Before, class After>
+[[gnu::always_inline]] inline bool HandlerInlet::try_run(MessageBatch& view, Before before, After after) {
+  const CallbackGate::Entry entry(handler_.gate_, handler_.exclusive_);
+  if (!entry) return false;
+  before();
+  const TimePoint began = loop().now();
+  try {
+    const HandlerScope scope(pausable_self_);
+    consume(view, handler_.handler_);
+  } catch (...) {
+    handler_.context().report_exception(handler_.description_);
+  }
+  after();
+  loop().tick();
+  if (loop().now() != began) [[unlikely]]
+    if_memory_allows([&] { handler_.note_duration(loop().now() - began); });
+  if (entry.closed_from_inside()) [[unlikely]]
+    handler_.handler_ = {};
+  return true;
+}
+
+// Nearly always the handler takes all of a batch of small messages at once, and nobody else wants it.
 void HandlerInlet::accept(ReceivedBatch& batch) {
+  MessageBatch view = view_of(batch, handler_.interruptions);
+  if (format().two_way || batch.large != nullptr || !backlog_.empty() || handler_.waiting_.has_waiters() ||
+      is_held_back())
+    return accept_slowly(batch);
+  try_run(
+      view, [] {},
+      [&] {
+        if (view.count != 0) return settle(batch.take_up_to(view));
+        refund_while_accepting(batch_cost(std::exchange(batch.length, 0), std::exchange(batch.count, 0)));
+      });
+  handler_.waiting_.on_handler_free(*this);
+  if (batch.count != 0) accept_slowly(batch);
+}
+
+[[gnu::noinline]] void HandlerInlet::accept_slowly(ReceivedBatch& batch) {
   if (backlog_.empty()) handle(batch);
   if (batch.count == 0 || !handler_.backlogs_.add(*this)) return;
   try {
@@ -162,15 +208,9 @@ void HandlerInlet::drop_backlog() {
 }
 
 void HandlerInlet::detach_if_finished() {
-  if (stream != nullptr || !backlog_.empty()) return;
+  if (receiver != nullptr || !backlog_.empty()) return;
   handler_.waiting_.leave(*this);
   Inlet::detach_if_finished();
-}
-
-inline bool HandlerInlet::is_held_back() {
-  return handler_.paused_ || handler_.closing_ || (full_outboxes != 0 && !handler_.finishing_) ||
-         (!handler_.backlogs_.empty() && handler_.owes_backlog_ &&
-          handler_.backlogs_.is_behind_another(*this));
 }
 
 // It is begun only when the handler could run, so that each sender has at most one such value waiting.
@@ -209,28 +249,14 @@ bool HandlerInlet::handle(ReceivedBatch& batch) {
     // The view is made first, so that a pause which this check misses still interrupts it.
     MessageBatch view = view_of(batch, handler_.interruptions);
     if (is_held_back() || (batch.large != nullptr && is_being_decoded(*batch.large, view))) break;
-    if (!handler_.waiting_.allow(*this) || !try_run(batch, view)) [[unlikely]] {
+    if (!handler_.waiting_.allow(*this) || !try_run(
+                                               view, [&] { before_handler(batch); },
+                                               [&] { after_handler(batch.take_up_to(view)); })) [[unlikely]] {
       handler_.waiting_.join(*this, handler_.gate_);
       return false;
     }
     handler_.waiting_.on_handler_free(*this);
   }
-  return true;
-}
-
-inline bool HandlerInlet::try_run(ReceivedBatch& batch, MessageBatch& view) {
-  const CallbackGate::Entry entry(handler_.gate_, !handler_.spec().options.concurrent);
-  if (!entry) return false;
-  before_handler(batch);
-  const TimePoint began = loop().now();
-  {
-    const HandlerScope scope(handler_.pausable_ ? this : nullptr);
-    handler_.context().guard(handler_.description_, [&] { consume(view, handler_.handler_); });
-  }
-  after_handler(batch.take_up_to(view));
-  loop().tick();
-  if (loop().now() != began) if_memory_allows([&] { handler_.note_duration(loop().now() - began); });
-  if (entry.closed_from_inside()) handler_.handler_ = {};
   return true;
 }
 

@@ -12,7 +12,7 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
   // With no `role`, a send into a full outbox pauses the sender, rather than throwing would_deadlock.
   HandlerMailbox(std::shared_ptr<Context>, Spec, Consumer handler, std::string_view role = {});
 
-  std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t) override;
+  Acceptance accept_channel(const ChannelContext&, Metadata) override;
   void close() final;
   void set_paused(bool) final;
   void begin_finishing() noexcept final;
@@ -30,6 +30,7 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
   Consumer handler_;
   const std::string description_;
   const bool pausable_;
+  const bool exclusive_;
   // A caller, or the opener of a stream, is told when it does not reach the handler. A confirmed message has
   // nobody to tell.
   const bool owes_backlog_;
@@ -56,6 +57,7 @@ class HandlerInlet : public Inlet, public HandlerWaitQueue::Waiter {
   void detach_if_finished() final;
 
  protected:
+  // These two are for requests and replies.
   virtual void before_handler(const ReceivedBatch& /*batch*/) {}
   virtual void after_handler(const ReceivedBatch& handled) { settle(handled); }
   void drop_backlog();
@@ -70,9 +72,12 @@ class HandlerInlet : public Inlet, public HandlerWaitQueue::Waiter {
   bool is_held_back();
   bool is_being_decoded(ReceivedLarge&, MessageBatch&);
   bool handle(ReceivedBatch&);
-  bool try_run(ReceivedBatch&, MessageBatch&);
+  template <class Before, class After>
+  bool try_run(MessageBatch&, Before, After);
+  void accept_slowly(ReceivedBatch&);
 
   HandlerMailbox& handler_;
+  Inlet* const pausable_self_ = handler_.pausable_ ? this : nullptr;
   BatchQueue backlog_;
   Callback resume_{[this] {
     resume();

@@ -1,5 +1,5 @@
 #pragma once
-#include "runtime/mailbox/mailbox_state.hpp"
+#include "runtime/channel/receiving/mailbox_state.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -12,6 +12,7 @@ class HandlerWaitQueue : Immovable {
     MailboxState::Member& sender;
   };
 
+  bool has_waiters() const { return waiting_; }
   bool allow(const Waiter& waiter) {
     if (!waiting_) return true;
     const std::lock_guard lock(mutex_);
@@ -26,9 +27,7 @@ class HandlerWaitQueue : Immovable {
     if (is_first(waiter) && !handler.occupied()) waiter.sender.wake();
   }
   void on_handler_free(const Waiter& by) {
-    if (!waiting_) return;
-    const std::lock_guard lock(mutex_);
-    if (!line_.empty() && !is_first(by)) line_.front().sender.wake();
+    if (waiting_) wake_first_unless(by);
   }
   void leave(Waiter& waiter) {
     if (!waiting_) return;
@@ -45,6 +44,10 @@ class HandlerWaitQueue : Immovable {
   }
 
  private:
+  [[gnu::noinline]] void wake_first_unless(const Waiter& waiter) {
+    const std::lock_guard lock(mutex_);
+    if (!line_.empty() && !is_first(waiter)) line_.front().sender.wake();
+  }
   bool is_first(const Waiter& waiter) const { return !line_.empty() && &line_.front() == &waiter; }
 
   std::atomic<bool> waiting_{false};

@@ -1,6 +1,7 @@
 #include "runtime/mailbox/queue_mailbox.hpp"
 
 #include "base/failure.hpp"
+#include "runtime/channel/channel_context.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -20,12 +21,12 @@ QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, b
       closed_error_(receive_error(Errc::closed, title, "it is closed and empty")),
       is_of_stream_(is_of_stream) {}
 
-std::shared_ptr<Inlet> QueueMailbox::make_inlet(Loop& loop, Endpoint peer, std::uint64_t /*limit*/) {
+Acceptance QueueMailbox::accept_channel(const ChannelContext& channel, Metadata /*metadata*/) {
   struct Sender final : Inlet {
     using Inlet::Inlet;
     void accept(ReceivedBatch& batch) override { static_cast<QueueMailbox&>(mailbox()).accept(*this, batch); }
   };
-  return std::make_shared<Sender>(loop, shared_from_this(), std::move(peer));
+  return {std::make_shared<Sender>(channel.loop, shared_from_this(), channel.endpoint)};
 }
 
 void QueueMailbox::accept(Inlet& sender, ReceivedBatch& batch) {

@@ -11,7 +11,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   // Destroying a stream is a way to cancel it, so its unread messages are no loss.
   QueueMailbox(Loop& home, Spec, const std::string& title, bool is_of_stream = false);
 
-  std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t) override;
+  Acceptance accept_channel(const ChannelContext&, Metadata) override;
   void close() override { close_with(nullptr); }
   void close_for_shutdown() noexcept override;
   void close_with(SharedError why) noexcept;   // what a reader gets once it is empty; the first stands

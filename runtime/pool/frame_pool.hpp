@@ -15,11 +15,10 @@ struct Frame : ListHook<> {
   std::byte* data = nullptr;
   std::uint32_t key = 0;  // for the domain of the link it is used on
   bool shared = false;    // it returns to its pool, and not to an endpoint's reserve
-  bool tail_ends_with_link = false;
 
   // While it is in the replay log:
   std::uint32_t size = 0;
-  std::uint32_t chunk_bytes = 0;
+  std::uint32_t pulled_bytes = 0;
   std::uint64_t post_number = 0;  // on the current link; 0 if not posted there
   Bytes tail;
   Buffer tail_owner;

@@ -10,19 +10,37 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
+// What a job does. Every channel has many jobs, and each captures little more than its owner, so this takes a
+// third of the room of a Task.
+class Action {
+ public:
+  template <class Work>
+  requires(std::is_trivially_copyable_v<Work> && !std::is_same_v<Work, Action>)
+      Action(Work work)  // NOLINT(google-explicit-constructor): converts as std::function does
+      : run_([](void* kept) { (*std::launder(static_cast<Work*>(kept)))(); }) {
+    static_assert(sizeof(Work) <= sizeof(captures_) && alignof(Work) <= alignof(void*));
+    new (captures_.data()) Work(work);
+  }
+  void operator()() { run_(captures_.data()); }
+
+ private:
+  void (*run_)(void*);
+  alignas(void*) std::array<std::byte, 2 * sizeof(void*)> captures_{};
+};
+
 // Runs at the end of the current pass. Its task may destroy it, as its last act.
 struct Job : ListHook<>, Immovable {
-  explicit Job(Task work) : task(std::move(work)) {}
-  Task task;
+  explicit Job(Action work) : task(work) {}
+  Action task;
 };
 
 struct Timer : boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>,
                Immovable {
-  explicit Timer(Task work) : task(std::move(work)) {}
+  explicit Timer(Action work) : task(work) {}
   void cancel() { unlink(); }
   bool operator<(const Timer& other) const { return due < other.due; }
 
-  Task task;
+  Action task;
   TimePoint due = kNever;
   bool fires_at_shutdown = false;
 };
@@ -63,7 +81,7 @@ class Supervisor : public Interface {
     on_exception();
   }
   template <class Work>
-  Task guarded(Work work) {
+  Action guarded(Work work) {
     return [this, work] { guard(work); };
   }
 };

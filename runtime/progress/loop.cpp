@@ -32,6 +32,7 @@ void Loop::start(Timer& timer, TimePoint due) {
   timer.cancel();
   timer.due = due;
   if (due != kNever) timers_.insert(timer);
+  timers_due_at_ = std::min(timers_due_at_, due);
   if (new_work_wakes_host()) remote_.wake();
 }
 
@@ -42,31 +43,47 @@ TransportWorker& Loop::worker_of(Transport& transport) {
 }
 
 // Links are read before any timer fires, so that a stall of our own is not blamed on a peer.
-std::size_t Loop::pass() {
+[[gnu::always_inline]] inline std::size_t Loop::pass() {
   const Inside inside(this);
-  if (++passes_ % kPassesPerClockRead == 0 || std::exchange(slept_, false)) {
-    remote_.stay_awake();
-    read_clock();
-    if (passes_ % kPassesWatched == 0) stop_watching(passes_ - kPassesWatched);
-  }
+  if (++passes_ % kPassesPerClockRead == 0 || slept_) [[unlikely]]
+    look_around();
   tick();
   std::size_t work = 0;
   in_pass_ = true;
-  context_->guard("the progress loop", [&] {
-    if (std::exchange(descriptors_due_, false)) poller_->wait(kAtOnce);
-    if (remote_.has_work()) work += remote_.run(*context_);
+  try {
+    if (descriptors_due_ || remote_.has_work()) [[unlikely]]
+      work += serve_others();
     // By index, since an event may start another transport.
     for (std::size_t index = 0; index < transports_.size(); ++index)
       work += transports_[index].second->poll();
     for (auto watch = watches_.begin(); watch != watches_.end();) (watch++)->look();
-    if (next_timer() <= now_) work += run_timers();
-    for (const std::size_t most = work + kMaxJobsPerPass; work < most && has_local_work();) {
-      work += run_jobs(jobs_);
-      if (!callbacks_.empty() || !releases_.empty()) work += call_application();
-      work += run_jobs(transmits_);
-    }
-  });
+    if (timers_due_at_ <= now_ || has_local_work()) work += run_local_work();
+  } catch (...) {
+    context_->report_exception("the progress loop");
+  }
   in_pass_ = false;
+  return work;
+}
+
+[[gnu::noinline]] void Loop::look_around() {
+  slept_ = false;
+  remote_.stay_awake();
+  read_clock();
+  if (passes_ % kPassesWatched == 0) stop_watching(passes_ - kPassesWatched);
+}
+
+[[gnu::noinline]] std::size_t Loop::serve_others() {
+  if (std::exchange(descriptors_due_, false)) poller_->wait(kAtOnce);
+  return remote_.has_work() ? remote_.run(*context_) : 0;
+}
+
+[[gnu::noinline]] std::size_t Loop::run_local_work() {
+  std::size_t work = timers_due_at_ <= now_ ? run_timers() : 0;
+  for (const std::size_t most = work + kMaxJobsPerPass; work < most && has_local_work();) {
+    work += run_jobs(jobs_);
+    if (!callbacks_.empty() || !releases_.empty()) work += call_application();
+    work += run_jobs(transmits_);
+  }
   return work;
 }
 
@@ -111,6 +128,7 @@ std::size_t Loop::run_timers() {
     timer.cancel();
     timer.task();
   }
+  timers_due_at_ = next_timer();
   return count;
 }
 
@@ -152,6 +170,10 @@ std::optional<TimePoint> Loop::step() {
 }
 
 std::size_t Loop::poll(Duration wait) {
+  return wait <= Duration::zero() && !descriptor_shared_ ? poll_unarmed() : poll_and_arm(wait);
+}
+
+[[gnu::noinline]] std::size_t Loop::poll_and_arm(Duration wait) {
   if (descriptor_shared_) descriptors_due_ = slept_ = true;  // the host has done the sleeping
   std::size_t work = pass();
   if (work == 0 && wait > Duration::zero()) {
@@ -172,7 +194,7 @@ std::size_t Loop::poll(Duration wait) {
   return work;
 }
 
-std::size_t Loop::poll_unarmed() {
+[[gnu::noinline]] std::size_t Loop::poll_unarmed() {
   const std::size_t work = pass();
   if (after_pass_) std::exchange(after_pass_, {});
   return work;

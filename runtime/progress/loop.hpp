@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/progress/counters.hpp"
+#include "runtime/context/counters.hpp"
 #include "runtime/progress/jobs.hpp"
 #include "runtime/progress/remote_queue.hpp"
 
@@ -47,15 +47,24 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     enqueue(callbacks_, callback);
   }
   void schedule_transmit(Job& job) { enqueue(transmits_, job); }
-  // The one place from which the application's code runs: once the protocol's work is done, and after a frame
-  // whose bytes a handler is to read before the link takes them back.
+  // The application's code runs only from here: the Callbacks that are due, once the protocol's work is done.
   std::size_t call_application();
+  // Likewise, and then `deliver`, whose handler reads its messages in a frame before the link takes that
+  // back.
+  template <class Deliver>
+  [[gnu::always_inline]] void call_application(Deliver deliver) {
+    if (!callbacks_.empty() || !releases_.empty()) [[unlikely]]
+      call_application();
+    const HeldReleases::Scope unheld(nullptr);
+    deliver();
+  }
   // For work that could go on for ever, such as a coroutine's. False once this pass has had enough of it.
   bool spend_budget();
   bool holds_releases() const { return !releases_.empty(); }  // of Buffers; they run before any Callback
 
   void start(ShortTimer& timer) {
     if (!timer.is_linked()) timer.due = now_ + ShortTimer::kDelay;
+    timers_due_at_ = std::min(timers_due_at_, timer.due);
     enqueue(short_timers_, timer);
   }
   void start(Timer&, TimePoint due);
@@ -119,6 +128,10 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     return !jobs_.empty() || !callbacks_.empty() || !transmits_.empty() || !releases_.empty();
   }
   std::size_t pass();
+  void look_around();
+  std::size_t serve_others();
+  std::size_t run_local_work();
+  std::size_t poll_and_arm(Duration wait);
   void stop_watching(std::uint64_t since_before);
   std::size_t run_timers();
   void on_coarse_tick(TimePoint coarse);
@@ -146,6 +159,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   List<Watch, Watch> watches_;
   Task after_pass_;
 
+  TimePoint timers_due_at_ = kNever;  // no timer is due before that
   TimePoint now_;
   TimePoint coarse_{};
   TimePoint spin_until_{};
@@ -173,7 +187,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
 // Lets another thread wake an object of a loop that may be gone by then.
 class RemoteWaker : Immovable {
  public:
-  RemoteWaker(Loop& loop, Task on_wake) : loop_(loop), on_wake_(std::move(on_wake)) {}
+  RemoteWaker(Loop& loop, Action on_wake) : loop_(loop), on_wake_(on_wake) {}
   ~RemoteWaker() {
     if (shared_) shared_->target = nullptr;
   }
@@ -194,7 +208,7 @@ class RemoteWaker : Immovable {
   };
 
   Loop& loop_;
-  Task on_wake_;
+  Action on_wake_;
   std::shared_ptr<Shared> shared_;
 };
 

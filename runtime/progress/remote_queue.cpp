@@ -2,7 +2,7 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-RemoteJob::RemoteJob(RemoteQueue& queue, Task task) : queue_(queue), task_(std::move(task)) {
+RemoteJob::RemoteJob(RemoteQueue& queue, Action task) : queue_(queue), task_(task) {
   const std::lock_guard lock(queue.mutex_);
   for (; queue.nodes_ <= queue.live_jobs_; ++queue.nodes_) queue.jobs_.reserve(1);
   ++queue.live_jobs_;

@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "base/list.hpp"
-#include "runtime/progress/context.hpp"
+#include "runtime/context/context.hpp"
+#include "runtime/progress/jobs.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -54,7 +55,7 @@ class RemoteQueue : Immovable {
 // Work for a loop that any thread may ask for. It must not outlive its queue.
 class RemoteJob : public ListHook<>, Immovable {
  public:
-  RemoteJob(RemoteQueue&, Task);
+  RemoteJob(RemoteQueue&, Action);
   ~RemoteJob() { --queue_.live_jobs_; }
 
   // Cannot fail, and counts once however often it is done before the work begins. The work never overtakes a
@@ -65,7 +66,7 @@ class RemoteJob : public ListHook<>, Immovable {
   friend RemoteQueue;
 
   RemoteQueue& queue_;
-  Task task_;
+  Action task_;
   std::shared_ptr<void> owner_;
   std::atomic<bool> queued_{false};
 };

@@ -37,7 +37,7 @@ class ReliableLink {
     Bytes payload;  // records, or a greeting
     bool ack_moved;
   };
-  Heard handle_frame(Bytes frame) {  // throws Errc::malformed
+  [[gnu::always_inline]] Heard handle_frame(Bytes frame) {  // throws Errc::malformed
     const FrameHeader header = take_frame_header(frame);
     link_.credit.on_frame(header.credit);
     const bool ack_moved = log_.on_ack(header.ack);
@@ -49,6 +49,10 @@ class ReliableLink {
     }
     return {header.flags, frame, ack_moved};
   }
+  // The peer reuses its memory once a frame is acked, so a frame that is being read there is not acked yet.
+  // Call it before handle_frame(), and again afterwards.
+  void withhold_ack(bool withheld) { most_acked_ = withheld ? received_ : UINT64_MAX; }
+
   std::uint64_t receives_posted() const { return link_.credit.window(); }
   void handle_receives_posted(unsigned count) { link_.credit.on_posted(count); }
 
@@ -83,8 +87,17 @@ class ReliableLink {
 
   // Status frames. While data waits for link credit, a wish for one is put off, or replies could starve it.
   bool status_due() const { return link_.credit.grant_due() || (link_.status_wanted && !link_.starved); }
+  bool grant_due() const { return link_.credit.grant_due(); }
   bool ack_waits() const { return ack_sent_ != received_ && !link_.status_wanted; }
-  void handle_ack_delay_over() { link_.status_wanted = true; }
+  // Called every millisecond or so while ack_waits(). An ack that no frame took along gets one of its own.
+  void handle_tick() {
+    link_.status_wanted |= ack_waits() && std::exchange(posts_at_tick_, link_.posts) == link_.posts;
+  }
+  void handle_ticks_begun() { posts_at_tick_ = link_.posts; }
+  // Whether nothing is to be posted unless there are records.
+  bool is_quiet() const {
+    return state_ == State::sending && !status_due() && !link_.giving_back && !link_.starved;
+  }
   bool must_give_credit_back() {
     return link_.giving_back = link_.giving_back && link_.credit.available() > kReservedReceives;
   }
@@ -101,9 +114,9 @@ class ReliableLink {
     return slot;
   }
   [[gnu::always_inline]] void stamp(std::byte* frame) {
+    ack_sent_ = std::min(received_, most_acked_);
     store_header(frame, FrameHeader{0, link_.credit.spend(), static_cast<std::uint32_t>(log_.last_posted()),
-                                    static_cast<std::uint32_t>(received_)});
-    ack_sent_ = received_;
+                                    static_cast<std::uint32_t>(ack_sent_)});
     ++link_.posts;
   }
 
@@ -116,7 +129,6 @@ class ReliableLink {
     link_.status_wanted = false;
     return std::exchange(link_.flags, 0);
   }
-  void handle_posted_without_flags() { link_.status_wanted = link_.flags != 0; }
 
  private:
   struct CurrentLink {
@@ -143,6 +155,8 @@ class ReliableLink {
   ReplayLog log_;
   std::uint64_t received_ = kSequenceOrigin;
   std::uint64_t ack_sent_ = kSequenceOrigin;
+  std::uint64_t most_acked_ = UINT64_MAX;
+  std::uint64_t posts_at_tick_ = 0;
   CurrentLink link_;
 };
 

@@ -6,7 +6,7 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 // A request's head is its call's id and the time that remains.
-inline StreamFormat request_format(const ChannelType& type) {
+inline MessageFormat request_format(const ChannelType& type) {
   return {type.stride, kRequestHeadBytes, 0, true, true};
 }
 
@@ -18,7 +18,7 @@ inline constexpr std::size_t kLongestPieceBody = 4096;
 
 // A reply's head is the id, with an Errc in the top byte if a reason follows instead of a value. That must
 // get through however small max_message_bytes is.
-inline constexpr StreamFormat kReplyFormat{0, sizeof(std::uint64_t), kMaxReasonBytes, true};
+inline constexpr MessageFormat kReplyFormat{0, sizeof(std::uint64_t), kMaxReasonBytes, true};
 inline constexpr unsigned kReplyErrcShift = 56;
 inline constexpr std::uint64_t kCallIdMask = (std::uint64_t{1} << kReplyErrcShift) - 1;
 

@@ -6,7 +6,7 @@
 
 #include "base/time.hpp"
 #include "runtime/protocol/flow/channel_credit.hpp"
-#include "runtime/wire/service_records.hpp"
+#include "runtime/wire/channel_records.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/time.hpp"
-#include "runtime/outbox/loan.hpp"
+#include "runtime/channel/sending/loan.hpp"
 #include "verbline/caller.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/probe.hpp"
+#include "runtime/channel/channel.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/rpc/call_format.hpp"
 #include "verbline/request.hpp"
@@ -44,9 +45,10 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
 
 }  // namespace
 
-CallerState::CallerState(Loop& loop, Endpoint peer, const std::string& service, const ChannelType& type)
-    : requests_(
-          std::make_shared<OutboxState>(loop, OutboxState::Spec{.operation = "call to " + quote(service),
+CallerState::CallerState(Loop& loop, Endpoint peer, std::shared_ptr<QueueArena> arena,
+                         const std::string& service, const ChannelType& type)
+    : OutboxUse(std::make_shared<OutboxState>(loop, std::move(arena),
+                                              OutboxState::Spec{.operation = "call to " + quote(service),
                                                                 .endpoint = peer.id(),
                                                                 .format = request_format(type),
                                                                 .kind = OutboxState::Kind::requests,
@@ -281,13 +283,13 @@ inline Completion CallerState::take(std::uint64_t id) {
   return calls_.take(id);
 }
 
-// On the loop the stream lets go at once, so that `released` callbacks run before the call's own.
+// On the loop the channel lets go at once, so that `released` callbacks run before the call's own.
 void CallerState::take_back(Loan& loan) noexcept {
   loan.end();
   if (Loop::current() != &loop_) return requests_->ask(OutboxState::kLoanEnded);
   HeldReleases releases;
-  if (const HeldReleases::Scope hold(&releases); requests_->stream != nullptr)
-    requests_->stream->on_requests(OutboxState::kLoanEnded);
+  if (const HeldReleases::Scope hold(&releases); requests_->sender != nullptr)
+    requests_->sender->on_requests(OutboxState::kLoanEnded);
   releases.run();
 }
 
@@ -296,17 +298,30 @@ bool CallerState::idle() const {
   return calls_.empty();
 }
 
-void CallerState::attach(Channel& channel) {
-  channel_ = &channel;
-  arm_timer();
+void CallerState::attach(Channel* channel) {
+  channel_ = channel;
+  channel != nullptr ? arm_timer() : deadlines_.cancel();
 }
 
-void CallerState::detach() {
-  channel_ = nullptr;
-  deadlines_.cancel();
+void CallerState::on_opened() { peer_max_message_bytes_ = channel_->context.links.terms().max_message_bytes; }
+
+void CallerState::review() {
+  OutboxUse::review();
+  ChannelReceiver* replies = channel_->receiver();
+  if (replies == nullptr) return;
+  if (replies->stopped() && !(channel_->sender()->ended() && idle()))
+    give_up_answers(Error(replies->stopped()->errc, replies->stopped()->reason));
+  if (channel_->sender()->ended() && idle()) replies->stop(Errc::cancelled, "no answer is awaited");
 }
 
-void CallerState::set_peer(const PeerTerms& terms) { peer_max_message_bytes_ = terms.max_message_bytes; }
+// Requests that have not left yet still will, since their place in the channel is taken.
+void CallerState::give_up_answers(const Error& why) {
+  if (std::exchange(gave_up_answers_, true)) return;
+  VERBLINE_PROBE("close.answers_given_up");
+  ChannelSender& sender = *channel_->sender();
+  sender.finish(why);
+  give_up(0, sender.ended() ? sender.window().packed() : UINT64_MAX, why);
+}
 
 // A request waits in the queue with its deadline, and leaves with the time that remains: 0 if its call has
 // ended, which keeps the service from running it.
@@ -346,8 +361,11 @@ void CallerState::end_cancelled(std::uint64_t id) {
   const std::optional<std::uint64_t> position = calls_.position_of(id);
   if (!position || channel_ == nullptr) return;
   bool may_have_run = true;
-  if (*position < channel_->window().packed()) {
-    channel_->tell_of_cancel({id, *position});
+  if (*position < channel_->sender()->window().packed()) {
+    if (!channel_->life().end_sent())
+      channel_->context.links.guard([&] {
+        channel_->send(Kind::cancel, plain_bytes(CancelRecord{id, *position}));
+      });
   } else {
     VERBLINE_PROBE("call.cancelled_unsent");
     if_memory_allows([&] { may_have_run = !withdrawn_.insert(id).second; });
@@ -355,7 +373,7 @@ void CallerState::end_cancelled(std::uint64_t id) {
   calls_.fail(id, share(ending_error(Errc::cancelled, may_have_run)));
 }
 
-std::shared_ptr<Inlet> CallerState::make_answer_inlet() {
+std::shared_ptr<Inlet> CallerState::on_accepted() {
   const auto on_replies = [self = shared_from_this()](MessageBatch& replies) { self->on_replies(replies); };
   const MailboxState::Spec spec{origin_.mailbox, {}, {}, kReplyFormat};
   const auto mailbox =
@@ -375,9 +393,9 @@ void CallerState::on_replies(MessageBatch& replies) {
   std::uint32_t until_halfway = is_most_of_all(replies.count) ? replies.count / 2 + 1 : UINT32_MAX;
   Outcome outcome{replies.origin->max_decoded_bytes != 0 ? origin_ : undecodable_, {}};
   for (BatchReader reader(replies); !reader.empty();) {
-    if (--until_halfway == 0 && requests_->stream != nullptr) [[unlikely]] {
+    if (--until_halfway == 0 && requests_->sender != nullptr) [[unlikely]] {
       VERBLINE_PROBE("call.half_sent_ahead");
-      requests_->stream->send_batch();
+      requests_->sender->send_batch();
     }
     outcome.reply = reader.next(0);
     std::uint64_t head = 0;
@@ -410,7 +428,7 @@ void CallerState::expire() {
     if (slot.deadline <= now) VERBLINE_PROBE("call.timed_out");
     return slot.deadline <= now;
   };
-  fail_where(is_late, channel_->window().packed(), ending_error(Errc::timed_out, true),
+  fail_where(is_late, channel_->sender()->window().packed(), ending_error(Errc::timed_out, true),
              ending_error(Errc::timed_out, false));
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 #include <set>
 
-#include "runtime/channel/opened_channel.hpp"
+#include "runtime/channel/outbox_use.hpp"
+#include "runtime/channel/receiving/mailbox_state.hpp"
 #include "runtime/rpc/call_table.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -9,13 +10,13 @@ namespace verbline::VERBLINE_ABI::detail {
 // Behind Caller<T, Reply>: starts calls from any thread, and on its loop ends each with its reply, its
 // deadline or its channel's failure.
 class CallerState final : public CallerCore,
-                          public TwoWayOpener,
                           OutboxState::Stamper,
+                          public OutboxUse,
                           public std::enable_shared_from_this<CallerState> {
  public:
-  CallerState(Loop&, Endpoint, const std::string& service, const ChannelType&);
+  CallerState(Loop&, Endpoint, std::shared_ptr<QueueArena>, const std::string& service, const ChannelType&);
 
-  const std::shared_ptr<OutboxState>& requests() const { return requests_; }
+  const std::shared_ptr<OutboxState>& requests() const { return outbox_; }
   SendResult start(const ErasedValue&, Duration timeout, Completion&&, std::uint64_t& id) override;
   SendResult start(const ErasedValue&, const CallOptions&, Completion&&, std::uint64_t& id) override;
   void cancel(std::uint64_t id) noexcept override;
@@ -54,15 +55,18 @@ class CallerState final : public CallerCore,
   Error ending_error(Errc, bool may_have_run) const noexcept;
 
   // The loop.
-  void attach(Channel&) override;
-  void detach() override;
-  void set_peer(const PeerTerms&) override;
+  void attach(Channel*) override;
+  void on_opened() override;
+  std::shared_ptr<Inlet> on_accepted() override;
+  void review() override;
+  bool may_end() const override { return idle(); }
+  void give_up_answers(const Error& why) override;
   void stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) override;
   void end_early();
   void end_cancelled(std::uint64_t id);
-  std::shared_ptr<Inlet> make_answer_inlet() override;
+
   void give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) override;
-  bool idle() const override;
+  bool idle() const;
   bool is_most_of_all(std::uint32_t replies) const;
   void on_replies(MessageBatch&);
   void arm_timer();
@@ -73,7 +77,7 @@ class CallerState final : public CallerCore,
   void complete(Completion&, const Outcome&);
   void after_completions();
 
-  const std::shared_ptr<OutboxState> requests_;
+  OutboxState* const requests_ = outbox_.get();
   Loop& loop_ = requests_->loop();
   Context& context_ = loop_.context();
   const Origin origin_;
@@ -91,7 +95,7 @@ class CallerState final : public CallerCore,
   std::vector<std::uint64_t> cancels_;
   RemoteJob cancel_asked_{loop_.remote(), [this] { end_early(); }};
 
-  Channel* channel_ = nullptr;            // while attached
+  bool gave_up_answers_ = false;
   std::set<std::uint64_t> withdrawn_;     // calls that have ended while their requests still wait here
   ReceivedLarge* large_reply_ = nullptr;  // during on_replies(), if that has one
   Timer deadlines_{[this] { expire(); }};

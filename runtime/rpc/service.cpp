@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 #include "base/text.hpp"
-#include "runtime/channel/accepted_channel.hpp"
+#include "runtime/channel/channel.hpp"
 #include "runtime/rpc/call_format.hpp"
 #include "runtime/rpc/call_stops.hpp"
 #include "verbline/request.hpp"
@@ -12,29 +12,42 @@ namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // One Caller's requests, and their replies. A request keeps its credit until it is answered, from any thread.
-class ServiceInlet final : public Responder, public HandlerInlet, public TwoWayAcceptor {
+class ServiceInlet final : public Responder, public HandlerInlet, public ChannelUse {
  public:
-  ServiceInlet(Loop& its_loop, Service& service, Endpoint caller, std::uint64_t peer_max_message_bytes)
-      : HandlerInlet(its_loop, service, std::move(caller), this),
+  ServiceInlet(const ChannelContext& channel, Service& service)
+      : HandlerInlet(channel.loop, service, channel.endpoint, this),
         replies_(std::make_shared<OutboxState>(
-            its_loop, OutboxState::Spec{.operation = "reply from " + quote(service.spec().name),
-                                        .endpoint = origin().sender.id(),
-                                        .format = kReplyFormat,
-                                        .kind = OutboxState::Kind::replies})),
-        max_reply_bytes_(
-            std::min<std::uint64_t>(its_loop.context().config.max_message_bytes, peer_max_message_bytes)) {}
+            channel.loop, channel.arena,
+            OutboxState::Spec{.operation = "reply from " + quote(service.spec().name),
+                              .endpoint = channel.endpoint.id(),
+                              .format = kReplyFormat,
+                              .kind = OutboxState::Kind::replies})),
+        max_reply_bytes_(std::min<std::uint64_t>(channel.loop.context().config.max_message_bytes,
+                                                 channel.links.terms().max_message_bytes)) {}
 
   // The loop.
-  const std::shared_ptr<OutboxState>& answers() const override { return replies_; }
-  std::uint64_t stop_handling() override {
-    drop_backlog();
-    return started_;
+  const std::shared_ptr<OutboxState>& replies() const { return replies_; }
+
+  void attach(Channel* channel) override {
+    channel_ = channel;
+    if (channel == nullptr) on_peer_ended();
   }
-  bool all_answered(Job* review) override {
-    review_ = review;
-    const std::lock_guard lock(mutex_);
-    awaited_ = answered_ != started_;
-    return !awaited_;
+  // The caller learns which requests never reached the handler, so none may reach it from now on.
+  bool may_say_closed(ClosedRecord& record) override {
+    drop_backlog();
+    record.started = started_;
+    return true;
+  }
+  void begin_closing(const Error& /*why*/) override { close_with(Replies::send_those_owed); }
+  void give_up_answers(const Error& /*why*/) override { close_with(Replies::send_those_ready); }
+  void review() override {
+    if (closing_ == Replies::go_on) return;
+    drop_backlog();
+    if (closing_ == Replies::send_those_ready || all_answered())
+      channel_->sender()->finish(Error(Errc::closed, kEndpointCloses));
+  }
+  bool settled() const override {
+    return channel_->sender()->window().settled() || channel_->sender()->ended();
   }
   std::uint64_t cost_in_progress() const override {
     return has_backlog() ? 0 : accepted_cost - std::min(accepted_cost, refunded());
@@ -63,13 +76,13 @@ class ServiceInlet final : public Responder, public HandlerInlet, public TwoWayA
   } catch (const std::exception&) {
     return nullptr;
   }
-  void on_cancel(const CancelRecord& record, std::uint64_t window_bytes) override {
+  void on_cancel(const CancelRecord& record) override {
     VERBLINE_PROBE("call.cancel_heard");
     const std::lock_guard lock(mutex_);
-    stops().on_cancel(record, window_bytes);
+    stops().on_cancel(record, channel_->receiver()->window_bytes());
     loop().defer(stop_due_, shared_from_this());
   }
-  void on_opener_gone() noexcept override {
+  void on_peer_ended() override {
     const std::lock_guard lock(mutex_);
     caller_gone_ = true;
     deadlines_.cancel();
@@ -118,6 +131,21 @@ class ServiceInlet final : public Responder, public HandlerInlet, public TwoWayA
   void on_handle_destroyed() noexcept override {}
 
  private:
+  enum class Replies : std::uint8_t { go_on, send_those_owed, send_those_ready };
+
+  void close_with(Replies replies) {
+    closing_ = std::max(closing_, replies);
+    channel_->receiver()->stop(Errc::peer_closed, kEndpointCloses);
+    channel_->review_soon();
+  }
+
+  // Until they all are, a review follows each answer.
+  bool all_answered() {
+    const std::lock_guard lock(mutex_);
+    awaited_ = answered_ != started_;
+    return !awaited_;
+  }
+
   CallStops& stops() { return stops_ ? *stops_ : *(stops_ = std::make_unique<CallStops>()); }
   // A stop runs the application's callbacks.
   void stop_due() {
@@ -225,9 +253,8 @@ class ServiceInlet final : public Responder, public HandlerInlet, public TwoWayA
   std::uint64_t unbooked_answers_ = 0;
   std::uint64_t unbooked_cost_ = 0;
   std::uint64_t started_ = 0;
-  Job* review_ = nullptr;
-  RemoteJob on_answered_{loop().remote(),
-                         [this] { review_ != nullptr ? loop().schedule(*review_) : void(); }};
+  Replies closing_ = Replies::go_on;
+  RemoteJob on_answered_{loop().remote(), [this] { channel_ != nullptr ? channel_->review_soon() : void(); }};
   ByteVector metadata_;  // of the next request
   Callback stop_due_{[this] { stop_due(); }};
   Timer deadlines_{[this] { loop().defer(stop_due_, shared_from_this()); }};
@@ -248,11 +275,10 @@ Service::Service(std::shared_ptr<Context> shared_context, Spec service, Consumer
                      {service.name, service.type, std::move(service.options), request_format(service.type)},
                      std::move(handler)) {}
 
-std::shared_ptr<Inlet> Service::make_inlet(Loop& loop, Endpoint caller,
-                                           std::uint64_t peer_max_message_bytes) {
-  auto sender = std::make_shared<ServiceInlet>(loop, *this, std::move(caller), peer_max_message_bytes);
-  sender->answers()->hold_back_when_full(sender);
-  return sender;
+Acceptance Service::accept_channel(const ChannelContext& channel, Metadata /*metadata*/) {
+  const auto inlet = std::make_shared<ServiceInlet>(channel, *this);
+  inlet->replies()->hold_back_when_full(inlet);
+  return {inlet, inlet->replies(), inlet};
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

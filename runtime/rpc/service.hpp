@@ -8,7 +8,7 @@ class Service final : public HandlerMailbox {
  public:
   Service(std::shared_ptr<Context>, Spec, Consumer handler);
 
-  std::shared_ptr<Inlet> make_inlet(Loop&, Endpoint, std::uint64_t peer_max_message_bytes) override;
+  Acceptance accept_channel(const ChannelContext&, Metadata) override;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

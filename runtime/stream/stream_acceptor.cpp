@@ -1,6 +1,7 @@
 #include "runtime/stream/stream_acceptor.hpp"
 
 #include "base/failure.hpp"
+#include "runtime/stream/stream_use.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -63,11 +64,16 @@ Task StreamAcceptor::offer(Loop& loop, std::shared_ptr<StreamState> stream, Task
   };
 }
 
-MailboxOptions StreamAcceptor::options_for_stream() {
+Acceptance StreamAcceptor::accept_channel(const ChannelContext& channel, Metadata metadata) {
   MailboxOptions options{spec().options.window_bytes, spec().options.max_bytes};
   if (spec().options.allocate)
     options.allocate = [self = shared_from_this()](std::size_t bytes) { return self->allocate(bytes); };
-  return options;
+  auto stream =
+      std::make_shared<StreamState>(channel.loop, channel.endpoint, channel.arena, spec().name,
+                                    spec().type.back_stride, spec().type.stride, std::move(options));
+  stream->metadata = std::move(metadata);
+  return {stream->in->accept_channel(channel, {}).inlet, stream->out,
+          std::make_shared<StreamUse>(stream, std::static_pointer_cast<StreamAcceptor>(shared_from_this()))};
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

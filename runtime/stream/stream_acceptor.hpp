@@ -10,10 +10,10 @@ class StreamAcceptor final : public HandlerMailbox {
  public:
   StreamAcceptor(std::shared_ptr<Context>, Spec, Function<void(std::shared_ptr<StreamCore>)> handler);
 
+  Acceptance accept_channel(const ChannelContext&, Metadata) override;
   // From a Callback. `settled` runs, on any thread, once the handler has it or never will. The result
   // takes the offer back, on the same loop.
   Task offer(Loop&, std::shared_ptr<StreamState>, Task settled);
-  MailboxOptions options_for_stream();
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

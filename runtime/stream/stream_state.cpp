@@ -16,15 +16,15 @@ MailboxState::Spec inbox_spec(const std::string& name, std::uint32_t stride, Mai
 
 }  // namespace
 
-StreamState::StreamState(Loop& loop, Endpoint endpoint, const std::string& name, std::uint32_t out_stride,
-                         std::uint32_t in_stride, MailboxOptions options, Metadata its_metadata)
+StreamState::StreamState(Loop& loop, Endpoint endpoint, std::shared_ptr<QueueArena> arena,
+                         const std::string& name, std::uint32_t out_stride, std::uint32_t in_stride,
+                         MailboxOptions options)
     : title("stream " + quote(name)),
       out(std::make_shared<OutboxState>(
-          loop,
+          loop, std::move(arena),
           OutboxState::Spec{
               "send on " + title, endpoint.id(), {out_stride}, kMostHeld, OutboxState::Kind::stream})),
       in(std::make_shared<QueueMailbox>(loop, inbox_spec(name, in_stride, std::move(options)), title, true)) {
-  metadata = std::move(its_metadata);
   peer = std::move(endpoint);
   out->set_window(kDefaultWindow);
   in->on_failure_told = [sender = std::weak_ptr(out)] {

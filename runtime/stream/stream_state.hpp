@@ -1,7 +1,7 @@
 #pragma once
+#include "runtime/channel/sending/outbox_state.hpp"
 #include "runtime/mailbox/queue_mailbox.hpp"
-#include "runtime/outbox/outbox_state.hpp"
-#include "runtime/wire/service_records.hpp"
+#include "runtime/wire/channel_records.hpp"
 #include "verbline/stream.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -12,8 +12,8 @@ class StreamState final : public StreamCore, public std::enable_shared_from_this
   static constexpr std::size_t kDefaultWindow = 64 << 10;
   static constexpr std::size_t kMostHeld = 1 << 20;  // of large messages, unless a window is wider
 
-  StreamState(Loop&, Endpoint, const std::string& name, std::uint32_t out_stride, std::uint32_t in_stride,
-              MailboxOptions, Metadata);
+  StreamState(Loop&, Endpoint, std::shared_ptr<QueueArena>, const std::string& name, std::uint32_t out_stride,
+              std::uint32_t in_stride, MailboxOptions);
 
   std::shared_ptr<OutboxCore> outbox() const override { return out; }
   std::shared_ptr<MailboxCore> inbox() const override { return in; }
@@ -28,11 +28,6 @@ class StreamState final : public StreamCore, public std::enable_shared_from_this
   std::optional<std::string> failure() const;
   void note_peer_gone() noexcept;                   // on the loop, or before there is a handle
   void end_receiving(const Error& cause) noexcept;  // as broken
-  void turn_down(const Error& why) {
-    out->end(why);
-    end_receiving(why);
-    note_peer_gone();
-  }
 
   bool is_opener = false;
   const std::string title;

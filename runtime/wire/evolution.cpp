@@ -259,12 +259,16 @@ bool Translator::translate(Decoder message, std::uint64_t may_allocate, Output& 
          message.body.empty() && message.attachments.empty();
 }
 
-TypeMatch match_type(const ChannelType& ours, const OpenRecord& open,
-                     const std::shared_ptr<const Shapes>& theirs) {
-  if (open.asks_for(ours.signature, ours.stride, ours.two_way())) return {.exact = true};
+TypeMatch match_type(const ChannelType& ours, const OpenRecord& open) {
+  if ((ours.carries == Carries::stream) != (open.carries == Carries::stream))
+    return {"stream() goes with accept(), and with nothing else"};
+  if (open.carries != ours.carries) return {kUseTheSameType};
+  if (open.fingerprint == fingerprint_of(ours.signature) && open.stride == ours.stride)
+    return {.exact = true};
+  const std::shared_ptr<const Shapes>& theirs = open.shapes;
   const std::uint32_t head = ours.carries == Carries::calls ? kRequestHeadBytes : 0;
   const bool can_be_read = open.stride == 0 || (open.stride > head && open.stride <= kMaxEagerBytes + head);
-  if (!ours.shapes || !theirs || !can_be_read || open.two_way != ours.two_way()) return {kUseTheSameType};
+  if (!ours.shapes || !theirs || !can_be_read) return {kUseTheSameType};
   const Fit forth = fit_of(ours.shapes->forth, theirs->forth);
   if (!forth.mismatch.empty()) return {forth.mismatch};
   if (const Fit back = fit_of(ours.shapes->back, theirs->back); !back.mismatch.empty())

@@ -2,7 +2,7 @@
 #pragma once
 #include <boost/container/small_vector.hpp>
 
-#include "runtime/wire/service_records.hpp"
+#include "runtime/wire/channel_records.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -35,7 +35,7 @@ struct TypeMatch {
   bool exact = false;
   std::optional<Translator> translator{};
 };
-TypeMatch match_type(const ChannelType& ours, const OpenRecord&, const std::shared_ptr<const Shapes>& theirs);
+TypeMatch match_type(const ChannelType& ours, const OpenRecord&);
 
 // For what comes back to the opener. Throws Errc::malformed if the acceptor's shapes do not fit.
 std::optional<Translator> translator_for_answers(const ChannelType& ours,

@@ -26,54 +26,51 @@ struct FrameHeader {
 };
 
 enum class Kind : std::uint8_t {
-  // From a stream's sender.
+  // From the sender of one direction of a channel.
   messages = 1,
   fragment,
   rendezvous,
-  chunk,
   flush,
-  // From a stream's receiver.
+  yield,
+  clock,
+  verdict,
+  finish,
+  // From its receiver.
   credit,
-  chunk_request,
-  // From the side that opened a channel.
-  open,
-  end,
-  // From the side that has the mailbox.
-  accept,
+  recall,
+  clock_request,
+  fetched,
   closed,
-  freed,
-  goodbye,
-  recall,       // from a stream's receiver
-  yield,        // from its sender
-  push,         // from a stream's sender
-  key_request,  // from a stream's receiver
-  keys,         // from its sender
+  // About the channel as a whole.
+  open,
+  accept,
+  cancel,
+  end,
+  // Between the reader and the source of a large message or a paged transfer.
+  key_request,
+  keys,
+  pull,
+  pulled,
+  // Between the two sides of a paged transfer.
+  transfer,
+  extents,
+  transfer_end,
+  // About the session.
   rails_wanted,
   rail_lost,
-  transfer,  // these two from the side that begins one
-  extents,
-  transfer_key_request,  // from the side with the destination
-  transfer_keys,
-  pull,  // likewise
-  pulled,
-  transfer_end,
-  extension,  // before an open or an accept
-  cancel,     // from a caller
-  finish,     // from either side of a Stream, and after an outbox's last message
-  fetched,    // from the receiver of a request with Buffers, when it reads no more of them
-  verdict,    // from its sender: whether the call still stood then
-  clock,      // from a caller
-  clock_request,
+  part,  // holds the start of the next open or accept record, if that is long
+  goodbye,
 };
 
 struct RecordHeader {
-  static constexpr std::uint8_t kOutOfCredit = 1;  // its stream can send no more for now
+  static constexpr std::uint8_t kOutOfCredit = 1;  // its sender can send no more for now
 
   Kind kind{};
   std::uint8_t flags = 0;
-  std::uint16_t count = 0;   // of messages; for a fragment or rendezvous, the bytes of the whole
-  std::uint32_t stream = 0;  // twice the channel's number, plus one for its replies
-  std::uint32_t size = 0;    // of the payload
+  std::uint16_t count = 0;  // of messages; for a fragment or rendezvous, the bytes of the whole
+  std::uint32_t id =
+      0;  // of a channel or transfer: twice its number, plus one from the side that did not begin it
+  std::uint32_t size = 0;  // of the payload
 };
 static_assert(sizeof(FrameHeader) == 12 && sizeof(RecordHeader) == 12);
 
@@ -88,13 +85,13 @@ inline void store_header(std::byte* to, const FrameHeader& header) {
 }
 inline void store_header(std::byte* to, const RecordHeader& header) {
   store(to, static_cast<std::uint64_t>(header.kind) | std::uint64_t{header.count} << 16 |
-                std::uint64_t{header.stream} << 32);
+                std::uint64_t{header.id} << 32);
   store(to + sizeof(std::uint64_t), header.size);
 }
 
-constexpr std::uint32_t stream_id(std::uint32_t channel, bool replies) {
-  return 2 * channel + (replies ? 1 : 0);
-}
+// Each side knows a channel or a transfer by the id that its own records carry.
+constexpr std::uint32_t our_id(const RecordHeader& theirs) { return theirs.id ^ 1; }
+constexpr bool was_begun_here(std::uint32_t id) { return id % 2 == 0; }
 
 // Counters start just below their wrap on the wire, so that every session crosses it.
 inline constexpr std::uint64_t kSequenceOrigin = (std::uint64_t{1} << 32) - 16;
@@ -130,13 +127,19 @@ struct Record {
   Bytes payload;
 };
 
-inline Record take_record(Bytes& records) {
+// The payload of a frame's last record may lie apart from the rest, as its `tail`.
+[[gnu::always_inline]] inline Record take_record(Bytes& records, Bytes tail = {}) {
   expect(records.size() >= sizeof(RecordHeader), "a record shorter than its header");
   const auto word = load<std::uint64_t>(records.data());
   const auto size = load<std::uint32_t>(records.data() + sizeof word);
-  expect(size <= records.size() - sizeof(RecordHeader), "a record longer than its frame");
-  const Bytes payload = records.subspan(sizeof(RecordHeader), size);
-  records = records.subspan(sizeof(RecordHeader) + size);
+  records = records.subspan(sizeof(RecordHeader));
+  Bytes payload = tail;
+  if (size <= records.size()) {
+    payload = records.first(size);
+    records = records.subspan(size);
+  } else {
+    expect(records.empty() && size == tail.size(), "a record longer than its frame");
+  }
   return {{static_cast<Kind>(word), static_cast<std::uint8_t>(word >> 8),
            static_cast<std::uint16_t>(word >> 16), static_cast<std::uint32_t>(word >> 32), size},
           payload};

@@ -13,49 +13,6 @@ std::uint64_t fingerprint_of(std::string_view signature) {
   return hash;
 }
 
-ByteVector OpenRecord::encode() const {
-  return pack(fingerprint, patience, stride, two_way, WireText{mailbox, kMaxNameBytes},
-              WireText{signature, kMaxSignatureBytes});
-}
-
-OpenRecord OpenRecord::parse(Bytes payload) {
-  ByteReader in(payload);
-  OpenRecord open;
-  in.read(open.fingerprint, open.patience, open.stride);
-  open.two_way = in.get<std::uint8_t>() != 0;
-  open.mailbox = in.get_text();
-  open.signature = in.get_text();
-  expect(in.ok() && open.mailbox.size() <= kMaxNameBytes && open.signature.size() <= kMaxSignatureBytes,
-         "a bad open record");
-  return open;
-}
-
-AcceptRecord AcceptRecord::parse(Bytes payload) {
-  ByteReader in(payload);
-  const AcceptRecord accept{in.get<std::uint64_t>(), in.get<std::uint8_t>() != 0};
-  expect(in.ok(), "a record too short for its kind");
-  return accept;
-}
-
-ByteVector ClosedRecord::encode() const {
-  const WireText words{reason, kMaxReasonBytes + 2 * kMaxSignatureBytes};
-  return pack(confirmed, started, static_cast<std::uint8_t>(errc), words);
-}
-
-ClosedRecord ClosedRecord::parse(Bytes payload) {
-  ByteReader in(payload);
-  ClosedRecord closed;
-  in.read(closed.confirmed, closed.started);
-  const auto errc = static_cast<Errc>(in.get<std::uint8_t>());
-  for (const Errc known : {Errc::no_such_mailbox, Errc::type_mismatch, Errc::out_of_memory, Errc::peer_closed,
-                           Errc::refused, Errc::remote_error, Errc::cancelled}) {
-    if (errc == known) closed.errc = known;
-  }
-  closed.reason = in.get_text();
-  expect(in.ok(), "a bad closed record");
-  return closed;
-}
-
 std::uint64_t RendezvousRequest::total() const {
   std::uint64_t bytes = inline_body.size();
   for (const Part& part : parts) bytes += part.size;
@@ -65,7 +22,7 @@ std::uint64_t RendezvousRequest::total() const {
 ByteVector RendezvousRequest::encode() const {
   ByteVector bytes;
   bytes.reserve(encoded_bytes(parts.size(), inline_body.size()));
-  append(bytes, epoch, static_cast<std::uint16_t>(parts.size()));
+  append(bytes, id, pushed, epoch, static_cast<std::uint16_t>(parts.size()));
   for (const Part& part : parts) append(bytes, part.size, part.address, part.key);
   append(bytes, WireText{chars_of({inline_body.data(), inline_body.size()}), kMaxInlineBody});
   return bytes;
@@ -75,6 +32,8 @@ RendezvousRequest RendezvousRequest::parse(Bytes payload) {
   constexpr std::uint64_t kMaxPartBytes = std::uint64_t{1} << 48;  // so that the total cannot overflow
   ByteReader in(payload);
   RendezvousRequest request;
+  request.id = in.get<std::uint32_t>();
+  request.pushed = in.get<std::uint8_t>() != 0;
   request.epoch = in.get<std::uint32_t>();
   const std::size_t count = in.get<std::uint16_t>();
   expect(count >= 1 && count <= 1 + kMaxAttachments, "a rendezvous request with no or too many parts");
@@ -103,8 +62,8 @@ void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest) {
   expect(batch.empty(), "more messages than their record says");
 }
 
-void RecordQueue::push(Kind kind, std::uint32_t stream, Bytes payload) {
-  append(bytes_, RecordHeader{kind, 0, 0, stream, static_cast<std::uint32_t>(payload.size())}, payload);
+void RecordQueue::push(Kind kind, std::uint32_t id, Bytes payload) {
+  append(bytes_, RecordHeader{kind, 0, 0, id, static_cast<std::uint32_t>(payload.size())}, payload);
 }
 
 Record RecordQueue::front() const {

@@ -14,10 +14,10 @@ namespace verbline::VERBLINE_ABI::detail {
 inline constexpr std::uint16_t kMaxNameBytes = 255;
 inline constexpr std::uint16_t kMaxSignatureBytes = 512;  // only shown; the fingerprint covers all of it
 inline constexpr std::uint16_t kMaxReasonBytes = 1024;
-inline constexpr std::size_t kLengthBytes = 4;  // before each message of a stream with no stride
+inline constexpr std::size_t kLengthBytes = 4;  // before each message of a type with no stride
 
-// How the messages of one stream are laid out.
-struct StreamFormat {
+// How the messages of one direction of a channel are laid out.
+struct MessageFormat {
   std::uint32_t stride = 0;
   std::uint32_t head_bytes = 0;   // before each body, and outside max_message_bytes
   std::uint64_t least_limit = 0;  // so much gets through, however small max_message_bytes is
@@ -37,16 +37,13 @@ struct CreditRecord {
 struct FlushRecord {
   std::uint64_t messages;  // confirm without delay until this many are
 };
-struct ChunkRequest {
-  std::uint64_t transfer;
-  std::uint64_t offset;
-};
+
 struct FetchedRecord {
-  std::uint64_t transfer;
+  std::uint32_t large;  // the id in its rendezvous request
 };
 struct VerdictRecord {
-  std::uint64_t transfer;
-  std::uint64_t intact;  // 0: the message is withdrawn, and stands for an empty one
+  std::uint32_t large;
+  std::uint32_t intact;  // 0: the message is withdrawn, and stands for an empty one
 };
 struct ClockRecord {
   Duration time;      // the caller's, when it packed this
@@ -59,13 +56,6 @@ struct RecallRecord {
 struct YieldRecord {
   std::uint64_t credit;  // spent on nothing
 };
-struct AcceptRecord {
-  std::uint64_t window_bytes = 0;
-  bool takes_pushes = false;
-
-  ByteVector encode() const { return pack(window_bytes, takes_pushes); }
-  static AcceptRecord parse(Bytes);
-};
 
 template <class Plain>
 Plain parse_plain(Bytes payload) {
@@ -74,34 +64,6 @@ Plain parse_plain(Bytes payload) {
 }
 
 std::uint64_t fingerprint_of(std::string_view signature);
-
-struct OpenRecord {
-  std::uint64_t fingerprint = 0;
-  Duration patience{};  // how long to wait for the mailbox to appear
-  std::uint32_t stride = 0;
-  bool two_way = false;
-  std::string mailbox;
-  std::string signature;
-
-  static OpenRecord of(const std::string& mailbox, const ChannelType& type, Duration patience) {
-    return {fingerprint_of(type.signature), patience, type.stride, type.two_way(), mailbox, type.signature};
-  }
-  ByteVector encode() const;
-  static OpenRecord parse(Bytes);
-  bool asks_for(std::string_view its_signature, std::uint32_t its_stride, bool is_two_way) const {
-    return fingerprint == fingerprint_of(its_signature) && stride == its_stride && two_way == is_two_way;
-  }
-};
-
-struct ClosedRecord {
-  std::uint64_t confirmed = 0;
-  std::uint64_t started = 0;  // requests that reached the handler
-  Errc errc = Errc::mailbox_closed;
-  std::string reason;
-
-  ByteVector encode() const;
-  static ClosedRecord parse(Bytes);
-};
 
 // Announces a large message. Its first part is the encoded body, and the rest are its attached Buffers.
 struct RendezvousRequest {
@@ -113,13 +75,15 @@ struct RendezvousRequest {
     std::uint32_t key = 0;
   };
 
+  std::uint32_t id = 0;     // of its source in the bulk engine
+  bool pushed = false;      // all its bytes follow without being pulled
   std::uint32_t epoch = 0;  // of the link that the keys are good for; 0 if there are none
   boost::container::small_vector<Part, 2> parts;
   // The start of the body, which the first part continues: a head, or all of a short one.
   boost::container::small_vector<std::byte, 64> inline_body;
 
   static constexpr std::size_t encoded_bytes(std::size_t parts, std::size_t inline_bytes) {
-    return 8 + 20 * parts + inline_bytes;
+    return 13 + 20 * parts + inline_bytes;
   }
   std::uint64_t total() const;
   ByteVector encode() const;
@@ -137,7 +101,7 @@ inline void check_batch(Bytes batch, std::uint32_t count, std::uint32_t stride, 
 // Records that wait for a frame, in order.
 class RecordQueue {
  public:
-  void push(Kind, std::uint32_t stream, Bytes payload = {});
+  void push(Kind, std::uint32_t id, Bytes payload = {});
   bool empty() const { return bytes_.empty(); }
   std::size_t bytes() const { return bytes_.size() - taken_; }
   Record front() const;

@@ -94,7 +94,7 @@ std::string signature_of(const Shape& shape) { return signature_at(shape, 0, {})
 
 ChannelType channel_type(Carries carries, Shapes shapes, std::uint32_t stride, std::uint32_t back_stride) {
   ChannelType type{signature_of(shapes.forth), stride, carries};
-  if (type.two_way())
+  if (carries != Carries::messages)
     type.signature = (carries == Carries::calls ? "call " : "stream ") + type.signature + " -> " +
                      signature_of(shapes.back);
   if (carries == Carries::calls && stride != 0) type.stride += kRequestHeadBytes;

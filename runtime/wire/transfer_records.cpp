@@ -5,7 +5,7 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 ByteVector KeysRecord::encode() const {
-  ByteVector bytes = pack(transfer, epoch, rail, first_part, flags);
+  ByteVector bytes = pack(epoch, rail, first_part, flags);
   for (const Part& part : parts) append(bytes, part.address, part.key);
   return bytes;
 }
@@ -13,7 +13,7 @@ ByteVector KeysRecord::encode() const {
 KeysRecord KeysRecord::parse(Bytes payload) {
   ByteReader in(payload);
   KeysRecord record;
-  in.read(record.transfer, record.epoch, record.rail, record.first_part, record.flags);
+  in.read(record.epoch, record.rail, record.first_part, record.flags);
   expect(in.ok() && in.rest().size() % kBytesPerPart == 0, "a bad keys record");
   while (!in.rest().empty()) record.parts.push_back({in.get<std::uint64_t>(), in.get<std::uint32_t>()});
   return record;

@@ -9,7 +9,7 @@ inline constexpr unsigned kMaxRails = 8;
 // What one side may have begun and not yet seen ended, and what a destination may have asked for.
 inline constexpr std::size_t kMaxOpenTransfers = 256;
 inline constexpr std::size_t kMaxExtents = 1 << 20;  // of one transfer, and of all open writes together
-inline constexpr std::size_t kMaxPulls = 2048;       // for each transfer
+inline constexpr std::size_t kMaxPulls = 2048;       // unanswered, for each reader
 
 // A number that rises within an epoch, above the rail's place. The link that carries the frames is rail 0.
 using RailId = std::uint32_t;
@@ -17,7 +17,6 @@ using RailPlaces = std::uint32_t;  // a bit for each
 constexpr unsigned place_of(RailId rail) { return rail % kMaxRails; }
 
 struct KeyRequest {
-  std::uint64_t transfer;  // of a stream; 0 for a paged transfer
   std::uint32_t epoch;
   RailPlaces places;
 };
@@ -25,7 +24,7 @@ struct KeyRequest {
 struct KeysRecord {
   static constexpr std::uint8_t kRefused = 1;
   static constexpr std::uint8_t kNeverCopied = 2;
-  static constexpr std::size_t kHeadBytes = 19;
+  static constexpr std::size_t kHeadBytes = 11;
   static constexpr std::size_t kBytesPerPart = 12;
 
   struct Part {
@@ -33,7 +32,6 @@ struct KeysRecord {
     std::uint32_t key = 0;
   };
 
-  std::uint64_t transfer = 0;
   std::uint32_t epoch = 0;
   RailId rail = 0;
   std::uint16_t first_part = 0;
@@ -62,11 +60,11 @@ struct TransferRecord {
   static TransferRecord parse(Bytes);
 };
 
-// A `pull` record is an epoch and any number of these.
+// A `pull` record is any number of these.
 struct Pull {
-  static constexpr std::size_t kBytes = 12;
   std::uint64_t offset;
   std::uint32_t size;
+  std::uint32_t part;
 };
 
 struct TransferEnd {

@@ -46,8 +46,11 @@ function(verbline_conformance_in_guest name label driver filter)
     FAIL_REGULAR_EXPRESSION "rnr=[1-9];leaked_qps=[1-9];ignored_inline=;raced_polls=")
 endfunction()
 
+verbline_conformance_in_guest(conformance.rxe guest rxe --test-suite-exclude=soak)
+# Only the tests of READs and broken links depend on the driver, so the soak has the rest.
+verbline_conformance_in_guest(conformance.siw guest siw --source-file=*/buffers_test.cpp,*/faults_test.cpp,*/transfers_test.cpp)
+verbline_conformance_in_guest(soak.conformance.siw.all soak siw --test-suite-exclude=soak)
 foreach(driver rxe siw)
-  verbline_conformance_in_guest(conformance.${driver} guest ${driver} --test-suite-exclude=soak)
   verbline_conformance_in_guest(soak.conformance.${driver} soak ${driver} --test-case=100?000?calls*)
   verbline_conformance_in_guest(soak.streams.${driver} soak ${driver} --test-case=10?000?streams*)
 endforeach()

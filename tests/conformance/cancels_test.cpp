@@ -13,9 +13,8 @@ struct Lender {
       while (++lent, sender.try_send(memory.slice(0, memory.size(), [this] { --lent; })) == SendResult::sent)
         ++sent;
       world.sleep(world.moment());
-      return sent == before;
+      return sent == before && lent > 0;  // what was sent may have been confirmed meanwhile
     }));
-    REQUIRE(lent > 0);
   }
 
   Buffer memory;

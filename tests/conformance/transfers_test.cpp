@@ -224,7 +224,8 @@ TEST_CASE("against a deaf peer, a wait times out, and cancel and revoke give the
   CHECK(metric(pair.server, "verbline_pool_used_bytes{use=\"buffers\"}") == 0);
   deafness->lose_frames = false;
   CHECK(pair.outcome(read) == Errc::revoked);
-  CHECK(has_pattern(chars(pair.ours), MiB, 2));
+  // The page may have been on its way before the revoke.
+  CHECK((chars(pair.ours).substr(kFirstPage[0].size) == pattern(MiB, 2).substr(kFirstPage[0].size)));
 }
 
 TEST_CASE("a close lets transfers finish and refuses new ones, and their handles outlive the runtime") {

@@ -9,7 +9,7 @@ add_compile_options(-fsanitize=fuzzer-no-link)
 set(parsers
   base/address base/descriptor base/error base/text base/process/fork base/process/memory_file base/process/pages
   runtime/pool/budget runtime/pool/memory_range runtime/pool/storage runtime/wire/handshake_messages
-  runtime/wire/hmac runtime/wire/evolution runtime/wire/records runtime/wire/service_records runtime/wire/signature
+  runtime/wire/hmac runtime/wire/evolution runtime/wire/records runtime/wire/channel_records runtime/wire/signature
   runtime/wire/transfer_records)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 add_library(verbline_parsers STATIC entry.cpp ${parsers})

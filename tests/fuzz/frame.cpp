@@ -1,7 +1,7 @@
 // Any bytes are either a frame of well-formed records or `malformed`.
 #include "runtime/protocol/flow/link_credit.hpp"
+#include "runtime/wire/channel_records.hpp"
 #include "runtime/wire/records.hpp"
-#include "runtime/wire/service_records.hpp"
 #include "runtime/wire/transfer_records.hpp"
 #include "tests/fuzz/fuzz.hpp"
 #include "verbline/detail/encoding/message_batch.hpp"
@@ -20,7 +20,7 @@ void check_round_trip(Bytes payload) {
 
 // Once check_batch has passed a batch, typed code walks it without looking again.
 void walk_batch(const Record& record) {
-  const std::uint32_t stride = record.header.stream % 64;
+  const std::uint32_t stride = record.header.id % 64;
   check_batch(record.payload, record.header.count, stride, kMaxEagerBytes);
   MessageBatch batch{record.payload.data(), record.payload.data() + record.payload.size(),
                      record.header.count};
@@ -37,14 +37,13 @@ void parse_payload(const Record& record) {
     case Kind::messages: return walk_batch(record);
     case Kind::open: return check_round_trip<OpenRecord>(record.payload);
     case Kind::closed: return check_round_trip<ClosedRecord>(record.payload);
-    case Kind::push:
+
     case Kind::rendezvous: return check_round_trip<RendezvousRequest>(record.payload);
     case Kind::credit: return void(parse_plain<CreditRecord>(record.payload));
     case Kind::flush: return void(parse_plain<FlushRecord>(record.payload));
-    case Kind::chunk_request: return void(parse_plain<ChunkRequest>(record.payload));
-    case Kind::accept: return void(AcceptRecord::parse(record.payload));
-    case Kind::keys:
-    case Kind::transfer_keys: return check_round_trip<KeysRecord>(record.payload);
+
+    case Kind::accept: return check_round_trip<AcceptRecord>(record.payload);
+    case Kind::keys: return check_round_trip<KeysRecord>(record.payload);
     case Kind::transfer: return check_round_trip<TransferRecord>(record.payload);
     case Kind::transfer_end: return void(TransferEnd::parse(record.payload));
     case Kind::fetched: return void(parse_plain<FetchedRecord>(record.payload));

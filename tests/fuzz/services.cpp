@@ -1,4 +1,4 @@
-// Any bytes are an extension or `malformed`. Whatever type it then describes, matching and translating stay
+// Any bytes are an record or `malformed`. Whatever type it then describes, matching and translating stay
 // within their bounds, and what comes out is refused or decodes like any other message.
 #include "runtime/pool/storage.hpp"
 #include "runtime/wire/evolution.hpp"
@@ -61,28 +61,30 @@ bool decodes_as(Decoder message) {
 
 // True if the message was translated, and then decodes.
 template <class Wanted>
-bool receive(Bytes extension_bytes, Decoder message) {
+bool receive(Bytes open_bytes, Decoder message) {
   static const ChannelType ours = message_channel<Wanted>();
-  const Extension extension = Extension::parse(extension_bytes);
-  const ByteVector again = extension.encode();
-  must(Extension::parse(again).encode() == again, "an extension changes when it is encoded and parsed again");
-  const TypeMatch match = match_type(ours, {}, extension.shapes);
+  const OpenRecord open = OpenRecord::parse(open_bytes);
+  const ByteVector again = open.encode();
+  must(OpenRecord::parse(again).encode() == again,
+       "an open record changes when it is encoded and parsed again");
+  const TypeMatch match = match_type(ours, {.mailbox = {}, .signature = {}, .shapes = open.shapes});
   Translator::Output out;
   if (!match.translator || !match.translator->translate(message, kMayAllocate, out)) return false;
   must(out.bytes.size() <= 2 * message.body.size() + kMayAllocate, "a translation outgrew its bound");
   return decodes_as<Wanted>({{out.bytes.data(), out.bytes.size()}, out.attachments});
 }
 
-// A real extension with a few bytes changed gets further than noise does.
+// A real open record with a few bytes changed gets further than noise does.
 template <class Theirs, class Wanted = Ours>
 void receive_from(std::size_t changes, Decoder message) {
-  static const ByteVector real = Extension{0, message_channel<Theirs>().shapes, {{"a", "b"}}}.encode();
-  ByteVector extension = real;
+  static const ByteVector real =
+      OpenRecord{0, {}, 0, {}, {}, {}, message_channel<Theirs>().shapes, {{"a", "b"}}}.encode();
+  ByteVector record = real;
   for (Bytes change; changes != 0 && message.take(2, change); --changes)
-    extension[static_cast<std::size_t>(change[0]) % extension.size()] = change[1];
-  const bool is_read = receive<Wanted>(extension, message);
+    record[static_cast<std::size_t>(change[0]) % record.size()] = change[1];
+  const bool is_read = receive<Wanted>(record, message);
   const bool may_be_too_deep = message.body.size() > kMaxNesting;
-  must(is_read || extension != real || may_be_too_deep || !decodes_as<Theirs>(message),
+  must(is_read || record != real || may_be_too_deep || !decodes_as<Theirs>(message),
        "a message of another version was refused");
 }
 

@@ -1,8 +1,8 @@
 # Reads `FILE:LINE:#include "HEADER"`, split at : " < and >, and prints the lines that break a rule.
 BEGIN {
   layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
-                 "^runtime/progress/ ^runtime/mailbox/ ^runtime/outbox/ ^runtime/transfer/ ^runtime/channel/ ^runtime/stream/ " \
-                 "^runtime/paged/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/connect/ ^runtime/listen/ ^runtime/[^/]*$ ^c/", pattern, " ")
+                 "^runtime/context/ ^runtime/progress/ ^runtime/link/ ^runtime/bulk/ ^runtime/channel/ ^runtime/mailbox/ " \
+                 "^runtime/stream/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/listen/ ^runtime/[^/]*$ ^c/", pattern, " ")
 }
 
 function layer(path,  at) {

@@ -11,7 +11,12 @@ function first_word(path) {
   return path
 }
 
-/include *"/ {
+# The classes of each of these folders need each other, so there a source may include any of its folder's headers.
+function joint_folder(path) {
+  return match(path, /^runtime\/(link|bulk\/paged|channel|stream|endpoint)\//) ? substr(path, 1, RLENGTH) : ""
+}
+
+/include *"/ && !($1 ~ /\.cpp$/ && joint_folder($1) != "" && joint_folder($1) == joint_folder($4)) {
   from[NR] = stem($1)
   to[NR] = stem($4)
   has_header[to[NR]] = 1

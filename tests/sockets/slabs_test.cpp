@@ -1,4 +1,4 @@
-// Large messages on shared memory, which the receiver copies from the sender's own slab.
+// Messages on shared memory that the receiver reads, or copies, from the sender's own slab.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -55,6 +55,65 @@ class LoweredLimit : detail::Immovable {
   decltype(RLIMIT_FSIZE) resource_;
   rlimit before_{};
 };
+
+// Sends messages of 16 KiB, and notes where each was written.
+struct InPlace : SlabPair {
+  using SlabPair::SlabPair;
+
+  void send(Number seed) {
+    views.send_in_place(16 * KiB, [&](std::span<std::byte> room) {
+      std::memcpy(room.data(), pattern(room.size(), seed).data(), room.size());
+      written = room.data();
+    });
+  }
+  // Whether a handler's view is the very memory that was filled, so that a change to one shows in the other.
+  bool is_what_was_written(std::string_view view) const {
+    std::byte* first = written;
+    *first ^= std::byte{1};
+    const char changed = *static_cast<const volatile char*>(view.data());
+    *first ^= std::byte{1};
+    return changed != *static_cast<const volatile char*>(view.data());
+  }
+
+  std::atomic<std::byte*> written{nullptr};
+  Outbox<std::string_view> views = endpoint.outbox<std::string_view>("views");
+};
+
+TEST_CASE_FIXTURE(InPlace,
+                  "a handler views a message of 16 KiB where it was written, and its slab is given back") {
+  std::atomic<bool> in_place{false};
+  const auto handler =
+      server.on<std::string_view>("views", [&](auto& view) { in_place = is_what_was_written(*view); });
+  // The first ones are copied, until the peer has mapped the slab.
+  CHECK(eventually([&] {
+    send(0);
+    views.flush(patience());
+    return in_place.load();
+  }));
+  CHECK(borrowed_slabs() == 1);
+  CHECK(eventually([] { return borrowed_slabs() == 0; }));
+}
+
+TEST_CASE_FIXTURE(
+    InPlace,
+    "a view of the sender's memory stays as it is while its handler replies and links are replaced") {
+  Sequence sequence;
+  Outbox<Number> back = accepted().outbox<Number>("back");
+  const auto acks = client.on<Number>("back", [](auto&) {});
+  const auto handler = server.on<std::string_view>("views", [&](auto& view) {
+    const Number number = sequence.count();
+    back.send(number);
+    if (number % 100 == 50) {
+      endpoint.replace_link();
+      std::this_thread::sleep_for(5ms);
+    }
+    sequence.note(number, has_pattern(*view, 16 * KiB, number));
+  });
+  for (Number number = 0; number < 1000; ++number) send(number);
+  views.flush(patience());
+  CHECK(sequence.count() == 1000);
+  CHECK(sequence.faults() == 0);
+}
 
 TEST_CASE("a pooled Buffer is read from its slab, and the application's own memory travels in frames") {
   std::string memory = pattern(kSlabbed);

@@ -3,8 +3,8 @@
 
 #include <csignal>
 
+#include "runtime/context/context.hpp"
 #include "runtime/pool/frame_pool.hpp"
-#include "runtime/progress/context.hpp"
 #include "tests/unit/mock_domain.hpp"
 #include "tests/unit/starved_transport.hpp"
 #include "transport/socket/frame_queue.hpp"

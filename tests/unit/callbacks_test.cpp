@@ -1,5 +1,5 @@
 // When the application's code runs, and what it may see then.
-#include "runtime/outbox/outbox_state.hpp"
+#include "runtime/channel/sending/outbox_state.hpp"
 #include "runtime/rpc/call_table.hpp"
 #include "tests/unit/helpers.hpp"
 #include "verbline/runtime.hpp"
@@ -10,7 +10,7 @@ namespace {
 TEST_CASE("a Buffer dropped in a protocol step is released after it, and before its message is confirmed") {
   const auto loop =
       std::make_shared<Loop>(std::make_shared<Context>(Config{.threads = 0}, make_system_platform()));
-  const auto outbox = std::make_shared<OutboxState>(*loop, OutboxState::Spec{"send", 0, {}});
+  const auto outbox = std::make_shared<OutboxState>(*loop, nullptr, OutboxState::Spec{"send", 0, {}});
   std::optional<std::uint64_t> confirmed_at_release;
   {
     const Loop::Inside protocol_step(loop.get());

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "runtime/progress/context.hpp"
+#include "runtime/context/context.hpp"
 #include "tests/unit/mock_domain.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {

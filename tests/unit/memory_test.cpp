@@ -1,7 +1,7 @@
 #include <random>
 #include <thread>
 
-#include "runtime/outbox/outbox_queue.hpp"
+#include "runtime/channel/sending/outbox_queue.hpp"
 #include "runtime/pool/buffer_pool.hpp"
 #include "tests/unit/helpers.hpp"
 #include "tests/unit/mock_domain.hpp"
@@ -145,7 +145,7 @@ TEST_CASE("a send queue hands every message whole to another thread") {
   const auto size_of = [](std::uint32_t number) -> std::size_t {
     return number % 97 == 0 ? 32772 : 4 + number % 300;
   };
-  OutboxQueue queue;
+  OutboxQueue queue(nullptr);
   std::atomic<std::uint32_t> published{0};
   std::thread writer([&] {
     std::byte* cursor = nullptr;

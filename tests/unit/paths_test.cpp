@@ -1,5 +1,5 @@
 // Choosing among paths to a peer, and fitting what is sent to the one in use.
-#include "runtime/connect/dial_plan.hpp"
+#include "runtime/link/dialling/dial_plan.hpp"
 #include "runtime/protocol/backoff.hpp"
 #include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/protocol/frame_pieces.hpp"

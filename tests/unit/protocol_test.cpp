@@ -210,7 +210,8 @@ TEST_CASE("an ack waits for a ride, and gets a frame of its own after the delay"
   receiver.handle_frame(frame.bytes);
   CHECK(receiver.ack_waits());
   CHECK_FALSE(receiver.status_due());
-  receiver.handle_ack_delay_over();
+  receiver.handle_ticks_begun();
+  receiver.handle_tick();
   CHECK(receiver.status_due());
   std::array<std::byte, sizeof(FrameHeader)> status{};
   receiver.stamp(status.data());
@@ -218,27 +219,53 @@ TEST_CASE("an ack waits for a ride, and gets a frame of its own after the delay"
   CHECK_FALSE(sender.awaits_peer());
 }
 
-TEST_CASE("a channel's end waits for its READs, and an accept may cross it") {
-  OpenerLife life;
-  CHECK_FALSE(life.try_open(4, 4));
-  CHECK(life.try_open(3, 4));
-  CHECK_THROWS_AS(life.handle_freed(), Error);
-  CHECK_FALSE(life.poll_end(true, true));
-  CHECK(life.poll_end(true, false));
-  CHECK_FALSE(life.handle_accept(1));
-  CHECK_THROWS_AS(life.handle_accept(1), Error);
+TEST_CASE("a frame that is read in the peer's memory is acked only afterwards") {
+  ReliableLink sender;
+  ReliableLink receiver;
+  DataFrame frame;
+  sender.resume(kSequenceOrigin);
+  receiver.resume(kSequenceOrigin);
+  sender.stamp_new(frame);
+  std::array<std::byte, sizeof(FrameHeader)> status{};
+  receiver.withhold_ack(true);
+  receiver.handle_frame(frame.bytes);
+  receiver.stamp(status.data());
+  CHECK_FALSE(sender.handle_frame(status).ack_moved);
+  receiver.withhold_ack(false);
+  CHECK(receiver.ack_waits());
+  receiver.stamp(status.data());
+  CHECK(sender.handle_frame(status).ack_moved);
 }
 
-TEST_CASE("a channel's number is freed only after its end, once its messages are taken") {
-  AcceptorLife life;
-  life.handle_accepted();
-  CHECK_FALSE(life.closed_due(true, true));
-  CHECK(life.closed_due(true, false));
-  CHECK_FALSE(life.freed_due(false));
-  life.handle_end();
-  CHECK_FALSE(life.freed_due(true));
-  CHECK(life.freed_due(false));
-  CHECK_THROWS_AS(life.handle_end(), Error);
+TEST_CASE("a channel is over once both sides have said end, and what crosses our end is ignored") {
+  ChannelLife life;
+  CHECK_THROWS_AS(life.handle_record(Kind::accept), Error);
+  CHECK_FALSE(life.poll_end(true));
+  life.handle_open();
+  CHECK_FALSE(life.poll_end(false));
+  CHECK(life.poll_end(true));
+  CHECK_FALSE(life.handle_record(Kind::accept));
+  CHECK_FALSE(life.is_over());
+  life.handle_record(Kind::end);
+  CHECK(life.is_over());
+  CHECK_THROWS_AS(life.handle_record(Kind::end), Error);
+}
+
+TEST_CASE("closed waits for our READs, and a second finish must take messages back") {
+  ChannelLife life;
+  life.handle_open();
+  life.handle_accept();
+  CHECK_THROWS_AS(life.handle_accept(), Error);
+  CHECK_FALSE(life.may_say_closed(true));
+  CHECK(life.may_say_closed(false));
+  CHECK(life.poll_finish(5));
+  CHECK_FALSE(life.poll_finish(5));
+  CHECK(life.poll_finish(0));
+  life.handle_finish({5});
+  CHECK_THROWS_AS(life.handle_finish({5}), Error);
+  life.handle_finish({0, Errc::cancelled});
+  life.handle_closed();
+  CHECK_THROWS_AS(life.handle_closed(), Error);
 }
 
 TEST_CASE("only a sender's last message may overdraw its credit, and only what it sent is confirmed") {

@@ -1,8 +1,8 @@
 // The bytes of wire version 2, written out from docs/wire-protocol.md.
+#include "runtime/wire/channel_records.hpp"
 #include "runtime/wire/frame_builder.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 #include "runtime/wire/records.hpp"
-#include "runtime/wire/service_records.hpp"
 #include "runtime/wire/transfer_records.hpp"
 #include "tests/unit/helpers.hpp"
 #include "transport/transport.hpp"
@@ -108,7 +108,7 @@ TEST_CASE("a frame keeps its bytes") {
   Frame frame;
   frame.data = bytes.data();
   FrameBuilder builder(frame, 4096, 4096);
-  builder.add(Kind::messages, stream_id(3, true), 2, bytes_of("ab"));
+  builder.add(Kind::messages, 7, 2, bytes_of("ab"));
   store_header(frame.data, FrameHeader{FrameHeader::kReplyWanted, 5, 6, 7});
   bytes.resize(frame.size);
   CHECK(bytes == from_hex("0100 0500 06000000 07000000   01 00 0200 07000000 02000000 6162"));
@@ -116,42 +116,45 @@ TEST_CASE("a frame keeps its bytes") {
   Bytes rest = bytes;
   CHECK(take_frame_header(rest).ack == 7);
   CHECK(chars_of(take_record(rest).payload) == "ab");
-  CHECK(static_cast<int>(Kind::goodbye) == 13);
+  CHECK(static_cast<int>(Kind::goodbye) == 28);
   CHECK(widen(std::uint32_t{3}, kSequenceOrigin) == (std::uint64_t{1} << 32) + 3);
 }
 
 TEST_CASE("records keep their bytes") {
   CHECK(fingerprint_of("a") == 0xaf63dc4c8601ec8c);
-  CHECK(OpenRecord{1, 2ns, 3, true, "m", "t"}.encode() ==
-        from_hex("0100000000000000 0200000000000000 03000000 01 0100 6d 0100 74"));
+  CHECK(OpenRecord{1, 2ns, 3, Carries::calls, "m", "t"}.encode() ==
+        from_hex("0100000000000000 0200000000000000 03000000 01 0100 6d 0100 74 0000 0000 0000"));
   CHECK(ClosedRecord{1, 2, Errc::type_mismatch, "r"}.encode() ==
         from_hex("0100000000000000 0200000000000000 0c 0100 72"));
-  CHECK(RendezvousRequest{5, {{}, {0x10000, 6, 7}}, {std::byte{8}}}.encode() ==
-        from_hex("05000000 0200  0000000000000000 0000000000000000 00000000  0000010000000000 "
+  CHECK(RendezvousRequest{4, true, 5, {{}, {0x10000, 6, 7}}, {std::byte{8}}}.encode() ==
+        from_hex("04000000 01 05000000 0200  0000000000000000 0000000000000000 00000000  0000010000000000 "
                  "0600000000000000 07000000  0100 08"));
   CHECK(parse_plain<CreditRecord>(from_hex("0100000000000000 0200000000000000 0300000000000000 ff"))
             .confirmed == 2);
 }
 
 TEST_CASE("the records of transfers keep their bytes") {
-  CHECK(static_cast<int>(Kind::key_request) == 17);
-  CHECK(static_cast<int>(Kind::transfer_end) == 27);
+  CHECK(static_cast<int>(Kind::key_request) == 18);
+  CHECK(static_cast<int>(Kind::transfer_end) == 24);
   CHECK(TransferRecord{{1, 2, 3}, 4, 5, Direction::write}.encode() ==
         from_hex("0100000000000000 0200000000000000 0300000000000000 0400000000000000 05000000 01"));
-  CHECK(KeysRecord{1, 2, 3, 4, KeysRecord::kNeverCopied, {{5, 6}}}.encode() ==
-        from_hex("0100000000000000 02000000 03000000 0400 02 0500000000000000 06000000"));
-  CHECK(parse_plain<KeyRequest>(from_hex("0100000000000000 02000000 03000000")).places == 3);
+  CHECK(KeysRecord{2, 3, 4, KeysRecord::kNeverCopied, {{5, 6}}}.encode() ==
+        from_hex("02000000 03000000 0400 02 0500000000000000 06000000"));
+  CHECK(parse_plain<KeyRequest>(from_hex("02000000 03000000")).places == 3);
   CHECK(TransferEnd{}.encode() == from_hex("00 0000"));
   CHECK(TransferEnd::parse(from_hex("17 0100 72")).failure.value().errc() == Errc::revoked);
 }
 
 TEST_CASE("the records of services keep their bytes") {
-  CHECK(static_cast<int>(Kind::extension) == 28);
-  CHECK(static_cast<int>(Kind::finish) == 30);
+  CHECK(static_cast<int>(Kind::open) == 14);
+  CHECK(static_cast<int>(Kind::finish) == 8);
   const Shape shape{{ShapeNode::Kind::fields, 1, "s", {1}, {{"f", 0}}}, {ShapeNode::Kind::fixed, 4, "i"}};
-  CHECK(Extension{3, std::make_shared<const Shapes>(Shapes{shape}), {{"a", "b"}}}.encode() ==
-        from_hex("03000000  0200  06 01000000 0100 73 0100 0100 0100 0000000000000000 0100 66  "
-                 "00 04000000 0100 69 0000 0000  0000  0600 0100 61 0100 62"));
+  CHECK(
+      AcceptRecord{2, true, 3, std::make_shared<const Shapes>(Shapes{shape})}.encode() ==
+      from_hex(
+          "0200000000000000 01 03000000  0200  06 01000000 0100 73 0100 0100 0100 0000000000000000 0100 66  "
+          "00 04000000 0100 69 0000 0000  0000"));
+  CHECK(encode_metadata({{"a", "b"}}) == from_hex("0100 61 0100 62"));
   CHECK(FinishRecord{1, Errc::remote_error, "r"}.encode() ==
         from_hex("0100000000000000 0100000000000000 15 0100 72"));
   CHECK(parse_plain<CancelRecord>(from_hex("0100000000000000 0200000000000000")).position == 2);

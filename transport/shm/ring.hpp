@@ -21,10 +21,18 @@ struct SlotHeader {
   static constexpr std::uint32_t kRewind = 1U << 31;  // in `size`
   static constexpr std::uint32_t kLast = 1U << 30;    // in `size`: no frame, and the link has ended
 
+  static constexpr std::uint32_t kTailApart = 1U << 29;  // in `size`: the frame ends in a TailPlace
   // Never 0, which fresh memory holds.
   static constexpr std::uint32_t tag_for(std::uint32_t slot_number) { return slot_number | 1U << 31; }
 
   std::uint32_t tag;
+  std::uint32_t size;
+};
+
+// Where a frame's tail lies in a slab that the writer has lent.
+struct TailPlace {
+  std::uint32_t key;
+  std::uint32_t offset;
   std::uint32_t size;
 };
 
@@ -43,7 +51,10 @@ struct Ring {
   std::atomic<std::uint32_t>
       reader_asleep;  // whoever clears one of these owes the sleeper a ring of the bell
   std::atomic<std::uint32_t> writer_asleep;
+
   alignas(2 * kLineBytes) std::array<std::byte, kRingBytes> slots;
+  // The keys of the writer's slabs that the reader has mapped, by their lowest byte.
+  std::array<std::atomic<std::uint32_t>, 256> mapped_keys;
 
   std::atomic_ref<std::uint64_t> header_at(std::uint64_t position) {
     return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(&slots[position % kRingBytes]));
@@ -87,16 +98,17 @@ class RingWriter {
   bool has_room(const OutFrame& frame) { return has_room(slot_bytes(size_of(frame))); }
 
   [[gnu::always_inline]] bool try_write(const OutFrame& frame) {
-    const std::size_t size = size_of(frame);
-    if (!has_room(slot_bytes(size))) return false;
-    const bool rewind = should_rewind(slot_bytes(size));
-    const std::uint64_t next = rewind ? next_lap(position_) : position_ + slot_bytes(size);
-    const std::uint32_t flags = rewind ? SlotHeader::kRewind : 0;
-    hide_stale_bytes(next);
-    copy_in(frame);
-    publish(static_cast<std::uint32_t>(size) | flags);
-    position_ = next;
-    return true;
+    if (frame.tail_key != 0 &&
+        ring_->mapped_keys[frame.tail_key % 256].load(std::memory_order_relaxed) == frame.tail_key)
+      return try_write_place(frame);
+    return try_copy(frame, 0);
+  }
+
+  // For a frame that fits in one line.
+  bool try_write_line(const std::byte* frame, std::size_t size) {
+    return try_fill(kLineBytes, static_cast<std::uint32_t>(size), [&](std::byte* to) {
+      size == kFirstLineBytes ? std::memcpy(to, frame, kFirstLineBytes) : std::memcpy(to, frame, size);
+    });
   }
 
   // Tells a spinning reader at once what it would learn from the socket later.
@@ -132,6 +144,28 @@ class RingWriter {
   static constexpr std::size_t kShortestLap = 3 << 10;
   static constexpr std::size_t kSlotsInShortLap = 8;
 
+  [[gnu::noinline]] bool try_write_place(const OutFrame& frame) {
+    const TailPlace place{frame.tail_key, frame.tail_offset, static_cast<std::uint32_t>(frame.tail.size())};
+    return try_copy({frame.head, plain_bytes(place)}, SlotHeader::kTailApart);
+  }
+
+  [[gnu::always_inline]] bool try_copy(const OutFrame& frame, std::uint32_t flags) {
+    const auto size = static_cast<std::uint32_t>(size_of(frame));
+    return try_fill(slot_bytes(size), size | flags, [&](std::byte* to) { copy_in(to, frame); });
+  }
+
+  template <class Fill>
+  [[gnu::always_inline]] bool try_fill(std::size_t bytes, std::uint32_t size_and_flags, Fill fill) {
+    if (!has_room(bytes)) return false;
+    const bool rewind = should_rewind(bytes);
+    const std::uint64_t next = rewind ? next_lap(position_) : position_ + bytes;
+    hide_stale_bytes(next);
+    fill(ring_->frame_at(position_));
+    publish(size_and_flags | (rewind ? SlotHeader::kRewind : 0));
+    position_ = next;
+    return true;
+  }
+
   // The line after a slot must be free too, for hide_stale_bytes().
   bool has_room(std::size_t bytes) {
     const std::uint64_t end = position_ + bytes + kLineBytes;
@@ -156,8 +190,7 @@ class RingWriter {
   }
 
   // The reader's polling takes the first line away after each write to it, so that line is written last.
-  void copy_in(const OutFrame& frame) {
-    std::byte* to = ring_->frame_at(position_);
+  void copy_in(std::byte* to, const OutFrame& frame) {
     const Slice& head = frame.head;
     if (head.size >= kFirstLineBytes) {
       if (!frame.tail.empty()) copier_.copy(to + head.size, frame.tail);
@@ -188,10 +221,10 @@ class RingWriter {
 
 class RingReader {
  public:
-  enum class Found : std::uint8_t { nothing, frame, last, malformed };
+  enum class Found : std::uint8_t { nothing, frame, frame_with_place, last, malformed };
 
   RingReader() = default;
-  explicit RingReader(Ring& ring) : ring_(&ring) {}
+  explicit RingReader(Ring& ring) : ring_(&ring), slot_(ring.slots.data()) {}
 
   bool has_slot() const { return peek().tag == SlotHeader::tag_for(slot_number_); }
 
@@ -208,15 +241,18 @@ class RingReader {
     const SlotHeader header = peek();
     if (header.tag != SlotHeader::tag_for(slot_number_)) return Found::nothing;
     if (header.size == SlotHeader::kLast) return Found::last;
-    const std::size_t size = header.size & ~SlotHeader::kRewind;
-    const bool rewind = size != header.size;
+    const std::size_t size = header.size & ~(SlotHeader::kRewind | SlotHeader::kTailApart);
+    const bool rewind = (header.size & SlotHeader::kRewind) != 0;
     if (size == 0 || size > kSocketWireFrameBytes) return Found::malformed;
     if (!rewind && position_ % kRingBytes + slot_bytes(size) > kLastSlotOffset) return Found::malformed;
-    frame = {ring_->frame_at(position_), size};
+    frame = {slot_ + sizeof(SlotHeader), size};
     position_ = rewind ? next_lap(position_) : position_ + slot_bytes(size);
+    slot_ = &ring_->slots[position_ % kRingBytes];
     ++slot_number_;
-    return Found::frame;
+    return (header.size & SlotHeader::kTailApart) != 0 ? Found::frame_with_place : Found::frame;
   }
+
+  void note_mapped(std::uint32_t key) { ring_->mapped_keys[key % 256].store(key, std::memory_order_relaxed); }
 
   std::uint64_t unpublished() const { return position_ - published_; }
 
@@ -238,10 +274,12 @@ class RingReader {
 
  private:
   SlotHeader peek() const {
-    return std::bit_cast<SlotHeader>(ring_->header_at(position_).load(std::memory_order_acquire));
+    return std::bit_cast<SlotHeader>(
+        std::atomic_ref(*reinterpret_cast<std::uint64_t*>(slot_)).load(std::memory_order_acquire));
   }
 
   Ring* ring_ = nullptr;
+  std::byte* slot_ = nullptr;  // at position_
   std::uint64_t position_ = 0;
   std::uint64_t published_ = 0;
   std::uint32_t published_slots_ = 0;

@@ -9,7 +9,7 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 struct ShmSegment {
-  static constexpr std::uint64_t kLayout = 1;  // changes whenever this struct or the slot format does
+  static constexpr std::uint64_t kLayout = 2;  // changes whenever this struct or the slot format does
 
   std::atomic<std::uint64_t> layout;
   std::atomic<std::uint32_t> ended;  // set by either side before it takes back the Buffers that it has lent

@@ -112,14 +112,17 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
     fail(out_of_memory_fault());  // some of the frames may have been written
   }
 
-  // The copy is made while the frame crosses to the other core.
-  void post_and_keep(const OutFrame& frame, std::byte* kept) override {
-    if (!is_open() || !backlog_.empty() || !writer_.try_write(frame)) return Link::post_and_keep(frame, kept);
-    std::memcpy(kept, frame.tail.data(), frame.tail.size());
+  // A frame that fills at most one line is the one whose cost shows most.
+  [[gnu::flatten]] void post_one(const OutFrame& frame) override {
+    const bool is_one_line = frame.tail.empty() && slot_bytes(frame.head.size) == kLineBytes;
+    if (!is_one_line || !is_open() || !backlog_.empty() || !active ||
+        !writer_.try_write_line(frame.head.data, frame.head.size))
+      return post_in_full(frame);
+    idle_passes_ = 0;
     finish_writing(1);
-    writer_.prepare_for_another(size_of(frame));
-    note_traffic();
   }
+
+  [[gnu::noinline]] void post_in_full(const OutFrame& frame) { post({&frame, 1}); }
 
   bool can_read() const override { return reads_allowed_; }
 
@@ -151,6 +154,12 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
   }
 
   std::size_t poll() {
+    if (asleep_ || !backlog_.empty() || !reads_.empty() || !reader_.has_slot()) return poll_in_full();
+    const std::size_t count = receive();
+    return reads_.empty() ? count : count + copy_some();
+  }
+
+  [[gnu::noinline]] std::size_t poll_in_full() {
     if (asleep_) [[unlikely]] {
       asleep_ = false;
       reader_.stay_awake();
@@ -212,12 +221,13 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
       hung_up_ = true;
       watch(0);
     }
+    if (const std::uint32_t key = borrowed_.take_newly_mapped()) reader_.note_mapped(key);
     asleep_ = true;  // whatever the flag says now, poll() clears it
     note_traffic();
     return got > 0;
   }
 
-  std::size_t copy_some() {
+  [[gnu::noinline]] std::size_t copy_some() {
     idle_passes_ = 0;
     for (std::uint32_t left = kMaxCopiedBytes; left != 0 && !reads_.empty();) left -= copy_next(left);
     return 1;
@@ -269,35 +279,58 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
     worker_.polled_.add(*this);
   }
 
-  std::size_t receive() {
+  [[gnu::always_inline]] std::size_t receive() {
     idle_passes_ = 0;
     std::size_t count = 0;
-    for (std::size_t bytes = 0; count < kMaxFrames && bytes < kMaxBytes && is_open(); ++count) {
+    std::size_t bytes = 0;
+    while (is_open()) {
       Bytes frame;
-      if (const RingReader::Found found = reader_.next(frame); found != RingReader::Found::frame) {
-        if (found != RingReader::Found::nothing) end_of_ring(found);
-        break;
+      if (const RingReader::Found found = reader_.next(frame); found != RingReader::Found::frame)
+          [[unlikely]] {
+        bytes += receive_other(found, frame);
+      } else if (frame.size() <= kLineBytes - sizeof(SlotHeader)) {
+        events().on_frame(frame);
+      } else {
+        if (frame.size() <= kShortFrameBytes) fetch_rest(frame);
+        events().on_frame(frame);
+        bytes += frame.size();
+        if (reader_.unpublished() >= kPublishWhenBusy) publish();
       }
-      if (frame.size() > kLineBytes - sizeof(SlotHeader) && frame.size() <= kShortFrameBytes)
-        fetch_rest(frame);
-      events().on_frame(frame);
-      bytes += frame.size();
-      // A small frame's answer should not wait behind this.
-      if (bytes > kLineBytes && reader_.unpublished() >= kPublishWhenBusy) publish();
+      if (++count == kMaxFrames || !reader_.has_slot() || bytes >= kMaxBytes) break;
     }
+    if (count > 1 && reader_.unpublished() >= kPublishWhenBusy) publish();
     return count;
   }
 
-  [[gnu::cold]] void end_of_ring(RingReader::Found found) {
-    if (found == RingReader::Found::last) return fail(socket_fault(0));
-    fail(broken_promise("wrote an impossible frame size to shared memory"));
+  [[gnu::noinline]] std::size_t receive_other(RingReader::Found found, Bytes slot) {
+    if (found == RingReader::Found::frame_with_place) return receive_with_tail(slot);
+    if (found == RingReader::Found::last) fail(socket_fault(0));
+    if (found == RingReader::Found::malformed)
+      fail(broken_promise("wrote an impossible frame size to shared memory"));
+    return 0;
+  }
+
+  // Returns the frame's bytes.
+  [[gnu::noinline]] std::size_t receive_with_tail(Bytes slot) {
+    const std::size_t head_bytes = slot.size() - std::min(slot.size(), sizeof(TailPlace));
+    const TailPlace place = head_bytes != 0 ? load<TailPlace>(&slot[head_bytes]) : TailPlace{};
+    const std::byte* tail = borrowed_.find(place.key, place.offset, place.size);
+    if (tail == nullptr || head_bytes + place.size > kSocketWireFrameBytes) {
+      fail(broken_promise("sent a frame from memory that it had not lent"));
+      return 0;
+    }
+    const std::shared_ptr<const std::byte> mapped = borrowed_.hold(place.key);
+    events().on_frame_with_tail(slot.first(head_bytes), {tail, place.size});
+    if (reader_.unpublished() >= kPublishWhenBusy) publish();
+    return head_bytes + place.size;
   }
 
   std::size_t write(std::span<const OutFrame> frames) {
     std::size_t count = 0;
     while (count < frames.size() && writer_.try_write(frames[count])) ++count;
     if (count == 0) return 0;
-    if (frames.size() == 1) writer_.prepare_for_another(size_of(frames.front()));
+    if (frames.size() == 1 && frames.front().tail_key == 0)
+      writer_.prepare_for_another(size_of(frames.front()));
     finish_writing(count);
     return count;
   }
@@ -318,7 +351,7 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
   }
 
   // A full socket already holds a bell, and a closed one will be seen by reading it.
-  void ring_bell() {
+  [[gnu::noinline]] void ring_bell() {
     const std::byte bell{};
     if (is_open() && send(socket(), &bell, 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && is_exhaustion(errno))
       fail(socket_fault(errno));

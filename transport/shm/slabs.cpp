@@ -61,7 +61,7 @@ ssize_t BorrowedSlabs::receive(int socket, bool wanted) {
   return got;
 }
 
-// Messages in a slab that cannot be mapped come by chunks.
+// Messages in a slab that cannot be mapped are pulled through the ring.
 void BorrowedSlabs::replace(std::uint8_t number, int file) {
   if (places_.size() < number) places_.resize(number);
   Place& place = places_[number - 1];
@@ -69,8 +69,11 @@ void BorrowedSlabs::replace(std::uint8_t number, int file) {
   if (std::exchange(place.memory, {})) --mapped_on_thread_;
   const FileCheck check = check_memory_file(file);
   if (!check.flaw.empty() || check.bytes > kLargestMappedSlab || mapped_on_thread_ == kMaxMappedSlabs) return;
-  place.memory = map_memory_file(file, check.bytes, false);
-  if (place.memory) ++mapped_on_thread_;
+  if (auto memory = map_memory_file(file, check.bytes, false)) place.memory = std::move(memory);
+  if (!place.memory) return;
+  place.bytes = check.bytes;
+  ++mapped_on_thread_;
+  newly_mapped_ = place.key;
 }
 
 const BorrowedSlabs::Place* BorrowedSlabs::place_of(std::uint32_t key) const {
@@ -81,8 +84,8 @@ const BorrowedSlabs::Place* BorrowedSlabs::place_of(std::uint32_t key) const {
 const std::byte* BorrowedSlabs::find(std::uint32_t key, std::uint64_t offset, std::uint64_t size) const {
   const Place* place = place_of(key);
   if (place == nullptr || !place->memory) return nullptr;
-  const std::size_t bytes = place->memory.get_deleter().bytes;
-  return lies_within(offset, size, bytes) ? place->memory.get() + offset : nullptr;
+
+  return lies_within(offset, size, place->bytes) ? place->memory.get() + offset : nullptr;
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -42,12 +42,17 @@ class BorrowedSlabs : Immovable {
   // Takes bytes from the socket, bells among them, with recv()'s result. Unless `wanted`, maps nothing.
   ssize_t receive(int socket, bool wanted);
   bool has_heard_of(std::uint32_t key) const { return place_of(key) != nullptr; }
+  // The key of the slab that the last receive() mapped, or 0.
+  std::uint32_t take_newly_mapped() { return std::exchange(newly_mapped_, 0); }
+  // Keeps a slab that find() has found mapped, whatever the peer says of it meanwhile.
+  std::shared_ptr<const std::byte> hold(std::uint32_t key) const { return place_of(key)->memory; }
   // Null unless all of the range is mapped.
   const std::byte* find(std::uint32_t key, std::uint64_t offset, std::uint64_t size) const;
 
  private:
   struct Place {
-    std::unique_ptr<std::byte, Unmap> memory;
+    std::shared_ptr<std::byte> memory;
+    std::size_t bytes = 0;
     std::uint32_t key = 0;
   };
 
@@ -55,6 +60,7 @@ class BorrowedSlabs : Immovable {
   void replace(std::uint8_t number, int file);
 
   std::size_t& mapped_on_thread_;
+  std::uint32_t newly_mapped_ = 0;
   std::vector<Place> places_;
 };
 

@@ -6,9 +6,9 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// Bounds the chunks that a session has on their way, in our queues, the sockets and the network alike, since
-// a small message cannot overtake those. The bound is twice what the path holds without a queue: the rate at
-// which chunks are acked, times the shortest round trip. One frame at a time is timed for both.
+// Bounds the pulled bytes that a session has on their way, in our queues, the sockets and the network alike,
+// since a small message cannot overtake those. The bound is twice what the path holds without a queue: the
+// rate at which they are acked, times the shortest round trip. One frame at a time is timed for both.
 class BulkWindow {
  public:
   static constexpr std::uint64_t kLeastBytes = 352 << 10;  // each half is three whole frames on a socket
@@ -21,13 +21,13 @@ class BulkWindow {
 
   // True if the frames so far should leave now and ask for an ack, so that half the window is free again
   // before the rest has gone.
-  bool handle_sent(std::uint64_t chunk_bytes) {
-    sent_ += chunk_bytes;
+  bool handle_sent(std::uint64_t pulled_bytes) {
+    sent_ += pulled_bytes;
     if (sent_ - std::max(asked_at_, acked_) < limit_ / 2) return false;
     asked_at_ = sent_;
     return true;
   }
-  void handle_acked(std::uint64_t chunk_bytes) { acked_ += chunk_bytes; }
+  void handle_acked(std::uint64_t pulled_bytes) { acked_ += pulled_bytes; }
   void handle_new_link(bool same_path = false) {
     if (!same_path) shortest_ = forever;
     timed_ = kNone;

@@ -9,6 +9,8 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kMessageOverhead = 16;
+// What a sender may spend before it has been given any credit, so that opening a channel takes no round trip.
+inline constexpr std::uint64_t kEarlyCredit = 4 << 10;
 inline constexpr std::size_t kDefaultWindowBytes = 256 << 10;  // applies if MailboxOptions sets no window
 inline constexpr std::uint64_t kMaxWindowBytes = 1 << 30;
 
@@ -28,6 +30,7 @@ constexpr std::uint64_t push_cost(std::size_t request_bytes, std::uint64_t messa
 class ChannelCredit {
  public:
   std::uint64_t available() const { return limit_ > spent_ ? limit_ - spent_ : 0; }
+  bool any() const { return limit_ > spent_; }
   void spend(std::uint64_t cost) { spent_ += cost; }
   void raise_to(std::uint64_t limit) { limit_ = std::max(limit_, limit); }
   std::uint64_t limit() const { return limit_; }

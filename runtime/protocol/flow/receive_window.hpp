@@ -7,8 +7,8 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// A stream's receiver: how wide a window it wants, and what credit it grants. MailboxRoom decides how much of
-// that it gets. `refunded` is the cost of all that the application has taken. A handle_ call throws
+// A channel's receiver: how wide a window it wants, and what credit it grants. MailboxRoom decides how much
+// of that it gets. `refunded` is the cost of all that the application has taken. A handle_ call throws
 // Errc::malformed for a sender that goes beyond its credit.
 class ReceiveWindow {
  public:
@@ -26,6 +26,7 @@ class ReceiveWindow {
       : first_(first), full_(full), widest_on_short_path_(widest_on_short_path) {}
 
   State state() const { return state_; }
+  bool has_credit() const { return credit_.any(); }
   std::uint64_t accepted() const { return accepted_; }
   bool all_taken(std::uint64_t refunded) const { return refunded >= credit_.spent(); }
   bool flushing() const { return accepted_ < flush_until_; }  // so confirmations must not wait
@@ -34,7 +35,7 @@ class ReceiveWindow {
 
   // Only the last message may overdraw.
   void handle_messages(std::uint64_t cost, std::uint64_t cost_of_longest) {
-    expect(credit_.available() != 0 && cost < credit_.available() + cost_of_longest,
+    expect(credit_.any() && credit_.spent() + cost < credit_.limit() + cost_of_longest,
            "messages sent without channel credit");
     credit_.spend(cost);
   }
@@ -61,7 +62,8 @@ class ReceiveWindow {
     accepted_ += messages;
     accepted_bytes_ += bytes;
   }
-  void assume_granted(std::uint64_t limit) { credit_.raise_to(limit); }
+
+  void extend_credit(std::uint64_t refunded) { credit_.raise_to(refunded + window_); }
   void close() { state_ = State::closed; }
 
   void note_path(std::uint64_t inbound_bytes) { path_bytes_ = inbound_bytes; }

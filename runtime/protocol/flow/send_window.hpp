@@ -6,8 +6,8 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// A stream's sender: what it may send, and what is confirmed. `published` is how many messages its outbox has
-// taken. A handle_ call throws Errc::malformed for a record that cannot be true.
+// A channel's sender: what it may send, and what is confirmed. `published` is how many messages its outbox
+// has taken. A handle_ call throws Errc::malformed for a record that cannot be true.
 class SendWindow {
  public:
   enum class State : std::uint8_t { unopened, open, ended };
@@ -17,11 +17,16 @@ class SendWindow {
   };
 
   State state() const { return state_; }
-  bool has_credit() const { return credit_.available() != 0; }
+  bool has_credit() const { return credit_.any(); }
   std::uint64_t credit() const { return credit_.available(); }
   std::uint64_t packed() const { return packed_; }
   std::uint64_t confirmed() const { return confirmed_; }
   std::uint64_t unpacked(std::uint64_t published) const { return std::min(published, last_) - packed_; }
+  bool was_credited() const { return was_credited_; }
+  bool may_send_early(std::uint64_t cost) const {
+    return state_ == State::open && !was_credited_ && credit_.spent() + cost <= kEarlyCredit;
+  }
+  std::uint64_t longest() const { return longest_; }
   bool takes(std::uint64_t message_bytes) const { return message_bytes <= longest_; }
   bool settled() const { return confirmed_ == last_; }
   std::optional<std::uint64_t> sealed_at() const {
@@ -71,6 +76,7 @@ class SendWindow {
   void handle_credit(const CreditRecord& record) {
     expect(record.confirmed_bytes <= packed_bytes_, "a confirmation of bytes that were not sent");
     credit_.raise_to(record.limit);
+    was_credited_ = true;
   }
   void handle_confirmed(std::uint64_t messages, bool last_is_partly_packed) {
     expect(messages >= confirmed_ && messages <= packed_ - (last_is_partly_packed ? 1 : 0),
@@ -102,6 +108,7 @@ class SendWindow {
   std::uint64_t flush_asked_ = 0;
   std::uint64_t stalled_at_ = 0;
   bool flush_wanted_ = false;
+  bool was_credited_ = false;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

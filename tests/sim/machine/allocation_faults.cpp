@@ -1,6 +1,6 @@
 #include "tests/sim/machine/allocation_faults.hpp"
 
-#include "runtime/mailbox/inlet.hpp"
+#include "runtime/channel/receiving/inlet.hpp"
 
 namespace verbline::sim {
 

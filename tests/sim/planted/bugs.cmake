@@ -1,70 +1,70 @@
 # plant_bug(NAME FILE RIGHT WRONG): FILE is under runtime/, and holds RIGHT exactly once.
 
-plant_bug(replay-skips-a-frame endpoint/link_driver.cpp
+plant_bug(replay-skips-a-frame link/link_driver.cpp
   [[protocol_.resume(peer_last_received)]]
   [[protocol_.resume(std::min(peer_last_received + 1, protocol_.log().last_appended()))]])
 
-plant_bug(pieces-kept-from-an-earlier-link endpoint/link_driver.cpp
+plant_bug(pieces-kept-from-an-earlier-link link/link_driver.cpp
   [[joiner_.handle_link_retired();]]
   [[]])
 
-plant_bug(never-returns-to-rdma connect/dialled_session.cpp
+plant_bug(never-returns-to-rdma link/dialling/dialled_links.cpp
   [[dialler_.paths().try_first(path);]]
   [[(void)path; return;]])
 
-plant_bug(frame-reused-before-release endpoint/link_driver.cpp
-  [[free_finished(link_->completed())]]
-  [[free_finished(UINT64_MAX)]])
+plant_bug(frame-reused-before-release link/link_driver.cpp
+  [[free_finished(link_->completed());]]
+  [[free_finished(UINT64_MAX);]])
 
 plant_bug(buffers-freed-before-retirement endpoint/session_close.cpp
-  [[on_ending();]]
-  [[on_ending(); if (failure_) if_memory_allows([&] { loop_.remote().post([this] { channels_.end(*failure_); }); });]])
+  [[links_->end();]]
+  [[if (failure_) if_memory_allows([&] { loop_.remote().post([this] { channels_.end(*failure_); }); }); links_->end();]])
 
 plant_bug(last-credit-spent-on-data protocol/flow/link_credit.hpp
   [[bool may_send_data() const { return available() >= 2; }
   bool may_send_status() const { return available() >= (owed() != 0 ? 1 : 2); }]]
   [[bool may_send_data() const { return available() >= 1; }
   bool may_send_status() const { return available() >= 1; }]]
-  endpoint/link_driver.cpp)
+  link/link_driver.cpp)
 
-plant_bug(credit-without-a-receive endpoint/frame_supply.cpp
+plant_bug(credit-without-a-receive link/frame_supply.cpp
   [[if (count != 0) link.post_receives(]]
   [[if (count > 1) link.post_receives(]])
 
-plant_bug(key-used-on-a-later-link transfer/incoming_transfers.cpp
-  [[transfer.request.epoch != epoch]]
-  [[transfer.request.epoch > epoch]])
+plant_bug(key-used-on-a-later-link channel/receiving/incoming_larges.cpp
+  [[request.epoch == links_.epoch()]]
+  [[request.epoch <= links_.epoch()]])
 
-plant_bug(resumed-transfer-starts-over transfer/outgoing_transfers.cpp
-  [[skip = request.offset;]]
-  [[skip = 0;]])
+plant_bug(resumed-transfer-starts-over bulk/reader.cpp
+  [[extents[piece.extent].remote + piece.within]]
+  [[extents[piece.extent].remote]])
 
-plant_bug(destination-freed-with-reads-in-flight paged/side.cpp
+plant_bug(destination-freed-with-reads-in-flight bulk/paged/side.cpp
   [[if (!decided || memory_is_in_use()) return;]]
   [[if (!decided || (memory_is_in_use() && !(handle_ && record_.direction == Direction::read))) return;]])
 caught_by(destination-freed-with-reads-in-flight "changed after its owner was told")
 
-plant_bug(source-freed-while-it-is-read paged/source_side.cpp
-  [[gave_keys_ = true;]]
+plant_bug(source-freed-while-it-is-read bulk/source.cpp
+  [[peer_has_keys = true;]]
   [[]])
 
-plant_bug(lost-reads-are-forgotten transfer/read_queue.cpp
+plant_bug(lost-reads-are-forgotten link/rails/read_queue.cpp
   [[fetch->put_back(piece);
     if (!fetch->is_linked())]]
   [[if (rail.id == 0) fetch->put_back(piece);
     if (!fetch->is_linked() && fetch->has_pieces())]])
 caught_by(lost-reads-are-forgotten "succeeded with wrong bytes")
 
-plant_bug(small-overtakes-large channel/receive_stream.cpp
-  [[if (IncomingLarge* ahead = transfers_.last())]]
-  [[if (IncomingLarge* ahead = transfers_.last(); ahead != nullptr && ahead->number % 3 != 2)]])
+plant_bug(small-overtakes-large channel/receiving/incoming_larges.cpp
+  [[if (larges_.empty()) return false;]]
+  [[if (larges_.empty() || larges_.back()->id % 3 == 2) return false;]])
 
-plant_bug(segment-reused-before-its-ack outbox/outbox_queue.cpp
+plant_bug(segment-reused-before-its-ack channel/sending/outbox_queue.cpp
   [[sent_ && Storage::is_only_copy(sent_->bytes)]]
   [[sent_]])
 
-plant_bug(push-never-refunded transfer/incoming_transfers.cpp
-  [[stream_.refund_push(bytes);]]
+plant_bug(push-never-refunded channel/receiving/incoming_larges.cpp
+  [[if (incoming->request.pushed) receiver_.refund_unused(bytes);]]
   [[]])
 
 plant_bug(goodbye-before-confirmation endpoint/session_close.cpp
@@ -74,7 +74,7 @@ plant_bug(goodbye-before-confirmation endpoint/session_close.cpp
 plant_bug(idle-link-never-judged protocol/liveness.hpp
   [[probing_ = true;]]
   [[return {Action::wait, after(now, config_.heartbeat)};]]
-  endpoint/session.cpp)
+  link/links.cpp)
 
 plant_bug(window-never-returned protocol/flow/mailbox_room.cpp
   [[set_window(sender, 0, 0);]]
@@ -84,38 +84,38 @@ plant_bug(departed-senders-not-counted protocol/flow/mailbox_room.cpp
   [[used() <= max_bytes_ || left_behind_ == 0]]
   [[true]])
 
-plant_bug(window-grows-only-when-read channel/receive_stream.cpp
-  [[window_.note_demand(refunded + transfers_.cost_under_way());]]
-  [[if (refunded != window_.refunded_when_granted()) window_.note_demand(refunded);]])
+plant_bug(window-grows-only-when-read channel/receiving/channel_receiver.cpp
+  [[window_.note_demand(refunded + (]]
+  [[if (refunded != window_.refunded_when_granted()) window_.note_demand(refunded + (]])
 
 plant_bug(idle-windows-kept protocol/flow/receive_window.hpp
   [[if (!room_is_scarce_ || credit_.available() <= keep)]]
   [[if (true)]]
-  channel/receive_stream.cpp)
+  channel/receiving/channel_receiver.cpp)
 
 plant_bug(first-large-sender-keeps-the-turn protocol/flow/mailbox_room.cpp
   [[sender.large_served_ += sender.large_wanted_;]]
   [[sender.large_served_ = large_clock_ = 0; for (Account& other : large_line_) other.large_served_ = 1;]])
 
-plant_bug(handler-sends-without-warning outbox/outbox_state.cpp
+plant_bug(handler-sends-without-warning channel/sending/outbox_state.cpp
   [[warned_ = true;]]
   [[return;]])
 
-plant_bug(replica-taken-for-a-restart connect/dialled_session.cpp
+plant_bug(replica-taken-for-a-restart link/dialling/dialled_links.cpp
   [[recovery_.handle_another_process(dialler_.paths().has_reached_peer(dialler_.current()));]]
   [[recovery_.handle_another_process(true); give_up();]])
 
 plant_bug(sent-call-reported-as-not-run rpc/caller_state.cpp
-  [[fail_where(is_late, channel_->window().packed(),]]
-  [[fail_where(is_late, channel_->window().packed() - 1,]])
+  [[fail_where(is_late, channel_->sender()->window().packed(),]]
+  [[fail_where(is_late, channel_->sender()->window().packed() - 1,]])
 
 plant_bug(cancelled-call-still-runs rpc/caller_state.cpp
   [[may_have_run = !withdrawn_.insert(id).second;]]
   [[may_have_run = false;]])
 
-plant_bug(finish-overtakes-a-large-message stream/bidi_stream.cpp
-  [[receive_->accepted() < peer_finish_->messages]]
-  [[false]])
+plant_bug(finish-overtakes-a-large-message channel/channel.cpp
+  [[receiver_->accepted() >= life_.peer_finish()->messages]]
+  [[true]])
 
 plant_bug(removed-key-keeps-its-endpoints endpoint/session_close.cpp
   [[context_.keys.holds(core_->key())]]
@@ -130,7 +130,7 @@ plant_bug(request-read-after-its-call-ended rpc/caller_state.cpp
   [[]])
 caught_by(request-read-after-its-call-ended "arrived damaged")
 
-plant_bug(write-cancelled-before-its-destination-knows paged/side.cpp
+plant_bug(write-cancelled-before-its-destination-knows bulk/paged/side.cpp
   [[(failure_ && !awaits_destination())]]
   [[failure_]])
 caught_by(write-cancelled-before-its-destination-knows "after its write had ended as cancelled")
@@ -138,6 +138,6 @@ caught_by(write-cancelled-before-its-destination-knows "after its write had ende
 plant_bug(backlog-dropped-with-its-handler mailbox/handler_mailbox.cpp
   [[if (owes_backlog_ && !paused_ && !backlogs_.empty()]]
   [[if (false && !paused_ && !backlogs_.empty()]])
-plant_bug(cancelled-outbox-tells-nobody channel/opened_channel.cpp
-  [[if (stream_.cancelled() && !stream_.ended() &&]]
-  [[if (false &&]])
+plant_bug(cancelled-outbox-tells-nobody channel/outbox_use.cpp
+  [[channel_->sender()->cancelled() ? std::optional(Errc::cancelled)]]
+  [[false ? std::optional(Errc::cancelled)]])

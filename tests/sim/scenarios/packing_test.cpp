@@ -121,5 +121,18 @@ TEST_CASE("a send from a `released` callback that runs while frames are packed d
   }
 }
 
+TEST_CASE("the first message of an outbox follows its opening without a round trip") {
+  Setting setting;
+  setting.fabric.one_way = 10ms;
+  Scene scene(setting);
+  std::optional<TimePoint> arrived;
+  const auto handler = scene.server.runtime().on<int>("first", [&](auto&) { arrived = scene.world.now(); });
+  const TimePoint start = scene.world.now();
+  auto outbox = scene.link.dialled.outbox<int>("first");
+  outbox.send(1);
+  REQUIRE(scene.world.run_until([&] { return arrived.has_value(); }, start + 1s));
+  CHECK(*arrived - start < 2 * setting.fabric.one_way);
+}
+
 }  // namespace
 }  // namespace verbline::sim

@@ -118,7 +118,8 @@ TEST_CASE("a failed rail's work moves to the rest with no recovery, and it rejoi
 
     scene.network.unblock_all();
     scene.world.run_for(10s);
-    CHECK(transfer_rate(scene, writes) > 1.8);
+    // The keys of the new rail wait behind up to 4 MiB of READs on the first.
+    CHECK(transfer_rate(scene, writes, 48 * kMiB) > 1.8);
     CHECK(read_over(reader, far) > before);
     CHECK(scene.link.dialled.stats().recoveries == 0);
     scene.close_all();

@@ -20,8 +20,6 @@ struct ChannelType {
   std::shared_ptr<const Shapes> shapes{};  // if a struct or an enum is part of it
   std::uint32_t back_stride = 0;
   std::shared_ptr<void> (*decode_ahead)(Decoder, std::uint64_t may_allocate) = nullptr;  // for a handler
-
-  bool two_way() const { return carries != Carries::messages; }
 };
 
 // The strides are those of the values alone, without a request's head.

@@ -1,0 +1,98 @@
+#include "runtime/bulk/paged/paged_transfers.hpp"
+
+#include "base/probe.hpp"
+#include "runtime/bulk/paged/reader_side.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+Side& PagedTransfers::make_side(std::uint32_t id, bool has_destination) {
+  std::unique_ptr<Side> side;
+  if (has_destination) {
+    side = std::make_unique<ReaderSide>(*this, links_, id);
+  } else {
+    side = std::make_unique<SourceSide>(*this, links_, id);
+  }
+  return *sides_.emplace(id, std::move(side)).first->second;
+}
+
+void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferState::Order order) {
+  if (given_up_) return handle->finish(given_up_);
+  if (ours_ >= kMaxUnfinished) {
+    return handle->finish(
+        errorf(Errc::out_of_memory,
+               "the endpoint already has {} unfinished transfers; wait for some, or give each "
+               "more extents",
+               ours_));
+  }
+  std::uint32_t id = bulk.take_id();
+  while (sides_.contains(id)) id = bulk.take_id();
+  Side& side = make_side(id, order.record.direction == Direction::read);
+  ++ours_;
+  side.begin(handle, std::move(order));
+  queued_.push_back(side);
+  links_.loop().schedule(open_more_);
+}
+
+void PagedTransfers::open_more() {
+  if (!links_.is_up()) return;
+  while (!queued_.empty() && begun_.has_room_for(queued_.front().announced_extents())) {
+    Side& side = take_front(queued_);
+    ++begun_.transfers;
+    begun_.extents += side.announced_extents();
+    side.open();
+  }
+}
+
+void PagedTransfers::on_record(const Record& record) {
+  const std::uint32_t id = our_id(record.header);
+  const auto found = sides_.find(id);
+  if (record.header.kind != Kind::transfer) {
+    expect(found != sides_.end(), "a record for a transfer that is not open");
+    return found->second->on_record(record);
+  }
+  const TransferRecord opening = TransferRecord::parse(record.payload);
+  expect(found == sides_.end() && !was_begun_here(id), "a transfer that is open already");
+  // One that has ended stays only while frames hold its memory.
+  expect(answered_.has_room_for(opening.extents) && sides_.size() - ours_ < kMaxUnfinished,
+         "too many transfers at once");
+  Side& side = make_side(id, opening.direction == Direction::write);
+  ++answered_.transfers;
+  answered_.extents += opening.extents;
+  side.answer(opening, *shares_);
+  if (given_up_) side.stop(*given_up_);
+}
+
+void PagedTransfers::on_exchanged(Side& side) {
+  if (!side.is_open()) return;
+  Load& load = side.is_ours() ? begun_ : answered_;
+  --load.transfers;
+  load.extents -= side.announced_extents();
+}
+
+void PagedTransfers::remove(Side& side) {
+  if (side.is_ours() && --ours_ == 0) links_.loop().schedule(changed_);
+  if (!queued_.empty()) links_.loop().schedule(open_more_);
+  sides_.erase(sides_.find(side.id));
+}
+
+void PagedTransfers::on_rail_up() {
+  links_.loop().schedule(open_more_);
+  for (const auto& [id, side] : sides_)
+    if (side->is_open()) side->review_soon();
+}
+
+void PagedTransfers::on_link_retired() {
+  for (const auto& [id, side] : sides_) side->on_link_retired();
+}
+
+void PagedTransfers::give_up(const Error& why) {
+  if (std::exchange(given_up_, why)) return;
+  for (const auto& [id, side] : sides_) side->end(why);
+}
+
+void PagedTransfers::end(const Error& why) noexcept {
+  for (const auto& [id, side] : sides_) side->end(why);
+  sides_.clear();
+}
+
+}  // namespace verbline::VERBLINE_ABI::detail

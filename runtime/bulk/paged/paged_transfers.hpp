@@ -1,0 +1,63 @@
+#pragma once
+#include <map>
+
+#include "runtime/bulk/paged/source_side.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+// The paged transfers of one session, whichever side began them. It belongs to one loop.
+class PagedTransfers final : Immovable {
+ public:
+  static constexpr std::size_t kMaxUnfinished = 65536;  // that this side has begun
+
+  // `changed` is scheduled when settled() may have become true.
+  PagedTransfers(Links& links, BulkTable& its_bulk, std::shared_ptr<const ShareTable> shares, Job& changed)
+      : bulk(its_bulk),
+        sources(links.scheduler),
+        links_(links),
+        shares_(std::move(shares)),
+        changed_(changed) {}
+
+  void add(const std::shared_ptr<TransferState>&, TransferState::Order);
+  void on_record(const Record&);  // throws Errc::malformed
+  void on_rail_up();
+  void on_link_retired();
+
+  // For the session's close.
+  void give_up(const Error& why);
+  bool settled() const { return ours_ == 0; }
+  void end(const Error& why) noexcept;
+
+  // For its sides.
+  void on_exchanged(Side&);  // the peer has nothing more to do with it
+  void remove(Side&);        // destroys it
+  BulkTable& bulk;
+  SourceQueue sources;
+
+ private:
+  // Transfers that are open, as both sides must count them.
+  struct Load {
+    bool has_room_for(std::size_t more_extents) const {
+      return transfers < kMaxOpenTransfers && extents + more_extents <= kMaxExtents;
+    }
+    std::size_t transfers = 0;
+    std::size_t extents = 0;
+  };
+
+  Side& make_side(std::uint32_t id, bool has_destination);
+  void open_more();
+
+  Links& links_;
+  const std::shared_ptr<const ShareTable> shares_;
+  Job& changed_;
+  List<Side, Side> queued_;
+  Load begun_;
+  Load answered_;
+  std::size_t ours_ = 0;
+
+  std::optional<Error> given_up_;
+  Job open_more_{links_.guarded([this] { open_more(); })};
+  std::map<std::uint32_t, std::unique_ptr<Side>> sides_;
+};
+
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,0 +1,49 @@
+#pragma once
+#include "runtime/link/rails/fetch.hpp"
+#include "runtime/progress/condition.hpp"
+#include "runtime/progress/ending.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+// Behind Transfer.
+class TransferState final : public TransferCore, public Ending {
+ public:
+  // What the loop takes over. In the extents, `local` is the destination, also of a write.
+  struct Order {
+    TransferRecord record;
+    Buffer memory;
+    Extents extents;
+  };
+
+  TransferState(Loop& loop, Direction direction, std::string peer)
+      : Ending(loop), direction_(direction), peer_(std::move(peer)) {}
+
+  // Checks the caller's arguments, and merges adjacent extents. Throws bad_config.
+  static Order make_order(Direction, Buffer, const ShareName&, std::span<const Extent>);
+
+  // Any thread.
+  void wait(Duration timeout) override;
+  void on_done(std::function<void(const std::optional<Error>&)>) override;
+  void cancel() noexcept override;
+  bool done() const override { return is_complete(); }
+  std::shared_ptr<Alarm> make_alarm() override {
+    return ended_.make_alarm(shared_from_this(), ended_.here_or(*loop_));
+  }
+  bool cancelled() const { return cancelled_; }
+
+  // The loop, or before there is a handle.
+  void finish(const std::optional<Error>& cause) noexcept;
+  Job* review = nullptr;  // is scheduled when it is cancelled
+
+ private:
+  void on_poked() noexcept override;
+  std::string operation() const;
+
+  const Direction direction_;
+  const std::string peer_;
+  std::atomic<bool> cancelled_{false};
+  std::optional<Error> error_;  // final once it is complete
+  Condition ended_{loop_->context()};
+};
+
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "runtime/channel/channel.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+// Outboxes and callers count against Config::max_channels, and Streams against Config::max_streams.
+class ChannelCounts {
+ public:
+  std::size_t& of(Carries carries) { return carries == Carries::stream ? streams_ : others_; }
+  // `limits` is a Config or the PeerTerms.
+  static std::size_t limit(Carries carries, const auto& limits) {
+    return carries == Carries::stream ? limits.max_streams : limits.max_channels;
+  }
+
+ private:
+  std::size_t others_ = 0;
+  std::size_t streams_ = 0;
+};
+
+// All the channels of one session, whichever side opened them. It belongs to one loop.
+class ChannelTable : Immovable {
+ public:
+  // `on_freed` follows the end of each channel that this side opened.
+  ChannelTable(ChannelContext its_context, Function<void(Carries)> on_freed)
+      : context(std::move(its_context)), on_freed_(std::move(on_freed)) {}
+
+  void add(const ChannelRequest&);
+  void start();  // the peer has greeted, so channels can open
+  // Null for a record of another kind, and for a channel that has no receiver yet.
+  ChannelReceiver* receiver_of_messages(const RecordHeader& header) const {
+    const std::uint32_t id = our_id(header);
+    return header.kind == Kind::messages && id < channels_.size() && channels_[id] ? channels_[id]->receiver()
+                                                                                   : nullptr;
+  }
+  void on_record(const Record&);  // for all others; throws Errc::malformed
+  void on_new_terms();
+  void on_link_up();
+  void on_rail_up();
+  void on_link_retired();
+  void remove(Channel&);  // one that is over
+
+  // These follow the session's close, as those of ChannelUse do.
+  void begin_closing(const Error& why);
+  void give_up_answers();
+  const std::optional<Error>& close_reason() const { return close_reason_; }
+  bool settled() const;
+  bool awaits_mailbox() const;  // messages wait for one that has given no credit yet
+  void end(const Error& why) noexcept;
+
+  const ChannelContext context;
+  const std::shared_ptr<ChannelUse> plain_use = std::make_shared<ChannelUse>();
+  bool peer_said_goodbye = false;
+
+ private:
+  template <class Visit>
+  void for_each(Visit) const;
+  Channel& make(std::uint32_t id, Carries);
+  void open_or_drop(Channel&);
+  void on_open(std::uint32_t id, OpenRecord);
+
+  Function<void(Carries)> on_freed_;
+  std::vector<std::unique_ptr<Channel>> channels_;  // by id
+  std::vector<std::uint32_t> free_ids_;             // of ours, below next_id_; it has room for them all
+  std::uint32_t next_id_ = 0;
+  ChannelCounts opened_;
+  ChannelCounts answered_;
+  std::uint64_t opens_heard_ = 0;
+  ByteVector parts_;  // of the next open or accept record
+  std::optional<Error> close_reason_;
+  bool started_ = false;
+  bool gave_up_answers_ = false;
+};
+
+}  // namespace verbline::VERBLINE_ABI::detail

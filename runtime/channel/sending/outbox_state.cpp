@@ -1,0 +1,297 @@
+// The writer's half of OutboxState.
+#include "runtime/channel/sending/outbox_state.hpp"
+
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "base/probe.hpp"
+#include "runtime/channel/receiving/inlet.hpp"
+#include "runtime/channel/sending/channel_sender.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+OutboxState::OutboxState(Loop& loop, std::shared_ptr<QueueArena> arena, Spec spec)
+    : loop_(loop.shared_from_this()),
+      context_(loop.context()),
+      spec_(std::move(spec)),
+      queue_(std::move(arena)),
+      changed_(context_) {
+  producer.max_inline_bytes = std::min(kMaxEagerBytes, context_.config.max_message_bytes);
+  if (!loop.manual() && !context_.platform->can_fence_others())
+    producer.attention |= ProducerCursor::kUnfenced;
+}
+
+OutboxState::~OutboxState() {
+  if (ended_) context_.losses.on_outbox_gone(loss_);
+}
+
+OutboxState::Position OutboxState::position() const {
+  const std::uint64_t queued = queue_.written(producer.cursor);
+  return {queued, queued + large_bytes_};
+}
+
+std::uint64_t OutboxState::room_at(const Position& at) const {
+  const auto left = [](std::uint64_t limit, std::uint64_t written, std::uint64_t gone) {
+    return limit - std::min(limit, written - std::min(written, gone));
+  };
+  return std::min(left(window_bytes_, at.queued, packed_bytes_),
+                  left(max_unconfirmed_bytes_, at.carried, confirmed_bytes_));
+}
+
+// `sent` if the message may be written.
+SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
+  producer.end_writing();
+  if (refusing()) return refused(when_full);
+  if (size.total() > context_.config.max_message_bytes && !spec_.never_full()) {
+    throw errorf(Errc::too_large,
+                 "{}: the message has {} bytes, and Config::max_message_bytes is {}; split it, or raise the "
+                 "limit on both sides",
+                 spec_.operation, size.total(), context_.config.max_message_bytes);
+  }
+  if (loop_->between_polls()) transmit_full_frames();
+  while (when_full != WhenFull::overfill && room_at(position()) == 0) {
+    if (spec_.never_full() || when_full == WhenFull::wait) {
+      if (pause_a_sender() || spec_.never_full()) {
+        warn_if_past_max_bytes();
+        break;
+      }
+      wait_for_room(forever);
+    } else {
+      writable_owed_ = true;
+      want_room();
+      // A close that came in between may already have made its last call to on_writable.
+      return refusing() ? SendResult::closed : SendResult::full;
+    }
+    if (refusing()) return refused(when_full);
+  }
+  return SendResult::sent;
+}
+
+SendResult OutboxState::refused(WhenFull when_full) const {
+  if (when_full == WhenFull::wait) throw refusal();
+  return SendResult::closed;
+}
+
+bool OutboxState::wait_for_room(Duration timeout, const std::stop_token& stop) {
+  const Position full_at{full_at_queued_, full_at_carried_};
+  return changed_.wait(spec_.operation, timeout, [&] {
+    return refusing() || !room_wanted_ || room_at(full_at) != 0 || stop.stop_requested();
+  });
+}
+
+void OutboxState::want_room() {
+  const Position at = position();
+  full_at_queued_ = at.queued;
+  full_at_carried_ = at.carried;
+  if (!room_wanted_.exchange(true)) ask(kRoomWanted);
+}
+
+// Back-pressure travels up a chain of handlers: the sender of the message being handled waits for our room.
+bool OutboxState::pause_a_sender() {
+  const std::shared_ptr<Inlet> held_back = held_back_.lock();
+  Inlet* inlet = spec_.never_full() ? held_back.get() : HandlerScope::current;
+  if (inlet != nullptr) {
+    const std::lock_guard lock(mutex_);
+    const auto same = [&](const auto& paused) { return paused.get() == inlet; };
+    if (!ended_ && none_of(paused_, same)) {
+      VERBLINE_PROBE("outbox.pauses_sender");
+      paused_.push_back(inlet->shared_from_this());
+      ++inlet->full_outboxes;
+      inlet->mailbox().interrupt();
+    }
+  }
+  want_room();
+  return inlet != nullptr;
+}
+
+void OutboxState::warn_if_past_max_bytes() {
+  if (warned_ || spec_.never_full() || !waits_for_confirmation()) return;
+  warned_ = true;
+  context_.log.warn(
+      {},
+      "{}: a handler has sent past OutboxOptions::max_bytes, {}; send cannot wait there, so the outbox grows "
+      "with whatever one call of the handler sends; use try_send and on_writable to bound it",
+      spec_.operation, size_text(spec_.max_unconfirmed_bytes));
+}
+
+std::span<std::byte> OutboxState::room_in_queue(std::size_t need) {
+  producer.begin_writing();
+  if (producer.count == 0 && succession_) succession_->on_first_send(turn_);
+  if ((producer.attention.load(std::memory_order_relaxed) & ProducerCursor::kTrimming) != 0) [[unlikely]] {
+    producer.limit = producer.cursor;  // in case there is no memory for a new segment
+    const std::lock_guard lock(mutex_);
+    producer.attention.fetch_and(static_cast<std::uint8_t>(~ProducerCursor::kTrimming));
+  }
+  return queue_.room(producer.cursor, need, window_bytes_.load(std::memory_order_relaxed));
+}
+
+// Lets the inline path write until the segment, the room or (with threads = 0) a frame is full.
+void OutboxState::open_cursor(std::size_t need) {
+  const std::span<std::byte> segment = room_in_queue(need);
+  producer.cursor = segment.data();
+  const Position at = position();
+  std::uint64_t room = room_at(at);
+  if (loop_->manual()) {
+    const std::uint64_t frame = frame_room_;
+    room = std::min(room, frame - (at.queued - packed_bytes_) % frame + need - 1);
+  }
+  // The message that crosses the limit is still taken, but none after it.
+  producer.limit = producer.cursor + std::clamp<std::uint64_t>(room, need, segment.size());
+}
+
+void OutboxState::transmit_full_frames() {
+  if (sender == nullptr) return;
+  const Position at = position();
+  const std::uint64_t frames = room_at(at) == 0 ? UINT32_MAX : (at.queued - packed_bytes_) / frame_room_;
+  if (frames != 0) sender->transmit_now(static_cast<unsigned>(frames));
+}
+
+EncodedMessage OutboxState::encode(const ErasedValue& value) const {
+  EncodedMessage message{value.size};
+  if (value.size.total() > kMaxEagerBytes) {
+    message.large = make_large(value);
+  } else {
+    message.small.resize(value.size.body);
+    Encoder out{message.small.data()};
+    value.write(value, out);
+  }
+  return message;
+}
+
+ErasedValue OutboxState::copy_of(const EncodedMessage& message) {
+  return {message.size, &message, [](const ErasedValue& value, Encoder& out) {
+            const auto& bytes = static_cast<const EncodedMessage*>(value.value)->small;
+            out.put(bytes.data(), bytes.size());
+          }};
+}
+
+// Below a megabyte, a copy into pinned memory takes less time than a pin.
+bool OutboxState::takes_over(const ErasedValue& value) const {
+  constexpr std::size_t kWorthAPin = 1 << 20;
+  return value.take != nullptr && (scheme_ != Scheme::rdma || value.size.body >= kWorthAPin);
+}
+
+Buffer OutboxState::take_over(const ErasedValue& value) const {
+  auto [bytes, owner] = value.take(value);
+  return lent_buffer(context_.budget, {const_cast<std::byte*>(bytes.data()), bytes.size()},
+                     [kept = std::move(owner)] {});
+}
+
+Buffer OutboxState::room_for_body(const ErasedValue& value) const try {
+  // The application's code may leave part of it unwritten.
+  const auto purpose = value.runs_codec ? BufferPool::Purpose::zeroed : BufferPool::Purpose::to_send;
+  return context_.buffers->allocate_or_use_heap(
+      value.size.body, purpose, scheme_ == Scheme::shm ? spec_.endpoint : BufferPool::kPeersOnOtherHosts);
+} catch (const std::bad_alloc&) {
+  throw errorf(Errc::out_of_memory, "{}: no memory to encode a message of {} bytes", spec_.operation,
+               value.size.body);
+}
+
+OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
+  const std::size_t head_bytes = spec_.format.head_bytes;
+  const bool is_inline = head_bytes + value.size.body <= RendezvousRequest::kMaxInlineBody;
+  OutgoingLarge large{.inline_body = {}, .parts = {}, .bytes = head_bytes + value.size.total()};
+  large.inline_body.resize(head_bytes + (is_inline ? value.size.body : 0));
+  large.parts.reserve(1 + value.size.attachments);
+  if (takes_over(value)) {
+    large.parts.push_back(take_over(value));
+    return large;
+  }
+  Buffer body = is_inline ? Buffer() : room_for_body(value);
+  Encoder out{is_inline ? large.inline_body.data() + head_bytes : body.data(), &large.parts};
+  value.write(value, out);
+  if (spec_.kind == Kind::requests && !large.parts.empty())
+    large.loan = std::make_shared<Loan>(std::exchange(large.parts, {}));
+  large.parts.insert(large.parts.begin(), std::move(body));
+  return large;
+}
+
+SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
+                                  std::initializer_list<std::uint64_t> head) {
+  Encoder{large.inline_body.data()}.put(head.begin(), spec_.format.head_bytes);
+  producer.cursor = producer.limit = room_in_queue(kLengthBytes).data();
+  std::unique_lock lock(mutex_);  // so that no seal comes between the large and its marker
+  if (sealed_at_) {
+    lock.unlock();
+    return refused(when_full);
+  }
+  large_bytes_ += larges_.emplace_back(std::move(large)).bytes - kLengthBytes;
+  last_loan_ = larges_.back().loan;
+  store(producer.cursor, kLargeMarker);
+  producer.limit += kLengthBytes;  // the next message comes back here, to have its room measured
+  const bool needs_attention = producer.publish(producer.limit);
+  lock.unlock();
+  if (needs_attention) return attend_slowly(when_full);
+  if (loop_->between_polls() && sender != nullptr) sender->transmit_now(UINT32_MAX);  // it fills a frame
+  return SendResult::sent;
+}
+
+// A message that the loop's own thread sends into an idle outbox is posted from inside its send.
+[[gnu::flatten]] SendResult OutboxState::attend(WhenFull when_full) {
+  const bool was_idle = (producer.attention.load(std::memory_order_relaxed) & ~ProducerCursor::kUnfenced) ==
+                        ProducerCursor::kIdle;
+  return was_idle && loop_->is_mine() && sender != nullptr && sender->send_alone() ? SendResult::sent
+                                                                                   : attend_slowly(when_full);
+}
+
+[[gnu::noinline]] SendResult OutboxState::attend_slowly(WhenFull when_full) {
+  if ((producer.attention.load(std::memory_order_relaxed) & ProducerCursor::kUnfenced) != 0 &&
+      producer.attention.fetch_or(ProducerCursor::kUnfenced) == ProducerCursor::kUnfenced) [[unlikely]] {
+    return SendResult::sent;  // that was the writer's own fence, and the loop is watching
+  }
+  if (refusing()) [[unlikely]] {
+    std::unique_lock lock(mutex_);
+    if (sealed_at_ && producer.count > *sealed_at_) {  // it lost a race with the close
+      producer.published.store(--producer.count);
+      lock.unlock();
+      return refused(when_full);
+    }
+  }
+  const bool on_loop = loop_->is_mine() && sender != nullptr;
+
+  constexpr auto kAllButIdle = static_cast<std::uint8_t>(~ProducerCursor::kIdle);
+  if (loop_->manual()) {
+    producer.attention.store(producer.attention.load(std::memory_order_relaxed) & kAllButIdle,
+                             std::memory_order_relaxed);
+  } else {
+    producer.attention.fetch_and(kAllButIdle);
+  }
+  on_loop ? sender->on_announced() : ask(kAnnounced);
+  return SendResult::sent;
+}
+
+// Otherwise a caller and its service would take turns, each waiting while the other works through all that
+// is in flight.
+void OutboxState::send_batch_if_cheap() {
+  if (sender != nullptr && sender->posts_are_cheap()) sender->send_batch();
+}
+
+void OutboxState::on_turn() noexcept {
+  if (sender != nullptr) sender->make_ready();
+}
+
+void OutboxState::flush(Duration timeout) {
+  refuse_if_inherited();
+  const std::uint64_t sent = producer.count;
+  if (confirmed() >= sent) return;
+  ask(kFlushWanted);
+  if (!changed_.wait("flush", timeout, [&] { return confirmed() >= sent || ended_; })) {
+    throw errorf(Errc::timed_out,
+                 "{}: flush timed out after {} with {} of {} messages confirmed; the mailbox may be unread "
+                 "or the peer away",
+                 spec_.operation, duration_text(timeout), confirmed(), sent);
+  }
+  if (confirmed() < sent) throw refusal();
+}
+
+void OutboxState::ask(Request request) noexcept {
+  if (requests_for_loop_.fetch_or(request) == 0) asked_.post(shared_from_this());
+}
+
+void OutboxState::on_asked() {
+  const unsigned requests = requests_for_loop_.exchange(0);
+  if (sender != nullptr) sender->on_requests(requests);
+  if ((requests & kNotify) != 0) notify_soon();
+}
+
+}  // namespace verbline::VERBLINE_ABI::detail

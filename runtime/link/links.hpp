@@ -1,0 +1,209 @@
+#pragma once
+
+#include <list>
+
+#include "runtime/link/link_driver.hpp"
+#include "runtime/link/rails/extra_rail.hpp"
+#include "runtime/protocol/liveness.hpp"
+#include "runtime/protocol/recovery.hpp"
+#include "runtime/protocol/session_life.hpp"
+#include "verbline/endpoint.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+// What the peer's first greeting said, and what the latest link is like.
+struct PeerTerms {
+  std::uint64_t max_message_bytes = UINT64_MAX;
+  std::uint32_t max_channels = 0;
+  std::uint32_t max_streams = 0;
+  Scheme scheme{};
+  std::size_t frame_room = 0;             // for one record's payload
+  std::size_t tail_room = 0;              // for one that is sent from where it lies; 0 if none can be
+  std::size_t push_rather_than_read = 0;  // up to so many bytes
+  bool posts_by_copy = false;
+};
+
+// One session's links to its peer, one after another, with their rails. It carries the session's records
+// across, each once and in order, and knows nothing of what they say. Its two subclasses get the links, by
+// dialling or by accepting. It belongs to one loop.
+class Links : public LinkEvents, public Supervisor {
+ public:
+  // The session, which lies in a later layer.
+  class Owner : public Interface {
+   public:
+    virtual void on_records(Bytes records, Bytes tail) = 0;  // throws Errc::malformed
+    virtual void on_new_terms() = 0;                         // before a link carries records
+    virtual void on_link_up(const Greeting&, bool first) = 0;
+    virtual void on_rail_up() = 0;
+    virtual void on_link_retired() = 0;  // no device and no peer reads our memory any more
+    virtual void report(State) = 0;
+    virtual void review_close() = 0;
+    virtual void fail(const Error&) noexcept = 0;
+    virtual void conclude_once_unlinked() noexcept = 0;
+  };
+  struct Parts {
+    Loop& loop;
+    FrameStores& frames;
+    Owner& owner;
+    SessionLife& life;
+    EndpointCounters& counters;
+    std::string_view secret;
+    std::string peer_address;
+  };
+
+  // For the session.
+  virtual void start() = 0;
+  void on_rail_record(const Record&);  // throws Errc::malformed
+  void replace_link();
+  void abort(std::uint16_t more_flags) { driver_.abort(more_flags); }
+  void say_done() { driver_.announce(FrameHeader::kDone); }
+  void end();
+  bool is_unlinked() const { return !link_ && !has_other_link(); }
+  void note_transport(std::optional<Scheme>) noexcept;
+  const Handshake& handshake() const { return handshake_; }
+  ReliableLink& protocol() { return driver_.protocol(); }
+
+  // For channels and transfers.
+  Loop& loop() const { return loop_; }
+  const PeerTerms& terms() const { return terms_; }
+  const PathMeter& path() const { return path_; }
+  const std::string& peer_address() const { return peer_address_; }
+  bool is_up() const { return handshake_.state() == Handshake::State::up; }  // both greetings have passed
+  bool is_rdma() const { return driver_.traits().pins_memory; }
+  bool can_read() const;
+  bool lends_tails() const { return driver_.lends_tails; }
+  std::uint32_t epoch() const { return handshake_.epoch(); }
+  void transmit_soon() { scheduler.transmit_soon(); }
+  void transmit_now(unsigned max_frames);  // with threads = 0, between polls
+  // Whether one record could be posted this instant, even from inside a handler. It is not worth waking the
+  // host's own loop for the timer that must follow.
+  bool may_post_alone() const { return driver_.may_post_alone() && !loop_.new_work_wakes_host(); }
+  [[gnu::always_inline]] void post_alone(std::uint32_t id, std::size_t count, Bytes messages,
+                                         const Buffer& owner) noexcept try {
+    driver_.post_alone(id, count, messages, owner);
+  } catch (...) {
+    on_exception();
+  }
+  void free_acked_frames() { driver_.free_acked_frames(); }  // now, and not with the next transmit
+  // While there is no link at all, this gives the frames that await replay copies of the Buffers that they
+  // send from, and returns true.
+  bool let_go_of_buffers();
+  // Ends the link and its rails, which is the only sure way to end a silent peer's READs and ours.
+  void break_link(std::string_view why);
+  void on_exception() noexcept final;
+
+  EndpointCounters& counters;
+  FrameScheduler scheduler;
+  ReadQueue reads;
+
+ protected:
+  Links(Parts, Role);
+
+  virtual void on_answer(Bytes /*answer*/) {}
+  virtual void on_rejection(Bytes /*rejection*/) {}
+  virtual void on_link_up(bool /*first*/) {}
+  virtual void on_renewing() {}                 // the link is about to be dropped for a better one
+  virtual void on_link_gone(const Fault&) = 0;  // it has been retired, and the session needs another
+  virtual void on_deadline() = 0;               // of the first connect, or of an outage
+  virtual void on_ending() noexcept = 0;        // no more links are wanted
+  virtual void on_rails_wanted() {}
+  virtual void on_rail_gone(RailId /*rail*/, ExtraRail::Fate /*fate*/) noexcept {}
+  virtual bool has_other_link() const { return false; }  // which on_ending() has begun to retire
+
+  // `patience` is how long the link may take to come up.
+  void adopt(std::unique_ptr<Link>, Scheme, std::string peer_address, Duration patience);
+  // Returns the receives to post on the link first. Throws out_of_memory.
+  std::vector<Slice> equip(const Traits&, const std::shared_ptr<ProtectionDomain>&);
+  void greet() { driver_.greet(handshake_.make_greeting()); }
+  void renew_link();  // as agreed with the peer, so that neither application hears of it
+  void resume_link();
+  bool may_add_rails() const { return first_rail_.reading && first_rail_.domain; }
+  // It is added to rails_, and must be taken out again unless it gets a link.
+  ExtraRail& add_rail(RailId id, std::string peer) { return rails_.emplace_back(*this, id, std::move(peer)); }
+  void lose_link(Fault);
+  bool ended() const { return life_.ended(); }
+  void fail(const Error& error) noexcept { owner_.fail(error); }
+  void give_up() { fail(recovery_.verdict(peer_address_)); }
+  void conclude_once_unlinked() noexcept { owner_.conclude_once_unlinked(); }
+  Link* link() const { return link_.get(); }
+  bool made_progress() const { return made_progress_; }  // on the last link
+
+  Loop& loop_;
+  FrameStores& frames_;
+  Context& context_ = loop_.context();
+  const Config& config_ = context_.config;
+  Handshake handshake_;
+  Recovery recovery_{config_};
+  BulkWindow bulk_;
+  PathMeter path_;
+  Job deepen_{guarded([this] { renew_link(); })};
+  LinkDriver driver_{loop_, frames_, scheduler, counters, bulk_, path_, deepen_};
+  std::list<ExtraRail> rails_;
+  Timer deadline_{guarded([this] { on_deadline(); })};
+
+ private:
+  friend ExtraRail;
+  friend ReadQueue;
+
+  void on_connected(Bytes answer) final {
+    guard([&] { on_answer(answer); });
+  }
+  void on_rejected(Bytes rejection) final {
+    guard([&] { on_rejection(rejection); });
+  }
+  void on_frame(Bytes) final;
+  void on_frame_with_tail(Bytes head, Bytes tail) final;
+  void on_completed() final { transmit_soon(); }
+  void on_read(unsigned count) final;
+  void on_broken(Fault fault) final {
+    guard([&] { lose_link(std::move(fault)); });
+  }
+  void on_retired() final;
+
+  void take_frame(Bytes head, Bytes tail);
+  void receive_first(Bytes frame);
+  void receive(Bytes frame, Bytes tail, const Greeting* proved);
+  void follow_recovery(bool ack_moved, bool had_records);
+  void on_rare_flags(std::uint16_t);
+  void on_greeting(const Greeting&);
+  void transmit(unsigned max_frames);
+  void check_liveness();
+  void note_outage(const Fault&);
+  void report_outage(const Fault&);
+  void finish_retiring() noexcept;
+
+  // These are in rails/links_rails.cpp.
+  void start_first_rail();
+  void on_reads_posted();  // over RDMA
+  void on_rail_read(std::size_t bytes);
+  void on_rail_broken(const ExtraRail&, const Fault&);  // after it was up
+  void on_rail_retired(ExtraRail&) noexcept;            // destroys it
+
+  // These are in links_moves.cpp.
+  void on_renewal_asked();
+  void on_renewal_overdue();
+  void report_move();
+
+  Owner& owner_;
+  SessionLife& life_;
+  PeerTerms terms_;
+  Liveness liveness_{config_};
+  Job transmit_{[this] { transmit(UINT32_MAX); }};
+  Job review_close_{guarded([this] { owner_.review_close(); })};
+  Timer liveness_check_{guarded([this] { check_liveness(); })};
+  Timer renewal_overdue_{guarded([this] { on_renewal_overdue(); })};
+  std::unique_ptr<Link> link_;
+  bool link_is_retired_ = false;  // and waits for its rails
+  Rail first_rail_;
+  TimePoint next_wish_for_rails_ = kAtOnce;
+  bool tails_are_copies_ = false;
+  std::string peer_address_;  // of the last link that was up
+  std::string link_address_;  // of the latest, which may not be up yet
+  std::optional<Scheme> scheme_;
+  Scheme link_scheme_{};
+  bool renewing_ = false;
+  Fault fault_{};  // that ended the last link
+  bool made_progress_ = false;
+};
+
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,0 +1,167 @@
+#include "runtime/link/rails/extra_rail.hpp"
+
+#include "base/probe.hpp"
+#include "runtime/link/links.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+namespace {
+
+struct RailGreeting {
+  Token proof;
+  // The dialler's: the rails that leave from the same device. The acceptor's: those that also arrive at the
+  // same.
+  RailPlaces twins;
+};
+
+}  // namespace
+
+ExtraRail::ExtraRail(Links& links, RailId id, std::string peer)
+    : links_(links),
+      loop_(links.loop()),
+      role_(links.handshake().role()),
+      link_timeout_(links.config_.link_timeout),
+      silence_(links.guarded([this] { check_silence(); })) {
+  rail_.id = id;
+  rail_.peer = std::move(peer);
+}
+
+ExtraRail::~ExtraRail() {
+  for (Frame* frame : {receive_, greeting_})
+    if (frame != nullptr) FramePool::give_back(*frame);
+  if (store_ != nullptr) --store_->users;
+}
+
+// The endpoint works without it, so a rail that cannot be set up is no reason to fail that.
+template <class Work>
+void ExtraRail::or_give_up(Work work) try {
+  work();
+} catch (const std::exception&) {
+  retire();
+}
+
+void ExtraRail::dial(Transport& transport, const Target& target) {
+  frame_bytes_ = transport.traits().frame_bytes;
+  const ByteVector hello = links_.handshake().make_rail_hello(id(), transport.traits());
+  link_ = loop_.worker_of(transport).dial(target, hello, *this);
+  loop_.start(silence_, loop_.exact_now() + link_timeout_);
+}
+
+void ExtraRail::accept(Transport& transport, std::unique_ptr<ConnectRequest> request, const Hello& hello) {
+  frame_bytes_ = transport.traits().frame_bytes;
+  const Slice receive = take_frames(request->domain);
+  loop_.context().platform->fill_random(nonce_);
+  const ByteVector answer = links_.handshake().make_rail_answer(hello, nonce_);
+  link_ = loop_.worker_of(transport).accept(std::move(request), answer, {&receive, 1}, *this);
+  loop_.start(silence_, loop_.exact_now() + link_timeout_);
+}
+
+Slice ExtraRail::take_frames(const std::shared_ptr<ProtectionDomain>& domain) {
+  store_ = &links_.frames_.get(domain, frame_bytes_);
+  ++store_->users;
+  receive_ = &store_->reserved.take();
+  greeting_ = &store_->control.take();
+  return {receive_->data, frame_bytes_, receive_->key};
+}
+
+// The acceptor may ask for keys as soon as it has our greeting, before we have its own.
+void ExtraRail::on_connected(Bytes answer) {
+  or_give_up([&] {
+    const std::optional<Token> nonce = links_.handshake().nonce_of_rail_answer(answer, id());
+    if (!nonce) return retire();
+    nonce_ = *nonce;
+    const Slice receive = take_frames(link_->domain());
+    link_->post_receives({&receive, 1});
+    greet(rails_on_same_device());
+    rail_.link = link_.get();
+    links_.reads.attach(rail_);
+  });
+}
+
+void ExtraRail::on_rejected(Bytes rejection) {
+  or_give_up([&] {
+    const std::optional<Rejection> said = Rejection::parse(rejection);
+    if (said && said->reason == Rejection::Reason::no_room) fate_ = Fate::no_place;
+    retire();
+  });
+}
+
+RailPlaces ExtraRail::rails_on_same_device() const {
+  RailPlaces places = 0;
+  for (unsigned place = 0; place < kMaxRails; ++place) {
+    const Rail* other = links_.reads.rail_at(place);
+    if (other != nullptr && other != &rail_ && other->domain == link_->domain()) places |= 1U << place;
+  }
+  return places;
+}
+
+void ExtraRail::greet(RailPlaces twins) {
+  store(greeting_->data, RailGreeting{links_.handshake().rail_proof(nonce_, role_), twins});
+  const OutFrame frame{{greeting_->data, sizeof(RailGreeting), greeting_->key}, {}};
+  link_->post({&frame, 1});
+}
+
+void ExtraRail::on_frame(Bytes frame) {
+  or_give_up([&] {
+    RailGreeting greeting = parse_plain<RailGreeting>(frame);
+    const Role other = role_ == Role::dialler ? Role::acceptor : Role::dialler;
+    if (!same_token(greeting.proof, links_.handshake().rail_proof(nonce_, other))) return retire();
+    if (role_ == Role::acceptor) greet(greeting.twins &= rails_on_same_device());
+    if (greeting.twins != 0 || !link_->can_read()) {
+      fate_ = Fate::unwanted;
+      return role_ == Role::dialler ? retire() : void();  // the greeting has to get there first
+    }
+    rail_.link = link_.get();
+    if (role_ == Role::acceptor) links_.reads.attach(rail_);
+    links_.reads.start_reading(rail_);
+    silence_.cancel();
+    state_ = State::up;
+    VERBLINE_PROBE("rail.up");
+  });
+  if (state_ == State::up) links_.guard([&] { links_.owner_.on_rail_up(); });
+}
+
+void ExtraRail::on_read(unsigned count) {
+  suspected_ = false;
+  links_.guard([&] { links_.on_rail_read(links_.reads.on_read(rail_, count)); });
+}
+
+void ExtraRail::watch() {
+  if (state_ == State::up && rail_.busy())
+    loop_.start_no_later_than(silence_, rail_.heard_at + link_timeout_);
+}
+
+void ExtraRail::check_silence() {
+  if (state_ != State::up) return retire();
+  if (!rail_.busy() || loop_.now() < rail_.heard_at + link_timeout_) return watch();
+  // What has landed may be queued behind other links' work, after a stall of our own.
+  if (!std::exchange(suspected_, true)) return loop_.start(silence_, loop_.now() + link_timeout_ / 16);
+  const std::string hint = link_->explain_silence();
+  fail({Cause::silence, Errc::unreachable,
+        "no answer for " + duration_text(link_timeout_) + (hint.empty() ? "" : "; " + hint)});
+}
+
+void ExtraRail::on_broken(Fault fault) {
+  links_.guard([&] { fail(fault); });
+}
+
+void ExtraRail::fail(const Fault& fault) {
+  const bool was_up = state_ == State::up;
+  if (was_up) fate_ = rail_.busy() && !rail_.carried ? Fate::blackholed : Fate::broke;
+  retire(was_up);
+  if (was_up) links_.on_rail_broken(*this, fault);
+}
+
+void ExtraRail::retire(bool failed) noexcept {
+  if (std::exchange(state_, State::retiring) == State::retiring) return;
+  silence_.cancel();
+  links_.reads.detach(rail_, failed);
+  link_->retire();
+}
+
+void ExtraRail::on_retired() {
+  link_.reset();
+  links_.guard([&] { links_.reads.on_retired(rail_); });
+  links_.on_rail_retired(*this);
+}
+
+}  // namespace verbline::VERBLINE_ABI::detail

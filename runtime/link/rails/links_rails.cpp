@@ -1,0 +1,62 @@
+// The part of Links that keeps the rails over which READs are made.
+#include "base/probe.hpp"
+#include "runtime/link/links.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+void Links::on_rail_record(const Record& record) {
+  if (record.header.kind == Kind::rails_wanted) return on_rails_wanted();
+  const auto lost = parse_plain<RailLostRecord>(record.payload);
+  if (lost.epoch != epoch()) return;
+  if (lost.blackholed != 0) on_rail_gone(lost.rail, ExtraRail::Fate::blackholed);
+  for (ExtraRail& rail : rails_)
+    if (rail.id() == lost.rail) rail.fail({Cause::replaced, Errc::unreachable, "the peer gave it up"});
+}
+
+void Links::start_first_rail() {
+  if (!can_read()) return;
+  first_rail_.link = link_.get();
+  first_rail_.peer = link_address_;
+  reads.attach(first_rail_);
+  reads.start_reading(first_rail_);
+  next_wish_for_rails_ = kAtOnce;
+}
+
+// Only the dialler can make rails, and it does not see the acceptor's READs.
+void Links::on_reads_posted() {
+  for (ExtraRail& rail : rails_) rail.watch();
+  if (loop_.now() < next_wish_for_rails_ || config_.max_rails == 1) return;
+  next_wish_for_rails_ = loop_.now() + config_.link_timeout / 4;
+  if (handshake_.role() == Role::dialler) return on_rails_wanted();
+  if (!life_.close_reason()) scheduler.send_control(Kind::rails_wanted, 0);
+}
+
+void Links::on_rail_read(std::size_t bytes) {
+  path_.note_read(bytes);
+  loop_.note_traffic();
+  transmit_soon();
+}
+
+// A rail that ends with the session's own link is no news, and that may be the next to be heard of.
+void Links::on_rail_broken(const ExtraRail& rail, const Fault& fault) {
+  const bool peer_knows = fault.cause == Cause::replaced || fault.cause == Cause::disconnected;
+  context_.log.write(
+      peer_knows ? LogLevel::info : LogLevel::warning,
+      fmt::format("the rail to {} broke: {}; its work moves to the others", rail.peer(), fault.text),
+      peer_knows ? "rail ended" : "rail broke");
+  if (fault.cause == Cause::replaced) return;
+  const RailLostRecord record{epoch(), rail.id(), rail.fate() == ExtraRail::Fate::blackholed ? 1U : 0U};
+  scheduler.send_control(Kind::rail_lost, 0, plain_bytes(record));
+}
+
+void Links::on_rail_retired(ExtraRail& rail) noexcept {
+  const RailId id = rail.id();
+  const ExtraRail::Fate fate = rail.fate();
+  rails_.remove_if([&](const ExtraRail& each) { return &each == &rail; });
+  if (!is_up()) return finish_retiring();
+  if (fate == ExtraRail::Fate::broke) next_wish_for_rails_ = kAtOnce;
+  on_rail_gone(id, fate);
+  transmit_soon();
+}
+
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,0 +1,38 @@
+#pragma once
+#include "runtime/context/context.hpp"
+#include "runtime/link/rails/drain_rate.hpp"
+#include "runtime/link/rails/fetch.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+// One link of a session, as its READs and those of the peer see it. It belongs to one loop.
+struct Rail : Immovable {
+  struct Posted {
+    Fetch* fetch;
+    Fetch::Piece piece;
+  };
+
+  bool busy() const { return !in_flight.empty(); }
+  Context::Pinned pin(Context& context, const Buffer& buffer, Access access, Task retry) const {
+    return id == 0 ? context.pin(buffer, domain, access, std::move(retry))
+                   : context.pin_if_spare(buffer, domain, access, std::move(retry));
+  }
+
+  RailId id = 0;
+  Link* link = nullptr;
+  std::shared_ptr<ProtectionDomain> domain;  // null on shared memory
+  std::string peer;                          // its address there, with the scheme
+
+  // The rest is the ReadQueue's to change.
+  bool reading = false;
+  bool carried = false;
+  TimePoint heard_at{};  // when READs last landed, or began
+  std::vector<Posted> in_flight;
+  std::vector<Read> unposted;
+  std::size_t bytes_in_flight = 0;
+  DrainRate rate;
+  double share = 1;  // of the READs that the fastest rail may have
+  RailLedger::Account* account = nullptr;
+};
+
+}  // namespace verbline::VERBLINE_ABI::detail
