@@ -1,14 +1,14 @@
-// A steady load of 32-byte messages, calls or round trips between two runtimes that one thread drives in turn. Neither
-// side ever spins waiting for the other, so what a message costs here does not depend on the machine's speed
-// or load.
+// A steady load of 32-byte messages, calls or round trips between two runtimes that one thread drives in
+// turn. Neither side ever spins waiting for the other, so what a message costs here does not depend on the
+// machine's speed or load.
 #include <fmt/core.h>
 #include <valgrind/callgrind.h>
 
 #include <cstdint>
 #include <cstdio>
+#include <optional>
 #include <stdexcept>
 #include <string>
-#include <optional>
 
 #include "bench/counts/patience.hpp"
 #include "bench/program/lanes.hpp"
@@ -84,8 +84,7 @@ class Pump {
   }
 
   void close() {
-    ping_.reset();
-    pong_.reset();
+    if (pong_) stop_bouncing();
     endpoint_.close();
     while (endpoint_.state() == verbline::State::closing) poll_both();
     poll_both();
@@ -104,9 +103,14 @@ class Pump {
     outbox_.send(source_.stamped(next_));
   }
 
+  void stop_bouncing() {
+    outbox_.cancel();
+    back_->cancel();
+  }
+
   [[gnu::always_inline]] void pass_on(verbline::Message<Tick>& tick, verbline::Outbox<Tick>& outbox) {
     lanes_.check(bench::stamp_of(tick, sizeof(Tick)));
-    outbox.send(source_.stamped(next_ += bench::kStampStep));
+    (void)outbox.try_send(source_.stamped(next_ += bench::kStampStep));
   }
 
   void poll_both() {
