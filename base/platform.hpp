@@ -58,6 +58,9 @@ class Platform : public Interface {
   virtual void park(std::atomic<std::uint32_t>& word, std::uint32_t seen, TimePoint until) = 0;
   virtual void unpark(std::atomic<std::uint32_t>& word) = 0;  // all who wait
 
+  // Whether a thread from spawn() may park inside a step. A simulated one cannot.
+  virtual bool threads_may_park() const { return true; }
+
   // A full memory barrier on every thread of the process, so that a frequent path can go without its own.
   // Where the kernel refuses that, can_fence_others() is false and only the caller is fenced.
   virtual bool can_fence_others() const = 0;

@@ -112,6 +112,9 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
     )
     bulk = {"verbline": contenders.verbline_modes("latency --beside 1M", beside)}
     yield Case(place, "beside", 1 << 20, "us", bulk, least_seconds=0.3)
+    blocking = contenders.verbline("default Config", "--threads 1", "call --blocking", ROUND_TRIP)
+    echoes = latency(contenders, 32)
+    yield replace(echoes, kind="blocking", contenders={"verbline": [blocking], "UCX": echoes.contenders["UCX"]})
     calls = contenders.verbline_modes("call --in-flight 64", CALLS)
     if place.transport == "shm":
         one_way = rate(contenders, 32)

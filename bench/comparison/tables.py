@@ -174,6 +174,7 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "Rate against size": by_size("rate"),
         "Round trip against size": by_size("latency"),
         "Small messages' bytes a second, beside 64 KiB messages": peer_table(results, "link-share"),
+        "A blocking call with the default Config, beside a round trip": peer_table(results, "blocking"),
         "Calls a second, 64 in flight": peer_table(results, "calls"),
         "Calls a second between Asio coroutines, 64 in flight": each_peer_table(results, "coroutines"),
         "The same, with `co_spawn` for each call instead of `co_serve`": each_peer_table(results, "spawning"),

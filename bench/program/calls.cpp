@@ -1,7 +1,8 @@
-// Request/reply with a fixed number of calls in flight.
+// Request/reply: a fixed number of calls in flight, or blocking calls.
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <utility>
 
 #include "bench/program/client.hpp"
@@ -72,9 +73,51 @@ class Pipeline {
   verbline::Caller<T, T> caller_;
 };
 
+template <class T>
+Histogram time_blocking_calls(Client& client, const Options& options, std::uint64_t run, Lanes& replies) {
+  Source<T> source(client.runtime(), options.size);
+  const auto caller = client.endpoint().caller<T, T>(mailbox_name(run, 0));
+  Histogram times;
+  for (const double seconds : {options.warmup_seconds, options.seconds}) {
+    times = {};
+    const auto end = Clock::now() + from_seconds(seconds);
+    for (auto last = Clock::now(); last < end;) {
+      const T reply = caller.call(source.stamped(replies.received() * kStampStep), kPatience);
+      replies.check(Source<T>::stamp_of(reply, options.size));
+      const auto now = Clock::now();
+      times.add(now - std::exchange(last, now));
+    }
+  }
+  return times;
+}
+
+Report measure_blocking_calls(const Options& options) {
+  Client client(options);
+  const std::uint64_t run = client.open(Work::answer).run;
+  Lanes replies{1};
+  const Histogram times =
+      with_message_type(options.size, options.style, [&]<class T>(std::type_identity<T>) -> Histogram {
+        if constexpr (std::is_same_v<T, std::string_view> || std::is_same_v<T, Varied>) {
+          throw std::invalid_argument(
+              "a blocking call cannot return a view, so leave out --mixed and --headers-only");
+        } else {
+          return time_blocking_calls<T>(client, options, run, replies);
+        }
+      });
+  require_none_wrong(replies.wrong());
+  client.tally(replies.received());
+
+  Report report = client.report("call");
+  report.add_count("calls", "calls answered", times.count());
+  report.add_rate("calls_per_second", "call rate", static_cast<double>(times.count()) / options.seconds, "");
+  report.add_quantiles("round_trip", "round trip", times);
+  return report;
+}
+
 }  // namespace
 
 Report measure_calls(const Options& options) {
+  if (options.blocking) return measure_blocking_calls(options);
   // Calls in flight end with the client's runtime, so what their callbacks touch must outlive it.
   Calls calls;
   std::shared_ptr<void> pipeline;

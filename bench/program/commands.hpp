@@ -33,6 +33,7 @@ struct Options {
   std::size_t bulk_size = 0;
   std::size_t pages = 4096;
   bool write = false;
+  bool blocking = false;
 };
 
 inline bool has_progress_threads(const verbline::Config& config) {

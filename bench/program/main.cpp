@@ -46,6 +46,8 @@ class CommandLine {
     CLI::App& call = add_command("call", "Request/reply calls a second", measure_calls);
     add_timed_traffic(call);
     add(call, "--in-flight", options_.in_flight, 1, 65536, "Calls at once");
+    call.add_flag("--blocking", options_.blocking, "Time one blocking call after another")
+        ->excludes("--in-flight");
     CLI::App& recovery =
         add_command("recovery", "The gap in delivery across a broken link, beside a bare rdma_cm reconnect",
                     measure_recovery);

@@ -65,6 +65,7 @@ std::shared_ptr<ShareTable> EndpointCore::shares() {
 std::shared_ptr<TransferState> EndpointCore::begin_transfer(Direction direction, Buffer memory,
                                                             const ShareName& share,
                                                             std::span<const Extent> extents) {
+  const Loop::Serving serving(loop_.get());
   auto transfer = std::make_shared<TransferState>(*loop_, direction, fact(&Facts::address));
   try {
     Task begin = [self = shared_from_this(), transfer,

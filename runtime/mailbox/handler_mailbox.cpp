@@ -1,4 +1,5 @@
 #include "runtime/mailbox/handler_mailbox.hpp"
+#include "runtime/mailbox/views_at_fork.hpp"
 
 #include "base/failure.hpp"
 #include "runtime/channel/channel_context.hpp"
@@ -112,10 +113,16 @@ void HandlerMailbox::on_backlog_gone(const Inlet& sender, std::uint64_t dropped)
   backlog_gone_.notify();
 }
 
+bool HandlerInlet::waits_for_progress_thread() {
+  if ((format().two_way && !calls_application()) || loop().admit_handler()) return false;
+  loop().defer(resume_, shared_from_this());
+  return true;
+}
+
 [[gnu::always_inline]] inline bool HandlerInlet::is_held_back() {
-  return handler_.paused_ || handler_.closing_ || (full_outboxes != 0 && !handler_.finishing_) ||
-         (!handler_.backlogs_.empty() && handler_.owes_backlog_ &&
-          handler_.backlogs_.is_behind_another(*this));
+  HandlerMailbox& mailbox = handler_;  // else it is loaded again after each atomic
+  return mailbox.paused_ || mailbox.closing_ || (full_outboxes != 0 && !mailbox.finishing_) ||
+         (!mailbox.backlogs_.empty() && mailbox.owes_backlog_ && mailbox.backlogs_.is_behind_another(*this));
 }
 
 // False if another thread is in a handler that is not concurrent.
@@ -127,6 +134,7 @@ template <class Before, class After>
   const TimePoint began = loop().now();
   try {
     const HandlerScope scope(pausable_self_);
+    const ViewsAtFork views(view);
     consume(view, handler_.handler_);
   } catch (...) {
     handler_.context().report_exception(handler_.description_);
@@ -142,9 +150,9 @@ template <class Before, class After>
 
 // Nearly always the handler takes all of a batch of small messages at once, and nobody else wants it.
 void HandlerInlet::accept(ReceivedBatch& batch) {
+  if (format().two_way || batch.large != nullptr || !backlog_.empty()) return accept_slowly(batch);
   MessageBatch view = view_of(batch, handler_.interruptions);
-  if (format().two_way || batch.large != nullptr || !backlog_.empty() || handler_.waiting_.has_waiters() ||
-      is_held_back())
+  if (handler_.waiting_.has_waiters() || is_held_back() || !loop().admit_handler())
     return accept_slowly(batch);
   try_run(
       view, [] {},
@@ -248,10 +256,11 @@ bool HandlerInlet::handle(ReceivedBatch& batch) {
   while (batch.count != 0) {
     // The view is made first, so that a pause which this check misses still interrupts it.
     MessageBatch view = view_of(batch, handler_.interruptions);
-    if (is_held_back() || (batch.large != nullptr && is_being_decoded(*batch.large, view))) break;
-    if (!handler_.waiting_.allow(*this) || !try_run(
-                                               view, [&] { before_handler(batch); },
-                                               [&] { after_handler(batch.take_up_to(view)); })) [[unlikely]] {
+    if (is_held_back() || waits_for_progress_thread()) break;
+    if (batch.large != nullptr && is_being_decoded(*batch.large, view)) break;
+    const auto before = [&] { before_handler(batch); };
+    const auto after = [&] { after_handler(batch.take_up_to(view)); };
+    if (!handler_.waiting_.allow(*this) || !try_run(view, before, after)) [[unlikely]] {
       handler_.waiting_.join(*this, handler_.gate_);
       return false;
     }

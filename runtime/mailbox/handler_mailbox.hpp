@@ -60,6 +60,7 @@ class HandlerInlet : public Inlet, public HandlerWaitQueue::Waiter {
   // These two are for requests and replies.
   virtual void before_handler(const ReceivedBatch& /*batch*/) {}
   virtual void after_handler(const ReceivedBatch& handled) { settle(handled); }
+  virtual bool calls_application() const { return true; }
   void drop_backlog();
   bool has_backlog() const { return !backlog_.empty(); }
   const std::string& description() const { return handler_.description_; }
@@ -69,6 +70,7 @@ class HandlerInlet : public Inlet, public HandlerWaitQueue::Waiter {
 
   void on_woken() final;
   void resume();
+  bool waits_for_progress_thread();
   bool is_held_back();
   bool is_being_decoded(ReceivedLarge&, MessageBatch&);
   bool handle(ReceivedBatch&);

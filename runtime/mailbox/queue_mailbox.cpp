@@ -16,7 +16,8 @@ QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, b
     : MailboxState(home.shared_context(), std::move(mailbox)),
       home_(home.shared_from_this()),
       queue_mutex_(context()),
-      arrived_(context()),
+      worker_(is_of_stream || context().config.threads == 1 ? &home : nullptr),
+      arrived_(context(), worker_),
       timeout_error_(receive_error(Errc::timed_out, title, "no message came in time")),
       closed_error_(receive_error(Errc::closed, title, "it is closed and empty")),
       is_of_stream_(is_of_stream) {}
@@ -138,6 +139,7 @@ std::size_t QueueMailbox::take(Take how_many, Duration timeout, Consumer consume
     return 0;
   }
   const auto self = how_many == Take::all ? shared_from_this() : nullptr;  // a visitor may destroy the handle
+  const Loop::Serving serving(worker_);                                    // which returns the credit
   const std::size_t taken = take_in_time(how_many, timeout, consumer);
   if (has_lookout_.load(std::memory_order_relaxed) && stats.messages.load() == 0) [[unlikely]]
     look_out();

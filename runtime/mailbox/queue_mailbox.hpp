@@ -48,6 +48,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   const std::shared_ptr<Loop> home_;
   mutable OptionalMutex queue_mutex_;  // held to move a batch, never while it is decoded or visited
   BatchQueue queue_;
+  Loop* const worker_;  // that brings all its messages, if one does
   Condition arrived_;
   const SharedError timeout_error_;
   SharedError closed_error_;

@@ -27,7 +27,7 @@ class CallbackGate : Immovable {
         }
       }
     }
-    ~Entry() {
+    [[gnu::always_inline]] ~Entry() {
       if (std::exchange(innermost_, outer_) != this) return;
       if (gate_.shared_ && (gate_.state_.fetch_sub(kOne) & kClosed) != 0) gate_.state_.notify_all();
     }

@@ -116,9 +116,12 @@ std::shared_ptr<Alarm> Condition::make_alarm(std::shared_ptr<const void> owner, 
 
 // Those that are set again meanwhile wait for the next change.
 void Condition::wake(std::uint32_t seen) noexcept {
+  const bool on_worker = worker_ != nullptr && Loop::current() == worker_;
+  if ((seen & kBorrower) != 0 && !on_worker) worker_->remote().wake();
   if ((seen & kSleepers) != 0) {
-    word_.fetch_and(~kSleepers);
-    context_.platform->unpark(word_);
+    word_.fetch_and(~(kSleepers | kWouldWork));
+    if ((seen & kWouldWork) == 0 || !on_worker || !worker_->wake_after_offering(word_))
+      context_.platform->unpark(word_);
   }
   if ((seen & kAlarms) == 0) return;
   std::unique_lock lock(alarms_mutex_);

@@ -12,13 +12,15 @@ class ConditionAlarm;
 // With threads = 0 those that wait drive the loop.
 class Condition : Immovable {
  public:
-  explicit Condition(Context& context) : context_(context) {}
+  // A thread that waits may run `worker` itself. That is the loop which makes the condition true, if only one
+  // does.
+  explicit Condition(Context& context, Loop* worker = nullptr) : context_(context), worker_(worker) {}
 
   // After changing the condition. It makes a system call only if somebody sleeps.
   void notify() {
     const std::uint32_t seen =
         context_.manual() ? word_.load(std::memory_order_relaxed) : word_.fetch_add(kStep);
-    if ((seen & (kSleepers | kAlarms)) != 0) wake(seen);
+    if ((seen & (kSleepers | kAlarms | kBorrower)) != 0) wake(seen);
   }
 
   // A change wakes only the first of the alarms that are set `in_turn`. That one passes the turn on after its
@@ -32,9 +34,12 @@ class Condition : Immovable {
     return here != nullptr && &here->context() == &context_ ? *here : other;
   }
 
+  // A writer that waits for room is better served by the progress thread, which works while it writes.
+  enum class Works : std::uint8_t { if_it_can, never };
+
   // Whether `done` held within the timeout. Throws would_deadlock rather than wait in a callback.
   template <class Done>
-  bool wait(std::string_view operation, Duration timeout, Done done) {
+  bool wait(std::string_view operation, Duration timeout, Done done, Works works = Works::if_it_can) {
     if (done()) return true;
     if (Loop::current() != nullptr) {
       if (timeout > Duration::zero()) throw_would_deadlock(operation);
@@ -48,9 +53,18 @@ class Condition : Immovable {
         if (context_.manual_loop == nullptr) return done();
         context_.manual_loop->poll(timeout);
       } else if (timeout > Duration::zero()) {
-        const std::uint32_t seen = word_.fetch_or(kSleepers) | kSleepers;
-        if (done()) return true;
-        platform.park(word_, seen, deadline);
+        if (const Loop::Borrowed loop(works == Works::if_it_can ? worker_ : nullptr); loop) {
+          bool slept = false;
+          loop.run_until(done, deadline,
+                         [&] { (void)(std::exchange(slept, true) || word_.fetch_or(kBorrower)); });
+          if (slept) word_.fetch_and(~kBorrower);
+        } else {
+          const Loop::Awaited awaited(worker_);
+          const std::uint32_t flags = works == Works::if_it_can ? kSleepers | kWouldWork : kSleepers;
+          const std::uint32_t seen = word_.fetch_or(flags) | flags;
+          if (done()) return true;
+          platform.park(word_, seen, deadline);
+        }
       }
       if (done()) return true;
       if (timed) timeout = deadline - platform.now();
@@ -64,12 +78,15 @@ class Condition : Immovable {
 
   static constexpr std::uint32_t kSleepers = 1;
   static constexpr std::uint32_t kAlarms = 2;
-  static constexpr std::uint32_t kStep = 4;
+  static constexpr std::uint32_t kWouldWork = 4;  // a sleeper would borrow the loop if it could
+  static constexpr std::uint32_t kBorrower = 8;   // one has, and may sleep in its poller
+  static constexpr std::uint32_t kStep = 16;
 
   void wake(std::uint32_t seen) noexcept;
   void wake_next_in_line(std::unique_lock<std::mutex>&) noexcept;
 
   Context& context_;
+  Loop* const worker_;
   std::atomic<std::uint32_t> word_{0};
   std::mutex alarms_mutex_;  // also for their states
   List<Listed> alarms_;

@@ -58,6 +58,7 @@ struct ShortTimer : Job {
 struct Callback : Job {
   using Job::Job;
   std::shared_ptr<void> owner;  // kept until it has run
+  bool is_internal = false;     // it leaves the application to the progress thread, so a borrower may run it
 };
 
 // Something that another thread writes without telling the loop, which therefore looks on every pass.

@@ -25,6 +25,9 @@ Loop::Loop(std::shared_ptr<Context> context, unsigned index)
       index_(index),
       manual_(context_->manual()),
       spin_(context_->config.spin),
+      // Whoever gives a progress thread a core of its own wants it there at all times.
+      may_offer_(!manual_ && spin_ != forever && context_->config.cores.empty() &&
+                 platform_.threads_may_park()),
       poller_(platform_.make_poller()),
       now_(platform_.now()) {}
 
@@ -80,19 +83,24 @@ TransportWorker& Loop::worker_of(Transport& transport) {
 [[gnu::noinline]] std::size_t Loop::run_local_work() {
   std::size_t work = timers_due_at_ <= now_ ? run_timers() : 0;
   for (const std::size_t most = work + kMaxJobsPerPass; work < most && has_local_work();) {
+    const std::size_t before = work;
     work += run_jobs(jobs_);
     if (!callbacks_.empty() || !releases_.empty()) work += call_application();
     work += run_jobs(transmits_);
+    if (work == before) break;  // the rest is for the progress thread
   }
   return work;
 }
 
 std::size_t Loop::call_application() {
+  if (is_borrowed()) return run_internal_callbacks();
   const HeldReleases::Scope unheld(nullptr);
+  if (!releases_.empty()) wake_waiter();
   std::size_t count = releases_.empty() ? 0 : releases_.run();
   for (; !callbacks_.empty(); ++count) {
     Callback& callback = take_front(callbacks_);
     const std::shared_ptr<void> owner = std::move(callback.owner);
+    if (!callback.is_internal) wake_waiter();  // which the application may wait for
     callback.task();
   }
   return count;
@@ -145,11 +153,26 @@ void Loop::on_coarse_tick(TimePoint coarse) {
 
 void Loop::read_clock() {
   exact_now();
-  if (std::exchange(traffic_, false)) spin_until_ = after(now_, spin_);
+  if (spin_until_ == kNever) spin_until_ = after(now_, spin_);
 }
 
+// After a pass that found no work.
 bool Loop::spinning() {
-  return spin_ == forever || (spin_ > Duration::zero() && (traffic_ || now_ < spin_until_));
+  if (spin_ == forever) return true;
+  if (std::exchange(traffic_, false)) {
+    if (in_spin_) spin_judge_.handle_paid();
+    in_spin_ = spin_ > Duration::zero() && spin_judge_.may_spin();
+    spin_until_ = kNever;  // until the clock is next read
+  } else if (in_spin_ && now_ >= spin_until_) {
+    in_spin_ = false;
+    spin_judge_.handle_wasted();
+  }
+  return in_spin_;
+}
+
+void Loop::sleep(TimePoint until) {
+  poller_->wait(until);
+  coarse_ = platform_.coarse_now();  // the descriptors have just been looked at
 }
 
 // When to wake at the latest, or kAtOnce if work has come up.
@@ -165,6 +188,10 @@ TimePoint Loop::prepare_to_sleep() {
 
 std::optional<TimePoint> Loop::step() {
   const std::size_t work = pass();
+  if (to_wake_ != nullptr) {
+    offer();
+    return kAtOnce;
+  }
   if (stopping_) return std::nullopt;
   return work != 0 || spinning() ? kAtOnce : prepare_to_sleep();
 }
@@ -179,10 +206,8 @@ std::size_t Loop::poll(Duration wait) {
   if (work == 0 && wait > Duration::zero()) {
     const TimePoint deadline = after(exact_now(), wait);
     while (work == 0 && now_ < deadline) {
-      if (const TimePoint until = spinning() ? kAtOnce : prepare_to_sleep(); until != kAtOnce) {
-        poller_->wait(std::min(until, deadline));
-        coarse_ = platform_.coarse_now();  // the descriptors have just been looked at
-      }
+      if (const TimePoint until = spinning() ? kAtOnce : prepare_to_sleep(); until != kAtOnce)
+        sleep(std::min(until, deadline));
       work = pass();
     }
   }

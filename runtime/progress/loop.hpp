@@ -3,6 +3,7 @@
 #include "runtime/context/counters.hpp"
 #include "runtime/progress/jobs.hpp"
 #include "runtime/progress/remote_queue.hpp"
+#include "runtime/progress/spin_judge.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -29,6 +30,94 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     current_ = nullptr;
     HeldReleases::current = nullptr;
   }
+  // Holds the loop on an application's thread, if it has been offered and is free. No callback runs there.
+  class Borrowed : Immovable {
+   public:
+    explicit Borrowed(Loop* loop) : loop_(loop != nullptr && loop->try_borrow() ? loop : nullptr) {}
+    ~Borrowed() {
+      if (loop_ != nullptr) loop_->give_back();
+    }
+    explicit operator bool() const { return loop_ != nullptr; }
+
+    // Runs passes until `done` holds, the deadline passes, or the progress thread is needed. Whoever makes
+    // `done` true after `before_sleep` must wake the loop.
+    template <class Done, class BeforeSleep>
+    void run_until(Done done, TimePoint deadline, BeforeSleep before_sleep) const {
+      loop_->sends_left_ = kSendsBetweenWaits;
+      for (std::size_t work = loop_->poll_unarmed(); !done(); work = loop_->poll_unarmed()) {
+        if (loop_->needs_progress_thread() || loop_->now_ >= deadline) return;
+        if (work != 0 || loop_->spinning()) continue;
+        const TimePoint until = loop_->prepare_to_sleep();
+        before_sleep();
+        if (until != kAtOnce && !done()) loop_->sleep(std::min(until, deadline));
+      }
+    }
+    // Whether a message may leave from inside its send. A thread that sends without waiting is better served
+    // by the progress thread, which packs its messages.
+    bool take_send() const {
+      return loop_->sends_left_ != 0 && (--loop_->sends_left_, ++loop_->passes_, true);
+    }
+
+   private:
+    static constexpr unsigned kSendsBetweenWaits = 4;
+    Loop* const loop_;
+  };
+
+  // Stands round a call that may leave work for a loop. If that has been offered, this thread does the work
+  // as the call ends.
+  class Serving : Immovable {
+   public:
+    explicit Serving(Loop* loop)
+        : loop_(loop),
+          outer_(std::exchange(RemoteQueue::served_here, loop != nullptr ? &loop->remote_ : nullptr)) {}
+    ~Serving() {
+      RemoteQueue::served_here = outer_;
+      if (loop_ != nullptr && loop_->may_offer_ && loop_->remote_.has_work()) loop_->serve_here();
+    }
+
+   private:
+    Loop* const loop_;
+    const RemoteQueue* const outer_;
+  };
+
+  // Counts a thread that sleeps until this loop has done something, so that the loop is not left free
+  // meanwhile.
+  class Awaited : Immovable {
+   public:
+    explicit Awaited(Loop* loop) : loop_(loop) {
+      if (loop_ == nullptr) return;
+      ++loop_->waiters_;
+      ++loop_->waits_begun_;
+      loop_->lease_.recall();
+    }
+    ~Awaited() {
+      if (loop_ != nullptr) --loop_->waiters_;
+    }
+
+   private:
+    Loop* const loop_;
+  };
+  // For a waiter that could have run the loop itself. True if it will be woken at the end of this pass
+  // instead, once the loop has been offered. On one core it would else be back before the loop was free.
+  bool wake_after_offering(std::atomic<std::uint32_t>& word) {
+    if (!may_offer_ || !in_pass_ || is_borrowed() || now_ < keep_until_ || waiters_ != 1 ||
+        to_wake_ != nullptr)
+      return false;
+    to_wake_ = &word;
+    waits_begun_when_woken_ = waits_begun_;
+    return true;
+  }
+  bool is_borrowed() const { return held_while_borrowed_ != nullptr; }
+  // Before a handler runs. False on a borrower. A loop that runs handlers is not offered for a while, since
+  // the next of them would have to wait for its return.
+  [[nodiscard]] bool admit_handler() {
+    if (!may_offer_) return true;
+    if (is_borrowed()) return false;
+    keep_until_ = now_ + kKeptAfterHandler;
+    wake_waiter();
+    return true;
+  }
+
   // Whether this thread may touch what the loop owns.
   bool is_mine() const { return manual_ || current_ == this; }
   // With threads = 0, whether the application is calling from outside poll().
@@ -55,7 +144,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   [[gnu::always_inline]] void call_application(Deliver deliver) {
     if (!callbacks_.empty() || !releases_.empty()) [[unlikely]]
       call_application();
-    const HeldReleases::Scope unheld(nullptr);
+    const HeldReleases::Scope unheld(held_while_borrowed_);
     deliver();
   }
   // For work that could go on for ever, such as a coroutine's. False once this pass has had enough of it.
@@ -129,6 +218,22 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   }
   std::size_t pass();
   void look_around();
+  bool try_borrow() {
+    if (current_ != nullptr || !lease_.try_borrow()) return false;
+    held_while_borrowed_ = &releases_;
+    return true;
+  }
+  void give_back() noexcept;
+  void serve_here() noexcept;
+  bool needs_progress_thread() const { return stopping_ || !callbacks_.empty() || !releases_.empty(); }
+  void offer();
+  // The word may be gone by now, which the kernel does not mind.
+  void wake_waiter() {
+    if (to_wake_ != nullptr) [[unlikely]]
+      platform_.unpark(*std::exchange(to_wake_, nullptr));
+  }
+  std::size_t run_internal_callbacks();
+  void sleep(TimePoint until);
   std::size_t serve_others();
   std::size_t run_local_work();
   std::size_t poll_and_arm(Duration wait);
@@ -140,6 +245,9 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   TimePoint prepare_to_sleep();
   TimePoint next_timer() const;
 
+  static constexpr Duration kKeptAfterHandler = 500ms;
+  static constexpr Duration kKeptAfterRecall = 20ms;
+
   static inline constinit thread_local Loop* current_ = nullptr;
 
   const std::shared_ptr<Context> context_;
@@ -147,6 +255,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   const unsigned index_;
   const bool manual_;
   const Duration spin_;
+  const bool may_offer_;
   std::unique_ptr<Poller> poller_;
   std::vector<std::pair<Transport*, std::unique_ptr<TransportWorker>>> transports_;
 
@@ -169,6 +278,13 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     TimePoint began{};
     unsigned spent = 0;
   } budget_;
+  SpinJudge spin_judge_;
+  TimePoint keep_until_{};  // the loop is not offered before then
+  std::atomic<std::uint32_t>* to_wake_ = nullptr;
+  HeldReleases* held_while_borrowed_ = nullptr;  // since `released` callbacks must not run on a borrower
+  unsigned waits_begun_when_woken_ = 0;
+  unsigned sends_left_ = 0;
+  bool in_spin_ = false;
   bool in_pass_ = false;
   bool traffic_ = false;
   bool slept_ = false;
@@ -177,7 +293,10 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   bool fence_due_ = false;
   bool stopping_ = false;
 
-  alignas(64) RemoteQueue remote_{*poller_};
+  alignas(64) Lease lease_{platform_};
+  std::atomic<unsigned> waiters_{0};
+  std::atomic<unsigned> waits_begun_{0};
+  RemoteQueue remote_{*poller_, lease_};
   RemoteJob stop_{remote_, [this] { stopping_ = true; }};
 };
 

@@ -34,6 +34,8 @@ void RemoteQueue::refuse_guests() {
 }
 
 void RemoteQueue::wake() {
+  if (served_here == this && lease_.is_free()) return;
+  lease_.recall();
   if (!asleep_ || !asleep_.exchange(false)) return;
   const std::lock_guard lock(mutex_);
   if (!closed_) poller_.wake();

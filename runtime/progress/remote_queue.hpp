@@ -6,6 +6,7 @@
 #include "base/list.hpp"
 #include "runtime/context/context.hpp"
 #include "runtime/progress/jobs.hpp"
+#include "runtime/progress/lease.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -14,7 +15,10 @@ class RemoteJob;
 // How other threads hand work to a loop, and wake it. Tasks are rare and take a lock; jobs take none.
 class RemoteQueue : Immovable {
  public:
-  explicit RemoteQueue(Poller& poller) : poller_(poller) {}
+  RemoteQueue(Poller& poller, Lease& lease) : poller_(poller), lease_(lease) {}
+
+  // The queue whose work this thread is about to look for itself, so that its posts need recall nobody.
+  static inline constinit thread_local const RemoteQueue* served_here = nullptr;
 
   // Any thread. Once the queue is closed, a task is dropped.
   void post(Task task) { (void)add(std::move(task), false); }
@@ -24,7 +28,7 @@ class RemoteQueue : Immovable {
   bool closed();  // if not, whatever was posted before this call will run
 
   // The loop.
-  bool has_work() const { return has_work_.load(std::memory_order_relaxed); }
+  bool has_work() const { return has_work_; }
   std::size_t run(Context&);
   bool try_sleep();  // false if work has come
   void stay_awake() { asleep_.store(false, std::memory_order_relaxed); }
@@ -38,6 +42,7 @@ class RemoteQueue : Immovable {
   void drop_jobs();
 
   Poller& poller_;
+  Lease& lease_;
   std::vector<Task> running_tasks_;
   boost::lockfree::queue<RemoteJob*> jobs_{0};  // has a node for each RemoteJob, so a push never allocates
   std::atomic<std::size_t> live_jobs_{0};

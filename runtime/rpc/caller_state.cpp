@@ -16,8 +16,11 @@ constexpr Duration kLoopGrace = 50ms;
 // Its replies may be of another version of their type, and a reason is not of that type.
 class ReplyInlet final : public HandlerInlet {
  public:
-  ReplyInlet(Loop& its_loop, HandlerMailbox& replies, Endpoint service, ReceivedLarge*& current)
-      : HandlerInlet(its_loop, replies, std::move(service)), current_(current) {}
+  ReplyInlet(Loop& its_loop, HandlerMailbox& replies, Endpoint service, ReceivedLarge*& current,
+             const std::atomic<bool>& has_callbacks)
+      : HandlerInlet(its_loop, replies, std::move(service)),
+        current_(current),
+        has_callbacks_(has_callbacks) {}
 
  private:
   void before_handler(const ReceivedBatch& batch) override {
@@ -28,7 +31,10 @@ class ReplyInlet final : public HandlerInlet {
     return reply.get(&head, sizeof head) && head <= kCallIdMask ? Content::value : Content::something_else;
   }
 
+  bool calls_application() const override { return has_callbacks_; }
+
   ReceivedLarge*& current_;
+  const std::atomic<bool>& has_callbacks_;
 };
 
 SharedError remote_failure(const OutboxState& requests, const Origin& origin, std::uint64_t head,
@@ -108,6 +114,7 @@ SendResult CallerState::start(const ErasedValue& value, Duration timeout, Comple
                               std::uint64_t& id) {
   if (inherited()) [[unlikely]]
     return SendResult::closed;
+  note_callback();
   const Deadline deadline = deadline_for(timeout);
   if (!requests_->is_slow(value)) [[likely]]
     return start_until(value, deadline, done, id);
@@ -184,6 +191,7 @@ SendResult CallerState::start(const ErasedValue& value, const CallOptions& optio
     return start(value, options.timeout, std::move(done), id);
   if (inherited()) [[unlikely]]
     return SendResult::closed;
+  note_callback();
   const Deadline deadline = deadline_for(options.timeout);
   const Extras extras = extras_of(options);
   if (!requests_->is_slow(value)) return start_with(value, deadline, extras, done, id);
@@ -238,7 +246,8 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
     std::shared_ptr<ReceivedLarge> large;
     Decoder reply;
   };
-  const auto ending = std::make_shared<Ending>(context_);
+  const auto ending = std::make_shared<Ending>(context_, &loop_);
+  const Loop::Serving serving(&loop_);
   Completion done = [this, ending = ending, &on_reply](const Outcome& outcome) {
     ending->error = outcome.error;
     if (!outcome.error && large_reply_ != nullptr) {
@@ -378,7 +387,7 @@ std::shared_ptr<Inlet> CallerState::on_accepted() {
   const MailboxState::Spec spec{origin_.mailbox, {}, {}, kReplyFormat};
   const auto mailbox =
       std::make_shared<HandlerMailbox>(loop_.shared_context(), spec, on_replies, "a call's callback for");
-  return std::make_shared<ReplyInlet>(loop_, *mailbox, origin_.sender, large_reply_);
+  return std::make_shared<ReplyInlet>(loop_, *mailbox, origin_.sender, large_reply_, has_callbacks_);
 }
 
 bool CallerState::is_most_of_all(std::uint32_t replies) const {

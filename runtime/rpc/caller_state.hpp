@@ -47,6 +47,9 @@ class CallerState final : public CallerCore,
   std::uint64_t start_when_room(Message&, Deadline, const Extras&, Completion&);
   static Extras extras_of(const CallOptions&);
   SendResult put_metadata(Bytes, std::size_t request_bytes);
+  void note_callback() {
+    if (!has_callbacks_.load(std::memory_order_relaxed)) has_callbacks_ = true;
+  }
   void fail_as_stopped(std::uint64_t id);
   Duration time_left(Deadline) const;
   Deadline deadline_for(Duration timeout) const;
@@ -83,8 +86,9 @@ class CallerState final : public CallerCore,
   const Origin origin_;
   const Origin undecodable_{origin_.sender, origin_.mailbox, 0, nullptr, true};
   std::atomic<std::uint64_t> peer_max_message_bytes_{UINT64_MAX};
+  std::atomic<bool> has_callbacks_{false};  // some call was not a blocking one
   std::atomic<bool> slots_wanted_{false};
-  Condition slot_freed_{context_};
+  Condition slot_freed_{context_, &loop_};
   RemoteJob earlier_deadline_{loop_.remote(), [this] { arm_timer(); }};
 
   mutable OptionalMutex mutex_{context_};  // for the writer's side of `requests_`, and these:

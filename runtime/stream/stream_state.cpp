@@ -34,7 +34,7 @@ StreamState::StreamState(Loop& loop, Endpoint endpoint, std::shared_ptr<QueueAre
 
 void StreamState::finish() {
   out->refuse_if_inherited();
-  const Error why(Errc::closed, "it was finished");
+  const Error why(Errc::closed, kFinishedHere);
   {
     const std::lock_guard lock(mutex_);
     finished_ |= !out->refusing();
@@ -80,7 +80,7 @@ void StreamState::note_peer_gone() noexcept {
 
 void StreamState::end_sending(const Error& why) {
   out->refuse(why);
-  out->ask(OutboxState::kHandleDestroyed);
+  out->ask(OutboxState::kFinished);
 }
 
 // `closed` would say that the peer had finished, and `timed_out` that more may come.

@@ -24,6 +24,8 @@ TEST_CASE_FIXTURE(Talks, "a stream carries messages of any size both ways, and e
   far = {};
   for (const std::size_t size : kSizes) CHECK(has_pattern(next(near), size, 1));
   CHECK(end_of(near) == Errc::closed);
+  check_alive();  // by which time the channel has ended
+  CHECK(Failure(near.why_closed()).mentions("it was finished"));
 }
 
 TEST_CASE_FIXTURE(Talks, "a stream's failure comes after what was sent, and ends both directions") {

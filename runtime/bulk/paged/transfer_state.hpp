@@ -43,7 +43,7 @@ class TransferState final : public TransferCore, public Ending {
   const std::string peer_;
   std::atomic<bool> cancelled_{false};
   std::optional<Error> error_;  // final once it is complete
-  Condition ended_{loop_->context()};
+  Condition ended_{loop_->context(), loop_.get()};
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

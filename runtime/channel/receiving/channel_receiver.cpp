@@ -40,6 +40,7 @@ ChannelReceiver::ChannelReceiver(const ChannelContext& context, std::uint32_t id
       early_(std::move(early)) {
   const bool attached = mailbox_.attach(inlet_);
   inlet_->receiver = this;
+  deliver_.is_internal = true;
   attached ? return_credit(true) : on_wake();
   if (!early_.empty()) context_.loop.defer(deliver_);
 }

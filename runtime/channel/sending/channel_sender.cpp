@@ -330,6 +330,7 @@ void ChannelSender::on_requests(unsigned requests) noexcept {
     }
     if ((requests & OutboxState::kFlushWanted) != 0) window_.want_flush();
     flush();
+    if ((requests & OutboxState::kFinished) != 0) finish(Error(Errc::closed, kFinishedHere));
     if ((requests & OutboxState::kHandleDestroyed) != 0)
       finish(Error(Errc::closed, "its handle was destroyed"));
     if ((requests & OutboxState::kOutOfMemory) != 0) throw std::bad_alloc();
@@ -417,8 +418,10 @@ void ChannelSender::rest() {
     return attention.store(attention.load(std::memory_order_relaxed) | ProducerCursor::kIdle,
                            std::memory_order_relaxed);
   }
+  // Before a loop is offered, every writer has been told to announce.
+  if (context_.loop.is_borrowed() && (outbox_->producer.attention & ProducerCursor::kIdle) != 0) return;
   // A handler's next answer can go alone only if it announces it.
-  if (links_.scheduler.pace.seems_to_answer()) ask_writer_to_announce();
+  if (!context_.loop.is_borrowed() && links_.scheduler.pace.seems_to_answer()) ask_writer_to_announce();
   context_.loop.watch(*this);
 }
 

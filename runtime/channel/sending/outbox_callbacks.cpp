@@ -161,13 +161,16 @@ void OutboxState::notify() {
   changed_.notify();
   if (has_room) report_room();
   report_confirmed();
-  if (last_time) drop_callbacks();  // they may hold the handle that would otherwise drop them
+  if (loop_->is_borrowed() && has_callbacks_) return notify_soon();  // one was set just now
+  if (last_time && !loop_->is_borrowed())
+    drop_callbacks();  // they may hold the handle that would otherwise drop them
 }
 
 void OutboxState::report_room() {
   std::unique_lock lock(mutex_);
   const auto paused = std::exchange(paused_, {});
-  const auto callback = on_writable_ && writable_owed_.exchange(false) ? on_writable_ : nullptr;
+  const auto callback =
+      on_writable_ && !loop_->is_borrowed() && writable_owed_.exchange(false) ? on_writable_ : nullptr;
   lock.unlock();
   for (const auto& inlet : paused) {
     --inlet->full_outboxes;
@@ -181,7 +184,8 @@ void OutboxState::report_room() {
 void OutboxState::report_confirmed() {
   const std::uint64_t messages = confirmed();
   std::unique_lock lock(mutex_);
-  if (!on_confirmed_ || (messages == reported_confirmed_ && ended_ == reported_end_)) return;
+  if (!on_confirmed_ || loop_->is_borrowed() || (messages == reported_confirmed_ && ended_ == reported_end_))
+    return;
   reported_confirmed_ = messages;
   reported_end_ = ended_;
   const auto callback = on_confirmed_;
@@ -192,12 +196,14 @@ void OutboxState::report_confirmed() {
 
 void OutboxState::on_writable(std::function<void()> callback) {
   refuse_if_inherited();
+  has_callbacks_ = true;
   replace(on_writable_, std::move(callback));
   if (writable_owed_ || ended_) ask(kNotify);
 }
 
 void OutboxState::on_confirmed(std::function<void(std::uint64_t)> callback) {
   refuse_if_inherited();
+  has_callbacks_ = true;
   replace(on_confirmed_, std::move(callback));
   ask(kNotify);
 }

@@ -15,7 +15,7 @@ OutboxState::OutboxState(Loop& loop, std::shared_ptr<QueueArena> arena, Spec spe
       context_(loop.context()),
       spec_(std::move(spec)),
       queue_(std::move(arena)),
-      changed_(context_) {
+      changed_(context_, &loop) {
   producer.max_inline_bytes = std::min(kMaxEagerBytes, context_.config.max_message_bytes);
   if (!loop.manual() && !context_.platform->can_fence_others())
     producer.attention |= ProducerCursor::kUnfenced;
@@ -74,9 +74,10 @@ SendResult OutboxState::refused(WhenFull when_full) const {
 
 bool OutboxState::wait_for_room(Duration timeout, const std::stop_token& stop) {
   const Position full_at{full_at_queued_, full_at_carried_};
-  return changed_.wait(spec_.operation, timeout, [&] {
+  const auto has_room = [&] {
     return refusing() || !room_wanted_ || room_at(full_at) != 0 || stop.stop_requested();
-  });
+  };
+  return changed_.wait(spec_.operation, timeout, has_room, Condition::Works::never);
 }
 
 void OutboxState::want_room() {
@@ -230,8 +231,19 @@ SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
 [[gnu::flatten]] SendResult OutboxState::attend(WhenFull when_full) {
   const bool was_idle = (producer.attention.load(std::memory_order_relaxed) & ~ProducerCursor::kUnfenced) ==
                         ProducerCursor::kIdle;
-  return was_idle && loop_->is_mine() && sender != nullptr && sender->send_alone() ? SendResult::sent
-                                                                                   : attend_slowly(when_full);
+  if (was_idle && (loop_->is_mine() ? sender != nullptr && sender->send_alone() : send_on_borrowed_loop()))
+    return SendResult::sent;
+  return attend_slowly(when_full);
+}
+
+// The writer may hold its caller's or its service's lock, so this only transmits. The outbox stays idle.
+[[gnu::noinline]] bool OutboxState::send_on_borrowed_loop() {
+  const Loop::Borrowed borrowed(loop_.get());
+  if (!borrowed || sender == nullptr || refusing() || !borrowed.take_send()) return false;
+  const Loop::Inside inside(loop_.get());
+  loop_->tick();
+  if (!sender->send_alone()) sender->transmit_now(UINT32_MAX);
+  return true;
 }
 
 [[gnu::noinline]] SendResult OutboxState::attend_slowly(WhenFull when_full) {
@@ -274,6 +286,7 @@ void OutboxState::flush(Duration timeout) {
   refuse_if_inherited();
   const std::uint64_t sent = producer.count;
   if (confirmed() >= sent) return;
+  const Loop::Serving serving(loop_.get());
   ask(kFlushWanted);
   if (!changed_.wait("flush", timeout, [&] { return confirmed() >= sent || ended_; })) {
     throw errorf(Errc::timed_out,

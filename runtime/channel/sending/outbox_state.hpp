@@ -28,6 +28,7 @@ struct OutgoingLarge {
   bool is_withdrawn() const { return loan && loan->ended(); }
 };
 inline constexpr const char* kCancelledHere = "it was cancelled";
+inline constexpr const char* kFinishedHere = "it was finished";
 
 inline constexpr std::uint32_t kLargeMarker = UINT32_MAX;  // in the queue, in place of a length
 
@@ -71,6 +72,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     kNotify = 32,
     kLoanEnded = 64,
     kCancelled = 128,
+    kFinished = 256,
   };
 
   // Beside the work of so many requests or answers, that of a frame is small.
@@ -183,7 +185,11 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   bool waits_for_confirmation() const;
   bool has_paused_senders() const;
   void owe_writable() { writable_owed_ = true; }
-  void notify_soon() { loop_->defer(notify_, shared_from_this()); }  // waiters, paused senders and callbacks
+  // Tells waiters, paused senders and callbacks. The last time, it also destroys the callbacks.
+  void notify_soon() {
+    notify_.is_internal = !has_callbacks_.load(std::memory_order_relaxed);
+    loop_->defer(notify_, shared_from_this());
+  }
 
   ChannelSender* sender = nullptr;
 
@@ -210,6 +216,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void warn_if_past_max_bytes();
   void transmit_full_frames();
   void send_batch_if_cheap();
+  bool send_on_borrowed_loop();
   SendResult attend_slowly(WhenFull);
   void on_turn() noexcept;
   void on_asked();
@@ -244,6 +251,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::atomic<std::size_t> frame_room_{SIZE_MAX};
   std::atomic<std::size_t> max_unconfirmed_bytes_{spec_.max_unconfirmed_bytes};
   std::atomic<Scheme> scheme_{Scheme::shm};  // until the link is known, the one that needs most care
+  std::atomic<bool> has_callbacks_{false};   // or has had
   std::atomic<bool> cancelled_{false};
   std::atomic<bool> ended_{false};
 

@@ -1,6 +1,7 @@
 #pragma once
 #include <list>
 
+#include "base/ranges.hpp"
 #include "runtime/progress/jobs.hpp"
 #include "runtime/wire/transfer_records.hpp"
 #include "verbline/transfer.hpp"

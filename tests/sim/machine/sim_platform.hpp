@@ -42,6 +42,7 @@ class SimPlatform final : public Platform {
   void fill_random(std::span<std::byte> out) override { world_.random().fill(out); }
   void park(std::atomic<std::uint32_t>& word, std::uint32_t seen, TimePoint until) override;
   void unpark(std::atomic<std::uint32_t>& word) override;
+  bool threads_may_park() const override { return false; }
   bool can_fence_others() const override { return has_membarrier; }
   void fence_others() override {
     if (on_fence) on_fence();

@@ -43,6 +43,29 @@ Registration serve_echo(Runtime& runtime) {
 }
 
 TEST_SUITE("process") {
+  TEST_CASE("a child that is forked in a handler reads its message as it was at the fork") {
+    Pair pair({}, {}, each_transport());
+    Collected<std::shared_ptr<Child>> children;
+    const auto handler = pair.server.on<std::string_view>("texts", [&](Message<std::string_view>& text) {
+      if (text->front() != 'a') return;
+      children.add(std::make_shared<Child>([&] {
+        (void)raise(SIGSTOP);
+        CHECK(text->find_first_not_of('a') == std::string_view::npos);
+      }));
+    });
+    auto outbox = pair.endpoint.outbox<std::string_view>("texts");
+    for (const std::size_t size : {200, 2'000, 20'000}) {
+      outbox.send(std::string(size, 'a'));
+      for (int later = 0; later < 2'000; ++later) outbox.send(std::string(size, 'b'));
+      outbox.flush(pair.patience());
+      const auto forked = children.take();
+      REQUIRE(forked.size() == 1);
+      forked.front()->wait();
+      forked.front()->resume();
+      CHECK(forked.front()->wait() == 0);
+    }
+  }
+
   TEST_CASE(
       "a child sees its Buffers as they were at the fork, whatever the parent receives or allocates next") {
     constexpr std::size_t kSize = 64 * KiB;

@@ -1,0 +1,138 @@
+// A thread that waits may borrow a loop from its progress thread. Nothing that the application sees may tell.
+#include <thread>
+
+#include "tests/conformance/ordeals.hpp"
+#include "tests/sockets/hosts.hpp"
+
+namespace verbline::test {
+namespace {
+
+// Blocking calls in quick succession are what makes a progress thread offer its loop.
+struct Calling {
+  void call(Number count) const {
+    for (Number number = 0; number < count; ++number) REQUIRE(caller.call(number, pair.patience()) == number);
+  }
+
+  Pair pair{{}, {}, each_transport()};
+  const Registration service = pair.server.serve<Number, Number>(
+      "echo", [](Request<Number, Number>& request) { request.reply(*request); });
+  const Caller<Number, Number> caller = pair.endpoint.caller<Number, Number>("echo");
+};
+
+TEST_CASE("no callback runs on a thread that has borrowed the loop") {
+  std::atomic<int> ran = 0;
+  std::atomic<int> ran_here = 0;
+  const auto note = [&, here = std::this_thread::get_id()] {
+    if (std::this_thread::get_id() == here) ++ran_here;
+    ++ran;
+  };
+  Calling calling;
+  Pair& pair = calling.pair;
+  const auto kept = pair.server.mailbox<Number>("kept");
+  auto outbox = pair.endpoint.outbox<Number>("kept");
+  const auto other_caller = pair.endpoint.caller<Number, Number>("echo");
+  const auto handler = pair.client.on<Number>("back", [&](Message<Number>&) { note(); });
+  auto back = pair.accepted().outbox<Number>("back");
+  const std::array<std::function<void()>, 4> causes{
+      [&] { pair.client.post(0, note); },
+      [&] {
+        CHECK(other_caller.try_call(1, pair.patience(), [&](Message<Number>&) { note(); }) ==
+              SendResult::sent);
+      },
+      [&] {
+        outbox.on_confirmed([&](Number) { note(); });
+        outbox.send(1);
+      },
+      [&] { back.send(1); }};
+  for (const auto& cause : causes) {
+    calling.call(500);
+    const int before = ran;
+    cause();
+    for (const Duration until = pair.now() + pair.patience(); ran == before && pair.now() < until;)
+      calling.call(1);
+    CHECK(ran > before);
+  }
+  CHECK(ran_here == 0);
+}
+
+TEST_CASE("a loop that its borrower has left goes on working") {
+  Calling calling;
+  Pair& pair = calling.pair;
+  auto mailbox = pair.server.mailbox<Number>("numbers");
+  auto outbox = pair.endpoint.outbox<Number>("numbers");
+  for (Number burst = 1, next = 0; burst <= 64; ++burst) {
+    calling.call(30);
+    for (Number index = 0; index < burst; ++index) outbox.send(next + index);
+    for (Number index = 0; index < burst; ++index) REQUIRE(*mailbox.receive(pair.patience()) == next++);
+    REQUIRE(pair.eventually([&] { return outbox.confirmed() == next; }));
+  }
+}
+
+TEST_CASE("threads that take turns with one loop lose nothing, whatever each waits for") {
+  constexpr Number kRounds = 1'500;
+  Calling calling;
+  Pair& pair = calling.pair;
+  auto pings = pair.server.mailbox<Number>("pings");
+  auto pongs = pair.client.mailbox<Number>("pongs");
+  auto flushed = pair.server.mailbox<Number>("flushed");
+  const auto now_and_then_rest = [](Number round, Number period) {
+    if (round % period == 0) std::this_thread::sleep_for(round % 7 * 200us);
+  };
+  const auto run = [](auto work) { return std::jthread([work] { CHECK_NOTHROW(work()); }); };
+  const Endpoint accepted = pair.accepted();
+  const auto answerer = run([&] {
+    auto outbox = accepted.outbox<Number>("pongs");
+    for (Number round = 0; round < kRounds; ++round) outbox.send(*pings.receive(pair.patience()));
+    outbox.flush(pair.patience());
+  });
+  const auto pinger = run([&] {
+    auto outbox = pair.endpoint.outbox<Number>("pings");
+    for (Number round = 0; round < kRounds; ++round) {
+      outbox.send(round);
+      CHECK(*pongs.receive(pair.patience()) == round);
+      now_and_then_rest(round, 23);
+    }
+  });
+  const auto flusher = run([&] {
+    auto outbox = pair.endpoint.outbox<Number>("flushed");
+    for (Number round = 0; round < kRounds; ++round) {
+      outbox.send(round);
+      outbox.flush(pair.patience());
+      CHECK(*flushed.receive(pair.patience()) == round);
+      now_and_then_rest(round, 17);
+    }
+  });
+  for (Number round = 0; round < kRounds; ++round) {
+    calling.call(2);
+    if (round % 400 == 399) pair.endpoint.replace_link();
+    now_and_then_rest(round, 29);
+  }
+}
+
+TEST_CASE("a borrower that sleeps is woken by whatever ends its wait") {
+  Calling calling;
+  Pair& pair = calling.pair;
+  auto empty = pair.client.mailbox<Number>("empty");
+  const auto unanswered = pair.endpoint.caller<Number, Number>("absent");
+  std::stop_source stop;
+  const auto wait_until = [&](const std::function<void()>& wait, const std::function<void()>& end) {
+    calling.call(500);
+    const std::jthread other([&] {
+      std::this_thread::sleep_for(20ms);
+      end();
+    });
+    const std::optional<Error> error = thrown(wait).error;
+    REQUIRE(error.has_value());
+    return error->code();
+  };
+  CHECK(wait_until([&] { unanswered.call(1, 40ms); }, [] {}) == Errc::timed_out);
+  CHECK(wait_until([&] { *empty.receive(40ms); }, [] {}) == Errc::timed_out);
+  CHECK(wait_until([&] { unanswered.call(1, {.timeout = forever, .stop = stop.get_token()}); },
+                   [&] { stop.request_stop(); }) == Errc::cancelled);
+  CHECK(wait_until([&] { *empty.receive(); }, [&] { empty.close(); }) == Errc::closed);
+  CHECK(wait_until([&] { unanswered.call(1, forever); }, [&] { pair.client.shutdown(pair.moment()); }) !=
+        Errc::timed_out);
+}
+
+}  // namespace
+}  // namespace verbline::test
