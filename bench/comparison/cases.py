@@ -114,7 +114,8 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
     yield Case(place, "beside", 1 << 20, "us", bulk, least_seconds=0.3)
     blocking = contenders.verbline("default Config", "--threads 1", "call --blocking", ROUND_TRIP)
     echoes = latency(contenders, 32)
-    yield replace(echoes, kind="blocking", contenders={"verbline": [blocking], "UCX": echoes.contenders["UCX"]})
+    ucx = echoes.contenders["UCX"]
+    yield replace(echoes, kind="blocking", contenders={"verbline": [blocking], "UCX": ucx})
     calls = contenders.verbline_modes("call --in-flight 64", CALLS)
     if place.transport == "shm":
         one_way = rate(contenders, 32)

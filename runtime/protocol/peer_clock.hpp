@@ -33,8 +33,8 @@ class PeerClock {
   }
 
  private:
-  static constexpr int kLeastTimeToDrift =
-      2000;  // NTP changes a clock's rate by up to 500 parts in a million
+  // NTP changes a clock's rate by up to 500 parts in a million.
+  static constexpr int kLeastTimeToDrift = 2000;
   static constexpr Duration kSuspiciousDelay = 5ms;
 
   std::optional<TimePoint> heard_at_;

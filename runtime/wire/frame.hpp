@@ -68,8 +68,8 @@ struct RecordHeader {
   Kind kind{};
   std::uint8_t flags = 0;
   std::uint16_t count = 0;  // of messages; for a fragment or rendezvous, the bytes of the whole
-  std::uint32_t id =
-      0;  // of a channel or transfer: twice its number, plus one from the side that did not begin it
+  // Of a channel or transfer: twice its number, plus one from the side that did not begin it.
+  std::uint32_t id = 0;
   std::uint32_t size = 0;  // of the payload
 };
 static_assert(sizeof(FrameHeader) == 12 && sizeof(RecordHeader) == 12);

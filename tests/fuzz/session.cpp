@@ -32,8 +32,7 @@ class Tamperer {
   void add_a_record(ByteVector& frame) {
     constexpr std::size_t kLongestFrame = 8 << 10;
     RecordHeader header{static_cast<Kind>(byte() % 36), 0, byte()};
-    const std::uint8_t stream = byte();
-    header.stream = (stream & 15U) | (stream >= 128 ? 1U << 31 : 0);
+    header.id = byte() % 32U;
     ByteVector payload(byte() % 64);
     for (std::byte& each : payload) each = std::byte{byte()};
     header.size = static_cast<std::uint32_t>(payload.size());

@@ -68,7 +68,7 @@ std::vector<Path> PathTable::paths_to_stay() const {
   std::vector<Path> paths;
   for (const Row& row : rows_)
     if (row.path.scheme == last.scheme && (row.in_plan || row.path == last)) paths.push_back(row.path);
-  std::ranges::rotate(paths, std::ranges::find(paths, last) + 1);
+  std::rotate(paths.begin(), std::ranges::find(paths, last) + 1, paths.end());
   return paths;
 }
 
@@ -79,7 +79,8 @@ std::vector<Path> PathTable::paths_to_move(Scheme scheme) const {
   for (const Row& row : rows_)
     if (row.in_plan && row.path.scheme == scheme && row.path.chosen_for_user) paths.push_back(row.path);
   const auto ip = link_path().target.socket.ip();
-  std::ranges::stable_partition(paths, [&](const Path& each) { return each.target.socket.ip() == ip; });
+  std::stable_partition(paths.begin(), paths.end(),
+                        [&](const Path& each) { return each.target.socket.ip() == ip; });
   return paths;
 }
 
