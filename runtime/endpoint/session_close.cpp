@@ -43,7 +43,7 @@ void Session::begin_closing(const Error& why) {
   if (!life_.handle_close(why)) return;
   core_->refuse_sends(why);
   channels_.begin_closing(why);
-  if (links_->handshake().established()) core_->report(State::closing);
+  if (core_->fact(&EndpointCore::Facts::was_connected)) core_->report(State::closing);
 }
 
 void Session::give_up_waiting() {
@@ -132,7 +132,8 @@ void Session::conclude_once_unlinked() noexcept {
 // No link can read the application's memory any more, so the end may be reported.
 void Session::conclude() noexcept {
   const Error why = failure_ ? *failure_ : *life_.close_reason();
-  const bool seen = links_->handshake().established() || links_->handshake().role() == Role::dialler;
+  const bool seen =
+      core_->fact(&EndpointCore::Facts::was_connected) || links_->handshake().role() == Role::dialler;
   core_->session = nullptr;
   links_->note_transport(std::nullopt);
   if (failure_ && seen) {

@@ -138,6 +138,6 @@ caught_by(write-cancelled-before-its-destination-knows "after its write had ende
 plant_bug(backlog-dropped-with-its-handler mailbox/handler_mailbox.cpp
   [[if (owes_backlog_ && !paused_ && !backlogs_.empty()]]
   [[if (false && !paused_ && !backlogs_.empty()]])
-plant_bug(cancelled-outbox-tells-nobody channel/outbox_use.cpp
-  [[channel_->sender()->cancelled() ? std::optional(Errc::cancelled)]]
-  [[false ? std::optional(Errc::cancelled)]])
+plant_bug(cancelled-outbox-tells-nobody channel/channel.cpp
+  [[if (!last) return;]]
+  [[if (!last || sender_->cancelled()) return;]])
