@@ -46,7 +46,7 @@ void ReaderSide::advance() {
   if (!reader_) make_reader();
   if (reader_->is_complete()) {
     complete_ = true;
-    return reader_.reset();
+    return drop_reader();
   }
   if (!has_given_up_on_path()) std::shared_ptr(reader_)->advance();  // which may stop this side
 }
@@ -70,7 +70,7 @@ void ReaderSide::on_read(Fetch& /*fetch*/, std::size_t bytes) {
   loop_.counters.paged_bytes_read.add(bytes);
   if (bytes != 0) note_progress();
   if (reader_->reads_in_flight()) return;
-  if (failure_) reader_.reset();
+  if (failure_) drop_reader();
   review_soon();
 }
 
@@ -91,7 +91,13 @@ bool ReaderSide::may_pull(Reader& /*reader*/, Reader::Obstacle obstacle) {
 void ReaderSide::halt() noexcept {
   if (!reader_) return;
   reader_->halt();
-  if (!reader_->reads_in_flight()) reader_.reset();
+  if (!reader_->reads_in_flight()) drop_reader();
+}
+
+// The read queue may still be telling of READs that have ended together.
+void ReaderSide::drop_reader() noexcept {
+  reader_->events = nullptr;
+  reader_.reset();
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

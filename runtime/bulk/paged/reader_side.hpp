@@ -22,6 +22,7 @@ class ReaderSide final : public Side, Reader::Owner {
   bool may_pull(Reader&, Reader::Obstacle) override;
   Task waker() override { return woken_.waker(); }
   void make_reader();
+  void drop_reader() noexcept;
   bool has_given_up_on_path();
 
   std::shared_ptr<Reader> reader_;  // while bytes are missing, or READs in flight

@@ -295,6 +295,8 @@ void ChannelReceiver::check_idle() {
     return context_.loop.start(idle_check_, context_.loop.now() + kIdlePeriod);
   if (partial_.empty()) partial_ = ByteVector();
   if (larges_ && larges_->empty()) larges_.reset();
+  // Credit that was spent has all gone into the mailbox, so none of the window has leaked.
+  VERBLINE_INVARIANT(larges_ || !taking() || !partial_.empty() || window_.all_taken(inlet_->accepted_cost));
   mailbox_.trim();
 }
 
