@@ -101,6 +101,8 @@ class ProtectionDomain : public Interface {
     throw Error(Errc::unsupported, "this device cannot register a dma-buf");
   }
   virtual std::string device_name() const { return {}; }
+  // Whether a READ that completes holds only bytes that the peer had before it retired its link.
+  virtual bool reads_end_with_link() const { return true; }
   virtual bool alive() const = 0;
   // What this process may pin on all devices together; SIZE_MAX for no limit.
   virtual std::size_t pin_limit() const = 0;

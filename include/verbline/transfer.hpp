@@ -20,6 +20,8 @@ struct ShareName {
   std::uint64_t endpoint = 0;  // these two are random
   std::uint64_t share = 0;
   std::uint64_t size = 0;
+
+  bool operator==(const ShareName&) const = default;
 };
 
 class VERBLINE_API ShareCore : public Core {

@@ -193,6 +193,34 @@ TEST_CASE(
   pair.begin(false, pair.share.remote(), kFirstPage).wait(pair.patience());
 }
 
+TEST_CASE("a Share that is read again and again gives the right bytes, and none once it is revoked") {
+  Sharing pair(64 * KiB);
+  for (int round = 0; round < 12; ++round) {
+    if (round == 6) pair.endpoint.replace_link();
+    const std::array page{Extent{0, static_cast<std::size_t>(round) * 4 * KiB, 4 * KiB}};
+    pair.begin(false, pair.share.remote(), page).wait(pair.patience());
+    CHECK(pair.agree(page));
+  }
+  std::atomic<bool> given_back{false};
+  const RemoteMemory remote = pair.share.remote();
+  pair.share.revoke([&] { given_back = true; });
+  REQUIRE(pair.eventually([&] { return given_back.load(); }));
+  for (int round = 0; round < 3; ++round)
+    CHECK(pair.outcome(pair.begin(false, remote, kFirstPage)) == Errc::revoked);
+  CHECK(pair.endpoint.stats().recoveries == 1);
+}
+
+TEST_CASE("more Shares than one endpoint keeps keys for can each be read again and again") {
+  Sharing pair(MiB);
+  std::vector<Share> shares;
+  for (std::size_t index = 0; index < 300; ++index) {
+    const Share& share = shares.emplace_back(pair.accepted().share(pair.theirs, Permit::read));
+    const std::array page{Extent{index * KiB, index * KiB, KiB}};
+    for (int round = 0; round < 3; ++round) pair.begin(false, share.remote(), page).wait(pair.patience());
+  }
+  CHECK(pair.agree(std::array{Extent{0, 0, shares.size() * KiB}}));
+}
+
 TEST_CASE("transfers go on through broken links") {
   Sharing pair(2 * MiB);
   const std::vector<Extent> extents = scattered(512, 4 * KiB);

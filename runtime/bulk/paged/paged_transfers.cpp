@@ -1,9 +1,20 @@
 #include "runtime/bulk/paged/paged_transfers.hpp"
 
 #include "base/probe.hpp"
-#include "runtime/bulk/paged/reader_side.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
+
+namespace {
+
+// A longer read gains little from a Grant, and would lose more when it has to start over.
+bool is_short(const Extents& extents) {
+  constexpr std::uint64_t kMostBytes = 256 << 10;
+  std::uint64_t bytes = 0;
+  return all_of(extents, [&](const Extent& extent) { return (bytes += extent.size) <= kMostBytes; }) &&
+         bytes != 0;
+}
+
+}  // namespace
 
 Side& PagedTransfers::make_side(std::uint32_t id, bool has_destination) {
   std::unique_ptr<Side> side;
@@ -15,6 +26,12 @@ Side& PagedTransfers::make_side(std::uint32_t id, bool has_destination) {
   return *sides_.emplace(id, std::move(side)).first->second;
 }
 
+std::uint32_t PagedTransfers::take_id() {
+  std::uint32_t id = bulk.take_id();
+  while (sides_.contains(id)) id = bulk.take_id();
+  return id;
+}
+
 void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferState::Order order) {
   if (given_up_) return handle->finish(given_up_);
   if (ours_ >= kMaxUnfinished) {
@@ -24,11 +41,32 @@ void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferS
                "more extents",
                ours_));
   }
-  std::uint32_t id = bulk.take_id();
-  while (sides_.contains(id)) id = bulk.take_id();
-  Side& side = make_side(id, order.record.direction == Direction::read);
+  const bool reads = order.record.direction == Direction::read;
+  Grant* const grant = reads ? grant_for(order) : nullptr;
+  Side& side = make_side(take_id(), reads);
   ++ours_;
   side.begin(handle, std::move(order));
+  grant != nullptr ? static_cast<ReaderSide&>(side).read_under(*grant) : enqueue(side);
+}
+
+// Only a device can be stopped by the peer in the middle of a READ. A copy on shared memory cannot.
+Grant* PagedTransfers::grant_for(const TransferState::Order& order) {
+  const Rail* rail = links_.reads.rail_at(0);
+  if (!links_.is_up() || !links_.can_read() || rail == nullptr || !rail->domain ||
+      !rail->domain->reads_end_with_link() || !is_short(order.extents))
+    return nullptr;
+  RecentShares::Entry* const share = recent_shares.note_read(order.record.share);
+  if (share == nullptr) return nullptr;
+  if (share->grant == nullptr) {
+    const std::uint32_t id = take_id();
+    auto grant = std::make_unique<Grant>(*this, links_, id, share->name);
+    share->grant = static_cast<Grant*>(sides_.emplace(id, std::move(grant)).first->second.get());
+    enqueue(*share->grant);
+  }
+  return share->grant->has_keys() ? share->grant : nullptr;
+}
+
+void PagedTransfers::enqueue(Side& side) {
   queued_.push_back(side);
   links_.loop().schedule(open_more_);
 }
@@ -70,7 +108,7 @@ void PagedTransfers::on_exchanged(Side& side) {
 }
 
 void PagedTransfers::remove(Side& side) {
-  if (side.is_ours() && --ours_ == 0) links_.loop().schedule(changed_);
+  if (side.is_awaited() && --ours_ == 0) links_.loop().schedule(changed_);
   if (!queued_.empty()) links_.loop().schedule(open_more_);
   sides_.erase(sides_.find(side.id));
 }

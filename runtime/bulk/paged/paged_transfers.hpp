@@ -1,6 +1,7 @@
 #pragma once
 #include <map>
 
+#include "runtime/bulk/paged/grant.hpp"
 #include "runtime/bulk/paged/source_side.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -29,10 +30,12 @@ class PagedTransfers final : Immovable {
   void end(const Error& why) noexcept;
 
   // For its sides.
+  void enqueue(Side&);       // to be opened in its turn
   void on_exchanged(Side&);  // the peer has nothing more to do with it
   void remove(Side&);        // destroys it
   BulkTable& bulk;
   SourceQueue sources;
+  RecentShares recent_shares;
 
  private:
   // Transfers that are open, as both sides must count them.
@@ -45,6 +48,8 @@ class PagedTransfers final : Immovable {
   };
 
   Side& make_side(std::uint32_t id, bool has_destination);
+  std::uint32_t take_id();
+  Grant* grant_for(const TransferState::Order&);
   void open_more();
 
   Links& links_;

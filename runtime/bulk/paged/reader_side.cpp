@@ -5,9 +5,31 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 ReaderSide::~ReaderSide() {
+  leave_grant();
   if (!reader_) return;
   reader_->events = nullptr;
   reader_->halt();
+}
+
+void ReaderSide::read_under(Grant& grant) noexcept {
+  VERBLINE_PROBE("grant.used");
+  grant_ = &grant;
+  grant.join(*this);
+}
+
+void ReaderSide::leave_grant() noexcept {
+  if (grant_ != nullptr) std::exchange(grant_, nullptr)->leave(*this);
+}
+
+// None of its READs is in flight.
+void ReaderSide::ask_the_peer_instead() {
+  VERBLINE_PROBE("grant.left");
+  leave_grant();
+  review_soon();
+  if (failure_) return;
+  if (reader_) extents_ = std::move(reader_->extents);
+  halt();
+  table_.enqueue(*this);
 }
 
 void ReaderSide::on_extents(Bytes payload) {
@@ -38,6 +60,8 @@ void ReaderSide::make_reader() {
   reader_->extents = std::move(extents_);
   reader_->cpu_access = Storage::cpu_access(memory_);
   reader_->reach = is_ours() ? record_.reach : source_reach_;
+  reader_->may_ask_for_keys = grant_ == nullptr;
+  if (grant_ != nullptr) reader_->routes = grant_->keys();
   table_.bulk.add(*reader_);
 }
 
@@ -80,6 +104,10 @@ void ReaderSide::on_pulled(Reader& reader, std::size_t bytes) {
 }
 
 bool ReaderSide::may_pull(Reader& /*reader*/, Reader::Obstacle obstacle) {
+  if (grant_ != nullptr) {
+    ask_the_peer_instead();
+    return false;
+  }
   std::optional<Error> why_not_read;
   if (obstacle == Reader::Obstacle::destination_unpinned) why_not_read = pin_failure();
   if (obstacle == Reader::Obstacle::blackholed)

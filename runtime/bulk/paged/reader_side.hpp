@@ -5,13 +5,21 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
+class Grant;
+
 // The side of a paged transfer that has the destination.
-class ReaderSide final : public Side, Reader::Owner {
+class ReaderSide final : public Side, public ListHook<Grant>, Reader::Owner {
  public:
   ReaderSide(PagedTransfers& table, Links& links, std::uint32_t its_id) : Side(table, links, its_id) {}
   ~ReaderSide() override;
 
+  // In place of open(). It is then done when its READs are, or else starts over in the usual way.
+  void read_under(Grant&) noexcept;
+  void ask_the_peer_instead();
+  void leave_grant() noexcept;
+
  private:
+  bool is_one_sided() const override { return grant_ != nullptr; }
   void on_extents(Bytes) override;
   void advance() override;
   void halt() noexcept override;
@@ -26,6 +34,7 @@ class ReaderSide final : public Side, Reader::Owner {
   bool has_given_up_on_path();
 
   std::shared_ptr<Reader> reader_;  // while bytes are missing, or READs in flight
+  Grant* grant_ = nullptr;
   const TimePoint began_at_ = loop_.now();
   bool complete_ = false;
   std::uint64_t source_reach_ = 0;

@@ -92,10 +92,11 @@ void Side::stop_awaiting_destination(Errc errc, std::string_view why) noexcept {
 
 void Side::review() {
   heed_application();
-  if (!failure_ && announced_) advance();
+  if (!failure_ && (announced_ || is_one_sided())) advance();
   if (announced_ && !end_sent_ && may_say_end()) talk();
   const bool exchanged = end_sent_ && end_heard_;
-  const bool decided = (failure_ && !awaits_destination()) || exchanged || (end_sent_ && !is_ours());
+  const bool decided = (failure_ && !awaits_destination()) || exchanged || (end_sent_ && !is_ours()) ||
+                       (is_one_sided() && may_say_end());
   if (!decided || memory_is_in_use()) return;
   give_back();
   if (announced_ && !exchanged) return;

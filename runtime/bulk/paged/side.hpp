@@ -20,6 +20,7 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
 
   void open();  // one that this side began, when its turn comes
   bool is_ours() const { return was_begun_here(id); }
+  virtual bool is_awaited() const { return is_ours(); }  // by our application
   bool is_open() const { return opened_; }
   std::uint32_t announced_extents() const { return record_.extents; }
 
@@ -39,6 +40,7 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
   virtual void on_extents(Bytes /*extents*/) { malformed("a record for the other end of a transfer"); }
   virtual void advance() = 0;  // while it has not failed
   virtual void halt() noexcept = 0;
+  virtual bool is_one_sided() const { return false; }  // so the peer never hears of it
   virtual bool may_say_end() const = 0;
   virtual bool memory_is_in_use() const = 0;
 

@@ -39,6 +39,8 @@ class Fetch : public ListHook<>, Immovable {
     boost::container::small_vector<Part, 2> parts{};
   };
 
+  using Routes = boost::container::small_vector<Route, 1>;
+
   bool has_pieces() const { return next_ < extents.size() || !redo_.empty(); }  // that nobody has taken
   Piece take_piece(std::size_t longest) {
     if (!redo_.empty()) [[unlikely]]
@@ -70,7 +72,7 @@ class Fetch : public ListHook<>, Immovable {
   Extents extents;             // none is empty, except a first one that is skipped
   std::vector<Buffer> parts;   // where they land: one for all, or one for each
   std::size_t part_count = 1;  // is known before `parts` is filled
-  boost::container::small_vector<Route, 1> routes;
+  Routes routes;
   bool cpu_access = true;
   bool source_is_never_copied = false;
 

@@ -39,6 +39,10 @@ plant_bug(resumed-transfer-starts-over bulk/reader.cpp
   [[extents[piece.extent].remote + piece.within]]
   [[extents[piece.extent].remote]])
 
+plant_bug(grant-ends-with-reads-in-flight bulk/paged/grant.cpp
+  [[for (ReaderSide& read : reads_) read.stop(*failure_);]]
+  [[while (is_used()) reads_.front().leave_grant();]])
+
 plant_bug(destination-freed-with-reads-in-flight bulk/paged/side.cpp
   [[if (!decided || memory_is_in_use()) return;]]
   [[if (!decided || (memory_is_in_use() && !(handle_ && record_.direction == Direction::read))) return;]])

@@ -62,6 +62,41 @@ TEST_CASE("a cancel gives memory back in time though its READs would trickle in 
   CHECK(scene.link.dialled.stats().recoveries == 1);
 }
 
+Handover& read_in_turn(Scene& scene, std::size_t reads) {
+  HandoverPlan plan{{reads, {.follows = true}}};
+  plan.transfers.front().follows = false;
+  return scene.add_handover(scene.server, scene.link.accepted, scene.client, plan);
+}
+
+TEST_CASE("short reads of one Share need no frames, and go on while its owner is frozen") {
+  Scene scene(slow({}));
+  const Handover& handover = read_in_turn(scene, 1000);
+  scene.world.run_for(5ms);
+  REQUIRE_FALSE(handover.settled());
+  const std::uint64_t frames = scene.client.metric("verbline_frames_sent_total");
+  scene.server.freeze(1s);
+  scene.world.run_for(500ms);
+  CHECK(handover.all_succeeded());
+  CHECK(scene.client.metric("verbline_frames_sent_total") == frames);
+  scene.settle(1min);
+}
+
+TEST_CASE("a revoke stops short reads of its Share in time, also if their reader is frozen") {
+  for (const bool frozen : {false, true}) {
+    Scene scene(slow({}));
+    Handover& handover = read_in_turn(scene, 1000);
+    scene.world.run_for(5ms);
+    if (frozen) scene.client.freeze(10s);
+    handover.revoke();
+    CHECK(scene.world.run_until([&] { return handover.is_free(); },
+                                scene.world.now() + (frozen ? kGiveBackBound : 1ms)));
+    scene.world.run_for(15s);
+    scene.settle(1min);
+    CHECK(handover.error(999).value().errc() == Errc::revoked);
+    CHECK(scene.link.dialled.stats().recoveries == (frozen ? 1 : 0));
+  }
+}
+
 TEST_CASE("a cancel on a sound link does not break it") {
   for (const Setting& setting : every_setting()) {
     Scene scene(slow(setting));

@@ -121,6 +121,11 @@ HandoverPlan Settings::handover_plan() {
     const std::size_t page_bytes = std::min(random_.spread(1, 300 * kKiB), 1 + allowance_ / 2 / pages);
     allowance_ -= std::min(allowance_, pages * page_bytes);
     plan.transfers.push_back({random_.one_in(2), pages, page_bytes, memory(), perhaps_soon()});
+    for (std::size_t more = random_.one_in(2) ? random_.spread(1, 60) : 0; more > 0; --more) {
+      plan.transfers.push_back({random_.one_in(16), random_.spread(1, 3), random_.spread(1, 2 * kKiB),
+                                random_.one_in(8) ? memory() : MemoryOptions{},
+                                random_.one_in(8) ? perhaps_soon() : forever, true});
+    }
   }
   return plan;
 }

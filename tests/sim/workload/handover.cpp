@@ -87,16 +87,28 @@ Handover::Handover(std::uint32_t id, Process& owner, const Endpoint& endpoint, P
 
 void Handover::begin(const Endpoint& endpoint, const RemoteMemory& remote) {
   user_endpoint_ = endpoint;
-  for (std::size_t index = 0; index < runs_.size(); ++index) {
-    Run& run = runs_[index];
+  remote_ = remote;
+  for (Run& run : runs_) {
     run.local.lend(user_, area_bytes(run.plan), run.plan.memory);
     if (run.plan.writes) fill_source(user_.world().random(), *run.local.bytes);
-    run.began_after_revoke = revoked_at_ != kNever;
-    run.transfer = run.plan.writes ? endpoint.write(run.local.buffer, remote, run.extents)
-                                   : endpoint.read(run.local.buffer, remote, run.extents);
-    run.transfer.on_done([this, index](const std::optional<Error>& error) { end(index, error); });
-    if (run.plan.cancel_after != forever) user_.act(run.plan.cancel_after, [this, index] { cancel(index); });
   }
+  for (std::size_t index = 0; index < runs_.size(); ++index)
+    if (!runs_[index].plan.follows) start(index);
+}
+
+void Handover::start(std::size_t transfer) {
+  Run& run = runs_[transfer];
+  // A read that follows another may be one-sided, and then only the end of a revoke is sure to stop it.
+  run.began_after_revoke = run.plan.follows && !run.plan.writes ? shared_.is_free() : revoked_at_ != kNever;
+  run.transfer = run.plan.writes ? user_endpoint_.write(run.local.buffer, remote_, run.extents)
+                                 : user_endpoint_.read(run.local.buffer, remote_, run.extents);
+  run.transfer.on_done([this, transfer](const std::optional<Error>& error) {
+    const Shield shield;
+    end(transfer, error);
+    if (transfer + 1 < runs_.size() && runs_[transfer + 1].plan.follows) start(transfer + 1);
+  });
+  if (run.plan.cancel_after != forever && !run.ended)
+    user_.act(run.plan.cancel_after, [this, transfer] { cancel(transfer); });
 }
 
 void Handover::cancel(std::size_t transfer) {
@@ -124,7 +136,6 @@ void Handover::check_in_time(TimePoint asked_at, std::string_view what) const {
 }
 
 void Handover::end(std::size_t transfer, const std::optional<Error>& error) {
-  const Shield shield;
   Run& run = runs_[transfer];
   user_.world().note(error ? "transfer failed" : "transferred", id_, transfer);
   require(!std::exchange(run.ended, true) && run.transfer.done(), "a transfer ended twice, or is not done()");

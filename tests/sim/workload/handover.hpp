@@ -11,6 +11,7 @@ struct TransferPlan {
   std::size_t page_bytes = 4096;
   MemoryOptions memory{};
   Duration cancel_after = forever;
+  bool follows = false;  // it begins when the one before has ended
 };
 
 struct HandoverPlan {
@@ -68,6 +69,7 @@ class Handover : Immovable {
   };
 
   void begin(const Endpoint&, const RemoteMemory&);
+  void start(std::size_t transfer);
   void end(std::size_t transfer, const std::optional<Error>&);
   detail::ByteVector area_of(const Run&) const;  // of the shared memory
   void check_bytes(const Run&) const;
@@ -80,6 +82,7 @@ class Handover : Immovable {
   Endpoint user_endpoint_;
   Memory shared_;
   Share share_;
+  RemoteMemory remote_;
   TimePoint revoked_at_ = kNever;
   std::deque<Run> runs_;
   Registration handler_;

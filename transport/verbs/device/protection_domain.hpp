@@ -19,6 +19,8 @@ class VerbsDomain final : public ProtectionDomain, public std::enable_shared_fro
   std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) override;
   std::unique_ptr<MemoryRegion> pin_dma_buf(std::span<std::byte>, Access, DmaBuf) override;
   std::string device_name() const override { return traits_.name; }
+  // Soft-iWARP hands TCP the pages themselves (siw_qp_tx.c), and TCP may send them after the QP has gone.
+  bool reads_end_with_link() const override { return !traits_.iwarp; }
   bool alive() const override { return alive_.load(std::memory_order_acquire); }
   std::size_t pin_limit() const override;  // what our queues leave of the allowance
   std::size_t allowance() const;

@@ -1,0 +1,63 @@
+#include "runtime/bulk/paged/grant.hpp"
+
+#include "base/probe.hpp"
+#include "runtime/bulk/paged/paged_transfers.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+Grant::Grant(PagedTransfers& table, Links& links, std::uint32_t its_id, const ShareName& share)
+    : Side(table, links, its_id),
+      reader_(std::make_shared<Reader>(links, static_cast<Reader::Owner&>(*this), its_id)) {
+  record_ = {share, share.size, 0, Direction::read};
+  table_.bulk.add(*reader_);
+}
+
+// Only the session's end destroys one that is used.
+Grant::~Grant() {
+  while (is_used()) reads_.front().leave_grant();
+}
+
+bool Grant::has_keys() {
+  const Fetch::Route* first = reader_->route(0);
+  return first != nullptr && first->state == Fetch::Route::State::unpinned;
+}
+
+void Grant::leave(ReaderSide& read) noexcept {
+  read.ListHook<Grant>::unlink();
+  if (failure_) review_soon();
+}
+
+void Grant::halt() noexcept {
+  table_.recent_shares.forget(*this);
+  reader_->halt();
+  if (is_used()) VERBLINE_PROBE("grant.reads_stopped");
+  for (ReaderSide& read : reads_) read.stop(*failure_);
+}
+
+void Grant::on_link_retired() {
+  while (is_used()) reads_.front().ask_the_peer_instead();
+  retire();
+  review_soon();
+}
+
+RecentShares::Entry* RecentShares::note_read(const ShareName& name) {
+  const auto found = std::ranges::find(entries_, name, &Entry::name);
+  if (found != entries_.end()) {
+    std::rotate(entries_.begin(), found, found + 1);
+    return &entries_.front();
+  }
+  if (entries_.size() == kMostShares) {
+    Grant* const oldest = entries_.back().grant;
+    if (oldest != nullptr && oldest->is_used()) return nullptr;
+    entries_.pop_back();
+    if (oldest != nullptr) oldest->retire();
+  }
+  entries_.insert(entries_.begin(), {name});
+  return nullptr;
+}
+
+void RecentShares::forget(const Grant& grant) noexcept {
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.grant == &grant; });
+}
+
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "runtime/bulk/paged/reader_side.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+// Keeps the keys of one of the peer's Shares while the link lasts, so that a short read is a single READ.
+// To the peer it is a read of the whole Share that takes long, so a revoke there waits for its end. It says
+// that end once the reads under it have stopped.
+class Grant final : public Side, Reader::Owner {
+ public:
+  Grant(PagedTransfers&, Links&, std::uint32_t its_id, const ShareName&);
+  ~Grant() override;
+
+  bool has_keys();
+  const Fetch::Routes& keys() const { return reader_->routes; }
+  void join(ReaderSide& read) { reads_.push_back(read); }
+  void leave(ReaderSide&) noexcept;
+  bool is_used() const { return !reads_.empty(); }
+  void retire() noexcept { stop(bare_error(Errc::cancelled)); }
+
+  void on_link_retired() override;
+
+ private:
+  bool is_awaited() const override { return false; }
+  void advance() override { reader_->ask_for_keys(); }
+  void halt() noexcept override;
+  bool may_say_end() const override { return failure_ && !is_used(); }
+  bool memory_is_in_use() const override { return is_used(); }
+
+  // Its reader never begins.
+  void on_read(Fetch& /*fetch*/, std::size_t /*bytes*/) override {}
+  void on_pulled(Reader& /*reader*/, std::size_t /*bytes*/) override {}
+  bool may_pull(Reader& /*reader*/, Reader::Obstacle /*why*/) override { return false; }
+  Task waker() override { return woken_.waker(); }
+
+  const std::shared_ptr<Reader> reader_;
+  List<ReaderSide, Grant> reads_;
+};
+
+// The Shares that a session has read last. One gets a Grant when it is read again, since a Share that is
+// read once would gain nothing and make its revoke wait.
+class RecentShares {
+ public:
+  struct Entry {
+    ShareName name;
+    Grant* grant = nullptr;
+  };
+
+  // Null if it was not among them.
+  Entry* note_read(const ShareName&);
+  void forget(const Grant&) noexcept;
+
+ private:
+  static constexpr std::size_t kMostShares = kMaxOpenTransfers / 4;
+
+  std::vector<Entry> entries_;  // the latest first
+};
+
+}  // namespace verbline::VERBLINE_ABI::detail
