@@ -6,12 +6,15 @@ from dataclasses import replace
 from .contenders import CALLS, RATE, ROUND_TRIP, Contenders, in_bytes, json_figures
 from .in_python import python_cases
 from .model import Case, Figures, Mode, Place
+from .ordinary import ordinary_cases
 from .paged import paged_cases
+from .pipes import Pipes
 from .programs import Programs
 
 SIZES = (32, 512, 4 << 10, 64 << 10, 1 << 20)
 SHM_RATE_SIZES = (32, 128, 512, 2 << 10, 4 << 10, 16 << 10, 32 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20)
 EMULATED_SIZES = (32, 4 << 10, 64 << 10, 1 << 20)
+RING_SIZES = (4 << 10, 16 << 10, 32 << 10)
 HEARTBEAT_SECONDS = 5  # a run must be this long to include what idle endpoints cost
 
 
@@ -102,7 +105,10 @@ def rdma_cases(contenders: Contenders) -> Iterator[Case]:
 def socket_cases(contenders: Contenders) -> Iterator[Case]:
     place = contenders.place
     if place.one_host:
-        yield Case(place, "counts", 32, "count", {"verbline": contenders.verbline_counts()}, most_repeats=1)
+        for kind, options in (("counts", ""), ("lone-counts", "--alone"), ("call-counts", "--calls 64")):
+            yield Case(
+                place, kind, 32, "count", {"verbline": contenders.verbline_counts(options)}, most_repeats=1
+            )
     beside = json_figures(
         value="round_trip_p50_us",
         p99="round_trip_p99_us",
@@ -112,16 +118,16 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
     )
     bulk = {"verbline": contenders.verbline_modes("latency --beside 1M", beside)}
     yield Case(place, "beside", 1 << 20, "us", bulk, least_seconds=0.3)
-    blocking = contenders.verbline("default Config", "--threads 1", "call --blocking", ROUND_TRIP)
-    echoes = latency(contenders, 32)
-    ucx = echoes.contenders["UCX"]
-    yield replace(echoes, kind="blocking", contenders={"verbline": [blocking], "UCX": ucx})
+    yield from ordinary_cases(contenders, latency(contenders, 32))
     calls = contenders.verbline_modes("call --in-flight 64", CALLS)
     if place.transport == "shm":
         one_way = rate(contenders, 32)
         threaded = replace(contenders.verbline("default Config", "--threads 1", "rate", RATE), busy=(1, 2))
-        for kind, modes in (("default-config", [threaded, contenders.unpinned(threaded)]), ("calls", calls)):
-            yield replace(one_way, kind=kind, contenders={**one_way.contenders, "verbline": modes})
+        ours = [threaded, contenders.unpinned(threaded)]
+        yield replace(one_way, kind="default-config", contenders={**one_way.contenders, "verbline": ours})
+        replying = {"UCX, request and reply": Pipes(contenders, "--in-flight 64", RATE).ucx("messages")}
+        yield replace(one_way, kind="calls", contenders={**one_way.contenders, **replying, "verbline": calls})
+        yield from other_shm_peers(contenders)
     else:
         yield Case(place, "calls", 32, "per_second", {"verbline": calls, "gRPC": contenders.grpc()})
         waiting = contenders.verbline("waiting", "", "call --in-flight 64", CALLS)
@@ -141,6 +147,17 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
 
     idle = contenders.verbline("default spin", "", "idle --endpoints 1000", busier_side)
     yield Case(place, "idle", 1000, "percent", {"verbline": [idle]}, 2 * HEARTBEAT_SECONDS, most_repeats=1)
+
+
+def other_shm_peers(contenders: Contenders) -> Iterator[Case]:
+    """Apart from the cases against size, since two of them take long to start and the ring is no rival."""
+    streams = ((rate(contenders, size), "--one-way", RATE) for size in (32, *RING_SIZES, 1 << 20))
+    echoes = ((latency(contenders, size), "", ROUND_TRIP) for size in (32, 4 << 10, 1 << 20))
+    for case, option, read in (*streams, *echoes):
+        pipes = Pipes(contenders, f"{option} --size {case.amount}", read)
+        entries = {"verbline": case.contenders["verbline"], "Open MPI": pipes.mpi()}
+        entries |= {"iceoryx": pipes.iceoryx(), "bare ring": pipes.ring()}
+        yield replace(case, kind=f"others-{case.kind}", contenders=entries, most_repeats=7)
 
 
 def sweeps(contenders: Contenders) -> Iterator[Case]:

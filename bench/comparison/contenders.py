@@ -112,8 +112,8 @@ class Contenders:
         preload = f"env LD_PRELOAD={self.programs.built('lib/strict_verbs.so')}"
         return [replace(mode, server=f"{preload} {mode.server}", client=f"{preload} {mode.client}")]
 
-    def verbline_counts(self) -> list[Mode]:
-        guard = f"{shlex.quote(str(ROOT / 'bench/counts/guard'))} --report-only"
+    def verbline_counts(self, options: str = "") -> list[Mode]:
+        guard = f"{shlex.quote(str(ROOT / 'bench/counts/guard'))} --report-only {options}"
         names = ("frames", "doorbells", "allocations", "system_calls")
         read = json_figures(value="instructions", **{name: name for name in names})
         command = f"{guard} {self.programs.built('bin/message-pump')} {self.address()}"
@@ -122,6 +122,8 @@ class Contenders:
     def perftest(self, program: str, size: int) -> list[Mode]:
         def read(client: str, _server: str) -> Figures:
             cells = last_row(client, size)
+            if program == "ib_read_lat":  # it alone reports the whole round trip
+                return round_trip(str(float(cells[4]) / 2), str(float(cells[5]) / 2))
             if program.endswith("_lat"):
                 return round_trip(cells[4], cells[5])
             # Of its two columns, take the one that is printed with more digits.

@@ -8,6 +8,7 @@ from .hosts import ROOT
 from .model import Case, Mode
 
 ARRAY = 64 << 20
+SMALL_ARRAY = 1_000_000
 SHUFFLED = 512 << 20
 
 
@@ -59,6 +60,8 @@ def python_cases(contenders: Contenders) -> Iterator[Case]:
         "python-rate", "messages.py", 32, "pyzmq", {"zeromq": "default", "zeromq-long": "long queue"}, 0.5
     )
     yield case("python-rate", "messages.py", ARRAY, "pyzmq", {"zeromq": "no copies"}, 1, lent=True)
+    yield case("python-rate", "messages.py", SMALL_ARRAY, "pyzmq", {"zeromq": "no copies"}, 0.5, lent=True)
+    yield case("python-blocking", "round_trips.py", 32, "pyzmq", {"zeromq": "PAIR", "zeromq-req": "REQ"}, 0.5)
     yield case("python-copied-rate", "messages.py", ARRAY, "pyzmq", {"zeromq-copied": "copied when sent"}, 1)
     yield case(
         "python-calls",

@@ -35,6 +35,7 @@ class Mode:
     ready: str = ""  # what the server prints when it listens
     busy: tuple[int, int] = (1, 1)  # threads of the server and of the client
     pinned: bool = True  # on one host: each side keeps to its half of the cores
+    one_core: bool = False  # both sides share the server's first core
 
     @property
     def counted(self) -> bool:

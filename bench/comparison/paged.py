@@ -5,9 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from .contenders import Contenders, in_bytes, json_figures
+from .contenders import ROUND_TRIP, Contenders, in_bytes, json_figures
 from .hosts import ROOT
 from .model import Case, Figures, Mode
+from .pipes import Pipes
 
 PAGE = 16 << 10
 EXTENTS = (100_000, 1_000_000)
@@ -20,26 +21,50 @@ def paged_cases(contenders: Contenders) -> Iterator[Case]:
     if place.transport != "tcp":
         yield pages(contenders, "read")
         yield pages(contenders, "write")
+    if place.transport == "shm":
+        yield pages(contenders, "read", registered=True)
+        yield pages(contenders, "write", registered=True)
+    if place.transport == "rdma":
+        yield one_page(contenders)
     if place.emulated:
         yield from rails(contenders)
     if place.one_host:
         yield from (extents(contenders, count) for count in EXTENTS)
 
 
-def pages(contenders: Contenders, direction: str) -> Case:
+def pages(contenders: Contenders, direction: str, registered: bool = False) -> Case:
     place = contenders.place
     figures = {"value": "bytes_per_second", "copied": "copied_bytes"}
+    suffix = "-registered" if registered else ""
     if place.transport == "shm":
         figures["memcpy"] = "memcpy_bytes_per_second"
-        peer, modes = "UCX", contenders.ucx("ucp_get" if direction == "read" else "ucp_put_bw", PAGE)
+        same_pages = Pipes(contenders, f"--size {PAGE}", json_figures(value="bytes_per_second"))
+        peer = {"UCX": same_pages.ucx(("get" if direction == "read" else "put") + suffix)}
     else:
-        peer, modes = "ib_read_bw", contenders.perftest("ib_read_bw", PAGE)
-    command = "transfer --write" if direction == "write" else "transfer"
-    entries = {"verbline": contenders.verbline_modes(command, json_figures(**figures))}
-    entries[peer] = in_bytes(modes, PAGE)
+        peer = {"ib_read_bw": in_bytes(contenders.perftest("ib_read_bw", PAGE), PAGE)}
+    command = f"transfer {'--write' if direction == 'write' else ''} {'--registered' if registered else ''}"
+    entries = {"verbline": contenders.verbline_modes(command, json_figures(**figures)), **peer}
     # One transfer of ours takes about that long, and a peer's run should too.
     seconds, pace = (3, 1e3) if place.emulated else (0.3, 5e5)
-    return Case(place, f"{direction}-pages", PAGE, "bytes_per_second", entries, seconds, guessed_pace=pace)
+    return Case(
+        place, f"{direction}-pages{suffix}", PAGE, "bytes_per_second", entries, seconds, guessed_pace=pace
+    )
+
+
+def one_page(contenders: Contenders) -> Case:
+    size = 4 << 10
+    ours = contenders.verbline(
+        "default Config", "--threads 1", f"transfer --pages 1 --size {size}", ROUND_TRIP
+    )
+    entries = {"verbline": [ours], "ib_read_lat": contenders.perftest("ib_read_lat", size)}
+    return Case(
+        contenders.place,
+        "one-page",
+        size,
+        "us",
+        entries,
+        guessed_pace=1e3 if contenders.place.emulated else 1e5,
+    )
 
 
 def summed_rates(client: str, _server: str) -> Figures:

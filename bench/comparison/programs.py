@@ -20,6 +20,9 @@ ADVICE = {
     "ib_send_bw": "install perftest",
     "ib_read_bw": "install perftest",
     "ib_send_lat": "install perftest",
+    "ib_read_lat": "install perftest",
+    "Open MPI": "install openmpi-bin and libopenmpi-dev, and configure the build again",
+    "iceoryx": "install iceoryx and libiceoryx-binding-c-dev, and configure the build again",
 }
 
 
@@ -41,13 +44,16 @@ class Programs:
             "ZeroMQ": self.built("bin/zeromq-rate"),
             "gRPC": self.built("bin/grpc-calls"),
             "libfabric": "fi_pingpong",
+            "Open MPI": self.built("bin/pipe-mpi"),
+            "iceoryx": self.built("bin/pipe-iceoryx"),
         }
         return peers.get(contender, self.built("bin/verbline-bench"))
 
 
 def build_helpers(build: Path) -> None:
     helpers = ("asio-calls", "message-pump", "extent-pump", "zeromq-rate", "grpc-calls", "strict_verbs")
-    for target in ("verbline-bench", "verbline_venv", *helpers):
+    pipes = (f"pipe-{name}" for name in ("verbline", "sockets", "ring", "ucx", "mpi", "iceoryx"))
+    for target in ("verbline-bench", "verbline_venv", *helpers, *pipes):
         command = ["cmake", "--build", str(build), "--target", target]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
@@ -71,7 +77,7 @@ def find_ucx(install: bool) -> Path:
 def missing_on(host: Host, programs: Programs) -> dict[str, str]:
     """The peers that `host` lacks, each with what to do about it."""
     checks = (f"command -v {programs.command_of(peer)} >/dev/null || echo {peer}" for peer in ADVICE)
-    lacking = host.run(f"sh -c {shlex.quote('; '.join(checks))}").split()
+    lacking = host.run(f"sh -c {shlex.quote('; '.join(checks))}").splitlines()
     return {peer: f"not installed: {advice}" for peer, advice in ADVICE.items() if peer in lacking}
 
 
@@ -82,6 +88,8 @@ def versions_on(host: Host, programs: Programs) -> str:
         "libfabric": "fi_info --version",
         "ZeroMQ": "pkg-config --modversion libzmq",
         "gRPC": f"{package} libgrpc++-dev",
+        "Open MPI": f"{package} libopenmpi-dev",
+        "iceoryx": f"{package} iceoryx",
         "perftest": f"{package} perftest",
     }
     found = []

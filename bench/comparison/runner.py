@@ -126,7 +126,9 @@ class Runner:
 
     def _outcome(self, best: Entry, tried: dict[str, float | str]) -> Outcome:
         busy, cores = best.mode.busy, [len(side) for side in self._stage.cores]
-        if self._case.place.one_host and not best.mode.pinned:
+        if best.mode.one_core:
+            oversubscribed = False  # every contender is, and the table says so
+        elif self._case.place.one_host and not best.mode.pinned:
             oversubscribed = sum(busy) > len({*self._stage.cores[0], *self._stage.cores[1]})
         else:
             oversubscribed = busy[0] > cores[0] or busy[1] > cores[1]
@@ -179,6 +181,7 @@ class Runner:
         stage, mode = self._stage, entry.mode
         shared = self._case.place.one_host and not mode.pinned
         cores = stage.cores[0] + stage.cores[1] if shared else stage.cores[side]
+        cores = stage.cores[0][:1] if mode.one_core else cores
         pin = "" if self._case.place.emulated else f"taskset -c {','.join(map(str, cores))} "
         count = self._count(entry)
         variables = f"PORT={port} COUNT={count} SECS={self._seconds} WARMUP={min(self._seconds / 4, 0.5)}"

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from .model import CaseResult, Comparison, Results, against_best
+from .model import CaseResult, Comparison, Results, against_best, compare
+from .ordinary import WAY_SIZES, WAYS
 from .targets import Verdict, verdicts
 
 OVERSUBSCRIBED = "†"
@@ -141,6 +142,25 @@ def each_peer_table(results: Results, kind: str) -> str:
     return table(("where", "size", "verbline", "peer", "ratio (95% interval)"), rows)
 
 
+def ways_table(results: Results, kind: str) -> str:
+    """A row for each way, with its round trip at each size and the ratio to a plain socket's."""
+
+    def way_cell(case: CaseResult | None, way: str) -> str:
+        outcomes = case["outcomes"] if case else {}
+        if case is None or way not in outcomes or "socket" not in outcomes:
+            return cell(case, way)
+        found = compare(outcomes[way], outcomes["socket"])
+        return f"{quantity(case, found['ours'])}, {digits(found['ratio'])} ×" if found else ""
+
+    rows = (
+        [place["title"], what, *(way_cell(case, f"verbline {way}") for case in cases)]
+        for name, place in results["places"].items()
+        if any(cases := [results["cases"].get(f"{name}/{kind}/{size}") for size in WAY_SIZES])
+        for way, what in WAYS.items()
+    )
+    return table(("where", "way", *map(size_text, WAY_SIZES)), rows)
+
+
 def figure_table(results: Results, kind: str, amount: str, figures: dict[str, str]) -> str:
     rows = (
         [where, f"{case['amount']:,}", *(cell(case, figure=figure) for figure in figures)]
@@ -171,11 +191,23 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
     places = ([p["title"], p["machine"], p["versions"], p["date"]] for p in results["places"].values())
     sections = {
         "Machine": table(("where", "machine", "versions", "date"), places),
+        "A blocking call with the default Config, beside a round trip": peer_table(results, "blocking"),
+        "`send` and `receive` on both sides with the default Config": peer_table(results, "receiving"),
+        "Blocking calls a second, with both sides on one core": peer_table(results, "one-core"),
+        "Each way's round trip with the default Config, and its ratio to a plain socket's": ways_table(
+            results, "ways"
+        ),
+        "The same with both sides on one core": ways_table(results, "ways-one-core"),
+        "A stream of strings with the default Config": peer_table(results, "string-rate"),
+        "The same with vectors": peer_table(results, "vector-rate"),
+        "The same with new strings that are moved in": peer_table(results, "moved-rate"),
+        "Reading one page with the default Config": peer_table(results, "one-page"),
         "Rate against size": by_size("rate"),
         "Round trip against size": by_size("latency"),
         "Small messages' bytes a second, beside 64 KiB messages": peer_table(results, "link-share"),
-        "A blocking call with the default Config, beside a round trip": peer_table(results, "blocking"),
-        "Calls a second, 64 in flight": peer_table(results, "calls"),
+        "Rate beside Open MPI, iceoryx and a bare ring": each_peer_table(results, "others-rate"),
+        "Round trip beside the same": each_peer_table(results, "others-latency"),
+        "Calls a second, 64 in flight": each_peer_table(results, "calls"),
         "Calls a second between Asio coroutines, 64 in flight": each_peer_table(results, "coroutines"),
         "The same, with `co_spawn` for each call instead of `co_serve`": each_peer_table(results, "spawning"),
         "A 32-byte round trip beside a stream of large messages": figure_table(
@@ -197,15 +229,20 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         **{title: figure_table(results, kind, kind, {"value": "rate"}) for kind, title in SWEEPS.items()},
         "Reading 4,096 scattered pages": peer_table(results, "read-pages"),
         "Writing 4,096 scattered pages": peer_table(results, "write-pages"),
+        "Reading them from `register_memory`": peer_table(results, "read-pages-registered"),
+        "Writing them to `register_memory`": peer_table(results, "write-pages-registered"),
         "One transfer over two rails of the same speed": peer_table(results, "even-rails"),
         "One transfer over two rails, one at a quarter of the speed": peer_table(results, "uneven-rails"),
         "Python: messages, and numpy arrays that are lent": peer_table(results, "python-rate"),
         "Python: numpy arrays that are copied when sent": peer_table(results, "python-copied-rate"),
+        "Python: blocking round trips a second": peer_table(results, "python-blocking"),
         "Python: asyncio calls a second, 64 in flight": peer_table(results, "python-calls"),
         "Dask: shuffles a second, on one host by the best path": peer_table(results, "dask-shuffle"),
         "Counts an extent, both sides": figure_table(results, "extents", "extents", extents),
         "Recovery": figure_table(results, "recovery", "bytes", recovery),
         "Counts a message": figure_table(results, "counts", "bytes", counts),
+        "Counts a message that travels alone": figure_table(results, "lone-counts", "bytes", counts),
+        "Counts a call, 64 in flight": figure_table(results, "call-counts", "bytes", counts),
         "Verbs work a message": figure_table(
             results, "work-requests", "bytes", {"value": "work requests", "doorbells": "doorbells"}
         ),

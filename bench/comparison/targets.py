@@ -4,13 +4,15 @@ import operator
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
-from .cases import SHM_RATE_SIZES, SIZES
-from .in_python import ARRAY, SHUFFLED
+from .cases import RING_SIZES, SHM_RATE_SIZES, SIZES
+from .in_python import ARRAY, SHUFFLED, SMALL_ARRAY
 from .model import CaseResult, Results, Transport, against_best
+from .ordinary import VALUE_SIZES
 from .paged import EXTENTS, PAGE
 
 MIB = 1 << 20
 PERFTEST = ("ib_send_bw", "ib_read_bw")
+SHM_RATES = {32: 20.0, **dict.fromkeys(RING_SIZES, 1.2)}  # times UCX's, where more than once
 RELATIONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 
 
@@ -31,6 +33,9 @@ def socket_targets(transport: Transport) -> list[Target]:
         Target(transport, "counts/32", "instructions a message, send plus receive", "≤", 60),
         Target(transport, "counts/32", "frames a message", "≤", 0.01, figure="frames"),
         Target(transport, "counts/32", "allocations a message", "≤", 0, figure="allocations"),
+        Target(transport, "lone-counts/32", "instructions a lone message, both sides", "≤", 600),
+        Target(transport, "call-counts/32", "instructions a call", "≤", 400),
+        Target(transport, "one-core/32", "blocking calls on one core", "≥", 0.7, ("socket",)),
         Target(transport, "idle/1000", "CPU of 1,000 idle endpoints, % of a core", "<", 1),
         Target(transport, f"beside/{MIB}", "round trip beside bulk, in its KiB", "≤", 512, figure="kib"),
         Target(transport, f"beside/{MIB}", "share of its rate that bulk keeps", "≥", 0.9, figure="share"),
@@ -68,9 +73,11 @@ TARGETS = [
     Target("rdma", "rate/32", "rate", "≥", 50, ("ib_send_bw", "UCX")),
     Target("rdma", "link-share/32", "share of the link's byte rate", "≥", 0.75, ("ib_send_bw",)),
     Target("rdma", "latency/32", "round trip", "≤", 1.1, ("ib_send_lat",)),
+    Target("rdma", "latency/4096", "round trip, 4 KiB", "≤", 1.15, ("ib_send_lat",)),
     Target("rdma", "latency/65536", "round trip, 64 KiB", "≤", 1.15, ("ib_send_lat",)),
+    Target("rdma", "one-page/4096", "reading one page, default Config", "≤", 1.5, ("ib_read_lat",)),
     *(
-        Target("rdma", f"rate/{size}", f"rate, {size} bytes", "≥", 0.95, PERFTEST)
+        Target("rdma", f"rate/{size}", f"rate, {size} bytes", "≥", 0.97, PERFTEST)
         for size in (4096, 65536, MIB)
     ),
     Target("rdma", "work-requests/32", "work requests a message, both sides", "≤", 0.01),
@@ -80,20 +87,27 @@ TARGETS = [
     Target("rdma", f"even-rails/{32 * MIB}", "two rails", "≥", 1.7, ("verbline, one rail",)),
     Target("rdma", f"uneven-rails/{32 * MIB}", "two uneven rails", "≥", 0.85, ("verbline, each rail alone",)),
     *(
-        Target("shm", f"rate/{size}", f"rate, {size} bytes", "≥", 12 if size == 32 else 1, ("UCX",))
+        Target("shm", f"rate/{size}", f"rate, {size} bytes", "≥", SHM_RATES.get(size, 1), ("UCX",))
         for size in SHM_RATE_SIZES
     ),
     *(
-        Target(
-            "shm", f"latency/{size}", f"round trip, {size} bytes", "≤", 1.25 if size == 4096 else 1, ("UCX",)
-        )
+        Target("shm", f"others-rate/{size}", f"rate, {size} bytes", "≥", 0.85, ("bare ring",))
+        for size in RING_SIZES
+    ),
+    *(
+        Target("shm", f"latency/{size}", f"round trip, {size} bytes", "≤", 1.1 if size == 32 else 1, ("UCX",))
         for size in SIZES
     ),
     *window_targets("shm"),
     Target("shm", "default-config/32", "rate, default Config", "≥", 2, ("UCX",)),
-    Target("shm", "calls/32", "calls, 64 in flight, to one-way messages", "≥", 1.25, ("UCX",)),
+    Target("shm", "calls/32", "calls, 64 in flight, to one-way messages", "≥", 1.5, ("UCX",)),
     Target("shm", "blocking/32", "blocking call, default Config", "≤", 2, ("UCX",)),
+    Target("shm", "receiving/32", "send and receive, default Config", "≤", 2, ("UCX",)),
     *socket_targets("shm"),
+    *(
+        Target("shm", f"{way}-pages-registered/{PAGE}", f"{way} of registered pages", "≥", 1, ("UCX",))
+        for way in ("read", "write")
+    ),
     *page_targets("shm", "UCX", 1),
     *extent_targets("shm"),
     Target("tcp", "rate/32", "rate", "≥", 5, ("ZeroMQ",)),
@@ -104,11 +118,22 @@ TARGETS = [
     Target("tcp", "blocking/32", "blocking call, default Config", "≤", 1.1, ("UCX",)),
     Target("tcp", "coroutines/32", "calls from coroutines", "≥", 0.7, ("verbline, callbacks",)),
     Target("tcp", "coroutines/32", "calls from coroutines", "≥", 10, ("gRPC",)),
+    *(
+        Target("tcp", f"{way}-rate/{size}", f"{what}, {size} bytes, default Config", "≥", limit, ("socket",))
+        for way, what, limit in (
+            ("string", "strings", 0.7),
+            ("vector", "vectors", 0.7),
+            ("moved", "moved strings", 0.95),
+        )
+        for size in VALUE_SIZES
+    ),
     *window_targets("tcp"),
     *socket_targets("tcp"),
     Target("tcp", "python-rate/32", "Python, rate", "≥", 3, ("pyzmq",)),
     Target("tcp", "python-calls/32", "Python, calls with 64 in flight", "≥", 10, ("grpc.aio",)),
     Target("tcp", f"python-rate/{ARRAY}", "Python, 64 MiB lent arrays", "≥", 1, ("pyzmq",)),
+    Target("tcp", f"python-rate/{SMALL_ARRAY}", "Python, 1 MB lent arrays", "≥", 1.43, ("pyzmq",)),
+    Target("tcp", "python-blocking/32", "Python, blocking round trips a second", "≥", 2, ("pyzmq",)),
     Target("tcp", f"dask-shuffle/{SHUFFLED}", "Dask, a shuffle", "≥", 1, ("Dask's TCP",)),
 ]
 

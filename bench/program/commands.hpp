@@ -33,6 +33,7 @@ struct Options {
   std::size_t bulk_size = 0;
   std::size_t pages = 4096;
   bool write = false;
+  bool registered = false;
   bool blocking = false;
 };
 

@@ -159,6 +159,7 @@ class CommandLine {
     add(transfer, "--pages", options_.pages, 1, kMaxPages,
         "In each transfer, scattered over the peer's memory");
     transfer.add_flag("--write", options_.write, "Write them instead of reading");
+    transfer.add_flag("--registered", options_.registered, "Take both memories from register_memory");
     add_durations(transfer);
   }
 

@@ -18,9 +18,11 @@ inline constexpr std::size_t kMaxPagedBytes = 256 << 20;
 // Which remote page each local one belongs with follows from the seed.
 struct Layout {
   static constexpr std::string_view message_name = "bench.Layout";
+  static constexpr std::size_t kUsualPages = 4096;
   std::uint64_t pages = 0;
   std::uint64_t page_bytes = 0;
   std::uint64_t seed = 0;
+  bool registered = false;  // the memory is the application's, and not from allocate()
 
   bool within_limits() const {
     return pages != 0 && pages <= kMaxPages && page_bytes <= kMaxPagedBytes / pages;
@@ -55,13 +57,19 @@ inline std::span<const std::byte> noise_at(std::size_t offset, std::size_t most)
   return rest.first(std::min(most, rest.size()));
 }
 
-inline verbline::Buffer noisy_pages(verbline::Runtime& runtime, const Layout& layout) {
-  verbline::Buffer pages = runtime.allocate(layout.bytes());
+inline void fill_with_noise(std::span<std::byte> pages) {
   for (std::size_t at = 0; at < pages.size();) {
     const auto noise = noise_at(at, pages.size() - at);
     std::memcpy(pages.data() + at, noise.data(), noise.size());
     at += noise.size();
   }
+}
+
+inline verbline::Buffer noisy_pages(verbline::Runtime& runtime, const Layout& layout) {
+  const auto own = std::make_shared<std::vector<std::byte>>(layout.registered ? layout.bytes() : 0);
+  verbline::Buffer pages =
+      layout.registered ? runtime.register_memory(*own, [own] {}) : runtime.allocate(layout.bytes());
+  fill_with_noise({pages.data(), pages.size()});
   return pages;
 }
 
@@ -75,15 +83,19 @@ inline bool holds_noise(const std::byte* page, std::size_t size, std::size_t fro
 }
 
 // Of the destination, after transfers from noisy pages.
+inline std::uint64_t wrong_pages(std::span<const std::byte> pages, const Layout& layout, bool written) {
+  std::uint64_t wrong = 0;
+  for (const auto& [local, remote, size] : layout.extents())
+    wrong += holds_noise(&pages[written ? remote : local], size, written ? local : remote) ? 0U : 1U;
+  return wrong;
+}
+
 inline Inspection inspect(const verbline::Runtime& runtime, const verbline::Buffer& pages,
                           const Layout& layout, bool written) {
   constexpr std::string_view kCopied = "\nverbline_transfer_bytes_total{via=\"frames\"} ";
   const std::string metrics = runtime.metrics();
-  Inspection found{0, std::stoull(metrics.substr(metrics.find(kCopied) + kCopied.size()))};
-  for (const auto& [local, remote, size] : layout.extents())
-    found.wrong_pages +=
-        holds_noise(pages.data() + (written ? remote : local), size, written ? local : remote) ? 0U : 1U;
-  return found;
+  return {wrong_pages({pages.data(), pages.size()}, layout, written),
+          std::stoull(metrics.substr(metrics.find(kCopied) + kCopied.size()))};
 }
 
 }  // namespace bench

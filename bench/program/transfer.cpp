@@ -10,6 +10,7 @@ namespace {
 struct Pace {
   std::uint64_t rounds = 0;
   Seconds elapsed{};
+  Histogram each_round;
 
   double per_second(std::size_t each) const { return static_cast<double>(rounds * each) / elapsed.count(); }
 };
@@ -22,7 +23,9 @@ Pace repeat_for(double seconds, Work work) {
   const auto start = Clock::now();
   do {
     work();
-    pace = {pace.rounds + 1, Clock::now() - start};
+    const Seconds before = std::exchange(pace.elapsed, Clock::now() - start);
+    pace.each_round.add(from_seconds((pace.elapsed - before).count()));
+    ++pace.rounds;
     progress.show(pace.elapsed.count() / seconds, pace.rounds);
   } while (pace.elapsed.count() < seconds);
   return pace;
@@ -46,7 +49,7 @@ Report measure_transfer(const Options& options) {
   Client client(options);
   client.open(Work::count);
   const verbline::Endpoint& server = client.endpoint();
-  const Layout layout{options.pages, options.size, 1};
+  const Layout layout{options.pages, options.size, 1, options.registered};
   const auto remote = server.caller<Layout, verbline::RemoteMemory>(kShareService).call(layout, kPatience);
   const verbline::Buffer local = noisy_pages(client.runtime(), layout);
   const auto inspect_destination = [&] {
@@ -80,6 +83,7 @@ Report measure_transfer(const Options& options) {
   report.add_count("copied_bytes", "bytes copied through frames", after.copied_bytes - before.copied_bytes);
   report.add_rate("pages_per_second", "page rate", pace.per_second(layout.pages), "");
   report.add_rate("bytes_per_second", "bandwidth", pace.per_second(layout.bytes()), "B");
+  report.add_quantiles("round_trip", "one transfer", pace.each_round);
   if (server.peer_address().starts_with("shm://")) {
     const Pace copies = copy_locally(client.runtime(), local, layout, std::min(options.seconds, 1.0));
     report.add_rate("memcpy_bytes_per_second", "memcpy of the same pages", copies.per_second(layout.bytes()),
