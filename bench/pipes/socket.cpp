@@ -52,12 +52,12 @@ Socket::Socket(const Options& options) {
   fd_ = static_cast<int>(checked(socket(address.any.sa_family, SOCK_STREAM, 0), "socket"));
   if (options.serves) {
     switch_on(fd_, SOL_SOCKET, SO_REUSEADDR);
-    checked(bind(fd_, &address.any, sizeof address), "bind");
+    checked(bind(fd_, &address.any, sizeof address.local), "bind");
     checked(listen(fd_, 1), "listen");
     say_listening();
     close(std::exchange(fd_, static_cast<int>(checked(accept(fd_, nullptr, nullptr), "accept"))));
   } else {
-    checked(connect(fd_, &address.any, sizeof address), "connect");
+    checked(connect(fd_, &address.any, sizeof address.local), "connect");
   }
   if (address.any.sa_family == AF_INET) switch_on(fd_, IPPROTO_TCP, TCP_NODELAY);
 }

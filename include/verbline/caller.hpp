@@ -116,11 +116,14 @@ class Caller {
     static_assert(detail::can_be_returned<Reply>,
                   "a returned std::string_view would dangle: ask for std::string, or use try_call");
     if (!owner_) throw Error(detail::empty_handle_error());
-    Message<Reply> reply;
-    core().call(request, options,
-                [&reply](const detail::Outcome& outcome) { reply = outcome.message<Reply>(); });
-    if (!reply) throw detail::call_failure(reply.error());
-    if constexpr (!std::is_void_v<Reply>) return std::move(*reply);
+    std::optional<detail::Sent<Reply>> value;
+    detail::SharedError error;
+    core().call(request, options, [&](const detail::Outcome& outcome) {
+      auto reply = outcome.message<detail::Sent<Reply>>();
+      reply ? void(value.emplace(std::move(*reply))) : void(error = detail::share(reply.error()));
+    });
+    if (!value) throw detail::call_failure(error ? *error : detail::empty_handle_error());
+    if constexpr (!std::is_void_v<Reply>) return std::move(*value);
   }
   template <class How, class Done>
   [[gnu::always_inline]] SendResult start(const detail::ErasedValue& request, const How& how,

@@ -26,7 +26,8 @@ struct MailboxOptions {
 
 namespace detail {
 
-enum class Take : std::uint8_t { one, all };
+// With `one_without_codec` the consumer runs none of the application's code, so it may run inside a loop.
+enum class Take : std::uint8_t { one, one_without_codec, all };
 
 class VERBLINE_API MailboxCore : public Core {
  public:
@@ -48,7 +49,8 @@ Message<T> receive_from(MailboxCore& core, Duration timeout) {
       received = Message<T>(no_memory_error(), message.sender());
     }
   };
-  if (core.take(Take::one, timeout, [&keep](MessageBatch& batch) { visit_messages<T>(batch, keep); }) == 0)
+  constexpr Take kOne = holds<Form::codec, T>() ? Take::one : Take::one_without_codec;
+  if (core.take(kOne, timeout, [&keep](MessageBatch& batch) { visit_messages<T>(batch, keep); }) == 0)
     received = Message<T>(core.why_empty());
   return received;
 }

@@ -25,9 +25,29 @@ QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, b
 Acceptance QueueMailbox::accept_channel(const ChannelContext& channel, Metadata /*metadata*/) {
   struct Sender final : Inlet {
     using Inlet::Inlet;
-    void accept(ReceivedBatch& batch) override { static_cast<QueueMailbox&>(mailbox()).accept(*this, batch); }
+    void accept(ReceivedBatch& batch) override {
+      auto& queue = static_cast<QueueMailbox&>(mailbox());
+      if (!queue.hand_to_reader(*this, batch)) return queue.accept(*this, batch);
+      refund_while_accepting(std::exchange(batch, {}).cost());
+    }
   };
   return {std::make_shared<Sender>(channel.loop, shared_from_this(), channel.endpoint)};
+}
+
+inline bool QueueMailbox::hand_to_reader(Inlet& sender, const ReceivedBatch& batch) {
+  Reader* const reader = Reader::here;
+  if (reader == nullptr || reader->mailbox != this || batch.count != 1 || batch.large != nullptr || ready() ||
+      !(sender.loop().is_borrowed() || sender.loop().manual()))
+    return false;
+  reader->mailbox = nullptr;
+  reader->has_message = true;
+  MessageBatch view = sender.view_of(batch, interruptions);
+  try {
+    sender.consume(view, reader->consumer);
+  } catch (...) {
+    reader->thrown = std::current_exception();
+  }
+  return true;
 }
 
 void QueueMailbox::accept(Inlet& sender, ReceivedBatch& batch) {
@@ -151,13 +171,14 @@ inline std::size_t QueueMailbox::take_in_time(Take how_many, Duration timeout, C
   if (Loop* loop = context().manual_loop; loop != nullptr && loop->between_polls() && ready())
     loop->poll_if_overdue();
 
-  const bool timed = timeout > Duration::zero() && timeout != forever && !ready();
-  const TimePoint deadline = timed ? after(context().platform->now(), timeout) : kNever;
-  while (arrived_.wait("receive", timeout, [this] { return ready(); })) {
+  Condition::Patience patience{timeout};
+  Reader reader(how_many == Take::one_without_codec ? this : nullptr, consumer);
+  while (arrived_.wait("receive", patience, [&] { return reader.has_message || ready(); })) {
+    if (reader.thrown) std::rethrow_exception(reader.thrown);
+    if (reader.has_message) return 1;
     const bool was_closed = closed();
     const std::size_t taken = take_waiting(how_many, consumer);
-    if (taken != 0 || was_closed) return taken;
-    if (timed) timeout = deadline - context().platform->now();  // another thread was faster
+    if (taken != 0 || was_closed) return taken;  // else another thread was faster
   }
   return 0;
 }
@@ -174,14 +195,14 @@ SharedError QueueMailbox::why_empty() const {
 }
 
 std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
-  const std::size_t most = how_many == Take::one ? 1 : stats.messages.load();
+  const std::size_t most = how_many == Take::all ? stats.messages.load() : 1;
   std::size_t taken = 0;
   while (taken < most) {
     BatchQueue::Entry entry;
     {
       const std::lock_guard lock(queue_mutex_);
       if (queue_.empty()) break;
-      entry = how_many == Take::one ? queue_.pop_one_message() : queue_.pop();
+      entry = how_many == Take::all ? queue_.pop() : queue_.pop_one_message();
       note_removed(entry.batch);
       if (entry.batch.count > 1) ++visits_;
     }

@@ -37,7 +37,22 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
     bool is_set = false;
   };
 
+  // A thread inside receive(). If it runs the loop itself, a lone message skips the queue.
+  struct Reader : Immovable {
+    Reader(QueueMailbox* its_mailbox, Consumer& its_consumer)
+        : mailbox(its_mailbox), consumer(its_consumer) {}
+    ~Reader() { here = outer; }
+
+    static inline constinit thread_local Reader* here = nullptr;
+    QueueMailbox* mailbox;  // null if it takes only from the queue, or has its message
+    Consumer& consumer;
+    Reader* const outer = std::exchange(here, this);
+    bool has_message = false;
+    std::exception_ptr thrown{};
+  };
+
   void accept(Inlet&, ReceivedBatch&);
+  bool hand_to_reader(Inlet&, const ReceivedBatch&);
   std::size_t take_in_time(Take, Duration timeout, Consumer&);
   void warn_of_unread(std::uint64_t messages, std::string_view fate) const noexcept;
   void look_out();

@@ -114,15 +114,26 @@ std::shared_ptr<Alarm> Condition::make_alarm(std::shared_ptr<const void> owner, 
   return std::make_shared<ConditionAlarm>(*this, std::move(owner), home, woken);
 }
 
+// It does not touch the word, which may be gone.
+void Condition::wake_threads(Platform& platform, Loop* worker, std::atomic<std::uint32_t>& word,
+                             std::uint32_t seen) noexcept {
+  const bool on_worker = worker != nullptr && Loop::current() == worker;
+  if ((seen & kBorrower) != 0 && !on_worker) worker->remote().wake();
+  if ((seen & kSleepers) != 0 &&
+      ((seen & kWouldWork) == 0 || !on_worker || !worker->wake_after_offering(word)))
+    platform.unpark(word);
+}
+
+void Condition::end() noexcept {
+  Platform& platform = *context_.platform;
+  Loop* const worker = worker_;
+  wake_threads(platform, worker, word_, word_.fetch_add(kEnded));
+}
+
 // Those that are set again meanwhile wait for the next change.
 void Condition::wake(std::uint32_t seen) noexcept {
-  const bool on_worker = worker_ != nullptr && Loop::current() == worker_;
-  if ((seen & kBorrower) != 0 && !on_worker) worker_->remote().wake();
-  if ((seen & kSleepers) != 0) {
-    word_.fetch_and(~(kSleepers | kWouldWork));
-    if ((seen & kWouldWork) == 0 || !on_worker || !worker_->wake_after_offering(word_))
-      context_.platform->unpark(word_);
-  }
+  if ((seen & kSleepers) != 0) word_.fetch_and(~(kSleepers | kWouldWork));
+  wake_threads(*context_.platform, worker_, word_, seen);
   if ((seen & kAlarms) == 0) return;
   std::unique_lock lock(alarms_mutex_);
   if (line_.empty()) word_.fetch_and(~kAlarms);

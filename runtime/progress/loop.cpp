@@ -156,7 +156,6 @@ void Loop::read_clock() {
   if (spin_until_ == kNever) spin_until_ = after(now_, spin_);
 }
 
-// After a pass that found no work.
 bool Loop::spinning() {
   if (spin_ == forever) return true;
   if (std::exchange(traffic_, false)) {
@@ -193,7 +192,7 @@ std::optional<TimePoint> Loop::step() {
     return kAtOnce;
   }
   if (stopping_) return std::nullopt;
-  return work != 0 || spinning() ? kAtOnce : prepare_to_sleep();
+  return stays_awake(work) ? kAtOnce : prepare_to_sleep();
 }
 
 std::size_t Loop::poll(Duration wait) {

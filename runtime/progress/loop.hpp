@@ -46,7 +46,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
       loop_->sends_left_ = kSendsBetweenWaits;
       for (std::size_t work = loop_->poll_unarmed(); !done(); work = loop_->poll_unarmed()) {
         if (loop_->needs_progress_thread() || loop_->now_ >= deadline) return;
-        if (work != 0 || loop_->spinning()) continue;
+        if (loop_->stays_awake(work)) continue;
         const TimePoint until = loop_->prepare_to_sleep();
         before_sleep();
         if (until != kAtOnce && !done()) loop_->sleep(std::min(until, deadline));
@@ -242,6 +242,10 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   void on_coarse_tick(TimePoint coarse);
   void read_clock();
   bool spinning();
+  // While spins do not pay, neither does the pass that would only find that there is no more work.
+  bool stays_awake(std::size_t work) {
+    return (work != 0 && !(spin_judge_.is_skipping() && watches_.empty())) || spinning();
+  }
   TimePoint prepare_to_sleep();
   TimePoint next_timer() const;
 

@@ -14,6 +14,7 @@ class SpinJudge {
     --skips_left_;
     return false;
   }
+  bool is_skipping() const { return skips_left_ != 0; }
   void handle_paid() { skips_ = 0; }
   void handle_wasted() {
     skips_left_ = skips_ / 2;  // so the ends of two bursts in a row cost no skip
@@ -21,7 +22,7 @@ class SpinJudge {
   }
 
  private:
-  static constexpr unsigned kMostSkips = 128;
+  static constexpr unsigned kMostSkips = 512;
 
   unsigned skips_ = 0;
   unsigned skips_left_ = 0;

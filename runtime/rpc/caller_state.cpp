@@ -64,11 +64,12 @@ CallerState::CallerState(Loop& loop, Endpoint peer, std::shared_ptr<QueueArena> 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.
 [[gnu::always_inline]] inline CallerState::Deadline CallerState::deadline_for(Duration timeout) const {
   if (timeout >= 1s && timeout < forever / 2) {  // which cannot overflow
-    const TimePoint due = context_.platform->coarse_now() + timeout;
-    return {due, due + Platform::kCoarseLag};
+    const TimePoint now = context_.platform->coarse_now();
+    return {now, now + timeout, now + timeout + Platform::kCoarseLag};
   }
-  const TimePoint due = timeout == forever ? kNever : after(context_.platform->now(), timeout);
-  return {due, due};
+  if (timeout == forever) return {{}, kNever, kNever};
+  const TimePoint now = context_.platform->now();
+  return {now, after(now, timeout), after(now, timeout)};
 }
 
 template <class Message>
@@ -88,6 +89,8 @@ template <class Message>
     return requests_->refusing() ? SendResult::closed : SendResult::full;
   }
   id = *next;
+  last_began.store(std::max(deadline.began, last_began.load(std::memory_order_relaxed)),
+                   std::memory_order_relaxed);
   const bool has_metadata = extras != nullptr && !extras->metadata.empty();
   if (has_metadata) {
     if (const SendResult result = put_metadata(extras->metadata, message.size.total());
@@ -240,40 +243,38 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
   // Each call has a condition of its own, so that a reply wakes one thread however many share the Caller.
   struct Ending : Condition {
     using Condition::Condition;
-    std::atomic<bool> finished{false};
     SharedError error;
     // A large reply is decoded by the thread that waits for it, and not by the loop.
     std::shared_ptr<ReceivedLarge> large;
     Decoder reply;
-  };
-  const auto ending = std::make_shared<Ending>(context_, &loop_);
+  } ending(context_, &loop_);
   const Loop::Serving serving(&loop_);
-  Completion done = [this, ending = ending, &on_reply](const Outcome& outcome) {
-    ending->error = outcome.error;
+  Completion done = [this, &ending, &on_reply](const Outcome& outcome) {
+    ending.error = outcome.error;
     if (!outcome.error && large_reply_ != nullptr) {
-      ending->large = large_reply_->shared_from_this();
-      ending->reply = outcome.reply;
+      ending.large = large_reply_->shared_from_this();
+      ending.reply = outcome.reply;
     } else if (!outcome.error) {
       context_.guard("decoding a reply", [&] { on_reply(outcome); });
     }
-    ending->finished = true;
-    ending->notify();
+    ending.end();
   };
   std::optional<EncodedMessage> encoded;
   if (requests_->is_slow(value)) encoded = requests_->encode(value);
   const std::uint64_t id = encoded ? start_when_room(*encoded, deadline, extras, done)
                                    : start_when_room(value, deadline, extras, done);
-  const auto finished = [&] { return ending->finished.load(); };
-  if (!ending->wait("call", std::min(time_left(deadline), forever - kLoopGrace) + kLoopGrace, finished)) {
+  const auto has_ended = [&] { return ending.has_ended(); };
+  auto patience = Condition::Patience::until(after(deadline.latest, kLoopGrace));
+  if (!ending.wait("call", patience, has_ended)) {
     std::unique_lock lock(mutex_);
     const CallTable::Unanswered withdrawn = calls_.withdraw(id);
     lock.unlock();
     if (withdrawn.loan) take_back(*withdrawn.loan);
     if (withdrawn.done) throw ending_error(Errc::timed_out, true);
-    ending->wait("call", forever, finished);  // the loop has just begun to complete it
+    ending.wait("call", forever, has_ended);  // the loop has just begun to complete it
   }
-  if (ending->error) throw Error(*ending->error);
-  if (const auto large = std::move(ending->large)) on_reply({origin_, ending->reply});
+  if (ending.error) throw Error(*ending.error);
+  if (ending.large) on_reply({origin_, ending.reply});
 }
 
 Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {

@@ -29,6 +29,7 @@ class CallerState final : public CallerCore,
 
  private:
   struct Deadline {
+    TimePoint began;
     TimePoint earliest;  // what the service is told
     TimePoint latest;    // when the call fails
   };

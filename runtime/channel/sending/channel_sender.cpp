@@ -162,10 +162,13 @@ inline bool ChannelSender::post_now(std::span<std::byte> messages, std::size_t c
   return true;
 }
 
-// False if a clock record must go first.
+// False if a clock record must go first. The writer is this thread and has just read a clock, so another
+// reading would only delay its request. A time that is too early keeps the service's error within a period.
 [[gnu::noinline]] bool ChannelSender::stamp_in_time(std::span<std::byte> requests, std::size_t count) {
-  if (clock_is_due()) return false;
-  outbox_->stamp(requests.data(), count, spec_.format.stride);
+  const TimePoint now =
+      std::max(context_.loop.now(), spec_.stamper->last_began.load(std::memory_order_relaxed));
+  if (now - clock_told_at_ >= PeerClock::kPeriod) return false;
+  spec_.stamper->stamp(requests.data(), count, spec_.format.stride, now);
   return true;
 }
 

@@ -46,6 +46,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   class Stamper : public Interface {
    public:
     virtual void stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) = 0;
+    std::atomic<TimePoint> last_began{};  // the latest time at which a request was begun
   };
   // A call reports its own end, and a reply cannot be turned away.
   enum class Kind : std::uint8_t { messages, stream, requests, replies };
