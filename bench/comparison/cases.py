@@ -8,7 +8,7 @@ from .in_python import python_cases
 from .model import Case, Figures, Mode, Place
 from .ordinary import ordinary_cases
 from .paged import paged_cases
-from .pipes import Pipes
+from .pipes import MEDIAN, Pipes
 from .programs import Programs
 
 SIZES = (32, 512, 4 << 10, 64 << 10, 1 << 20)
@@ -152,7 +152,7 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
 def other_shm_peers(contenders: Contenders) -> Iterator[Case]:
     """Apart from the cases against size, since two of them take long to start and the ring is no rival."""
     streams = ((rate(contenders, size), "--one-way", RATE) for size in (32, *RING_SIZES, 1 << 20))
-    echoes = ((latency(contenders, size), "", ROUND_TRIP) for size in (32, 4 << 10, 1 << 20))
+    echoes = ((latency(contenders, size), "", MEDIAN) for size in (32, 4 << 10, 1 << 20))
     for case, option, read in (*streams, *echoes):
         pipes = Pipes(contenders, f"{option} --size {case.amount}", read)
         entries = {"verbline": case.contenders["verbline"], "Open MPI": pipes.mpi()}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .contenders import RATE, ROUND_TRIP, Contenders
+from .contenders import RATE, Contenders
 from .model import Case, Mode
-from .pipes import Pipes
+from .pipes import MEDIAN, Pipes
 
 WAYS = {
     "call-string": "`call`, a string",
@@ -30,14 +30,14 @@ def ordinary_cases(contenders: Contenders, echoes: Case) -> Iterator[Case]:
     """`echoes` is the case of the 32-byte round trip."""
     place = contenders.place
     for kind, way in (("blocking", "call"), ("receiving", "receive")):
-        ours = Pipes(contenders, "", ROUND_TRIP).verbline(way)
+        ours = Pipes(contenders, "", MEDIAN).verbline(way)
         yield replace(echoes, kind=kind, contenders={"verbline": ours, "UCX": echoes.contenders["UCX"]})
     if place.one_host:
         counted = Pipes(contenders, "", RATE)
         entries = {"verbline": counted.verbline("call"), "socket": counted.socket()}
         yield Case(place, "one-core", 32, "per_second", on_one_core(entries))
     for size in WAY_SIZES:
-        pipes = Pipes(contenders, f"--size {size}", ROUND_TRIP)
+        pipes = Pipes(contenders, f"--size {size}", MEDIAN)
         entries = {**{f"verbline {way}": pipes.verbline(way) for way in WAYS}, "socket": pipes.socket()}
         yield Case(place, "ways", size, "us", entries, most_repeats=3)
         if place.one_host:

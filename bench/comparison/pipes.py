@@ -3,9 +3,11 @@
 import shlex
 from dataclasses import dataclass, replace
 
-from .contenders import Contenders, Reader
+from .contenders import Contenders, Reader, json_figures
 from .hosts import ROOT
 from .model import Mode
+
+MEDIAN = json_figures(value="round_trip_p50_us")
 
 
 @dataclass(frozen=True)

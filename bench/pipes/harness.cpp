@@ -12,13 +12,9 @@ void print_rate(const char* name, double amount, Seconds elapsed) {
   fmt::print("{{\"{}_per_second\":{}}}\n", name, amount / elapsed.count());
 }
 
-void print_round_trips(const Histogram& all, Seconds elapsed) {
-  const auto micros = [](Seconds time) { return time.count() * 1e6; };
-  fmt::print(
-      "{{\"messages_per_second\":{},\"round_trip_mean_us\":{},\"round_trip_p50_us\":{},"
-      "\"round_trip_p99_us\":{},\"round_trip_p999_us\":{}}}\n",
-      static_cast<double>(all.count()) / elapsed.count(), micros(all.mean()), micros(all.quantile(0.5)),
-      micros(all.quantile(0.99)), micros(all.quantile(0.999)));
+void print_round_trips(const Histogram& groups) {
+  fmt::print("{{\"messages_per_second\":{},\"round_trip_p50_us\":{}}}\n", 1 / groups.mean().count(),
+             groups.quantile(0.5).count() * 1e6);
 }
 
 int run_program(int argc, char** argv, const char* description, const Ways& ways) noexcept try {

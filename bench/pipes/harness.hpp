@@ -54,9 +54,12 @@ class Sequence {
   std::uint64_t next_ = 0;
 };
 
+// Reading the clock takes a fifth of the shortest round trips, so they are timed in groups.
+inline constexpr unsigned kTimedTogether = 8;
+
 void say_listening();
 void print_rate(const char* name, double amount, Seconds);
-void print_round_trips(const Histogram&, Seconds);
+void print_round_trips(const Histogram& groups);
 
 // Parses the command line, and runs the way that it names.
 using Ways = std::map<std::string, std::function<void(const Options&)>>;
@@ -87,7 +90,7 @@ class Client {
       one_at_a_time ? time_each(start + length, round_trips) : keep_sending(start + length);
       const std::uint64_t messages = (next_ - first) / kStep;
       if (!counts) continue;
-      one_at_a_time ? print_round_trips(round_trips, Clock::now() - start)
+      one_at_a_time ? print_round_trips(round_trips)
                     : print_rate("messages", static_cast<double>(messages), Clock::now() - start);
     }
     round_trip(kLast);
@@ -110,9 +113,9 @@ class Client {
   void time_each(Clock::time_point end, Histogram& round_trips) {
     auto last = Clock::now();
     do {
-      round_trip(0);
+      for (unsigned count = 0; count < kTimedTogether; ++count) round_trip(0);
       const auto now = Clock::now();
-      round_trips.add(now - last);
+      round_trips.add((now - last) / kTimedTogether);
       last = now;
     } while (last < end);
   }

@@ -166,14 +166,15 @@ Detached await_calls(verbline::Caller<std::string, std::string> caller, Options 
   Histogram round_trips;
   const auto start = Clock::now() + from_seconds(options.warmup_seconds);
   auto last = Clock::now();
-  for (Stamp stamp = 0; last < start + from_seconds(options.seconds); ++stamp) {
+  for (Stamp stamp = 1; last < start + from_seconds(options.seconds); ++stamp) {
     std::string reply = co_await async_call(caller, stamped(value, stamp), patience);
     if (stamp_of(reply) != stamp) throw std::runtime_error("a reply was another call's");
+    if (stamp % kTimedTogether != 0) continue;
     const auto now = Clock::now();
-    if (now > start) round_trips.add(now - last);
+    if (now > start) round_trips.add((now - last) / kTimedTogether);
     last = now;
   }
-  print_round_trips(round_trips, last - start);
+  print_round_trips(round_trips);
 }
 
 void awaited_calls(const Options& options) {

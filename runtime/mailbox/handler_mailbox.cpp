@@ -14,7 +14,7 @@ HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mai
       pausable_(role.empty()),
       exclusive_(!spec().options.concurrent),
       owes_backlog_(role.empty() && spec().type.carries == Carries::messages),
-      gate_(!context().manual()) {}
+      gate_(!context().manual() && role.empty()) {}
 
 Acceptance HandlerMailbox::accept_channel(const ChannelContext& channel, Metadata /*metadata*/) {
   return {std::make_shared<HandlerInlet>(channel.loop, *this, channel.endpoint)};
@@ -140,7 +140,7 @@ template <class Before, class After>
     handler_.context().report_exception(handler_.description_);
   }
   after();
-  loop().tick();
+  if (!loop().is_borrowed()) loop().tick();  // a borrower runs nothing of the application's
   if (loop().now() != began) [[unlikely]]
     if_memory_allows([&] { handler_.note_duration(loop().now() - began); });
   if (entry.closed_from_inside()) [[unlikely]]

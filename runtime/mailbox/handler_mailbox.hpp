@@ -10,6 +10,7 @@ namespace verbline::VERBLINE_ABI::detail {
 class HandlerMailbox : public MailboxState, public RegistrationCore {
  public:
   // With no `role`, a send into a full outbox pauses the sender, rather than throwing would_deadlock.
+  // With one, it takes the replies of a single caller, and only that loop touches it.
   HandlerMailbox(std::shared_ptr<Context>, Spec, Consumer handler, std::string_view role = {});
 
   Acceptance accept_channel(const ChannelContext&, Metadata) override;

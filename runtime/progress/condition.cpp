@@ -88,6 +88,7 @@ class ConditionAlarm final : public Alarm,
     Task task = std::move(task_);
     lock.unlock();
     home_->context().guard("a coroutine or callback", task);
+    task = {};  // without the lock, since it may hold the last copy of a handle
     if (woken_ != Condition::Woken::in_turn) return;
     lock.lock();
     if (std::exchange(has_turn, false)) condition_.wake_next_in_line(lock);

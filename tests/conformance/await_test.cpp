@@ -130,6 +130,22 @@ TEST_CASE("an awaited call that finds no room waits for it, within its timeout a
   CHECK(answer == 5);
 }
 
+TEST_CASE_FIXTURE(Pair, "a coroutine may end with the last copy of its Caller") {
+  const auto service = server.serve<Number, Number>("echo", [](auto& request) { return *request; });
+  Number answer = 0;
+  const Routine answered = ask(endpoint.caller<Number, Number>("echo"), 7, {}, answer);
+  CHECK(!answered.outcome(*this).error);
+  CHECK(answer == 7);
+  std::optional<Routine> late;
+  {
+    const auto caller = endpoint.caller<Number, Number>("absent");
+    while (caller.try_call(0, patience(), [](auto& /*reply*/) {}) == SendResult::sent) continue;
+    late.emplace(ask(caller, 1, {.timeout = moment()}, answer));
+  }
+  CHECK(late->outcome(*this) == Errc::timed_out);
+  CHECK(endpoint.caller<Number, Number>("echo").call(8, patience()) == 8);
+}
+
 Routine note_thread_after_call(Caller<Number, Number> caller, std::atomic<unsigned>& thread) {
   co_await async_call(caller, 1);
   thread = Runtime::this_thread().value();

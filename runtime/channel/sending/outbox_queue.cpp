@@ -38,6 +38,8 @@ std::span<std::byte> OutboxQueue::room(std::byte* cursor, std::size_t need, std:
     // Two small segments are enough for an outbox whose reader keeps up.
     if (++segments_in_use_ > 2) size = std::min(2 * size, largest);
   }
+  // The first message may be the only one, and mapping memory for the peer takes longer than a copy.
+  if (!next && tail_ == nullptr) next = std::make_unique<Segment>(zeroed_heap_buffer(std::max(need, size)));
   if (!next)
     next = std::make_unique<Segment>(
         new_segment(std::max({need, size, std::min(kMessagesInSegment * need, largest)}), need));
