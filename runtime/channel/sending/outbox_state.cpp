@@ -48,7 +48,11 @@ SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
                  "limit on both sides",
                  spec_.operation, size.total(), context_.config.max_message_bytes);
   }
-  if (loop_->between_polls()) transmit_full_frames();
+  if (loop_->between_polls()) {
+    transmit_full_frames();
+    if (when_full == WhenFull::wait && lacks_credit_on_cheap_link()) loop_->poll(Duration::zero());
+    if (refusing()) return refused(when_full);
+  }
   while (when_full != WhenFull::overfill && room_at(position()) == 0) {
     if (spec_.never_full() || when_full == WhenFull::wait) {
       if (pause_a_sender() || spec_.never_full()) {
@@ -145,6 +149,11 @@ void OutboxState::transmit_full_frames() {
   const Position at = position();
   const std::uint64_t frames = room_at(at) == 0 ? UINT32_MAX : (at.queued - packed_bytes_) / frame_room_;
   if (frames != 0) sender->transmit_now(static_cast<unsigned>(frames));
+}
+
+// Credit has probably come. Without a look, a second window would queue up and push the first out of the cache.
+bool OutboxState::lacks_credit_on_cheap_link() const {
+  return sender != nullptr && sender->posts_are_cheap() && position().queued - packed_bytes_ >= frame_room_;
 }
 
 EncodedMessage OutboxState::encode(const ErasedValue& value) const {

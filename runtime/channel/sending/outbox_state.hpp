@@ -216,6 +216,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   SendResult put_large(OutgoingLarge, WhenFull, std::initializer_list<std::uint64_t> head);
   void warn_if_past_max_bytes();
   void transmit_full_frames();
+  bool lacks_credit_on_cheap_link() const;
   void send_batch_if_cheap();
   bool send_on_borrowed_loop();
   SendResult attend_slowly(WhenFull);
