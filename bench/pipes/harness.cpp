@@ -27,6 +27,7 @@ int run_program(int argc, char** argv, const char* description, const Ways& ways
   app.add_option("--way", way)->check(CLI::IsMember(ways))->capture_default_str();
   app.add_option("--size", options.size, "Of a message, a multiple of 8")->check(CLI::Range(16, 64 << 20));
   app.add_flag("--one-way", options.one_way, "Time a stream of messages instead of round trips");
+  app.add_flag("--read-all", options.reads_all, "A receiver that copies nothing reads every cache line");
   app.add_option("--in-flight", options.in_flight, "Round trips at once")->check(CLI::Range(1, 1024));
   app.add_option("--seconds", options.seconds)->check(CLI::PositiveNumber);
   app.add_option("--warmup", options.warmup_seconds)->check(CLI::NonNegativeNumber);

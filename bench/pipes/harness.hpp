@@ -18,6 +18,7 @@ struct Options {
   std::string address;
   std::size_t size = 32;
   bool one_way = false;
+  bool reads_all = false;
   unsigned in_flight = 1;
   double seconds = 3;
   double warmup_seconds = 0.2;
@@ -40,6 +41,19 @@ inline Stamp read_stamp(const void* message, std::size_t size) {
   if (std::memcmp(static_cast<const char*>(message) + size - sizeof stamp, &stamp, sizeof stamp) != 0)
     throw std::runtime_error("a message was damaged");
   return stamp;
+}
+
+inline constexpr char kFiller = 'x';
+
+// For a receiver that sees a message where the sender wrote it. Unless it `reads_all`, most of the bytes
+// never leave the sender's cache.
+inline Stamp look_at(const void* message, std::size_t size, bool reads_all) {
+  constexpr std::size_t kLine = 64;
+  int others = 0;
+  for (std::size_t at = kLine; reads_all && at < size - sizeof(Stamp); at += kLine)
+    others |= static_cast<const char*>(message)[at] ^ kFiller;
+  if (others != 0) throw std::runtime_error("a message was damaged");
+  return read_stamp(message, size);
 }
 
 // Checks that stamps come in order.

@@ -14,7 +14,8 @@ namespace {
 
 class IceoryxPipe {
  public:
-  IceoryxPipe(const Options& options, std::uint64_t queue) : message_(options.size, 'x') {
+  IceoryxPipe(const Options& options, std::uint64_t queue)
+      : message_(options.size, kFiller), reads_all_(options.reads_all) {
     const Socket socket(options);
     const char* us = options.serves ? "server" : "client";
     iox_set_loglevel(Iceoryx_LogLevel_Warn);
@@ -46,13 +47,14 @@ class IceoryxPipe {
   Stamp receive() {
     const void* chunk = nullptr;
     while (iox_sub_take_chunk(subscriber_, &chunk) != ChunkReceiveResult_SUCCESS) continue;
-    const Stamp stamp = read_stamp(chunk, message_.size());
+    const Stamp stamp = look_at(chunk, message_.size(), reads_all_);
     iox_sub_release_chunk(subscriber_, chunk);
     return stamp;
   }
 
  private:
   std::string message_;
+  bool reads_all_;
   iox_pub_storage_t publisher_storage_{};
   iox_sub_storage_t subscriber_storage_{};
   iox_pub_t publisher_ = nullptr;

@@ -10,9 +10,9 @@ namespace {
 class MpiPipe {
  public:
   MpiPipe(std::size_t size, int peer, std::size_t depth)
-      : messages_(depth, std::string(size, 'x')),
+      : messages_(depth, std::string(size, kFiller)),
         sends_(depth, MPI_REQUEST_NULL),
-        arrived_(size, 'x'),
+        arrived_(size, kFiller),
         peer_(peer) {}
 
   void send(Stamp stamp) {

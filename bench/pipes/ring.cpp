@@ -32,9 +32,9 @@ class Ring {
     step();
   }
 
-  Stamp take() {
+  Stamp take(bool reads_all) {
     while (number().load(std::memory_order_acquire) != count_ + 1) continue;
-    const Stamp stamp = read_stamp(slot(), size_);
+    const Stamp stamp = look_at(slot(), size_, reads_all);
     step();
     if (4 * (count_ - taken_) >= slots_) taken().store(taken_ = count_, std::memory_order_release);
     return stamp;
@@ -74,7 +74,8 @@ char* map_together(const Options& options, std::size_t bytes) {
 class RingPipe {
  public:
   RingPipe(const Options& options, std::size_t kib)
-      : message_(options.size, 'x'),
+      : message_(options.size, kFiller),
+        reads_all_(options.reads_all),
         slots_(std::max<std::size_t>(2, (kib << 10) / Ring::slot_bytes(options.size))),
         bytes_(Ring::bytes(options.size, slots_)),
         memory_(map_together(options, 2 * bytes_)),
@@ -85,10 +86,11 @@ class RingPipe {
     write_stamp(message_.data(), message_.size(), stamp);
     out_.put(message_);
   }
-  Stamp receive() { return in_.take(); }
+  Stamp receive() { return in_.take(reads_all_); }
 
  private:
   std::string message_;
+  bool reads_all_;
   std::size_t slots_;
   std::size_t bytes_;
   char* memory_;

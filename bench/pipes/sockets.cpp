@@ -8,10 +8,10 @@ class SocketPipe {
  public:
   // With `fresh`, each message is a new string, as it must be for a sender that gives its strings away.
   SocketPipe(const Options& options, bool fresh)
-      : socket_(options), message_(options.size, 'x'), fresh_(fresh) {}
+      : socket_(options), message_(options.size, kFiller), fresh_(fresh) {}
 
   void send(Stamp stamp) {
-    if (fresh_) message_ = std::string(message_.size(), 'x');
+    if (fresh_) message_ = std::string(message_.size(), kFiller);
     write_stamp(message_.data(), message_.size(), stamp);
     socket_.write(message_.data(), message_.size());
   }

@@ -62,7 +62,7 @@ class Connection {
 class MessagePipe {
  public:
   explicit MessagePipe(const Options& options)
-      : connection_(options, UCP_FEATURE_AM), message_(options.size, 'x') {
+      : connection_(options, UCP_FEATURE_AM), message_(options.size, kFiller) {
     ucp_am_handler_param_t handler{};
     handler.field_mask =
         UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;

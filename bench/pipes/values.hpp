@@ -25,7 +25,7 @@ struct Fields {
 inline void resize(Words& value, std::size_t size) {
   if (size != sizeof value) throw std::invalid_argument("this way has messages of 32 bytes only");
 }
-inline void resize(std::string& value, std::size_t size) { value.assign(size, 'x'); }
+inline void resize(std::string& value, std::size_t size) { value.assign(size, kFiller); }
 inline void resize(Numbers& value, std::size_t size) { value.resize(size / sizeof(std::uint64_t)); }
 inline void resize(Fields& value, std::size_t size) { resize(value.numbers, size); }
 inline void resize(Protobuf& value, std::size_t size) { resize(*value.mutable_value(), size); }

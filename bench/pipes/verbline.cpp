@@ -1,4 +1,4 @@
-// verbline as the guide shows it: the default Config, and calls that block.
+// verbline as the guide shows it: the default Config, and calls that block. Only the way `polled` differs.
 #include "verbline/verbline.hpp"
 
 #include <coroutine>
@@ -69,6 +69,45 @@ class Mailboxes {
   std::optional<verbline::Outbox<T>> outbox_;
 };
 
+// As the bare ring works: each side polls from its only thread, and looks at messages where they lie.
+class Polled {
+ public:
+  explicit Polled(const Options& options) : message_(options.size, kFiller), options_(options) {
+    if (options.serves) {
+      listener_ = runtime_.listen(options.address);
+      say_listening();
+    } else {
+      outbox_ = runtime_.connect(options.address).outbox<std::string_view>("pipe");
+    }
+  }
+
+  void send(Stamp stamp) { outbox_->send(stamped(message_, stamp)); }
+
+  Stamp receive() {
+    if (next_ == arrived_.size()) {
+      arrived_.clear();
+      for (next_ = 0; arrived_.empty();) runtime_.poll();
+    }
+    return arrived_[next_++];
+  }
+
+ private:
+  void take(verbline::Message<std::string_view>& message) {
+    if (!outbox_) outbox_ = message.sender().outbox<std::string_view>("pipe");
+    arrived_.push_back(look_at(message->data(), message->size(), options_.reads_all));
+  }
+
+  std::string message_;
+  const Options& options_;
+  std::vector<Stamp> arrived_;
+  std::size_t next_ = 0;
+  Runtime runtime_{{.threads = 0}};
+  verbline::Listener listener_;
+  std::optional<verbline::Outbox<std::string_view>> outbox_;
+  verbline::Registration handler_ =
+      runtime_.on<std::string_view>("pipe", [this](auto& message) { take(message); });
+};
+
 // Makes a pipe of a function that does a whole round trip.
 template <class RoundTrip>
 void time_round_trips(const Options& options, RoundTrip round_trip) {
@@ -113,7 +152,7 @@ void calls_from_c(const Options& options) {
   check(verbline_runtime_create(nullptr, &runtime));
   check(verbline_connect(runtime, options.address.c_str(), &server));
   check(verbline_caller_open(server, "echo", VERBLINE_BYTES, VERBLINE_BYTES, &caller));
-  std::string value(options.size, 'x');
+  std::string value(options.size, kFiller);
   time_round_trips(options, [&](Stamp stamp) {
     verbline_message* reply = nullptr;
     stamped(value, stamp);
@@ -139,7 +178,7 @@ void flushes(const Options& options) {
     return listen(runtime, options);
   }
   auto outbox = runtime.connect(options.address).outbox<std::string>("pipe");
-  std::string value(options.size, 'x');
+  std::string value(options.size, kFiller);
   time_round_trips(options, [&](Stamp stamp) {
     outbox.send(stamped(value, stamp));
     outbox.flush();
@@ -162,7 +201,7 @@ struct Detached {
 
 Detached await_calls(verbline::Caller<std::string, std::string> caller, Options options) {
   const verbline::CallOptions patience{.timeout = std::chrono::seconds(60)};
-  std::string value(options.size, 'x');
+  std::string value(options.size, kFiller);
   Histogram round_trips;
   const auto start = Clock::now() + from_seconds(options.warmup_seconds);
   auto last = Clock::now();
@@ -207,7 +246,7 @@ void one_stream(const Options& options) {
     Text stream;
     std::string value;
   } pipe{runtime.connect(options.address).stream<std::string, std::string>("echo"),
-         std::string(options.size, 'x')};
+         std::string(options.size, kFiller)};
   Client(pipe, options).run();
 }
 
@@ -215,7 +254,7 @@ void new_streams(const Options& options) {
   if (options.serves) return serve_streams(options);
   Runtime runtime;
   const Endpoint server = runtime.connect(options.address);
-  std::string value(options.size, 'x');
+  std::string value(options.size, kFiller);
   time_round_trips(options, [&](Stamp stamp) {
     Text stream = server.stream<std::string, std::string>("echo");
     stream.send(stamped(value, stamp));
@@ -229,7 +268,7 @@ void new_streams(const Options& options) {
 
 int main(int argc, char** argv) {
   using namespace bench::pipes;
-  return run_program(argc, argv, "Times the public ways to use verbline, with the default Config.",
+  return run_program(argc, argv, "Times the public ways to use verbline.",
                      {{"call", blocking_calls<Words>},
                       {"call-string", blocking_calls<std::string>},
                       {"call-fields", blocking_calls<Fields>},
@@ -240,6 +279,7 @@ int main(int argc, char** argv) {
                       {"string", way<Mailboxes<std::string>>()},
                       {"vector", way<Mailboxes<Numbers>>()},
                       {"moved", way<Mailboxes<std::string, true>>()},
+                      {"polled", way<Polled>()},
                       {"flush", flushes},
                       {"stream", one_stream},
                       {"new-stream", new_streams}});

@@ -11,7 +11,7 @@ namespace verbline::VERBLINE_ABI::detail {
 // `send` has encoded them, so they are copied once. Thread-safe.
 class QueueArena : public std::enable_shared_from_this<QueueArena>, Immovable {
  public:
-  static constexpr std::size_t kSegmentBytes = 68 << 10;  // two of the longest messages
+  static constexpr std::size_t kSegmentBytes = 130 << 10;  // four of the longest messages, and one frame
 
   explicit QueueArena(std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {}
 

@@ -117,7 +117,7 @@ TEST_CASE("a sleeper on a ring is woken once, and only a sleeper is") {
 
 TEST_CASE("no size in a slot header leads outside the ring") {
   RingEnds ends;
-  for (const std::uint32_t size : {0U, SlotHeader::kRewind, detail::kSocketWireFrameBytes + 1, ~0U}) {
+  for (const std::uint32_t size : {0U, SlotHeader::kRewind, detail::kRingFrameBytes + 1, ~0U}) {
     ends.forge(0, 0, size);
     ends.read();
     CHECK(ends.found == Found::malformed);

@@ -16,6 +16,8 @@ namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kLineBytes = 64;
 inline constexpr std::size_t kRingBytes = 512 << 10;
+inline constexpr std::uint32_t kRingFrameBytes = 132
+                                                 << 10;  // the longest; it takes a whole segment of a queue
 
 struct SlotHeader {
   static constexpr std::uint32_t kRewind = 1U << 31;  // in `size`
@@ -42,7 +44,7 @@ constexpr std::size_t slot_bytes(std::size_t frame_bytes) {
 }
 
 // No slot starts beyond this, so that the largest fits.
-inline constexpr std::size_t kLastSlotOffset = kRingBytes - slot_bytes(kSocketWireFrameBytes);
+inline constexpr std::size_t kLastSlotOffset = kRingBytes - slot_bytes(kRingFrameBytes);
 
 // A position is the bytes since the link began, counting every lap as kRingBytes.
 struct Ring {
@@ -243,7 +245,7 @@ class RingReader {
     if (header.size == SlotHeader::kLast) return Found::last;
     const std::size_t size = header.size & ~(SlotHeader::kRewind | SlotHeader::kTailApart);
     const bool rewind = (header.size & SlotHeader::kRewind) != 0;
-    if (size == 0 || size > kSocketWireFrameBytes) return Found::malformed;
+    if (size == 0 || size > kRingFrameBytes) return Found::malformed;
     if (!rewind && position_ % kRingBytes + slot_bytes(size) > kLastSlotOffset) return Found::malformed;
     frame = {slot_ + sizeof(SlotHeader), size};
     position_ = rewind ? next_lap(position_) : position_ + slot_bytes(size);

@@ -315,7 +315,7 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
     const std::size_t head_bytes = slot.size() - std::min(slot.size(), sizeof(TailPlace));
     const TailPlace place = head_bytes != 0 ? load<TailPlace>(&slot[head_bytes]) : TailPlace{};
     const std::byte* tail = borrowed_.find(place.key, place.offset, place.size);
-    if (tail == nullptr || head_bytes + place.size > kSocketWireFrameBytes) {
+    if (tail == nullptr || head_bytes + place.size > kRingFrameBytes) {
       fail(broken_promise("sent a frame from memory that it had not lent"));
       return 0;
     }
@@ -443,7 +443,7 @@ class ShmTransport final : public Transport {
       : context_(context), accept_thread_(context, "verbline-shm") {}
 
   Traits traits() const override {
-    return {Scheme::shm, kSocketFrameBytes, kSocketWireFrameBytes, false, 0, slab_files_, true};
+    return {Scheme::shm, kSocketFrameBytes, kRingFrameBytes, false, 0, slab_files_, true};
   }
 
   std::unique_ptr<Acceptor> listen(const Target& target, OnRequest on_request) override {

@@ -36,7 +36,8 @@ ChannelReceiver::ChannelReceiver(const ChannelContext& context, std::uint32_t id
       longest_eager_(std::min<std::uint64_t>(longest_, kMaxEagerBytes + format_.head_bytes)),
       review_(review),
       window_(mailbox_.first_window(), mailbox_.spec().window_bytes,
-              widest_on_short_path(mailbox_.spec(), context.links.terms())),
+              widest_on_short_path(mailbox_.spec(), context.links.terms()),
+              !context.links.terms().posts_by_copy),
       early_(std::move(early)) {
   const bool attached = mailbox_.attach(inlet_);
   inlet_->receiver = this;

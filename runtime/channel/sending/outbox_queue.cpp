@@ -7,7 +7,7 @@ namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr std::size_t kFirstSegmentBytes = 4 << 10;
-constexpr std::size_t kLargestSegmentBytes = QueueArena::kSegmentBytes;
+constexpr std::size_t kLargestSegmentBytes = 68 << 10;  // on the heap: two of the longest messages
 
 constexpr std::size_t kMessagesInSegment = 4;  // at least, where they fit
 
@@ -59,6 +59,10 @@ Buffer OutboxQueue::new_segment(std::size_t size, std::size_t need) const {
   constexpr std::size_t kWorthReadingInPlace = 1 << 10;
   Buffer mapped_by_peer = arena_ && need >= kWorthReadingInPlace ? arena_->take_segment() : Buffer();
   return mapped_by_peer.size() != 0 ? std::move(mapped_by_peer) : zeroed_heap_buffer(size);
+}
+
+std::size_t OutboxQueue::longest_run() const {
+  return std::max(tail_ != nullptr ? tail_->bytes.size() : 0, kLargestSegmentBytes);
 }
 
 [[gnu::noinline]] std::byte* OutboxQueue::next_segment() {

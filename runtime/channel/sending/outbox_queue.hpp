@@ -23,6 +23,7 @@ class OutboxQueue : Immovable {
   // The writer, which keeps its own cursor.
   // The room from `cursor` on, or that of a new segment if it is less than `need`.
   std::span<std::byte> room(std::byte* cursor, std::size_t need, std::size_t window_bytes);
+  std::size_t longest_run() const;  // of bytes that lie together, once the queue has grown
   std::uint64_t written(const std::byte* cursor) const {
     return reinterpret_cast<std::uintptr_t>(cursor) - origin_;
   }

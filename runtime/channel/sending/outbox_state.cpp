@@ -137,7 +137,7 @@ void OutboxState::open_cursor(std::size_t need) {
   const Position at = position();
   std::uint64_t room = room_at(at);
   if (loop_->manual()) {
-    const std::uint64_t frame = frame_room_;
+    const std::uint64_t frame = full_frame_bytes();
     room = std::min(room, frame - (at.queued - packed_bytes_) % frame + need - 1);
   }
   // The message that crosses the limit is still taken, but none after it.
@@ -147,13 +147,16 @@ void OutboxState::open_cursor(std::size_t need) {
 void OutboxState::transmit_full_frames() {
   if (sender == nullptr) return;
   const Position at = position();
-  const std::uint64_t frames = room_at(at) == 0 ? UINT32_MAX : (at.queued - packed_bytes_) / frame_room_;
+  const std::uint64_t frames =
+      room_at(at) == 0 ? UINT32_MAX : (at.queued - packed_bytes_) / full_frame_bytes();
   if (frames != 0) sender->transmit_now(static_cast<unsigned>(frames));
 }
 
-// Credit has probably come. Without a look, a second window would queue up and push the first out of the cache.
+// Credit has probably come. Without a look, a second window would queue up and push the first out of the
+// cache.
 bool OutboxState::lacks_credit_on_cheap_link() const {
-  return sender != nullptr && sender->posts_are_cheap() && position().queued - packed_bytes_ >= frame_room_;
+  return sender != nullptr && sender->posts_are_cheap() &&
+         position().queued - packed_bytes_ >= full_frame_bytes();
 }
 
 EncodedMessage OutboxState::encode(const ErasedValue& value) const {

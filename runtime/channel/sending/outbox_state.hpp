@@ -215,6 +215,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   OutgoingLarge make_large(const ErasedValue&) const;
   SendResult put_large(OutgoingLarge, WhenFull, std::initializer_list<std::uint64_t> head);
   void warn_if_past_max_bytes();
+  std::size_t full_frame_bytes() const { return std::min(frame_room_.load(), queue_.longest_run()); }
   void transmit_full_frames();
   bool lacks_credit_on_cheap_link() const;
   void send_batch_if_cheap();

@@ -21,9 +21,10 @@ class ReceiveWindow {
   static constexpr unsigned kRoundsBeforeWidening = 2;
   static constexpr unsigned kRoundsBeforeNarrowing = 8;
 
-  // Given a `widest_on_short_path`, it may grow past `full`.
-  ReceiveWindow(std::uint64_t first, std::uint64_t full, std::uint64_t widest_on_short_path = 0)
-      : first_(first), full_(full), widest_on_short_path_(widest_on_short_path) {}
+  // Given a `widest_on_short_path`, it may grow past `full`, and further if the path `may_be_long`.
+  ReceiveWindow(std::uint64_t first, std::uint64_t full, std::uint64_t widest_on_short_path = 0,
+                bool may_be_long = true)
+      : first_(first), full_(full), widest_on_short_path_(widest_on_short_path), may_be_long_(may_be_long) {}
 
   State state() const { return state_; }
   bool has_credit() const { return credit_.any(); }
@@ -45,7 +46,8 @@ class ReceiveWindow {
   bool sender_is_stopped() const { return stop_.has_value(); }
   void note_sender_resumed(std::uint64_t pass, TimePoint now) {
     const auto [stop_pass, stop_time] = std::exchange(stop_, std::nullopt).value();
-    left_idle_ |= pass > stop_pass + 1 && (window_ < widest_for_path() || now - stop_time >= kLongPath);
+    left_idle_ |= pass > stop_pass + 1 &&
+                  (window_ < widest_for_path() || (may_be_long_ && now - stop_time >= kLongPath));
   }
   void handle_pushed(std::uint64_t cost) {
     expect(cost <= credit_.available(), "a large message pushed without channel credit");
@@ -66,7 +68,7 @@ class ReceiveWindow {
   void extend_credit(std::uint64_t refunded) { credit_.raise_to(refunded + window_); }
   void close() { state_ = State::closed; }
 
-  void note_path(std::uint64_t inbound_bytes) { path_bytes_ = inbound_bytes; }
+  void note_path(std::uint64_t inbound_bytes) { path_bytes_ = may_be_long_ ? inbound_bytes : 0; }
   // A sender that has used half its window wants four times as much, whether or not it is being read. `done`
   // is the cost of all that does not wait for the reader.
   void note_demand(std::uint64_t done) {
@@ -136,6 +138,7 @@ class ReceiveWindow {
   const std::uint64_t first_;
   const std::uint64_t full_;
   const std::uint64_t widest_on_short_path_;
+  const bool may_be_long_;
   std::uint64_t path_bytes_ = 0;
   std::uint64_t widest_ = full_;
   std::uint64_t round_began_at_ = 0;
