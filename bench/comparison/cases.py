@@ -151,13 +151,17 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
 
 def other_shm_peers(contenders: Contenders) -> Iterator[Case]:
     """Apart from the cases against size, since two of them take long to start and the ring is no rival."""
-    streams = ((rate(contenders, size), "--one-way", RATE) for size in (32, *RING_SIZES, 1 << 20))
-    echoes = ((latency(contenders, size), "", MEDIAN) for size in (32, 4 << 10, 1 << 20))
-    for case, option, read in (*streams, *echoes):
-        pipes = Pipes(contenders, f"{option} --size {case.amount}", read)
-        entries = {"verbline": case.contenders["verbline"], "Open MPI": pipes.mpi()}
-        entries |= {"iceoryx": pipes.iceoryx(), "bare ring": pipes.ring()}
-        yield replace(case, kind=f"others-{case.kind}", contenders=entries, most_repeats=7)
+    kinds = (
+        ("others-rate", "--one-way", (32, *RING_SIZES)),
+        ("others-read-rate", "--one-way --read-all", RING_SIZES),
+        ("others-latency", "", (32, 4 << 10, 32 << 10)),
+    )
+    for kind, options, sizes in kinds:
+        for size in sizes:
+            pipes = Pipes(contenders, f"{options} --size {size}", RATE if options else MEDIAN)
+            entries = {"verbline": [pipes.mode("verbline", "polled", "polling")], "bare ring": pipes.ring()}
+            entries |= {"Open MPI": pipes.mpi(), "iceoryx": pipes.iceoryx()}
+            yield Case(contenders.place, kind, size, "per_second" if options else "us", entries)
 
 
 def sweeps(contenders: Contenders) -> Iterator[Case]:

@@ -111,8 +111,6 @@ def effort_for(case: Case, arguments: argparse.Namespace) -> Effort:
         effort = Effort(0.6, 7, peer_finalists=1)
     elif case.kind in ("latency", "blocking", "receiving"):
         effort = Effort(0.08, 41, peer_finalists=1, trials=5)
-    elif case.kind == "others-rate":
-        effort = Effort(0.12, 7, peer_finalists=1)
     elif case.kind == "windows":
         effort = Effort(0.12, 25, peer_finalists=1, trials=3)
     else:

@@ -206,6 +206,7 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "Round trip against size": by_size("latency"),
         "Small messages' bytes a second, beside 64 KiB messages": peer_table(results, "link-share"),
         "Rate beside Open MPI, iceoryx and a bare ring": each_peer_table(results, "others-rate"),
+        "The same when the receiver reads every cache line": each_peer_table(results, "others-read-rate"),
         "Round trip beside the same": each_peer_table(results, "others-latency"),
         "Calls a second, 64 in flight": each_peer_table(results, "calls"),
         "Calls a second between Asio coroutines, 64 in flight": each_peer_table(results, "coroutines"),

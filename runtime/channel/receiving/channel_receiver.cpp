@@ -16,10 +16,12 @@ std::uint64_t widest_on_short_path(const MailboxState::Spec& mailbox, const Peer
 }
 
 // Messages with lengths are found one from another, so their lines would come from the writer one by one.
-// Unless it is inlined, g++ takes this for a function without effect.
-[[gnu::always_inline]] inline void fetch_ahead(Bytes batch) {
-  constexpr std::size_t kMostBytes = 4 << 10;
-  for (std::size_t at = kCacheLine; at < std::min(batch.size(), kMostBytes); at += kCacheLine)
+// Long ones are taken to be of one size. Unless it is inlined, g++ takes this for a function without effect.
+[[gnu::always_inline]] inline void fetch_ahead(Bytes batch, std::uint32_t count) {
+  constexpr std::size_t kMostLines = 64;
+  const bool is_dense = batch.size() <= count * kDenseMessageBytes;
+  const std::size_t step = is_dense ? kCacheLine : batch.size() / count;
+  for (std::size_t at = step; at < std::min(batch.size(), kMostLines * step); at += step)
     __builtin_prefetch(&batch[at]);
 }
 
@@ -65,7 +67,7 @@ inline void ChannelReceiver::count_accepted(std::size_t count, std::uint64_t byt
 }
 
 [[gnu::always_inline]] inline ReceivedBatch ChannelReceiver::book(Bytes bytes, std::uint32_t count) {
-  if (bytes.size() > kCacheLine && bytes.size() <= count * kDenseMessageBytes) fetch_ahead(bytes);
+  if (bytes.size() > kCacheLine && count != 0) fetch_ahead(bytes, count);
   check_batch(bytes, count, format_.stride, longest_eager_);
   window_.handle_messages(batch_cost(bytes.size(), count), batch_cost(kLengthBytes + longest_eager_, 1));
   return {bytes.data(), bytes.size(), count, peer_clock_.sent_at(context_.loop.now())};
