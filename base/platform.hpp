@@ -57,6 +57,7 @@ class Platform : public Interface {
   // Blocks while `word` holds `seen`, until unpark(word) or `until`. It may return early.
   virtual void park(std::atomic<std::uint32_t>& word, std::uint32_t seen, TimePoint until) = 0;
   virtual void unpark(std::atomic<std::uint32_t>& word) = 0;  // all who wait
+  virtual void yield() {}                                     // to another thread that waits for this core
 
   // Whether a thread from spawn() may park inside a step. A simulated one cannot.
   virtual bool threads_may_park() const { return true; }

@@ -205,6 +205,8 @@ class SystemPlatform final : public Platform {
     syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
   }
 
+  void yield() override { std::this_thread::yield(); }
+
   bool can_fence_others() const override { return has_membarrier_; }
 
   void fence_others() override {

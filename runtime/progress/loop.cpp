@@ -158,15 +158,25 @@ void Loop::read_clock() {
 
 bool Loop::spinning() {
   if (spin_ == forever) return true;
+  yield_judge_.handle_finding(traffic_);
   if (std::exchange(traffic_, false)) {
     if (in_spin_) spin_judge_.handle_paid();
     in_spin_ = spin_ > Duration::zero() && spin_judge_.may_spin();
     spin_until_ = kNever;  // until the clock is next read
+    if (!in_spin_) return spin_ > Duration::zero() && yield();
   } else if (in_spin_ && now_ >= spin_until_) {
     in_spin_ = false;
     spin_judge_.handle_wasted();
   }
   return in_spin_;
+}
+
+[[gnu::noinline]] bool Loop::yield() {
+  if (!yield_judge_.may_yield(now_)) return false;
+  const TimePoint began = exact_now();
+  platform_.yield();
+  yield_judge_.handle_yielded(began, exact_now());
+  return true;
 }
 
 void Loop::sleep(TimePoint until) {

@@ -242,6 +242,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   void on_coarse_tick(TimePoint coarse);
   void read_clock();
   bool spinning();
+  bool yield();
   // While spins do not pay, neither does the pass that would only find that there is no more work.
   bool stays_awake(std::size_t work) {
     return (work != 0 && !(spin_judge_.is_skipping() && watches_.empty())) || spinning();
@@ -283,6 +284,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     unsigned spent = 0;
   } budget_;
   SpinJudge spin_judge_;
+  YieldJudge yield_judge_;
   TimePoint keep_until_{};  // the loop is not offered before then
   std::atomic<std::uint32_t>* to_wake_ = nullptr;
   HeldReleases* held_while_borrowed_ = nullptr;  // since `released` callbacks must not run on a borrower

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
+
+#include "base/time.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -26,6 +29,29 @@ class SpinJudge {
 
   unsigned skips_ = 0;
   unsigned skips_left_ = 0;
+};
+
+// Where spins do not pay, the thread that is waited for may be waiting for this core. Yielding to it costs
+// far less than to sleep and be woken. But a stranger would keep the core for its whole time slice, so after
+// a long yield there is none for a hundred times as long.
+class YieldJudge {
+ public:
+  bool may_yield(TimePoint now) { return now >= barred_until_ && findings_.may_spin(); }
+  void handle_yielded(TimePoint began, TimePoint ended) {
+    constexpr Duration kLong = 500us;
+    constexpr Duration kLongestBar = 2s;
+    awaits_finding_ = true;
+    if (ended - began >= kLong) barred_until_ = ended + std::min(100 * (ended - began), kLongestBar);
+  }
+  // Of each pass.
+  void handle_finding(bool traffic) {
+    if (std::exchange(awaits_finding_, false)) traffic ? findings_.handle_paid() : findings_.handle_wasted();
+  }
+
+ private:
+  SpinJudge findings_;
+  TimePoint barred_until_{};
+  bool awaits_finding_ = false;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail
