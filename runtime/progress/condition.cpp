@@ -126,6 +126,7 @@ void Condition::wake_threads(Platform& platform, Loop* worker, std::atomic<std::
 }
 
 void Condition::end() noexcept {
+  if (Borrower::of_this_thread == this) return word_.store(kEnded, std::memory_order_relaxed);
   Platform& platform = *context_.platform;
   Loop* const worker = worker_;
   wake_threads(platform, worker, word_, word_.fetch_add(kEnded));

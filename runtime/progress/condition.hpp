@@ -86,6 +86,12 @@ class Condition : Immovable {
  private:
   friend ConditionAlarm;
   struct Listed : ListHook<> {};
+  // Says that this thread waits for the condition, and runs the loop that brings it about.
+  struct Borrower : Immovable {
+    explicit Borrower(const Condition& awaited) { of_this_thread = &awaited; }
+    ~Borrower() { of_this_thread = nullptr; }
+    static inline constinit thread_local const Condition* of_this_thread = nullptr;
+  };
 
   static constexpr std::uint32_t kSleepers = 1;
   static constexpr std::uint32_t kAlarms = 2;
@@ -98,6 +104,7 @@ class Condition : Immovable {
   void work_or_sleep(Done done, TimePoint deadline, Works works) {
     if (const Loop::Borrowed loop(works == Works::if_it_can ? worker_ : nullptr); loop) {
       bool slept = false;
+      const Borrower borrower(*this);
       loop.run_until(done, deadline,
                      [&] { (void)(std::exchange(slept, true) || word_.fetch_or(kBorrower)); });
       if (slept) word_.fetch_and(~kBorrower);

@@ -63,11 +63,11 @@ CallerState::CallerState(Loop& loop, Endpoint peer, std::shared_ptr<QueueArena> 
 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.
 [[gnu::always_inline]] inline CallerState::Deadline CallerState::deadline_for(Duration timeout) const {
-  if (timeout >= 1s && timeout < forever / 2) {  // which cannot overflow
+  if (timeout >= 1s) {
     const TimePoint now = context_.platform->coarse_now();
+    if (timeout >= forever / 2) return {now, kNever, kNever};  // so that the sums cannot overflow
     return {now, now + timeout, now + timeout + Platform::kCoarseLag};
   }
-  if (timeout == forever) return {{}, kNever, kNever};
   const TimePoint now = context_.platform->now();
   return {now, after(now, timeout), after(now, timeout)};
 }
@@ -259,10 +259,8 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
     }
     ending.end();
   };
-  std::optional<EncodedMessage> encoded;
-  if (requests_->is_slow(value)) encoded = requests_->encode(value);
-  const std::uint64_t id = encoded ? start_when_room(*encoded, deadline, extras, done)
-                                   : start_when_room(value, deadline, extras, done);
+  const auto start = [&](auto&& message) { return start_when_room(message, deadline, extras, done); };
+  const std::uint64_t id = requests_->is_slow(value) ? start(requests_->encode(value)) : start(value);
   const auto has_ended = [&] { return ending.has_ended(); };
   auto patience = Condition::Patience::until(after(deadline.latest, kLoopGrace));
   if (!ending.wait("call", patience, has_ended)) {

@@ -106,8 +106,17 @@ class RingWriter {
     return try_copy(frame, 0);
   }
 
-  // For a frame that fits in one line.
-  bool try_write_line(const std::byte* frame, std::size_t size) {
+  // For a frame that fits in two lines.
+  bool try_write_short(const std::byte* frame, std::size_t size) {
+    if (size > kFirstLineBytes) {
+      const auto fill = [&](std::byte* to) {
+        std::memcpy(to + kFirstLineBytes, frame + kFirstLineBytes, size - kFirstLineBytes);
+        std::memcpy(to, frame, kFirstLineBytes);
+      };
+      const bool written = try_fill(2 * kLineBytes, static_cast<std::uint32_t>(size), fill);
+      if (written) prepare_for_another(size);
+      return written;
+    }
     return try_fill(kLineBytes, static_cast<std::uint32_t>(size), [&](std::byte* to) {
       size == kFirstLineBytes ? std::memcpy(to, frame, kFirstLineBytes) : std::memcpy(to, frame, size);
     });

@@ -112,11 +112,11 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
     fail(out_of_memory_fault());  // some of the frames may have been written
   }
 
-  // A frame that fills at most one line is the one whose cost shows most.
+  // A frame that fills at most two lines is the one whose cost shows most.
   [[gnu::flatten]] void post_one(const OutFrame& frame) override {
-    const bool is_one_line = frame.tail.empty() && slot_bytes(frame.head.size) == kLineBytes;
-    if (!is_one_line || !is_open() || !backlog_.empty() || !active ||
-        !writer_.try_write_line(frame.head.data, frame.head.size))
+    const bool is_short = frame.tail.empty() && slot_bytes(frame.head.size) <= 2 * kLineBytes;
+    if (!is_short || !is_open() || !backlog_.empty() || !active ||
+        !writer_.try_write_short(frame.head.data, frame.head.size))
       return post_in_full(frame);
     idle_passes_ = 0;
     finish_writing(1);

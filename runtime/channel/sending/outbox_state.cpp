@@ -253,7 +253,9 @@ SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
   const Loop::Borrowed borrowed(loop_.get());
   if (!borrowed || sender == nullptr || refusing() || !borrowed.take_send()) return false;
   const Loop::Inside inside(loop_.get());
-  loop_->tick();
+  // A caller has just read the clock.
+  if (spec_.stamper == nullptr || spec_.stamper->last_began.load(std::memory_order_relaxed) > loop_->now())
+    loop_->tick();
   if (!sender->send_alone()) sender->transmit_now(UINT32_MAX);
   return true;
 }
