@@ -6,6 +6,8 @@ target_include_directories(bench_checks_test PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_checks_test PRIVATE verbline::verbline verbline_test_main)
 add_test(NAME bench.checks COMMAND bench_checks_test)
 
+add_dependencies(bench_checks_test pipe-sockets pipe-verbline)  # which bench.comparison runs
+
 foreach(part commands comparison)
   add_test(NAME bench.${part} COMMAND Python3::Interpreter -B -m tests.test_${part} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/bench)
 endforeach()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -131,6 +132,12 @@ class WholeRuns(InScratch):
         self.assertGreater(cases["net/rate/32"]["ratios"]["ZeroMQ"], 0)
         self.assertIn("![rate against size](rate.svg)", (here / "report.md").read_text())
         self.assertIn("ZeroMQ", (here / "rate.svg").read_text())
+
+    def test_every_way_with_the_default_config_gives_a_figure(self) -> None:
+        done = self.compare("--quick", "--out", self.scratch, "shm/ways/32", "tcp/ways-one-core/16384")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        report = (self.scratch / "report.md").read_text()
+        self.assertEqual(len(re.findall(r"`co_await async_call` \|.* ×", report)), 2)
 
     def test_bad_input_is_named(self) -> None:
         (self.scratch / "other.json").write_text("[]")

@@ -1,4 +1,5 @@
 // A thread that waits may borrow a loop from its progress thread. Nothing that the application sees may tell.
+#include <set>
 #include <thread>
 
 #include "tests/conformance/ordeals.hpp"
@@ -107,6 +108,38 @@ TEST_CASE("threads that take turns with one loop lose nothing, whatever each wai
     if (round % 400 == 399) pair.endpoint.replace_link();
     now_and_then_rest(round, 29);
   }
+}
+
+TEST_CASE("threads that take lone messages from one mailbox get each once, also as their waits run out") {
+  constexpr Number kMessages = 4'000;
+  Pair pair{{}, {}, each_transport()};
+  auto mailbox = pair.server.mailbox<Number>("numbers");
+  std::atomic<Number> taken = 0;
+  std::array<std::vector<Number>, 2> seen;
+  {
+    const auto read = [&](std::vector<Number>& numbers, Duration timeout, const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        if (const Message<Number> message = mailbox.receive(timeout)) {
+          numbers.push_back(*message);
+          ++taken;
+        }
+        if (timeout < 1ms) std::this_thread::sleep_for(300us);  // so that the other gets the loop
+      }
+    };
+    const std::jthread hasty([&](const std::stop_token& stop) { read(seen[0], 20us, stop); });
+    const std::jthread patient([&](const std::stop_token& stop) { read(seen[1], 20ms, stop); });
+    auto outbox = pair.endpoint.outbox<Number>("numbers");
+    for (Number number = 0; number < kMessages; ++number) {
+      outbox.send(number);
+      if (number % 5 != 0) outbox.flush(pair.patience());
+      if (number % 1000 == 999) pair.endpoint.replace_link();
+    }
+    CHECK(pair.eventually([&] { return taken == kMessages; }));
+  }
+  CHECK(std::ranges::all_of(seen, std::ranges::is_sorted));
+  std::set<Number> all(seen[0].begin(), seen[0].end());
+  all.insert(seen[1].begin(), seen[1].end());
+  CHECK(all.size() == kMessages);
 }
 
 TEST_CASE("a borrower that sleeps is woken by whatever ends its wait") {

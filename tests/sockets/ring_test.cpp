@@ -72,7 +72,7 @@ TEST_CASE("an old frame's bytes never pass for a slot header") {
   RingEnds ends;
   // Line n of this frame holds the header that the reader will expect there on the next lap.
   std::string decoy(16 * KiB, '\0');
-  constexpr std::uint32_t kFillers = 7;
+  constexpr std::uint32_t kFillers = detail::kLastSlotOffset / (64 * KiB) + 1;  // which end the lap
   for (std::uint32_t line = 1; line < decoy.size() / 64; ++line) {
     const SlotHeader header{SlotHeader::tag_for(1 + kFillers + line), 8};
     std::memcpy(&decoy[64 * line - sizeof header], &header, sizeof header);

@@ -1,4 +1,5 @@
 // The protocol's state machines, each driven by hand: no runtime, link or clock.
+#include "runtime/progress/spin_judge.hpp"
 #include "runtime/protocol/channel_life.hpp"
 #include "runtime/protocol/flow/bulk_window.hpp"
 #include "runtime/protocol/flow/receive_window.hpp"
@@ -313,6 +314,27 @@ TEST_CASE("a growing window widens only while the link idles for credit and the 
   CHECK(width_after(10, 2, true) == ReceiveWindow::kWidestGrown);
   CHECK(width_after(200, 1, true) == 4 * kFull);
   CHECK_THROWS_AS(window.handle_pushed(1), Error);
+}
+
+TEST_CASE("a thread yields while that finds work, and not soon after a stranger has kept the core") {
+  YieldJudge judge;
+  TimePoint now = kOutset;
+  const auto yields_among = [&](int waits, Duration each, bool finds_work) {
+    int yields = 0;
+    for (; waits != 0; --waits, now += 10us) {
+      if (!judge.may_yield(now)) continue;
+      ++yields;
+      judge.handle_yielded(now, now + each);
+      now += each;
+      judge.handle_finding(finds_work);
+    }
+    return yields;
+  };
+  CHECK(yields_among(1000, 5us, true) == 1000);
+  CHECK(yields_among(29'000, 3ms, true) == 1);
+  now += 10ms;
+  CHECK(yields_among(1000, 5us, true) == 1000);
+  CHECK(yields_among(1000, 1us, false) < 20);
 }
 
 TEST_CASE("the bulk window grows with a long path, and not with a queue") {
