@@ -62,10 +62,11 @@ class Ring {
 
 char* map_together(const Options& options, std::size_t bytes) {
   const Socket socket(options);
-  const int ours = static_cast<int>(checked(memfd_create("ring", 0), "memfd_create"));
+  const int ours = static_cast<int>(checked(memfd_create("ring", MFD_CLOEXEC), "memfd_create"));
   checked(ftruncate(ours, static_cast<off_t>(bytes)), "ftruncate");
   const std::string theirs = socket.swap("/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(ours));
-  const int fd = options.serves ? ours : static_cast<int>(checked(open(theirs.c_str(), O_RDWR), "open"));
+  const int fd =
+      options.serves ? ours : static_cast<int>(checked(open(theirs.c_str(), O_RDWR | O_CLOEXEC), "open"));
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
   checked(memory == MAP_FAILED ? -1 : 0, "mmap");
   return static_cast<char*>(memory);

@@ -55,7 +55,8 @@ Socket::Socket(const Options& options) {
     checked(bind(fd_, &address.any, sizeof address.local), "bind");
     checked(listen(fd_, 1), "listen");
     say_listening();
-    close(std::exchange(fd_, static_cast<int>(checked(accept(fd_, nullptr, nullptr), "accept"))));
+    close(std::exchange(fd_,
+                        static_cast<int>(checked(accept4(fd_, nullptr, nullptr, SOCK_CLOEXEC), "accept"))));
   } else {
     checked(connect(fd_, &address.any, sizeof address.local), "connect");
   }

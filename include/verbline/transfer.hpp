@@ -71,9 +71,9 @@ class [[nodiscard]] Share {
   explicit Share(std::shared_ptr<detail::ShareCore> core) : core_(std::move(core)) {}  // internal
 
   RemoteMemory remote() const { return core_ ? RemoteMemory(core_->name) : RemoteMemory(); }
-  // Transfers fail with `revoked`, though short reads over RDMA may succeed until the peer has heard. So leave
-  // the memory as it is until `done` runs, within link_timeout + 1 s. From then on no transfer changes it, or
-  // succeeds with what it holds. That runs on a progress thread, or inside this call after a shutdown.
+  // Transfers fail with `revoked`, though short reads over RDMA may succeed until the peer has heard. So
+  // leave the memory as it is until `done` runs, within link_timeout + 1 s. From then on no transfer changes
+  // it, or succeeds with what it holds. That runs on a progress thread, or inside this call after a shutdown.
   VERBLINE_API void revoke(detail::PlainFunction<> done);
 
  private:

@@ -1,4 +1,5 @@
 // Paged transfers: share, read and write.
+#include "tests/conformance/tampering.hpp"
 #include "tests/conformance/world.hpp"
 
 namespace verbline::test {
