@@ -95,15 +95,22 @@ TransportWorker& Loop::worker_of(Transport& transport) {
 std::size_t Loop::call_application() {
   if (is_borrowed()) return run_internal_callbacks();
   const HeldReleases::Scope unheld(nullptr);
-  if (!releases_.empty()) wake_waiter();
+  note_calling(!releases_.empty());
   std::size_t count = releases_.empty() ? 0 : releases_.run();
   for (; !callbacks_.empty(); ++count) {
     Callback& callback = take_front(callbacks_);
     const std::shared_ptr<void> owner = std::move(callback.owner);
-    if (!callback.is_internal) wake_waiter();  // which the application may wait for
+    note_calling(!callback.is_internal);
     callback.task();
   }
+  note_calling(false);
   return count;
+}
+
+// The application's code may wait for the thread whose wake-up has been put off, or that it wakes itself.
+void Loop::note_calling(bool application) {
+  calls_application_ = application;
+  if (application) wake_waiter();
 }
 
 bool Loop::spend_budget() {

@@ -100,8 +100,8 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   // For a waiter that could have run the loop itself. True if it will be woken at the end of this pass
   // instead, once the loop has been offered. On one core it would else be back before the loop was free.
   bool wake_after_offering(std::atomic<std::uint32_t>& word) {
-    if (!may_offer_ || !in_pass_ || is_borrowed() || now_ < keep_until_ || waiters_ != 1 ||
-        to_wake_ != nullptr)
+    if (!may_offer_ || !in_pass_ || calls_application_ || is_borrowed() || now_ < keep_until_ ||
+        waiters_ != 1 || to_wake_ != nullptr)
       return false;
     to_wake_ = &word;
     waits_begun_when_woken_ = waits_begun_;
@@ -232,6 +232,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     if (to_wake_ != nullptr) [[unlikely]]
       platform_.unpark(*std::exchange(to_wake_, nullptr));
   }
+  void note_calling(bool application);
   std::size_t run_internal_callbacks();
   void sleep(TimePoint until);
   std::size_t serve_others();
@@ -292,6 +293,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   unsigned sends_left_ = 0;
   bool in_spin_ = false;
   bool in_pass_ = false;
+  bool calls_application_ = false;
   bool traffic_ = false;
   bool slept_ = false;
   bool descriptors_due_ = false;

@@ -53,11 +53,11 @@ class CallTable {
     std::shared_ptr<Loan> loan{};
   };
 
-  // Ends a call without running its completion, even one that is about to fail, unless that has begun to run.
-  Unanswered withdraw(std::uint64_t id) {
+  // Takes a call's completion away, unless that has begun to run. The call itself stays until it ends.
+  Unanswered disown(std::uint64_t id) {
     if (!holds(id)) return {};
-    std::erase(failed_, id % kMaxCalls);
-    return vacate_unanswered(id % kMaxCalls);
+    Slot& slot = slots_[id % kMaxCalls];
+    return {std::exchange(slot.done, [](const Outcome& /*outcome*/) {}), slot.failure, slot.loan};
   }
   // None if that call has ended, or is about to fail.
   std::optional<std::uint64_t> position_of(std::uint64_t id) const {

@@ -10,7 +10,8 @@
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
-// A blocking call ends by itself if its loop, held up by some handler, is this late in timing it out.
+// A blocking call ends by itself if its loop, held up by some handler, is this late in timing it out or
+// cancelling it.
 constexpr Duration kLoopGrace = 50ms;
 
 // Its replies may be of another version of their type, and a reason is not of that type.
@@ -263,12 +264,16 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
   const std::uint64_t id = requests_->is_slow(value) ? start(requests_->encode(value)) : start(value);
   const auto has_ended = [&] { return ending.has_ended(); };
   auto patience = Condition::Patience::until(after(deadline.latest, kLoopGrace));
-  if (!ending.wait("call", patience, has_ended)) {
+  const std::stop_callback wake(options.stop, [&] { ending.notify(); });
+  const bool woken =
+      ending.wait("call", patience, [&] { return has_ended() || options.stop.stop_requested(); });
+  if (!woken || !ending.wait("call", kLoopGrace, has_ended)) [[unlikely]] {
+    if (woken) cancel(id);
     std::unique_lock lock(mutex_);
-    const CallTable::Unanswered withdrawn = calls_.withdraw(id);
+    const CallTable::Unanswered disowned = calls_.disown(id);
     lock.unlock();
-    if (withdrawn.loan) take_back(*withdrawn.loan);
-    if (withdrawn.done) throw ending_error(Errc::timed_out, true);
+    if (disowned.loan) take_back(*disowned.loan);
+    if (disowned.done) throw ending_error(woken ? Errc::cancelled : Errc::timed_out, true);
     ending.wait("call", forever, has_ended);  // the loop has just begun to complete it
   }
   if (ending.error) throw Error(*ending.error);

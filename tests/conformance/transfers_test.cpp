@@ -257,6 +257,17 @@ TEST_CASE("against a deaf peer, a wait times out, and cancel and revoke give the
   CHECK((chars(pair.ours).substr(kFirstPage[0].size) == pattern(MiB, 2).substr(kFirstPage[0].size)));
 }
 
+TEST_CASE("a transfer that a close cuts short does not look as if it were still running") {
+  const auto deafness = std::make_shared<Tampering>();
+  Sharing pair(MiB, {}, {{}, deafness});
+  deafness->lose_frames = true;
+  const Transfer cut = pair.begin(false, pair.share.remote(), kFirstPage);
+  pair.endpoint.close(0s);
+  CHECK(pair.outcome(cut) == Errc::closed);
+  REQUIRE(pair.reaches(pair.endpoint, State::failed));
+  CHECK(pair.outcome(pair.begin(false, pair.share.remote(), kFirstPage)) == Errc::closed);
+}
+
 TEST_CASE("a close lets transfers finish and refuses new ones, and their handles outlive the runtime") {
   Sharing pair(MiB);
   const std::vector<Extent> extents = scattered(64, 16 * KiB);

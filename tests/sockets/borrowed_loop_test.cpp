@@ -142,6 +142,34 @@ TEST_CASE("threads that take lone messages from one mailbox get each once, also 
   CHECK(all.size() == kMessages);
 }
 
+TEST_CASE(
+    "a blocking call is stopped though its progress thread is held up, and its handler hears of that later") {
+  Collected<Request<Number, Number>> kept;
+  Pair pair{{}, {}, each_transport()};
+  const auto service =
+      pair.server.serve<Number, Number>("keep", [&](auto& request) { kept.add(std::move(request)); });
+  std::stop_source stop;
+  std::atomic<bool> has_returned = false;
+  const std::jthread stopper([&] {
+    while (kept.size() == 0 && !has_returned) std::this_thread::sleep_for(1ms);
+    pair.client.post(0, [&] {
+      stop.request_stop();
+      has_returned.wait(false);
+    });
+  });
+  const Failure failure = thrown([&] {
+    pair.endpoint.caller<Number, Number>("keep").call(1,
+                                                      {.timeout = pair.patience(), .stop = stop.get_token()});
+  });
+  has_returned = true;
+  has_returned.notify_all();
+  CHECK(failure == Errc::cancelled);
+  const auto requests = kept.take();
+  REQUIRE(requests.size() == 1);
+  CHECK(pair.eventually([token = requests.front().stop_token()] { return token.stop_requested(); }));
+  pair.client.shutdown();  // before what its task uses is gone
+}
+
 TEST_CASE("a borrower that sleeps is woken by whatever ends its wait") {
   Calling calling;
   Pair& pair = calling.pair;

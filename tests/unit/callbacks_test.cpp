@@ -28,14 +28,20 @@ TEST_CASE("a Buffer dropped in a protocol step is released after it, and before 
 TEST_CASE("a blocking call can give up while its failure waits behind another callback") {
   CallTable calls;
   const std::uint64_t id = calls.next_id().value();
-  Completion done = [](const Outcome&) {};
+  int runs = 0;
+  Completion done = [&](const Outcome&) { ++runs; };
   calls.add(done, kAtOnce, 0);
   calls.fail_where(
       [](const CallTable::Slot&) { return std::make_shared<const Error>(Errc::timed_out, "late"); });
-  CHECK(static_cast<bool>(calls.withdraw(id).done));
+  CallTable::Unanswered disowned = calls.disown(id);
+  CallTable::Unanswered failed = calls.take_failed();
+  const Origin origin{};
+  failed.done({origin, {}});
+  CHECK(runs == 0);
+  disowned.done({origin, {}});
+  CHECK(runs == 1);
   CHECK(calls.empty());
-  CHECK_FALSE(static_cast<bool>(calls.take_failed().done));
-  CHECK_FALSE(static_cast<bool>(calls.withdraw(id).done));
+  CHECK_FALSE(static_cast<bool>(calls.disown(id).done));
 }
 
 TEST_CASE("a callback that only the shutdown gets to run may destroy its runtime") {

@@ -84,7 +84,9 @@ void TransferState::finish(const std::optional<Error>& cause) noexcept {
   TransferCounters& counters = loop_->context().transfers;
   std::atomic<std::uint64_t>* outcome = &counters.succeeded;
   if (cause) {
-    error_ = make_error(cause->errc(), [&] { return fmt::format("{}: {}", operation(), cause->what()); });
+    // From wait(), `timed_out` means that it is still running. As a cause it comes from a close that gave up.
+    const Errc errc = cause->errc() == Errc::timed_out ? Errc::closed : cause->errc();
+    error_ = make_error(errc, [&] { return fmt::format("{}: {}", operation(), cause->what()); });
     outcome = cause->errc() == Errc::revoked ? &counters.revoked : &counters.failed;
     if (cause->errc() == Errc::cancelled) outcome = &counters.cancelled;
   }
