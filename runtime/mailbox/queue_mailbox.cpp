@@ -37,7 +37,7 @@ Acceptance QueueMailbox::accept_channel(const ChannelContext& channel, Metadata 
 inline bool QueueMailbox::hand_to_reader(Inlet& sender, const ReceivedBatch& batch) {
   Reader* const reader = Reader::here;
   if (reader == nullptr || reader->mailbox != this || batch.count != 1 || batch.large != nullptr || ready() ||
-      !(sender.loop().is_borrowed() || sender.loop().manual()))
+      !sender.loop().is_borrowed())
     return false;
   reader->mailbox = nullptr;
   reader->has_message = true;

@@ -37,7 +37,8 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
     bool is_set = false;
   };
 
-  // A thread inside receive(). If it runs the loop itself, a lone message skips the queue.
+  // A thread inside receive(). If it has borrowed the loop, a lone message skips the queue. Not so with
+  // threads = 0, where a callback could take the next message before receive() has returned this one.
   struct Reader : Immovable {
     Reader(QueueMailbox* its_mailbox, Consumer& its_consumer)
         : mailbox(its_mailbox), consumer(its_consumer) {}

@@ -75,6 +75,26 @@ TEST_CASE("coroutines send through a narrow window and receive, with progress th
   CHECK(sequence.faults() == 0);
 }
 
+TEST_CASE("without threads, a callback that runs inside a receive does not get ahead of it") {
+  World world;
+  Runtime receiver = world.runtime("receiver", {[](Config& config) { config.threads = 0; }});
+  Runtime sender = world.runtime("sender");
+  auto mailbox = receiver.mailbox<Number>("numbers");
+  const Listener listener = receiver.listen(world.fresh_address());
+  auto outbox = sender.connect(listener.address()).outbox<Number>("numbers");
+  Sequence sequence;
+  mailbox.on_readable([&] { mailbox.drain([&](Message<Number>& message) { sequence.note(*message); }); });
+  outbox.send(0);
+  REQUIRE(world.eventually([&] { return outbox.confirmed() == 1 && sequence.count() == 1; }, &receiver));
+  for (const Number number : {Number{1}, Number{2}}) {
+    outbox.send(number);
+    world.sleep(world.moment());  // so that each has a frame of its own
+  }
+  if (const Message<Number> message = mailbox.try_receive()) sequence.note(*message);
+  CHECK(world.eventually([&] { return outbox.confirmed() == 3 && sequence.count() == 3; }, &receiver));
+  CHECK(sequence.faults() == 0);
+}
+
 TEST_CASE("a destroyed wait loses no message, and a shutdown ends the others") {
   Pair pair;
   auto mailbox = pair.server.mailbox<Number>("numbers");
