@@ -27,25 +27,24 @@ Acceptance QueueMailbox::accept_channel(const ChannelContext& channel, Metadata 
     using Inlet::Inlet;
     void accept(ReceivedBatch& batch) override {
       auto& queue = static_cast<QueueMailbox&>(mailbox());
-      if (!queue.hand_to_reader(*this, batch)) return queue.accept(*this, batch);
+      if (!queue.hand_to_waiter(*this, batch)) return queue.accept(*this, batch);
       refund_while_accepting(std::exchange(batch, {}).cost());
     }
   };
   return {std::make_shared<Sender>(channel.loop, shared_from_this(), channel.endpoint)};
 }
 
-inline bool QueueMailbox::hand_to_reader(Inlet& sender, const ReceivedBatch& batch) {
-  Reader* const reader = Reader::here;
-  if (reader == nullptr || reader->mailbox != this || batch.count != 1 || batch.large != nullptr || ready() ||
-      !sender.loop().is_borrowed())
+inline bool QueueMailbox::hand_to_waiter(Inlet& sender, const ReceivedBatch& batch) {
+  Waiter* const waiter = Waiter::here;
+  if (waiter == nullptr || waiter->mailbox != this || waiter->has_message || batch.count != 1 ||
+      batch.large != nullptr || ready() || !sender.loop().is_borrowed())
     return false;
-  reader->mailbox = nullptr;
-  reader->has_message = true;
+  waiter->has_message = true;
   MessageBatch view = sender.view_of(batch, interruptions);
   try {
-    sender.consume(view, reader->consumer);
+    sender.consume(view, waiter->consumer);
   } catch (...) {
-    reader->thrown = std::current_exception();
+    waiter->thrown = std::current_exception();
   }
   return true;
 }
@@ -172,10 +171,10 @@ inline std::size_t QueueMailbox::take_in_time(Take how_many, Duration timeout, C
     loop->poll_if_overdue();
 
   Condition::Patience patience{timeout};
-  Reader reader(how_many == Take::one_without_codec ? this : nullptr, consumer);
-  while (arrived_.wait("receive", patience, [&] { return reader.has_message || ready(); })) {
-    if (reader.thrown) std::rethrow_exception(reader.thrown);
-    if (reader.has_message) return 1;
+  Waiter waiter(how_many == Take::one_without_codec ? this : nullptr, consumer);
+  while (arrived_.wait("receive", patience, [&] { return waiter.has_message || ready(); })) {
+    if (waiter.thrown) std::rethrow_exception(waiter.thrown);
+    if (waiter.has_message) return 1;
     const bool was_closed = closed();
     const std::size_t taken = take_waiting(how_many, consumer);
     if (taken != 0 || was_closed) return taken;  // else another thread was faster

@@ -39,21 +39,21 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
 
   // A thread inside receive(). If it has borrowed the loop, a lone message skips the queue. Not so with
   // threads = 0, where a callback could take the next message before receive() has returned this one.
-  struct Reader : Immovable {
-    Reader(QueueMailbox* its_mailbox, Consumer& its_consumer)
+  struct Waiter : Immovable {
+    Waiter(QueueMailbox* its_mailbox, Consumer& its_consumer)
         : mailbox(its_mailbox), consumer(its_consumer) {}
-    ~Reader() { here = outer; }
+    ~Waiter() { here = outer; }
 
-    static inline constinit thread_local Reader* here = nullptr;
-    QueueMailbox* mailbox;  // null if it takes only from the queue, or has its message
+    static inline constinit thread_local Waiter* here = nullptr;
+    QueueMailbox* mailbox;  // null if it takes only from the queue
     Consumer& consumer;
-    Reader* const outer = std::exchange(here, this);
+    Waiter* const outer = std::exchange(here, this);
     bool has_message = false;
     std::exception_ptr thrown{};
   };
 
   void accept(Inlet&, ReceivedBatch&);
-  bool hand_to_reader(Inlet&, const ReceivedBatch&);
+  bool hand_to_waiter(Inlet&, const ReceivedBatch&);
   std::size_t take_in_time(Take, Duration timeout, Consumer&);
   void warn_of_unread(std::uint64_t messages, std::string_view fate) const noexcept;
   void look_out();

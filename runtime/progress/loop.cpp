@@ -107,7 +107,7 @@ std::size_t Loop::call_application() {
   return count;
 }
 
-// The application's code may wait for the thread whose wake-up has been put off, or that it wakes itself.
+// The application's code may wait for another thread, so no wake-up is put off while that code runs.
 void Loop::note_calling(bool application) {
   calls_application_ = application;
   if (application) wake_waiter();

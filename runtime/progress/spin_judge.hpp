@@ -32,8 +32,8 @@ class SpinJudge {
 };
 
 // Where spins do not pay, the thread that is waited for may be waiting for this core. Yielding to it costs
-// far less than to sleep and be woken. But a stranger would keep the core for its whole time slice, so after
-// a long yield there is none for a hundred times as long.
+// far less than to sleep and be woken. But an unrelated thread would keep the core for its whole time slice,
+// so after a long yield there is none for a hundred times as long.
 class YieldJudge {
  public:
   bool may_yield(TimePoint now) { return now >= barred_until_ && findings_.may_spin(); }
@@ -43,7 +43,7 @@ class YieldJudge {
     awaits_finding_ = true;
     if (ended - began >= kLong) barred_until_ = ended + std::min(100 * (ended - began), kLongestBar);
   }
-  // Of each pass.
+  // Whether the pass after a yield found traffic. Other passes are ignored.
   void handle_finding(bool traffic) {
     if (std::exchange(awaits_finding_, false)) traffic ? findings_.handle_paid() : findings_.handle_wasted();
   }

@@ -35,8 +35,8 @@ void Grant::halt() noexcept {
 }
 
 void Grant::on_link_retired() {
-  while (is_used()) reads_.front().ask_the_peer_instead();
-  retire();
+  while (is_used()) reads_.front().start_over();
+  give_up();
   review_soon();
 }
 
@@ -50,7 +50,7 @@ RecentShares::Entry* RecentShares::note_read(const ShareName& name) {
     Grant* const oldest = entries_.back().grant;
     if (oldest != nullptr && oldest->is_used()) return nullptr;
     entries_.pop_back();
-    if (oldest != nullptr) oldest->retire();
+    if (oldest != nullptr) oldest->give_up();
   }
   entries_.insert(entries_.begin(), {name});
   return nullptr;

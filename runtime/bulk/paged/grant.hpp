@@ -17,7 +17,7 @@ class Grant final : public Side, Reader::Owner {
   void join(ReaderSide& read) { reads_.push_back(read); }
   void leave(ReaderSide&) noexcept;
   bool is_used() const { return !reads_.empty(); }
-  void retire() noexcept { stop(bare_error(Errc::cancelled)); }
+  void give_up() noexcept { stop(bare_error(Errc::cancelled)); }
 
   void on_link_retired() override;
 

@@ -22,7 +22,7 @@ void ReaderSide::leave_grant() noexcept {
 }
 
 // None of its READs is in flight.
-void ReaderSide::ask_the_peer_instead() {
+void ReaderSide::start_over() {
   VERBLINE_PROBE("grant.left");
   leave_grant();
   review_soon();
@@ -105,7 +105,7 @@ void ReaderSide::on_pulled(Reader& reader, std::size_t bytes) {
 
 bool ReaderSide::may_pull(Reader& /*reader*/, Reader::Obstacle obstacle) {
   if (grant_ != nullptr) {
-    ask_the_peer_instead();
+    start_over();
     return false;
   }
   std::optional<Error> why_not_read;

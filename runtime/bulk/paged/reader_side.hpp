@@ -13,9 +13,9 @@ class ReaderSide final : public Side, public ListHook<Grant>, Reader::Owner {
   ReaderSide(PagedTransfers& table, Links& links, std::uint32_t its_id) : Side(table, links, its_id) {}
   ~ReaderSide() override;
 
-  // In place of open(). It is then done when its READs are, or else starts over in the usual way.
+  // In place of open(): it uses the Grant's keys, and is done when its READs are.
   void read_under(Grant&) noexcept;
-  void ask_the_peer_instead();
+  void start_over();  // as an ordinary transfer, which asks the peer for keys
   void leave_grant() noexcept;
 
  private:

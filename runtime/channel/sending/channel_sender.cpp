@@ -116,9 +116,13 @@ void ChannelSender::end_turn_if_clear() {
     outbox_->end_turn();
 }
 
+inline bool ChannelSender::clock_is_due_at(TimePoint now) const {
+  return now - clock_told_at_ >= PeerClock::kPeriod;
+}
+
 // It also reads the time with which requests are then stamped.
 inline bool ChannelSender::clock_is_due() const {
-  return spec_.stamper != nullptr && context_.loop.exact_now() - clock_told_at_ >= PeerClock::kPeriod;
+  return spec_.stamper != nullptr && clock_is_due_at(context_.loop.exact_now());
 }
 
 [[gnu::noinline]] bool ChannelSender::pack_clock(FrameBuilder& frame) {
@@ -162,12 +166,12 @@ inline bool ChannelSender::post_now(std::span<std::byte> messages, std::size_t c
   return true;
 }
 
-// False if a clock record must go first. The writer is this thread and has just read a clock, so another
-// reading would only delay its request. A time that is too early keeps the service's error within a period.
+// False if a clock record must go first. The time at which the request began is used, to save reading the
+// clock again. If that is stale, the service's deadline is still late by at most PeerClock::kPeriod.
 [[gnu::noinline]] bool ChannelSender::stamp_in_time(std::span<std::byte> requests, std::size_t count) {
   const TimePoint now =
       std::max(context_.loop.now(), spec_.stamper->last_began.load(std::memory_order_relaxed));
-  if (now - clock_told_at_ >= PeerClock::kPeriod) return false;
+  if (clock_is_due_at(now)) return false;
   spec_.stamper->stamp(requests.data(), count, spec_.format.stride, now);
   return true;
 }

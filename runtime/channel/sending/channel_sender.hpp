@@ -72,6 +72,7 @@ class ChannelSender final : public FrameScheduler::RecordSource, public Watch {
   void pop_packed(SendWindow::Span);
   void count_packed(std::size_t messages, std::uint64_t bytes, std::uint64_t cost);
   bool refuse_if_too_large(std::uint64_t bytes);
+  bool clock_is_due_at(TimePoint) const;
   bool clock_is_due() const;
   bool pack_clock(FrameBuilder&);
   void on_credit(const CreditRecord&);

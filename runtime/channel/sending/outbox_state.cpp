@@ -152,8 +152,8 @@ void OutboxState::transmit_full_frames() {
   if (frames != 0) sender->transmit_now(static_cast<unsigned>(frames));
 }
 
-// Credit has probably come. Without a look, a second window would queue up and push the first out of the
-// cache.
+// On shared memory, credit has probably come by now. Unless the writer polls for it, a second window of
+// messages queues up and pushes the first out of the processor's cache.
 bool OutboxState::lacks_credit_on_cheap_link() const {
   return sender != nullptr && sender->posts_are_cheap() &&
          position().queued - packed_bytes_ >= full_frame_bytes();
@@ -253,7 +253,7 @@ SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
   const Loop::Borrowed borrowed(loop_.get());
   if (!borrowed || sender == nullptr || refusing() || !borrowed.take_send()) return false;
   const Loop::Inside inside(loop_.get());
-  // A caller has just read the clock.
+  // A request needs no clock reading if the loop's time is as late as the one that it began with.
   if (spec_.stamper == nullptr || spec_.stamper->last_began.load(std::memory_order_relaxed) > loop_->now())
     loop_->tick();
   if (!sender->send_alone()) sender->transmit_now(UINT32_MAX);
