@@ -7,13 +7,13 @@ namespace verbline {
 inline namespace VERBLINE_ABI {
 namespace {
 
-constexpr std::array<std::string_view, 24> kErrcNames{
+constexpr std::array<std::string_view, 25> kErrcNames{
     "bad_address",    "bad_config",    "no_device",        "out_of_memory",   "address_in_use",
     "unreachable",    "refused",       "version_mismatch", "no_such_mailbox", "mailbox_exists",
     "mailbox_closed", "type_mismatch", "too_large",        "malformed",       "timed_out",
     "closed",         "peer_closed",   "peer_lost",        "peer_restarted",  "would_deadlock",
-    "remote_error",   "cancelled",     "revoked",          "unsupported"};
-static_assert(kErrcNames.size() == static_cast<std::size_t>(Errc::unsupported));
+    "remote_error",   "cancelled",     "revoked",          "unsupported",     "too_slow"};
+static_assert(kErrcNames.size() == static_cast<std::size_t>(Errc::too_slow));
 
 class Category final : public std::error_category {
  public:

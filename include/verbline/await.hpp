@@ -61,6 +61,11 @@ auto async_receive(Stream<Out, In>& stream) {
   return detail::Awaitable(detail::Receiving<In>(detail::Inner::inbox(stream)));
 }
 
+template <class T>
+auto async_receive(Subscription<T>& subscription) {
+  return detail::Awaitable(detail::Receiving<T>(detail::Inner::inbox(subscription)));
+}
+
 // The rest throw what their blocking forms throw.
 template <class T>
 auto async_send(Outbox<T>& outbox, std::type_identity_t<T> message) {
@@ -78,6 +83,17 @@ template <class T, class Reply>
 auto async_call(const Caller<T, Reply>& caller, std::type_identity_t<T> request, CallOptions options = {}) {
   return detail::Awaitable(
       detail::Calling<T, Reply>(detail::Inner::owner(caller), std::move(request), std::move(options)));
+}
+template <class T>
+auto async_publish(Topic<T>& topic, std::type_identity_t<T> message) {
+  return detail::Awaitable(detail::Sending<T>(detail::Inner::core(topic), std::move(message)));
+}
+template <class T>
+auto async_wait(Subscription<T>& subscription) {
+  return detail::Awaitable(detail::Subscribing(detail::Inner::core(subscription)));
+}
+inline auto async_wait(const Group& group, std::size_t members = 1) {
+  return detail::Awaitable(detail::AwaitingMembers(detail::Inner::core(group), members));
 }
 inline auto async_wait(Transfer transfer) { return detail::Awaitable(detail::Awaiting(std::move(transfer))); }
 inline auto async_wait(Endpoint endpoint) { return detail::Awaitable(detail::Awaiting(std::move(endpoint))); }

@@ -14,6 +14,10 @@ struct CallOptions {
   // The call fails with `cancelled` at once, and its handler is told. It may be stopped from any thread, even
   // with threads = 0.
   std::stop_token stop{};
+  // In a group, calls with the same value go to the same member for as long as that is healthy.
+  std::string affinity{};
+  // In a group, try another member even if the call may have run. It then runs at most three times.
+  bool idempotent = false;
 };
 
 namespace detail {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "verbline/detail/callback.hpp"
 #include "verbline/export.hpp"
 
 namespace verbline {
@@ -71,7 +72,7 @@ struct Config {
   std::vector<std::string> allow{};  // CIDR blocks that may connect; empty: anyone
   // Called from any thread, one call at a time. Empty: spdlog's logger "verbline" if the host has
   // registered one, else warnings to stderr.
-  std::function<void(LogLevel, std::string_view)> log{};
+  detail::PlainFunction<LogLevel, std::string_view> log{};
   bool shm_any_user = false;  // true: shared-memory peers may belong to other users
   // What decoding one message may allocate, outside a Codec; 0: 8 x max_message_bytes.
   std::size_t max_decoded_bytes = 0;
@@ -90,14 +91,23 @@ struct MemoryOptions {
   std::uint64_t dmabuf_offset = 0;
 };
 
+// Each overrides the Config's link_timeout, heartbeat or recovery_timeout, for these endpoints only.
+struct Timeouts {
+  std::optional<Timeout> link{};
+  std::optional<Timeout> heartbeat{};
+  std::optional<Timeout> recovery{};
+};
+
 struct ConnectOptions {
   // Up to 16 numeric local addresses to dial from, tried in turn. Empty: every one that can reach the peer.
   std::vector<std::string> from{};
   std::optional<unsigned> thread{};  // the progress thread that owns the endpoint; none: the least busy
+  Timeouts timeouts{};
 };
 
 struct ListenOptions {
   std::optional<unsigned> thread{};  // the same, for every endpoint that it accepts
+  Timeouts timeouts{};
 };
 
 // Names and values of any bytes, in order: at most 1,024 pairs, and 8 KiB in all.

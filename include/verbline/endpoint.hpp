@@ -15,6 +15,7 @@ namespace detail {
 class CallerCore;
 class EndpointCore;
 class StreamCore;
+class SubscriptionCore;
 
 }  // namespace detail
 
@@ -22,6 +23,8 @@ template <class T, class Reply>
 class Caller;  // in <verbline/caller.hpp>
 template <class Out, class In>
 class Stream;  // in <verbline/stream.hpp>
+template <class T>
+class Subscription;  // in <verbline/topic.hpp>
 
 enum class State { connecting, connected, recovering, closing, closed, failed };
 VERBLINE_API std::string_view to_string(State) noexcept;
@@ -74,6 +77,12 @@ class VERBLINE_API Endpoint {
                                                         None... /*none*/)
   const { return stream<Out, In>(name, StreamOptions{std::move(metadata)}); }
 
+  // Subscribes to the peer's Runtime::topic. It counts as a stream, and throws as that does.
+  template <class T>
+  Subscription<T> subscribe(std::string_view topic) const {
+    return Subscription<T>(open_subscription(topic, detail::topic_channel<T>()));
+  }
+
   // Lets this peer read or write the Buffer; send it Share::remote(). Throws out_of_memory past 1,048,576.
   Share share(Buffer, Permit) const;
   // Both copy the extents, up to 1,048,576, and keep the Buffer until the Transfer has ended. Whatever is
@@ -105,12 +114,15 @@ class VERBLINE_API Endpoint {
  private:
   friend detail::Inner;
   friend detail::Untyped;
+  friend detail::EndpointCore;
 
   bool is_connected() const;  // throws as wait_connected does
   std::shared_ptr<detail::Alarm> make_alarm() const;
   std::shared_ptr<detail::StreamCore> open_stream(std::string_view, detail::ChannelType, StreamOptions) const;
   std::shared_ptr<detail::OutboxCore> open_outbox(std::string_view, detail::ChannelType, OutboxOptions) const;
   std::shared_ptr<detail::CallerCore> open_caller(std::string_view, detail::ChannelType) const;
+
+  std::shared_ptr<detail::SubscriptionCore> open_subscription(std::string_view, detail::ChannelType) const;
 
   std::shared_ptr<detail::EndpointCore> core_;
 };

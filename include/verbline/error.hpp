@@ -27,13 +27,14 @@ enum class Errc {
   timed_out,
   closed,          // closed on this side, or an empty handle
   peer_closed,     // closed by the peer
-  peer_lost,       // an outage outlasted recovery_timeout
+  peer_lost,       // the peer died, or an outage outlasted recovery_timeout
   peer_restarted,  // another process now answers at the peer's address
   would_deadlock,  // a callback made a call that would have to wait
   remote_error,    // the service failed the call
   cancelled,
   revoked,      // the memory is no longer shared
   unsupported,  // the transport or the memory does not allow it, or the handle came through fork()
+  too_slow,     // a subscription fell too far behind its topic
 };
 
 // These three are safe from any thread and never block.

@@ -18,10 +18,13 @@ struct MailboxOptions {
   bool concurrent = false;           // a handler may run on several progress threads at once
   // Where a Buffer above 32 KiB lands: at least that many bytes. None, or an empty Buffer: the pool.
   // It runs on a progress thread.
-  std::function<Buffer(std::size_t)> allocate{};
+  detail::AnyFunction<Buffer(std::size_t)> allocate{};
   // Asked once for each outbox, caller or stream, on a progress thread. False, or an exception: it gets
   // `refused`.
-  std::function<bool(const Endpoint&)> admit{};
+  detail::AnyFunction<bool(const Endpoint&)> admit{};
+  // From 1 to 1,024: the handler runs on so many threads of its own, and may block. Calls and streams then
+  // overlap. So do messages from different peers, and with `concurrent` also those of one peer.
+  unsigned workers = 0;
 };
 
 namespace detail {
@@ -113,7 +116,7 @@ class [[nodiscard]] Registration {
       : core_(std::move(core)) {}
 
   // Messages wait, and senders feel back-pressure. Neither call waits, so a handler may still be running.
-  // They do not apply to on_state_change.
+  // They apply only to handlers of messages, calls and streams.
   void pause() {
     if (core_ && !core_->inherited()) core_->set_paused(true);
   }

@@ -20,6 +20,7 @@ struct Origin {
   std::uint64_t max_decoded_bytes = 0;
   Responder* responder = nullptr;  // if they are requests
   bool replies = false;
+  std::uint64_t missed = 0;  // by a subscription, just before this message
 };
 
 VERBLINE_API SharedError undecodable_error(const Origin&, Decoded) noexcept;
@@ -38,7 +39,7 @@ class Message {
   Message() = default;
   // These two are for the runtime.
   [[gnu::always_inline]] Message(const detail::Origin& origin, detail::Decoder bytes)
-      : viewed_(bytes.body), lent_sender_(&origin.sender) {
+      : viewed_(bytes.body), lent_origin_(&origin) {
     const detail::Decoded decoded = detail::decode_message(bytes, origin.max_decoded_bytes, value_);
     if (decoded != detail::Decoded::whole) [[unlikely]]
       error_ = detail::undecodable_error(origin, decoded);
@@ -70,7 +71,9 @@ class Message {
   // When there is no value: timed_out, closed, a failed call's cause, or from decoding it malformed or
   // out_of_memory.
   const Error& error() const { return error_ ? *error_ : detail::empty_handle_error(); }
-  Endpoint sender() const { return lent_sender_ != nullptr ? *lent_sender_ : sender_; }
+  Endpoint sender() const { return lent_origin_ != nullptr ? lent_origin_->sender : sender_; }
+  // How many messages of its topic this subscription has missed just before this one.
+  std::uint64_t missed() const { return lent_origin_ != nullptr ? lent_origin_->missed : missed_; }
 
  private:
   template <class Value>
@@ -80,7 +83,8 @@ class Message {
     viewed_.adopt(value_, other.viewed_);
     error_ = other.error_;
     sender_ = other.sender();
-    lent_sender_ = nullptr;
+    missed_ = other.missed();
+    lent_origin_ = nullptr;
   }
 
   template <class Self>
@@ -94,8 +98,9 @@ class Message {
   detail::ViewedBytes<T> viewed_;
   detail::SharedError error_;
   // Lent while a callback runs, so that a message costs no reference count unless it is kept.
-  const Endpoint* lent_sender_ = nullptr;
+  const detail::Origin* lent_origin_ = nullptr;
   Endpoint sender_;
+  std::uint64_t missed_ = 0;
 };
 
 // The reply of a call that returns nothing. It is true if the call succeeded.

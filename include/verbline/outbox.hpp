@@ -73,22 +73,27 @@ void fill_or_clear(Encoder& out, std::size_t size, Fill& fill) try {
 
 enum class WhenFull : std::uint8_t { wait, report, overfill };
 
-class VERBLINE_API OutboxCore : public Core {
+// What an outbox and a topic both do.
+class VERBLINE_API SenderCore : public Core {
+ public:
+  virtual SendResult submit(const ErasedValue&, WhenFull) = 0;
+  virtual std::shared_ptr<Alarm> make_alarm() = 0;
+  virtual std::optional<Error> why_closed() const = 0;
+  virtual void on_writable(std::function<void()>) = 0;
+};
+
+class VERBLINE_API OutboxCore : public SenderCore {
  public:
   ProducerCursor producer;
   std::atomic<bool> has_handle{true};
 
-  virtual SendResult submit(const ErasedValue&, WhenFull) = 0;
   virtual SendResult attend(WhenFull) = 0;  // after ProducerCursor::publish() asked for it
 
   virtual void flush(Duration timeout) = 0;
   virtual void begin_flush() = 0;
   virtual void cancel() noexcept = 0;
-  virtual std::shared_ptr<Alarm> make_alarm() = 0;
   virtual std::uint64_t confirmed() const = 0;
   virtual std::optional<Error> error() const = 0;
-  virtual std::optional<Error> why_closed() const = 0;
-  virtual void on_writable(std::function<void()>) = 0;
   virtual void on_confirmed(std::function<void(std::uint64_t)>) = 0;
 };
 

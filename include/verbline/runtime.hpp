@@ -5,10 +5,12 @@
 #include <string_view>
 
 #include "verbline/caller.hpp"
+#include "verbline/group.hpp"
 #include "verbline/listener.hpp"
 #include "verbline/mailbox.hpp"
 #include "verbline/request.hpp"
 #include "verbline/stream.hpp"
+#include "verbline/topic.hpp"
 
 namespace verbline {
 inline namespace VERBLINE_ABI {
@@ -40,7 +42,11 @@ class VERBLINE_API Runtime {
   Registration keep_connected(std::string_view address, detail::PlainFunction<Endpoint> connected,
                               ConnectOptions = {});
 
-  // The four share one space of names, each 1 to 255 bytes; a name in use throws mailbox_exists. Every
+  // Each entry is one server, or a name all of whose addresses are servers. There may be 4,096 of them.
+  // Throws bad_address for what cannot be parsed.
+  Group group(const std::vector<std::string>& addresses, GroupOptions = {});
+
+  // The five share one space of names, each 1 to 255 bytes; a name in use throws mailbox_exists. Every
   // callable taken as a template argument may be move-only. Handlers run on a progress thread.
   template <class T>
   Mailbox<T> mailbox(std::string_view name, MailboxOptions options = {}) {
@@ -76,6 +82,11 @@ class VERBLINE_API Runtime {
                          });
   }
 
+  template <class T>
+  Topic<T> topic(std::string_view name, TopicOptions options = {}) {
+    return Topic<T>(open_topic(name, detail::topic_channel<T>(), std::move(options)));
+  }
+
   // Replaces Config::keys. An endpoint keeps its key for life: those whose key is gone fail with `refused`,
   // and tell their peers if they can. With no key left and no Config::secret, nobody is admitted.
   void set_keys(std::vector<Key>);
@@ -85,6 +96,13 @@ class VERBLINE_API Runtime {
   void post(unsigned thread, detail::PlainFunction<> task);
   static std::optional<unsigned> this_thread();  // the progress thread that is calling, of whichever runtime
 
+  // These run the task as a callback: on the calling progress thread, or else on the first. It runs once
+  // after the time, or once in each period, until the Registration is destroyed or the runtime shuts down.
+  // Periods that have passed unused are left out, and one of no length throws bad_config.
+  Registration after(Timeout delay, detail::PlainFunction<> task);
+  Registration every(Timeout period, detail::PlainFunction<> task);
+
+  std::vector<Endpoint> endpoints() const;  // those that have not ended, oldest first
   // Dialled and accepted endpoints, in order: `connected` before any of their messages, and one final state.
   Registration on_state_change(detail::PlainFunction<const Endpoint&, State>);
 
@@ -105,6 +123,16 @@ class VERBLINE_API Runtime {
   int fd() const;
 
   std::string metrics() const;  // Prometheus text
+  // JSON: each endpoint with its state, path, channels, backlog and last error, and each mailbox.
+  std::string status() const;
+  // Lets peers read status(), as verbline-top does. It serves "verbline.status", from bool to std::string.
+  Registration serve_status(detail::AnyFunction<bool(const Endpoint&)> admit = {});
+
+  // Closes the listeners, and tells the peers that they accepted to go elsewhere. Each peer finishes its
+  // calls and streams, and then closes its endpoint. It waits until all have, and the addresses are free.
+  // False if the time ran out: the work then goes on until a shutdown. Endpoints that this side dialled are
+  // left alone.
+  bool drain(Timeout limit);
 
   // Handlers take no more messages and run those that they have. Then it closes every endpoint as
   // Endpoint::close does, waits for them, closes the mailboxes and ends the threads. It returns an error if
@@ -126,6 +154,7 @@ class VERBLINE_API Runtime {
   std::size_t poll_unarmed();  // cheaper, but fd() then tells nothing until poll() or make_fd_ready()
   void make_fd_ready() const noexcept;
   std::shared_ptr<detail::MailboxCore> open_mailbox(std::string_view, detail::ChannelType, MailboxOptions);
+  std::shared_ptr<detail::TopicCore> open_topic(std::string_view, detail::ChannelType, TopicOptions);
   Registration open_handler(std::string_view, detail::ChannelType, MailboxOptions, detail::Consumer);
   Registration open_acceptor(std::string_view, detail::ChannelType, MailboxOptions,
                              detail::Function<void(std::shared_ptr<detail::StreamCore>)>);

@@ -16,6 +16,7 @@
 #include "verbline/config.hpp"
 #include "verbline/endpoint.hpp"
 #include "verbline/error.hpp"
+#include "verbline/group.hpp"
 #include "verbline/listener.hpp"
 #include "verbline/mailbox.hpp"
 #include "verbline/message.hpp"
@@ -23,4 +24,5 @@
 #include "verbline/request.hpp"
 #include "verbline/runtime.hpp"
 #include "verbline/stream.hpp"
+#include "verbline/topic.hpp"
 #include "verbline/transfer.hpp"

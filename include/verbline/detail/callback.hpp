@@ -3,6 +3,7 @@
 #include <coroutine>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <type_traits>
 
 #include "verbline/export.hpp"
@@ -23,19 +24,38 @@ constexpr void refuse_lazy_coroutine() {
                 "nothing would run this coroutine: use co_serve, or spawn it from a plain function");
 }
 
-// A std::function, which on its own would take such a coroutine and throw its result away.
-template <class... Args>
-struct PlainFunction : std::function<void(Args...)> {
-  PlainFunction() = default;
+// A std::function that also takes a move-only callable, which its copies then share. It refuses a coroutine
+// whose result it would throw away.
+template <class Signature>
+struct AnyFunction;
+
+template <class Result, class... Args>
+struct AnyFunction<Result(Args...)> : std::function<Result(Args...)> {
+  AnyFunction() = default;
   // NOLINTBEGIN(google-explicit-constructor): converts as std::function does
-  PlainFunction(std::nullptr_t /*none*/) {}
+  AnyFunction(std::nullptr_t /*none*/) {}
   template <class Callable>
-  requires std::is_invocable_v<Callable&, Args...> PlainFunction(Callable callable)
-      : std::function<void(Args...)>(std::move(callable)) {
+  requires std::is_invocable_r_v<Result, Callable&, Args...> AnyFunction(Callable callable)
+      : std::function<Result(Args...)>(copyable(std::move(callable))) {
     refuse_lazy_coroutine<Callable, Args...>();
   }
   // NOLINTEND(google-explicit-constructor)
+
+ private:
+  template <class Callable>
+  static auto copyable(Callable callable) {
+    if constexpr (std::is_copy_constructible_v<Callable>) {
+      return callable;
+    } else {
+      return [shared = std::make_shared<Callable>(std::move(callable))](Args... args) {
+        return std::invoke(*shared, std::forward<Args>(args)...);
+      };
+    }
+  }
 };
+
+template <class... Args>
+using PlainFunction = AnyFunction<void(Args...)>;
 
 }  // namespace detail
 }  // namespace VERBLINE_ABI

@@ -44,7 +44,7 @@ inline Decoded decode_message(Decoder in, std::uint64_t may_allocate, std::optio
   return Decoded::no_memory;
 }
 
-inline SendResult submit(OutboxCore& outbox, const RawView& message, WhenFull when_full) {
+inline SendResult submit(SenderCore& outbox, const RawView& message, WhenFull when_full) {
   return outbox.submit(erase_type(message, measure(message)), when_full);
 }
 
@@ -73,6 +73,16 @@ struct Untyped {
   static auto stream(const Endpoint& peer, std::string_view name, ChannelType type, StreamOptions options) {
     return peer.open_stream(name, std::move(type), std::move(options));
   }
+  static auto topic(Runtime& runtime, std::string_view name, ChannelType type, TopicOptions options) {
+    return runtime.open_topic(name, std::move(type), std::move(options));
+  }
+  static auto subscription(const Endpoint& peer, std::string_view name, ChannelType type) {
+    return peer.open_subscription(name, std::move(type));
+  }
+  static auto caller(const Group& group, std::string_view name, ChannelType type) {
+    return group.open_caller(name, std::move(type));
+  }
+  static GroupCore& core(const Group& group) { return group.core(); }
 };
 
 }  // namespace detail

@@ -6,7 +6,10 @@ namespace verbline {
 inline namespace VERBLINE_ABI {
 namespace detail {
 
-enum class Carries : std::uint8_t { messages, calls, stream };
+enum class Carries : std::uint8_t { messages, calls, stream, topic };
+
+// A subscription is a stream on which only the acceptor sends.
+constexpr bool is_stream(Carries carries) { return carries >= Carries::stream; }
 
 struct Shapes {
   Shape forth;  // from the side that opens it
@@ -56,6 +59,12 @@ template <class Forth, class Back>
 ChannelType stream_channel() {
   return channel_type(Carries::stream, {ShapeMaker::make<Forth>(), ShapeMaker::make<Back>()},
                       stride_of<Forth>, stride_of<Back>);
+}
+
+template <class T>
+ChannelType topic_channel() {
+  return channel_type(Carries::topic, {ShapeMaker::make<bool>(), ShapeMaker::make<T>()}, stride_of<bool>,
+                      stride_of<T>);
 }
 
 }  // namespace detail

@@ -26,6 +26,21 @@ struct Inner {
   static std::shared_ptr<OutboxCore> outbox(const Stream<Out, In>& stream) {
     return outbox(stream.out_);
   }
+  template <class T>
+  static std::shared_ptr<MailboxCore> inbox(const Subscription<T>& subscription) {
+    return inbox(subscription.in_);
+  }
+  template <class T>
+  static std::shared_ptr<SubscriptionCore> core(const Subscription<T>& subscription) {
+    return subscription.core_.shared();
+  }
+  template <class T>
+  static std::shared_ptr<TopicCore> core(const Topic<T>& topic) {
+    return topic.core_.shared();
+  }
+  static std::shared_ptr<GroupCore> core(const Group& group) {
+    return group.owner_ ? group.owner_->shared() : nullptr;
+  }
   template <class T, class Reply>
   static const auto& owner(const Caller<T, Reply>& caller) {
     return caller.owner_;
@@ -109,7 +124,7 @@ struct Receiving : Operation<Message<T>> {
 
 template <class T>
 struct Sending : Operation<void> {
-  Sending(std::shared_ptr<OutboxCore> outbox, T value) : core(std::move(outbox)), message(std::move(value)) {}
+  Sending(std::shared_ptr<SenderCore> outbox, T value) : core(std::move(outbox)), message(std::move(value)) {}
 
   Progress attempt() {
     const SendResult result = usable(core).submit(erase_owned(message), WhenFull::report);
@@ -118,7 +133,7 @@ struct Sending : Operation<void> {
   }
   std::shared_ptr<Alarm> make_alarm() const { return alarm_of(core); }
 
-  std::shared_ptr<OutboxCore> core;
+  std::shared_ptr<SenderCore> core;
   T message;
 };
 
@@ -158,6 +173,24 @@ struct Awaiting : Operation<void> {
   std::shared_ptr<Alarm> make_alarm() const { return Inner::make_alarm(handle); }
 
   Handle handle;
+};
+
+struct Subscribing : Operation<void> {
+  explicit Subscribing(std::shared_ptr<SubscriptionCore> subscription) : core(std::move(subscription)) {}
+  Progress attempt() const { return done_if(usable(core).is_subscribed()); }
+  std::shared_ptr<Alarm> make_alarm() const { return alarm_of(core); }
+
+  std::shared_ptr<SubscriptionCore> core;
+};
+
+struct AwaitingMembers : Operation<void> {
+  AwaitingMembers(std::shared_ptr<GroupCore> group, std::size_t wanted)
+      : core(std::move(group)), members(wanted) {}
+  Progress attempt() const { return done_if(usable(core).is_ready(members)); }
+  std::shared_ptr<Alarm> make_alarm() const { return alarm_of(core); }
+
+  std::shared_ptr<GroupCore> core;
+  std::size_t members;
 };
 
 using CallerOwner = std::shared_ptr<Owner<CallerCore>>;
