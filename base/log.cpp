@@ -11,6 +11,9 @@ namespace {
 
 constexpr std::size_t kMaxTopics = 256;
 constexpr std::size_t kMaxLineBytes = 4096;
+constexpr std::size_t kSubjectsWithLine = 32;
+constexpr std::size_t kMaxSubjects = 16384;  // of one topic
+constexpr std::size_t kSubjectsInLine = 32;
 
 // The application's exit code may make a Runtime after spdlog's registry has been destroyed.
 std::shared_ptr<spdlog::logger> logger_of_host() {
@@ -44,7 +47,8 @@ Log::Sink spdlog_sink() {
 Log::Log(Platform& platform, Sink sink)
     : platform_(platform), sink_(sink ? std::move(sink) : spdlog_sink()) {}
 
-void Log::write(LogLevel level, std::string_view line, std::string_view topic) noexcept try {
+void Log::write(LogLevel level, std::string_view line, std::string_view topic,
+                std::string_view subject) noexcept try {
   const std::lock_guard lock(mutex_);
   const TimePoint now = platform_.coarse_now();
   flush_due(now);
@@ -53,9 +57,13 @@ void Log::write(LogLevel level, std::string_view line, std::string_view topic) n
   const std::string overflow = fmt::format("overflow {}", static_cast<int>(level));
   if (topics_.size() >= kMaxTopics && !topics_.contains(topic)) topic = overflow;
   const auto [entry, first] = topics_.try_emplace(std::string(topic), Repeats{now + kQuietPeriod, level});
-  if (first) return emit(level, line);
-  ++entry->second.count;
-  entry->second.last_line = line;
+  Repeats& repeats = entry->second;
+  const bool is_new =
+      !subject.empty() && repeats.subjects.size() < kMaxSubjects && repeats.subjects.emplace(subject).second;
+  if (first || (is_new && repeats.subjects.size() <= kSubjectsWithLine)) return emit(level, line);
+  if (is_new) repeats.folded_subjects.emplace_back(subject);
+  ++repeats.count;
+  repeats.last_line = line;
 } catch (...) {  // out of memory: there is nowhere left to say so
 }
 
@@ -86,6 +94,11 @@ void Log::flush_due(TimePoint now) {
   for (const Repeats& repeats : due) {
     emit(repeats.level, fmt::format("{} (repeated {} time{})", repeats.last_line, repeats.count,
                                     repeats.count == 1 ? "" : "s"));
+    for (std::span rest = repeats.folded_subjects; !rest.empty();) {
+      const auto some = rest.first(std::min(rest.size(), kSubjectsInLine));
+      emit(repeats.level, fmt::format("those repeats were about {}", fmt::join(some, ", ")));
+      rest = rest.subspan(some.size());
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string_view>
 
 #include "base/failure.hpp"
@@ -18,8 +19,10 @@ class Log : Immovable {
   Log(Platform&, Sink);
 
   // Writes one printable line. Lines on the same `topic` (by default, the same line) within the next
-  // kQuietPeriod collapse into a count.
-  void write(LogLevel, std::string_view line, std::string_view topic = {}) noexcept;
+  // kQuietPeriod collapse into a count. If they are about different peers, each is a `subject`: the first
+  // 32 get a line of their own, and the count names the others.
+  void write(LogLevel, std::string_view line, std::string_view topic = {},
+             std::string_view subject = {}) noexcept;
   template <class... Args>
   void warn(std::string_view topic, fmt::format_string<Args...> words, Args&&... args) {
     write(LogLevel::warning, fmt::format(words, std::forward<Args>(args)...), topic);
@@ -36,6 +39,8 @@ class Log : Immovable {
     LogLevel level;
     std::size_t count = 0;
     std::string last_line{};
+    std::set<std::string, std::less<>> subjects{};
+    std::vector<std::string> folded_subjects{};
   };
 
   void flush_due(TimePoint now);

@@ -37,6 +37,14 @@ class Poller : public Interface {
 // Destroying it waits for the thread to end.
 class Thread : public Interface {};
 
+// Shows the other processes of this host that a runtime is alive, and tells which others are. It ends with
+// its process, however that dies. Where it cannot tell, both calls return false.
+class Mark : public Interface {
+ public:
+  virtual bool is_held(std::uint64_t instance) const = 0;
+  virtual bool is_gone(std::uint64_t instance) const = 0;
+};
+
 // One step of a thread's work. It returns when to run next (kAtOnce, or a time to wait for in the
 // thread's Poller), or nothing to end the thread.
 using Step = Function<std::optional<TimePoint>()>;
@@ -82,6 +90,9 @@ class Platform : public Interface {
   // May block. Where else a dial could leave from than where the route says.
   virtual std::vector<SocketAddress> other_sources(const SocketAddress& peer) = 0;
   virtual std::string host_name() = 0;
+  // The same for all processes that share a boot and a network namespace, and so their ports. 0: unknown.
+  virtual std::uint64_t host_id() = 0;
+  virtual std::unique_ptr<Mark> hold_mark(std::uint64_t instance) = 0;  // null if the host does not allow it
 };
 
 std::shared_ptr<Platform> make_system_platform();  // one for each runtime

@@ -16,6 +16,7 @@
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
 #include "base/platform.hpp"
+#include "base/process/host.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -249,6 +250,9 @@ class SystemPlatform final : public Platform {
       add_once(found, SocketAddress(entry->ai_addr).with_port(port));
     return found;
   }
+
+  std::uint64_t host_id() override { return detail::host_id(); }
+  std::unique_ptr<Mark> hold_mark(std::uint64_t instance) override { return detail::hold_mark(instance); }
 
   std::string host_name() override {
     std::array<char, HOST_NAME_MAX + 1> name{};

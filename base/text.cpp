@@ -52,4 +52,20 @@ std::string size_text(std::size_t bytes) {
 
 std::string errno_text(int error) { return std::generic_category().message(error); }
 
+// FNV-1a.
+std::uint64_t fingerprint_of(std::string_view text) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return hash;
+}
+
+std::string string_literal(std::string_view text) {
+  std::string literal = "\"";
+  for (const char c : printable(text)) {
+    if (c == '\\' || c == '"') literal += '\\';
+    literal += c;
+  }
+  return literal + '"';
+}
+
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -27,4 +27,10 @@ std::string size_text(std::size_t bytes);
 // strerror(), safe from any thread.
 std::string errno_text(int error);
 
+// A hash that is the same in every process.
+std::uint64_t fingerprint_of(std::string_view);
+
+// printable(), in double quotes, as both JSON and Prometheus read a string.
+std::string string_literal(std::string_view);
+
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "base/failure.hpp"
+#include "runtime/context/settings.hpp"
 #include "runtime/wire/transfer_records.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -13,27 +14,17 @@ constexpr std::size_t kMaxSecretBytes = 4096;
 constexpr std::size_t kMaxAllowBlocks = 4096;
 constexpr std::size_t kMaxEndpointsOrChannels = 1 << 20;
 
-std::string shown(Duration value) { return duration_text(value); }
-std::string shown(std::integral auto value) { return fmt::to_string(value); }
-
-template <class Value>
-void require_within(std::string_view member, Value value, std::type_identity_t<Value> least,
-                    std::type_identity_t<Value> most) {
-  if (value >= least && value <= most) return;
-  throw errorf(Errc::bad_config, "Config::{} is {}; it must be from {} to {}", member, shown(value),
-               shown(least), shown(most));
-}
-
 }  // namespace
 
 // Neither a secret nor a name is shown, since the two may have been swapped.
 void check_keys(const std::vector<Key>& keys) {
   constexpr std::size_t kMaxKeys = 64;
-  require_within("keys' length", keys.size(), 0, kMaxKeys);
+  require_within("Config::keys' length", keys.size(), 0, kMaxKeys);
   for (std::size_t index = 0; index < keys.size(); ++index) {
     const Key& key = keys[index];
-    require_within(fmt::format("keys[{}].name's length", index), key.name.size(), 1, kMaxNameBytes);
-    require_within(fmt::format("keys[{}].secret's length", index), key.secret.size(), 1, kMaxSecretBytes);
+    require_within(fmt::format("Config::keys[{}].name's length", index), key.name.size(), 1, kMaxNameBytes);
+    require_within(fmt::format("Config::keys[{}].secret's length", index), key.secret.size(), 1,
+                   kMaxSecretBytes);
     for (std::size_t other = 0; other < index; ++other) {
       if (keys[other].name == key.name || keys[other].secret == key.secret)
         throw errorf(Errc::bad_config,
@@ -44,28 +35,27 @@ void check_keys(const std::vector<Key>& keys) {
 }
 
 Config checked_config(Config config, Platform& platform) {
-  require_within("name's length", config.name.size(), 0, kMaxNameBytes);
+  require_within("Config::name's length", config.name.size(), 0, kMaxNameBytes);
   if (config.name.empty()) config.name = platform.host_name();
-  require_within("cores' length", config.cores.size(), 0, kMaxThreads);
-  for (const int core : config.cores) require_within("cores has a core that", core, 0, CPU_SETSIZE - 1);
+  require_within("Config::cores' length", config.cores.size(), 0, kMaxThreads);
+  for (const int core : config.cores)
+    require_within("Config::cores has a core that", core, 0, CPU_SETSIZE - 1);
   if (!config.cores.empty()) config.threads = static_cast<unsigned>(config.cores.size());
-  require_within("threads", config.threads, 0, kMaxThreads);
-  require_within("spin", config.spin, 0s, forever);
-  require_within("max_pool_bytes", config.max_pool_bytes, 1 << 20, SIZE_MAX);
-  require_within("max_message_bytes", config.max_message_bytes, 1, std::size_t{1} << 40);
+  require_within("Config::threads", config.threads, 0, kMaxThreads);
+  require_within("Config::spin", config.spin, 0s, forever);
+  require_within("Config::max_pool_bytes", config.max_pool_bytes, 1 << 20, SIZE_MAX);
+  require_within("Config::max_message_bytes", config.max_message_bytes, 1, std::size_t{1} << 40);
   if (config.max_decoded_bytes == 0) config.max_decoded_bytes = 8 * config.max_message_bytes;
-  require_within("max_endpoints", config.max_endpoints, 1, kMaxEndpointsOrChannels);
-  require_within("max_channels", config.max_channels, 1, kMaxEndpointsOrChannels);
-  require_within("max_streams", config.max_streams, 1, kMaxEndpointsOrChannels);
+  require_within("Config::max_endpoints", config.max_endpoints, 1, kMaxEndpointsOrChannels);
+  require_within("Config::max_channels", config.max_channels, 1, kMaxEndpointsOrChannels);
+  require_within("Config::max_streams", config.max_streams, 1, kMaxEndpointsOrChannels);
   check_keys(config.keys);
-  require_within("max_rails", config.max_rails, 1, kMaxRails);
-  require_within("connect_timeout", config.connect_timeout, 1ms, forever);
-  require_within("link_timeout", config.link_timeout, 10ms, 24h);
-  if (config.ack_timeout) require_within("ack_timeout", *config.ack_timeout, 8us, 1h);
-  require_within("heartbeat", config.heartbeat, 1ms, forever);
-  require_within("recovery_timeout", config.recovery_timeout, 0s, forever);
-  require_within("secret's length", config.secret.size(), 0, kMaxSecretBytes);
-  require_within("allow's length", config.allow.size(), 0, kMaxAllowBlocks);
+  require_within("Config::max_rails", config.max_rails, 1, kMaxRails);
+  require_within("Config::connect_timeout", config.connect_timeout, 1ms, forever);
+  check_timeouts(config, {"Config::link_timeout", "Config::heartbeat", "Config::recovery_timeout"});
+  if (config.ack_timeout) require_within("Config::ack_timeout", *config.ack_timeout, 8us, 1h);
+  require_within("Config::secret's length", config.secret.size(), 0, kMaxSecretBytes);
+  require_within("Config::allow's length", config.allow.size(), 0, kMaxAllowBlocks);
   for (const std::string& block : config.allow) {
     if (Cidr::parse(block)) continue;
     throw errorf(Errc::bad_config,

@@ -8,37 +8,42 @@ namespace {
 
 class Exposition {
  public:
-  void family(std::string_view name, std::string_view help) {
+  using Labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+
+  // Unless `runtime` is empty, every sample has it as a last label.
+  explicit Exposition(std::string_view runtime) : runtime_(runtime) {}
+
+  void family(std::string_view name, std::string_view help, std::string_view type = {}) {
     name_ = fmt::format("verbline_{}", name);
-    out_ += fmt::format("# HELP {} {}\n# TYPE {}{}", name_, help, name_,
-                        name.ends_with("_total") ? " counter\n" : " gauge\n");
+    if (type.empty()) type = name.ends_with("_total") ? "counter" : "gauge";
+    out_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name_, help, type);
   }
+
   template <class Number>
   void single(std::string_view name, std::string_view help, Number value) {
     family(name, help);
-    out_ += fmt::format("{} {}\n", name_, value);
+    sample({}, value);
   }
+
   template <class Number>
   void sample(std::string_view label, std::string_view label_value, Number value) {
     sample({{label, label_value}}, value);
   }
+
   template <class Number>
-  void sample(std::initializer_list<std::pair<std::string_view, std::string_view>> labels, Number value) {
-    out_ += name_;
-    char separator = '{';
-    for (const auto& [label, label_value] : labels) {
-      out_ += fmt::format("{}{}=\"", std::exchange(separator, ','), label);
-      for (const char c : label_value) {
-        if (c == '\\' || c == '"') out_ += '\\';
-        out_ += c;
-      }
-      out_ += '"';
-    }
-    out_ += fmt::format("}} {}\n", value);
+  void sample(Labels labels, Number value, std::string_view suffix = {}) {
+    std::vector<std::string> pairs;
+    for (const auto& [label, text] : labels)
+      pairs.push_back(fmt::format("{}={}", label, string_literal(text)));
+    if (!runtime_.empty()) pairs.push_back("runtime=" + string_literal(runtime_));
+    out_ += fmt::format("{}{}{} {}\n", name_, suffix,
+                        pairs.empty() ? "" : fmt::format("{{{}}}", fmt::join(pairs, ",")), value);
   }
+
   std::string take() { return std::move(out_); }
 
  private:
+  std::string_view runtime_;
   std::string name_;
   std::string out_;
 };
@@ -75,6 +80,12 @@ void add_traffic(Exposition& out, const EndpointTable& endpoints) {
 
 void add_endpoints(Exposition& out, const EndpointTable& endpoints) {
   out.single("endpoints", "Endpoints that have not ended.", endpoints.size());
+  out.family("endpoint_states", "Endpoints that have not ended, by their state.");
+  std::map<State, std::size_t> states;
+  for (const auto& each : endpoints.all())
+    if (each->is_listed()) ++states[each->fact(&EndpointCore::Facts::state)];
+  for (const State state : {State::connecting, State::connected, State::recovering, State::closing})
+    out.sample("state", to_string(state), states[state]);
   out.single("endpoints_failed_total", "Endpoints that have failed.",
              sum_over_loops(endpoints, &Counters::endpoints_failed));
   out.family("recoveries_total", "Broken links that were replaced, by what broke them.");
@@ -87,6 +98,59 @@ void add_endpoints(Exposition& out, const EndpointTable& endpoints) {
   }
   for (std::size_t cause = 0; cause < counts.size(); ++cause)
     out.sample("cause", kNames[cause], counts[cause]);
+}
+
+struct CallTotals {
+  void add(const CallLedger::Account& account) {
+    succeeded += account.succeeded.get();
+    served += account.served.get();
+    nanoseconds += account.nanoseconds.get();
+    for (std::size_t index = 0; index < buckets.size(); ++index)
+      buckets[index] += account.buckets[index].get();
+    for (std::size_t index = 0; index < failures.size(); ++index) failures[index] += account.failures[index];
+  }
+  bool was_called() const { return succeeded != 0 || any_of(failures, std::identity()); }
+
+  std::uint64_t succeeded = 0, served = 0, nanoseconds = 0;
+  std::array<std::uint64_t, CallLedger::kBuckets.size() + 1> buckets{};
+  std::array<std::uint64_t, CallLedger::kFailures> failures{};
+};
+
+void add_call_times(Exposition& out, const std::string& service, const CallTotals& totals) {
+  std::uint64_t below = 0;
+  for (std::size_t index = 0; index < totals.buckets.size(); ++index) {
+    const std::string bound =
+        index < CallLedger::kBuckets.size()
+            ? fmt::to_string(std::chrono::duration<double>(CallLedger::kBuckets[index]).count())
+            : "+Inf";
+    out.sample({{"service", service}, {"le", bound}}, below += totals.buckets[index], "_bucket");
+  }
+  out.sample({{"service", service}}, static_cast<double>(totals.nanoseconds) / 1e9, "_sum");
+  out.sample({{"service", service}}, below, "_count");
+}
+
+void add_calls(Exposition& out, const CallLedger& ledger) {
+  std::map<std::string, CallTotals> services;  // two names can have one printable form
+  ledger.for_each([&](const std::string& service, const CallLedger::Account& account) {
+    services[printable(service)].add(account);
+  });
+
+  out.family("served_calls_total", "Calls that have reached a service of this runtime.");
+  for (const auto& [service, totals] : services)
+    if (totals.served != 0) out.sample("service", service, totals.served);
+
+  std::erase_if(services, [](const auto& each) { return !each.second.was_called(); });
+  out.family("calls_total",
+             "Calls that this side made, by how they ended; a moved one went on to another member.");
+  for (const auto& [service, totals] : services) {
+    out.sample({{"service", service}, {"outcome", "succeeded"}}, totals.succeeded);
+    for (std::size_t index = 0; index < totals.failures.size(); ++index)
+      out.sample({{"service", service}, {"outcome", CallLedger::kFailureNames[index]}},
+                 totals.failures[index]);
+  }
+  out.family("call_seconds", "Time from a call to its answer; of calls that come fast, a sample is timed.",
+             "histogram");
+  for (const auto& [service, totals] : services) add_call_times(out, service, totals);
 }
 
 void add_transports(Exposition& out, const EndpointTable& endpoints) {
@@ -176,9 +240,10 @@ void add_mailboxes(Exposition& out, const EndpointTable& endpoints) {
 }  // namespace
 
 std::string RuntimeCore::metrics() const {
-  Exposition out;
+  Exposition out(context->is_named ? std::string_view(context->config.name) : "");
   add_traffic(out, endpoints);
   add_endpoints(out, endpoints);
+  add_calls(out, context->calls);
   add_transports(out, endpoints);
   add_transfers(out, *context, endpoints);
   add_rails(out, context->rails);

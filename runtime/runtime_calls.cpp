@@ -1,7 +1,9 @@
 // The public calls of Runtime.
 #include "base/failure.hpp"
+#include "runtime/group/group_state.hpp"
+#include "runtime/group/kept_connection.hpp"
 #include "runtime/mailbox/queue_mailbox.hpp"
-#include "runtime/redialler.hpp"
+#include "runtime/progress/timed_task.hpp"
 #include "runtime/rpc/service.hpp"
 #include "runtime/runtime_core.hpp"
 #include "runtime/stream/stream_acceptor.hpp"
@@ -66,16 +68,41 @@ Listener Runtime::listen(std::string_view address, const ListenOptions& options)
 Endpoint Runtime::connect(std::string_view address) { return connect(address, {}); }
 
 Endpoint Runtime::connect(std::string_view address, const ConnectOptions& options) {
-  return Endpoint(core().endpoints.connect(address, options));
+  detail::EndpointTable& endpoints = core().endpoints;
+  return Endpoint(endpoints.connect(endpoints.check(detail::parse_addresses(address), options)));
 }
 
-Registration Runtime::keep_connected(std::string_view address, detail::PlainFunction<Endpoint> connected,
-                                     ConnectOptions options) {
+Registration Runtime::keep_connected(
+    std::string_view address, detail::PlainFunction<Endpoint> connected,
+    ConnectOptions options) {  // NOLINT(performance-unnecessary-value-param): the public signature
   if (!connected) throw Error(Errc::bad_config, "keep_connected: the callback is empty");
-  const auto redialler = std::make_shared<detail::Redialler>(core().context, core().endpoints, address,
-                                                             std::move(options), std::move(connected));
-  redialler->dial();
-  return Registration(redialler);
+  detail::EndpointTable& endpoints = core().endpoints;
+  const auto kept = std::make_shared<detail::KeptConnection>(
+      endpoints.loop_for(options), endpoints, endpoints.check(detail::parse_addresses(address), options),
+      std::move(connected));
+  kept->start();
+  return Registration(kept);
+}
+
+Group Runtime::group(
+    const std::vector<std::string>& addresses,
+    GroupOptions options) {  // NOLINT(performance-unnecessary-value-param): the public signature
+  detail::EndpointTable& endpoints = core().endpoints;
+  Group group(std::make_shared<detail::GroupState>(endpoints.loop_for(options.connect), endpoints, options));
+  group.set(addresses);
+  return group;
+}
+
+std::vector<Endpoint> Runtime::endpoints() const {
+  std::vector<Endpoint> all;
+  for (auto& each : core().endpoints.all())
+    if (each->is_listed()) all.emplace_back(std::move(each));
+  return all;
+}
+
+bool Runtime::drain(Timeout limit) {
+  const std::shared_ptr<detail::RuntimeCore> kept = core_;
+  return core().listeners->drain(limit);
 }
 
 void Runtime::set_keys(
@@ -122,6 +149,32 @@ void Runtime::post(unsigned thread, detail::PlainFunction<> task) {
   if (!loop.remote().post_for_guest([&loop, posted] { loop.defer(posted->callback, posted); }))
     throw Error(Errc::closed, "post: the runtime has shut down");
   ++context.posted_tasks;
+}
+
+namespace {
+
+Registration start_timer(detail::RuntimeCore& core, std::string_view call, Duration delay, Duration period,
+                         detail::PlainFunction<> task) {
+  if (!task) throw detail::errorf(Errc::bad_config, "{}: the task is empty", call);
+  if (core.context->shutting_down) throw detail::errorf(Errc::closed, "{}: the runtime has shut down", call);
+  detail::Loop* here = detail::Loop::current();
+  detail::Loop& loop = here != nullptr && &here->context() == core.context.get()
+                           ? *here
+                           : core.endpoints.workers().front()->loop();
+  const auto timer = std::make_shared<detail::TimedTask>(loop, delay, period, std::move(task));
+  timer->wake();
+  return Registration(timer);
+}
+
+}  // namespace
+
+Registration Runtime::after(Timeout delay, detail::PlainFunction<> task) {
+  return start_timer(core(), "after", delay, Duration::zero(), std::move(task));
+}
+
+Registration Runtime::every(Timeout period, detail::PlainFunction<> task) {
+  detail::require_within<Duration>("every: the period", period, Duration(1), forever);
+  return start_timer(core(), "every", period, period, std::move(task));
 }
 
 std::optional<unsigned> Runtime::this_thread() {
@@ -219,6 +272,15 @@ int Runtime::fd() const {
 }
 
 std::string Runtime::metrics() const { return core().metrics(); }
+
+std::string Runtime::status() const { return core().status(); }
+
+// The service is closed before the core goes.
+Registration Runtime::serve_status(detail::AnyFunction<bool(const Endpoint&)> admit) {
+  return serve<bool, std::string>("verbline.status",
+                                  [&kept = core()](auto& /*request*/) { return kept.status(); },
+                                  {.admit = std::move(admit)});
+}
 
 // These two copy the pointer, since a handler that ends during the shutdown may be the owner of this object.
 std::optional<Error> Runtime::shutdown() {

@@ -8,6 +8,13 @@
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
+std::shared_ptr<Context> make_context(Config config, const std::shared_ptr<Platform>& platform) {
+  const bool is_named = !config.name.empty();
+  auto context = std::make_shared<Context>(checked_config(std::move(config), *platform), platform);
+  context->is_named = is_named;
+  return context;
+}
+
 std::shared_ptr<MailboxState> make_probe_mailbox(const std::shared_ptr<Context>& context) {
   MailboxState::Spec spec{std::string(kProbeMailbox), message_channel<std::string>(), {.concurrent = true}};
   const auto discard = [](MessageBatch& batch) {
@@ -21,7 +28,7 @@ std::shared_ptr<MailboxState> make_probe_mailbox(const std::shared_ptr<Context>&
 
 RuntimeCore::RuntimeCore(Config config, const std::shared_ptr<Platform>& platform,
                          const MakeTransports& make_transports)
-    : context(std::make_shared<Context>(checked_config(std::move(config), *platform), platform)),
+    : context(make_context(std::move(config), platform)),
       endpoints(context, make_transports({context->config, *platform, context->log})),
       listeners(std::make_shared<ListenerTable>(*context, endpoints)),
       probe_(make_probe_mailbox(context)) {
@@ -87,6 +94,7 @@ std::optional<Error> RuntimeCore::shutdown(Linger linger) {
   stop_threads();
   if (context->manual()) context->manual_loop = nullptr;
   endpoints.dismantle();
+  context->mark.reset();
   context->platform->finish_offloaded();
   context->buffers->trim_all();
   context->log.close();

@@ -19,6 +19,7 @@ class RuntimeCore : Immovable {
   std::optional<Error> shutdown(Linger);
   void pin_on_every_device(MemoryRange&);
   std::string metrics() const;                          // in metrics.cpp
+  std::string status() const;                           // in status.cpp
   Loop& manual_loop(std::string_view operation) const;  // throws unless threads = 0
 
   const std::shared_ptr<Context> context;

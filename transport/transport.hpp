@@ -25,6 +25,8 @@ inline constexpr std::size_t kMaxHelloBytes = 56;
 inline constexpr std::size_t kMaxAnswerBytes = 196;
 inline constexpr std::size_t kMaxRejectionBytes = 148;
 
+inline constexpr std::uint64_t kAlwaysDirect = 1;  // the Link::path_digest() where no proxy can exist
+
 // A link's depth is how many receives the runtime may have posted on it, and how many frames incomplete. At
 // least half that many frames can be on the wire at once. Depths are powers of two.
 inline constexpr unsigned kFirstDepth = 128;
@@ -53,6 +55,9 @@ struct Fault {
   Cause cause;
   Errc errc;         // what a first connect reports if this is its last fault
   std::string text;  // the cause and, where known, the fix; the runtime adds the operation and the peer
+  // How a stream socket ended, if its other end did that.
+  enum class Ending : std::uint8_t { other, closed, reset };
+  Ending ending = Ending::other;
 };
 
 // Its text is short enough to need no allocation.
@@ -180,6 +185,12 @@ class Link : public Interface {
 
   // Since bytes last moved, where the transport sees more than whole frames.
   virtual Duration silent_for() const { return forever; }
+  // From the first frame, or from on_connected. It is the same at both ends only if they are joined directly,
+  // with no proxy or address translation between them. 0: unknown.
+  virtual std::uint64_t path_digest() const { return 0; }
+  // Before retire(). While the result is kept the peer does not see the link end. Null if that cannot be
+  // done.
+  virtual std::unique_ptr<Interface> keep_open() { return nullptr; }
   // What a silence at this step of the link points to, for the runtime to add to its own fault.
   virtual std::string explain_silence() const { return {}; }
 

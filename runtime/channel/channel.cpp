@@ -29,6 +29,7 @@ void Channel::begin(const ChannelRequest& request) {
   opening_->mailbox = request.mailbox;
   opening_->type = request.type;
   opening_->metadata = request.metadata;
+  if (request.waits_for_mailbox) opening_->patience = context.loop.context().config.connect_timeout;
   sender_ = std::make_unique<ChannelSender>(context, id, request.outbox, review_);
   use_ = request.use;
   use_->attach(this);
@@ -37,10 +38,9 @@ void Channel::begin(const ChannelRequest& request) {
 void Channel::open() {
   const ChannelType& type = opening_->type;
   life_.handle_open();
-  send(Kind::open,
-       OpenRecord{fingerprint_of(type.signature), context.loop.context().config.connect_timeout, type.stride,
-                  carries, opening_->mailbox, type.signature, type.shapes, std::move(opening_->metadata)}
-           .encode());
+  send(Kind::open, OpenRecord{fingerprint_of(type.signature), opening_->patience, type.stride, carries,
+                              opening_->mailbox, type.signature, type.shapes, std::move(opening_->metadata)}
+                       .encode());
   sender_->open();
   use_->on_opened();
   review_soon();
@@ -72,6 +72,7 @@ void Channel::on_found(MailboxState& mailbox, TypeMatch match, OpenRecord& open)
   if (!match.exact && given.outbox)
     record = {record.window_bytes, record.takes_pushes, type.back_stride, type.shapes};
   if (given.outbox) {
+    table_.owner.on_channel_answered(open.mailbox, carries, given.outbox);
     sender_ = std::make_unique<ChannelSender>(context, id, std::move(given.outbox), review_);
     use_ = std::move(given.use);
     use_->attach(this);
@@ -104,7 +105,7 @@ void Channel::refuse(Errc errc, const std::string& reason) {
 }
 
 Error Channel::peer_error(Errc errc, std::string_view reason) const {
-  return errorf(errc, "{}: {}", context.links.peer_address(), printable(reason));
+  return errorf(errc, "{}: {}", context.links.peer_title(), printable(reason));
 }
 
 void Channel::on_record(const Record& record) {

@@ -46,9 +46,10 @@ class Channel : Immovable {
  private:
   // What is needed only until the channel is accepted.
   struct Opening {
-    std::string mailbox;  // these three are the opener's
+    std::string mailbox;  // these four are the opener's
     ChannelType type;
     Metadata metadata;
+    Duration patience{};
     std::optional<MailboxSearch> search;  // the rest are the acceptor's
     std::uint64_t opened_as = 0;
     EarlyMessages early;

@@ -10,6 +10,10 @@ namespace {
 constexpr std::size_t kControlBytesPerChannel = 8192;
 constexpr std::size_t kControlBytesBesides = 1 << 20;
 
+bool is_our_caller(const Channel& channel) {
+  return channel.carries == Carries::calls && was_begun_here(channel.id);
+}
+
 }  // namespace
 
 template <class Visit>
@@ -33,6 +37,7 @@ void ChannelTable::add(const ChannelRequest& request) {
   free_ids_.pop_back();
   channel.begin(request);
   if (close_reason_) channel.begin_closing(*close_reason_);
+  if (wind_down_reason_ && is_our_caller(channel)) channel.sender()->finish(*wind_down_reason_);
   if (started_) open_or_drop(channel);
 }
 
@@ -67,9 +72,10 @@ void ChannelTable::remove(Channel& channel) {
   const Carries carries = channel.carries;
   channels_[id].reset();
   --(was_begun_here(id) ? opened_ : answered_).of(carries);
+  if (wind_down_reason_) context.loop.schedule(context.changed);
   if (!was_begun_here(id)) return;
   free_ids_.push_back(id);
-  on_freed_(carries);
+  owner.on_channel_freed(carries);
 }
 
 void ChannelTable::on_record(const Record& given) {
@@ -130,6 +136,20 @@ void ChannelTable::on_link_retired() {
   for_each([](Channel& channel) {
     if (channel.sender() != nullptr) channel.sender()->on_link_retired();
   });
+}
+
+void ChannelTable::wind_down(const Error& why) {
+  wind_down_reason_ = why;
+  for_each([&](Channel& channel) {
+    if (is_our_caller(channel)) channel.sender()->finish(why);
+  });
+}
+
+// A subscription has no end of its own, so it is not waited for.
+bool ChannelTable::is_wound_down() const {
+  return wind_down_reason_ && none_of(channels_, [](const auto& channel) {
+           return channel && (channel->carries == Carries::stream || is_our_caller(*channel));
+         });
 }
 
 void ChannelTable::begin_closing(const Error& why) {

@@ -21,9 +21,17 @@ class ChannelCounts {
 // All the channels of one session, whichever side opened them. It belongs to one loop.
 class ChannelTable : Immovable {
  public:
-  // `on_freed` follows the end of each channel that this side opened.
-  ChannelTable(ChannelContext its_context, Function<void(Carries)> on_freed)
-      : context(std::move(its_context)), on_freed_(std::move(on_freed)) {}
+  // The endpoint, which lies in a later layer.
+  class Owner : public Interface {
+   public:
+    virtual void on_channel_freed(Carries) = 0;  // one that this side opened
+    // One that the peer opened, and on which this side sends too.
+    virtual void on_channel_answered(const std::string& name, Carries,
+                                     const std::shared_ptr<OutboxState>&) = 0;
+  };
+
+  ChannelTable(ChannelContext its_context, Owner& its_owner)
+      : context(std::move(its_context)), owner(its_owner) {}
 
   void add(const ChannelRequest&);
   void start();  // the peer has greeted, so channels can open
@@ -40,6 +48,10 @@ class ChannelTable : Immovable {
   void on_link_retired();
   void remove(Channel&);  // one that is over
 
+  // Our callers take no new calls. `changed` is then scheduled whenever a channel has ended.
+  void wind_down(const Error& why);
+  bool is_wound_down() const;  // our callers have ended since then, and so have all streams
+
   // These follow the session's close, as those of ChannelUse do.
   void begin_closing(const Error& why);
   void give_up_answers();
@@ -49,6 +61,7 @@ class ChannelTable : Immovable {
   void end(const Error& why) noexcept;
 
   const ChannelContext context;
+  Owner& owner;
   const std::shared_ptr<ChannelUse> plain_use = std::make_shared<ChannelUse>();
   bool peer_said_goodbye = false;
 
@@ -59,7 +72,6 @@ class ChannelTable : Immovable {
   void open_or_drop(Channel&);
   void on_open(std::uint32_t id, OpenRecord);
 
-  Function<void(Carries)> on_freed_;
   std::vector<std::unique_ptr<Channel>> channels_;  // by id
   std::vector<std::uint32_t> free_ids_;             // of ours, below next_id_; it has room for them all
   std::uint32_t next_id_ = 0;
@@ -68,6 +80,7 @@ class ChannelTable : Immovable {
   std::uint64_t opens_heard_ = 0;
   ByteVector parts_;  // of the next open or accept record
   std::optional<Error> close_reason_;
+  std::optional<Error> wind_down_reason_;
   bool started_ = false;
   bool gave_up_answers_ = false;
 };

@@ -48,6 +48,7 @@ struct ChannelRequest {
   std::shared_ptr<OutboxState> outbox;
   std::shared_ptr<ChannelUse> use;
   Metadata metadata{};
+  bool waits_for_mailbox = true;  // false: a missing one is no mistake, and is reported at once
 
   void turn_down(const Error& why) const {
     outbox->end(why);

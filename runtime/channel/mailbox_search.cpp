@@ -54,6 +54,9 @@ void MailboxSearch::check_type(MailboxState& mailbox) {
 
 void MailboxSearch::on_no_mailbox() {
   VERBLINE_PROBE("channel.no_such_mailbox");
+  if (request_.patience <= Duration::zero())
+    return channel_.refuse(Errc::no_such_mailbox,
+                           fmt::format("it does not serve {} now", quote(request_.mailbox)));
   refuse(Errc::no_such_mailbox, no_mailbox("within " + duration_text(request_.patience)));
 }
 
@@ -74,12 +77,12 @@ void MailboxSearch::warn_of(Errc errc, const std::string& reason) const {
   const std::string others =
       errc == Errc::no_such_mailbox ? context_.directory.names_like(request_.mailbox) : "";
   context_.loop.context().log.warn(fmt::format("{} {}", to_string(errc), request_.mailbox),
-                                   "refused a sender at {}: {}{}", context_.endpoint.peer_address(), reason,
+                                   "refused a sender at {}: {}{}", peer_place(context_.endpoint), reason,
                                    others.empty() ? "" : " (the nearest names are " + others + ")");
 }
 
 void MailboxSearch::warn_if_unanswered() const noexcept {
-  if (!stopped_ && !found_)
+  if (!stopped_ && !found_ && request_.patience > Duration::zero())
     if_memory_allows([&] { warn_of(Errc::no_such_mailbox, no_mailbox("before the endpoint ended")); });
 }
 

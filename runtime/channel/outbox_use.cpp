@@ -42,7 +42,7 @@ void OutboxUse::end(const Error& why) noexcept {
   const ChannelLife::State state = channel_->life().state();
   if (state == ChannelLife::State::opening && !sender.ended() && outbox_->producer.published != 0) {
     warn_of(make_error(Errc::no_such_mailbox, [&] {
-      return channel_->context.links.peer_address() +
+      return channel_->context.links.peer_title() +
              ": the endpoint ended before a mailbox of that name had answered; check the name";
     }));
   } else if (!sender.ended() && (unconfirmed() != 0 || (state == ChannelLife::State::unopened &&
@@ -61,12 +61,13 @@ std::uint64_t OutboxUse::unconfirmed() const {
 }
 
 void OutboxUse::warn_of(const Error& why) const noexcept {
+  if (is_quiet_) return;
   if_memory_allows([&] {
     const std::string topic = fmt::format("{} {}", outbox_->spec().operation, to_string(why.errc()));
     std::string line = outbox_->error_for(why).what();
     if (const std::uint64_t count = unconfirmed(); count != 0)
       line += fmt::format(" (unconfirmed messages dropped: {})", count);
-    outbox_->loop().context().log.write(LogLevel::warning, line, topic);
+    outbox_->loop().context().log.write(LogLevel::warning, line, topic, channel_->context.links.subject());
   });
 }
 

@@ -22,6 +22,7 @@ class OutboxUse : public ChannelUse {
   virtual void give_up(std::uint64_t /*first*/, std::uint64_t /*reached*/, const Error& /*cause*/) {}
 
   const std::shared_ptr<OutboxState> outbox_;
+  bool is_quiet_ = false;  // its owner expects failures, and reports those that matter
 
  private:
   std::uint64_t unconfirmed() const;

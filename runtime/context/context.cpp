@@ -18,6 +18,7 @@ Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
       buffers(std::make_shared<BufferPool>(budget)) {
   budget->nodes = nodes_of_cores(config.cores);
   while (instance == 0) platform->fill_random(std::as_writable_bytes(std::span(&instance, 1)));
+  mark = platform->hold_mark(instance);
 }
 
 void Context::report_exception(std::string_view what) noexcept try {

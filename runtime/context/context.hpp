@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "base/log.hpp"
+#include "runtime/context/call_ledger.hpp"
 #include "runtime/context/counters.hpp"
 #include "runtime/context/key_ring.hpp"
 #include "runtime/context/loss_ledger.hpp"
@@ -52,10 +53,14 @@ struct Context : Immovable {
   const std::shared_ptr<Budget> budget;
   const std::shared_ptr<BufferPool> buffers;
   std::uint64_t instance = 0;
+  const std::uint64_t host = platform->host_id();
+  std::unique_ptr<Mark> mark;   // until its loops have ended, if the host allows one
   Loop* manual_loop = nullptr;  // until shutdown
   std::atomic<std::uint64_t> callback_exceptions{0};
   TransferCounters transfers;
   RailLedger rails;
+  CallLedger calls;
+  bool is_named = false;  // the application has set Config::name
   LossLedger losses;
   std::atomic<bool> shutting_down{false};
   KeyRing keys{config};

@@ -54,14 +54,12 @@ std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailb
   return outbox;
 }
 
-std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view service,
-                                                          detail::ChannelType type) const {
+std::shared_ptr<detail::CallerCore> Endpoint::open_caller(
+    std::string_view service,
+    detail::ChannelType type) const {  // NOLINT(performance-unnecessary-value-param): as the others
   if (!core_) return nullptr;
   refuse_if_inherited(core_);
-  auto caller =
-      std::make_shared<detail::CallerState>(core_->loop(), *this, core_->arena, std::string(service), type);
-  core_->open_channel({std::string(service), std::move(type), caller->requests(), caller});
-  return caller;
+  return core_->open_caller(std::string(service), type, detail::CallerRole::first);
 }
 
 std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name, detail::ChannelType type,
@@ -83,8 +81,9 @@ std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name,
   stream->is_opener = true;
   if (!core_->open_channel({std::string(name), std::move(type), stream->out,
                             std::make_shared<detail::StreamUse>(stream), std::move(options.metadata)})) {
+    stream->was_turned_down = true;
     stream->note_peer_gone();
-    stream->end_receiving(*core_->fact(&Facts::refusal));
+    stream->end_receiving(*core_->why_no_calls());
   }
   return stream;
 }

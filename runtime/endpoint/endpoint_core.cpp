@@ -14,8 +14,8 @@ bool EndpointCore::open_channel(const ChannelRequest& request) {
   check_mailbox_name(request.mailbox);
   const Carries carries = request.type.carries;
   const std::lock_guard lock(mutex_);
-  if (facts_.refusal) {
-    request.outbox->mark_ended(*facts_.refusal);
+  if (facts_.refusal || (facts_.winding_down && carries != Carries::messages)) {
+    request.outbox->mark_ended(facts_.refusal ? *facts_.refusal : *facts_.winding_down);
     return false;
   }
   if (const std::size_t most = ChannelCounts::limit(carries, loop_->context().config);
@@ -28,7 +28,7 @@ bool EndpointCore::open_channel(const ChannelRequest& request) {
             : "outboxes and callers (a destroyed one counts until its messages are taken); reuse them, or "
               "raise Config::max_channels");
   }
-  note_outbox(request.outbox);
+  list({request.outbox, request.mailbox, carries, true});
   std::shared_ptr<Succession> succession =
       carries == Carries::messages ? succession_of(request.mailbox) : nullptr;
   loop_->remote().post([self = shared_from_this(), request] { self->place(request); });
@@ -40,13 +40,44 @@ bool EndpointCore::open_channel(const ChannelRequest& request) {
 }
 
 // Swept only when it would have to grow, since the application may keep any number of ended ones.
-void EndpointCore::note_outbox(const std::shared_ptr<OutboxState>& outbox) {
+void EndpointCore::list(Listed channel) {
   if (outboxes_.size() == outboxes_.capacity()) {
-    std::erase_if(outboxes_, [](const auto& each) { return each.expired(); });
+    std::erase_if(outboxes_, [](const Listed& each) { return each.outbox.expired(); });
     std::erase_if(successions_, [](const auto& each) { return each.second.expired(); });
     outboxes_.reserve(2 * outboxes_.size());
   }
-  outboxes_.push_back(outbox);
+  outboxes_.push_back(std::move(channel));
+}
+
+void EndpointCore::on_channel_answered(const std::string& name, Carries carries,
+                                       const std::shared_ptr<OutboxState>& outbox) {
+  const std::lock_guard lock(mutex_);
+  list({outbox, name, carries, false});
+}
+
+std::vector<EndpointCore::Listed> EndpointCore::channels() const {
+  const std::lock_guard lock(mutex_);
+  return outboxes_;
+}
+
+std::shared_ptr<CallerState> EndpointCore::open_caller(const std::string& service, const ChannelType& type,
+                                                       CallerRole role) {
+  check_mailbox_name(service);
+  auto caller = std::make_shared<CallerState>(
+      *loop_, Endpoint(shared_from_this()), arena,
+      CallerState::Spec{service, type, role, *this, fact(&Facts::max_message_bytes)});
+  open_channel({service, type, caller->requests(), caller, {}, role == CallerRole::first});
+  return caller;
+}
+
+void EndpointCore::tell_of_end(std::weak_ptr<CallerState> caller) {
+  const std::lock_guard lock(mutex_);
+  if (const auto told = is_final(facts_.state) ? caller.lock() : nullptr) return told->on_endpoint_ended();
+  if (callers_to_tell_.size() == callers_to_tell_.capacity()) {
+    std::erase_if(callers_to_tell_, [](const auto& each) { return each.expired(); });
+    callers_to_tell_.reserve(2 * callers_to_tell_.size());
+  }
+  callers_to_tell_.push_back(std::move(caller));
 }
 
 std::shared_ptr<Succession> EndpointCore::succession_of(const std::string& mailbox) {
@@ -103,7 +134,7 @@ void EndpointCore::wait_connected(Duration timeout) {
   if (!changed_.wait("wait_connected", timeout,
                      [&] { return connected() || is_final(fact(&Facts::state)); })) {
     throw errorf(Errc::timed_out, "wait_connected: no link to {} after {}; the endpoint is still trying",
-                 fact(&Facts::address), duration_text(timeout));
+                 peer_title(fact(&Facts::name), fact(&Facts::address)), duration_text(timeout));
   }
   if (!connected() && is_final(fact(&Facts::state))) throw refusal();
 }
@@ -114,21 +145,53 @@ bool EndpointCore::is_connected() const {
   return facts_.was_connected && (facts_.state == State::connected || facts_.state == State::closing);
 }
 
+bool EndpointCore::is_listed() const {
+  const std::lock_guard lock(mutex_);
+  return !is_final(facts_.state) && (is_dialled() || facts_.was_connected);
+}
+
+bool EndpointCore::takes_calls() const {
+  const std::lock_guard lock(mutex_);
+  return facts_.state == State::connected && !facts_.refusal && !facts_.winding_down;
+}
+
+void EndpointCore::note_change() noexcept {
+  changed_.notify();
+  if (const auto watcher = setup_.watcher.lock()) watcher->wake();
+}
+
+void EndpointCore::wind_down(const Error& why) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    if (facts_.winding_down) return;
+    facts_.winding_down = why;
+  }
+  wind_down_asked_.post(shared_from_this());
+  note_change();
+}
+
 void EndpointCore::close(Linger linger) noexcept {
   const std::lock_guard lock(mutex_);
   if (!is_final(facts_.state)) facts_.state = State::closing;
-  refuse_locked(
-      make_error(Errc::closed, [&] { return fmt::format("the endpoint to {} was closed", facts_.address); }));
+  refuse_locked(make_error(Errc::closed, [&] {
+    return fmt::format("the endpoint to {} was closed", peer_title(facts_.name, facts_.address));
+  }));
   if (linger) linger_ = std::min(linger_.value_or(forever), *linger);
   closes_while_progress_ |= !linger;
   close_asked_.post(shared_from_this());
 }
 
-void EndpointCore::set_peer(std::string address, std::string name, std::uint64_t instance) {
+void EndpointCore::set_peer(std::string address, const Greeting& greeting) {
   const std::lock_guard lock(mutex_);
   facts_.address = std::move(address);
-  facts_.name = std::move(name);
-  facts_.instance = instance;
+  facts_.name = greeting.name;
+  facts_.instance = greeting.instance;
+  facts_.max_message_bytes = greeting.max_message_bytes;
+}
+
+void EndpointCore::note_outage(std::string cause) {
+  const std::lock_guard lock(mutex_);
+  facts_.last_outage = std::move(cause);
 }
 
 void EndpointCore::report(State state) {
@@ -137,7 +200,7 @@ void EndpointCore::report(State state) {
     facts_.was_connected |= state == State::connected;
     if (facts_.state != State::closing) facts_.state = state;
   }
-  changed_.notify();
+  note_change();
   if (untold_.size() == untold_.capacity()) untold_.pop_back();
   untold_.push_back(state);
   loop_->defer(tell_, shared_from_this());
@@ -146,6 +209,12 @@ void EndpointCore::report(State state) {
 void EndpointCore::tell_observers() {
   for (const State state : std::exchange(untold_, {}))
     observers_.tell(loop_->context(), Endpoint(shared_from_this()), state);
+  std::unique_lock lock(mutex_);
+  if (!is_final(facts_.state)) return;
+  const auto callers = std::exchange(callers_to_tell_, {});
+  lock.unlock();
+  for (const auto& weak : callers)
+    if (const auto caller = weak.lock()) caller->on_endpoint_ended();
 }
 
 void EndpointCore::refuse_sends(const Error& why) {
@@ -156,8 +225,8 @@ void EndpointCore::refuse_sends(const Error& why) {
 void EndpointCore::refuse_locked(const Error& why) {
   if (facts_.refusal) return;
   facts_.refusal = why;
-  for (const auto& weak : outboxes_)
-    if (const auto outbox = weak.lock()) outbox->refuse(why);
+  for (const Listed& each : outboxes_)
+    if (const auto outbox = each.is_ours ? each.outbox.lock() : nullptr) outbox->refuse(why);
 }
 
 void EndpointCore::set_ended(State state, const Error& why) noexcept {
@@ -166,10 +235,10 @@ void EndpointCore::set_ended(State state, const Error& why) noexcept {
     facts_.state = state;
     if (state == State::failed) facts_.error = why;
     facts_.refusal = why;
-    for (const auto& weak : std::exchange(outboxes_, {}))
-      if (const auto outbox = weak.lock()) outbox->mark_ended(why);
+    for (const Listed& each : std::exchange(outboxes_, {}))
+      if (const auto outbox = each.is_ours ? each.outbox.lock() : nullptr) outbox->mark_ended(why);
   }
-  changed_.notify();
+  note_change();
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

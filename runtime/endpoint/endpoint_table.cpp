@@ -22,12 +22,11 @@ EndpointTable::EndpointTable(const std::shared_ptr<Context>& context, Transports
 
 // The task is posted first, since the entry can be taken back if a later step fails, and the task cannot.
 template <class Make>
-EndpointTable::Entry& EndpointTable::add(std::string address, SharedKey key, std::optional<unsigned> thread,
+EndpointTable::Entry& EndpointTable::add(EndpointCore::Setup setup, std::optional<unsigned> thread,
                                          Make make) {
   const std::size_t index = thread.value_or(std::ranges::min_element(loads_) - loads_.begin());
   Worker& worker = *workers_[index];
-  auto core = std::make_shared<EndpointCore>(worker.loop(), observers, ++last_id_, std::move(key),
-                                             std::move(address));
+  auto core = std::make_shared<EndpointCore>(worker.loop(), observers, ++last_id_, std::move(setup));
   worker.loop().remote().post([this, &worker, core, make = std::move(make)] { start(worker, core, make); });
   Entry& entry = entries_.emplace(last_id_, Entry{std::move(core), index}).first->second;
   ++loads_[index];
@@ -37,9 +36,8 @@ EndpointTable::Entry& EndpointTable::add(std::string address, SharedKey key, std
 template <class Make>
 void EndpointTable::start(Worker& worker, const std::shared_ptr<EndpointCore>& core, const Make& make) {
   std::unique_lock lock(mutex_);
-  const auto entry = entries_.find(core->id());
-  if (entry == entries_.end()) return;
-  const bool dialled = !entry->second.accepted_id;
+  if (!entries_.contains(core->id())) return;
+
   lock.unlock();
   try {
     Session& session = worker.add(
@@ -49,7 +47,7 @@ void EndpointTable::start(Worker& worker, const std::shared_ptr<EndpointCore>& c
     if (!session.ended()) session.links().guard([&] { session.links().start(); });
   } catch (const std::bad_alloc&) {
     core->set_ended(State::failed, bare_error(Errc::out_of_memory));
-    if (dialled) core->report(State::failed);
+    if (core->is_dialled()) core->report(State::failed);
     remove(core->id());
   }
 }
@@ -65,10 +63,21 @@ void EndpointTable::check_keys() const {
   for (const auto& [id, entry] : entries_) entry.core->check_key();
 }
 
-std::shared_ptr<EndpointCore> EndpointTable::connect(std::string_view address,
-                                                     const ConnectOptions& options) {
-  loop_of(options.thread.value_or(0), "ConnectOptions::thread");
-  std::vector<Address> addresses = parse_addresses(address);
+Loop& EndpointTable::loop_for(const ConnectOptions& options) const {
+  if (options.thread) return loop_of(*options.thread, "ConnectOptions::thread");
+  const std::lock_guard lock(mutex_);
+  return workers_[static_cast<std::size_t>(std::ranges::min_element(loads_) - loads_.begin())]->loop();
+}
+
+std::vector<std::shared_ptr<EndpointCore>> EndpointTable::all() const {
+  std::vector<std::shared_ptr<EndpointCore>> cores;
+  const std::lock_guard lock(mutex_);
+  cores.reserve(entries_.size());
+  for (const auto& [id, entry] : entries_) cores.push_back(entry.core);
+  return cores;
+}
+
+DialPlan EndpointTable::plan_for(const std::vector<Address>& addresses, const ConnectOptions& options) {
   const std::string shown = joined(addresses, ",", &Address::to_string);
   for (const Address& each : addresses) {
     if (each.scheme != Scheme::shm && each.port == 0) {
@@ -80,6 +89,18 @@ std::shared_ptr<EndpointCore> EndpointTable::connect(std::string_view address,
   }
   DialPlan plan(addresses);
   plan.dial_from(options.from, shown);
+  return plan;
+}
+
+EndpointTable::Dial EndpointTable::check(const std::vector<Address>& addresses,
+                                         const ConnectOptions& options) const {
+  loop_of(options.thread.value_or(0), "ConnectOptions::thread");
+  return {joined(addresses, ",", &Address::to_string), plan_for(addresses, options), options.thread,
+          with_timeouts(context_.config, options.timeouts)};
+}
+
+std::shared_ptr<EndpointCore> EndpointTable::connect(const Dial& dial, std::weak_ptr<Routine> watcher) {
+  const std::string& shown = dial.address;
   const std::lock_guard lock(mutex_);
   if (closed_) throw errorf(Errc::closed, "cannot connect to {}: the runtime has shut down", shown);
   if (entries_.size() >= context_.config.max_endpoints) {
@@ -88,19 +109,21 @@ std::shared_ptr<EndpointCore> EndpointTable::connect(std::string_view address,
                  "Config::max_endpoints",
                  shown, entries_.size());
   }
-  const auto make = [this, plan = std::move(plan)](Worker& worker, Links::Parts parts) {
+  const auto make = [this, plan = dial.plan](Worker& worker, Links::Parts parts) {
     return std::make_unique<DialledLinks>(std::move(parts), worker.dial_queues(), transports_, plan);
   };
   const std::vector<SharedKey> keys = context_.keys.all();
-  return add(shown, keys.empty() ? std::make_shared<const Key>() : keys.front(), options.thread, make).core;
+  const SharedKey key = keys.empty() ? std::make_shared<const Key>() : keys.front();
+  return add({shown, key, dial.config, true, std::move(watcher)}, dial.thread, make).core;
 }
 
 void EndpointTable::route(Transport& transport, std::unique_ptr<ConnectRequest> request,
                           const Admission& admission, Function<Task()> admit_new) {
   std::unique_lock lock(mutex_);
   std::shared_ptr<EndpointCore> core;
-  if (const auto rejection = find_or_admit(*request, admission, admit_new, core)) {
+  if (auto rejection = find_or_admit(*request, admission, admit_new, core)) {
     lock.unlock();
+    rejection->host = context_.host;
     if (rejection->reason == Rejection::Reason::no_room)
       context_.log.warn("max_endpoints", "refused {}: {}", request->peer_text, rejection->detail);
     return request->reject(rejection->encode());
@@ -132,10 +155,10 @@ std::optional<Rejection> EndpointTable::find_or_admit(const ConnectRequest& requ
                                  entries_.size())};
   }
   if (closed_) return Rejection{Rejection::Reason::not_listening, context_.instance};
-  Entry& entry =
-      add(request.peer_text, admission.key, admission.thread, [](Worker& /*worker*/, Links::Parts parts) {
-        return std::make_unique<AcceptedLinks>(std::move(parts));
-      });
+  Entry& entry = add({request.peer_text, admission.key, admission.config}, admission.thread,
+                     [](Worker& /*worker*/, Links::Parts parts) {
+                       return std::make_unique<AcceptedLinks>(std::move(parts));
+                     });
   core = entry.core;
   entry.accepted_id = hello.id;
   try {

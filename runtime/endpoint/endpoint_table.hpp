@@ -18,9 +18,23 @@ class EndpointTable : Immovable {
     SharedKey key;
     ListenerFacts listener;
     std::optional<unsigned> thread;
+    OwnConfig config;
   };
 
-  std::shared_ptr<EndpointCore> connect(std::string_view address, const ConnectOptions&);  // throws
+  // The arguments of a connect(), once they have been checked.
+  struct Dial {
+    std::string address;
+    DialPlan plan;
+    std::optional<unsigned> thread;
+    OwnConfig config;
+  };
+
+  // The first four throw.
+  static DialPlan plan_for(const std::vector<Address>&, const ConnectOptions&);
+  Dial check(const std::vector<Address>&, const ConnectOptions&) const;
+  std::shared_ptr<EndpointCore> connect(const Dial&, std::weak_ptr<Routine> watcher = {});
+  Loop& loop_for(const ConnectOptions&) const;             // the one that they name, or else the least busy
+  std::vector<std::shared_ptr<EndpointCore>> all() const;  // oldest first
   Loop& loop_of(unsigned thread, std::string_view what) const;  // throws bad_config
   void check_keys() const;                                      // fails the endpoints whose key is gone
   // Passes an authentic request to its endpoint's loop, or rejects it. A new endpoint is made only if
@@ -30,6 +44,11 @@ class EndpointTable : Immovable {
   // Takes no more endpoints, closes those there are, and waits until they are gone.
   void close_all(Linger);
   std::size_t size() const;
+  // Whether `done` held in time. It is asked again whenever an endpoint has gone.
+  template <class Done>
+  bool wait(std::string_view operation, Duration timeout, Done done) {
+    return emptied_.wait(operation, timeout, done);
+  }
 
   Transport* transport(Scheme scheme) const { return find_transport(transports_, scheme); }
   std::vector<std::shared_ptr<ProtectionDomain>> domains();  // blocks, and throws
@@ -50,7 +69,7 @@ class EndpointTable : Immovable {
 
   // With the lock held. make(worker, parts) gives its Links, on its loop.
   template <class Make>
-  Entry& add(std::string address, SharedKey, std::optional<unsigned> thread, Make make);
+  Entry& add(EndpointCore::Setup, std::optional<unsigned> thread, Make make);
   template <class Make>
   void start(Worker&, const std::shared_ptr<EndpointCore>&, const Make&);
   void remove(std::uint64_t id);  // on its loop, once its Session is gone

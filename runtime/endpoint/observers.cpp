@@ -11,7 +11,7 @@ class Observers::Observer final : public RegistrationCore {
   void tell(Context& context, const Endpoint& endpoint, State state) {
     const std::lock_guard lock(one_at_a_time_);
     const CallbackGate::Entry entry(gate_, false);
-    if (entry) context.guard("an on_state_change callback", [&] { callback_(endpoint, state); });
+    if (entry) context.guard("an on_state_change or on_change callback", [&] { callback_(endpoint, state); });
     if (entry.closed_from_inside()) callback_ = nullptr;
   }
   void set_paused(bool /*paused*/) override {}  // there is no sender to hold back

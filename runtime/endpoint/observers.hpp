@@ -7,7 +7,7 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// The callbacks of Runtime::on_state_change. Thread-safe.
+// The callbacks of Runtime::on_state_change, or of Group::on_change. Thread-safe.
 class Observers : Immovable {
  public:
   using Observe = std::function<void(const Endpoint&, State)>;

@@ -7,10 +7,9 @@ namespace verbline::VERBLINE_ABI::detail {
 Session::Session(Worker& worker, std::shared_ptr<EndpointCore> core, MakeLinks make_links)
     : core_(std::move(core)),
       links_(make_links({loop_, worker.frames(), *this, life_, core_->counters, core_->key()->secret,
-                         core_->fact(&EndpointCore::Facts::address)})),
+                         core_->fact(&EndpointCore::Facts::address), core_->config()})),
       remove_(loop_.remote(), [this, &worker] { worker.remove(core_->id()); }),
-      channels_({loop_, *links_, bulk_, worker.directory(), Endpoint(core_), core_->arena, review_},
-                [this](Carries carries) { core_->on_channel_freed(carries); }) {
+      channels_({loop_, *links_, bulk_, worker.directory(), Endpoint(core_), core_->arena, review_}, *core_) {
   core_->session = this;
 }
 
@@ -21,7 +20,7 @@ void Session::add_channel(const ChannelRequest& request) {
     links_->on_exception();
     request.turn_down(bare_error(Errc::out_of_memory));
   }
-  if (life_.close_reason()) loop_.schedule(review_);
+  review_if_ending();
 }
 
 PagedTransfers& Session::paged() {
@@ -38,7 +37,7 @@ void Session::add_transfer(const std::shared_ptr<TransferState>& transfer, Trans
   } catch (const std::bad_alloc&) {
     transfer->finish(bare_error(Errc::out_of_memory));
   }
-  if (life_.close_reason()) loop_.schedule(review_);
+  review_if_ending();
 }
 
 // A frame often holds one record of messages, and then the receiver is the last thing to call.
@@ -61,17 +60,20 @@ void Session::on_records(Bytes records, Bytes tail) {
 
 void Session::on_other_record(const Record& record) {
   const Kind kind = record.header.kind;
-  expect(kind >= Kind::messages && kind <= Kind::goodbye, "a record of unknown kind");
+  expect(kind >= Kind::messages && kind <= Kind::draining, "a record of unknown kind");
   if (kind <= Kind::end || kind == Kind::part) return channels_.on_record(record);
   if (kind <= Kind::pulled) return bulk_.on_record(record);
   if (kind <= Kind::transfer_end) return paged().on_record(record);
   if (kind <= Kind::rail_lost) return links_->on_rail_record(record);
+  if (kind == Kind::draining)
+    return core_->wind_down(
+        errorf(Errc::peer_closed, "{} is draining, and takes no new calls or streams", links_->peer_title()));
   channels_.peer_said_goodbye = true;
   loop_.schedule(review_);
 }
 
 void Session::on_link_up(const Greeting& greeting, bool first) {
-  core_->set_peer(links_->peer_address(), greeting.name, greeting.instance);
+  core_->set_peer(links_->peer_address(), greeting);
   core_->arena->set_open(links_->lends_tails());
   if (first) {
     core_->report(State::connected);
@@ -111,6 +113,14 @@ void EndpointCore::place(const std::shared_ptr<TransferState>& transfer, Transfe
 
 void EndpointCore::on_key_check_asked() const {
   if (session != nullptr) session->check_key();
+}
+
+void EndpointCore::on_wind_down_asked() const {
+  if (session != nullptr) session->wind_down(*fact(&Facts::winding_down));
+}
+
+void EndpointCore::on_drain_asked() const {
+  if (session != nullptr) session->ask_peer_to_leave();
 }
 
 void EndpointCore::on_close_asked() {

@@ -22,6 +22,8 @@ class Session final : Links::Owner {
   void add_transfer(const std::shared_ptr<TransferState>&, TransferState::Order);
   void check_key() noexcept;
   void close(const Error& why, Linger);
+  void wind_down(const Error& why);
+  void ask_peer_to_leave();
   bool ended() const { return life_.ended(); }
   Links& links() const { return *links_; }
 
@@ -34,7 +36,11 @@ class Session final : Links::Owner {
   void on_rail_up() override;
   void on_link_retired() override;
   void report(State state) override { core_->report(state); }
+  void on_outage(const std::string& cause) override { core_->note_outage(cause); }
   PagedTransfers& paged();
+  void review_if_ending() {
+    if (life_.close_reason() || winds_down_) loop_.schedule(review_);
+  }
 
   // These are in session_close.cpp.
   void review_close() override;
@@ -43,6 +49,7 @@ class Session final : Links::Owner {
   void check_progress();
   void begin_closing(const Error& why);
   void give_up_waiting();
+  void give_up_if_peer_is_dead();
   void on_linger_over();
   void end();
   void conclude() noexcept;
@@ -65,6 +72,8 @@ class Session final : Links::Owner {
   Timer answer_grace_{links_->guarded([this] { give_up_waiting(); })};
   bool gave_up_waiting_ = false;
   bool key_gone_ = false;
+  bool winds_down_ = false;
+  bool asked_peer_to_leave_ = false;
   std::optional<Error> failure_;
 };
 

@@ -23,6 +23,18 @@ void Session::close(const Error& why, Linger linger) {
   });
 }
 
+void Session::ask_peer_to_leave() {
+  if (life_.close_reason() || ended() || std::exchange(asked_peer_to_leave_, true)) return;
+  links_->guard([&] { links_->scheduler.send_control(Kind::draining, 0); });
+}
+
+void Session::wind_down(const Error& why) {
+  if (life_.close_reason() || ended()) return;
+  winds_down_ = true;
+  links_->guard([&] { channels_.wind_down(why); });
+  loop_.schedule(review_);
+}
+
 // What the peer sends counts only after our goodbye. Until then it does not know of the close, and could keep
 // a stuck one alive for ever.
 void Session::check_progress() {
@@ -56,8 +68,13 @@ void Session::review_close() {
   using enum SessionLife::Action;
   if (!ended() && channels_.peer_said_goodbye) {
     if (!life_.close_reason())
-      begin_closing(errorf(Errc::peer_closed, "{} closed the endpoint", links_->peer_address()));
+      begin_closing(errorf(Errc::peer_closed, "{} closed the endpoint", links_->peer_title()));
     give_up_waiting();
+  }
+  if (winds_down_ && !life_.close_reason() && channels_.is_wound_down() &&
+      core_->fact(&EndpointCore::Facts::unplaced_channels) == 0) {
+    VERBLINE_PROBE("close.wound_down");
+    return close(*core_->fact(&EndpointCore::Facts::winding_down), std::nullopt);
   }
   while (!ended() && life_.close_reason()) {
     const bool settled = life_.state() == SessionLife::State::draining &&
@@ -66,7 +83,7 @@ void Session::review_close() {
     const SessionLife::ChannelFacts facts{settled, links_->scheduler.goodbye_is_packed(),
                                           channels_.peer_said_goodbye};
     switch (life_.poll(facts, links_->handshake(), links_->protocol().log())) {
-      case wait: return;
+      case wait: return give_up_if_peer_is_dead();
       case end: return this->end();
       case say_goodbye: links_->scheduler.send_control(Kind::goodbye, 0); break;
       case report_closed:
@@ -76,9 +93,19 @@ void Session::review_close() {
       case say_done:
         links_->say_done();
         loop_.start_no_later_than(linger_,
-                                  loop_.now() + std::min<Duration>(context_.config.link_timeout / 8, 250ms));
+                                  loop_.now() + std::min<Duration>(links_->config().link_timeout / 8, 250ms));
     }
   }
+}
+
+// With all of ours delivered, only the peer's goodbye is awaited, which is not worth waiting out a doubt.
+void Session::give_up_if_peer_is_dead() {
+  if (life_.state() == SessionLife::State::draining || !links_->peer_seems_dead()) return;
+  VERBLINE_PROBE("close.peer_seems_dead");
+  fail(errorf(Errc::peer_lost,
+              "lost {} while closing: its link is down, and its process has probably ended; all that was "
+              "sent had been confirmed",
+              links_->peer_title()));
 }
 
 void Session::on_linger_over() {
@@ -91,16 +118,18 @@ void Session::on_linger_over() {
       "the peer had not answered yet; it may still be sending to a mailbox here that is unread";
   if (life_.state() == SessionLife::State::draining)
     why = "not all messages were confirmed; a mailbox there may be unread or missing";
+  if (links_->peer_is_silent())
+    why = "the peer is silent; its process may be stopped, or its host unreachable";
   if (!links_->is_up()) why = "there was no link to the peer";
   const char* how = linger_.due <= loop_.now() ? "outlasted its linger" : "made no more progress";
-  fail(errorf(Errc::timed_out, "closing the endpoint to {} {}: {}", links_->peer_address(), how, why));
+  fail(errorf(Errc::timed_out, "closing the endpoint to {} {}: {}", links_->peer_title(), how, why));
 }
 
 void Session::check_key() noexcept {
   if (ended() || context_.keys.holds(core_->key())) return;
   key_gone_ = true;
   fail(make_error(Errc::refused, [&] {
-    return "the endpoint to " + links_->peer_address() +
+    return "the endpoint to " + links_->peer_title() +
            " has no key that Runtime::set_keys has kept; connect again with one";
   }));
 }
@@ -138,7 +167,7 @@ void Session::conclude() noexcept {
   links_->note_transport(std::nullopt);
   if (failure_ && seen) {
     loop_.counters.endpoints_failed.add();
-    context_.log.write(LogLevel::warning, why.what(), to_string(why.errc()));
+    context_.log.write(LogLevel::warning, why.what(), to_string(why.errc()), links_->subject());
   }
   if (!life_.reported_closed()) core_->set_ended(failure_ ? State::failed : State::closed, why);
   channels_.end(why);

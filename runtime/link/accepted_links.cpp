@@ -11,6 +11,7 @@ void AcceptedLinks::on_hello(IncomingConnect incoming) {
   const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue;
   if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
     return incoming.request->reject(rejection->encode());
+  recovery_.doubt.handle_peer_heard();
   if (link() == nullptr) return accept(std::move(incoming));
   VERBLINE_PROBE("accept.replaces_link");
   waiting_ = std::move(incoming);

@@ -10,6 +10,7 @@ Links::Links(Parts parts, Role role)
       reads(parts.loop, *this, path_),
       loop_(parts.loop),
       frames_(parts.frames),
+      config_(parts.config),
       handshake_(role, config_, context_.instance, parts.secret),
       owner_(parts.owner),
       life_(parts.life),
@@ -21,7 +22,7 @@ void Links::on_exception() noexcept try {
     throw;
   } catch (const Error& error) {
     if (error.errc() != Errc::malformed)
-      return fail(errorf(error.errc(), "{}: {}", peer_address(), error.what()));
+      return fail(errorf(error.errc(), "{}: {}", peer_title(), error.what()));
     const std::string words = fmt::format("{} broke the protocol: it sent {}", link_address_, error.what());
     // Until it has greeted, the link has not shown that it speaks for the peer.
     const bool proved = handshake_.state() != Handshake::State::awaiting_greeting;
@@ -29,7 +30,7 @@ void Links::on_exception() noexcept try {
   } catch (const std::exception& error) {
     fail(errorf(Errc::out_of_memory,
                 "cannot go on with {}: an allocation failed ({}); check free memory and ulimit -v",
-                peer_address(), error.what()));
+                peer_title(), error.what()));
   }
 } catch (...) {
   fail(bare_error(Errc::out_of_memory));
@@ -132,9 +133,9 @@ void Links::follow_recovery(bool ack_moved, bool had_records) {
   VERBLINE_PROBE("close.peer_aborted");
   if ((flags & FrameHeader::kKeyGone) != 0)
     return fail(errorf(Errc::refused, "{} no longer has the key of this endpoint; connect again with another",
-                       peer_address()));
+                       peer_title()));
   fail(errorf(Errc::peer_closed, "{} gave up on the endpoint before a clean close; its log says why",
-              peer_address()));
+              peer_title()));
 }
 
 void Links::on_greeting(const Greeting& greeting) {
@@ -142,6 +143,7 @@ void Links::on_greeting(const Greeting& greeting) {
   driver_.on_link_up();
   peer_address_ = link_address_;
   const bool first = handshake_.handle_greeting(greeting);
+  note_peer(greeting, first);
   loop_.start(liveness_check_, liveness_.handle_link_up(loop_.now()));
   if (first) {
     ++counters.progress;
@@ -164,7 +166,8 @@ void Links::on_greeting(const Greeting& greeting) {
   counters.recoveries.add();
   loop_.counters.recoveries[static_cast<std::size_t>(recovery_.cause())].add();
   if (life_.close_reason()) return;
-  context_.log.write(LogLevel::info, fmt::format("the link to {} is back", link_address_), "link is back");
+  context_.log.write(LogLevel::info, fmt::format("the link to {} is back", peer_title()), "link is back",
+                     subject());
   owner_.report(State::connected);
 }
 
@@ -179,6 +182,8 @@ void Links::break_link(std::string_view why) {
 void Links::end() {
   deadline_.cancel();
   renewal_overdue_.cancel();
+  peer_check_.cancel();
+  let_old_link_end();
   on_ending();
   lose_link({Cause::replaced, Errc::closed, {}});
 }
@@ -241,6 +246,7 @@ void Links::replace_link() {
 }
 
 void Links::lose_link(Fault fault) {
+  keep_link_open();
   if (!handshake_.handle_link_lost()) return;
   liveness_check_.cancel();
   driver_.on_link_lost();
@@ -248,6 +254,7 @@ void Links::lose_link(Fault fault) {
   for (ExtraRail& rail : rails_) rail.retire();
   link_->retire();
   fault_ = std::move(fault);
+  if (handshake_.established() && !ended()) begin_to_doubt(fault_);
   owner_.review_close();
   if (handshake_.established() && !ended()) note_outage(fault_);
 }
@@ -262,8 +269,9 @@ void Links::note_outage(const Fault& fault) {
 void Links::report_outage(const Fault& fault) {
   if (life_.reported_closed()) return;
   context_.log.write(fault.cause == Cause::replaced ? LogLevel::info : LogLevel::warning,
-                     fmt::format("the link to {} broke: {}; recovering", peer_address(), fault.text),
-                     fmt::format("link broke {}", static_cast<int>(fault.cause)));
+                     fmt::format("the link to {} broke: {}; recovering", peer_title(), fault.text),
+                     fmt::format("link broke {}", static_cast<int>(fault.cause)), subject());
+  owner_.on_outage(fault.text);
   if (!life_.close_reason()) owner_.report(State::recovering);
 }
 

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "runtime/context/peer_words.hpp"
 #include "runtime/link/link_driver.hpp"
 #include "runtime/link/rails/extra_rail.hpp"
 #include "runtime/protocol/liveness.hpp"
@@ -37,6 +38,7 @@ class Links : public LinkEvents, public Supervisor {
     virtual void on_rail_up() = 0;
     virtual void on_link_retired() = 0;  // no device and no peer reads our memory any more
     virtual void report(State) = 0;
+    virtual void on_outage(const std::string& cause) = 0;
     virtual void review_close() = 0;
     virtual void fail(const Error&) noexcept = 0;
     virtual void conclude_once_unlinked() noexcept = 0;
@@ -49,6 +51,7 @@ class Links : public LinkEvents, public Supervisor {
     EndpointCounters& counters;
     std::string_view secret;
     std::string peer_address;
+    const Config& config;  // with the endpoint's own timeouts
   };
 
   // For the session.
@@ -61,6 +64,11 @@ class Links : public LinkEvents, public Supervisor {
   bool is_unlinked() const { return !link_ && !has_other_link(); }
   void note_transport(std::optional<Scheme>) noexcept;
   const Handshake& handshake() const { return handshake_; }
+  bool peer_seems_dead() const {
+    return !is_up() && recovery_.doubt.sign() != PeerDoubt::Sign::none &&
+           recovery_.doubt.sign() != PeerDoubt::Sign::stranger;
+  }
+  bool peer_is_silent() const { return liveness_.is_overdue(loop_.now()); }
   ReliableLink& protocol() { return driver_.protocol(); }
 
   // For channels and transfers.
@@ -68,6 +76,10 @@ class Links : public LinkEvents, public Supervisor {
   const PeerTerms& terms() const { return terms_; }
   const PathMeter& path() const { return path_; }
   const std::string& peer_address() const { return peer_address_; }
+  std::string peer_title() const { return detail::peer_title(peer_name_, peer_address_); }
+  // For the log. An accepted peer's port changes with each link, so its first title is kept.
+  const std::string& subject() const { return subject_; }
+  const Config& config() const { return config_; }
   bool is_up() const { return handshake_.state() == Handshake::State::up; }  // both greetings have passed
   bool is_rdma() const { return driver_.traits().pins_memory; }
   bool can_read() const;
@@ -114,7 +126,9 @@ class Links : public LinkEvents, public Supervisor {
   void adopt(std::unique_ptr<Link>, Scheme, std::string peer_address, Duration patience);
   // Returns the receives to post on the link first. Throws out_of_memory.
   std::vector<Slice> equip(const Traits&, const std::shared_ptr<ProtectionDomain>&);
-  void greet() { driver_.greet(handshake_.make_greeting()); }
+  void greet() {
+    driver_.greet(handshake_.make_greeting(context_.host, path_digest_ = link_->path_digest()));
+  }
   void renew_link();  // as agreed with the peer, so that neither application hears of it
   void resume_link();
   bool may_add_rails() const { return first_rail_.reading && first_rail_.domain; }
@@ -123,7 +137,12 @@ class Links : public LinkEvents, public Supervisor {
   void lose_link(Fault);
   bool ended() const { return life_.ended(); }
   void fail(const Error& error) noexcept { owner_.fail(error); }
-  void give_up() { fail(recovery_.verdict(peer_address_)); }
+  void give_up() { fail(recovery_.verdict(peer_title())); }
+  void weigh(PeerDoubt::Sign);  // of a dialler's attempt; `none` leaves the round unclear
+  bool link_is_direct() const { return link_is_direct_; }  // the last one that was up
+  bool peer_has_mark() const { return peer_has_mark_; }
+  void let_old_link_end() { old_link_.reset(); }
+  void review_close() { owner_.review_close(); }
   void conclude_once_unlinked() noexcept { owner_.conclude_once_unlinked(); }
   Link* link() const { return link_.get(); }
   bool made_progress() const { return made_progress_; }  // on the last link
@@ -131,7 +150,7 @@ class Links : public LinkEvents, public Supervisor {
   Loop& loop_;
   FrameStores& frames_;
   Context& context_ = loop_.context();
-  const Config& config_ = context_.config;
+  const Config& config_;
   Handshake handshake_;
   Recovery recovery_{config_};
   BulkWindow bulk_;
@@ -179,6 +198,12 @@ class Links : public LinkEvents, public Supervisor {
   void on_rail_broken(const ExtraRail&, const Fault&);  // after it was up
   void on_rail_retired(ExtraRail&) noexcept;            // destroys it
 
+  // These are in links_doubt.cpp.
+  void note_peer(const Greeting&, bool first);
+  void keep_link_open() noexcept;
+  void begin_to_doubt(const Fault&);
+  void check_peer();
+
   // These are in links_moves.cpp.
   void on_renewal_asked();
   void on_renewal_overdue();
@@ -203,6 +228,15 @@ class Links : public LinkEvents, public Supervisor {
   Scheme link_scheme_{};
   bool renewing_ = false;
   Fault fault_{};  // that ended the last link
+
+  std::string peer_name_;
+  std::string subject_ = peer_address_;
+  std::uint64_t path_digest_ = 0;
+  bool link_is_direct_ = false;
+  bool peer_has_mark_ = false;  // so it is on this host, and its death needs no guessing
+  unsigned mark_checks_ = 0;
+  Timer peer_check_{guarded([this] { check_peer(); })};
+  std::unique_ptr<Interface> old_link_;
   bool made_progress_ = false;
 };
 

@@ -39,16 +39,18 @@ void Links::report_move() {
   if (link_scheme_ == Scheme::rdma) {
     VERBLINE_PROBE("move.to_rdma");
     return context_.log.write(LogLevel::info,
-                              fmt::format("the endpoint to {} has moved from TCP to RDMA", link_address_),
-                              "moved up");
+                              fmt::format("the endpoint to {} has moved from TCP to RDMA", peer_title()),
+                              "moved up", subject());
   }
   if (link_scheme_ != Scheme::tcp) return;
   VERBLINE_PROBE("move.to_tcp");
-  context_.log.warn(
-      "moved down",
-      "the endpoint to {} has moved from RDMA to TCP with nothing lost, and returns when RDMA works "
-      "again; verbline-doctor shows what RDMA lacks{}",
-      link_address_, recovery_.blackholed_words());
+  context_.log.write(
+      LogLevel::warning,
+      fmt::format(
+          "the endpoint to {} has moved from RDMA to TCP with nothing lost, and returns when RDMA works "
+          "again; verbline-doctor shows what RDMA lacks{}",
+          peer_title(), recovery_.blackholed_words()),
+      "moved down", subject());
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -1,9 +1,8 @@
 #include "runtime/listen/listener_address.hpp"
 
-#include <sys/stat.h>
-
 #include <set>
 
+#include "base/process/host.hpp"
 #include "base/text.hpp"
 #include "runtime/wire/records.hpp"
 
@@ -30,15 +29,10 @@ std::uint64_t listener_id_of(const std::vector<Address>& list) {
   return fingerprint_of(joined(sorted, ",", std::identity()));
 }
 
-std::uint64_t this_threads_network() {
-  struct stat status {};
-  return stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
-}
-
 }  // namespace
 
 ListenerAddress::ListenerAddress(std::vector<Part> parts, std::uint64_t given_id)
-    : given_id_(given_id), network_(this_threads_network()), parts_(std::move(parts)) {
+    : given_id_(given_id), network_(network_namespace()), parts_(std::move(parts)) {
   refresh();
   first_ = latest_;
 }
@@ -65,7 +59,7 @@ std::vector<Address> ListenerAddress::list() const {
 std::string ListenerAddress::now() {
   const std::lock_guard lock(mutex_);
   if (all_of(parts_, [](const Part& part) { return part.wildcards.empty(); })) return latest_;
-  if (this_threads_network() != network_) return latest_;  // the kernel would answer for another
+  if (network_namespace() != network_) return latest_;  // the kernel would answer for another
   refresh();
   return latest_;
 }

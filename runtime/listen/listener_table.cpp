@@ -9,10 +9,13 @@ class ListenerTable::Handle final : public ListenerCore {
  public:
   explicit Handle(std::shared_ptr<ListenerTable> listeners) : listeners_(std::move(listeners)) {}
   std::string address() const override { return inherited() ? its_address->first() : its_address->now(); }
-  void on_handle_destroyed() noexcept override { listeners_->leave(*binding, true); }
+  void on_handle_destroyed() noexcept override {
+    const std::lock_guard one_at_a_time(listeners_->binding_mutex_);
+    if (binding != nullptr && !listeners_->closed_) listeners_->leave(*binding, true);
+  }
 
   // Set without allocating, so that nothing can fail once the address is bound.
-  Binding* binding = nullptr;
+  Binding* binding = nullptr;  // null after a drain
   std::shared_ptr<ListenerAddress> its_address;
 
  private:
@@ -26,13 +29,14 @@ ListenerTable::ListenerTable(Context& context, EndpointTable& endpoints)
 
 std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address, const ListenOptions& options) {
   endpoints_.loop_of(options.thread.value_or(0), "ListenOptions::thread");
+  const Terms terms{options.thread, with_timeouts(context_.config, options.timeouts)};
   Binder binder(context_, endpoints_, parse_addresses(address));
   const auto handle = std::make_shared<Handle>(shared_from_this());
   {
     const std::lock_guard one_at_a_time(binding_mutex_);
     if (closed_)
       throw errorf(Errc::closed, "cannot listen on {}: the runtime has shut down", printable(address));
-    Binding* binding = reopen(binder.key(), options);
+    Binding* binding = reopen(binder.key(), terms);
     if (binding == nullptr) {
       std::list<Binding> fresh(1);
       binding = &fresh.front();
@@ -43,9 +47,11 @@ std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address, co
       bindings_.splice(bindings_.end(), fresh);
       const std::lock_guard lock(users_mutex_);
       binding->bound = std::move(bound);
-      binding->options = options;
+      binding->terms = terms;
       binding->open = true;
     }
+    is_draining_ = false;
+    binding->listener = handle.get();
     handle->binding = binding;
     handle->its_address = binding->bound.address;
   }
@@ -53,11 +59,12 @@ std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address, co
   return handle;
 }
 
-ListenerTable::Binding* ListenerTable::reopen(const std::string& key, const ListenOptions& options) {
+ListenerTable::Binding* ListenerTable::reopen(const std::string& key, const Terms& terms) {
   const std::lock_guard lock(users_mutex_);
   for (Binding& binding : bindings_) {
     if (binding.open || binding.bound.key != key) continue;
-    binding.options = options;
+    binding.terms = terms;
+    binding.is_drained = false;
     binding.open = true;
     ++binding.users;
     return &binding;
@@ -65,9 +72,27 @@ ListenerTable::Binding* ListenerTable::reopen(const std::string& key, const List
   return nullptr;
 }
 
+bool ListenerTable::drain(Duration limit) {
+  if (Loop::current() != nullptr && limit > Duration::zero()) throw_would_deadlock("drain");
+  {
+    const std::lock_guard one_at_a_time(binding_mutex_);
+    is_draining_ = true;
+    for (auto next = bindings_.begin(); next != bindings_.end();) {
+      Binding& binding = *next++;
+      binding.is_drained = true;
+      if (binding.listener != nullptr) leave(binding, true);
+    }
+  }
+  for (const auto& endpoint : endpoints_.all())
+    if (!endpoint->is_dialled()) endpoint->ask_peer_to_leave();
+  return endpoints_.wait("drain", limit, [this] {
+    const std::lock_guard one_at_a_time(binding_mutex_);
+    return none_of(bindings_, &Binding::is_drained);
+  });
+}
+
 void ListenerTable::leave(Binding& binding, bool listener) {
-  const std::lock_guard one_at_a_time(binding_mutex_);
-  if (closed_) return;
+  if (listener) std::exchange(binding.listener, nullptr)->binding = nullptr;
   {
     const std::lock_guard lock(users_mutex_);
     if (listener) binding.open = false;
@@ -98,7 +123,7 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
     }
     std::unique_lock lock(users_mutex_);
     EndpointTable::Admission admission{*hello, std::get<SharedKey>(verdict), binding.bound.facts,
-                                       binding.options.thread};
+                                       binding.terms.thread, binding.terms.config};
     if (binding.bound.address) admission.listener.ids = binding.bound.address->ids();
     const bool was_open = binding.open;  // else the facts may be those of a listener that is still binding
     lock.unlock();
@@ -106,7 +131,10 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
       const std::lock_guard counting(users_mutex_);
       if (!was_open || !binding.open) return {};
       ++binding.users;
-      return [this, &binding] { leave(binding, false); };
+      return [this, &binding] {
+        const std::lock_guard one_at_a_time(binding_mutex_);
+        if (!closed_) leave(binding, false);
+      };
     });
   });
 }

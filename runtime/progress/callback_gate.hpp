@@ -45,6 +45,7 @@ class CallbackGate : Immovable {
   };
 
   bool occupied() const { return state_ >= kOne; }
+  bool is_closed() const { return (state_ & kClosed) != 0; }
   bool has_this_thread() const {
     const Entry* entry = innermost_;
     while (entry != nullptr && &entry->gate_ != this) entry = entry->outer_;

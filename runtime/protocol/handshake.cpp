@@ -88,10 +88,11 @@ ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& liste
   return answer.encode(secret_);
 }
 
-ByteVector Handshake::make_greeting() const {
+ByteVector Handshake::make_greeting(std::uint64_t host, std::uint64_t path) const {
   const Token proof = greeting_proof(nonce_, role_ == Role::dialler, secret_);
   return Greeting{
-      proof, instance_, config_.max_message_bytes, config_.max_channels, config_.max_streams, config_.name}
+      proof, instance_, config_.max_message_bytes, config_.max_channels, config_.max_streams, config_.name,
+      host,  path}
       .encode();
 }
 
@@ -109,6 +110,7 @@ Greeting Handshake::check_first_frame(Bytes frame) const {
 bool Handshake::handle_greeting(const Greeting& greeting) {
   state_ = State::up;
   peer_instance_ = greeting.instance;
+  peer_host_ = greeting.host;
   if (role_ == Role::acceptor) epoch_ = newest_epoch_;
   return !std::exchange(established_, true);
 }

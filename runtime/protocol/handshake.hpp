@@ -38,6 +38,7 @@ class Handshake {
   // If this is false, the dialler's first connect is still going on.
   bool dialler_resumes() const { return hello_.purpose == Purpose::resume; }
   std::uint32_t epoch() const { return epoch_; }
+  std::uint64_t peer_instance() const { return peer_instance_; }
   bool peer_allows_reads() const { return peer_allows_reads_; }  // its Config::remote_read
   const FrameSizes& sizes() const { return sizes_; }
   std::uint64_t peer_last_received() const { return peer_last_received_; }
@@ -49,6 +50,7 @@ class Handshake {
     bool from_our_peer = false;  // of an established session
     std::uint8_t offers = 0;
     std::uint16_t tcp_port = 0;
+    bool on_peers_host = false;  // another process has answered, and it shares its ports with our peer
   };
   ByteVector make_hello(Token id, const Traits&, std::uint64_t listener_id, std::uint64_t last_received);
   Verdict handle_answer(Bytes, const ReplayLog&);
@@ -72,7 +74,7 @@ class Handshake {
   void handle_link_made() {
     state_ = role_ == Role::dialler ? State::awaiting_answer : State::awaiting_greeting;
   }
-  ByteVector make_greeting() const;
+  ByteVector make_greeting(std::uint64_t host = 0, std::uint64_t path = 0) const;
   Greeting check_first_frame(Bytes) const;  // throws Errc::malformed, and changes nothing
   bool handle_greeting(const Greeting&);    // true the first time
   bool handle_link_lost();                  // false if there was none to lose
@@ -93,9 +95,10 @@ class Handshake {
   bool link_was_up_ = false;
   bool link_had_records_ = false;
 
-  // These two are fixed once it is established.
+  // These three are fixed once it is established.
   bool peer_allows_reads_ = false;
   std::uint64_t peer_instance_ = 0;
+  std::uint64_t peer_host_ = 0;
 
   // Of the latest link.
   FrameSizes sizes_;

@@ -59,7 +59,9 @@ Verdict Handshake::handle_answer(Bytes bytes, const ReplayLog& log) {
 Verdict Handshake::handle_rejection(Bytes bytes) const {
   const std::optional<Rejection> rejection = Rejection::parse(bytes);
   if (!rejection) return not_verbline();
-  if (established_ && rejection->instance != peer_instance_) return {Verdict::Kind::another_process};
+  if (established_ && rejection->instance != peer_instance_)
+    return {.kind = Verdict::Kind::another_process,
+            .on_peers_host = peer_host_ != 0 && rejection->host == peer_host_};
   Verdict verdict = judge_rejection(*rejection);
   verdict.from_our_peer = established_;
   return verdict;
@@ -116,8 +118,8 @@ Verdict Handshake::other_version(const std::string& detail) const {
                   kWireVersion, detail));
 }
 
-// No other address or transport will change this peer's mind. An address with a listener id, though, may
-// have led to another host.
+// No other transport will change this peer's mind. An address with a listener id, though, may have led to
+// another host.
 Verdict Handshake::turned_away(Errc errc, std::string why) const {
   const bool final = !established_ && listener_id_ == 0;
   return {final ? Verdict::Kind::refused : Verdict::Kind::try_next,

@@ -19,6 +19,11 @@ class Liveness {
   explicit Liveness(const Config& config) : config_(config) {}
 
   State state() const { return state_; }
+  TimePoint last_heard() const { return last_heard_; }
+  // An answer is later than any ack is held back, though the link may not be judged dead yet.
+  bool is_overdue(TimePoint now) const {
+    return state_ == State::awaiting_answer && now - std::max(owed_since_, last_heard_) >= 10ms;
+  }
   Duration patience() const {
     return state_ == State::handshaking ? handshake_patience_ : Duration(config_.link_timeout);
   }

@@ -18,6 +18,7 @@ bool Recovery::handle_link_lost(const Fault& fault, const Handshake& handshake, 
     return false;
   }
   state_ = State::recovering;
+  began_ = now;
   why_broken_ = fault.text;
   last_attempt_.clear();
   blackholed_links_ = 0;
@@ -51,8 +52,17 @@ Recovery::Action Recovery::handle_link_retired(const Handshake& handshake, TimeP
   return state_ == State::overdue ? begin_last_round(now) : Action::give_up;
 }
 
-Recovery::Action Recovery::handle_round_failed() const {
-  if (peer_was_replaced()) return Action::give_up;
+void Recovery::handle_doubt_lasted() {
+  using enum PeerDoubt::Sign;
+  end_ = doubt.sign() == stranger ? End::replaced : doubt.sign() == refused ? End::refused : End::link_ended;
+}
+
+Recovery::Action Recovery::handle_round_failed(TimePoint now) {
+  const bool has_lasted = doubt.handle_round_failed(now);
+  if (has_lasted || (state_ == State::last_round && doubt.sign() == PeerDoubt::Sign::stranger)) {
+    handle_doubt_lasted();
+    return Action::give_up;
+  }
   if (state_ != State::last_round) return Action::go_on;
   VERBLINE_PROBE("recovery.dialler_gave_up");
   return Action::give_up;
@@ -66,7 +76,27 @@ Recovery::Action Recovery::begin_last_round(TimePoint now) {
 }
 
 Error Recovery::verdict(const std::string& peer) const {
-  if (peer_was_replaced()) {
+  const std::string patience = duration_text(config_.link_timeout);
+  if (end_ == End::process_ended) {
+    VERBLINE_PROBE("recovery.process_ended");
+    return errorf(Errc::peer_lost,
+                  "lost {}: its link is down, and its process or runtime on this host has ended", peer);
+  }
+  if (end_ == End::link_ended) {
+    VERBLINE_PROBE("recovery.link_ended_for_good");
+    return errorf(Errc::peer_lost,
+                  "lost {}: its link is down, since its host ended it ({}), and it did not dial again within "
+                  "{}; its process has probably ended",
+                  peer, why_broken_, patience);
+  }
+  if (end_ == End::refused) {
+    VERBLINE_PROBE("recovery.refused_for_good");
+    return errorf(Errc::peer_lost,
+                  "lost {}: its link is down ({}), and for {} its host has said that nobody listens there; "
+                  "its process has probably ended",
+                  peer, why_broken_, patience);
+  }
+  if (end_ == End::replaced) {
     VERBLINE_PROBE("recovery.peer_restarted");
     return errorf(Errc::peer_restarted,
                   "lost {}: another process now answers in its place; connect again, and resend all that the "

@@ -1,5 +1,6 @@
 #pragma once
 #include "runtime/protocol/handshake.hpp"
+#include "runtime/protocol/peer_doubt.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -14,11 +15,12 @@ class Recovery {
 
   static constexpr unsigned kBlackholedByChance = 2;  // so many links in a row may die unused on a sound path
 
-  explicit Recovery(const Config& config) : config_(config) {}
+  explicit Recovery(const Config& config) : doubt(config), config_(config) {}
 
   State state() const { return state_; }
   Cause cause() const { return cause_; }  // that broke the last link that was up
   TimePoint deadline() const { return deadline_; }
+  bool is_fresh(TimePoint now) const { return now < began_ + config_.link_timeout; }  // the outage
 
   unsigned blackholed_links() const { return blackholed_links_; }  // of the latest outage
 
@@ -34,29 +36,32 @@ class Recovery {
   Action handle_deadline(const Handshake&, TimePoint now);
   Action handle_link_retired(const Handshake&, TimePoint now);
 
-  // A dialler's rounds. Another process is the peer's successor only where the peer itself had been reached.
-  void handle_peer_answered() { peer_answered_ = true; }
-  void handle_another_process(bool in_its_place) { stranger_in_its_place_ |= in_its_place; }
-  Action handle_round_failed() const;
-  void begin_round() { peer_answered_ = stranger_in_its_place_ = false; }
+  Action handle_round_failed(TimePoint now);
+
+  // Whether the peer is dead. Each handle_ call is followed by giving up.
+  PeerDoubt doubt;
+  void handle_mark_gone() { end_ = End::process_ended; }
+  void handle_successor() { end_ = End::replaced; }  // another process holds the peer's own port
+  void handle_doubt_lasted();
 
   Error verdict(const std::string& peer) const;  // after give_up
   std::string blackholed_words() const;          // to append to an error; empty if no link was blackholed
 
  private:
-  bool peer_was_replaced() const { return stranger_in_its_place_ && !peer_answered_; }
+  enum class End : std::uint8_t { outage, process_ended, link_ended, refused, replaced };
+
   Action begin_last_round(TimePoint now);
 
   const Config& config_;
   State state_ = State::healthy;
+  TimePoint began_{};
   TimePoint deadline_ = kNever;
   Cause cause_{};
   std::string why_broken_;
   std::string last_attempt_;
   unsigned blackholed_links_ = 0;
   bool peer_owes_frames_ = false;
-  bool peer_answered_ = false;
-  bool stranger_in_its_place_ = false;
+  End end_ = End::outage;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -19,6 +19,8 @@ class CallTable {
     std::shared_ptr<Loan> loan;  // of this call, or else of an earlier one, which ending again does no harm
     std::uint32_t generation = 0;
     std::uint32_t next_free = kNoSlot;
+    TimePoint began{};
+    unsigned stands_for = 0;  // so many calls in the histogram; 0 if it is not timed
   };
 
   bool empty() const { return in_flight_ == 0; }
@@ -38,13 +40,22 @@ class CallTable {
     slot.deadline = deadline;
     slot.position = position;
   }
+  void time(std::uint64_t id, TimePoint began, unsigned stands_for) {
+    slots_[id % kMaxCalls].began = began;
+    slots_[id % kMaxCalls].stands_for = stands_for;
+  }
+
   void add_loan(std::uint64_t id, std::shared_ptr<Loan> loan) {
     slots_[id % kMaxCalls].loan = std::move(loan);
   }
 
   // Empty if that call has ended, or is about to fail.
-  Completion take(std::uint64_t id) {
-    return holds(id) && !slots_[id % kMaxCalls].failure ? vacate(id % kMaxCalls) : Completion();
+  template <class OnTimed>
+  Completion take(std::uint64_t id, OnTimed on_timed) {
+    if (!holds(id) || slots_[id % kMaxCalls].failure) return {};
+    if (Slot& slot = slots_[id % kMaxCalls]; slot.stands_for != 0) [[unlikely]]
+      on_timed(slot.began, std::exchange(slot.stands_for, 0));
+    return vacate(id % kMaxCalls);
   }
   // A call that has ended without a reply. `done` is empty if there was none.
   struct Unanswered {
@@ -117,6 +128,7 @@ class CallTable {
   }
 
   Unanswered vacate_unanswered(std::uint32_t index) {
+    slots_[index].stands_for = 0;
     return {vacate(index), std::move(slots_[index].failure), std::move(slots_[index].loan)};
   }
 

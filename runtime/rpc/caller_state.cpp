@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/probe.hpp"
 #include "runtime/channel/channel.hpp"
+#include "runtime/context/peer_words.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
 #include "runtime/rpc/call_format.hpp"
 #include "verbline/request.hpp"
@@ -13,6 +14,8 @@ namespace {
 // A blocking call ends by itself if its loop, held up by some handler, is this late in timing it out or
 // cancelling it.
 constexpr Duration kLoopGrace = 50ms;
+constexpr unsigned kCallsPerTiming = 64;
+constexpr unsigned kAlwaysTimed = 1024;  // the first calls of a Caller
 
 // Its replies may be of another version of their type, and a reason is not of that type.
 class ReplyInlet final : public HandlerInlet {
@@ -44,7 +47,7 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
   const bool undecoded = errc == Errc::malformed || errc == Errc::out_of_memory;
   if (!undecoded && errc != Errc::too_large) errc = Errc::remote_error;
   const auto words = [&] {
-    return fmt::format("{} at {}: {}", requests.spec().operation, origin.sender.peer_address(),
+    return fmt::format("{} at {}: {}", requests.spec().operation, peer_place(origin.sender),
                        printable(chars_of(reason).substr(0, kMaxReasonBytes)));
   };
   return share(make_error(errc, words, !undecoded));
@@ -52,15 +55,47 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
 
 }  // namespace
 
-CallerState::CallerState(Loop& loop, Endpoint peer, std::shared_ptr<QueueArena> arena,
-                         const std::string& service, const ChannelType& type)
+CallerState::CallerState(Loop& loop, Endpoint peer, std::shared_ptr<QueueArena> arena, Spec spec)
     : OutboxUse(std::make_shared<OutboxState>(loop, std::move(arena),
-                                              OutboxState::Spec{.operation = "call to " + quote(service),
+                                              OutboxState::Spec{.operation = "call to " + quote(spec.service),
                                                                 .endpoint = peer.id(),
-                                                                .format = request_format(type),
+                                                                .format = request_format(spec.type),
                                                                 .kind = OutboxState::Kind::requests,
                                                                 .stamper = this})),
-      origin_{std::move(peer), service, context_.config.max_decoded_bytes, nullptr, true} {}
+      spec_(std::move(spec)),
+      origin_{std::move(peer), spec_.service, context_.config.max_decoded_bytes, nullptr, true} {
+  is_quiet_ = spec_.role != CallerRole::first;
+}
+
+void CallerState::on_writable(std::function<void()> callback) {
+  refuse_if_inherited();
+  revival_.on_writable(std::move(callback));
+}
+
+std::optional<Error> CallerState::error() const {
+  const std::shared_ptr<CallerState> successor = inherited() ? nullptr : revival_.latest();
+  return (successor ? successor->requests_ : requests_)->why_closed();
+}
+
+void CallerState::on_handle_destroyed() noexcept {
+  revival_.on_handle_destroyed();
+  requests_->on_handle_destroyed();
+}
+
+void CallerState::follow(Errc missing, std::function<void()> on_room) {
+  missing_ = missing;
+  requests_->on_writable(std::move(on_room));
+}
+
+// The callback may hold the handle that would otherwise drop it. Its last call comes first.
+void CallerState::on_endpoint_ended() { endpoint_ended_.post(shared_from_this()); }
+
+// Timing every call would cost two readings of the clock, so of calls that come fast only some are timed.
+[[gnu::noinline]] void CallerState::time(std::uint64_t id) {
+  const TimePoint now = context_.platform->now();
+  calls_.time(id, now, std::exchange(untimed_, 0));
+  if (++timings_ > kAlwaysTimed) time_from_ = now + 100us;
+}
 
 // A long timeout can use the cheaper clock, at the price of not knowing its end to a few milliseconds.
 [[gnu::always_inline]] inline CallerState::Deadline CallerState::deadline_for(Duration timeout) const {
@@ -104,6 +139,8 @@ template <class Message>
                                            std::bit_cast<std::uint64_t>(deadline.earliest));
   if (result != SendResult::sent) return result;
   calls_.add(done, deadline.latest, position);
+  if (++untimed_ == kCallsPerTiming || deadline.began >= time_from_) [[unlikely]]
+    time(id);
   if (message.size.attachments != 0) [[unlikely]]
     calls_.add_loan(id, requests_->take_last_loan());
   if (extras != nullptr && deadline.earliest == TimePoint()) fail_as_stopped(id);
@@ -114,10 +151,21 @@ template <class Message>
   return result;
 }
 
+// A child of fork() gets here too, since its outboxes refuse.
+template <class How>
+[[gnu::noinline]] SendResult CallerState::start_on_successor(const ErasedValue& value, const How& how,
+                                                             Completion& done, std::uint64_t& id) {
+  const CallerRevival::Channel next = inherited() ? CallerRevival::Channel() : revival_.for_new_call();
+  if (!next.caller) return SendResult::closed;
+  const SendResult result = next.caller->start(value, how, std::move(done), id);
+  id |= next.tag;
+  return result;
+}
+
 SendResult CallerState::start(const ErasedValue& value, Duration timeout, Completion&& done,
                               std::uint64_t& id) {
-  if (inherited()) [[unlikely]]
-    return SendResult::closed;
+  if (requests_->refusing()) [[unlikely]]
+    return start_on_successor(value, timeout, done, id);
   note_callback();
   const Deadline deadline = deadline_for(timeout);
   if (!requests_->is_slow(value)) [[likely]]
@@ -193,8 +241,8 @@ SendResult CallerState::start(const ErasedValue& value, const CallOptions& optio
                               std::uint64_t& id) {
   if (options.metadata.empty() && !options.stop.stop_possible())
     return start(value, options.timeout, std::move(done), id);
-  if (inherited()) [[unlikely]]
-    return SendResult::closed;
+  if (requests_->refusing()) [[unlikely]]
+    return start_on_successor(value, options, done, id);
   note_callback();
   const Deadline deadline = deadline_for(options.timeout);
   const Extras extras = extras_of(options);
@@ -205,6 +253,7 @@ SendResult CallerState::start(const ErasedValue& value, const CallOptions& optio
 
 void CallerState::cancel(std::uint64_t id) noexcept {
   if (inherited()) return;
+  if (id >> CallerRevival::kChannelShift != 0) return revival_.cancel(id);
   try {
     const std::lock_guard lock(cancels_mutex_);
     cancels_.push_back(id);
@@ -223,15 +272,15 @@ std::uint64_t CallerState::start_when_room(Message& message, Deadline deadline, 
                                            Completion& done) {
   std::uint64_t id = 0;
   for (SendResult result{}; (result = start_with(message, deadline, extras, done, id)) != SendResult::sent;) {
-    if (result == SendResult::closed) throw requests_->refusal();
+    if (result == SendResult::closed) throw_unsent(requests_->refusal());
     const std::stop_callback wake(extras.stop, [this] { cancel_asked_.post(shared_from_this()); });
     const Duration left = time_left(deadline);
     const bool may_retry =
         slots_wanted_
             ? slot_freed_.wait("call", left, [&] { return !slots_wanted_ || extras.stop.stop_requested(); })
             : requests_->wait_for_room(left, extras.stop);
-    if (extras.stop.stop_requested()) throw ending_error(Errc::cancelled, false);
-    if (!may_retry) throw ending_error(Errc::timed_out, false);
+    if (extras.stop.stop_requested()) throw_unsent(ending_error(Errc::cancelled, false));
+    if (!may_retry) throw_unsent(ending_error(Errc::timed_out, false));
   }
   return id;
 }
@@ -239,6 +288,13 @@ std::uint64_t CallerState::start_when_room(Message& message, Deadline deadline, 
 void CallerState::call(const ErasedValue& value, const CallOptions& options, Completion&& on_reply) {
   refuse_if_inherited();
   if (Loop::current() != nullptr) throw_would_deadlock("call");
+  const std::shared_ptr<CallerState> successor =
+      requests_->refusing() ? revival_.for_new_call().caller : nullptr;
+  (successor ? *successor : *this).call_here(value, options, on_reply);
+}
+
+inline void CallerState::call_here(const ErasedValue& value, const CallOptions& options,
+                                   Completion& on_reply) {
   const Deadline deadline = deadline_for(options.timeout);
   const Extras extras = extras_of(options);
   // Each call has a condition of its own, so that a reply wakes one thread however many share the Caller.
@@ -286,14 +342,15 @@ Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {
   if (errc == Errc::cancelled)
     why = may_have_run ? "it was cancelled, and may have run" : "it was cancelled before it was sent";
   const auto words = [&] {
-    return fmt::format("{} at {}: {}", requests_->spec().operation, origin_.sender.peer_address(), why);
+    return fmt::format("{} at {}: {}", requests_->spec().operation, peer_place(origin_.sender), why);
   };
   return make_error(errc, words, may_have_run);
 }
 
 inline Completion CallerState::take(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
-  return calls_.take(id);
+  return calls_.take(
+      id, [this](TimePoint began, unsigned calls) { account_.add_time(loop_.exact_now() - began, calls); });
 }
 
 // On the loop the channel lets go at once, so that `released` callbacks run before the call's own.
@@ -317,6 +374,20 @@ void CallerState::attach(Channel* channel) {
 }
 
 void CallerState::on_opened() { peer_max_message_bytes_ = channel_->context.links.terms().max_message_bytes; }
+
+void CallerState::on_closed(const ClosedRecord& record) {
+  ClosedRecord told = record;
+  if (told.errc == Errc::no_such_mailbox) told.errc = missing_;
+  OutboxUse::on_closed(told);
+}
+
+void CallerState::recall(bool also_sent, const Error& why) {
+  if (channel_ == nullptr) return;
+  ChannelSender& sender = *channel_->sender();
+  if (!sender.ended()) sender.drop_unsent(why);
+  requests_->notify_soon();
+  give_up(also_sent ? 0 : sender.window().packed(), sender.window().packed(), why);
+}
 
 void CallerState::review() {
   OutboxUse::review();
@@ -416,8 +487,11 @@ void CallerState::on_replies(MessageBatch& replies) {
     Completion done = take(head & kCallIdMask);
     if (!done) continue;  // it had timed out
     if (head > kCallIdMask) [[unlikely]] {
-      complete(done, {origin_, {}, remote_failure(*requests_, origin_, head, outcome.reply.body)});
+      const Outcome failed{origin_, {}, remote_failure(*requests_, origin_, head, outcome.reply.body)};
+      count_failure(*failed.error);
+      complete(done, failed);
     } else {
+      account_.succeeded.add();
       complete(done, outcome);
     }
   }
@@ -473,6 +547,7 @@ void CallerState::complete_failed() {
     lock.unlock();
     if (!done) return after_completions();
     if (loan) take_back(*loan);
+    count_failure(*error);
     complete(done, {origin_, {}, error});
   }
 }

@@ -4,6 +4,7 @@
 #include "runtime/channel/outbox_use.hpp"
 #include "runtime/channel/receiving/mailbox_state.hpp"
 #include "runtime/rpc/call_table.hpp"
+#include "runtime/rpc/caller_revival.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -14,7 +15,23 @@ class CallerState final : public CallerCore,
                           public OutboxUse,
                           public std::enable_shared_from_this<CallerState> {
  public:
-  CallerState(Loop&, Endpoint, std::shared_ptr<QueueArena>, const std::string& service, const ChannelType&);
+  struct Spec {
+    std::string service;
+    ChannelType type;
+    CallerRole role;
+    CallerHost& host;  // which the Endpoint keeps alive
+    std::uint64_t peer_max_message_bytes;
+  };
+
+  CallerState(Loop&, Endpoint, std::shared_ptr<QueueArena>, Spec);
+
+  const Spec& spec() const { return spec_; }
+  CallerRevival& revival() { return revival_; }
+  // For a successor, before its first call: what a missing service is reported as, and whom to tell of room.
+  void follow(Errc missing, std::function<void()> on_room);
+  void on_endpoint_ended();
+  // For the loop. It takes no more calls. It fails those that have not been sent, and perhaps the others too.
+  void recall(bool also_sent, const Error& why);
 
   const std::shared_ptr<OutboxState>& requests() const { return outbox_; }
   SendResult start(const ErasedValue&, Duration timeout, Completion&&, std::uint64_t& id) override;
@@ -23,9 +40,9 @@ class CallerState final : public CallerCore,
   void call(const ErasedValue&, const CallOptions&, Completion&&) override;
   Error unsent_error(Errc errc) const override { return ending_error(errc, false); }
   std::shared_ptr<Alarm> make_alarm() override { return requests_->make_alarm(); }
-  void on_writable(std::function<void()> callback) override { requests_->on_writable(std::move(callback)); }
-  std::optional<Error> error() const override { return requests_->why_closed(); }
-  void on_handle_destroyed() noexcept override { requests_->on_handle_destroyed(); }
+  void on_writable(std::function<void()>) override;
+  std::optional<Error> error() const override;
+  void on_handle_destroyed() noexcept override;
 
  private:
   struct Deadline {
@@ -46,6 +63,17 @@ class CallerState final : public CallerCore,
   SendResult start_with(Message&, Deadline, const Extras&, Completion&, std::uint64_t& id);
   template <class Message>
   std::uint64_t start_when_room(Message&, Deadline, const Extras&, Completion&);
+  template <class How>
+  SendResult start_on_successor(const ErasedValue&, const How&, Completion&, std::uint64_t& id);
+  void call_here(const ErasedValue&, const CallOptions&, Completion&);
+  void time(std::uint64_t id);
+  void count_failure(const Error& error) {
+    if (spec_.role != CallerRole::route) account_.add_failure(error);  // a group counts its own
+  }
+  [[noreturn]] void throw_unsent(const Error& error) {
+    count_failure(error);
+    throw Error(error);
+  }
   static Extras extras_of(const CallOptions&);
   SendResult put_metadata(Bytes, std::size_t request_bytes);
   void note_callback() {
@@ -61,6 +89,7 @@ class CallerState final : public CallerCore,
   // The loop.
   void attach(Channel*) override;
   void on_opened() override;
+  void on_closed(const ClosedRecord&) override;
   std::shared_ptr<Inlet> on_accepted() override;
   void review() override;
   bool may_end() const override { return idle(); }
@@ -81,12 +110,16 @@ class CallerState final : public CallerCore,
   void complete(Completion&, const Outcome&);
   void after_completions();
 
+  const Spec spec_;
   OutboxState* const requests_ = outbox_.get();
   Loop& loop_ = requests_->loop();
   Context& context_ = loop_.context();
   const Origin origin_;
   const Origin undecodable_{origin_.sender, origin_.mailbox, 0, nullptr, true};
-  std::atomic<std::uint64_t> peer_max_message_bytes_{UINT64_MAX};
+  CallLedger::Account& account_ = context_.calls.account(spec_.service, loop_.index());
+  CallerRevival revival_{*this};
+  std::atomic<Errc> missing_{Errc::no_such_mailbox};
+  std::atomic<std::uint64_t> peer_max_message_bytes_{spec_.peer_max_message_bytes};
   std::atomic<bool> has_callbacks_{false};  // some call was not a blocking one
   std::atomic<bool> slots_wanted_{false};
   Condition slot_freed_{context_, &loop_};
@@ -95,6 +128,9 @@ class CallerState final : public CallerCore,
   mutable OptionalMutex mutex_{context_};  // for the writer's side of `requests_`, and these:
   CallTable calls_;
   TimePoint earliest_ = kNever;  // no later than any deadline
+  unsigned untimed_ = 0;         // calls since the last one that was timed
+  std::uint64_t timings_ = 0;
+  TimePoint time_from_{};
 
   std::mutex cancels_mutex_;  // needed even with threads = 0
   std::vector<std::uint64_t> cancels_;
@@ -103,6 +139,8 @@ class CallerState final : public CallerCore,
   bool gave_up_answers_ = false;
   std::set<std::uint64_t> withdrawn_;     // calls that have ended while their requests still wait here
   ReceivedLarge* large_reply_ = nullptr;  // during on_replies(), if that has one
+  Callback drop_callback_{[this] { revival_.drop_callback(); }};
+  RemoteJob endpoint_ended_{loop_.remote(), [this] { loop_.defer(drop_callback_, shared_from_this()); }};
   Timer deadlines_{[this] { expire(); }};
   Callback complete_failed_{[this] { complete_failed(); }};
 };

@@ -195,6 +195,7 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
   void after_handler(const ReceivedBatch& handled) override {
     handling_ = false;
     started_ += handled.count;
+    account_.served.add(handled.count);
     if (unbooked_answers_ != 0) finish(std::exchange(unbooked_answers_, 0), std::exchange(unbooked_cost_, 0));
   }
 
@@ -248,6 +249,7 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
 
   const std::shared_ptr<OutboxState> replies_;
   const std::uint64_t max_reply_bytes_;
+  CallLedger::Account& account_ = loop().context().calls.account(origin().mailbox, loop().index());
   bool handling_ = false;
   TimePoint batch_began_{};
   std::uint64_t unbooked_answers_ = 0;

@@ -30,6 +30,7 @@ class StreamState final : public StreamCore, public std::enable_shared_from_this
   void end_receiving(const Error& cause) noexcept;  // as broken
 
   bool is_opener = false;
+  bool was_turned_down = false;  // by its own endpoint, so the peer never hears of it
   const std::string title;
   const std::shared_ptr<OutboxState> out;
   const std::shared_ptr<QueueMailbox> in;

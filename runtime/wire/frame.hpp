@@ -60,6 +60,7 @@ enum class Kind : std::uint8_t {
   rail_lost,
   part,  // holds the start of the next open or accept record, if that is long
   goodbye,
+  draining,  // its sender asks for no new calls or streams, and for a close once the others are over
 };
 
 struct RecordHeader {

@@ -124,24 +124,29 @@ std::optional<Answer> Answer::parse(Bytes bytes) {
 bool Answer::authentic(Bytes answer, std::string_view secret) { return signed_by<Answer>(answer, secret); }
 
 ByteVector Rejection::encode() const {
+  if (reason == Reason::unknown_endpoint)
+    return pack(bytes_of(kRejectionMagic), reason, instance, WireText{{}, 0}, host);
   return pack(bytes_of(kRejectionMagic), reason, instance, WireText{detail, kMaxDetailBytes});
 }
 
 std::optional<Rejection> Rejection::parse(Bytes bytes) {
   ByteReader in(bytes);
   if (!starts_with(in, kRejectionMagic)) return std::nullopt;
-  const Rejection rejection{in.get<Reason>(), in.get<std::uint64_t>(), std::string(in.get_text())};
+  Rejection rejection{in.get<Reason>(), in.get<std::uint64_t>(), std::string(in.get_text())};
+  if (rejection.reason == Reason::unknown_endpoint) in.read(rejection.host);
   return in.ok() ? std::optional(rejection) : std::nullopt;
 }
 
 ByteVector Greeting::encode() const {
-  return pack(proof, instance, max_message_bytes, max_channels, max_streams, WireText{name, kMaxNameBytes});
+  return pack(proof, instance, max_message_bytes, max_channels, max_streams, WireText{name, kMaxNameBytes},
+              host, path);
 }
 
 std::optional<Greeting> Greeting::parse(Bytes bytes) {
   ByteReader in(bytes);
   const Greeting greeting{in.get<Token>(),         in.get<std::uint64_t>(), in.get<std::uint64_t>(),
-                          in.get<std::uint32_t>(), in.get<std::uint32_t>(), std::string(in.get_text())};
+                          in.get<std::uint32_t>(), in.get<std::uint32_t>(), std::string(in.get_text()),
+                          in.get<std::uint64_t>(), in.get<std::uint64_t>()};
   return in.ok() && greeting.name.size() <= kMaxNameBytes ? std::optional(greeting) : std::nullopt;
 }
 

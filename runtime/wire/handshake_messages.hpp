@@ -88,7 +88,8 @@ struct Rejection {
 
   Reason reason{};
   std::uint64_t instance = 0;
-  std::string detail{};  // cut to fit the private data
+  std::string detail{};    // cut to fit the private data
+  std::uint64_t host = 0;  // Platform::host_id(); travels only with unknown_endpoint
 
   ByteVector encode() const;
   static std::optional<Rejection> parse(Bytes);
@@ -102,11 +103,13 @@ struct Greeting {
   std::uint32_t max_channels = 0;
   std::uint32_t max_streams = 0;
   std::string name;
+  std::uint64_t host = 0;  // Platform::host_id()
+  std::uint64_t path = 0;  // Link::path_digest()
 
   ByteVector encode() const;
   static std::optional<Greeting> parse(Bytes);
 };
-inline constexpr std::size_t kMaxGreetingFrameBytes = 320;
+inline constexpr std::size_t kMaxGreetingFrameBytes = 384;
 
 // What a greeting must hold to answer the nonce of its link.
 Token greeting_proof(const Token& nonce, bool from_dialler, std::string_view secret);

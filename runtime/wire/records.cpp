@@ -6,13 +6,6 @@ namespace verbline::VERBLINE_ABI::detail {
 
 void malformed(std::string_view what) { throw Error(Errc::malformed, std::string(what)); }
 
-// FNV-1a.
-std::uint64_t fingerprint_of(std::string_view signature) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : signature) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-  return hash;
-}
-
 std::uint64_t RendezvousRequest::total() const {
   std::uint64_t bytes = inline_body.size();
   for (const Part& part : parts) bytes += part.size;

@@ -4,6 +4,7 @@
 #include <boost/container/small_vector.hpp>
 #include <vector>
 
+#include "base/text.hpp"
 #include "base/time.hpp"
 #include "runtime/wire/frame.hpp"
 #include "verbline/detail/encoding/channel_type.hpp"
@@ -62,8 +63,6 @@ Plain parse_plain(Bytes payload) {
   expect(payload.size() >= sizeof(Plain), "a record too short for its kind");
   return load<Plain>(payload.data());
 }
-
-std::uint64_t fingerprint_of(std::string_view signature);
 
 // Announces a large message. Its first part is the encoded body, and the rest are its attached Buffers.
 struct RendezvousRequest {

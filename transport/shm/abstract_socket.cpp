@@ -1,9 +1,8 @@
 #include "transport/shm/abstract_socket.hpp"
 
-#include <sys/un.h>
-
 #include <cerrno>
 
+#include "base/process/abstract_address.hpp"
 #include "base/text.hpp"
 #include "transport/socket/accept_thread.hpp"
 #include "transport/socket/socket_link.hpp"
@@ -15,21 +14,6 @@ namespace {
 std::string name_of(const Target& target) {
   return target.name.empty() ? target.socket.to_string() : target.name;
 }
-
-class AbstractAddress {
- public:
-  explicit AbstractAddress(const std::string& name) {
-    const std::size_t size =
-        fmt::format("verbline/{}", name).copy(&address_.sun_path[1], sizeof address_.sun_path - 1);
-    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
-  }
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  socklen_t size() const { return size_; }
-
- private:
-  sockaddr_un address_{AF_UNIX, {}};
-  socklen_t size_ = 0;
-};
 
 Descriptor open_socket() {
   return Descriptor::open([] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });

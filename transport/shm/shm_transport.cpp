@@ -80,6 +80,8 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
   ShmLink(ShmWorker& worker, LinkEvents& events) : SocketLink(worker, events), worker_(worker) {}
   ~ShmLink() override { worker_.polled_.remove(*this); }
 
+  std::uint64_t path_digest() const override { return kAlwaysDirect; }
+
   // A slab shows more than the Buffer that is sent, so only our own user gets one.
   void note_peer(int socket) {
     reads_allowed_ =

@@ -23,7 +23,8 @@ bool is_exhaustion(int error) {
 }
 
 Fault socket_fault(int error) noexcept try {
-  if (error == 0) return {Cause::disconnected, Errc::unreachable, "the peer closed the connection"};
+  if (error == 0)
+    return {Cause::disconnected, Errc::unreachable, "the peer closed the connection", Fault::Ending::closed};
   const auto fault = [&](Cause cause, Errc errc, std::string_view advice) {
     return Fault{cause, errc, fmt::format("{}{}", errno_text(error), advice)};
   };
@@ -34,7 +35,7 @@ Fault socket_fault(int error) noexcept try {
       return {Cause::nobody_listening, Errc::unreachable,
               "nobody is listening there; check the address, and that the peer has started"};
     case ECONNRESET:
-    case EPIPE: return fault(Cause::disconnected, Errc::unreachable, "");
+    case EPIPE: return {Cause::disconnected, Errc::unreachable, errno_text(error), Fault::Ending::reset};
     case ETIMEDOUT: return fault(Cause::silence, Errc::unreachable, "; check the network and firewalls");
     case ENETUNREACH:
     case ENETDOWN:

@@ -112,4 +112,14 @@ Duration time_without_progress(int socket) {
   return std::min(since_data, std::max(since_ack - resending, Duration::zero()));
 }
 
+std::uint64_t digest_of_ends(int socket) {
+  sockaddr_in6 peer{};
+  socklen_t size = sizeof peer;
+  if (getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return 0;
+  const auto end = [](const SocketAddress& address) { return pack(address.ip(), address.port()); };
+  const ByteVector ours = end(SocketAddress::of_socket(socket));
+  const ByteVector theirs = end(SocketAddress(reinterpret_cast<const sockaddr*>(&peer)));
+  return fingerprint_of(chars_of(ours)) + fingerprint_of(chars_of(theirs));
+}
+
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -14,4 +14,7 @@ void set_traffic_class(int socket, const Config&);
 // still acknowledges a heartbeat, but then nothing is on its way.
 Duration time_without_progress(int socket);
 
+// Of the addresses and ports of both ends, whichever is ours. 0 if it is not connected.
+std::uint64_t digest_of_ends(int socket);
+
 }  // namespace verbline::VERBLINE_ABI::detail

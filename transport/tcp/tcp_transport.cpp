@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/epoll.h>
 
 #include <cerrno>
@@ -60,6 +61,17 @@ class TcpLink final : public SocketLink {
   }
 
   Duration silent_for() const override { return time_without_progress(socket()); }
+  std::uint64_t path_digest() const override { return digest_of_ends(socket()); }
+
+  std::unique_ptr<Interface> keep_open() override {
+    struct Kept final : Interface {
+      Descriptor socket;
+    };
+    if (!is_open()) return nullptr;
+    auto kept = std::make_unique<Kept>();
+    kept->socket = Descriptor::open([this] { return fcntl(socket(), F_DUPFD_CLOEXEC, 0); });
+    return kept;
+  }
 
   std::size_t receive() try {
     const ssize_t got = reader_.fill(socket());

@@ -164,4 +164,9 @@ void VerbsLink::fail(State state, Broken failure) {
   if (!failure_ || failure.evidence > failure_->evidence) failure_ = std::move(failure);
 }
 
+// iWARP runs over TCP, which may be translated on the way.
+std::uint64_t VerbsLink::path_digest() const {
+  return path_ == nullptr || path_->facts.iwarp ? 0 : kAlwaysDirect;
+}
+
 }  // namespace verbline::VERBLINE_ABI::detail::verbs

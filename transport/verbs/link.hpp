@@ -38,6 +38,7 @@ class VerbsLink final : public Link, public ListHook<> {
   bool can_read() const override { return path_ != nullptr && path_->can_read; }
   void read(std::span<const Read>) override;
   std::string explain_silence() const override;
+  std::uint64_t path_digest() const override;
   void retire() override;
 
   // From TransportWorker::poll(). Each may destroy the link.

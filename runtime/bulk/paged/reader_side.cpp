@@ -78,7 +78,7 @@ void ReaderSide::advance() {
 // READs are not replayed, so to the endpoint such links look sound.
 bool ReaderSide::has_given_up_on_path() {
   const ReadQueue& reads = links_.reads;
-  const Duration patience = loop_.context().config.recovery_timeout;
+  const Duration patience = links_.config().recovery_timeout;
   if (reader_->has_chosen_way() || reads.blackholed_links() <= ReadQueue::kBlackholedByChance ||
       loop_.now() < after(std::max(reads.blackholed_since(), began_at_), patience))
     return false;

@@ -175,7 +175,7 @@ bool Side::may_copy(const std::optional<Error>& why_not_read) {
   loop_.counters.copy_fallbacks.add();
   loop_.context().log.warn("transfer copied",
                            "a transfer with {} is copied through frames instead of read: {}",
-                           links_.peer_address(), why.what());
+                           links_.peer_title(), why.what());
   return true;
 }
 

@@ -46,7 +46,7 @@ void SourceSide::halt() noexcept {
   source_.parts.clear();
   if (!in_frames_.expired()) if_memory_allows([&] { links_.let_go_of_buffers(); });
   if (failure_)
-    loop_.start_no_later_than(overdue_, loop_.now() + loop_.context().config.link_timeout + kGraceOfReader);
+    loop_.start_no_later_than(overdue_, loop_.now() + links_.config().link_timeout + kGraceOfReader);
 }
 
 void SourceSide::on_overdue() {

@@ -273,15 +273,19 @@ bool ChannelSender::announce_large(FrameBuilder& frame) {
 bool ChannelSender::refuse_if_too_large(std::uint64_t bytes) {
   if (window_.takes(bytes)) return false;
   VERBLINE_PROBE("channel.too_large_for_peer");
-  finish_reason_ = errorf(
+  drop_unsent(errorf(
       Errc::too_large,
       "a message has {} bytes, and Config::max_message_bytes of {} is {}; split it, or raise the limit there",
-      bytes - spec_.format.head_bytes, context_.endpoint.peer_address(), links_.terms().max_message_bytes);
-  outbox_->refuse(*finish_reason_);
+      bytes - spec_.format.head_bytes, links_.peer_title(), links_.terms().max_message_bytes));
+  return true;
+}
+
+void ChannelSender::drop_unsent(const Error& why) {
+  finish_reason_ = why;
+  outbox_->refuse(why);
   window_.seal(window_.packed());
   if (larges_) larges_->next.reset();
   context_.loop.schedule(review_);
-  return true;
 }
 
 void ChannelSender::on_record(const Record& record) {
@@ -378,8 +382,7 @@ void ChannelSender::warn_of_long_pause() {
   context_.loop.context().log.warn({},
                                    "{} at {}: the outbox has been full for {}, and a handler that sends into "
                                    "it is paused; handlers that send in a cycle must use try_send",
-                                   spec_.operation, context_.endpoint.peer_address(),
-                                   duration_text(kLongPause));
+                                   spec_.operation, peer_place(context_.endpoint), duration_text(kLongPause));
 }
 
 void ChannelSender::flush() {

@@ -26,6 +26,8 @@ class ChannelSender final : public FrameScheduler::RecordSource, public Watch {
   void on_link_retired();
   // Takes no new messages, and delivers those that it has.
   void finish(const Error& why);
+  // Takes no new messages, and sends none of those that have not begun to leave.
+  void drop_unsent(const Error& why);
   // Lets the outboxes behind this one begin, if nothing that they send can overtake its messages any more.
   void end_turn_if_clear();
   // Drops what is left, and closes the outbox. The peer must no longer be able to read.

@@ -132,6 +132,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void note_told_otherwise();              // of its end, so that no loss is reported for it
   std::atomic<bool> owes_delivery{false};  // for a stream that its opener has finished
   bool is_cancelled() const { return cancelled_; }
+  bool has_ended() const { return ended_; }
   // Whether writing it could take long, or run the application's code.
   bool is_slow(const ErasedValue& value) const {
     return (value.runs_codec || (value.size.total() > kMaxEagerBytes && !takes_over(value))) &&

@@ -22,6 +22,9 @@ void DialledLinks::start() {
 Duration DialledLinks::patience() const {
   if (const auto paths = static_cast<Duration::rep>(dialler_.paths().paths_before_tcp()); paths != 0)
     return std::min<Duration>(config_.link_timeout, std::max(kTimeBeforeTcp / paths, kLeastAttemptTime));
+  // A path that never reached the peer must not put off the verdict on one that did.
+  if (recovery_.doubt.is_raised() && !dialler_.paths().has_reached_peer(dialler_.current()))
+    return config_.link_timeout / 4;
   const auto left = static_cast<Duration::rep>(dialler_.paths().untried() + 1);
   const bool has_deadline = !handshake_.established() || recovery_.state() == Recovery::State::last_round;
   if (!has_deadline || left == 1 || dialler_.held_up_by_others()) return config_.link_timeout;
@@ -63,6 +66,7 @@ void DialledLinks::on_answer(Bytes answer) {
     dialler_.restart_round();
     return lose_link({Cause::replaced, Errc::unreachable, "a better transport was tried again"});
   }
+  let_old_link_end();
   offers_ = verdict.offers;
   tcp_port_ = verdict.tcp_port;
   std::vector<Slice> receives;
@@ -83,26 +87,48 @@ void DialledLinks::on_answer(Bytes answer) {
 // Acts on any verdict but `accepted`.
 bool DialledLinks::goes_on(const Handshake::Verdict& verdict) {
   using enum Handshake::Verdict::Kind;
-  if (verdict.from_our_peer) recovery_.handle_peer_answered();
+  if (verdict.from_our_peer) {
+    recovery_.doubt.handle_peer_heard();
+    dialler_.paths().hurry(false);
+  }
   switch (verdict.kind) {
     case accepted: return true;
     case try_next: lose_link(verdict.fault); break;
-    case another_process:
-      recovery_.handle_another_process(dialler_.paths().has_reached_peer(dialler_.current()));
-      lose_link({Cause::foreign_peer, Errc::unreachable,
-                 "another process answered at " + dialler_.current().to_string()});
-      break;
-    case refused:
-      fail(errorf(verdict.fault.errc, "cannot connect to {}: {}", dialler_.current().to_string(),
-                  verdict.fault.text));
-      break;
+    case another_process: on_another_process(verdict.on_peers_host); break;
+    case refused: on_refused(verdict.fault); break;
     case peer_gave_up:
       VERBLINE_PROBE("recovery.peer_gave_up_first");
       fail(errorf(Errc::peer_lost,
                   "lost {}: it had given up on this endpoint before the link came back; its log says why{}",
-                  peer_address(), recovery_.blackholed_words()));
+                  peer_title(), recovery_.blackholed_words()));
   }
   return false;
+}
+
+// Two processes cannot hold one port of one host, and a living peer keeps its port for its endpoints.
+void DialledLinks::on_another_process(bool on_peers_host) {
+  const Path& path = dialler_.current();
+  if (on_peers_host && dialler_.paths().was_direct(path).value_or(false) && !peer_has_mark()) {
+    VERBLINE_PROBE("recovery.successor_proved");
+    recovery_.handle_successor();
+    return give_up();
+  }
+  if (dialler_.paths().has_reached_peer(path)) {
+    weigh(PeerDoubt::Sign::stranger);
+    attempt_is_weighed_ = true;
+    dialler_.paths().hurry(recovery_.is_fresh(loop_.now()) ||
+                           recovery_.doubt.is_raised());  // a balancer may pick our peer next
+  }
+  lose_link({Cause::foreign_peer, Errc::unreachable, "another process answered at " + path.to_string()});
+}
+
+// A name may still list an address that now belongs to a stranger.
+void DialledLinks::on_refused(const Fault& fault) {
+  if (!refusal_ || handshake_.established())
+    refusal_ = errorf(fault.errc, "cannot connect to {}: {}", dialler_.current().to_string(), fault.text);
+  if (handshake_.established() || !dialler_.paths().skip_place()) return fail(*refusal_);
+  VERBLINE_PROBE("dial.refused_at_one_address");
+  lose_link(fault);
 }
 
 // Acts on any action but `go_on`.
@@ -119,9 +145,10 @@ bool DialledLinks::goes_on(Recovery::Action action) {
 void DialledLinks::on_link_up(bool first) {
   const Path path = dialler_.current();
   dialler_.attempt_succeeded(offers_, tcp_port_);
+  dialler_.paths().note_direct(link_is_direct());
   look_for_rdma();
   link_up_at_ = loop_.now();
-  recovery_.begin_round();
+  recovery_.doubt.begin_round();
   const DialReport report = std::exchange(report_, {});
   if (!first || !path.chosen_for_user) return;
   context_.log.write(report.better_one_broken(path.scheme) ? LogLevel::warning : LogLevel::info,
@@ -186,6 +213,10 @@ void DialledLinks::on_link_gone(const Fault& fault) {
 
 void DialledLinks::on_attempt_failed(const Fault& fault) {
   if (!handshake_.established()) report_.add(dialler_.current().describe(), dialler_.current().scheme, fault);
+  const std::optional<bool> direct = dialler_.paths().was_direct(dialler_.current());
+  if (!std::exchange(attempt_is_weighed_, false) && direct)
+    weigh(*direct && fault.cause == Cause::nobody_listening ? PeerDoubt::Sign::refused
+                                                            : PeerDoubt::Sign::none);
   dialler_.attempt_failed();
 }
 
@@ -196,8 +227,11 @@ void DialledLinks::on_lookup_failed(const std::string& host, const Error& error)
 
 bool DialledLinks::on_round_failed() {
   if (handshake_.established()) {
-    goes_on(recovery_.handle_round_failed());
-    recovery_.begin_round();
+    if (goes_on(recovery_.handle_round_failed(loop_.now()))) review_close();
+    if (recovery_.doubt.sign() != PeerDoubt::Sign::stranger && !recovery_.is_fresh(loop_.now()))
+      dialler_.paths().hurry(false);
+  } else if (refusal_) {
+    fail(*refusal_);
   } else if (const std::optional<Error> error = report_.verdict(asked_for_)) {
     fail(*error);
   }
@@ -207,6 +241,7 @@ bool DialledLinks::on_round_failed() {
 void DialledLinks::on_deadline() {
   if (dialler_.held_up_by_others()) return loop_.start(deadline_, loop_.now() + config_.link_timeout);
   if (handshake_.established()) return (void)goes_on(recovery_.handle_deadline(handshake_, loop_.now()));
+  if (refusal_) return fail(*refusal_);
   VERBLINE_PROBE("dial.connect_timeout");
   if (link() != nullptr && report_.empty()) {
     report_.add(dialler_.current().describe(), dialler_.current().scheme,

@@ -11,7 +11,7 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   DialledLinks(Parts parts, DialQueues& queues, const Transports& transports, DialPlan plan)
       : Links(std::move(parts), Role::dialler),
         transports_(transports),
-        dialler_(loop_, queues, *this, *this, std::move(plan), asked_for_) {}
+        dialler_(loop_, config_, queues, *this, *this, std::move(plan), asked_for_) {}
 
   void start() override;
 
@@ -38,6 +38,8 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   bool goes_on(const Handshake::Verdict&);
   bool goes_on(Recovery::Action);
   void on_attempt_failed(const Fault&);
+  void on_another_process(bool on_peers_host);
+  void on_refused(const Fault&);
   void look_for_rdma();
   void add_rails();
 
@@ -45,6 +47,8 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   const std::string asked_for_ = peer_address();
   Dialler dialler_;
   DialReport report_;
+  std::optional<Error> refusal_;  // the first of a first connect, while other addresses are tried
+  bool attempt_is_weighed_ = false;
   std::unique_ptr<RdmaProber> prober_;
   Job add_rails_{[this] { add_rails(); }};
   std::uint8_t offers_ = 0;  // these two are from the last answer

@@ -12,12 +12,13 @@ constexpr unsigned kMaxDialsAtOnce = 16;
 
 }  // namespace
 
-Dialler::Dialler(Loop& loop, DialQueues& queues, Client& client, Supervisor& supervisor, DialPlan plan,
-                 std::string peer)
+Dialler::Dialler(Loop& loop, const Config& config, DialQueues& queues, Client& client, Supervisor& supervisor,
+                 DialPlan plan, std::string peer)
     : loop_(loop),
+      config_(config),
       queues_(queues),
       client_(client),
-      paths_(loop.context().config, *loop.context().platform, std::move(plan)),
+      paths_(config, *loop.context().platform, std::move(plan)),
       peer_(std::move(peer)),
       look_ups_(paths_.plan().entries.size()),
       queue_(queues[peer_]),
@@ -45,31 +46,19 @@ void Dialler::stop() {
 void Dialler::begin_round() {
   for (std::size_t index = 0; index < paths_.plan().entries.size(); ++index) {
     if (!paths_.plan().entries[index].named || look_ups_[index]) continue;
-    look_ups_[index] = std::make_shared<LookUp>();
-    Platform& platform = *loop_.context().platform;
-    platform.offload(Chore::look_up, [&platform, address = paths_.plan().entries[index].address,
-                                      result = look_ups_[index], wake = looked_up_.waker()]() mutable {
-      try {
-        result->found = platform.resolve(address.host, address.port);
-      } catch (const Error& error) {
-        result->error = error;
-      } catch (const std::bad_alloc&) {
-        result->error = bare_error(Errc::out_of_memory);
-      }
-      result->done = true;
-      wake();
-    });
+    look_ups_[index] = NameLookUp::start(*loop_.context().platform, paths_.plan().entries[index].address,
+                                         looked_up_.waker());
   }
   if (!looking_up()) return run_round();
   awaiting_names_ = true;
-  loop_.start(lookup_patience_, loop_.now() + loop_.context().config.link_timeout);
+  loop_.start(lookup_patience_, loop_.now() + config_.link_timeout);
 }
 
 // A name that fails to resolve keeps the addresses that it had.
 void Dialler::on_looked_up() {
   for (std::size_t index = 0; index < look_ups_.size() && !stopped_; ++index) {
     if (!look_ups_[index] || !look_ups_[index]->done) continue;
-    const std::shared_ptr<LookUp> result = std::move(look_ups_[index]);
+    const std::shared_ptr<NameLookUp> result = std::move(look_ups_[index]);
     const DialPlan::Entry& entry = paths_.plan().entries[index];
     if (result->error) {
       VERBLINE_PROBE("dial.lookup_failed");
@@ -121,13 +110,13 @@ void Dialler::refresh_sources() {
     look_up->done = true;
   });
   source_look_up_ = std::move(look_up);
-  next_source_look_up_ = loop_.now() + loop_.context().config.link_timeout;
+  next_source_look_up_ = loop_.now() + config_.link_timeout;
 }
 
 // A dial that has waited in the queue skips RDMA if the dials ahead of it have just found that it is gone.
 void Dialler::dial_next() {
   const bool others_fell =
-      queue_.last_fall != kAtOnce && loop_.now() < queue_.last_fall + loop_.context().config.link_timeout;
+      queue_.last_fall != kAtOnce && loop_.now() < queue_.last_fall + config_.link_timeout;
   client_.dial(paths_.next(waited_for_turn_ && others_fell));
 }
 
@@ -160,7 +149,7 @@ void Dialler::leave_turn() {
 }
 
 bool Dialler::held_up_by_others() const {
-  const bool queue_moves = loop_.now() < queue_.last_success + 2 * loop_.context().config.link_timeout;
+  const bool queue_moves = loop_.now() < queue_.last_success + 2 * config_.link_timeout;
   return waited_for_turn_ && queue_.last_success != kAtOnce && queue_moves;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 #include <map>
 
+#include "runtime/link/dialling/name_look_up.hpp"
 #include "runtime/link/dialling/path_table.hpp"
 #include "runtime/progress/loop.hpp"
 
@@ -31,7 +32,7 @@ class Dialler : public ListHook<>, Immovable {
     virtual bool on_round_failed() = 0;  // returns whether to go on
   };
 
-  Dialler(Loop&, DialQueues&, Client&, Supervisor&, DialPlan, std::string peer);
+  Dialler(Loop&, const Config&, DialQueues&, Client&, Supervisor&, DialPlan, std::string peer);
   ~Dialler();
 
   void start() { begin_round(); }
@@ -47,17 +48,12 @@ class Dialler : public ListHook<>, Immovable {
   const PathTable& paths() const { return paths_; }
   const Path& current() const { return paths_.current(); }
   DialQueue& queue() { return queue_; }
+  const Config& config() const { return config_; }
   // Says whether this dial is late only because it waited in the queue, and the queue is still moving.
   bool held_up_by_others() const;
 
  private:
   // Filled in by a helper thread.
-  struct LookUp {
-    std::vector<SocketAddress> found;
-    std::optional<Error> error;
-    std::atomic<bool> done{false};
-  };
-
   struct SourceLookUp {
     DialPlan::Sources found;
     std::atomic<bool> done{false};
@@ -74,11 +70,12 @@ class Dialler : public ListHook<>, Immovable {
   void back_off(Duration pause);
 
   Loop& loop_;
+  const Config& config_;
   DialQueues& queues_;
   Client& client_;
   PathTable paths_;
   const std::string peer_;
-  std::vector<std::shared_ptr<LookUp>> look_ups_;  // for each entry of the plan, while one runs
+  std::vector<std::shared_ptr<NameLookUp>> look_ups_;  // for each entry of the plan, while one runs
   DialQueue& queue_;
 
   std::shared_ptr<SourceLookUp> source_look_up_;

@@ -30,6 +30,7 @@ void PathTable::follow_plan() {
     if (Row* row = find_if(rows, [&](const Row& each) { return each.path == old.path; })) {
       row->last_link = old.last_link;
       row->rail = old.rail;
+      row->direct = old.direct;
     } else if (old.rail.in_use || (old.last_link != 0 && links_ - old.last_link < kMaxAddresses)) {
       rows.emplace_back(old).in_plan = false;
     }
@@ -88,6 +89,19 @@ bool PathTable::has_reached_peer(const Path& path) const {
   return any_of(rows_, [&](const Row& row) { return row.last_link != 0 && row.path.same_place(path); });
 }
 
+std::optional<bool> PathTable::was_direct(const Path& path) const {
+  const Row* row = find_if(rows_, [&](const Row& each) { return each.last_link != 0 && each.path == path; });
+  return row != nullptr ? std::optional(row->direct) : std::nullopt;
+}
+
+bool PathTable::skip_place() {
+  const auto rest = round_.begin() + static_cast<std::ptrdiff_t>(tried_);
+  round_.erase(
+      std::remove_if(rest, round_.end(), [&](const Path& each) { return each.same_place(current()); }),
+      round_.end());
+  return untried() != 0;
+}
+
 bool PathTable::may_move_to(Scheme scheme) const {
   return (offers_ >> static_cast<unsigned>(scheme) & 1) != 0 && scheme != link_path().scheme;
 }
@@ -128,6 +142,7 @@ std::optional<Duration> PathTable::handle_link_lost(bool was_useful, unsigned bl
 // and carry nothing cost the peer more and seldom heal, so the pause after them grows faster and further.
 Duration PathTable::handle_round_failed() {
   const Duration timeout = config_.link_timeout;
+  if (hurries_) return jitter(std::max<Duration>(timeout / 128, 1ms));
   if (blackholed_links_ <= Recovery::kBlackholedByChance)
     return jitter(Backoff{2ms, std::min<Duration>(500ms, timeout / 4)}.pause(failed_rounds_++));
   VERBLINE_PROBE("dial.blackholed_pause");

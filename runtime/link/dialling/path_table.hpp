@@ -24,12 +24,18 @@ class PathTable {
   std::size_t paths_before_tcp() const { return tried_ <= before_tcp_ ? before_tcp_ : 0; }
   bool fell_to_tcp() const { return before_tcp_ != 0 && tried_ > before_tcp_; }
   bool has_reached_peer(const Path&) const;  // some link came up at that address, from any source
+  // Whether the last link on this very path was direct. None if there has been no link on it.
+  std::optional<bool> was_direct(const Path&) const;
+  // Leaves out of this round what else leads to the current path's address. False if nothing is left.
+  bool skip_place();
   bool may_move_to(Scheme) const;
   void try_first(const Path&);  // applies to the next round only
   void stay();                  // puts the link's path first, unless try_first() has chosen another
 
   // The current path worked. `offers` has a bit for each Scheme that the peer's listener serves.
   void handle_link_up(std::uint8_t offers, std::uint16_t tcp_port);
+  void note_direct(bool direct) { std::ranges::find(rows_, links_, &Row::last_link)->direct = direct; }
+  void hurry(bool wanted) { hurries_ = wanted; }  // keeps the pauses between rounds short
   void handle_blackholed(unsigned links) { blackholed_links_ = links; }  // lengthens this round's pause
   // These return the pause before the next round. After a lost link there may be none.
   std::optional<Duration> handle_link_lost(bool was_useful, unsigned blackholed_links);
@@ -60,6 +66,7 @@ class PathTable {
     bool in_plan = false;
     std::uint64_t last_link = 0;  // the number of the latest link that came up here, or 0
     RailHealth rail{};
+    bool direct = false;
   };
 
   void follow_plan();
@@ -80,6 +87,7 @@ class PathTable {
   std::size_t before_tcp_ = 0;
   std::optional<Path> first_;
   bool avoids_rdma_ = false;
+  bool hurries_ = false;
   bool link_was_up_ = false;  // since the last round began
   unsigned failed_rounds_ = 0;
   unsigned blackholed_links_ = 0;

@@ -41,7 +41,7 @@ void RdmaProber::probe_path() try {
   if (!path_) return rest();
   link_ = loop_.worker_of(rdma_).dial(path_->target, handshake_.make_path_probe(rdma_.traits()), *this);
   ++dialler_.queue().probes;
-  loop_.start(timer_, loop_.exact_now() + loop_.context().config.link_timeout);
+  loop_.start(timer_, loop_.exact_now() + dialler_.config().link_timeout);
 } catch (const std::exception&) {
   rest();
 }

@@ -124,7 +124,7 @@ void ReadQueue::abandon(Fetch& fetch) noexcept {
   fetch.unlink();
   fetch.abandoned_.emplace(
       [this] { links_.break_link("READs that were given up did not end within Config::link_timeout"); });
-  loop_.start(*fetch.abandoned_, loop_.now() + loop_.context().config.link_timeout + kGraceOfAbandoned);
+  loop_.start(*fetch.abandoned_, loop_.now() + links_.config().link_timeout + kGraceOfAbandoned);
   let_go_if_idle(fetch);
 }
 

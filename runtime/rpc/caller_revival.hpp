@@ -1,0 +1,58 @@
+#pragma once
+#include <mutex>
+#include <vector>
+
+#include "runtime/progress/callback_gate.hpp"
+#include "verbline/caller.hpp"
+#include "verbline/detail/encoding/channel_type.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+class CallerState;
+
+// The `first` channel of a Caller waits for its service to appear. A `successor` follows one whose service
+// was missing, and a `route` leads to one member of a group. Those two are told at once if it is not there.
+enum class CallerRole : std::uint8_t { first, successor, route };
+
+// The endpoint, which lies in a later layer.
+class CallerHost : public Interface {
+ public:
+  virtual std::shared_ptr<CallerState> open_caller(const std::string& service, const ChannelType&,
+                                                   CallerRole) = 0;
+  virtual void tell_of_end(std::weak_ptr<CallerState>) = 0;  // by on_endpoint_ended()
+};
+
+// Lets a Caller outlive its service. Whenever its latest channel has ended for want of the service, the next
+// call opens another. Thread-safe.
+class CallerRevival : Immovable {
+ public:
+  // A call's id says in these bits which channel it is on. The first is 0.
+  static constexpr unsigned kChannelShift = 48;
+
+  explicit CallerRevival(CallerState& first) : first_(first) {}
+
+  struct Channel {
+    std::shared_ptr<CallerState> caller;
+    std::uint64_t tag = 0;  // for its calls' ids
+  };
+  Channel for_new_call();  // empty if the first has ended for another reason, or not at all
+  std::shared_ptr<CallerState> latest() const;
+  void cancel(std::uint64_t id) const noexcept;
+
+  void on_writable(std::function<void()>);
+  void drop_callback() noexcept;
+  void on_handle_destroyed() noexcept;
+
+ private:
+  void tell_writable();
+
+  CallerState& first_;
+  CallbackGate gate_;
+  mutable std::mutex mutex_;
+  Channel latest_;
+  std::vector<std::pair<std::uint64_t, std::weak_ptr<CallerState>>> channels_;  // by tag
+  std::shared_ptr<std::function<void()>> on_writable_;
+  bool has_had_callback_ = false;
+};
+
+}  // namespace verbline::VERBLINE_ABI::detail
