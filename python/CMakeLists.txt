@@ -3,7 +3,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 2.10 CONFIG REQUIRED)
 
 Python_add_library(verbline_python MODULE
-  native/channels.cpp native/codec.cpp native/memory.cpp native/module.cpp native/port.cpp native/runtime.cpp)
+  native/channels.cpp native/codec.cpp native/groups.cpp native/memory.cpp native/module.cpp native/port.cpp
+  native/runtime.cpp native/topics.cpp)
 set_target_properties(verbline_python PROPERTIES OUTPUT_NAME _native)
 target_include_directories(verbline_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(verbline_python PRIVATE verbline::verbline pybind11::headers Boost::headers)

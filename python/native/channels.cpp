@@ -12,45 +12,15 @@ py::object decode_copy(const Type& type, const RawCopy& message) {
       {.body = message.body, .attachments = message.attachments, .may_allocate = message.may_allocate});
 }
 
-py::object keep(py::handle value, Encoded& encoded, std::vector<Receipt> receipts) {
-  return py::cast(
-      Outgoing{py::reinterpret_borrow<py::object>(value), std::move(encoded), std::move(receipts)});
-}
-
-// Called without pybind11's dispatch, which would cost more than the send. The result says whether it was
-// sent; or with `keeps`, it is None if it was sent and else an Outgoing.
-template <bool keeps>
-PyObject* try_send(PyObject* capsule, PyObject* value) {
-  try {
-    auto& sender = *static_cast<Sender*>(PyCapsule_GetPointer(capsule, nullptr));
-    Encoded encoded;
-    sender.type->encode(value, sender.host.get(), sender.peer, encoded);
-    const bool sent = sender.put(encoded, WhenFull::report);
-    if (!encoded.attachments.empty() && (sent || !keeps)) {
-      const std::vector<Receipt> receipts = take_receipts();
-      if (sent) sender.note_loans(receipts);
-    }
-    if (!keeps) return Py_NewRef(sent ? Py_True : Py_False);
-    return sent ? Py_NewRef(Py_None) : keep(value, encoded, take_receipts()).release().ptr();
-  } catch (const Error& error) {
-    raise_in_python(error);
-  } catch (const std::exception&) {
-    py::detail::translate_exception(std::current_exception());
-  }
-  return nullptr;
-}
-
-// The function must not outlive the Sender.
-template <bool keeps>
-py::object try_send_of(Sender& sender) {
-  static PyMethodDef method{"try_send", try_send<keeps>, METH_O, nullptr};
-  return py::reinterpret_steal<py::object>(PyCFunction_New(&method, py::capsule(&sender).ptr()));
-}
+// A call's metadata, its affinity and whether it is idempotent. Most calls have none of them.
+using Extras = std::optional<std::tuple<Metadata, std::string, bool>>;
 
 // Gives the call's id, or none if there is no room.
 std::optional<std::uint64_t> start_encoded(const CallingEnd& caller, const Encoded& encoded,
                                            const std::vector<Receipt>& receipts, py::handle timeout,
-                                           Metadata metadata, SharedPort port, Port::Token token) {
+                                           Extras extras, SharedPort port, Port::Token token) {
+  CallOptions options{from_seconds(timeout)};
+  if (extras) std::tie(options.metadata, options.affinity, options.idempotent) = std::move(*extras);
   const RawView request = encoded.view();
   const auto complete = [target = Target{std::move(port), token}, receipts](const Outcome& outcome) {
     target([reply = outcome.message<RawCopy>(), receipts]() mutable {
@@ -59,29 +29,21 @@ std::optional<std::uint64_t> start_encoded(const CallingEnd& caller, const Encod
     });
   };
   std::uint64_t id = 0;
-  const SendResult result = caller.core().start(erase_type(request, measure(request)),
-                                                {from_seconds(timeout), std::move(metadata)}, complete, id);
+  const SendResult result = caller.core().start(erase_type(request, measure(request)), options, complete, id);
   if (result == SendResult::closed) throw_error(caller.core().error().value_or(empty_handle_error()));
   return result == SendResult::sent ? std::optional(id) : std::nullopt;
 }
 
 // Gives the call's id, or an Outgoing.
-py::object start_call(const CallingEnd& caller, py::handle value, py::handle timeout, Metadata metadata,
+py::object start_call(const CallingEnd& caller, py::handle value, py::handle timeout, Extras extras,
                       SharedPort port, Port::Token token) {
   Encoded encoded;
   caller.type->encode(value, caller.host.get(), caller.peer, encoded);
   std::vector<Receipt> receipts = take_receipts();
   const auto id =
-      start_encoded(caller, encoded, receipts, timeout, std::move(metadata), std::move(port), token);
+      start_encoded(caller, encoded, receipts, timeout, std::move(extras), std::move(port), token);
   if (id) return py::int_(*id);
   return keep(value, encoded, std::move(receipts));
-}
-
-template <class Class>
-py::class_<Class> bind_end(py::module_& module, const char* name) {
-  return py::class_<Class>(module, name)
-      .def("alarm", [](Class& end) { return end.alarm(); })
-      .def("close", [](Class& end) { end.close(); });
 }
 
 void bind_calls(py::module_& module) {
@@ -89,9 +51,9 @@ void bind_calls(py::module_& module) {
   bind_end<CallingEnd>(module, "Caller")
       .def("start", start_call)
       .def("start_waiting",
-           [](const CallingEnd& caller, const Outgoing& request, py::handle timeout, Metadata metadata,
+           [](const CallingEnd& caller, const Outgoing& request, py::handle timeout, Extras extras,
               SharedPort port, Port::Token token) {
-             return start_encoded(caller, request.encoded, request.receipts, timeout, std::move(metadata),
+             return start_encoded(caller, request.encoded, request.receipts, timeout, std::move(extras),
                                   std::move(port), token);
            })
       .def("cancel",
@@ -128,11 +90,9 @@ void bind_calls(py::module_& module) {
 
 }  // namespace
 
-bool Sender::put(const Encoded& encoded, WhenFull when_full) const {
-  OutboxCore& outbox = open_core();
-  const SendResult result = submit(outbox, encoded.view(), when_full);
-  if (result == SendResult::closed) throw_error(outbox.why_closed().value_or(empty_handle_error()));
-  return result == SendResult::sent;
+py::object keep(py::handle value, Encoded& encoded, std::vector<Receipt> receipts) {
+  return py::cast(
+      Outgoing{py::reinterpret_borrow<py::object>(value), std::move(encoded), std::move(receipts)});
 }
 
 void Sender::note_loans(const std::vector<Receipt>& receipts) {
@@ -163,7 +123,10 @@ bool Receiver::take(Take how_many, const py::list& values, py::handle runs) {
   const std::shared_ptr<MailboxCore> mailbox = owner.shared();  // decoding lets other threads run
   std::optional<Endpoint> sender;
   const auto decode_batch = [&](MessageBatch& batch) {
-    if (!runs.is_none() && sender != batch.origin->sender) {
+    missed_ += batch.origin->missed;
+    if (!runs.is_none() && runs_by_ == RunsBy::missed) {
+      append(runs, py::make_tuple(values.size(), batch.origin->missed));
+    } else if (!runs.is_none() && sender != batch.origin->sender) {
       sender = batch.origin->sender;
       append(runs, py::make_tuple(values.size(), *sender));
     }
@@ -190,12 +153,12 @@ bool Receiver::take(Take how_many, const py::list& values, py::handle runs) {
 }
 
 void Receiver::take_returned(Take how_many, const py::list& values, py::handle runs) {
-  py::object sender;
+  py::object label;
   do {
     const Returned next = std::move(returned_.back());
     returned_.pop_back();
-    if (!runs.is_none() && !sender.is(next.sender))
-      append(runs, py::make_tuple(values.size(), sender = next.sender));
+    if (!runs.is_none() && !label.is(next.label))
+      append(runs, py::make_tuple(values.size(), label = next.label));
     append(values, next.value);
   } while (how_many == Take::all && !returned_.empty());
 }
@@ -204,8 +167,8 @@ void Receiver::put_back(const py::list& values, const py::list& runs) {
   if (values.empty()) return;
   std::size_t index = values.size();
   for (std::size_t run = runs.size(); run-- != 0;) {
-    const auto [first, sender] = runs[run].cast<std::pair<std::size_t, py::object>>();
-    while (index > first) returned_.push_back({values[--index], sender});
+    const auto [first, label] = runs[run].cast<std::pair<std::size_t, py::object>>();
+    while (index > first) returned_.push_back({values[--index], label});
   }
   for (const std::weak_ptr<Alarm>& weak : alarms_) {  // Other threads may be waiting for these messages.
     if (const std::shared_ptr<Alarm> waiting = weak.lock()) waiting->ring();
@@ -222,20 +185,12 @@ std::shared_ptr<Alarm> Receiver::alarm() {
 
 void bind_channels(py::module_& module) {
   py::class_<Outgoing>(module, "Outgoing").def("discard", [](Outgoing& message) { message = {}; });
-  bind_end<Sender>(module, "Sender")
-      .def("try_send_function", try_send_of<false>)
-      .def("offer_function", try_send_of<true>)
-      .def("try_send_waiting",
-           [](Sender& sender, const Outgoing& message) {
-             if (!sender.put(message.encoded, WhenFull::report)) return false;
-             sender.note_loans(message.receipts);
-             return true;
-           })
+  bind_sending<Sender>(module, "Sender")
       .def("send_regardless",
            [](Sender& sender, py::handle value) {
              Encoded encoded;
              sender.type->encode(value, sender.host.get(), sender.peer, encoded);
-             sender.put(encoded, WhenFull::overfill);
+             put(sender, encoded, WhenFull::overfill);
              sender.note_loans(take_receipts());
            })
       .def("sent", [](const Sender& sender) { return sender.core().producer.published.load(); })
@@ -257,6 +212,7 @@ void bind_channels(py::module_& module) {
                       py::handle runs) { return receiver.take(all ? Take::all : Take::one, values, runs); })
       .def("put_back", &Receiver::put_back)
       .def("is_starved", &Receiver::is_starved)
+      .def("missed", &Receiver::missed)
       .def("takes", &Receiver::takes)
       .def("refuse_more", [](const Receiver& receiver) {
         if (receiver.owner) receiver.owner->close();

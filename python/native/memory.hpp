@@ -63,6 +63,7 @@ struct Host {
   Memory borrow(py::handle object, const MemoryOptions& = {});
 
   std::shared_ptr<Port> chores;
+  Duration connect_timeout;
   Runtime runtime;
 };
 

@@ -1,5 +1,5 @@
 // verbline._native: the library's cores, for the classes in python/verbline/.
-#include "python/native/channels.hpp"
+#include "python/native/runtime.hpp"
 
 PYBIND11_MODULE(_native, module) {
   using namespace verbline::python;  // NOLINT(google-build-using-namespace)
@@ -15,4 +15,6 @@ PYBIND11_MODULE(_native, module) {
   bind_types(module);
   bind_channels(module);
   bind_runtime(module);
+  bind_groups(module);
+  bind_topics(module);
 }

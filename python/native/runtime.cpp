@@ -1,8 +1,8 @@
 // Runtimes, endpoints and transfers.
+#include "python/native/runtime.hpp"
+
 #include <future>
 #include <thread>
-
-#include "python/native/channels.hpp"
 
 namespace verbline::python {
 namespace {
@@ -76,32 +76,48 @@ SharedHost make_host(const py::dict& settings, const SharedPort& chores, Port::T
       return py::make_tuple(static_cast<int>(level), to_text(text), dropped->exchange(0));
     });
   };
-  return std::make_shared<Host>(Host{chores, Runtime(std::move(config))});
+  const Duration connect_timeout = config.connect_timeout;
+  return std::make_shared<Host>(Host{chores, connect_timeout, Runtime(std::move(config))});
 }
 
 MailboxOptions options_from(std::optional<std::size_t> window_bytes, std::optional<std::size_t> max_bytes,
-                            std::optional<std::vector<std::string>> admitted) {
-  MailboxOptions options{.window_bytes = window_bytes};
+                            KeyNames admitted) {
+  MailboxOptions options{.window_bytes = window_bytes, .admit = admitting(std::move(admitted))};
   options.max_bytes = max_bytes.value_or(options.max_bytes);
-  if (!admitted) return options;
-  options.admit = [keys = std::move(*admitted)](const Endpoint& peer) {
-    return std::ranges::count(keys, peer.peer_key()) != 0;
-  };
   return options;
 }
 
-// Its two ends are owned from the start, so that dropping it on the way to Python ends the stream.
-struct OpenStream {
-  explicit OpenStream(const std::shared_ptr<StreamCore>& stream)
-      : core(stream), out(stream->outbox()), in(stream->inbox()) {}
-  py::tuple open(const SharedHost& host, const SharedType& sent, const SharedType& received) {
-    return py::make_tuple(core, Sender{{std::move(out), sent, host, core->peer}},
-                          Receiver({std::move(in), received}));
-  }
+// An ellipsis leaves a time as the Config has it.
+Timeouts timeouts_from(py::handle timeouts) {
+  if (timeouts.is_none()) return {};
+  const auto time = [&](const char* name) {
+    const py::object value = timeouts.attr(name);
+    return value.is(py::ellipsis()) ? std::nullopt : std::optional<Timeout>(from_seconds(value));
+  };
+  return {time("link"), time("heartbeat"), time("recovery")};
+}
 
-  std::shared_ptr<StreamCore> core;
-  Owner<OutboxCore> out;
-  Owner<MailboxCore> in;
+void close_registration(Registration& registration) {
+  Registration closing = std::move(registration);
+  without_gil([&] { closing = {}; });  // It hands on its backlog first.
+}
+
+// It leaves no second event until Python has dealt with the first, so a slow task builds no backlog.
+class Timer {
+ public:
+  void start(Host& host, py::handle seconds, bool repeats, SharedPort port, Port::Token token) {
+    const auto fire = [target = Target{std::move(port), token}, is_due = is_due_] {
+      if (!is_due->exchange(true)) target();
+    };
+    const Duration time = from_seconds(seconds);
+    registration_ = repeats ? host.runtime.every(time, fire) : host.runtime.after(time, fire);
+  }
+  void rearm() { *is_due_ = false; }
+  void close() { close_registration(registration_); }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> is_due_ = std::make_shared<std::atomic<bool>>(false);
+  Registration registration_;
 };
 
 Registration serve_calls(Host& host, const std::string& name, const Type& request, const Type& reply,
@@ -150,32 +166,39 @@ void bind_host(py::module_& module) {
   py::class_<Shutdown>(module, "Shutdown").def("done", &Shutdown::done).def("loss", &Shutdown::loss);
   py::class_<MailboxOptions>(module, "MailboxOptions").def(py::init(&options_from));
   py::class_<OpenStream>(module, "OpenStream").def("open", &OpenStream::open);
-  py::class_<Registration>(module, "Registration").def("close", [](Registration& self) {
-    Registration closing = std::move(self);
-    without_gil([&] { closing = {}; });  // It hands on its backlog first.
-  });
+  py::class_<Registration>(module, "Registration").def("close", close_registration);
+  py::class_<ConnectOptions>(module, "ConnectOptions")
+      .def(py::init([](std::vector<std::string> from, std::optional<unsigned> thread, py::handle timeouts) {
+        return ConnectOptions{std::move(from), thread, timeouts_from(timeouts)};
+      }));
+  py::class_<Timer>(module, "Timer")
+      .def(py::init<>())
+      .def("start", &Timer::start)
+      .def("rearm", &Timer::rearm)
+      .def("close", &Timer::close);
   py::class_<Listener>(module, "Listener")
       .def("address", &Listener::address)
       .def("close", [](Listener& self) { self = {}; });
   py::class_<Host, SharedHost>(module, "Runtime")
       .def(py::init(&make_host))
       .def("listen",
-           [](Host& host, const std::string& address, std::optional<unsigned> thread) {
+           [](Host& host, const std::string& address, std::optional<unsigned> thread, py::handle timeouts) {
+             const ListenOptions options{thread, timeouts_from(timeouts)};
              Listener listener;
-             without_gil([&] { listener = host.runtime.listen(address, {thread}); });
+             without_gil([&] { listener = host.runtime.listen(address, options); });
              return listener;
            })
-      .def("connect",
-           [](Host& host, const std::string& address, std::vector<std::string> from,
-              std::optional<unsigned> thread) {
-             return host.runtime.connect(address, {std::move(from), thread});
-           })
+      .def("connect", [](Host& host, const std::string& address,
+                         const ConnectOptions& options) { return host.runtime.connect(address, options); })
       .def("keep_connected",
-           [](Host& host, const std::string& address, SharedPort port, Port::Token token) {
+           [](Host& host, const std::string& address, const ConnectOptions& options, SharedPort port,
+              Port::Token token) {
              return host.runtime.keep_connected(
-                 address, [target = Target{std::move(port), token}](const Endpoint& peer) {
+                 address,
+                 [target = Target{std::move(port), token}](const Endpoint& peer) {
                    target([peer] { return py::cast(peer); });
-                 });
+                 },
+                 options);
            })
       .def("on_state_change",
            [](Host& host, SharedPort port, Port::Token token) {
@@ -212,6 +235,24 @@ void bind_host(py::module_& module) {
       .def("borrow",
            [](Host& host, py::handle object, bool pin) { return host.borrow(object, {.pin = pin}); })
       .def("metrics", [](const Host& host) { return to_text(host.runtime.metrics()); })
+      .def("status",
+           [](const Host& host) {
+             std::string status;
+             without_gil([&] { status = host.runtime.status(); });
+             return to_text(status);
+           })
+      .def("serve_status",
+           [](Host& host, KeyNames admitted) {
+             return host.runtime.serve_status(admitting(std::move(admitted)));
+           })
+      .def("endpoints", [](const Host& host) { return host.runtime.endpoints(); })
+      .def("connect_timeout", [](const Host& host) { return to_seconds(host.connect_timeout); })
+      .def("drain",
+           [](Host& host) {
+             bool is_drained = false;
+             without_gil([&] { is_drained = host.runtime.drain(Duration::zero()); });
+             return is_drained;
+           })
       .def("shutdown", [](SharedHost host, py::handle linger) { return Shutdown(std::move(host), linger); });
 }
 
@@ -288,6 +329,13 @@ void bind_transfers(py::module_& module, py::class_<Endpoint>& endpoint) {
 }
 
 }  // namespace
+
+AnyFunction<bool(const Endpoint&)> admitting(KeyNames names) {
+  if (!names) return {};
+  return [keys = std::move(*names)](const Endpoint& peer) {
+    return std::ranges::count(keys, peer.peer_key()) != 0;
+  };
+}
 
 void bind_runtime(py::module_& module) {
   py::class_<Endpoint> endpoint(module, "Endpoint");

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import dataclasses
 import os
@@ -50,6 +51,28 @@ def start():
         process.kill()
         process.wait()
         process.stdout.close()
+
+
+def as_async(handler):
+    async def handle(*arguments):
+        return handler(*arguments)
+
+    return handle
+
+
+both_kinds = pytest.mark.parametrize("kind", [lambda handler: handler, as_async], ids=["thread", "task"])
+
+
+def nobody():
+    return f"shm://nobody-{uuid.uuid4()}"
+
+
+def awaited(handle, name):
+    return lambda *arguments, **options: asyncio.run(getattr(handle, f"{name}_async")(*arguments, **options))
+
+
+# way(handle, "name") is that blocking method, or its twin for asyncio.
+both_ways = pytest.mark.parametrize("way", [getattr, awaited], ids=["blocking", "asyncio"])
 
 
 def listening(process):

@@ -13,7 +13,7 @@ import dask
 import numpy
 import pytest
 from conftest import LONG, eventually
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Scheduler
 from distributed.comm import CommClosedError, connect, listen
 from distributed.protocol import to_serialize
 
@@ -113,6 +113,23 @@ def test_a_busy_port_a_wrong_secret_and_encryption_are_refused():
         guarded.stop()
 
     asyncio.run(run())
+
+
+@pytest.mark.parametrize("transport", [None, "tcp"])
+def test_the_scheduler_misses_a_killed_worker_without_any_timeout(start, tmp_path, transport):
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    command = [sys.executable, "-m", "dask", "worker", "--no-nanny", "--no-dashboard", "--nthreads", 1]
+    command += [f"--{name.replace('_', '-')}={value}" for name, value in local.items()]
+
+    async def run():
+        async with Scheduler(protocol="verbline", port=0, worker_ttl=None, **local) as scheduler:
+            worker = start(*command, scheduler.address, cwd=tmp_path)
+            await asyncio.to_thread(eventually, lambda: scheduler.running)
+            worker.kill()
+            await asyncio.to_thread(eventually, lambda: not scheduler.workers)
+
+    with dask.config.set({"distributed.comm.verbline": {"transport": transport, "recovery_timeout": None}}):
+        asyncio.run(run())
 
 
 def test_a_local_cluster_with_nannies():

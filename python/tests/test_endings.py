@@ -8,16 +8,11 @@ import subprocess
 import sys
 import textwrap
 import threading
-import uuid
 
 import pytest
-from conftest import LONG, eventually, fails
+from conftest import LONG, eventually, fails, nobody
 
 import verbline
-
-
-def nobody():
-    return f"shm://nobody-{uuid.uuid4()}"
 
 
 def fill(endpoint, kind, messages):

@@ -10,22 +10,12 @@ import traceback
 
 import dask
 import pytest
-from conftest import LONG, eventually, fails
+from conftest import LONG, as_async, both_kinds, eventually, fails
 from distributed.comm import listen
 
 import verbline
 
 SECRET = "classified"
-
-
-def as_async(handler):
-    async def handle(*arguments):
-        return handler(*arguments)
-
-    return handle
-
-
-both_kinds = pytest.mark.parametrize("kind", [lambda handler: handler, as_async], ids=["thread", "task"])
 
 
 def errors_in(caplog):

@@ -1,5 +1,6 @@
 """The package as a guest of the interpreter: the GIL, signals, exit and fork."""
 
+import asyncio
 import ctypes
 import gc
 import os
@@ -68,6 +69,11 @@ def test_holding_the_gil_past_recovery_timeout_keeps_the_endpoints(address):
         "box = runtime.mailbox('full', int); out = runtime.connect(address).outbox('full', int)\n"
         "while True: out.send(1)",
         "asyncio.run(runtime.mailbox('empty', int).receive_async())",
+        "runtime.group([]).wait_ready()",
+        "runtime.group([]).caller('double', int, int).call(1)",
+        "topic = runtime.topic('quiet', int); runtime.connect(address).subscribe('quiet', int).receive()",
+        "topic = runtime.topic('full', int, when_slow='wait', max_bytes=1000)\n"
+        "unread = runtime.connect(address).subscribe('full', int)\nwhile True: topic.publish(1)",
     ],
 )
 def test_ctrl_c_ends_a_wait(start, tmp_path, wait):
@@ -95,6 +101,16 @@ def test_leaving_with_everything_in_use_is_quiet_and_delivers_what_was_sent(tmp_
             async def hang(_):
                 await asyncio.Future()
             runtime.serve("hang", int, int, hang)
+            runtime.serve("pool", int, int, abs, workers=3)
+            runtime.every(0.001, int)
+            runtime.every(0.001, lambda: asyncio.run(asyncio.sleep(0)))
+            runtime.after(600, int)
+            group = runtime.group([address])
+            group.on_change(int)
+            assert group.caller("pool", int, int).call(-1) == 1
+            topic = runtime.topic("news", int)
+            news = runtime.connect(address).subscribe("news", int)
+            news.wait_subscribed()
             for _ in range(3):
                 threading.Thread(target=busy, daemon=True).start()
             parent = runtime.connect("{runtime.listen("127.0.0.1:0").address}")
@@ -158,18 +174,29 @@ def test_a_wait_in_a_signal_handler_does_not_strand_the_one_beneath(tmp_path):
 def test_a_forked_child_is_told_of_fork_and_exits_cleanly(tmp_path):
     body = """
         mailbox = runtime.mailbox("box", int)
+        group, topic, timer = runtime.group([address]), runtime.topic("news", int), runtime.every(0.001, int)
+        balanced, news = group.caller("double", int, int), runtime.connect(address).subscribe("news", int)
+        news.wait_subscribed()
         if os.fork() == 0:
-            for use in (lambda: caller.call(1), mailbox.receive, runtime.metrics):
+            for use in (
+                lambda: caller.call(1), mailbox.receive, runtime.metrics, runtime.status, runtime.endpoints,
+                lambda: runtime.drain(1), lambda: runtime.after(0, int), lambda: runtime.group([]),
+                group.members, group.wait_ready, lambda: group.set([]), lambda: balanced.call(1),
+                lambda: topic.publish(1), news.receive, news.wait_subscribed,
+            ):
                 try:
                     use()
                 except verbline.Error as error:
                     print("fork" in str(error), flush=True)
-            runtime.close()
+            for handle in (group, topic, news, timer, runtime):
+                handle.close()
             sys.exit(0)
-        assert os.wait()[1] == 0 and caller.call(3) == 6
+        assert os.wait()[1] == 0 and caller.call(3) == balanced.call(3) == 6
+        topic.publish(7)
+        assert news.receive() == 7
     """
     done = subprocess.run(script(tmp_path, body), check=True, timeout=LONG, capture_output=True, text=True)
-    assert done.stdout.split() == ["True"] * 3
+    assert done.stdout.split() == ["True"] * 15
 
 
 def test_a_closed_or_collected_runtime_leaves_no_thread_or_descriptor(start):
@@ -186,7 +213,10 @@ def test_a_closed_or_collected_runtime_leaves_no_thread_or_descriptor(start):
         with verbline.Runtime() as other:
             other.serve("a", int, int, abs)
             other.accept("b", int, int, hang)
-            other.listen("127.0.0.1:0")
+            other.serve("c", int, int, abs, workers=3)
+            other.every(0.001, int)
+            other.after(LONG, asyncio.Event().wait)
+            other.group([other.listen("127.0.0.1:0").address]).on_change(int)
 
     server = listening(start(BIN / "verbline-asio", "serve", f"shm://leaks-{os.getpid()}"))
     use()

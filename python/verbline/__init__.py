@@ -7,18 +7,22 @@ has a twin for asyncio whose name ends in _async.
 
 from ._life import Registration
 from ._native import Buffer
+from ._options import Timeouts
 from .calls import Caller
 from .channels import Outbox, lend
 from .endpoint import Endpoint, EndpointStats, State, Stream
 from .errors import Errc, Error
+from .groups import Balance, Group
 from .mailboxes import Mailbox
 from .runtime import Listener, Runtime
 from .services import Request, current_request
+from .topics import Subscription, Topic, WhenSlow
 from .transfers import RemoteMemory, Share, Transfer
 from .types import float32, int8, int16, int32, uint8, uint16, uint32, uint64
 
 __all__ = [
-    "Buffer", "Caller", "Endpoint", "EndpointStats", "Errc", "Error", "Listener", "Mailbox", "Outbox",
-    "Registration", "RemoteMemory", "Request", "Runtime", "Share", "State", "Stream", "Transfer",
+    "Balance", "Buffer", "Caller", "Endpoint", "EndpointStats", "Errc", "Error", "Group", "Listener",
+    "Mailbox", "Outbox", "Registration", "RemoteMemory", "Request", "Runtime", "Share", "State", "Stream",
+    "Subscription", "Timeouts", "Topic", "Transfer", "WhenSlow",
     "current_request", "float32", "int8", "int16", "int32", "lend", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip

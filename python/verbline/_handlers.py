@@ -1,6 +1,7 @@
 """Where the application's handlers run, since no progress thread may."""
 
 import asyncio
+import collections
 import contextlib
 import contextvars
 import functools
@@ -14,8 +15,10 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from . import _native
+from ._options import count
 from ._owner import Owner
 from ._waits import Waker, loop_waker
+from .errors import Error
 
 log = logging.getLogger("verbline")
 
@@ -27,6 +30,7 @@ current_call: contextvars.ContextVar[tuple[Owner, _native.Request] | None] = con
     "verbline.request", default=None
 )
 
+_MOST_WORKERS = 1024
 _UNRUN = (types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType)
 
 
@@ -61,47 +65,78 @@ def _context_for_handlers() -> contextvars.Context:
 
 
 class Dispatcher:
-    """Calls `deliver` with each event for `token`, in turn, on a thread of its own."""
+    """Calls `deliver` with each event for `token`, in turn, on threads of its own."""
 
-    def __init__(self, deliver: Callable[[Any], object]) -> None:
-        self._deliver, self._context = deliver, _context_for_handlers()
+    def __init__(self, deliver: Callable[[Any], object], workers: int = 1) -> None:
+        self._jobs: collections.deque[tuple[contextvars.Context, Callable[[Any], object], object]] = (
+            collections.deque()
+        )
+        self._turn = threading.Lock()  # The thread that holds it takes the next job, or waits for one.
         self._ended = False
         self.completed = 0
         self.waker = Waker()
-        self.token = self.waker.expect(self._guarded)
+        self.token = self.expect(deliver)
         self._last_token = self.waker.expect(self._end)
-        self._thread = threading.Thread(target=self._run, name="verbline", daemon=True)
-        self._thread.start()
+        self._threads: list[threading.Thread] = []
+        self._running: set[threading.Thread] = set()
+        for _ in range(workers):
+            self._start_thread()
+
+    def expect(self, deliver: Callable[[Any], object]) -> int:
+        """Gives a token whose events go to `deliver`, in the context of this call."""
+        context, add = _context_for_handlers(), self._jobs.append
+        return self.waker.expect(lambda value: add((context, deliver, value)))
+
+    def _start_thread(self) -> None:
+        thread = threading.Thread(target=self._run, name="verbline", daemon=True)
+        self._running.add(thread)
+        try:
+            thread.start()
+        except BaseException:
+            self._running.discard(thread)
+            self.close()
+            raise
+        self._threads.append(thread)
 
     def _run(self) -> None:
-        while not self._ended:
-            self.waker.sleep()
-
-    def _guarded(self, value: object) -> None:
         try:
-            self._context.copy().run(self._deliver, value)
+            while self._run_one():
+                self.completed += 1
+        finally:
+            self._running.discard(threading.current_thread())
+
+    def _run_one(self) -> bool:
+        with self._turn:
+            while not self._jobs:
+                if self._ended:
+                    return False
+                self.waker.sleep()
+            context, deliver, value = self._jobs.popleft()
+        try:
+            context.copy().run(deliver, value)
         except BaseException:  # sys.exit() too would end only this thread
             log.exception("a handler raised")
-        self.completed += 1
+        return True
 
     def _end(self, _: object) -> None:
         self.waker.callbacks.clear()
         self._ended = True
 
     def close(self) -> None:
-        """The events that have come are still delivered, and the thread then ends."""
+        """The events that have come are still delivered, and the threads then end."""
         self.waker.port.wake(self._last_token)
 
     def unfinished(self, blocking: bool) -> int:
         """After close, it counts the handlers that whoever asks can wait for."""
-        return int(not self._ended and threading.current_thread() is not self._thread)
+        return len(self._running - {threading.current_thread()})
 
     def give_up(self) -> None:
         """A thread cannot be cancelled."""
 
     def join(self, timeout: float) -> None:
-        if threading.current_thread() is not self._thread:
-            self._thread.join(timeout)
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(timeout)
 
 
 class AsyncDispatcher:
@@ -255,14 +290,25 @@ class _LoopWatch:
 AnyDispatcher = Dispatcher | AsyncDispatcher
 
 
-def dispatcher_for(handler: Callable[..., Any], arguments: Callable[[Any], tuple[Any, ...]]) -> AnyDispatcher:
+def threads_for(handler: Callable[..., Any], workers: int | None) -> int:
+    """How many threads run this handler. An async def has none."""
+    if not is_async(handler):
+        return 1 if workers is None else count(workers, "workers", 1, _MOST_WORKERS)
+    if workers is not None:
+        raise Error(
+            "bad_config", "workers is for a plain function, since an async def's calls overlap already"
+        )
+    return 0
+
+
+def dispatcher_for(
+    handler: Callable[..., Any], arguments: Callable[[Any], tuple[Any, ...]], workers: int | None = None
+) -> AnyDispatcher:
     """Calls a function or an async def with the arguments that each event stands for."""
 
     async def deliver(value: object) -> None:
         finished(await handler(*arguments(value)))
 
-    return (
-        AsyncDispatcher(deliver)
-        if is_async(handler)
-        else Dispatcher(lambda value: finished(handler(*arguments(value))))
-    )
+    if threads := threads_for(handler, workers):
+        return Dispatcher(lambda value: finished(handler(*arguments(value))), threads)
+    return AsyncDispatcher(deliver)

@@ -12,12 +12,12 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from types import EllipsisType
-from typing import Any
+from typing import Any, Protocol
 
 from . import _native
-from ._handlers import AnyDispatcher, Dispatcher, log
+from ._handlers import AnyDispatcher, AsyncDispatcher, Dispatcher, log
 from ._waits import Deadline
 from .channels import Closing
 from .errors import Error
@@ -45,24 +45,30 @@ def _pauses() -> Iterator[float]:
         pause = min(pause * 1.5, 0.02)
 
 
+class Part(Protocol):
+    def close(self) -> None: ...
+
+
 class Registration(Closing):
     """A handler. It stays until it, its runtime or its event loop is closed, whether or not you keep this."""
 
     def __init__(
         self,
         life: "Life",
-        *parts: AnyDispatcher | _native.Registration | _native.Listener,
+        *parts: Part,
         takes_messages: bool = False,
+        keeps: object = None,
     ) -> None:
         self._open = life.open
         self._parts: list[Any] = list(parts)
         self._takes_messages: bool = takes_messages
+        self._kept = keeps  # This stays alive while the registration is open.
         self._open.add(self)
 
     def close(self) -> None:
         """Takes nothing new. The handler still gets what has arrived, and this does not wait for that."""
         self._open.discard(self)
-        parts, self._parts = self._parts, []
+        parts, self._parts, self._kept = self._parts, [], None
         for part in parts:
             part.close()
 
@@ -78,6 +84,8 @@ class Life:
             weakref.WeakKeyDictionary()
         )
         self._owner = os.getpid()
+        self._timer_thread: Dispatcher | None = None
+        self._timer_lock = threading.RLock()
         self._chores = contextvars.Context().run(Dispatcher, _log_line)
         least_level = sum(not log.isEnabledFor(level) for level in _LEVELS[:2])
         try:
@@ -87,6 +95,51 @@ class Life:
             raise
         _lives[self] = None
         _prepare_for_exit()
+
+    def register(
+        self,
+        dispatcher: AnyDispatcher,
+        register: Callable[..., _native.Registration],
+        *arguments: object,
+        takes_messages: bool = False,
+        keeps: object = None,
+    ) -> Registration:
+        try:
+            native = register(*arguments, dispatcher.waker.port, dispatcher.token)
+        except BaseException:
+            dispatcher.close()
+            raise
+        registration = Registration(self, native, dispatcher, takes_messages=takes_messages, keeps=keeps)
+        if isinstance(dispatcher, AsyncDispatcher):
+            dispatcher.close_registration = registration.close
+        return registration
+
+    def check_open(self, what: str) -> None:
+        if os.getpid() != self._owner:
+            raise Error(
+                "unsupported", f"{what}: the runtime came through fork(); make a new one in the child"
+            )
+        if self not in _lives:
+            raise Error("closed", f"{what}: the runtime is closed")
+
+    def timer_thread(self) -> Dispatcher:
+        """All timers whose task is a plain function share it, since a program may have thousands."""
+        with self._timer_lock:
+            if self._timer_thread is None:
+                self._timer_thread = contextvars.Context().run(Dispatcher, id)
+                self.others[self._timer_thread] = set()
+                Registration(self, self._timer_thread, takes_messages=True)
+            return self._timer_thread
+
+    def draining(self, limit: float | None) -> Iterator[float | None]:
+        """Yields how long to sleep, and None once it has drained. It ends when the time has run out."""
+        deadline = Deadline("drain", limit)
+        for pause in _pauses():
+            if self.native.drain():
+                yield None
+            if (left := deadline.left()) == 0:
+                return
+            yield min(pause, left or pause)
 
     def close(self, linger: Linger) -> Error | None:
         """It gives the loss, if there was one."""

@@ -16,7 +16,7 @@ def to_pairs(metadata: Metadata) -> Pairs:
     pairs = []
     for name, values in metadata.items():
         for value in values if isinstance(values, list | tuple) and values else [values]:
-            pairs.append((_encoded(name), _encoded(value)))
+            pairs.append((encoded(name), encoded(value)))
     return pairs
 
 
@@ -32,14 +32,14 @@ def _decoded(text: bytes) -> str:
     return text.decode(errors="surrogateescape")
 
 
-def _encoded(text: object) -> bytes:
+def encoded(text: object, what: str = "each name and value of metadata") -> bytes:
     if isinstance(text, bytes | bytearray):
         return bytes(text)
     if not isinstance(text, str):
-        raise TypeError(f"metadata's names and values must be str or bytes, not {type(text).__name__}")
+        raise TypeError(f"{what} must be str or bytes, not {type(text).__name__}")
     if text.isascii():
         return text.encode()
     with contextlib.suppress(UnicodeError):  # That error would carry the text.
-        if _decoded(encoded := text.encode(errors="surrogateescape")) == text:
-            return encoded
-    raise ValueError("metadata holds surrogates that would not arrive as they are")
+        if _decoded(escaped := text.encode(errors="surrogateescape")) == text:
+            return escaped
+    raise ValueError(f"{what} must be free of surrogates that would not arrive as they are")

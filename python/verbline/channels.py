@@ -11,7 +11,8 @@ from .errors import Error
 
 In = TypeVar("In")
 Out = TypeVar("Out")
-Runs = list[tuple[int, _native.Endpoint]]  # Each pair says at which index a sender's messages begin.
+# Each pair says at which index a run of messages begins, and who sent them or how many were missed before.
+Runs = list[tuple[int, Any]]
 
 
 def lend(memory: Any) -> Any:
@@ -39,12 +40,39 @@ class Closing:
         self.close()
 
 
-class Sending(Generic[Out]):
-    def _begin_sending(self, runtime: Owner, sender: _native.Sender, title: str) -> None:
-        self._runtime, self._sender, self._title = runtime, sender, title
+class Offering(Generic[Out]):
+    """How outboxes, streams and topics wait for room."""
+
+    def _begin_sending(self, runtime: Owner, sender: _native.AnySender, title: str) -> None:
+        self._runtime, self._outlet, self._title = runtime, sender, title
         self._try_send: Callable[[Out], bool] = sender.try_send_function()
         self._offer: Callable[[Out], _native.Outgoing | None] = sender.offer_function()
         self._line = Line()
+
+    def _wait_to_send(self, waiting: _native.Outgoing, timeout: float | None) -> None:
+        try:
+            until(self._sending(waiting), self._outlet, Deadline(f"send to {self._title}", timeout))
+        finally:
+            waiting.discard()  # A traceback would keep what it has borrowed.
+
+    async def _send_in_turn(
+        self, message: Out, waiting: _native.Outgoing | None, timeout: float | None
+    ) -> None:
+        try:
+            deadline = Deadline(f"send to {self._title}", timeout)
+            async with self._line.turn(deadline):
+                if (waiting := waiting or self._offer(message)) is not None:
+                    await until_async(self._sending(waiting), self._outlet, deadline)
+        finally:
+            if waiting is not None:
+                waiting.discard()
+
+    def _sending(self, message: _native.Outgoing) -> Attempt[bool]:
+        return lambda: self._outlet.try_send_waiting(message) or None
+
+
+class Sending(Offering[Out]):
+    _sender: _native.Sender
 
     def try_send(self, message: Out) -> bool:
         """Never waits. False if there is no room; raises once it is closed."""
@@ -59,16 +87,8 @@ class Sending(Generic[Out]):
     async def send_async(self, message: Out, timeout: float | None = None) -> None:
         """If it is cancelled, nothing was sent. Sends that wait keep the order in which they began."""
         offer, waiting = self._offer, None
-        if not self._line.length and (waiting := offer(message)) is None:
-            return
-        try:
-            deadline = Deadline(f"send to {self._title}", timeout)
-            async with self._line.turn(deadline):
-                if (waiting := waiting or offer(message)) is not None:
-                    await until_async(self._sending(waiting), self._sender, deadline)
-        finally:
-            if waiting is not None:
-                waiting.discard()
+        if self._line.length or (waiting := offer(message)) is not None:
+            await self._send_in_turn(message, waiting, timeout)
 
     def flush(self, timeout: float | None = None) -> None:
         """Waits until all that was sent is confirmed, and so until what it lent is yours again."""
@@ -91,15 +111,6 @@ class Sending(Generic[Out]):
     def error(self) -> Error | None:
         """Why it has closed, once `confirmed` is final."""
         return self._sender.error()
-
-    def _wait_to_send(self, waiting: _native.Outgoing, timeout: float | None) -> None:
-        try:
-            until(self._sending(waiting), self._sender, Deadline(f"send to {self._title}", timeout))
-        finally:
-            waiting.discard()  # A traceback would keep what it has borrowed.
-
-    def _sending(self, message: _native.Outgoing) -> Attempt[bool]:
-        return lambda: self._sender.try_send_waiting(message) or None
 
     def _flushing(self) -> Attempt[bool]:
         sent = self.sent
@@ -175,6 +186,20 @@ class Receiving(Generic[In]):
     def __aiter__(self) -> AsyncIterator[In]:
         return _Messages(self)
 
+    def _receive_labelled(self, timeout: float | None) -> tuple[In, Any]:
+        values: list[In] = []
+        runs: Runs = []
+        if not self._receiver.take(False, values, runs):
+            self._wait(False, values, runs, timeout)
+        return values[0], runs[0][1]
+
+    async def _receive_labelled_async(self, timeout: float | None) -> tuple[In, Any]:
+        values: list[In] = []
+        runs: Runs = []
+        if not self._receiver.take(False, values, runs):
+            await self._wait_async(False, values, runs, timeout)
+        return values[0], runs[0][1]
+
     def _wait(self, everything: bool, values: list[In], runs: Runs | None, timeout: float | None) -> None:
         take = self._receiver.take
         until(lambda: take(everything, values, runs) or None, self._receiver, self._deadline(timeout))
@@ -228,6 +253,7 @@ class Outbox(Sending[Out], Closing):
     """One sending end of a peer's mailbox, from Endpoint.outbox."""
 
     def __init__(self, runtime: Owner, sender: _native.Sender, name: str) -> None:
+        self._sender = sender
         self._begin_sending(runtime, sender, f"mailbox {name!r}")
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """One peer, and a stream to it. Each of the two gives out the other, so they share a module."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from . import _native
@@ -12,6 +12,7 @@ from ._waits import Deadline, until, until_async
 from .calls import Caller
 from .channels import Closing, In, Out, Outbox, Receiving, Sending, reason_bytes
 from .errors import Error
+from .topics import Subscription
 from .transfers import RemoteMemory, Share, Transfer, packed
 from .types import compiled
 
@@ -48,8 +49,8 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
         sent: _native.Type,
         received: _native.Type,
     ) -> None:
-        self._stream, sender, receiver = stream.open(runtime._native, sent, received)
-        self._begin_sending(runtime, sender, f"stream {name!r}")
+        self._stream, self._sender, receiver = stream.open(runtime._native, sent, received)
+        self._begin_sending(runtime, self._sender, f"stream {name!r}")
         self._begin_receiving(runtime, receiver, f"stream {name!r}")
 
     @property
@@ -79,6 +80,22 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
         self.fail("the stream was closed")
 
 
+def stream_opener(
+    runtime: Owner,
+    peer: _native.Endpoint | _native.Group,
+    name: str,
+    sent: type[T],
+    received: type[U],
+    metadata: Metadata | None,
+    window_bytes: int | None,
+) -> Callable[[], Stream[T, U]]:
+    """It checks the arguments now, so that a group need not wait for a member in order to refuse them."""
+    if not isinstance(name, str):  # The extension's own error would show the metadata.
+        raise TypeError(f"a stream's name must be a str, not {type(name).__name__}")
+    types, pairs = (compiled(sent), compiled(received)), to_pairs(metadata) if metadata else []
+    return lambda: Stream(runtime, peer.stream(name.encode(), *types, pairs, window_bytes), name, *types)
+
+
 class Endpoint:
     """A handle to one peer, which outlives its links. Collecting it does not close it."""
 
@@ -105,13 +122,11 @@ class Endpoint:
         window_bytes: int | None = None,
     ) -> Stream[T, U]:
         """Opens a stream to the peer's Runtime.accept. `window_bytes` fixes how far it may send ahead."""
-        if not isinstance(name, str):  # The extension's own error would show the metadata.
-            raise TypeError(f"a stream's name must be a str, not {type(name).__name__}")
-        types = compiled(sent), compiled(received)
-        stream = self._endpoint.stream(
-            name.encode(), *types, to_pairs(metadata) if metadata else [], window_bytes
-        )
-        return Stream(self._runtime, stream, name, *types)
+        return stream_opener(self._runtime, self._endpoint, name, sent, received, metadata, window_bytes)()
+
+    def subscribe(self, topic: str, message: type[T]) -> Subscription[T]:
+        """Subscribes to the peer's Runtime.topic. A wrong name or type is reported later, by a wait."""
+        return Subscription(self._runtime, self._endpoint, topic, compiled(message))
 
     def share(self, memory: Any, permit: Literal["read", "write", "read_write"]) -> Share:
         """Lets this peer use anything that has the buffer protocol. Send it Share.remote."""

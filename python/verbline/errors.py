@@ -30,6 +30,7 @@ class Errc(enum.StrEnum):
     cancelled = enum.auto()
     revoked = enum.auto()
     unsupported = enum.auto()
+    too_slow = enum.auto()
 
 
 class Error(Exception):

@@ -2,7 +2,7 @@
 
 from . import _native
 from ._owner import Owner
-from .channels import Closing, In, Receiving, Runs
+from .channels import Closing, In, Receiving
 from .endpoint import Endpoint
 
 
@@ -14,18 +14,13 @@ class Mailbox(Receiving[In], Closing):
 
     def receive_from(self, timeout: float | None = None) -> tuple[In, Endpoint]:
         """As receive, with the sender."""
-        values: list[In] = []
-        runs: Runs = []
-        if not self._receiver.take(False, values, runs):
-            self._wait(False, values, runs, timeout)
-        return values[0], Endpoint(self._runtime, runs[0][1])
+        value, sender = self._receive_labelled(timeout)
+        return value, Endpoint(self._runtime, sender)
 
     async def receive_from_async(self, timeout: float | None = None) -> tuple[In, Endpoint]:
-        values: list[In] = []
-        runs: Runs = []
-        if not self._receiver.take(False, values, runs):
-            await self._wait_async(False, values, runs, timeout)
-        return values[0], Endpoint(self._runtime, runs[0][1])
+        """As receive_from, for asyncio."""
+        value, sender = await self._receive_labelled_async(timeout)
+        return value, Endpoint(self._runtime, sender)
 
     def close(self) -> None:
         """Frees the name and fails its senders. What it had accepted can still be received."""

@@ -2,17 +2,22 @@
 
 import asyncio
 import contextlib
+import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from . import _native
-from ._handlers import CANCELLED, RAISED, AnyDispatcher, AsyncDispatcher, dispatcher_for, finished, is_async
+from ._handlers import CANCELLED, RAISED, dispatcher_for, finished, is_async
 from ._life import Life, Linger, Registration, log_loss
+from ._options import Timeouts, checked, count, key_names, listed, number_of
+from ._timers import Timer
 from .endpoint import Endpoint, State, Stream
 from .errors import Error
+from .groups import Balance, Group
 from .mailboxes import Mailbox
 from .services import Service
+from .topics import Topic, WhenSlow
 from .types import compiled
 
 T = TypeVar("T")
@@ -38,10 +43,10 @@ class Runtime:
     """Owns the progress threads and the pool. The keywords are the members of C++'s Config.
 
     `keys` maps names to secrets, and log lines go to the logger "verbline". A function given as a handler
-    runs on a thread of its own, one call at a time. An async def runs as a task for each call, on the event
-    loop that is running when you give it, or else on one of its own. Either way, each call gets a fresh copy
-    of the context in which you gave it. `admit` names the keys whose holders may use a mailbox, service or
-    stream.
+    runs on a thread of its own, one call at a time, or on as many as `workers` says, up to 1,024. An async
+    def runs as a task for each call, on the event loop that is running when you give it, or else on one of
+    its own. Either way, each call gets a fresh copy of the context in which you gave it. `admit` names the
+    keys whose holders may use a mailbox, service, stream or topic.
     """
 
     def __init__(
@@ -74,6 +79,26 @@ class Runtime:
         if loss := await self._life.close_async(linger):
             raise loss
 
+    def drain(self, limit: float | None) -> bool:
+        """Closes the listeners, tells their peers to go elsewhere, and waits until all have gone.
+
+        Each peer first finishes its calls and streams. False if the time ran out. The drain then goes on
+        until the runtime is closed, as it does after Ctrl-C.
+        """
+        for pause in self._life.draining(limit):
+            if pause is None:
+                return True
+            time.sleep(pause)
+        return False
+
+    async def drain_async(self, limit: float | None) -> bool:
+        """As drain, and this loop's handlers run meanwhile. Cancelling it ends only the wait."""
+        for pause in self._life.draining(limit):
+            if pause is None:
+                return True
+            await asyncio.sleep(pause)
+        return False
+
     def __enter__(self) -> Self:
         return self
 
@@ -86,25 +111,67 @@ class Runtime:
     async def __aexit__(self, kind: object, passing: BaseException | None, traceback: object) -> None:
         _report(await self._life.close_async(...), passing)
 
-    def listen(self, address: str, *, thread: int | None = None) -> Listener:
+    def listen(
+        self, address: str, *, thread: int | None = None, timeouts: Timeouts | None = None
+    ) -> Listener:
         """HOST:PORT for every transport, or with rdma://, tcp:// or shm://. Port 0 picks a free one."""
-        return Listener(self, self._native.listen(address, thread))
+        return Listener(self, self._native.listen(address, thread, checked(timeouts)))
 
-    def connect(self, address: str, *, sources: Sequence[str] = (), thread: int | None = None) -> Endpoint:
+    def connect(
+        self,
+        address: str,
+        *,
+        sources: Sequence[str] = (),
+        thread: int | None = None,
+        timeouts: Timeouts | None = None,
+    ) -> Endpoint:
         """Does not wait. `sources` are local addresses to dial from."""
-        return Endpoint(self, self._native.connect(address, sources, thread))
+        return Endpoint(self, self._native.connect(address, _dialling(sources, thread, timeouts)))
 
-    def keep_connected(self, address: str, connected: Callable[[Endpoint], object]) -> Registration:
+    def keep_connected(
+        self,
+        address: str,
+        connected: Callable[[Endpoint], object],
+        *,
+        sources: Sequence[str] = (),
+        thread: int | None = None,
+        timeouts: Timeouts | None = None,
+    ) -> Registration:
         """Dials again after each endpoint has ended, and gives each that connects to `connected`."""
+        options = _dialling(sources, thread, timeouts)
         dispatcher = dispatcher_for(connected, lambda peer: (Endpoint(self, peer),))
         self._life.others[dispatcher] = set()
-        return self._register(dispatcher, self._native.keep_connected, address)
+        return self._life.register(dispatcher, self._native.keep_connected, address, options)
+
+    def group(
+        self,
+        addresses: Iterable[str],
+        *,
+        balance: Balance | str = Balance.least_busy,
+        resolve_every: float | None = 5,
+        sources: Sequence[str] = (),
+        thread: int | None = None,
+        timeouts: Timeouts | None = None,
+    ) -> Group:
+        """Does not wait. Each of up to 4,096 entries is a server, or a name whose addresses are servers."""
+        group = _native.Group(
+            self._native,
+            listed(addresses, "addresses"),
+            number_of(balance, Balance, "balance"),
+            resolve_every,
+            _dialling(sources, thread, timeouts),
+        )
+        return Group(self, self._life, group)
+
+    def endpoints(self) -> list[Endpoint]:
+        """Those that have not ended, dialled and accepted alike, and the oldest first."""
+        return [Endpoint(self, endpoint) for endpoint in self._native.endpoints()]
 
     def on_state_change(self, changed: Callable[[Endpoint, State], object]) -> Registration:
         """For dialled and accepted endpoints alike."""
         dispatcher = dispatcher_for(changed, lambda change: (Endpoint(self, change[0]), State(change[1])))
         self._life.others[dispatcher] = set()
-        return self._register(dispatcher, self._native.on_state_change)
+        return self._life.register(dispatcher, self._native.on_state_change)
 
     def mailbox(
         self,
@@ -129,6 +196,7 @@ class Runtime:
         window_bytes: int | None = None,
         max_bytes: int | None = None,
         admit: Iterable[str] | None = None,
+        workers: int | None = None,
     ) -> Registration:
         """What the handler returns is the reply.
 
@@ -136,9 +204,9 @@ class Runtime:
         why, use current_request().fail.
         """
         types, options = (compiled(request), compiled(reply)), _options(window_bytes, max_bytes, admit)
-        dispatcher = Service(self, name, *types, handler).dispatcher
+        dispatcher = Service(self, name, *types, handler, workers).dispatcher
         self._life.services.add(dispatcher)
-        return self._register(dispatcher, self._native.serve, name, *types, options, takes_messages=True)
+        return self._life.register(dispatcher, self._native.serve, name, *types, options, takes_messages=True)
 
     def accept(
         self,
@@ -150,15 +218,54 @@ class Runtime:
         window_bytes: int | None = None,
         max_bytes: int | None = None,
         admit: Iterable[str] | None = None,
+        workers: int | None = None,
     ) -> Registration:
-        """Gives the handler each Stream that a peer opens. To serve many at once, make it an async def."""
+        """Gives the handler each Stream that a peer opens. An async def or `workers` serves many at once."""
         types, options = (compiled(sent), compiled(received)), _options(window_bytes, max_bytes, admit)
         readers: set[_native.Receiver] = set()
         dispatcher = dispatcher_for(
-            _serving_streams(handler, readers), lambda opened: (Stream(self, opened, name, *types),)
+            _serving_streams(handler, readers), lambda opened: (Stream(self, opened, name, *types),), workers
         )
         self._life.others[dispatcher] = readers
-        return self._register(dispatcher, self._native.accept, name, *types, options, takes_messages=True)
+        return self._life.register(
+            dispatcher, self._native.accept, name, *types, options, takes_messages=True
+        )
+
+    def topic(
+        self,
+        name: str,
+        message: type[T],
+        *,
+        when_slow: WhenSlow | str = WhenSlow.disconnect,
+        max_bytes: int | None = None,
+        history: int = 0,
+        admit: Iterable[str] | None = None,
+        patience: float | None = 1,
+    ) -> Topic[T]:
+        """Peers get its messages through Endpoint.subscribe, beginning with the last `history` of them.
+
+        A subscriber may fall `max_bytes` behind, which is 64 MiB by default. It then holds up the publisher
+        for `patience` seconds, and after that `when_slow` applies.
+        """
+        publisher = _native.Publisher(
+            self._native,
+            name,
+            compiled(message),
+            number_of(when_slow, WhenSlow, "when_slow"),
+            max_bytes,
+            count(history, "history"),
+            key_names(admit),
+            patience,
+        )
+        return Topic(self, publisher, name)
+
+    def after(self, delay: float, task: Callable[[], object]) -> Registration:
+        """Runs a function or an async def once. The functions of a runtime's timers share one thread."""
+        return Timer(self, self._life, delay, False, task)
+
+    def every(self, period: float, task: Callable[[], object]) -> Registration:
+        """As after, once in each period. Periods that end while the task is due or running are left out."""
+        return Timer(self, self._life, period, True, task)
 
     def set_keys(self, keys: Keys) -> None:
         """Dials use the first. Endpoints whose key is gone fail with `refused`."""
@@ -182,22 +289,13 @@ class Runtime:
         """Prometheus text."""
         return self._native.metrics()
 
-    def _register(
-        self,
-        dispatcher: AnyDispatcher,
-        register: Callable[..., _native.Registration],
-        *arguments: object,
-        takes_messages: bool = False,
-    ) -> Registration:
-        try:
-            native = register(*arguments, dispatcher.waker.port, dispatcher.token)
-        except BaseException:
-            dispatcher.close()
-            raise
-        registration = Registration(self._life, native, dispatcher, takes_messages=takes_messages)
-        if isinstance(dispatcher, AsyncDispatcher):
-            dispatcher.close_registration = registration.close
-        return registration
+    def status(self) -> str:
+        """JSON: each endpoint with its state, path, channels, backlog and last error, and each mailbox."""
+        return self._native.status()
+
+    def serve_status(self, *, admit: Iterable[str] | None = None) -> Registration:
+        """Lets peers read status(), as verbline-top does. It answers even while the interpreter is busy."""
+        return Registration(self._life, self._native.serve_status(key_names(admit)), keeps=self)
 
 
 def _report(loss: Error | None, passing: BaseException | None) -> None:
@@ -217,9 +315,13 @@ def _key_list(keys: Keys) -> list[tuple[str, str | bytes]]:
 def _options(
     window_bytes: int | None, max_bytes: int | None, admit: Iterable[str] | None
 ) -> _native.MailboxOptions:
-    if isinstance(admit, str):
-        raise TypeError("admit takes a list of key names")
-    return _native.MailboxOptions(window_bytes, max_bytes, None if admit is None else list(admit))
+    return _native.MailboxOptions(window_bytes, max_bytes, key_names(admit))
+
+
+def _dialling(
+    sources: Sequence[str], thread: int | None, timeouts: Timeouts | None
+) -> _native.ConnectOptions:
+    return _native.ConnectOptions(sources, thread, checked(timeouts))
 
 
 def _serving_streams(

@@ -13,8 +13,8 @@ from ._handlers import (
     Dispatcher,
     current_call,
     finished,
-    is_async,
     log,
+    threads_for,
 )
 from ._metadata import from_pairs
 from ._owner import Owner
@@ -71,13 +71,15 @@ class Service:
         request: _native.Type,
         reply: _native.Type,
         handler: Callable[[Any], Any],
+        workers: int | None,
     ) -> None:
         self._runtime, self._name, self._request_type, self._reply_type = runtime, name, request, reply
         self._handler, self._is_void = handler, reply.signature == "void"
+        threads = threads_for(handler, workers)
         self.dispatcher: AnyDispatcher = (
-            AsyncDispatcher(self._serve_async, self._cancel_with)
-            if is_async(handler)
-            else Dispatcher(self._serve)
+            Dispatcher(self._serve, threads)
+            if threads
+            else AsyncDispatcher(self._serve_async, self._cancel_with)
         )
 
     def _serve(self, request: _native.Request) -> None:

@@ -1,0 +1,48 @@
+"""Options that several calls share."""
+
+import dataclasses
+import enum
+from collections.abc import Iterable
+from types import EllipsisType
+
+from .errors import Error
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Timeouts:
+    """Each that is given overrides the runtime's link_timeout, heartbeat or recovery_timeout."""
+
+    link: float | EllipsisType | None = ...
+    heartbeat: float | EllipsisType | None = ...
+    recovery: float | EllipsisType | None = ...
+
+
+def checked(timeouts: Timeouts | None) -> Timeouts | None:
+    if timeouts is not None and not isinstance(timeouts, Timeouts):
+        raise TypeError(f"timeouts must be a verbline.Timeouts, not {type(timeouts).__name__}")
+    return timeouts
+
+
+def listed(names: Iterable[str], what: str) -> list[str]:
+    """A lone str would pass for a list of its letters."""
+    if isinstance(names, str | bytes):
+        raise TypeError(f"expected a list of {what}, not one {type(names).__name__}")
+    return list(names)
+
+
+def key_names(admit: Iterable[str] | None) -> list[str] | None:
+    return None if admit is None else listed(admit, "key names to admit")
+
+
+def number_of(choice: str, kind: type[enum.StrEnum], option: str) -> int:
+    """The members of `kind` are in the order of C++'s."""
+    names = [member.value for member in kind]
+    if choice not in names:
+        raise Error("bad_config", f"{option} must be one of {', '.join(names)}")
+    return names.index(choice)
+
+
+def count(number: int, option: str, least: int = 0, most: int = 2**63 - 1) -> int:
+    if not isinstance(number, int) or not least <= number <= most:
+        raise Error("bad_config", f"{option} must be a whole number from {least} to {most:,}")
+    return number
