@@ -43,7 +43,7 @@ class Closing:
 class Offering(Generic[Out]):
     """How outboxes, streams and topics wait for room."""
 
-    def _begin_sending(self, runtime: Owner, sender: _native.AnySender, title: str) -> None:
+    def _begin_sending(self, runtime: Owner, sender: _native.Sender | _native.Publisher, title: str) -> None:
         self._runtime, self._outlet, self._title = runtime, sender, title
         self._try_send: Callable[[Out], bool] = sender.try_send_function()
         self._offer: Callable[[Out], _native.Outgoing | None] = sender.offer_function()
