@@ -7,6 +7,7 @@ Python_add_library(verbline_python MODULE
   native/runtime.cpp native/topics.cpp)
 set_target_properties(verbline_python PROPERTIES OUTPUT_NAME _native)
 target_include_directories(verbline_python PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(verbline_python PRIVATE VERBLINE_PACKAGE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(verbline_python PRIVATE verbline::verbline pybind11::headers Boost::headers)
 # So that another copy of the library in the process stays apart.
 target_link_options(verbline_python PRIVATE -Wl,--exclude-libs,ALL)

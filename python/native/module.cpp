@@ -10,6 +10,7 @@ PYBIND11_MODULE(_native, module) {
       raise_in_python(error);
     }
   });
+  module.attr("__version__") = VERBLINE_PACKAGE_VERSION;
   bind_ports(module);
   bind_memory(module);
   bind_types(module);

@@ -6,12 +6,12 @@ has a twin for asyncio whose name ends in _async.
 """
 
 from ._life import Registration
-from ._native import Buffer
+from ._native import Buffer, __version__
 from ._options import Timeouts
 from .calls import Caller
 from .channels import Outbox, lend
 from .endpoint import Endpoint, EndpointStats, State, Stream
-from .errors import Errc, Error
+from .errors import ClosedError, ConfigError, Errc, Error, PeerError, RemoteError, TimedOutError
 from .groups import Balance, Group
 from .mailboxes import Mailbox
 from .runtime import Listener, Runtime
@@ -21,8 +21,9 @@ from .transfers import RemoteMemory, Share, Transfer
 from .types import float32, int8, int16, int32, uint8, uint16, uint32, uint64
 
 __all__ = [
-    "Balance", "Buffer", "Caller", "Endpoint", "EndpointStats", "Errc", "Error", "Group", "Listener",
-    "Mailbox", "Outbox", "Registration", "RemoteMemory", "Request", "Runtime", "Share", "State", "Stream",
-    "Subscription", "Timeouts", "Topic", "Transfer", "WhenSlow",
+    "Balance", "Buffer", "Caller", "ClosedError", "ConfigError", "Endpoint", "EndpointStats", "Errc", "Error",
+    "Group", "Listener", "Mailbox", "Outbox", "PeerError", "Registration", "RemoteError", "RemoteMemory",
+    "Request", "Runtime", "Share", "State", "Stream", "Subscription", "TimedOutError", "Timeouts", "Topic",
+    "Transfer", "WhenSlow", "__version__",
     "current_request", "float32", "int8", "int16", "int32", "lend", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip

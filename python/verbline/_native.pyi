@@ -9,6 +9,8 @@ _Runs = list[tuple[int, Any]]
 _Extras = tuple[_Pairs, bytes, bool] | None
 _Linger = float | EllipsisType | None
 
+__version__: str
+
 class Port:
     def fileno(self) -> int: ...
     def wake(self, token: int, /) -> None: ...
