@@ -1,10 +1,13 @@
 """The package does what a Python programmer expects of any library."""
 
+import asyncio
 import copy
 import importlib.metadata
 import pickle
+import time
 
 import pytest
+from conftest import LONG
 
 import verbline
 
@@ -41,3 +44,47 @@ def test_an_error_survives_a_copy_and_a_pickle(code):
     for other in (error, copy.copy(error), pickle.loads(pickle.dumps(error))):
         assert (type(other), other.code, str(other)) == (type(error), code, "what went wrong")
         assert other.may_have_run
+
+
+@pytest.mark.parametrize("name", ["receive", "receive_from", "send", "flush", "wait_connected"])
+def test_an_await_that_is_always_ready_lets_a_timeout_fire_and_loses_nothing(pair, name):
+    mailbox, outbox, count = pair.server.mailbox("box", int), pair.endpoint.outbox("box", int), 2000
+    for number in range(count):
+        outbox.send(number)
+    outbox.flush(LONG)
+    use = {
+        "receive": mailbox.receive_async,
+        "receive_from": mailbox.receive_from_async,
+        "send": lambda: outbox.send_async(outbox.sent),
+        "flush": outbox.flush_async,
+        "wait_connected": pair.endpoint.wait_connected_async,
+    }[name]
+    done = []
+
+    async def run():
+        async with asyncio.timeout(0.01):
+            while len(done) < count:
+                done.append(await use())
+                time.sleep(0.001)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(run())
+    outbox.flush(LONG)
+    first, end = len(done) * name.startswith("receive"), count + len(done) * (name == "send")
+    assert mailbox.drain() == list(range(first, end))
+
+
+def test_sends_keep_their_order_while_they_let_the_loop_turn(pair, monkeypatch):
+    monkeypatch.setattr("verbline._waits._SLICE", 0)
+    mailbox, outbox = pair.server.mailbox("box", int), pair.endpoint.outbox("box", int)
+
+    async def run():
+        async with asyncio.TaskGroup() as tasks:
+            for number in range(1000):
+                tasks.create_task(outbox.send_async(number))
+                if number % 7 == 0:
+                    await asyncio.sleep(0)
+
+    asyncio.run(run())
+    outbox.flush(LONG)
+    assert mailbox.drain() == list(range(1000))

@@ -18,6 +18,7 @@ from .errors import Error
 T = TypeVar("T")
 Attempt = Callable[[], T | None]  # None: not yet
 _GRACE = 5  # This bounds the wait after an interrupt, which may have swallowed the event.
+_SLICE = 0.002  # Awaits that are ready at once keep the loop from turning for up to twice this many seconds.
 _LONGEST = 9e9  # More seconds than this mean no limit, as they do in the extension.
 
 
@@ -93,6 +94,35 @@ def loop_waker(loop: asyncio.AbstractEventLoop) -> Waker:
         # The reader would otherwise keep the context of whichever task happened to wait first.
         contextvars.Context().run(loop.add_reader, waker.port.fileno(), waker.dispatch)
     return waker
+
+
+class _Pace(threading.local):
+    """Tells whether this thread's loop has turned, at the cost of one callback in each slice."""
+
+    due = 0.0
+    has_turned = True
+
+    def note_turn(self) -> None:
+        self.has_turned = True
+
+
+_pace = _Pace()
+
+
+def loop_is_overdue() -> bool:
+    """If so, an await lets the loop turn first. Were it to do that last, a cancel could lose its result."""
+    if (now := time.monotonic()) < _pace.due:
+        return False
+    is_overdue = not _pace.has_turned
+    if not is_overdue:
+        _pace.due, _pace.has_turned = now + _SLICE, False
+        asyncio.get_running_loop().call_soon(_pace.note_turn)
+    return is_overdue
+
+
+async def let_loop_turn() -> None:
+    await asyncio.sleep(0)
+    _pace.note_turn()  # The callback is lost if it was left with a loop that has stopped.
 
 
 def _settle(future: "asyncio.Future[Any]") -> None:
@@ -180,6 +210,8 @@ def until(attempt: Attempt[T], source: Source, deadline: Deadline) -> T:
 
 
 async def until_async(attempt: Attempt[T], source: Source, deadline: Deadline) -> T:
+    if loop_is_overdue():
+        await let_loop_turn()
     if (result := attempt()) is not None:
         return result
     alarm = source.alarm()

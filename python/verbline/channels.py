@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from . import _native
 from ._owner import Owner
-from ._waits import Attempt, Deadline, Line, until, until_async
+from ._waits import Attempt, Deadline, Line, let_loop_turn, loop_is_overdue, until, until_async
 from .errors import Error
 
 In = TypeVar("In")
@@ -61,6 +61,8 @@ class Offering(Generic[Out]):
         try:
             deadline = Deadline(f"send to {self._title}", timeout)
             async with self._line.turn(deadline):
+                if waiting is None and loop_is_overdue():
+                    await let_loop_turn()
                 if (waiting := waiting or self._offer(message)) is not None:
                     await until_async(self._sending(waiting), self._outlet, deadline)
         finally:
@@ -87,7 +89,7 @@ class Sending(Offering[Out]):
     async def send_async(self, message: Out, timeout: float | None = None) -> None:
         """If it is cancelled, nothing was sent. Sends that wait keep the order in which they began."""
         offer, waiting = self._offer, None
-        if self._line.length or (waiting := offer(message)) is not None:
+        if self._line.length or loop_is_overdue() or (waiting := offer(message)) is not None:
             await self._send_in_turn(message, waiting, timeout)
 
     def flush(self, timeout: float | None = None) -> None:
@@ -143,7 +145,7 @@ class Receiving(Generic[In]):
     async def receive_async(self, timeout: float | None = None) -> In:
         """If it is cancelled, no message is lost."""
         values: list[In] = []
-        if not self._receiver.take(False, values, None):
+        if loop_is_overdue() or not self._receiver.take(False, values, None):
             await self._wait_async(False, values, None, timeout)
         return values[0]
 
@@ -167,7 +169,7 @@ class Receiving(Generic[In]):
         values: list[In] = []
         runs: Runs = []
         try:
-            if not self._receiver.take(True, values, runs):
+            if loop_is_overdue() or not self._receiver.take(True, values, runs):
                 await self._wait_async(True, values, runs, timeout)
             # asyncio.run answers Ctrl-C by cancelling its task, whose result it then drops.
             if (task := asyncio.current_task()) and task.cancelling():
@@ -196,7 +198,7 @@ class Receiving(Generic[In]):
     async def _receive_labelled_async(self, timeout: float | None) -> tuple[In, Any]:
         values: list[In] = []
         runs: Runs = []
-        if not self._receiver.take(False, values, runs):
+        if loop_is_overdue() or not self._receiver.take(False, values, runs):
             await self._wait_async(False, values, runs, timeout)
         return values[0], runs[0][1]
 

@@ -4,7 +4,7 @@ import enum
 
 from . import _native
 from ._owner import Owner
-from ._waits import Deadline, until, until_async
+from ._waits import Deadline, loop_is_overdue, until, until_async
 from .channels import Closing, In, Offering, Out, Receiving
 
 
@@ -36,7 +36,7 @@ class Topic(Offering[Out], Closing):
     async def publish_async(self, message: Out, timeout: float | None = None) -> None:
         """If it is cancelled, nothing was published. Those that wait keep the order in which they began."""
         offer, waiting = self._offer, None
-        if self._line.length or (waiting := offer(message)) is not None:
+        if self._line.length or loop_is_overdue() or (waiting := offer(message)) is not None:
             await self._send_in_turn(message, waiting, timeout)
 
     @property
