@@ -42,7 +42,7 @@ class Thread : public Interface {};
 using Step = Function<std::optional<TimePoint>()>;
 
 // What an offloaded task waits for. Each kind has threads of its own, so that none can starve another.
-enum class Chore : std::uint8_t { memory, look_up, dial };
+enum class Chore : std::uint8_t { memory, look_up, dial, handler };
 
 // Every call is safe from any thread.
 class Platform : public Interface {

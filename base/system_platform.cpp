@@ -94,7 +94,8 @@ class SystemThread final : public Thread {
 // Its threads keep it alive, because a task may destroy the runtime.
 class Helpers : public std::enable_shared_from_this<Helpers>, Immovable {
  public:
-  Helpers(const cpu_set_t& cores, std::size_t max_threads) : cores_(cores), max_threads_(max_threads) {}
+  Helpers(const cpu_set_t& cores, std::size_t max_threads, std::size_t max_idle_threads = 4)
+      : cores_(cores), max_threads_(max_threads), max_idle_threads_(max_idle_threads) {}
 
   void run(Task task) {
     std::list<Task> entry;
@@ -117,7 +118,6 @@ class Helpers : public std::enable_shared_from_this<Helpers>, Immovable {
 
  private:
   using Threads = std::list<std::thread>;
-  static constexpr std::size_t kMaxIdleThreads = 4;
 
   // False if no thread will run it.
   bool hand_over(std::list<Task>& entry) {
@@ -142,7 +142,7 @@ class Helpers : public std::enable_shared_from_this<Helpers>, Immovable {
   void serve(Threads::iterator place) {
     std::unique_lock lock(mutex_);
     while (true) {
-      changed_.wait(lock, [&] { return finished_ || !tasks_.empty() || idle_ > kMaxIdleThreads; });
+      changed_.wait(lock, [&] { return finished_ || !tasks_.empty() || idle_ > max_idle_threads_; });
       --idle_;
       if (tasks_.empty()) break;
       run_next(lock);
@@ -169,6 +169,7 @@ class Helpers : public std::enable_shared_from_this<Helpers>, Immovable {
 
   const cpu_set_t cores_;
   const std::size_t max_threads_;
+  const std::size_t max_idle_threads_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Task> tasks_;
@@ -260,14 +261,17 @@ class SystemPlatform final : public Platform {
   // A silent peer or name server holds a thread for minutes, so there is one for each of the default
   // max_endpoints.
   static constexpr std::size_t kMaxWaitingThreads = 16384;
+  // A handler's load comes and goes with each call, which must not start and end a thread.
+  static constexpr std::size_t kMaxIdleWorkers = 64;
 
   const cpu_set_t cores_ = allowed_cores();
   const bool has_membarrier_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
   // By Chore.
-  const std::array<std::shared_ptr<Helpers>, 3> helpers_{
+  const std::array<std::shared_ptr<Helpers>, 4> helpers_{
       std::make_shared<Helpers>(cores_, kMaxMemoryThreads),
       std::make_shared<Helpers>(cores_, kMaxWaitingThreads),
-      std::make_shared<Helpers>(cores_, kMaxWaitingThreads)};
+      std::make_shared<Helpers>(cores_, kMaxWaitingThreads),
+      std::make_shared<Helpers>(cores_, kMaxWaitingThreads, kMaxIdleWorkers)};
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "runtime/rpc/service.hpp"
 #include "runtime/runtime_core.hpp"
 #include "runtime/stream/stream_acceptor.hpp"
+#include "runtime/topic/topic_state.hpp"
 
 namespace verbline {
 inline namespace VERBLINE_ABI {
@@ -131,11 +132,26 @@ std::optional<unsigned> Runtime::this_thread() {
 
 std::shared_ptr<detail::MailboxCore> Runtime::open_mailbox(std::string_view name, detail::ChannelType type,
                                                            MailboxOptions options) {
+  if (options.workers != 0) {
+    throw detail::errorf(
+        Errc::bad_config,
+        "mailbox {}: MailboxOptions::workers is for a handler; use on(), or receive from threads of your own",
+        detail::quote(name));
+  }
   auto mailbox = std::make_shared<detail::QueueMailbox>(
       core().endpoints.workers().front()->loop(), mailbox_spec(name, std::move(type), std::move(options)),
       "mailbox " + detail::quote(name));
   core().endpoints.directory.add(mailbox);
   return mailbox;
+}
+
+std::shared_ptr<detail::TopicCore> Runtime::open_topic(std::string_view name, detail::ChannelType type,
+                                                       TopicOptions options) {
+  detail::check_mailbox_name(name);
+  auto topic = std::make_shared<detail::TopicState>(core().endpoints.workers().front()->loop(), name,
+                                                    std::move(type), std::move(options));
+  core().endpoints.directory.add(topic);
+  return topic;
 }
 
 Registration Runtime::open_handler(std::string_view name, detail::ChannelType type, MailboxOptions options,

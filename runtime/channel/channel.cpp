@@ -79,7 +79,7 @@ void Channel::on_found(MailboxState& mailbox, TypeMatch match, OpenRecord& open)
   send(Kind::accept, record.encode());
   if (sender_) {
     sender_->open();
-    sender_->on_accepted(carries == Carries::stream ? kFirstWindowBack : kDefaultWindowBytes, true);
+    sender_->on_accepted(is_stream(carries) ? kFirstWindowBack : kDefaultWindowBytes, true);
   }
   given.inlet->opened_as = opening_->opened_as;
   start_receiving(std::move(given.inlet), std::move(match.translator), open.stride);
@@ -115,6 +115,7 @@ void Channel::on_record(const Record& record) {
     case Kind::finish: return on_finish(FinishRecord::parse(record.payload));
     case Kind::accept: return on_accept(AcceptRecord::parse(record.payload));
     case Kind::cancel: return use_->on_cancel(parse_plain<CancelRecord>(record.payload));
+    case Kind::gap: return use_->on_gap(parse_plain<GapRecord>(record.payload));
     case Kind::end: return on_end();
     default: break;
   }

@@ -52,11 +52,11 @@ void ChannelTable::open_or_drop(Channel& channel) {
     return channel.open();
   } else {
     VERBLINE_PROBE("channel.over_peer_limit");
-    const bool is_stream = channel.carries == Carries::stream;
+    const bool of_streams = is_stream(channel.carries);
     channel.end(errorf(Errc::out_of_memory,
                        "{} takes {} {} on one endpoint; {} some, or raise its Config::{}",
-                       context.links.peer_address(), most, is_stream ? "streams" : "outboxes and callers",
-                       is_stream ? "end" : "destroy", is_stream ? "max_streams" : "max_channels"));
+                       context.links.peer_address(), most, of_streams ? "streams" : "outboxes and callers",
+                       of_streams ? "end" : "destroy", of_streams ? "max_streams" : "max_channels"));
   }
   context.loop.schedule(context.changed);
   remove(channel);

@@ -4,13 +4,14 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// Outboxes and callers count against Config::max_channels, and Streams against Config::max_streams.
+// Outboxes and callers count against Config::max_channels, and Streams and Subscriptions against
+// Config::max_streams.
 class ChannelCounts {
  public:
-  std::size_t& of(Carries carries) { return carries == Carries::stream ? streams_ : others_; }
+  std::size_t& of(Carries carries) { return is_stream(carries) ? streams_ : others_; }
   // `limits` is a Config or the PeerTerms.
   static std::size_t limit(Carries carries, const auto& limits) {
-    return carries == Carries::stream ? limits.max_streams : limits.max_channels;
+    return is_stream(carries) ? limits.max_streams : limits.max_channels;
   }
 
  private:

@@ -20,6 +20,9 @@ class ChannelUse : public Interface {
   // The peer takes no more messages. This must end the channel's sender.
   virtual void on_closed(const ClosedRecord&);
   virtual void on_cancel(const CancelRecord& /*record*/) { malformed("a cancel on a channel without calls"); }
+  virtual void on_gap(const GapRecord& /*record*/) {
+    malformed("a gap on a channel that is no subscription");
+  }
   virtual void on_peer_ended() {}
 
   // After any change, and before the channel decides what to say.

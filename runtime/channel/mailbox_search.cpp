@@ -37,7 +37,7 @@ void MailboxSearch::on_admit_due() {
   if (mailbox->admits(context_.endpoint)) return check_type(*mailbox);
   if (mailbox->closed()) return start();
   refuse(Errc::refused,
-         fmt::format("MailboxOptions::admit of {} did not admit this peer", quote(request_.mailbox)));
+         fmt::format("{} of {} did not admit this peer", mailbox->name_of_admit(), quote(request_.mailbox)));
 }
 
 void MailboxSearch::check_type(MailboxState& mailbox) {

@@ -5,6 +5,7 @@
 #include "runtime/endpoint/endpoint_core.hpp"
 #include "runtime/rpc/caller_state.hpp"
 #include "runtime/stream/stream_use.hpp"
+#include "runtime/topic/subscription.hpp"
 
 namespace verbline {
 inline namespace VERBLINE_ABI {
@@ -77,7 +78,7 @@ std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name,
                          detail::quote(name), window);
   }
   auto stream = std::make_shared<detail::StreamState>(
-      core_->loop(), *this, core_->arena, std::string(name), type.stride, type.back_stride,
+      core_->loop(), *this, core_->arena, "stream", std::string(name), type.stride, type.back_stride,
       MailboxOptions{options.window_bytes, std::max(window, MailboxOptions().max_bytes)});
   stream->metadata = options.metadata;
   stream->is_opener = true;
@@ -87,6 +88,19 @@ std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name,
     stream->end_receiving(*core_->fact(&Facts::refusal));
   }
   return stream;
+}
+
+std::shared_ptr<detail::SubscriptionCore> Endpoint::open_subscription(std::string_view topic,
+                                                                      detail::ChannelType type) const {
+  if (!core_) return nullptr;
+  refuse_if_inherited(core_);
+  const auto stream =
+      std::make_shared<detail::StreamState>(core_->loop(), *this, core_->arena, "topic", std::string(topic),
+                                            type.stride, type.back_stride, MailboxOptions());
+  auto subscription = std::make_shared<detail::SubscriptionState>(stream);
+  if (!core_->open_channel({std::string(topic), std::move(type), stream->out, subscription}))
+    stream->end_receiving(*core_->fact(&Facts::refusal));
+  return subscription;
 }
 
 Share Endpoint::share(Buffer memory, Permit permit) const {

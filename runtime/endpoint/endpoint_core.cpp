@@ -23,7 +23,7 @@ bool EndpointCore::open_channel(const ChannelRequest& request) {
     throw errorf(
         Errc::out_of_memory, "{} at {}: the endpoint already has {} {}", request.outbox->spec().operation,
         facts_.address, most,
-        carries == Carries::stream
+        is_stream(carries)
             ? "streams (one counts until both sides have ended it); end some, or raise Config::max_streams"
             : "outboxes and callers (a destroyed one counts until its messages are taken); reuse them, or "
               "raise Config::max_channels");

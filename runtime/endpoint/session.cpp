@@ -61,8 +61,8 @@ void Session::on_records(Bytes records, Bytes tail) {
 
 void Session::on_other_record(const Record& record) {
   const Kind kind = record.header.kind;
-  expect(kind >= Kind::messages && kind <= Kind::goodbye, "a record of unknown kind");
-  if (kind <= Kind::end || kind == Kind::part) return channels_.on_record(record);
+  expect(kind >= Kind::messages && kind <= Kind::gap, "a record of unknown kind");
+  if (kind <= Kind::end || kind == Kind::part || kind == Kind::gap) return channels_.on_record(record);
   if (kind <= Kind::pulled) return bulk_.on_record(record);
   if (kind <= Kind::transfer_end) return paged().on_record(record);
   if (kind <= Kind::rail_lost) return links_->on_rail_record(record);

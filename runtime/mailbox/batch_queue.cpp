@@ -38,10 +38,7 @@ BatchQueue::Entry BatchQueue::pop() {
 BatchQueue::Entry BatchQueue::pop_one_message() {
   Entry& front = entries_.front();
   if (front.batch.count == 1) return pop();
-  MessageBatch view{front.batch.data, front.batch.data + front.batch.length,
-                    static_cast<std::uint32_t>(front.batch.count)};
-  BatchReader(view).next(front.sender->format().stride);
-  return {front.batch.take_up_to(view), front.sender, front.block};
+  return {front.batch.take_first(1, front.sender->format().stride), front.sender, front.block};
 }
 
 BatchQueue::Block& BatchQueue::block_with_room(std::size_t bytes, std::size_t window_bytes) {

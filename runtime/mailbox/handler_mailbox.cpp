@@ -14,7 +14,11 @@ HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mai
       pausable_(role.empty()),
       exclusive_(!spec().options.concurrent),
       owes_backlog_(role.empty() && spec().type.carries == Carries::messages),
-      gate_(!context().manual() && role.empty()) {}
+      gate_(!context().manual() && role.empty()) {
+  if (spec().options.workers == 0) return;
+  workers_ = std::make_unique<WorkerPool>(context(), *this, description_, std::move(handler_));
+  paused_ = true;
+}
 
 Acceptance HandlerMailbox::accept_channel(const ChannelContext& channel, Metadata /*metadata*/) {
   return {std::make_shared<HandlerInlet>(channel.loop, *this, channel.endpoint)};
@@ -33,6 +37,7 @@ void HandlerMailbox::note_duration(Duration duration) {
 }
 
 void HandlerMailbox::set_paused(bool paused) {
+  if (workers_) return workers_->set_paused(paused);
   paused_ = paused;
   ++interruptions;
   if (!paused) backlogs_.wake_all();
@@ -48,12 +53,28 @@ void HandlerMailbox::begin_finishing() noexcept {
 // A paused handler gets some time too, since it may only be waiting for room in an outbox.
 void HandlerMailbox::finish(TimePoint deadline) noexcept {
   if (!owes_backlog_) return;
+  if (workers_) {
+    // Workers that stall may be waiting for a peer, so they go on while the endpoints close.
+    if (!workers_->await_backlog(deadline, deadline == kNever)) report_dropped(workers_->drop_all());
+    return;
+  }
   await_backlog(deadline);
   close();
 }
 
+// A worker may be waiting for a mailbox that has yet to close. So the shutdown waits for workers only at its
+// end.
+void HandlerMailbox::close_for_shutdown() noexcept {
+  if (!workers_) return close();
+  MailboxState::close();
+  end_allocate_calls();
+  if (!owes_backlog_ || workers_->is_paused()) report_dropped(workers_->drop_all());
+  workers_->end_when_idle();
+}
+
 void HandlerMailbox::on_handle_destroyed() noexcept {
   begin_finishing();
+  if (workers_ && owes_backlog_) workers_->await_backlog(kNever, false);
   if (owes_backlog_ && !paused_ && !backlogs_.empty() && !gate_.has_this_thread()) {
     Loop* const here = context().manual() ? context().manual_loop : Loop::current();
     here != nullptr ? run_backlog_here(*here) : await_backlog(kNever);
@@ -91,26 +112,32 @@ void HandlerMailbox::close() {
   waiting_.close();
   end_allocate_calls();
   if (ours_to_destroy) handler_ = {};
+  if (!workers_) return;
+  report_dropped(workers_->drop_all());
+  workers_->end();
 }
 
 void HandlerMailbox::on_backlog_gone(const Inlet& sender, std::uint64_t dropped) {
   dropped_ += dropped;
   backlogs_.remove(sender);
   if (!finishing_ || !backlogs_.empty()) return;
-  if (const std::uint64_t all = dropped_.exchange(0); all != 0) {
-    if (context().shutting_down) {
-      context().losses.add(all, make_error(Errc::timed_out, [&] {
-                             return description_ + " was paused, or did not finish its backlog in time";
-                           }));
-    }
-    if_memory_allows([&] {
-      context().log.warn({},
-                         "{} confirmed messages for {} were dropped: it was paused, destroyed from a "
-                         "callback, or out of time to shut down",
-                         all, description_);
-    });
-  }
+  report_dropped(dropped_.exchange(0));
   backlog_gone_.notify();
+}
+
+void HandlerMailbox::report_dropped(std::uint64_t messages) noexcept {
+  if (messages == 0 || !owes_backlog_) return;
+  if (context().shutting_down) {
+    context().losses.add(messages, make_error(Errc::timed_out, [&] {
+                           return description_ + " was paused, or did not finish its backlog in time";
+                         }));
+  }
+  if_memory_allows([&] {
+    context().log.warn({},
+                       "{} confirmed messages for {} were dropped: it was paused, destroyed from a "
+                       "callback, or out of time to shut down",
+                       messages, description_);
+  });
 }
 
 bool HandlerInlet::waits_for_progress_thread() {
@@ -166,7 +193,9 @@ void HandlerInlet::accept(ReceivedBatch& batch) {
 
 [[gnu::noinline]] void HandlerInlet::accept_slowly(ReceivedBatch& batch) {
   if (backlog_.empty()) handle(batch);
-  if (batch.count == 0 || !handler_.backlogs_.add(*this)) return;
+  if (batch.count == 0) return;
+  if (handler_.workers_) return handler_.workers_->add(*this, batch);
+  if (!handler_.backlogs_.add(*this)) return;
   try {
     backlog_.push(*this, batch);
   } catch (const std::bad_alloc&) {
@@ -204,6 +233,7 @@ void HandlerInlet::resume() {
 }
 
 void HandlerInlet::drop_backlog() {
+  if (handler_.workers_) return handler_.workers_->drop(*this);
   if (backlog_.empty()) return;
   std::uint64_t dropped = 0;
   while (!backlog_.empty()) {

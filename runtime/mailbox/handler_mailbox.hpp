@@ -2,7 +2,7 @@
 #include "runtime/mailbox/backlog_table.hpp"
 #include "runtime/mailbox/batch_queue.hpp"
 #include "runtime/mailbox/handler_wait_queue.hpp"
-#include "runtime/progress/condition.hpp"
+#include "runtime/mailbox/worker_pool.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -18,6 +18,7 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
   void set_paused(bool) final;
   void begin_finishing() noexcept final;
   void finish(TimePoint deadline) noexcept final;
+  void close_for_shutdown() noexcept final;
   void on_handle_destroyed() noexcept final;
 
  private:
@@ -26,6 +27,7 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
   void await_backlog(TimePoint deadline);
   void run_backlog_here(Loop&);
   void on_backlog_gone(const Inlet&, std::uint64_t dropped);
+  void report_dropped(std::uint64_t messages) noexcept;
   void note_duration(Duration);
 
   Consumer handler_;
@@ -44,13 +46,15 @@ class HandlerMailbox : public MailboxState, public RegistrationCore {
   std::atomic<bool> paused_{false};
   std::atomic<bool> finishing_{false};  // full outboxes no longer hold its backlog up
   std::atomic<bool> closing_{false};
+  // With workers, this has the handler and the backlog. For the loops, the mailbox is then always paused.
+  std::unique_ptr<WorkerPool> workers_;
 };
 
 // Runs the handler on one sender's loop, straight from the frame. What it cannot take at once waits here.
-class HandlerInlet : public Inlet, public HandlerWaitQueue::Waiter {
+class HandlerInlet : public WorkerPool::Sender, public HandlerWaitQueue::Waiter {
  public:
   HandlerInlet(Loop& loop, HandlerMailbox& mailbox, Endpoint sender, Responder* responder = nullptr)
-      : Inlet(loop, mailbox.shared_from_this(), std::move(sender), responder),
+      : Sender(loop, mailbox.shared_from_this(), std::move(sender), responder),
         Waiter(*static_cast<Member*>(this)),
         handler_(mailbox) {}
 
@@ -63,7 +67,7 @@ class HandlerInlet : public Inlet, public HandlerWaitQueue::Waiter {
   virtual void after_handler(const ReceivedBatch& handled) { settle(handled); }
   virtual bool calls_application() const { return true; }
   void drop_backlog();
-  bool has_backlog() const { return !backlog_.empty(); }
+  bool has_backlog() const { return !backlog_.empty() || waits_for_worker(); }
   const std::string& description() const { return handler_.description_; }
 
  private:

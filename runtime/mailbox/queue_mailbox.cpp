@@ -23,15 +23,13 @@ QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, b
       is_of_stream_(is_of_stream) {}
 
 Acceptance QueueMailbox::accept_channel(const ChannelContext& channel, Metadata /*metadata*/) {
-  struct Sender final : Inlet {
-    using Inlet::Inlet;
-    void accept(ReceivedBatch& batch) override {
-      auto& queue = static_cast<QueueMailbox&>(mailbox());
-      if (!queue.hand_to_waiter(*this, batch)) return queue.accept(*this, batch);
-      refund_while_accepting(std::exchange(batch, {}).cost());
-    }
-  };
   return {std::make_shared<Sender>(channel.loop, shared_from_this(), channel.endpoint)};
+}
+
+void QueueMailbox::Sender::accept(ReceivedBatch& batch) {
+  auto& queue = static_cast<QueueMailbox&>(mailbox());
+  if (!queue.hand_to_waiter(*this, batch)) return queue.accept(*this, batch);
+  refund_while_accepting(std::exchange(batch, {}).cost());
 }
 
 inline bool QueueMailbox::hand_to_waiter(Inlet& sender, const ReceivedBatch& batch) {

@@ -7,6 +7,11 @@ namespace verbline::VERBLINE_ABI::detail {
 // Behind Mailbox<T>: loops copy batches in, and application threads take them out.
 class QueueMailbox final : public MailboxState, public MailboxCore {
  public:
+  struct Sender : Inlet {
+    using Inlet::Inlet;
+    void accept(ReceivedBatch&) override;
+  };
+
   // `home` runs its callback. `title` is what its errors call it.
   // Destroying a stream is a way to cancel it, so its unread messages are no loss.
   QueueMailbox(Loop& home, Spec, const std::string& title, bool is_of_stream = false);
@@ -17,6 +22,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   void close_with(SharedError why) noexcept;   // what a reader gets once it is empty; the first stands
   void drop_unread(SharedError why) noexcept;  // once it is closed; `why` then stands if there were any
   void trim() override;
+  Condition& changes() { return arrived_; }  // a message, or its close. Its readers bear other notices too
   bool ready() const override { return stats.messages.load() != 0 || closed(); }
   void on_readable(std::function<void()>) override;
   std::shared_ptr<Alarm> make_alarm() override {

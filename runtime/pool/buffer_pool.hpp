@@ -22,6 +22,8 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   // the same peer. An audience is that peer's endpoint id, or one of these.
   static constexpr std::uint64_t kAnyPeer = 0;
   static constexpr std::uint64_t kPeersOnOtherHosts = std::uint64_t{1} << 55;
+  // One that is like no other, for the subscribers of a topic.
+  std::uint64_t new_audience() { return kPeersOnOtherHosts / 2 + audiences_made_++; }
 
   // Both throw std::bad_alloc.
   std::optional<Buffer> try_allocate(std::size_t size, Purpose = Purpose::to_send,
@@ -71,6 +73,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   GapNodes remove_gap(Slab&, Gap);
 
   const std::shared_ptr<Budget> budget_;
+  std::atomic<std::uint64_t> audiences_made_{0};
   mutable std::mutex mutex_;
   Slabs slabs_;
   std::map<std::uint64_t, std::size_t> class_bytes_;  // of slabs, by size class

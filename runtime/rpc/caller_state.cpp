@@ -27,7 +27,7 @@ class ReplyInlet final : public HandlerInlet {
   void before_handler(const ReceivedBatch& batch) override {
     current_ = translates() ? nullptr : batch.large;
   }
-  Content inspect(Decoder reply, bool /*is_large*/) override {
+  Content inspect(Decoder reply, const MessageBatch& /*its_batch*/) override {
     std::uint64_t head = 0;
     return reply.get(&head, sizeof head) && head <= kCallIdMask ? Content::value : Content::something_else;
   }

@@ -6,13 +6,13 @@
 #include "runtime/channel/channel.hpp"
 #include "runtime/rpc/call_format.hpp"
 #include "runtime/rpc/call_stops.hpp"
-#include "verbline/request.hpp"
+#include "runtime/rpc/worker_responder.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 // One Caller's requests, and their replies. A request keeps its credit until it is answered, from any thread.
-class ServiceInlet final : public Responder, public HandlerInlet, public ChannelUse {
+class ServiceInlet final : public SharedResponder, public HandlerInlet, public ChannelUse {
  public:
   ServiceInlet(const ChannelContext& channel, Service& service)
       : HandlerInlet(channel.loop, service, channel.endpoint, this),
@@ -35,7 +35,7 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
   // The caller learns which requests never reached the handler, so none may reach it from now on.
   bool may_say_closed(ClosedRecord& record) override {
     drop_backlog();
-    record.started = started_;
+    record.started = started();
     return true;
   }
   void begin_closing(const Error& /*why*/) override { close_with(Replies::send_those_owed); }
@@ -65,10 +65,16 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
     if (request.patience > Duration::zero()) VERBLINE_PROBE("call.expired_while_waiting");
     book(request);
   }
+  void write_off(const PendingRequest& request) override { book(request); }
+
+  std::shared_ptr<const Metadata> take_metadata(PendingRequest& request) noexcept override {
+    return adopt_metadata(std::exchange(metadata_, {}), request);
+  }
+
   // Its pieces have had their credit back, or a narrow window would never let the last one in. So as much is
   // withheld from later refunds, until this request is answered.
-  std::shared_ptr<const Metadata> take_metadata(PendingRequest& request) noexcept override try {
-    const ByteVector bytes = std::exchange(metadata_, {});
+  std::shared_ptr<const Metadata> adopt_metadata(ByteVector bytes, PendingRequest& request) noexcept override
+      try {
     request.cost += bytes.size();
     const std::lock_guard lock(mutex_);
     credit_to_withhold_ += bytes.size();
@@ -142,9 +148,11 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
   // Until they all are, a review follows each answer.
   bool all_answered() {
     const std::lock_guard lock(mutex_);
-    awaited_ = answered_ != started_;
+    awaited_ = answered_ != started();
     return !awaited_;
   }
+
+  std::uint64_t started() const { return started_ + started_by_workers_; }
 
   CallStops& stops() { return stops_ ? *stops_ : *(stops_ = std::make_unique<CallStops>()); }
   // A stop runs the application's callbacks.
@@ -173,25 +181,66 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
     }
     if (!kept) metadata_.clear();
   }
-  Content inspect(Decoder message, bool is_large) override {
-    if (!is_large)
-      blank.cost = batch_cost((format().stride == 0 ? kLengthBytes : 0) + message.body.size(), 1);
-    PendingRequest request = blank;
-    if (message.get(&request.call, sizeof request.call) &&
-        message.get(&request.patience, sizeof request.patience) && has_time(request))
-      return Content::value;
-    skip(request, message.body);
+  static bool read_head(Decoder& message, PendingRequest& request) {
+    return message.get(&request.call, sizeof request.call) &&
+           message.get(&request.patience, sizeof request.patience);
+  }
+
+  Content inspect(Decoder message, const MessageBatch& batch) override {
+    Responder& responder = *batch.origin->responder;
+    if (batch.attachments == nullptr)
+      responder.blank.cost = batch_cost((format().stride == 0 ? kLengthBytes : 0) + message.body.size(), 1);
+    PendingRequest request = responder.blank;
+    if (read_head(message, request) && responder.has_time(request)) return Content::value;
+    responder.skip(request, message.body);
     return Content::nothing_to_hand_on;
   }
+
+  [[gnu::always_inline]] void describe(const ReceivedBatch& batch, PendingRequest& request) const {
+    request.sent = batch.time.time_since_epoch();
+    request.cost =
+        batch.large != nullptr ? batch.large->cost : batch_cost(format().stride == 0 ? kLengthBytes : 0, 1);
+    request.large_bytes = batch.large != nullptr ? batch.large->bytes : 0;
+  }
+
+  // Pieces are put together here, where they still come in order. Returns the metadata of a request.
+  ByteVector on_taken_by_worker(const ReceivedBatch& taken) noexcept override {
+    ++started_by_workers_;
+    MessageBatch view = view_of_one(taken);
+    Decoder message = BatchReader(view).next(format().stride);
+    PendingRequest request;
+    if (!read_head(message, request) || request.patience >= Duration::zero())
+      return std::exchange(metadata_, {});
+    add_piece(request, message.body);
+    return {};
+  }
+
+  void run_on_worker(const ReceivedBatch& message, ByteVector& metadata, Consumer& handler) override {
+    PendingRequest request;
+    describe(message, request);
+    std::shared_ptr<WorkerResponder> responder;
+    std::optional<Origin> its_origin;
+    if_memory_allows([&] {
+      responder = std::make_shared<WorkerResponder>(
+          std::shared_ptr<SharedResponder>(shared_from_this(), this), request, std::move(metadata));
+      its_origin.emplace(origin()).responder = responder.get();
+    });
+    if (!its_origin) {
+      request.cost = message.cost();
+      return give_up_on(request);
+    }
+    MessageBatch view = view_of_one(message);
+    view.origin = &*its_origin;
+    consume(view, handler);
+  }
+
   void before_handler(const ReceivedBatch& batch) override {
     handling_ = true;
-    blank.sent = batch.time.time_since_epoch();
+    describe(batch, blank);
     batch_began_ = loop().now();
     surely_enough = batch_began_ - batch.time + 1s;
-    blank.cost =
-        batch.large != nullptr ? batch.large->cost : batch_cost(format().stride == 0 ? kLengthBytes : 0, 1);
-    blank.large_bytes = batch.large != nullptr ? batch.large->bytes : 0;
   }
+
   void after_handler(const ReceivedBatch& handled) override {
     handling_ = false;
     started_ += handled.count;
@@ -213,13 +262,17 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
     EncodedMessage message = replies_->encode(value);
     answer(request, 0, message);
   }
-  // A call that cannot even be failed would wait for ever, so it takes its endpoint with it.
   template <class Words>
   [[gnu::noinline]] void fail_with(const PendingRequest& request, Errc errc, Words words) noexcept try {
     const std::string reason = words();
     const ErasedValue value = erase_type(reason, measure(reason));
     answer(request, static_cast<std::uint64_t>(errc), value);
   } catch (const std::bad_alloc&) {
+    give_up_on(request);
+  }
+
+  // A call that cannot even be failed would wait for ever, so it takes its endpoint with it.
+  void give_up_on(const PendingRequest& request) {
     replies_->ask(OutboxState::kOutOfMemory);
     book(request);
   }
@@ -242,7 +295,7 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
     credit_to_withhold_ -= withheld;
     refund(cost - withheld);
     answered_ += answers;
-    if (stops_ && loop().is_mine() && stops_->is_obsolete(answered_, started_)) stops_.reset();
+    if (stops_ && loop().is_mine() && stops_->is_obsolete(answered_, started())) stops_.reset();
     if (std::exchange(awaited_, false)) on_answered_.post(shared_from_this());
   }
 
@@ -253,6 +306,7 @@ class ServiceInlet final : public Responder, public HandlerInlet, public Channel
   std::uint64_t unbooked_answers_ = 0;
   std::uint64_t unbooked_cost_ = 0;
   std::uint64_t started_ = 0;
+  std::atomic<std::uint64_t> started_by_workers_{0};
   Replies closing_ = Replies::go_on;
   RemoteJob on_answered_{loop().remote(), [this] { channel_ != nullptr ? channel_->review_soon() : void(); }};
   ByteVector metadata_;  // of the next request

@@ -32,6 +32,11 @@ class Arrival final : public HandlerInlet {
   }
 
  private:
+  void run_on_worker(const ReceivedBatch& message, ByteVector& taken, Consumer& handler) override {
+    const HandlerScope scope(this);
+    HandlerInlet::run_on_worker(message, taken, handler);
+  }
+
   std::shared_ptr<StreamState> stream_;
   Task settled_;
 };
@@ -44,7 +49,10 @@ StreamAcceptor::StreamAcceptor(std::shared_ptr<Context> shared_context, Spec acc
                      {acceptor.name, acceptor.type, std::move(acceptor.options), {1}},
                      [handler = std::move(handler)](MessageBatch& batch) mutable {
                        BatchReader(batch).next(1);
-                       handler(static_cast<Arrival*>(HandlerScope::current)->take());
+                       auto* const arrival = static_cast<Arrival*>(HandlerScope::current);
+                       // A worker waits for room, and pauses nobody.
+                       const HandlerScope scope(Loop::current() != nullptr ? arrival : nullptr);
+                       handler(arrival->take());
                      }) {}
 
 Task StreamAcceptor::offer(Loop& loop, std::shared_ptr<StreamState> stream, Task settled) {
@@ -69,7 +77,7 @@ Acceptance StreamAcceptor::accept_channel(const ChannelContext& channel, Metadat
   if (spec().options.allocate)
     options.allocate = [self = shared_from_this()](std::size_t bytes) { return self->allocate(bytes); };
   auto stream =
-      std::make_shared<StreamState>(channel.loop, channel.endpoint, channel.arena, spec().name,
+      std::make_shared<StreamState>(channel.loop, channel.endpoint, channel.arena, "stream", spec().name,
                                     spec().type.back_stride, spec().type.stride, std::move(options));
   stream->metadata = std::move(metadata);
   return {stream->in->accept_channel(channel, {}).inlet, stream->out,

@@ -17,9 +17,9 @@ MailboxState::Spec inbox_spec(const std::string& name, std::uint32_t stride, Mai
 }  // namespace
 
 StreamState::StreamState(Loop& loop, Endpoint endpoint, std::shared_ptr<QueueArena> arena,
-                         const std::string& name, std::uint32_t out_stride, std::uint32_t in_stride,
-                         MailboxOptions options)
-    : title("stream " + quote(name)),
+                         std::string_view noun, const std::string& name, std::uint32_t out_stride,
+                         std::uint32_t in_stride, MailboxOptions options)
+    : title(fmt::format("{} {}", noun, quote(name))),
       out(std::make_shared<OutboxState>(
           loop, std::move(arena),
           OutboxState::Spec{

@@ -12,8 +12,8 @@ class StreamState final : public StreamCore, public std::enable_shared_from_this
   static constexpr std::size_t kDefaultWindow = 64 << 10;
   static constexpr std::size_t kMostHeld = 1 << 20;  // of large messages, unless a window is wider
 
-  StreamState(Loop&, Endpoint, std::shared_ptr<QueueArena>, const std::string& name, std::uint32_t out_stride,
-              std::uint32_t in_stride, MailboxOptions);
+  StreamState(Loop&, Endpoint, std::shared_ptr<QueueArena>, std::string_view noun, const std::string& name,
+              std::uint32_t out_stride, std::uint32_t in_stride, MailboxOptions);
 
   std::shared_ptr<OutboxCore> outbox() const override { return out; }
   std::shared_ptr<MailboxCore> inbox() const override { return in; }
@@ -30,7 +30,7 @@ class StreamState final : public StreamCore, public std::enable_shared_from_this
   void end_receiving(const Error& cause) noexcept;  // as broken
 
   bool is_opener = false;
-  const std::string title;
+  const std::string title;  // what its errors call it
   const std::shared_ptr<OutboxState> out;
   const std::shared_ptr<QueueMailbox> in;
 

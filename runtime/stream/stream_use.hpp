@@ -8,14 +8,16 @@ namespace verbline::VERBLINE_ABI::detail {
 // The use of a channel by a Stream, at either end. It decides how the stream ends: a direction is over once
 // its receiver has said `closed`, which it does when it has all that was promised or takes no more. It
 // belongs to one loop.
-class StreamUse final : public ChannelUse {
+class StreamUse : public ChannelUse {
  public:
   // With an `acceptor`, the stream is offered to its handler.
   explicit StreamUse(std::shared_ptr<StreamState> state, std::shared_ptr<StreamAcceptor> acceptor = nullptr)
       : state_(std::move(state)), acceptor_(std::move(acceptor)) {}
   ~StreamUse() override;
 
- private:
+ protected:
+  StreamState& state() const { return *state_; }
+
   void attach(Channel*) override;
   std::shared_ptr<Inlet> on_accepted() override;
   void on_closed(const ClosedRecord&) override;
@@ -28,6 +30,7 @@ class StreamUse final : public ChannelUse {
   bool settled() const override;
   void end(const Error& why) noexcept override;
 
+ private:
   void offer();
   bool end_receiving_if_complete();
 

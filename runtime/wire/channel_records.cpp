@@ -111,7 +111,7 @@ OpenRecord OpenRecord::parse(Bytes payload) {
   open.signature = in.get_text();
   open.shapes = parse_shapes(in);
   open.metadata = parse_metadata(bytes_of(in.get_text()));
-  expect(in.ok() && open.carries <= Carries::stream && open.mailbox.size() <= kMaxNameBytes &&
+  expect(in.ok() && open.carries <= Carries::topic && open.mailbox.size() <= kMaxNameBytes &&
              open.signature.size() <= kMaxSignatureBytes,
          "a bad open record");
   return open;
@@ -139,8 +139,9 @@ ClosedRecord ClosedRecord::parse(Bytes payload) {
   ClosedRecord closed;
   in.read(closed.confirmed, closed.started);
   const auto errc = static_cast<Errc>(in.get<std::uint8_t>());
-  for (const Errc known : {Errc::no_such_mailbox, Errc::type_mismatch, Errc::out_of_memory, Errc::peer_closed,
-                           Errc::refused, Errc::remote_error, Errc::cancelled}) {
+  for (const Errc known :
+       {Errc::no_such_mailbox, Errc::type_mismatch, Errc::out_of_memory, Errc::peer_closed, Errc::refused,
+        Errc::remote_error, Errc::cancelled, Errc::too_large, Errc::too_slow}) {
     if (errc == known) closed.errc = known;
   }
   closed.reason = in.get_text();

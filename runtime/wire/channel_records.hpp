@@ -59,6 +59,11 @@ struct CancelRecord {
   std::uint64_t position;  // of its request in the channel
 };
 
+struct GapRecord {
+  std::uint64_t position;  // in the channel, of the message that follows the gap
+  std::uint64_t missed;    // messages of the topic
+};
+
 // A sender says this once it knows how many messages it sends in all.
 struct FinishRecord {
   std::uint64_t messages = 0;

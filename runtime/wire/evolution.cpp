@@ -260,6 +260,8 @@ bool Translator::translate(Decoder message, std::uint64_t may_allocate, Output& 
 }
 
 TypeMatch match_type(const ChannelType& ours, const OpenRecord& open) {
+  if ((ours.carries == Carries::topic) != (open.carries == Carries::topic))
+    return {"subscribe() goes with topic(), and with nothing else"};
   if ((ours.carries == Carries::stream) != (open.carries == Carries::stream))
     return {"stream() goes with accept(), and with nothing else"};
   if (open.carries != ours.carries) return {kUseTheSameType};

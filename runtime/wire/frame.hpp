@@ -60,6 +60,7 @@ enum class Kind : std::uint8_t {
   rail_lost,
   part,  // holds the start of the next open or accept record, if that is long
   goodbye,
+  gap,  // from a topic, about one of its channels
 };
 
 struct RecordHeader {

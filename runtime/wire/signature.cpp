@@ -94,11 +94,13 @@ std::string signature_of(const Shape& shape) { return signature_at(shape, 0, {})
 
 ChannelType channel_type(Carries carries, Shapes shapes, std::uint32_t stride, std::uint32_t back_stride) {
   ChannelType type{signature_of(shapes.forth), stride, carries};
-  if (carries != Carries::messages)
+  if (carries == Carries::topic)
+    type.signature = "topic " + signature_of(shapes.back);
+  else if (carries != Carries::messages)
     type.signature = (carries == Carries::calls ? "call " : "stream ") + type.signature + " -> " +
                      signature_of(shapes.back);
   if (carries == Carries::calls && stride != 0) type.stride += kRequestHeadBytes;
-  if (carries == Carries::stream) type.back_stride = back_stride;
+  if (is_stream(carries)) type.back_stride = back_stride;
   if (has_versions(shapes.forth) || has_versions(shapes.back))
     type.shapes = std::make_shared<const Shapes>(std::move(shapes));
   return type;

@@ -2,7 +2,8 @@
 BEGIN {
   layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
                  "^runtime/context/ ^runtime/progress/ ^runtime/link/ ^runtime/bulk/ ^runtime/channel/ ^runtime/mailbox/ " \
-                 "^runtime/stream/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/listen/ ^runtime/[^/]*$ ^c/", pattern, " ")
+                 "^runtime/stream/ ^runtime/topic/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/group/ " \
+                 "^runtime/listen/ ^runtime/[^/]*$ ^c/", pattern, " ")
 }
 
 function layer(path,  at) {

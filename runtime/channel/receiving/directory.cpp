@@ -98,6 +98,7 @@ void Directory::finish_handlers(TimePoint deadline) noexcept {
   }
   for_each_once_closed([](MailboxState& mailbox) { mailbox.begin_finishing(); });
   for_each_once_closed([&](MailboxState& mailbox) { mailbox.finish(deadline); });
+  for_each_once_closed([](MailboxState& mailbox) { mailbox.on_handlers_finished(); });
 }
 
 void Directory::close_all() noexcept {

@@ -5,6 +5,17 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
+namespace {
+
+// Nothing decodes under this Origin. If memory is short, it goes without its mailbox's name.
+Origin undecodable_like(const Origin& origin) noexcept {
+  Origin copy{origin.sender, {}, 0, origin.responder, origin.replies, origin.missed};
+  if_memory_allows([&] { copy.mailbox = origin.mailbox; });
+  return copy;
+}
+
+}  // namespace
+
 Errc errc_of(Decoded why) { return why == Decoded::no_memory ? Errc::out_of_memory : Errc::malformed; }
 
 std::string why_undecoded(const Origin& origin, Decoded why) {
@@ -39,10 +50,7 @@ Inlet::Inlet(Loop& loop, std::shared_ptr<MailboxState> mailbox, Endpoint sender,
       origin_{std::move(sender), mailbox_->spec().name, loop.context().config.max_decoded_bytes, responder} {}
 
 void Inlet::translate_with(Translator translator, std::uint32_t peer_stride) {
-  Origin undecodable = origin_;
-  undecodable.max_decoded_bytes = 0;
-  translation_ =
-      std::make_unique<const Translation>(Translation{std::move(translator), std::move(undecodable)});
+  translator_ = std::make_unique<const Translator>(std::move(translator));
   format_.stride = peer_stride;
 }
 
@@ -51,20 +59,20 @@ void Inlet::translate_with(Translator translator, std::uint32_t peer_stride) {
   BatchReader reader(batch);
   do {
     Decoder message = reader.next(format_.stride);
-    const Content content = inspect(message, batch.attachments != nullptr);
+    const Content content = inspect(message, batch);
     if (content == Content::nothing_to_hand_on) continue;
     Translator::Output out;
     MessageBatch one = batch;
+    std::optional<Origin> undecodable;
     if (content == Content::value) {
       Bytes head;
       bool whole = false;
       message.take(format_.head_bytes, head);
       out.bytes.assign(head.begin(), head.end());
-      if_memory_allows(
-          [&] { whole = translation_->translator.translate(message, origin_.max_decoded_bytes, out); });
+      if_memory_allows([&] { whole = translator_->translate(message, origin_.max_decoded_bytes, out); });
       if (!whole) {
         out.bytes.resize(std::max<std::size_t>(head.size(), mailbox_->spec().format.stride));
-        one.origin = &translation_->undecodable;
+        one.origin = &undecodable.emplace(undecodable_like(*batch.origin));
       }
       message.body = {out.bytes.data(), out.bytes.size()};
     }

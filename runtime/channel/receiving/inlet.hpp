@@ -24,15 +24,18 @@ class Inlet : public MailboxState::Member, public std::enable_shared_from_this<I
   // Before any message, for a peer with another version of the type.
   void translate_with(Translator, std::uint32_t peer_stride);
   void consume(MessageBatch& batch, Consumer& consumer) {
-    if (translation_) [[unlikely]]
+    if (translator_) [[unlikely]]
       return consume_translated(batch, consumer);
     consumer(batch);
   }
   MessageBatch view_of(const ReceivedBatch& batch, const std::atomic<std::uint32_t>& interruptions) const {
-    const auto* attachments = batch.large != nullptr ? &batch.large->attachments : nullptr;
     const auto count = static_cast<std::uint32_t>(batch.count);
-    return {batch.data, batch.data + batch.length, count, interruptions, &interruptions, &origin_,
-            attachments};
+    MessageBatch view{batch.data, batch.data + batch.length, count, interruptions, &interruptions, &origin_};
+    if (batch.large != nullptr) {
+      view.attachments = &batch.large->attachments;
+      if (batch.large->origin) view.origin = batch.large->origin.get();
+    }
+    return view;
   }
   // The application has these messages, or never will: their credit and memory return.
   void settle(const ReceivedBatch&);
@@ -64,17 +67,12 @@ class Inlet : public MailboxState::Member, public std::enable_shared_from_this<I
 
   // Of each message that is about to be translated: whether all after its head is a value of the type.
   enum class Content : std::uint8_t { value, something_else, nothing_to_hand_on };
-  virtual Content inspect(Decoder /*message*/, bool /*is_large*/) { return Content::value; }
-  bool translates() const { return translation_ != nullptr; }
+  virtual Content inspect(Decoder /*message*/, const MessageBatch& /*its_batch*/) { return Content::value; }
+  bool translates() const { return translator_ != nullptr; }
   virtual void on_woken();
 
  private:
   static constexpr std::uint64_t kReported = UINT64_MAX;
-
-  struct Translation {
-    Translator translator;
-    Origin undecodable;
-  };
 
   void consume_translated(MessageBatch&, Consumer&);
   void settle_large(const ReceivedLarge&);
@@ -85,7 +83,7 @@ class Inlet : public MailboxState::Member, public std::enable_shared_from_this<I
   const std::shared_ptr<MailboxState> mailbox_;
   const Origin origin_;
   MessageFormat format_ = mailbox_->spec().format;
-  std::unique_ptr<const Translation> translation_;
+  std::unique_ptr<const Translator> translator_;
   std::uint64_t refunded_here_ = 0;
   std::atomic<std::uint64_t> refunded_elsewhere_{0};
   std::atomic<std::uint64_t> report_from_{1};

@@ -26,7 +26,7 @@ bool MailboxState::admits(const Endpoint& sender) noexcept {
   if (admitted) return true;
   const std::lock_guard lock(allocate_mutex_);
   if (const CallbackGate::Entry entry(allocate_gate_, false); entry)
-    context_->guard("MailboxOptions::admit", [&] { admitted = spec_.options.admit(sender); });
+    context_->guard(name_of_admit(), [&] { admitted = spec_.options.admit(sender); });
   return admitted;
 }
 

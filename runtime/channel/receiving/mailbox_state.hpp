@@ -36,6 +36,8 @@ struct ReceivedLarge : std::enable_shared_from_this<ReceivedLarge> {
   std::vector<Buffer> attachments;
   std::uint64_t bytes = 0;  // which it has claimed from its mailbox
   std::uint64_t cost = 0;
+  // In place of its channel's, for the message after a gap. That takes this form whatever its size.
+  std::unique_ptr<const Origin> origin;
   enum class Decoding : std::uint8_t { not_begun, under_way, done };
   std::atomic<Decoding> decoding{Decoding::not_begun};  // ahead of its handler
   std::shared_ptr<void> decoded;                        // once that is done
@@ -51,6 +53,12 @@ struct ReceivedBatch {
 
   std::uint64_t cost() const { return large != nullptr ? large->cost : batch_cost(length, count); }
   std::uint64_t size() const { return large != nullptr ? large->bytes : length; }
+  // Removes the first `messages`, and returns them. They are small ones.
+  ReceivedBatch take_first(std::size_t messages, std::uint32_t stride) {
+    MessageBatch rest{data, data + length, static_cast<std::uint32_t>(count)};
+    for (BatchReader reader(rest); messages != 0; --messages) reader.next(stride);
+    return take_up_to(rest);
+  }
   // Removes what typed code has taken of these messages, and returns it.
   ReceivedBatch take_up_to(const MessageBatch& rest) {
     const auto taken = static_cast<std::size_t>(rest.next - data);
@@ -98,10 +106,11 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   // A pushed message arrives before the application could say where it is to land.
   bool takes_pushes() const { return !spec_.options.allocate; }
   virtual void close();
-  // The three steps of a shutdown. The first two come before the endpoints close, and only a handler of
-  // messages has anything to do in them.
+  // The four steps of a shutdown. The first three come before the endpoints close: handlers of messages
+  // finish in two steps, and then topics close, since those handlers may have published.
   virtual void begin_finishing() noexcept {}
   virtual void finish(TimePoint /*deadline*/) noexcept {}
+  virtual void on_handlers_finished() noexcept {}
   virtual void close_for_shutdown() noexcept { close(); }
   virtual void trim() {}                 // gives back the memory that a burst has left
   void interrupt() { ++interruptions; }  // ends the batches that are being handled, for a fresh look
@@ -113,6 +122,9 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   // Calls MailboxOptions::allocate, one thread at a time, and never once the handle is gone.
   Buffer allocate(std::size_t bytes);
   bool admits(const Endpoint&) noexcept;  // likewise MailboxOptions::admit
+  std::string_view name_of_admit() const {
+    return spec_.type.carries == Carries::topic ? "TopicOptions::admit" : "MailboxOptions::admit";
+  }
 
   // Calls `use` with the room locked, and wakes the senders that this has served.
   template <class Use>

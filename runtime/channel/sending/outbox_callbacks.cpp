@@ -172,10 +172,7 @@ void OutboxState::report_room() {
   const auto callback =
       on_writable_ && !loop_->is_borrowed() && writable_owed_.exchange(false) ? on_writable_ : nullptr;
   lock.unlock();
-  for (const auto& inlet : paused) {
-    --inlet->full_outboxes;
-    inlet->wake();
-  }
+  paused.resume();
   if (!callback) return;
   if (const CallbackGate::Entry entry(callbacks_, false); entry)
     context_.guard("an on_writable callback", *callback);

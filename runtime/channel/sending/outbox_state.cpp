@@ -42,12 +42,8 @@ std::uint64_t OutboxState::room_at(const Position& at) const {
 SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
   producer.end_writing();
   if (refusing()) return refused(when_full);
-  if (size.total() > context_.config.max_message_bytes && !spec_.never_full()) {
-    throw errorf(Errc::too_large,
-                 "{}: the message has {} bytes, and Config::max_message_bytes is {}; split it, or raise the "
-                 "limit on both sides",
-                 spec_.operation, size.total(), context_.config.max_message_bytes);
-  }
+  if (size.total() > context_.config.max_message_bytes && !spec_.never_full())
+    encoder().refuse_too_large(size);
   if (loop_->between_polls()) {
     transmit_full_frames();
     if (when_full == WhenFull::wait && lacks_credit_on_cheap_link()) loop_->poll(Duration::zero());
@@ -97,13 +93,7 @@ bool OutboxState::pause_a_sender() {
   Inlet* inlet = spec_.never_full() ? held_back.get() : HandlerScope::current;
   if (inlet != nullptr) {
     const std::lock_guard lock(mutex_);
-    const auto same = [&](const auto& paused) { return paused.get() == inlet; };
-    if (!ended_ && none_of(paused_, same)) {
-      VERBLINE_PROBE("outbox.pauses_sender");
-      paused_.push_back(inlet->shared_from_this());
-      ++inlet->full_outboxes;
-      inlet->mailbox().interrupt();
-    }
+    if (!ended_ && paused_.pause(*inlet)) VERBLINE_PROBE("outbox.pauses_sender");
   }
   want_room();
   return inlet != nullptr;
@@ -159,64 +149,43 @@ bool OutboxState::lacks_credit_on_cheap_link() const {
          position().queued - packed_bytes_ >= full_frame_bytes();
 }
 
-EncodedMessage OutboxState::encode(const ErasedValue& value) const {
-  EncodedMessage message{value.size};
-  if (value.size.total() > kMaxEagerBytes) {
-    message.large = make_large(value);
+MessageEncoder OutboxState::encoder() const {
+  const Scheme scheme = scheme_;
+  return {.context = context_,
+          .operation = spec_.operation,
+          .audience = scheme == Scheme::shm ? spec_.endpoint : BufferPool::kPeersOnOtherHosts,
+          .may_be_pinned = scheme == Scheme::rdma,
+          .head_bytes = spec_.format.head_bytes,
+          .lends_buffers = spec_.kind == Kind::requests};
+}
+
+OutgoingLarge OutboxState::make_large(const ErasedValue& value) const { return encoder().make_large(value); }
+
+SendWindow::Span OutboxState::put_batch(Bytes messages, std::size_t count) {
+  if (!has_room()) return {};
+  const std::uint32_t stride = spec_.format.stride;
+  SendWindow::Span span{1, queued_size(messages.data(), stride)};
+  const std::span<std::byte> segment = room_in_queue(span.bytes);
+  producer.cursor = segment.data();
+  const std::size_t room = std::clamp<std::uint64_t>(room_at(position()), span.bytes, segment.size());
+  if (messages.size() <= room) {
+    span = {count, messages.size()};
+  } else if (stride != 0) {
+    span = {room / stride, room - room % stride};
   } else {
-    message.small.resize(value.size.body);
-    Encoder out{message.small.data()};
-    value.write(value, out);
+    for (std::size_t end = 0; (end = span.bytes + queued_size(&messages[span.bytes], 0)) <= room;)
+      span = {span.count + 1, end};
   }
-  return message;
+  std::memcpy(producer.cursor, messages.data(), span.bytes);
+  producer.count += span.count - 1;
+  producer.limit = producer.cursor + span.bytes;
+  producer.publish(producer.limit);
+  sender->make_ready();
+  return span;
 }
 
-ErasedValue OutboxState::copy_of(const EncodedMessage& message) {
-  return {message.size, &message, [](const ErasedValue& value, Encoder& out) {
-            const auto& bytes = static_cast<const EncodedMessage*>(value.value)->small;
-            out.put(bytes.data(), bytes.size());
-          }};
-}
-
-// Below a megabyte, a copy into pinned memory takes less time than a pin.
-bool OutboxState::takes_over(const ErasedValue& value) const {
-  constexpr std::size_t kWorthAPin = 1 << 20;
-  return value.take != nullptr && (scheme_ != Scheme::rdma || value.size.body >= kWorthAPin);
-}
-
-Buffer OutboxState::take_over(const ErasedValue& value) const {
-  auto [bytes, owner] = value.take(value);
-  return lent_buffer(context_.budget, {const_cast<std::byte*>(bytes.data()), bytes.size()},
-                     [kept = std::move(owner)] {});
-}
-
-Buffer OutboxState::room_for_body(const ErasedValue& value) const try {
-  // The application's code may leave part of it unwritten.
-  const auto purpose = value.runs_codec ? BufferPool::Purpose::zeroed : BufferPool::Purpose::to_send;
-  return context_.buffers->allocate_or_use_heap(
-      value.size.body, purpose, scheme_ == Scheme::shm ? spec_.endpoint : BufferPool::kPeersOnOtherHosts);
-} catch (const std::bad_alloc&) {
-  throw errorf(Errc::out_of_memory, "{}: no memory to encode a message of {} bytes", spec_.operation,
-               value.size.body);
-}
-
-OutgoingLarge OutboxState::make_large(const ErasedValue& value) const {
-  const std::size_t head_bytes = spec_.format.head_bytes;
-  const bool is_inline = head_bytes + value.size.body <= RendezvousRequest::kMaxInlineBody;
-  OutgoingLarge large{.inline_body = {}, .parts = {}, .bytes = head_bytes + value.size.total()};
-  large.inline_body.resize(head_bytes + (is_inline ? value.size.body : 0));
-  large.parts.reserve(1 + value.size.attachments);
-  if (takes_over(value)) {
-    large.parts.push_back(take_over(value));
-    return large;
-  }
-  Buffer body = is_inline ? Buffer() : room_for_body(value);
-  Encoder out{is_inline ? large.inline_body.data() + head_bytes : body.data(), &large.parts};
-  value.write(value, out);
-  if (spec_.kind == Kind::requests && !large.parts.empty())
-    large.loan = std::make_shared<Loan>(std::exchange(large.parts, {}));
-  large.parts.insert(large.parts.begin(), std::move(body));
-  return large;
+bool OutboxState::put_shared(const OutgoingLarge& large) {
+  return has_room() && put_large(large, WhenFull::report, {}) == SendResult::sent;
 }
 
 SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,

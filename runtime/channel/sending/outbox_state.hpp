@@ -1,43 +1,26 @@
 #pragma once
-#include <boost/container/small_vector.hpp>
 #include <list>
 #include <stop_token>
 
 #include "base/address.hpp"
-#include "runtime/channel/sending/loan.hpp"
+#include "runtime/channel/receiving/paused_senders.hpp"
+#include "runtime/channel/sending/message_encoder.hpp"
 #include "runtime/channel/sending/outbox_queue.hpp"
 #include "runtime/channel/sending/succession.hpp"
 #include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/condition.hpp"
 #include "runtime/protocol/flow/channel_credit.hpp"
-#include "runtime/wire/records.hpp"
+#include "runtime/protocol/flow/send_window.hpp"
 #include "verbline/mailbox.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
 class ChannelSender;
-class Inlet;
 
-// A large message on its way out.
-struct OutgoingLarge {
-  decltype(RendezvousRequest::inline_body) inline_body;  // its head, and its body if that is short
-  std::vector<Buffer> parts;                             // any other body, then its attached Buffers
-  std::uint64_t bytes = 0;
-  std::shared_ptr<Loan> loan{};  // for a request, this has the attached Buffers until its turn comes
-
-  bool is_withdrawn() const { return loan && loan->ended(); }
-};
 inline constexpr const char* kCancelledHere = "it was cancelled";
 inline constexpr const char* kFinishedHere = "it was finished";
 
 inline constexpr std::uint32_t kLargeMarker = UINT32_MAX;  // in the queue, in place of a length
-
-// A message that has been encoded ahead, so that writers who share a lock hold it only for a copy.
-struct EncodedMessage {
-  Measure size;
-  boost::container::small_vector<std::byte, 256> small{};
-  OutgoingLarge large{};
-};
 
 // The application's side of the direction of a channel that it sends in. One writer at a time fills it, and
 // the endpoint's loop empties it through a ChannelSender.
@@ -105,11 +88,16 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   // A message that is not taken can be put again.
   template <class... Words>
   SendResult put(EncodedMessage& message, WhenFull when_full, Words... head) {
-    if (message.size.total() <= kMaxEagerBytes) return put(copy_of(message), when_full, head...);
+    if (message.size.total() <= kMaxEagerBytes) return put(message.as_value(), when_full, head...);
     if (const SendResult result = admit(message.size, when_full); result != SendResult::sent) return result;
     return put_large(std::move(message.large), when_full, {head...});
   }
 
+  // These three are for a writer that runs on the loop, and has messages that are encoded already. If they
+  // find no room, on_writable follows.
+  bool has_room() { return admit({}, WhenFull::report) == SendResult::sent; }
+  SendWindow::Span put_batch(Bytes messages, std::size_t count);  // copies as many as there is room for
+  bool put_shared(const OutgoingLarge&);
   // After a request with Buffers was put.
   std::shared_ptr<Loan> take_last_loan() { return std::move(last_loan_); }
   void join(std::shared_ptr<Succession>) noexcept;  // before there is a handle
@@ -134,10 +122,10 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   bool is_cancelled() const { return cancelled_; }
   // Whether writing it could take long, or run the application's code.
   bool is_slow(const ErasedValue& value) const {
-    return (value.runs_codec || (value.size.total() > kMaxEagerBytes && !takes_over(value))) &&
+    return (value.runs_codec || (value.size.total() > kMaxEagerBytes && !encoder().takes_over(value))) &&
            !loop_->manual() && value.size.total() <= context_.config.max_message_bytes;
   }
-  EncodedMessage encode(const ErasedValue&) const;
+  EncodedMessage encode(const ErasedValue& value) const { return encoder().encode(value); }
   void ask(Request) noexcept;
   void on_writable(std::function<void()>) override;
   void on_confirmed(std::function<void(std::uint64_t)>) override;
@@ -208,10 +196,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   void want_room();
   std::span<std::byte> room_in_queue(std::size_t need);
   void open_cursor(std::size_t need);
-  bool takes_over(const ErasedValue&) const;
-  Buffer take_over(const ErasedValue&) const;
-  Buffer room_for_body(const ErasedValue&) const;
-  static ErasedValue copy_of(const EncodedMessage&);
+  MessageEncoder encoder() const;
   OutgoingLarge make_large(const ErasedValue&) const;
   SendResult put_large(OutgoingLarge, WhenFull, std::initializer_list<std::uint64_t> head);
   void warn_if_past_max_bytes();
@@ -275,7 +260,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   mutable LossLedger::Entry loss_;
   std::optional<std::uint64_t> sealed_at_;
   std::list<OutgoingLarge> larges_;
-  std::vector<std::shared_ptr<Inlet>> paused_;
+  PausedSenders paused_;
   std::shared_ptr<std::function<void()>> on_writable_;
   std::shared_ptr<std::function<void(std::uint64_t)>> on_confirmed_;
   std::uint64_t reported_confirmed_ = 0;
