@@ -61,6 +61,7 @@ enum class Kind : std::uint8_t {
   part,  // holds the start of the next open or accept record, if that is long
   goodbye,
   draining,  // its sender asks for no new calls or streams, and for a close once the others are over
+  gap,       // from a topic, about one of its channels
 };
 
 struct RecordHeader {
