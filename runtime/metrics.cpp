@@ -103,7 +103,7 @@ void add_endpoints(Exposition& out, const EndpointTable& endpoints) {
 struct CallTotals {
   void add(const CallLedger::Account& account) {
     succeeded += account.succeeded.get();
-    served += account.served.get();
+    served += account.served.get() + account.served_by_workers;
     nanoseconds += account.nanoseconds.get();
     for (std::size_t index = 0; index < buckets.size(); ++index)
       buckets[index] += account.buckets[index].get();

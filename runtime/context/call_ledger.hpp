@@ -43,6 +43,7 @@ class CallLedger : Immovable {
     Counter succeeded, served, nanoseconds;
     std::array<Counter, kBuckets.size() + 1> buckets;
     std::array<std::atomic<std::uint64_t>, kFailures> failures{};
+    std::atomic<std::uint64_t> served_by_workers{0};
   };
   using Accounts = std::map<unsigned, Account>;  // by loop
 

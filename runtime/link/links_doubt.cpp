@@ -5,6 +5,13 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
+namespace {
+
+// Most outages are over before the first look, and then cost no system call.
+constexpr Backoff kMarkChecks{25ms, 200ms};
+
+}  // namespace
+
 void Links::note_peer(const Greeting& greeting, bool first) {
   link_is_direct_ = path_digest_ != 0 && greeting.path == path_digest_;
   recovery_.doubt.handle_peer_heard();
@@ -27,7 +34,7 @@ void Links::begin_to_doubt(const Fault& fault) {
   if (peer_has_mark_) {
     if (peer_check_.is_linked()) return;
     mark_checks_ = 0;
-    return loop_.start(peer_check_, loop_.now());
+    return loop_.start(peer_check_, loop_.now() + kMarkChecks.pause(mark_checks_++));
   }
   if (handshake_.role() != Role::acceptor || !handshake_.link_was_up() || !link_is_direct_ ||
       link_scheme_ != Scheme::tcp)
@@ -47,7 +54,6 @@ void Links::weigh(PeerDoubt::Sign sign) {
 
 // A dying process closes its links and its mark in no set order, so the mark is looked at again and again.
 void Links::check_peer() {
-  constexpr Backoff kMarkChecks{1ms, 250ms};
   if (peer_has_mark_) {
     if (!context_.mark->is_gone(handshake_.peer_instance()))
       return loop_.start(peer_check_, loop_.now() + kMarkChecks.pause(mark_checks_++));

@@ -206,6 +206,7 @@ class ServiceInlet final : public SharedResponder, public HandlerInlet, public C
   // Pieces are put together here, where they still come in order. Returns the metadata of a request.
   ByteVector on_taken_by_worker(const ReceivedBatch& taken) noexcept override {
     ++started_by_workers_;
+    ++account_.served_by_workers;
     MessageBatch view = view_of_one(taken);
     Decoder message = BatchReader(view).next(format().stride);
     PendingRequest request;
