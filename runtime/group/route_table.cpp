@@ -30,7 +30,7 @@ void RouteTable::follow(const Roster& roster) {
     routes.push_back(kept ? kept.mapped() : std::make_shared<Route>());
   }
   for (const auto& [endpoint, route] : old)
-    if (route->in_flight != 0) departed.push_back(route);
+    if (route->in_flight() != 0) departed.push_back(route);
 
   for (std::size_t index = 0; index < roster.size(); ++index) routes[index]->seat = roster[index];
   routes_ = std::move(routes);
@@ -68,10 +68,10 @@ Route* RouteTable::choose_by_balance() {
     if (balance_ == Balance::first && route.seat.health == Seat::Health::starting) break;
     if (!is_usable(route)) continue;
     ++compared;
-    if (best != nullptr && best->in_flight <= route.in_flight) continue;
+    if (best != nullptr && best->in_flight() <= route.in_flight()) continue;
     best = &route;
     cursor_ = at + 1;
-    if (route.in_flight == 0) break;
+    if (route.in_flight() == 0) break;
   }
   return best;
 }
@@ -84,7 +84,7 @@ void RouteTable::handle_refusal(Route& route, const Error& why, TimePoint now) n
 }
 
 TimePoint RouteTable::review(TimePoint now) noexcept {
-  std::erase_if(departed_, [](const auto& route) { return route->in_flight == 0; });
+  std::erase_if(departed_, [](const auto& route) { return route->in_flight() == 0; });
   TimePoint next = kNever;
   for (const auto& route : routes_) {
     if (route->rests_until <= now) route->rests_until = kAtOnce;

@@ -9,15 +9,20 @@ struct Route : Immovable {
   Seat seat;
   // Calls that may run again have a channel of their own, so that they alone can be taken back once sent.
   std::array<std::shared_ptr<CallerState>, 2> channels{};
-  std::size_t in_flight = 0;
+
   TimePoint rests_until = kAtOnce;  // after a refusal
   unsigned refusals = 0;            // in a row
   std::optional<Error> refusal{};   // the last of those
 
   Route() = default;
-  ~Route() {
-    for (const auto& channel : channels)
-      if (channel) channel->on_handle_destroyed();
+  ~Route() { let_channels_go(); }
+
+  std::size_t in_flight() const {
+    return (channels[0] ? channels[0]->in_flight() : 0) + (channels[1] ? channels[1]->in_flight() : 0);
+  }
+  void let_channels_go() noexcept {  // their calls go on
+    for (auto& channel : channels)
+      if (channel) std::exchange(channel, {})->on_handle_destroyed();
   }
 };
 

@@ -15,6 +15,10 @@ struct Journey {
   bool may_have_run = false;
 };
 
+inline std::uint64_t affinity_of(const CallOptions& options) {
+  return options.affinity.empty() ? 0 : fingerprint_of(options.affinity) | 1;
+}
+
 // A copy of an encoded request, from which it can be sent again.
 class KeptRequest {
  public:
@@ -63,7 +67,8 @@ class KeptRequest {
   std::shared_ptr<Large> large_;
 };
 
-// A call that was started without waiting, from then until its completion runs.
+// A call that does not block, until its completion runs. One with a short request and no options to keep
+// becomes this only if it has to wait or move.
 struct RoutedCall : ListHook<> {
   struct Extras {
     CallOptions options;  // for a member's channel: the metadata, and no stop token
@@ -74,12 +79,13 @@ struct RoutedCall : ListHook<> {
   KeptRequest request;
   Journey journey;
   std::unique_ptr<Extras> extras;
-  std::uint64_t id = 0;  // its place, and above that a generation
+  std::uint64_t id = 0;        // its place, and above that a generation
+  std::uint64_t first_id = 0;  // that the application knows it by, if it began in a channel
   bool is_cancelled = false;
   std::optional<Error> failure;  // that it is about to end with
 
   // While a member has it.
-  Route* route = nullptr;
+
   CallerState* channel = nullptr;
   std::uint64_t id_there = 0;
 };

@@ -9,6 +9,14 @@ namespace {
 
 constexpr std::uint8_t kMostRuns = 3;
 
+// Such a failure is the call's own, whereas others that a channel gives as it ends are its member's.
+bool came_as_reply(const CallerState& channel, const Error& error) {
+  const Errc errc = error.errc();
+  if (errc != Errc::malformed && errc != Errc::out_of_memory)
+    return errc == Errc::remote_error || errc == Errc::too_large;
+  return !channel.requests()->refusing() || channel.requests()->refusal().errc() != errc;
+}
+
 }  // namespace
 
 Router::Router(Loop& loop, std::shared_ptr<RosterKeeper> group, std::string service, ChannelType type,
@@ -42,9 +50,14 @@ void Router::on_handle_destroyed() noexcept {
   gate_.close();
   Lock lock(mutex_);
   const auto callback = std::move(on_writable_);
-  if (in_use_ != 0) until_idle_ = shared_from_this();
+  let_channels_go();
   lock.unlock();
   wake();
+}
+
+// Each then ends with its last call, and lets go of this.
+void Router::let_channels_go() noexcept {
+  routes_.for_each([](Route& route) { route.let_channels_go(); });
 }
 
 // A long timeout can use the cheaper clock, and then ends a few milliseconds late.
@@ -55,7 +68,7 @@ Journey Router::begin_journey(Duration timeout, const CallOptions* options) cons
     journey.deadline =
         after(timeout >= 1s ? platform.coarse_now() + Platform::kCoarseLag : platform.now(), timeout);
   if (options == nullptr) return journey;
-  if (!options->affinity.empty()) journey.affinity = fingerprint_of(options->affinity) | 1;
+  journey.affinity = affinity_of(*options);
   if (options->idempotent) journey.runs_left = kMostRuns - 1;
   return journey;
 }
@@ -70,6 +83,10 @@ CallerState* Router::channel_of(Route& route, const Journey& journey) {
     return channel.get();
   try {
     channel = route.seat.endpoint->open_caller(origin_.mailbox, type_, CallerRole::route);
+    channel->set_mover({shared_from_this(), this}, tags_.add(channel));
+  } catch (const std::bad_alloc&) {
+    if (channel) std::exchange(channel, {})->on_handle_destroyed();
+    throw;
   } catch (const Error& error) {
     routes_.handle_refusal(route, error, context_.platform->now());
     wake();
@@ -78,28 +95,24 @@ CallerState* Router::channel_of(Route& route, const Journey& journey) {
 }
 
 // The first of its calls to fail does this, and so its route rests once.
-void Router::drop_channel(Route& route, const CallerState* channel, const Error& why) noexcept {
-  for (std::shared_ptr<CallerState>& each : route.channels) {
-    if (each.get() != channel) continue;
-    std::exchange(each, {})->on_handle_destroyed();
-    routes_.handle_refusal(route, why, context_.platform->now());
-    wake();
-  }
+void Router::drop_channel(CallerState& channel) noexcept {
+  if (std::exchange(channel.is_dropped, true)) return;
+  routes_.for_each([&](Route& route) {
+    if (route.seat.endpoint.get() != &channel.spec().host) return;
+    if (channel.has_answered()) route.refusals = 0;
+    routes_.handle_refusal(route, channel.requests()->refusal(), context_.platform->now());
+    for (std::shared_ptr<CallerState>& each : route.channels)
+      if (each.get() == &channel) std::exchange(each, {})->on_handle_destroyed();
+  });
+  wake();
 }
 
-// A failure of the call alone, such as its handler's, leaves its channel open.
-bool Router::may_move(Journey& journey, Route& route, const CallerState& channel,
-                      const Error& error) noexcept {
+bool Router::may_move(Journey& journey, CallerState& channel, const Error& error) noexcept {
   journey.may_have_run |= error.may_have_run();
-  const Errc errc = error.errc();
-  if (!channel.requests()->refusing() || errc == Errc::remote_error || errc == Errc::cancelled ||
-      errc == Errc::too_large)
+  if (!channel.requests()->refusing() || came_as_reply(channel, error) || error.errc() == Errc::cancelled)
     return false;
-  if (errc == Errc::timed_out && time_left(journey) <= 2 * Platform::kCoarseLag) return false;
-  const Error refusal = channel.requests()->refusal();
-  if ((errc == Errc::malformed || errc == Errc::out_of_memory) && refusal.errc() != errc)
-    return false;  // it did not decode
-  drop_channel(route, &channel, refusal);
+  if (error.errc() == Errc::timed_out && time_left(journey) <= 2 * Platform::kCoarseLag) return false;
+  drop_channel(channel);
   if (context_.shutting_down) return false;
   if (error.may_have_run()) {
     if (journey.runs_left == 0 || budget_ < kCostOfRerun) return false;
@@ -138,7 +151,8 @@ Error Router::ending_error(Errc errc, const Journey& journey) const noexcept {
   return make_error(errc, words, journey.may_have_run);
 }
 
-Error Router::final_error(const Error& error, const Journey& journey) const noexcept {
+Error Router::final_error(const Error& error, const Journey& journey,
+                          const CallerState* channel) const noexcept {
   const auto words = [&]() -> std::string {
     if (error.what() == bare_error(Errc::unreachable).what())
       return fmt::format("call to {}: the group had no member within Config::connect_timeout, {}: {}",
@@ -149,7 +163,7 @@ Error Router::final_error(const Error& error, const Journey& journey) const noex
         journey.may_have_run && !error.may_have_run() ? "; an earlier attempt may have run" : "");
   };
   Error result = make_error(error.errc(), words, journey.may_have_run || error.may_have_run());
-  account_.add_failure(result);
+  if (channel == nullptr || !came_as_reply(*channel, error)) account_.add_failure(result);
   return result;
 }
 
@@ -172,23 +186,17 @@ void Router::call(const ErasedValue& given, const CallOptions& options, Completi
       continue;
     }
     const std::shared_ptr<CallerState> channel = route->channels[journey.runs_left != 0 ? 1 : 0];
-    ++route->in_flight;
     lock.unlock();
     try {
       channel->call(value, later ? *later : options, [&](const Outcome& outcome) { on_reply(outcome); });
+      if (journey.runs_left == 0) return;
       lock.lock();
-      --route->in_flight;
-      return note_success(*route);
+      return note_success(journey);
     } catch (const Error& error) {
       lock.lock();
-      --route->in_flight;
-      if (may_move(journey, *route, *channel, error)) continue;
+      if (may_move(journey, *channel, error)) continue;
       lock.unlock();
-      throw final_error(error, journey);
-    } catch (...) {
-      lock.lock();
-      --route->in_flight;
-      throw;
+      throw final_error(error, journey, channel.get());
     }
   }
 }
@@ -219,7 +227,7 @@ void Router::wait_for_route(Journey& journey, const std::stop_token& stop) {
 void Router::recall_from_broken_links() {
   if (!routes_.has_usable()) return;
   routes_.for_each([&](Route& route) {
-    if (route.in_flight == 0 || route.seat.endpoint->fact(&EndpointCore::Facts::state) != State::recovering)
+    if (route.in_flight() == 0 || route.seat.endpoint->fact(&EndpointCore::Facts::state) != State::recovering)
       return;
     const Error why =
         errorf(Errc::unreachable, "{} is recovering", peer_place(Endpoint(route.seat.endpoint)));
@@ -227,7 +235,8 @@ void Router::recall_from_broken_links() {
       const std::shared_ptr<CallerState> channel = std::move(route.channels[index]);
       if (!channel) continue;
       VERBLINE_PROBE("group.calls_recalled");
-      channel->recall(index == 1 && budget_ >= route.in_flight * kCostOfRerun, why);
+      channel->is_dropped = true;
+      channel->recall(index == 1 && budget_ >= channel->in_flight() * kCostOfRerun, why);
       channel->on_handle_destroyed();
     }
   });
@@ -239,12 +248,13 @@ std::optional<TimePoint> Router::run() {
   take_cancels();
   recall_from_broken_links();
   next = std::min(next, review_waiting());
+  if (gate_.is_closed() && waiting_.empty()) let_channels_go();
   lock.unlock();
   finish_failed();
   changed_.notify();
   tell_of_room();
   lock.lock();
-  return gate_.is_closed() && in_use_ == 0 ? std::nullopt : std::optional(next);
+  return gate_.is_closed() && waiting_.empty() ? std::nullopt : std::optional(next);
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -5,9 +5,9 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// Behind the Caller of a group. It gives each call to a member's channel, and to another if that one fails it
-// and it may move. Thread-safe.
-class Router final : public Routine, public CallerCore {
+// Behind the Caller of a group, and kept alive by its channels. It gives each call to a member's channel, and
+// to another if that one fails it and it may move. Thread-safe.
+class Router final : public Routine, public CallerCore, public CallMover {
  public:
   Router(Loop&, std::shared_ptr<RosterKeeper>, std::string service, ChannelType, Balance);
 
@@ -26,11 +26,12 @@ class Router final : public Routine, public CallerCore {
   void on_handle_destroyed() noexcept override;
 
  private:
-  static constexpr std::size_t kMaxCalls = 1 << 16;
+  static constexpr std::size_t kMaxCalls = 1 << 16;  // of RoutedCalls, unless more have moved
+  static constexpr std::uint64_t kPlaces = 1 << 28;
   // While more than this waits for a member or for room at one, the Caller is full.
   static constexpr std::size_t kMostWaiting = 4096;
   static constexpr std::size_t kMostWaitingBytes = 1 << 20;
-  // Running a call again costs this much of the budget, and each call that succeeds earns 1.
+  // Running a call again costs this much of the budget, and each idempotent one that succeeds earns 1.
   static constexpr unsigned kCostOfRerun = 10;
   static constexpr unsigned kFullBudget = 1024 * kCostOfRerun;
 
@@ -40,24 +41,30 @@ class Router final : public Routine, public CallerCore {
   Journey begin_journey(Duration timeout, const CallOptions*) const;
   Duration time_left(const Journey&) const;
   CallerState* channel_of(Route&, const Journey&);  // null if the route has just refused
-  void drop_channel(Route&, const CallerState*, const Error& why) noexcept;
-  void note_success(Route& route) {
-    route.refusals = 0;
-    budget_ += budget_ < kFullBudget ? 1 : 0;
+  void drop_channel(CallerState&) noexcept;
+  void note_success(const Journey& journey) {
+    budget_ += journey.runs_left != 0 && budget_ < kFullBudget ? 1 : 0;
   }
-  bool may_move(Journey&, Route&, const CallerState&, const Error&) noexcept;
+  bool may_move(Journey&, CallerState&, const Error&) noexcept;
   void begin_to_wait(Journey&) const;
   // Why a call that no member can take now should stop waiting. An `unreachable` still lacks its words.
   std::optional<Error> why_give_up(const Journey&, TimePoint now) const;
-  Error final_error(const Error&, const Journey&) const noexcept;  // without the lock; it is counted
+  // Without the lock. It counts the failure, unless the `channel` that it came from has.
+  Error final_error(const Error&, const Journey&, const CallerState* channel = nullptr) const noexcept;
   Error ending_error(Errc, const Journey&) const noexcept;
   void wait_for_route(Journey&, const std::stop_token&);  // without the lock; throws if it gives up
   void recall_from_broken_links();
+  void let_channels_go() noexcept;
   std::optional<TimePoint> run() override;
 
   // These are in router_starts.cpp, for calls that do not block.
-  SendResult start(const ErasedValue&, Duration timeout, const CallOptions*, Completion&, std::uint64_t& id);
-  RoutedCall* take_free_call();
+  bool start_in_channel(const ErasedValue&, Duration timeout, std::uint64_t affinity, Completion&,
+                        std::uint64_t& id);
+  SendResult start_here(const ErasedValue&, Duration timeout, const CallOptions*, Completion&,
+                        std::uint64_t& id);
+  void on_unanswered(CallerState&, const SpareRequest&, TimePoint deadline, Completion&,
+                     const Outcome&) override;
+  RoutedCall& take_free_call();
   void add_extras(RoutedCall&, const CallOptions&);
   [[noreturn]] void throw_too_large(std::size_t bytes) const;
   bool try_send(RoutedCall&, std::optional<Duration> timeout);
@@ -70,7 +77,7 @@ class Router final : public Routine, public CallerCore {
   TimePoint review_waiting();
   void finish_failed();
   bool is_full() const {
-    return waiting_count_ >= kMostWaiting || waiting_bytes_ >= kMostWaitingBytes || in_use_ == kMaxCalls;
+    return waiting_count_ >= kMostWaiting || waiting_bytes_ >= kMostWaitingBytes || in_use_ >= kMaxCalls;
   }
   void tell_of_room();
 
@@ -96,7 +103,8 @@ class Router final : public Routine, public CallerCore {
   bool wants_room_ = false;     // since a `full`
   bool owes_writable_ = false;  // likewise, until the callback has run
   std::shared_ptr<std::function<void()>> on_writable_;
-  std::shared_ptr<Routine> until_idle_;  // itself, while calls outlive the handle
+  ChannelTags tags_;
+  std::map<std::uint64_t, RoutedCall*> by_first_id_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

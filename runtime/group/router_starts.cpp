@@ -2,20 +2,49 @@
 #include "base/failure.hpp"
 
 #include "runtime/group/router.hpp"
+#include "verbline/detail/untyped.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
-[[gnu::always_inline]] inline RoutedCall* Router::take_free_call() {
-  if (is_full()) [[unlikely]] {
-    owes_writable_ = wants_room_ = true;
-    return nullptr;
-  }
+inline RoutedCall& Router::take_free_call() {
   if (free_.empty()) [[unlikely]] {
     free_.push_back(calls_.emplace_back());
-    free_.front().id = kMaxCalls + calls_.size() - 1;
+    free_.front().id = kPlaces + calls_.size() - 1;
   }
   ++in_use_;
-  return &take_front(free_);
+  return take_front(free_);
+}
+
+// False if the call has to take the longer way, by start_here().
+[[gnu::always_inline]] inline bool Router::start_in_channel(const ErasedValue& value, Duration timeout,
+                                                            std::uint64_t affinity, Completion& done,
+                                                            std::uint64_t& id) {
+  if (value.size.total() > SpareRequest::kMaxBytes || value.runs_codec || inherited()) return false;
+  const std::lock_guard lock(mutex_);
+  Route* route = routes_.choose(affinity);
+  if (route == nullptr || (!route->channels[0] && channel_of(*route, {}) == nullptr)) return false;
+  return route->channels[0]->start_movable(value, timeout, affinity, done, id) == SendResult::sent;
+}
+
+void Router::on_unanswered(CallerState& channel, const SpareRequest& spare, TimePoint deadline,
+                           Completion& done, const Outcome& outcome) {
+  Lock lock(mutex_);
+  RoutedCall& call = take_free_call();
+  try {
+    const RawView request{Bytes(spare.room).first(spare.size)};
+    call.request.keep(erase_type(request, measure(request)));
+    by_first_id_[spare.call | channel.tag()] = &call;
+  } catch (const std::bad_alloc&) {
+    make_free(call);
+    throw;
+  }
+  call.first_id = spare.call | channel.tag();
+  call.journey = {.deadline = deadline, .affinity = spare.affinity};
+  call.is_cancelled = spare.is_cancelled;
+  call.done = std::move(done);
+  call.channel = &channel;
+  lock.unlock();
+  context_.guard("a call's callback", [&] { on_outcome(call, outcome); });
 }
 
 // False if it must wait. It throws what is wrong with the call itself.
@@ -30,23 +59,20 @@ namespace verbline::VERBLINE_ABI::detail {
         call.extras ? channel->start(call.request.erased(), call.extras->options, done, call.id_there)
                     : channel->start(call.request.erased(), left, done, call.id_there);
     if (result == SendResult::sent) [[likely]] {
-      call.route = route;
       call.channel = channel;
-      ++route->in_flight;
       return true;
     }
     if (result == SendResult::full) {
       channel->requests()->on_writable(waker());
       return false;
     }
-    drop_channel(*route, channel, channel->requests()->refusal());
+    drop_channel(*channel);
   }
   return false;
 }
 
-[[gnu::always_inline]] inline SendResult Router::start(const ErasedValue& value, Duration timeout,
-                                                       const CallOptions* options, Completion& done,
-                                                       std::uint64_t& id) {
+SendResult Router::start_here(const ErasedValue& value, Duration timeout, const CallOptions* options,
+                              Completion& done, std::uint64_t& id) {
   if (inherited()) [[unlikely]]
     return SendResult::closed;
   if (value.size.total() > context_.config.max_message_bytes) [[unlikely]]
@@ -55,8 +81,11 @@ namespace verbline::VERBLINE_ABI::detail {
   Lock lock(mutex_);
   if (context_.shutting_down && !routes_.would_choose(0)) [[unlikely]]
     return SendResult::closed;
-  RoutedCall* call = take_free_call();
-  if (call == nullptr) return SendResult::full;
+  if (is_full()) {
+    owes_writable_ = wants_room_ = true;
+    return SendResult::full;
+  }
+  RoutedCall* call = &take_free_call();
   try {
     const bool is_slow = value.runs_codec || value.size.body > kMaxEagerBytes;
     if (is_slow) lock.unlock();
@@ -74,7 +103,7 @@ namespace verbline::VERBLINE_ABI::detail {
   }
   call->done = std::move(done);
   id = call->id;
-  const bool waits = call->route == nullptr;
+  const bool waits = call->channel == nullptr;
   lock.unlock();
   if (waits) [[unlikely]]
     wake_even_after_shutdown();
@@ -82,12 +111,16 @@ namespace verbline::VERBLINE_ABI::detail {
 }
 
 SendResult Router::start(const ErasedValue& value, Duration timeout, Completion&& done, std::uint64_t& id) {
-  return start(value, timeout, nullptr, done, id);
+  return start_in_channel(value, timeout, 0, done, id) ? SendResult::sent
+                                                       : start_here(value, timeout, nullptr, done, id);
 }
 
 SendResult Router::start(const ErasedValue& value, const CallOptions& options, Completion&& done,
                          std::uint64_t& id) {
-  return start(value, options.timeout, &options, done, id);
+  const bool is_plain = options.metadata.empty() && !options.stop.stop_possible() && !options.idempotent;
+  if (is_plain && start_in_channel(value, options.timeout, affinity_of(options), done, id))
+    return SendResult::sent;
+  return start_here(value, options.timeout, &options, done, id);
 }
 
 void Router::throw_too_large(std::size_t bytes) const {
@@ -124,20 +157,20 @@ void Router::wake_even_after_shutdown() {
 }
 
 inline void Router::make_free(RoutedCall& call) noexcept {
-  call.id += kMaxCalls;
+  call.id = ChannelTags::untagged(call.id + kPlaces);
+  if (call.id < kPlaces) call.id += kPlaces;  // no id is 0
+  if (call.first_id != 0) by_first_id_.erase(std::exchange(call.first_id, 0));
   call.is_cancelled = false;
   free_.push_front(call);
   --in_use_;
 }
 
-// The completion may destroy the last handle, and with it this.
 [[gnu::always_inline]] inline void Router::finish(Lock& lock, RoutedCall& call, const Outcome& outcome) {
   Completion done = std::move(call.done);
   call.extras.reset();  // its stop callback takes only cancels_mutex_
   std::shared_ptr<void> large = call.request.clear();
   make_free(call);
-  const std::shared_ptr<Routine> last = until_idle_ && in_use_ == 0 ? std::move(until_idle_) : nullptr;
-  if (last || (wants_room_ && !is_full())) [[unlikely]]
+  if (wants_room_ && !is_full()) [[unlikely]]
     wake();
   lock.unlock();
   if (large) [[unlikely]] {
@@ -150,18 +183,17 @@ inline void Router::make_free(RoutedCall& call) noexcept {
 
 void Router::on_outcome(RoutedCall& call, const Outcome& outcome) {
   Lock lock(mutex_);
-  Route& route = *std::exchange(call.route, nullptr);
-  --route.in_flight;
+  CallerState& channel = *std::exchange(call.channel, nullptr);
   if (!outcome.error) [[likely]] {
-    note_success(route);
+    note_success(call.journey);
     return finish(lock, call, outcome);
   }
-  if (may_move(call.journey, route, *call.channel, *outcome.error)) {
+  if (may_move(call.journey, channel, *outcome.error)) {
     make_wait(call, true);
     return wake();
   }
   lock.unlock();
-  const Outcome failed{outcome.origin, {}, share(final_error(*outcome.error, call.journey))};
+  const Outcome failed{outcome.origin, {}, share(final_error(*outcome.error, call.journey, &channel))};
   lock.lock();
   finish(lock, call, failed);
 }
@@ -180,17 +212,26 @@ void Router::cancel(std::uint64_t id) noexcept {
 void Router::take_cancels() {
   const auto cancel_call = [](RoutedCall& call) {
     call.is_cancelled = true;
-    if (call.route != nullptr) call.channel->cancel(call.id_there);
+    if (call.channel != nullptr) call.channel->cancel(call.id_there);
   };
   std::unique_lock lock(cancels_mutex_);
   const std::vector<std::uint64_t> cancels = std::exchange(cancels_, {});
   lock.unlock();
-  for (const std::uint64_t id : cancels)
-    if (id % kMaxCalls < calls_.size() && calls_[id % kMaxCalls].id == id)
-      cancel_call(calls_[id % kMaxCalls]);
+  for (const std::uint64_t id : cancels) {
+    if (const auto moved = by_first_id_.find(id); moved != by_first_id_.end()) {
+      cancel_call(*moved->second);
+    } else if (const std::shared_ptr<CallerState> channel = tags_.find(id)) {
+      channel->cancel_movable(ChannelTags::untagged(id));
+    } else if (id % kPlaces < calls_.size() && calls_[id % kPlaces].id == id) {
+      cancel_call(calls_[id % kPlaces]);
+    }
+  }
   if (!cancels_all_.exchange(false)) return;
   for (RoutedCall& call : calls_)
     if (call.done) cancel_call(call);
+  routes_.for_each([](const Route& route) {
+    if (route.channels[0]) route.channels[0]->recall(true, bare_error(Errc::cancelled));
+  });
 }
 
 // Sends those that a member can take, and moves those that give up to `failed_`.

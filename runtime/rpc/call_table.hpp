@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/counter.hpp"
 #include "base/time.hpp"
 #include "runtime/channel/sending/loan.hpp"
 #include "verbline/caller.hpp"
@@ -23,8 +24,9 @@ class CallTable {
     unsigned stands_for = 0;  // so many calls in the histogram; 0 if it is not timed
   };
 
-  bool empty() const { return in_flight_ == 0; }
-  std::uint32_t size() const { return in_flight_; }
+  bool empty() const { return size() == 0; }
+  std::size_t size() const { return in_flight_.get(); }  // this alone needs no lock
+  static std::size_t index_of(std::uint64_t id) { return id % kMaxCalls; }
   std::size_t slots() const { return slots_.size(); }
   // The id that the next add() takes; none with 65,536 in flight.
   std::optional<std::uint64_t> next_id() {
@@ -35,7 +37,7 @@ class CallTable {
   void add(Completion& done, TimePoint deadline, std::uint64_t position) {
     Slot& slot = slots_[first_free_];
     first_free_ = slot.next_free;
-    ++in_flight_;
+    in_flight_.add();
     slot.done = std::move(done);
     slot.deadline = deadline;
     slot.position = position;
@@ -62,6 +64,8 @@ class CallTable {
     Completion done{};
     SharedError failure{};
     std::shared_ptr<Loan> loan{};
+    std::uint64_t id = 0;
+    TimePoint deadline{};
   };
 
   // Takes a call's completion away, unless that has begun to run. The call itself stays until it ends.
@@ -123,19 +127,21 @@ class CallTable {
   Completion vacate(std::uint32_t index) {
     ++slots_[index].generation;
     slots_[index].next_free = std::exchange(first_free_, index);
-    --in_flight_;
+    in_flight_.set(size() - 1);
     return std::move(slots_[index].done);
   }
 
   Unanswered vacate_unanswered(std::uint32_t index) {
     slots_[index].stands_for = 0;
-    return {vacate(index), std::move(slots_[index].failure), std::move(slots_[index].loan)};
+    const std::uint64_t id = id_of(index);
+    return {vacate(index), std::move(slots_[index].failure), std::move(slots_[index].loan), id,
+            slots_[index].deadline};
   }
 
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> failed_;  // has room for all, so that failing them cannot fail
   std::uint32_t first_free_ = kNoSlot;
-  std::uint32_t in_flight_ = 0;
+  Counter in_flight_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -21,12 +21,10 @@ CallerRevival::Channel CallerRevival::for_new_call() {
   if (first_.spec().role != CallerRole::first || !lacks_service(latest_.caller ? *latest_.caller : first_))
     return latest_;
   VERBLINE_PROBE("call.caller_revived");
-  std::erase_if(channels_, [](const auto& each) { return each.second.expired(); });
-  channels_.reserve(channels_.size() + 1);
-  Channel next{
-      first_.spec().host.open_caller(first_.spec().service, first_.spec().type, CallerRole::successor),
-      std::max(latest_.tag + (std::uint64_t{1} << kChannelShift), std::uint64_t{1} << kChannelShift)};
+  const CallerState::Spec& spec = first_.spec();
+  Channel next{spec.host.open_caller(spec.service, spec.type, CallerRole::successor)};
   try {
+    next.tag = tags_.add(next.caller);
     next.caller->follow(first_.requests()->refusal().errc(), [weak = first_.weak_from_this()] {
       if (const auto first = weak.lock()) first->revival().tell_writable();
     });
@@ -34,7 +32,7 @@ CallerRevival::Channel CallerRevival::for_new_call() {
     next.caller->on_handle_destroyed();
     throw;
   }
-  channels_.emplace_back(next.tag, next.caller);
+
   return latest_ = std::move(next);
 }
 
@@ -44,10 +42,8 @@ std::shared_ptr<CallerState> CallerRevival::latest() const {
 }
 
 void CallerRevival::cancel(std::uint64_t id) const noexcept {
-  const std::uint64_t tag = id >> kChannelShift << kChannelShift;
   const std::lock_guard lock(mutex_);
-  for (const auto& [its_tag, weak] : channels_)
-    if (const auto caller = its_tag == tag ? weak.lock() : nullptr) caller->cancel(id - tag);
+  if (const auto caller = tags_.find(id)) caller->cancel(ChannelTags::untagged(id));
 }
 
 void CallerRevival::tell_writable() {

@@ -1,14 +1,12 @@
 #pragma once
 #include <mutex>
-#include <vector>
 
 #include "runtime/progress/callback_gate.hpp"
+#include "runtime/rpc/channel_tags.hpp"
 #include "verbline/caller.hpp"
 #include "verbline/detail/encoding/channel_type.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
-
-class CallerState;
 
 // The `first` channel of a Caller waits for its service to appear. A `successor` follows one whose service
 // was missing, and a `route` leads to one member of a group. Those two are told at once if it is not there.
@@ -26,9 +24,6 @@ class CallerHost : public Interface {
 // call opens another. Thread-safe.
 class CallerRevival : Immovable {
  public:
-  // A call's id says in these bits which channel it is on. The first is 0.
-  static constexpr unsigned kChannelShift = 48;
-
   explicit CallerRevival(CallerState& first) : first_(first) {}
 
   struct Channel {
@@ -50,7 +45,7 @@ class CallerRevival : Immovable {
   CallbackGate gate_;
   mutable std::mutex mutex_;
   Channel latest_;
-  std::vector<std::pair<std::uint64_t, std::weak_ptr<CallerState>>> channels_;  // by tag
+  ChannelTags tags_;
   std::shared_ptr<std::function<void()>> on_writable_;
   bool has_had_callback_ = false;
 };

@@ -109,16 +109,15 @@ void CallerState::on_endpoint_ended() { endpoint_ended_.post(shared_from_this())
 }
 
 template <class Message>
-[[gnu::always_inline]] inline SendResult CallerState::start_until(Message& message, Deadline deadline,
-                                                                  Completion& done, std::uint64_t& id,
-                                                                  const Extras* extras) {
+[[gnu::always_inline]] inline SendResult CallerState::start_locked(Message& message, Deadline deadline,
+                                                                   Completion& done, std::uint64_t& id,
+                                                                   const Extras* extras) {
   if (message.size.total() > peer_max_message_bytes_.load(std::memory_order_relaxed)) [[unlikely]] {
     throw errorf(Errc::too_large,
                  "{}: the request has {} bytes, and the peer's Config::max_message_bytes is {}; split it, or "
                  "raise the limit there",
                  requests_->spec().operation, message.size.total(), peer_max_message_bytes_.load());
   }
-  const std::lock_guard lock(mutex_);
   const std::optional<std::uint64_t> next = calls_.next_id();
   if (!next) [[unlikely]] {
     slots_wanted_ = true;
@@ -149,6 +148,53 @@ template <class Message>
     earlier_deadline_.post(shared_from_this());
   }
   return result;
+}
+
+template <class Message>
+[[gnu::always_inline]] inline SendResult CallerState::start_until(Message& message, Deadline deadline,
+                                                                  Completion& done, std::uint64_t& id,
+                                                                  const Extras* extras) {
+  const std::lock_guard lock(mutex_);
+  return start_locked(message, deadline, done, id, extras);
+}
+
+SendResult CallerState::start_movable(const ErasedValue& value, Duration timeout, std::uint64_t affinity,
+                                      Completion& done, std::uint64_t& id) {
+  note_callback();
+  const Deadline deadline = deadline_for(timeout);
+  const std::lock_guard lock(mutex_);
+  const std::optional<std::uint64_t> next = calls_.next_id();
+  if (!next) return SendResult::full;
+  const std::size_t index = CallTable::index_of(*next);
+  if (index >= spares_.size()) [[unlikely]]
+    spares_.resize(index + 1);
+  SpareRequest& spare = spares_[index];
+  if (spare.room.size() < value.size.body) [[unlikely]]
+    spare.room.resize(value.size.body);
+  const SendResult result = start_locked(value, deadline, done, id);
+  if (result != SendResult::sent) return result;
+  Encoder out{spare.room.data()};
+  value.write(value, out);
+  spare.call = id;
+  spare.affinity = affinity;
+  spare.is_cancelled = false;
+  spare.size = value.size.body;
+  id |= tag_;
+  return result;
+}
+
+SpareRequest CallerState::take_spare(std::uint64_t id) {
+  const std::size_t index = CallTable::index_of(id);
+  return index < spares_.size() && spares_[index].call == id ? std::exchange(spares_[index], {})
+                                                             : SpareRequest();
+}
+
+void CallerState::cancel_movable(std::uint64_t id) {
+  std::unique_lock lock(mutex_);
+  if (const std::size_t index = CallTable::index_of(id); index < spares_.size() && spares_[index].call == id)
+    spares_[index].is_cancelled = true;
+  lock.unlock();
+  cancel(id);
 }
 
 // A child of fork() gets here too, since its outboxes refuse.
@@ -253,7 +299,7 @@ SendResult CallerState::start(const ErasedValue& value, const CallOptions& optio
 
 void CallerState::cancel(std::uint64_t id) noexcept {
   if (inherited()) return;
-  if (id >> CallerRevival::kChannelShift != 0) return revival_.cancel(id);
+  if (id >= ChannelTags::kOne) return revival_.cancel(id);
   try {
     const std::lock_guard lock(cancels_mutex_);
     cancels_.push_back(id);
@@ -474,6 +520,7 @@ bool CallerState::is_most_of_all(std::uint32_t replies) const {
 // When most replies come at once the service has nothing to do, so it gets the first half of the calls that
 // their callbacks make while the rest run. The two halves then stay apart.
 void CallerState::on_replies(MessageBatch& replies) {
+  has_answered_.store(true, std::memory_order_relaxed);
   std::uint32_t until_halfway = is_most_of_all(replies.count) ? replies.count / 2 + 1 : UINT32_MAX;
   Outcome outcome{replies.origin->max_decoded_bytes != 0 ? origin_ : undecodable_, {}};
   for (BatchReader reader(replies); !reader.empty();) {
@@ -488,7 +535,7 @@ void CallerState::on_replies(MessageBatch& replies) {
     if (!done) continue;  // it had timed out
     if (head > kCallIdMask) [[unlikely]] {
       const Outcome failed{origin_, {}, remote_failure(*requests_, origin_, head, outcome.reply.body)};
-      count_failure(*failed.error);
+      account_.add_failure(*failed.error);
       complete(done, failed);
     } else {
       account_.succeeded.add();
@@ -543,12 +590,16 @@ void CallerState::fail_where(Doomed is_doomed, std::uint64_t ran_below, const Er
 void CallerState::complete_failed() {
   while (true) {
     std::unique_lock lock(mutex_);
-    auto [done, error, loan] = calls_.take_failed();
+    CallTable::Unanswered call = calls_.take_failed();
+    const SpareRequest spare = take_spare(call.id);
     lock.unlock();
-    if (!done) return after_completions();
-    if (loan) take_back(*loan);
-    count_failure(*error);
-    complete(done, {origin_, {}, error});
+    if (!call.done) return after_completions();
+    if (call.loan) take_back(*call.loan);
+    count_failure(*call.failure);
+    const Outcome outcome{origin_, {}, call.failure};
+    if (spare.call != 0)
+      if_memory_allows([&] { mover_->on_unanswered(*this, spare, call.deadline, call.done, outcome); });
+    if (call.done) complete(call.done, outcome);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "runtime/channel/outbox_use.hpp"
 #include "runtime/channel/receiving/mailbox_state.hpp"
+#include "runtime/rpc/call_mover.hpp"
 #include "runtime/rpc/call_table.hpp"
 #include "runtime/rpc/caller_revival.hpp"
 
@@ -30,6 +31,20 @@ class CallerState final : public CallerCore,
   // For a successor, before its first call: what a missing service is reported as, and whom to tell of room.
   void follow(Errc missing, std::function<void()> on_room);
   void on_endpoint_ended();
+
+  // For a route. It keeps its mover alive, which comes before any call.
+  void set_mover(std::shared_ptr<CallMover> mover, std::uint64_t tag) {
+    mover_ = std::move(mover);
+    tag_ = tag;
+  }
+  std::uint64_t tag() const { return tag_; }
+  std::size_t in_flight() const { return calls_.size(); }
+  bool has_answered() const { return has_answered_.load(std::memory_order_relaxed); }
+  // For a request of at most SpareRequest::kMaxBytes that runs no Codec. If it fails, it goes to the mover.
+  SendResult start_movable(const ErasedValue&, Duration timeout, std::uint64_t affinity, Completion&,
+                           std::uint64_t& id);
+  void cancel_movable(std::uint64_t id);  // on the loop; it then moves no more
+  bool is_dropped = false;                // by its router, whose lock guards this
   // For the loop. It takes no more calls. It fails those that have not been sent, and perhaps the others too.
   void recall(bool also_sent, const Error& why);
 
@@ -60,6 +75,8 @@ class CallerState final : public CallerCore,
   template <class Message>
   SendResult start_until(Message&, Deadline, Completion&, std::uint64_t& id, const Extras* = nullptr);
   template <class Message>
+  SendResult start_locked(Message&, Deadline, Completion&, std::uint64_t& id, const Extras* = nullptr);
+  template <class Message>
   SendResult start_with(Message&, Deadline, const Extras&, Completion&, std::uint64_t& id);
   template <class Message>
   std::uint64_t start_when_room(Message&, Deadline, const Extras&, Completion&);
@@ -67,8 +84,9 @@ class CallerState final : public CallerCore,
   SendResult start_on_successor(const ErasedValue&, const How&, Completion&, std::uint64_t& id);
   void call_here(const ErasedValue&, const CallOptions&, Completion&);
   void time(std::uint64_t id);
+  SpareRequest take_spare(std::uint64_t id);
   void count_failure(const Error& error) {
-    if (spec_.role != CallerRole::route) account_.add_failure(error);  // a group counts its own
+    if (spec_.role != CallerRole::route) account_.add_failure(error);  // its router knows whether it moves
   }
   [[noreturn]] void throw_unsent(const Error& error) {
     count_failure(error);
@@ -127,8 +145,9 @@ class CallerState final : public CallerCore,
 
   mutable OptionalMutex mutex_{context_};  // for the writer's side of `requests_`, and these:
   CallTable calls_;
-  TimePoint earliest_ = kNever;  // no later than any deadline
-  unsigned untimed_ = 0;         // calls since the last one that was timed
+  std::vector<SpareRequest> spares_;  // by slot
+  TimePoint earliest_ = kNever;       // no later than any deadline
+  unsigned untimed_ = 0;              // calls since the last one that was timed
   std::uint64_t timings_ = 0;
   TimePoint time_from_{};
 
@@ -136,6 +155,9 @@ class CallerState final : public CallerCore,
   std::vector<std::uint64_t> cancels_;
   RemoteJob cancel_asked_{loop_.remote(), [this] { end_early(); }};
 
+  std::shared_ptr<CallMover> mover_;
+  std::uint64_t tag_ = 0;
+  std::atomic<bool> has_answered_{false};
   bool gave_up_answers_ = false;
   std::set<std::uint64_t> withdrawn_;     // calls that have ended while their requests still wait here
   ReceivedLarge* large_reply_ = nullptr;  // during on_replies(), if that has one
