@@ -7,7 +7,7 @@ namespace verbline::VERBLINE_ABI::detail::c {
 namespace {
 
 static_assert(VERBLINE_BAD_ADDRESS == static_cast<int>(Errc::bad_address) &&
-              VERBLINE_UNSUPPORTED == static_cast<int>(Errc::unsupported));
+              VERBLINE_TOO_SLOW == static_cast<int>(Errc::too_slow));
 
 using LastError = ThreadSlot<std::optional<Error>>;
 

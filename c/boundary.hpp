@@ -74,6 +74,21 @@ inline std::function<void()> bound(verbline_callback callback, void* user) {
   return [=] { callback(user); };
 }
 
+// For an enumeration whose last value is `last`. `names` is how the header spells them all.
+template <class Enum>
+Enum choice(std::int64_t value, Enum last, const char* what, const char* names) {
+  if (value < 0 || value > static_cast<std::int64_t>(last))
+    throw errorf(Errc::bad_config, "{} is {}; it must be one of {}", what, value, names);
+  return static_cast<Enum>(value);
+}
+
+inline std::vector<std::string> texts(const char* const* first, std::size_t count, const char* list,
+                                      const char* entry) {
+  std::vector<std::string> all;
+  for (const char* each : array(first, count, list)) all.emplace_back(text(each, entry));
+  return all;
+}
+
 template <class Pair>
 std::vector<Pair> pairs(const verbline_pair* first, std::size_t count) {
   std::vector<Pair> all;

@@ -1,34 +1,13 @@
 // The C API's messages and calls.
-#include "c/handles.hpp"
+#include <climits>
+
+#include "c/conversions.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::c {
 namespace {
 
-bool is_buffer(verbline_type type) {
-  if (type == VERBLINE_BYTES || type == VERBLINE_BUFFER) return type == VERBLINE_BUFFER;
-  throw errorf(Errc::bad_config, "the type is {}; it must be VERBLINE_BYTES or VERBLINE_BUFFER", type);
-}
-
 ChannelType messages_of(verbline_type type) {
   return is_buffer(type) ? message_channel<Buffer>() : message_channel<std::string>();
-}
-
-template <class Request>
-ChannelType calls_with(verbline_type reply) {
-  return is_buffer(reply) ? call_channel<Request, Buffer>() : call_channel<Request, std::string>();
-}
-
-ChannelType calls_of(verbline_type request, verbline_type reply) {
-  return is_buffer(request) ? calls_with<Buffer>(reply) : calls_with<std::string>(reply);
-}
-
-RawView view_of(const verbline_payload& payload, verbline_type type) {
-  if (payload.buffer == nullptr)
-    return {array(static_cast<const std::byte*>(payload.data), payload.size, "the payload's data")};
-  const Buffer& buffer = payload.buffer->buffer;
-  require_cpu_access(buffer);
-  if (type == VERBLINE_BUFFER && is_attached(buffer.size(), 0)) return {{}, {&buffer, 1}};
-  return {{buffer.data(), buffer.size()}};
 }
 
 MailboxOptions mailbox_options(const verbline_mailbox_options* from) {
@@ -36,40 +15,23 @@ MailboxOptions mailbox_options(const verbline_mailbox_options* from) {
   MailboxOptions options;
   if (in.window_bytes != 0) options.window_bytes = in.window_bytes;
   if (in.max_bytes != 0) options.max_bytes = in.max_bytes;
-  if (in.admit == nullptr) return options;
-  options.admit = [in](const Endpoint& peer) {
-    const verbline_endpoint lent{peer};
-    return in.admit(in.admit_user, &lent);
-  };
+  options.admit = admitting(in.admit, in.admit_user);
+  options.workers = static_cast<unsigned>(std::min<std::size_t>(in.workers, UINT_MAX));
   return options;
 }
 
 CallOptions call_options(std::int64_t timeout, const verbline_call_options* from) {
   const verbline_call_options in = options_or(from);
-  return {Duration(timeout), pairs<Metadata::value_type>(in.metadata, in.metadata_count)};
-}
-
-verbline_message message_from(Message<Buffer>& message) {
-  return {{std::move(*message)}, {message.sender()}};
+  return {.timeout = Duration(timeout),
+          .metadata = pairs<Metadata::value_type>(in.metadata, in.metadata_count),
+          .affinity = in.affinity != nullptr ? in.affinity : "",
+          .idempotent = in.idempotent != 0};
 }
 
 void hand_on(Message<Buffer>& message, verbline_message_callback callback, void* user) {
   if (!message) return callback(user, report(message.error()), nullptr);
   const verbline_message lent = message_from(message);
   callback(user, VERBLINE_OK, &lent);
-}
-
-verbline_status status_of(SendResult result, const auto& why_closed) {
-  if (result == SendResult::closed) return report(why_closed().value_or(empty_handle_error()));
-  return result == SendResult::sent ? VERBLINE_OK : VERBLINE_FULL;
-}
-
-verbline_status send_payload(verbline_outbox* outbox, const verbline_payload& payload, WhenFull when_full) {
-  return guarded([&] {
-    OutboxCore& core = of(outbox);
-    return status_of(submit(core, view_of(payload, outbox->type), when_full),
-                     [&] { return core.why_closed(); });
-  });
 }
 
 }  // namespace
@@ -110,17 +72,8 @@ verbline_status verbline_mailbox_open(verbline_runtime* runtime, const char* nam
         Untyped::mailbox(of(runtime), text(name, "the name"), messages_of(type), mailbox_options(options)))};
   });
 }
-// The handle is made first, so that no message is lost for want of one.
 verbline_status verbline_receive(verbline_mailbox* mailbox, int64_t timeout, verbline_message** result) {
-  return guarded([&] {
-    verbline_message*& place = given(result, "the place for the message");
-    auto handle = std::make_unique<verbline_message>();
-    Message<Buffer> message = of(mailbox).receive(Duration(timeout));
-    if (!message) return report(message.error());
-    *handle = message_from(message);
-    place = handle.release();
-    return verbline_status{VERBLINE_OK};
-  });
+  return receive_message(mailbox, timeout, result);
 }
 verbline_status verbline_mailbox_on_readable(verbline_mailbox* mailbox, verbline_callback callback,
                                              void* user) {
@@ -145,6 +98,9 @@ const verbline_buffer* verbline_message_buffer(const verbline_message* message) 
 }
 const verbline_endpoint* verbline_message_sender(const verbline_message* message) {
   return message != nullptr ? &message->sender : nullptr;
+}
+uint64_t verbline_message_missed(const verbline_message* message) {
+  return message != nullptr ? message->missed : 0;
 }
 void verbline_message_destroy(verbline_message* message) { delete message; }
 

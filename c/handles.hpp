@@ -23,6 +23,7 @@ struct verbline_buffer {
 struct verbline_message {
   verbline_buffer body;
   verbline_endpoint sender;
+  std::uint64_t missed = 0;
 };
 struct verbline_outbox {
   verbline::detail::Owner<verbline::detail::OutboxCore> core;
@@ -46,6 +47,16 @@ struct verbline_share {
 struct verbline_transfer {
   verbline::Transfer transfer;
 };
+struct verbline_group {
+  verbline::Group group;
+};
+struct verbline_topic {
+  verbline::detail::Owner<verbline::detail::TopicCore> core;
+  verbline_type type;
+};
+struct verbline_subscription {
+  verbline::Subscription<verbline::Buffer> subscription;
+};
 #pragma GCC visibility pop
 
 namespace verbline::VERBLINE_ABI::detail::c {
@@ -56,6 +67,13 @@ inline const Endpoint& of(const verbline_endpoint* handle) { return given(handle
 inline const Buffer& of(const verbline_buffer* handle) { return given(handle, "the buffer").buffer; }
 inline const Transfer& of(const verbline_transfer* handle) { return given(handle, "the transfer").transfer; }
 inline Mailbox<Buffer>& of(verbline_mailbox* handle) { return given(handle, "the mailbox").mailbox; }
+inline const Group& of(const verbline_group* handle) { return given(handle, "the group").group; }
+inline Subscription<Buffer>& of(verbline_subscription* handle) {
+  return given(handle, "the subscription").subscription;
+}
+inline TopicCore& of(const verbline_topic* handle) {
+  return usable(given(handle, "the topic").core.shared());
+}
 inline OutboxCore& of(const verbline_outbox* handle) {
   return usable(given(handle, "the outbox").core.shared());
 }

@@ -67,9 +67,8 @@ void verbline_buffer_destroy(verbline_buffer* buffer) { delete buffer; }
 verbline_status verbline_share_open(const verbline_endpoint* endpoint, const verbline_buffer* buffer,
                                     int permit, verbline_share** result) {
   return create(result, [&] {
-    if (permit < VERBLINE_PERMIT_READ || permit > VERBLINE_PERMIT_READ_WRITE)
-      throw errorf(Errc::bad_config, "the permit is {}; it must be one of VERBLINE_PERMIT_*", permit);
-    return verbline_share{of(endpoint).share(of(buffer), static_cast<Permit>(permit))};
+    const Permit chosen = choice(permit, Permit::read_write, "the permit", "VERBLINE_PERMIT_*");
+    return verbline_share{of(endpoint).share(of(buffer), chosen)};
   });
 }
 verbline_remote_memory verbline_share_remote(const verbline_share* share) {

@@ -1,5 +1,5 @@
 // The C API's runtimes, listeners and endpoints.
-#include "c/handles.hpp"
+#include "c/conversions.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::c {
 namespace {
@@ -55,8 +55,7 @@ Config config_from(const verbline_config& in) {
                 .shm_any_user = in.shm_any_user != 0,
                 .max_rails = in.max_rails,
                 .keys = pairs<Key>(in.keys, in.key_count)};
-  for (const char* block : array(in.allow, in.allow_count, "the allow list"))
-    config.allow.emplace_back(text(block, "an entry of the allow list"));
+  config.allow = texts(in.allow, in.allow_count, "the allow list", "an entry of the allow list");
   if (in.log != nullptr) {
     config.log = [log = in.log, user = in.log_user](LogLevel level, std::string_view line) {
       log(user, static_cast<int>(level), line.data(), line.size());
@@ -67,6 +66,15 @@ Config config_from(const verbline_config& in) {
   if (in.traffic_class != -1) config.traffic_class = static_cast<std::uint8_t>(in.traffic_class);
   if (in.ack_timeout != 0) config.ack_timeout = Duration(in.ack_timeout);
   return config;
+}
+
+template <auto Start>
+verbline_status start_timer(verbline_runtime* runtime, std::int64_t time, verbline_callback task, void* user,
+                            verbline_registration** result) {
+  return create(result, [&] {
+    given(task, "the task");
+    return verbline_registration{(of(runtime).*Start)(Duration(time), bound(task, user))};
+  });
 }
 
 }  // namespace
@@ -105,13 +113,43 @@ verbline_status verbline_runtime_fd(const verbline_runtime* runtime, int* fd) {
 verbline_status verbline_runtime_metrics(const verbline_runtime* runtime, char** result) {
   return give_text(result, [&] { return of(runtime).metrics(); });
 }
+verbline_status verbline_runtime_status(const verbline_runtime* runtime, char** result) {
+  return give_text(result, [&] { return of(runtime).status(); });
+}
+verbline_status verbline_serve_status(verbline_runtime* runtime, verbline_admit admit, void* user,
+                                      verbline_registration** result) {
+  return create(result,
+                [&] { return verbline_registration{of(runtime).serve_status(admitting(admit, user))}; });
+}
+verbline_status verbline_runtime_drain(verbline_runtime* runtime, int64_t limit) {
+  return guarded([&] {
+    if (!of(runtime).drain(Duration(limit)))
+      throw Error(Errc::timed_out,
+                  "drain: the time ran out before every peer had finished; drain again, or shut down");
+  });
+}
+verbline_status verbline_after(verbline_runtime* runtime, int64_t delay, verbline_callback task, void* user,
+                               verbline_registration** result) {
+  return start_timer<&Runtime::after>(runtime, delay, task, user, result);
+}
+verbline_status verbline_every(verbline_runtime* runtime, int64_t period, verbline_callback task, void* user,
+                               verbline_registration** result) {
+  return start_timer<&Runtime::every>(runtime, period, task, user, result);
+}
 verbline_status verbline_runtime_set_keys(verbline_runtime* runtime, const verbline_pair* keys,
                                           size_t count) {
   return guarded([&] { of(runtime).set_keys(pairs<Key>(keys, count)); });
 }
 
 verbline_status verbline_listen(verbline_runtime* runtime, const char* address, verbline_listener** result) {
-  return create(result, [&] { return verbline_listener{of(runtime).listen(text(address, "the address"))}; });
+  return verbline_listen_with(runtime, address, nullptr, result);
+}
+verbline_status verbline_listen_with(verbline_runtime* runtime, const char* address,
+                                     const verbline_endpoint_options* options, verbline_listener** result) {
+  return create(result, [&] {
+    return verbline_listener{
+        of(runtime).listen(text(address, "the address"), {.timeouts = timeouts_of(options)})};
+  });
 }
 verbline_status verbline_listener_address(const verbline_listener* listener, char** result) {
   return give_text(result, [&] { return given(listener, "the listener").listener.address(); });
@@ -120,7 +158,14 @@ void verbline_listener_destroy(verbline_listener* listener) { delete listener; }
 void verbline_registration_destroy(verbline_registration* registration) { delete registration; }
 
 verbline_status verbline_connect(verbline_runtime* runtime, const char* address, verbline_endpoint** result) {
-  return create(result, [&] { return verbline_endpoint{of(runtime).connect(text(address, "the address"))}; });
+  return verbline_connect_with(runtime, address, nullptr, result);
+}
+verbline_status verbline_connect_with(verbline_runtime* runtime, const char* address,
+                                      const verbline_endpoint_options* options, verbline_endpoint** result) {
+  return create(result, [&] {
+    return verbline_endpoint{
+        of(runtime).connect(text(address, "the address"), {.timeouts = timeouts_of(options)})};
+  });
 }
 verbline_status verbline_on_state_change(verbline_runtime* runtime,
                                          void (*changed)(void*, const verbline_endpoint*, int), void* user,

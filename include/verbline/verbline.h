@@ -4,7 +4,8 @@
  * - A call that can fail returns a status, and writes its last argument only on success.
  * - A handle that a call gives you is yours: destroy it once, in any order. Destroying NULL does nothing.
  *   A const handle that a callback gets is lent for that call.
- * - Callbacks run on a progress thread, and must not wait. `user` is passed on untouched.
+ * - Callbacks run on a progress thread, and must not wait, except for handlers with `workers`. `user` is
+ *   passed on untouched.
  * - Text that a call gives through char** is yours, to free(). Text that you give is copied.
  * - Times are nanoseconds.
  * - An options struct starts with its own size, so that it can grow. NULL means the defaults. */
@@ -51,7 +52,8 @@ enum {
   VERBLINE_REMOTE_ERROR,
   VERBLINE_CANCELLED,
   VERBLINE_REVOKED,
-  VERBLINE_UNSUPPORTED
+  VERBLINE_UNSUPPORTED,
+  VERBLINE_TOO_SLOW
 };
 
 /* Of the last failure that this thread was told of, by a call or in a callback. The text lasts until the
@@ -71,8 +73,12 @@ typedef struct verbline_request verbline_request;
 typedef struct verbline_buffer verbline_buffer;
 typedef struct verbline_share verbline_share;
 typedef struct verbline_transfer verbline_transfer;
+typedef struct verbline_group verbline_group;
+typedef struct verbline_topic verbline_topic;
+typedef struct verbline_subscription verbline_subscription;
 
 typedef void (*verbline_callback)(void* user);
+typedef bool (*verbline_admit)(void* user, const verbline_endpoint*);
 
 /* A name and a value: a key and its secret, or one entry of metadata. */
 typedef struct verbline_pair {
@@ -123,9 +129,29 @@ void verbline_runtime_destroy(verbline_runtime*);
 verbline_status verbline_runtime_poll(verbline_runtime*, int64_t wait, size_t* work); /* `work` may be NULL */
 verbline_status verbline_runtime_fd(const verbline_runtime*, int* fd);
 verbline_status verbline_runtime_metrics(const verbline_runtime*, char** text);
+verbline_status verbline_runtime_status(const verbline_runtime*, char** json);
+/* `admit` may be NULL, which admits every peer. */
+verbline_status verbline_serve_status(verbline_runtime*, verbline_admit admit, void* user,
+                                      verbline_registration**);
+verbline_status verbline_runtime_drain(verbline_runtime*,
+                                       int64_t limit); /* VERBLINE_TIMED_OUT stands for false */
+verbline_status verbline_after(verbline_runtime*, int64_t delay, verbline_callback, void* user,
+                               verbline_registration**);
+verbline_status verbline_every(verbline_runtime*, int64_t period, verbline_callback, void* user,
+                               verbline_registration**);
 verbline_status verbline_runtime_set_keys(verbline_runtime*, const verbline_pair* keys, size_t count);
 
+/* verbline::Timeouts. A time of 0 means the config's. */
+typedef struct verbline_endpoint_options {
+  size_t struct_size;
+  int64_t link_timeout;
+  int64_t heartbeat;
+  int64_t recovery_timeout;
+} verbline_endpoint_options;
+
 verbline_status verbline_listen(verbline_runtime*, const char* address, verbline_listener**);
+verbline_status verbline_listen_with(verbline_runtime*, const char* address, const verbline_endpoint_options*,
+                                     verbline_listener**);
 verbline_status verbline_listener_address(const verbline_listener*, char** text);
 void verbline_listener_destroy(verbline_listener*);
 
@@ -143,6 +169,8 @@ enum {
 };
 
 verbline_status verbline_connect(verbline_runtime*, const char* address, verbline_endpoint**);
+verbline_status verbline_connect_with(verbline_runtime*, const char* address,
+                                      const verbline_endpoint_options*, verbline_endpoint**);
 verbline_status verbline_on_state_change(verbline_runtime*,
                                          void (*changed)(void* user, const verbline_endpoint*, int state),
                                          void* user, verbline_registration**);
@@ -211,8 +239,9 @@ typedef struct verbline_mailbox_options {
   size_t struct_size;
   size_t window_bytes;
   size_t max_bytes;
-  bool (*admit)(void* user, const verbline_endpoint*);
+  verbline_admit admit;
   void* admit_user;
+  size_t workers; /* the handler then runs on so many threads of its own, and may wait */
 } verbline_mailbox_options;
 
 typedef struct verbline_outbox_options {
@@ -244,6 +273,7 @@ verbline_status verbline_on(verbline_runtime*, const char* name, verbline_type,
 /* Both are lent for as long as the message lasts. Slice the one, or copy the other, to keep it. */
 const verbline_buffer* verbline_message_buffer(const verbline_message*);
 const verbline_endpoint* verbline_message_sender(const verbline_message*);
+uint64_t verbline_message_missed(const verbline_message*);
 void verbline_message_destroy(verbline_message*);
 
 /* Calls */
@@ -252,6 +282,8 @@ typedef struct verbline_call_options {
   size_t struct_size;
   const verbline_pair* metadata;
   size_t metadata_count;
+  const char* affinity; /* NULL: none */
+  size_t idempotent;    /* 0 or 1 */
 } verbline_call_options;
 
 verbline_status verbline_caller_open(const verbline_endpoint*, const char* service, verbline_type request,
@@ -281,6 +313,62 @@ bool verbline_request_is_cancelled(const verbline_request*);
 /* Each of these destroys the request, whatever it returns. */
 verbline_status verbline_reply(verbline_request*, verbline_payload);
 verbline_status verbline_fail(verbline_request*, const char* reason);
+
+/* Groups */
+
+enum { VERBLINE_BALANCE_LEAST_BUSY, VERBLINE_BALANCE_ROUND_ROBIN, VERBLINE_BALANCE_FIRST };
+
+/* In this, 0 and NULL mean the default. */
+typedef struct verbline_group_options {
+  size_t struct_size;
+  int64_t balance;
+  int64_t resolve_every;
+  const verbline_endpoint_options* endpoints;
+} verbline_group_options;
+
+verbline_status verbline_group_open(verbline_runtime*, const char* const* addresses, size_t count,
+                                    const verbline_group_options*, verbline_group**);
+verbline_status verbline_group_set(const verbline_group*, const char* const* addresses, size_t count);
+verbline_status verbline_group_wait_ready(const verbline_group*, size_t members, int64_t timeout);
+/* Calls `visit`, which may be NULL, for each member, on this thread. `count` may be NULL too. */
+verbline_status verbline_group_members(const verbline_group*,
+                                       void (*visit)(void* user, const verbline_endpoint*), void* user,
+                                       size_t* count);
+verbline_status verbline_group_on_change(const verbline_group*, verbline_callback, void* user,
+                                         verbline_registration**);
+verbline_status verbline_group_caller_open(const verbline_group*, const char* service, verbline_type request,
+                                           verbline_type reply, verbline_caller**);
+void verbline_group_destroy(verbline_group*); /* its callers go on working */
+
+/* Topics */
+
+enum { VERBLINE_WHEN_SLOW_DISCONNECT, VERBLINE_WHEN_SLOW_WAIT, VERBLINE_WHEN_SLOW_SKIP };
+
+/* In this, 0 and NULL mean the default. */
+typedef struct verbline_topic_options {
+  size_t struct_size;
+  int64_t when_slow;
+  size_t max_bytes;
+  size_t history;
+  int64_t patience;
+  verbline_admit admit;
+  void* admit_user;
+} verbline_topic_options;
+
+verbline_status verbline_topic_open(verbline_runtime*, const char* name, verbline_type,
+                                    const verbline_topic_options*, verbline_topic**);
+verbline_status verbline_publish(verbline_topic*, verbline_payload);
+verbline_status verbline_try_publish(verbline_topic*, verbline_payload);
+verbline_status verbline_topic_on_writable(verbline_topic*, verbline_callback, void* user);
+size_t verbline_topic_subscribers(const verbline_topic*);
+void verbline_topic_destroy(verbline_topic*);
+
+verbline_status verbline_subscribe(const verbline_endpoint*, const char* topic, verbline_type,
+                                   verbline_subscription**);
+verbline_status verbline_subscription_wait_subscribed(verbline_subscription*, int64_t timeout);
+verbline_status verbline_subscription_receive(verbline_subscription*, int64_t timeout, verbline_message**);
+verbline_status verbline_subscription_on_readable(verbline_subscription*, verbline_callback, void* user);
+void verbline_subscription_destroy(verbline_subscription*);
 
 /* Transfers */
 

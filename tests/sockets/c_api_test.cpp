@@ -1,6 +1,8 @@
 // The C API, against itself and against C++.
 #include <poll.h>
 
+#include <set>
+
 #include "tests/sockets/hosts.hpp"
 #include "verbline/verbline.h"
 
@@ -30,6 +32,13 @@ std::string_view text_in(const verbline_message* message) {
 verbline_payload payload_of(const std::string& text) { return verbline_bytes(text.data(), text.size()); }
 bool says(std::string_view words) {
   return std::string_view(verbline_last_error()).find(words) != std::string::npos;
+}
+template <class Handle>
+std::string text_from(verbline_status (*give)(const Handle*, char**),
+                      const std::type_identity_t<Handle>* handle) {
+  char* text = nullptr;
+  OK(give(handle, &text));
+  return std::unique_ptr<char, void (*)(void*)>(text, std::free).get();
 }
 void count(void* counter) { ++*static_cast<std::atomic<int>*>(counter); }
 
@@ -133,7 +142,7 @@ TEST_CASE_FIXTURE(Mixed, "C calls and serves, with metadata, failures and a canc
   HELD(caller) caller;
   HELD(message) reply;
   const verbline_pair pair{"suffix", "!"};
-  const verbline_call_options options{sizeof options, &pair, 1};
+  const verbline_call_options options{sizeof options, &pair, 1, nullptr, 0};
   OK(verbline_caller_open(endpoint, "echo", VERBLINE_BYTES, VERBLINE_BYTES, caller.place()));
   OK(verbline_call(caller, payload_of("hi"), kLong, &options, reply.place()));
   CHECK(text_in(reply) == "hi!");
@@ -238,6 +247,239 @@ TEST_CASE("metadata that holds a NUL is never cut short in C") {
                     service.place()));
   const std::string id("a\0b", 3);
   CHECK(mixed.far().caller<std::string, std::string>("id").call("", {mixed.patience(), {{"id", id}}}) == id);
+}
+
+// A C++ server that answers with its name, and keeps a request that holds its name unanswered.
+struct NamedServer {
+  NamedServer(World& world, const std::string& name)
+      : runtime(world.runtime(name)),
+        service(runtime.serve<std::string, std::string>("name",
+                                                        [this, name](auto& request) {
+                                                          *request == name ? kept.add(std::move(request))
+                                                                           : request.reply(name);
+                                                        })),
+        address(world.fresh_address()),
+        listener(runtime.listen(address)) {}
+
+  Runtime runtime;
+  Collected<Request<std::string, std::string>> kept;
+  Registration service;
+  std::string address;
+  Listener listener;
+};
+
+TEST_CASE_FIXTURE(Mixed, "a group in C balances, keeps an affinity, and follows a drain and a new list") {
+  NamedServer a(*this, "a");
+  NamedServer b(*this, "b");
+  const std::array addresses{a.address.c_str(), b.address.c_str()};
+  const verbline_group_options in_turn{sizeof in_turn, VERBLINE_BALANCE_ROUND_ROBIN, 0, nullptr};
+  HELD(group) group;
+  HELD(caller) caller;
+  HELD(registration) watcher;
+  OK(verbline_group_open(c, addresses.data(), 2, &in_turn, group.place()));
+  OK(verbline_group_caller_open(group, "name", VERBLINE_BYTES, VERBLINE_BYTES, caller.place()));
+  OK(verbline_group_wait_ready(group, 2, kLong));
+  const auto answerers = [&](const char* affinity) {
+    const verbline_call_options options{sizeof options, nullptr, 0, affinity, 0};
+    std::set<std::string> names;
+    for (int call = 0; call < 8; ++call) {
+      HELD(message) reply;
+      OK(verbline_call(caller, {}, kLong, &options, reply.place()));
+      names.emplace(text_in(reply));
+    }
+    return names;
+  };
+  CHECK(eventually([&] { return answerers(nullptr).size() == 2; }));
+  CHECK(answerers("key").size() == 1);
+
+  OK(verbline_group_on_change(group, count, &calls, watcher.place()));
+  CHECK(a.runtime.drain(patience()));
+  CHECK(eventually([&] { return calls != 0; }));
+  std::size_t members = 0;
+  const auto visit = [](void* user, const verbline_endpoint* member) {
+    *static_cast<std::string*>(user) += text_from(verbline_endpoint_peer_name, member);
+  };
+  std::string names;
+  OK(verbline_group_members(group, visit, &names, &members));
+  CHECK(names == "b");
+  CHECK(members == 1);
+
+  const NamedServer added(*this, "added");
+  const char* const only = added.address.c_str();
+  OK(verbline_group_set(group, &only, 1));
+  group.place();
+  CHECK(eventually([&] { return answerers("key") == std::set<std::string>{"added"}; }));
+}
+
+TEST_CASE_FIXTURE(Mixed, "only an idempotent call in C goes on to another member after it may have run") {
+  NamedServer a(*this, "a");
+  NamedServer b(*this, "b");
+  const std::array addresses{a.address.c_str(), b.address.c_str()};
+  const verbline_group_options first{sizeof first, VERBLINE_BALANCE_FIRST, 0, nullptr};
+  HELD(group) group;
+  HELD(caller) caller;
+  OK(verbline_group_open(c, addresses.data(), 2, &first, group.place()));
+  OK(verbline_group_wait_ready(group, 2, kLong));
+  OK(verbline_group_caller_open(group, "name", VERBLINE_BYTES, VERBLINE_BYTES, caller.place()));
+  HELD(message) reply;
+  CHECK(eventually([&] {
+    return verbline_call(caller, {}, kLong, nullptr, reply.place()) == VERBLINE_OK && text_in(reply) == "a";
+  }));
+  Collected<std::string> outcomes;
+  const auto done = [](void* user, verbline_status /*status*/, const verbline_message* message) {
+    static_cast<Collected<std::string>*>(user)->add(
+        std::string(message != nullptr ? text_in(message) : "failed"));
+  };
+  for (const std::size_t idempotent : {0, 1}) {
+    const verbline_call_options options{sizeof options, nullptr, 0, nullptr, idempotent};
+    OK(verbline_try_call(caller, payload_of("a"), kLong, &options, done, &outcomes, nullptr));
+  }
+  REQUIRE(eventually([&] { return a.kept.size() == 2; }));
+  a.runtime.shutdown(0s);
+  REQUIRE(eventually([&] { return outcomes.size() == 2; }));
+  const std::vector<std::string> both = outcomes.items();
+  CHECK((std::set(both.begin(), both.end()) == std::set<std::string>{"b", "failed"}));
+}
+
+TEST_CASE_FIXTURE(Mixed, "C publishes with history, and is told when its topic is full and has room") {
+  const verbline_topic_options options{sizeof options, VERBLINE_WHEN_SLOW_WAIT, MiB, 1, 0, nullptr, nullptr};
+  HELD(topic) topic;
+  HELD(buffer) large;
+  OK(verbline_topic_open(c, "news", VERBLINE_BUFFER, &options, topic.place()));
+  OK(verbline_publish(topic, payload_of("forgotten")));
+  OK(verbline_publish(topic, payload_of("kept")));
+  auto news = far().subscribe<Buffer>("news");
+  news.wait_subscribed(patience());
+  CHECK(verbline_topic_subscribers(topic) == 1);
+  OK(verbline_allocate(c, 100 * KiB, large.place()));
+  OK(verbline_publish(topic, verbline_whole(large)));
+  CHECK(chars(*news.receive(patience())) == "kept");
+  CHECK(news.receive(patience())->size() == 100 * KiB);
+
+  OK(verbline_topic_on_writable(topic, count, &calls));
+  Number published = 0;
+  verbline_status status = VERBLINE_OK;
+  while ((status = verbline_try_publish(topic, payload_of(pattern(KiB, published)))) == VERBLINE_OK)
+    ++published;
+  CHECK(status == VERBLINE_FULL);
+  for (Number number = 0; number < published; ++number)
+    REQUIRE(has_pattern(chars(*news.receive(patience())), KiB, number));
+  CHECK(eventually([&] { return calls != 0; }));
+  topic.place();
+  CHECK(Failure(news.receive(patience())) == Errc::closed);
+}
+
+TEST_CASE_FIXTURE(Mixed, "a subscriber in C that falls behind is cut off, or is told what it missed") {
+  constexpr Number kCount = 20'000;
+  for (const WhenSlow when_slow : {WhenSlow::disconnect, WhenSlow::skip}) {
+    auto topic =
+        cpp.topic<std::string>("news", {.when_slow = when_slow, .max_bytes = 64 * KiB, .patience = moment()});
+    HELD(subscription) news;
+    OK(verbline_subscribe(endpoint, "news", VERBLINE_BYTES, news.place()));
+    OK(verbline_subscription_wait_subscribed(news, kLong));
+    calls = 0;
+    OK(verbline_subscription_on_readable(news, count, &calls));
+    for (Number number = 0; number < kCount; ++number) topic.publish(pattern(KiB, number));
+    CHECK(eventually([&] { return calls != 0; }));
+    Number next = 0;
+    Number missed = 0;
+    verbline_status status = VERBLINE_OK;
+    HELD(message) message;
+    while (next < kCount &&
+           (status = verbline_subscription_receive(news, kLong, message.place())) == VERBLINE_OK) {
+      missed += verbline_message_missed(message);
+      next += verbline_message_missed(message);
+      REQUIRE(has_pattern(text_in(message), KiB, next++));
+    }
+    CHECK(status == (when_slow == WhenSlow::skip ? VERBLINE_OK : VERBLINE_TOO_SLOW));
+    CHECK((missed != 0) == (when_slow == WhenSlow::skip));
+  }
+}
+
+TEST_CASE_FIXTURE(Mixed,
+                  "C drains once its worker has answered, and shows its status to those that it admits") {
+  struct Gate {
+    std::atomic<bool> reached{false};
+    std::atomic<bool> open{false};
+  } gate;
+  const auto block = [](void* user, verbline_request* request) {
+    auto& own = *static_cast<Gate*>(user);
+    own.reached = true;
+    own.open.wait(false);
+    verbline_reply(request, payload_of("done"));
+  };
+  const auto only_cpp = [](void* /*user*/, const verbline_endpoint* peer) {
+    return text_from(verbline_endpoint_peer_name, peer) == "cpp";
+  };
+  const verbline_mailbox_options one_worker{sizeof one_worker, 0, 0, nullptr, nullptr, 1};
+  const std::string address = fresh_address();
+  HELD(registration) service;
+  HELD(registration) status;
+  HELD(listener) door;
+  OK(verbline_serve(c, "block", VERBLINE_BYTES, VERBLINE_BYTES, &one_worker, block, &gate, service.place()));
+  OK(verbline_serve_status(c, only_cpp, nullptr, status.place()));
+  OK(verbline_listen(c, address.c_str(), door.place()));
+  const auto ask = [&](const Endpoint& peer) {
+    return peer.caller<bool, std::string>("verbline.status").call(true, patience());
+  };
+  CHECK_FAILS(Errc::refused, ask(runtime("stranger").connect(address)));
+
+  const Endpoint client = cpp.connect(address);
+  const auto answered = [&](Message<std::string>& reply) { calls = reply ? 1 : -1; };
+  REQUIRE(client.caller<std::string, std::string>("block").try_call("", forever, answered) ==
+          SendResult::sent);
+  CHECK(eventually([&] { return gate.reached.load(); }));
+  CHECK(ask(client).find(R"("block")") != std::string::npos);
+  CHECK(text_from(verbline_runtime_status, c.handle).find(R"("cpp")") != std::string::npos);
+  CHECK(verbline_runtime_drain(c, moment().count()) == VERBLINE_TIMED_OUT);
+  gate.open = true;
+  gate.open.notify_all();
+  OK(verbline_runtime_drain(c, kLong));
+  CHECK(eventually([&] { return calls == 1; }));
+}
+
+TEST_CASE_FIXTURE(Mixed, "timers in C run once or again and again") {
+  std::atomic<int> ticks{0};
+  HELD(registration) once;
+  HELD(registration) repeated;
+  OK(verbline_after(c, 1, count, &calls, once.place()));
+  OK(verbline_every(c, 1'000'000, count, &ticks, repeated.place()));
+  CHECK(eventually([&] { return ticks >= 3; }));
+  CHECK(calls == 1);
+  CHECK(verbline_every(c, 0, count, &ticks, repeated.place()) == VERBLINE_BAD_CONFIG);
+  CHECK(verbline_after(c, 1, nullptr, nullptr, once.place()) == VERBLINE_BAD_CONFIG);
+}
+
+TEST_CASE_FIXTURE(Mixed, "bad timeouts, groups and topics in C give a status and a sentence") {
+  const std::string address = fresh_address();
+  const char* const entry = address.c_str();
+  HELD(endpoint) other;
+  HELD(listener) door;
+  HELD(group) group;
+  HELD(topic) topic;
+  for (const auto member : {&verbline_endpoint_options::link_timeout, &verbline_endpoint_options::heartbeat,
+                            &verbline_endpoint_options::recovery_timeout}) {
+    verbline_endpoint_options negative{sizeof negative, 0, 0, 0};
+    negative.*member = -1;
+    const verbline_group_options options{sizeof options, 0, 0, &negative};
+    CHECK(verbline_connect_with(c, entry, &negative, other.place()) == VERBLINE_BAD_CONFIG);
+    CHECK(verbline_listen_with(c, entry, &negative, door.place()) == VERBLINE_BAD_CONFIG);
+    CHECK(verbline_group_open(c, &entry, 1, &options, group.place()) == VERBLINE_BAD_CONFIG);
+  }
+  const verbline_group_options unbalanced{sizeof unbalanced, 3, 0, nullptr};
+  CHECK(verbline_group_open(c, &entry, 1, &unbalanced, group.place()) == VERBLINE_BAD_CONFIG);
+  CHECK(says("VERBLINE_BALANCE_"));
+  CHECK(verbline_group_open(c, nullptr, 1, nullptr, group.place()) == VERBLINE_BAD_CONFIG);
+  OK(verbline_group_open(c, &entry, 1, nullptr, group.place()));
+  CHECK(verbline_group_wait_ready(group, 1, 0) == VERBLINE_TIMED_OUT);
+  const std::array<const char*, 2> bad{"pigeon://coop", nullptr};
+  CHECK(verbline_group_set(group, bad.data(), 1) == VERBLINE_BAD_ADDRESS);
+  CHECK(verbline_group_set(group, bad.data(), 2) == VERBLINE_BAD_CONFIG);
+  const verbline_topic_options unknown{sizeof unknown, -1, 0, 0, 0, nullptr, nullptr};
+  CHECK(verbline_topic_open(c, "news", VERBLINE_BYTES, &unknown, topic.place()) == VERBLINE_BAD_CONFIG);
+  CHECK(says("VERBLINE_WHEN_SLOW_"));
+  CHECK(verbline_publish(nullptr, {}) == VERBLINE_BAD_CONFIG);
+  CHECK(verbline_subscription_wait_subscribed(nullptr, 0) == VERBLINE_BAD_CONFIG);
 }
 
 #undef HELD
