@@ -26,6 +26,11 @@ auto async_receive(Stream<Out, In>& stream, Token&& token) {
   return detail::initiate<detail::Receiving<In>>(std::forward<Token>(token), detail::Inner::inbox(stream));
 }
 template <class T, class Token>
+auto async_receive(Subscription<T>& subscription, Token&& token) {
+  return detail::initiate<detail::Receiving<T>>(std::forward<Token>(token),
+                                                detail::Inner::inbox(subscription));
+}
+template <class T, class Token>
 auto async_send(Outbox<T>& outbox, std::type_identity_t<T> message, Token&& token) {
   return detail::initiate<detail::Sending<T>>(std::forward<Token>(token), detail::Inner::outbox(outbox),
                                               std::move(message));
@@ -43,6 +48,20 @@ template <class T, class Reply, class Token>
 auto async_call(const Caller<T, Reply>& caller, std::type_identity_t<T> request, const CallOptions& options,
                 Token&& token) {
   return detail::initiate_call(std::forward<Token>(token), caller, std::move(request), options);
+}
+template <class T, class Token>
+auto async_publish(Topic<T>& topic, std::type_identity_t<T> message, Token&& token) {
+  return detail::initiate<detail::Sending<T>>(std::forward<Token>(token), detail::Inner::core(topic),
+                                              std::move(message));
+}
+template <class T, class Token>
+auto async_wait(Subscription<T>& subscription, Token&& token) {
+  return detail::initiate<detail::Subscribing>(std::forward<Token>(token), detail::Inner::core(subscription));
+}
+template <class Token>
+auto async_wait(const Group& group, std::size_t members, Token&& token) {
+  return detail::initiate<detail::AwaitingMembers>(std::forward<Token>(token), detail::Inner::core(group),
+                                                   members);
 }
 template <class Token>
 auto async_wait(Transfer transfer, Token&& token) {

@@ -69,6 +69,50 @@ TEST_CASE("Asio coroutines call and converse, on many threads, or on the one tha
   }
 }
 
+asio::awaitable<void> follow_topic(Topic<Number>& topic, Endpoint publisher, Sequence& arrived) {
+  Subscription<Number> subscription = publisher.subscribe<Number>("numbers");
+  co_await async_wait(subscription, asio::use_awaitable);
+  for (Number number = 0; number < 100; ++number) {
+    co_await async_publish(topic, number, asio::use_awaitable);
+    const Message<Number> message = co_await async_receive(subscription, asio::use_awaitable);
+    arrived.note(*message);
+  }
+}
+
+TEST_CASE("Asio coroutines subscribe, publish and receive") {
+  Pair pair({}, {}, each_transport());
+  auto topic = pair.server.topic<Number>("numbers");
+  asio::io_context io;
+  Sequence arrived;
+  co_spawn(io, follow_topic(topic, pair.endpoint, arrived), asio::detached);
+  io.run_for(pair.patience());
+  CHECK(arrived.count() == 100);
+  CHECK(arrived.faults() == 0);
+  auto mistyped = pair.endpoint.subscribe<std::string>("numbers");
+  CHECK_FAILS(Errc::type_mismatch, async_wait(mistyped, asio::use_future).get());
+}
+
+TEST_CASE("Asio waits for a group's members, and its calls keep their affinity") {
+  Pair pair({}, {}, each_transport());
+  Runtime late = pair.runtime("late");
+  const std::string late_address = pair.fresh_address();
+  const auto one = pair.server.serve<Number, Number>("which", [](auto& /*request*/) { return Number{1}; });
+  const auto two = late.serve<Number, Number>("which", [](auto& /*request*/) { return Number{2}; });
+  const Group group = pair.client.group({pair.address, late_address}, {.balance = Balance::round_robin});
+  async_wait(group, 1, asio::use_future).get();
+  auto both = async_wait(group, 2, asio::use_future);
+  CHECK(both.wait_for(pair.moment()) == std::future_status::timeout);
+  const Listener listener = late.listen(late_address);
+  both.get();
+  const auto caller = group.caller<Number, Number>("which");
+  const auto ask = [&](const CallOptions& options) {
+    return async_call(caller, 0, options, asio::use_future).get();
+  };
+  CHECK(pair.eventually([&] { return ask({}) + ask({}) == 3; }));
+  const Number home = caller.call(0, {.affinity = "key"});
+  for (int call = 0; call < 4; ++call) CHECK(ask({.affinity = "key"}) == home);
+}
+
 TEST_CASE("a wait completes through a future, a bare callback, or a callback on its executor") {
   Pair pair({}, {}, each_transport());
   const auto service = pair.server.serve<Number, void>("note", [](auto& request) {

@@ -10,7 +10,8 @@ namespace detail {
 // Asio moves the arguments of an operation several times, and most calls have only a timeout.
 struct HeldOptions {
   explicit HeldOptions(const CallOptions& options) : timeout(options.timeout) {
-    if (!options.metadata.empty() || options.stop.stop_possible()) [[unlikely]]
+    if (!options.metadata.empty() || options.stop.stop_possible() || !options.affinity.empty() ||
+        options.idempotent) [[unlikely]]
       all = std::make_shared<const CallOptions>(options);
   }
   CallOptions whole() const { return all ? *all : CallOptions{.timeout = timeout}; }
