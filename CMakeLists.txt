@@ -11,7 +11,7 @@ project(verbline
   DESCRIPTION "Typed messages over RDMA, shared memory and TCP that survive broken links"
   LANGUAGES CXX)
 
-option(VERBLINE_BUILD_PROGRAMS "Build the doctor, the benchmark and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(VERBLINE_BUILD_PROGRAMS "Build the doctor, verbline-top, the benchmark and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_BUILD_TESTS "Build the tests (needs VERBLINE_BUILD_PROGRAMS)" ${VERBLINE_BUILD_PROGRAMS})
 option(VERBLINE_BUILD_PYTHON "Build the extension of the Python package (needs pybind11)" OFF)
 option(VERBLINE_INSTALL "Generate install and package rules" ${PROJECT_IS_TOP_LEVEL})
@@ -35,6 +35,7 @@ endif()
 if(VERBLINE_BUILD_PROGRAMS)
   add_subdirectory(tools/doctor)
   add_subdirectory(tools/lab)
+  add_subdirectory(tools/top)
   add_subdirectory(bench)
   add_subdirectory(examples)
 endif()

@@ -17,3 +17,11 @@ target_link_libraries(protobuf_test PRIVATE verbline::verbline shop_messages ver
 target_compile_options(protobuf_test PRIVATE -O0)
 add_test(NAME product.protobuf_messages_travel COMMAND protobuf_test)
 set_tests_properties(product.protobuf_messages_travel PROPERTIES LABELS product TIMEOUT 120)
+
+add_executable(serve_status serve_status.cpp)
+target_link_libraries(serve_status PRIVATE verbline::verbline)
+target_compile_options(serve_status PRIVATE -O0)
+foreach(case shows_a_process_and_keeps_its_text_harmless updates_until_it_is_stopped_and_leaves_quietly
+    fits_a_terminal_with_the_troubled_first takes_a_secret says_why_it_shows_nothing)
+  verbline_add_script_test(top.${case} top product 120 ${case})
+endforeach()

@@ -2,11 +2,10 @@
 #include <sched.h>
 
 #include <CLI/CLI.hpp>
-#include <cstdlib>
-#include <fstream>
 #include <iostream>
 
 #include "base/text.hpp"
+#include "tools/common/secret.hpp"
 #include "tools/doctor/host_checks.hpp"
 #include "tools/doctor/output.hpp"
 #include "tools/doctor/peer_walk.hpp"
@@ -17,22 +16,6 @@ namespace {
 
 constexpr int kNotUsable = 1;
 constexpr int kBadUsage = 2;
-
-std::string read_secret(const std::string& path) {
-  constexpr std::size_t kLongest = 64 << 10;
-  std::ifstream named;
-  if (path != "-") named.open(path, std::ios::binary);
-  std::istream& file = path == "-" ? std::cin : named;
-  std::string secret(kLongest + 1, '\0');
-  file.read(secret.data(), static_cast<std::streamsize>(secret.size()));
-  secret.resize(static_cast<std::size_t>(file.gcount()));
-  if (secret.ends_with('\n')) secret.pop_back();
-  if (secret.empty() || !file.eof()) {
-    throw Error(Errc::bad_config,
-                fmt::format("cannot read a secret of 1 byte to 64 KiB from {}", detail::quote(path)));
-  }
-  return secret;
-}
 
 std::vector<detail::Address> rdma_addresses_in(const std::string& list) {
   std::vector<detail::Address> addresses = detail::parse_addresses(list);
@@ -67,16 +50,13 @@ int run(int argc, char** argv) {
       "verbline-doctor");
   app.footer("Exit status: 0 if RDMA is usable, 1 if it is not, 2 for bad usage.");
   std::string address;
-  std::string secret_file;
   std::vector<int> cores;
   double seconds = 5;
   bool json = false;
   const CLI::Option* address_given =
       app.add_option("ADDRESS", address, "HOST:PORT or rdma://HOST:PORT; several joined by commas");
   app.add_flag("--json", json, "Print the findings as JSON");
-  const CLI::Option* file_given = app.add_option(
-      "--secret-file", secret_file,
-      "Read the listener's secret from this file (- for standard input); default: $VERBLINE_SECRET");
+  const tools::SecretOption secret(app);
   app.add_option("--cores", cores,
                  "The program's Config::cores, as in 2,3, to compare with each device's NUMA node")
       ->delimiter(',')
@@ -93,8 +73,7 @@ int run(int argc, char** argv) {
 
   WalkOptions options{.timeout =
                           std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds))};
-  if (const char* secret = std::getenv("VERBLINE_SECRET")) options.secret = secret;
-  if (*file_given) options.secret = read_secret(secret_file);
+  options.secret = secret.read();
   const auto examinations =
       examine(*address_given ? rdma_addresses_in(address) : std::vector<detail::Address>(), cores, options);
   std::cout << (json ? as_json(examinations) : as_text(examinations));
