@@ -16,14 +16,15 @@ add_library(verbline_simulator OBJECT
   machine/allocation_faults.cpp
   machine/network.cpp machine/node.cpp machine/probes.cpp machine/sim_domain.cpp machine/sim_link.cpp
   machine/sim_platform.cpp machine/sim_transport.cpp machine/world.cpp
-  workload/calls.cpp workload/cluster.cpp workload/handover.cpp workload/payload.cpp workload/process.cpp workload/sink.cpp
-  workload/stream.cpp workload/talk.cpp)
+  workload/broadcast.cpp workload/calls.cpp workload/cluster.cpp workload/fleet.cpp workload/handover.cpp
+  workload/payload.cpp workload/process.cpp workload/sink.cpp workload/stream.cpp workload/talk.cpp)
 add_dependencies(verbline_simulator verbline_probe_names)
 target_include_directories(verbline_simulator PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(verbline_simulator PUBLIC verbline_checked)
 
 add_library(verbline_swarm OBJECT
-  swarm/episodes.cpp swarm/faults.cpp swarm/heap.cpp swarm/main.cpp swarm/settings.cpp swarm/swarm.cpp swarm/traffic.cpp)
+  swarm/episodes.cpp swarm/faults.cpp swarm/groups.cpp swarm/heap.cpp swarm/main.cpp swarm/settings.cpp swarm/swarm.cpp
+  swarm/traffic.cpp swarm/verdicts.cpp)
 target_link_libraries(verbline_swarm PUBLIC verbline_checked)
 if(VERBLINE_SANITIZE)
   target_compile_definitions(verbline_swarm PRIVATE VERBLINE_SIM_SANITIZED)
@@ -33,7 +34,8 @@ add_executable(verbline-sim)
 target_link_libraries(verbline-sim PRIVATE verbline_swarm verbline_simulator)
 
 add_executable(verbline-sim-scenarios
-  scenarios/conformance_fixture.cpp scenarios/deadlines_test.cpp scenarios/depths_test.cpp scenarios/faults_test.cpp scenarios/malformed_test.cpp
+  scenarios/conformance_fixture.cpp scenarios/dead_or_away_test.cpp scenarios/failover_test.cpp
+  scenarios/deadlines_test.cpp scenarios/depths_test.cpp scenarios/faults_test.cpp scenarios/malformed_test.cpp
   scenarios/idle_test.cpp scenarios/linger_test.cpp scenarios/moves_test.cpp scenarios/packing_test.cpp scenarios/paths_test.cpp scenarios/races_test.cpp scenarios/resources_test.cpp
   scenarios/rails_test.cpp scenarios/scene.cpp scenarios/transfers_test.cpp scenarios/who_answers_test.cpp)
 target_link_libraries(verbline-sim-scenarios PRIVATE verbline_simulator verbline_conformance verbline_test_main)

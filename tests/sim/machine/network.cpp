@@ -20,10 +20,17 @@ Network::~Network() {
 Host& Network::add_host(std::size_t devices) {
   const std::size_t number = hosts_.size() + 1;
   Host& host = hosts_.emplace_back(Host{fmt::format("host{}", number), {}});
+  host.boot_id = Random::mix(number);
   for (std::size_t rail = 0; rail < devices; ++rail) {
     host.devices.push_back({SocketAddress::numeric(fmt::format("10.0.{}.{}", rail, number), 0).value()});
   }
   return host;
+}
+
+Host& Network::add_proxy(std::vector<Host*> backends) {
+  Host& proxy = add_host(backends.front()->devices.size());
+  proxy.backends = std::move(backends);
+  return proxy;
 }
 
 Host* Network::find_host(std::string_view name) {
@@ -43,8 +50,12 @@ std::optional<Network::Place> Network::locate(const SocketAddress& address) {
 }
 
 bool Network::blocked(const Wire& wire) const {
-  const Host& from = *wire.dialling_host;
-  const Host& to = *wire.accepting_host;
+  if (wire.proxy == nullptr) return blocked_between(*wire.dialling_host, *wire.accepting_host, wire);
+  return blocked_between(*wire.dialling_host, *wire.proxy, wire) ||
+         blocked_between(*wire.proxy, *wire.accepting_host, wire);
+}
+
+bool Network::blocked_between(const Host& from, const Host& to, const Wire& wire) const {
   const std::size_t rail = wire.rail;
   if (wire.rdma && !(from.devices[rail].has_rdma && to.devices[rail].has_rdma)) return true;
   if (!from.powered || !to.powered || !from.devices[rail].present || !to.devices[rail].present) return true;
@@ -55,6 +66,21 @@ bool Network::blocked(const Wire& wire) const {
     return world_.now() < outage.until && (outage.rail == Outage::kEveryRail || outage.rail == rail) &&
            (wire.rdma || !outage.only_rdma) && (covers(from, to) || covers(to, from));
   });
+}
+
+void Network::hang_up(const Host& proxy) {
+  for (const auto& [id, link] : links_)
+    if (link->wire().proxy == &proxy) link->peer_left();
+  for (const auto& [id, link] : links_)
+    if (link->wire().proxy == &proxy) link->cut();
+}
+
+void Network::swap_addresses(Host& one, Host& other) {
+  for (std::size_t rail = 0; rail < one.devices.size(); ++rail)
+    std::swap(one.devices[rail].address, other.devices[rail].address);
+  const auto has_moved = [&](const Host* host) { return host == &one || host == &other; };
+  for (const auto& [id, link] : links_)
+    if (has_moved(link->wire().dialling_host) || has_moved(link->wire().accepting_host)) link->sever();
 }
 
 void Network::remove_device(Host& host, std::size_t rail) {

@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,15 @@ struct Host {
   bool long_frames_fail = false;  // or ends it with an error
   // Changes each frame that leaves the host.
   std::function<void(ByteVector&)> tamper{};
+
+  std::uint64_t boot_id = 0;
+  bool knows_itself = true;         // else its processes get neither a mark nor a host id, as in a sandbox
+  std::set<std::uint64_t> marks{};  // of the runtimes that live here
+
+  // A proxy has one of these and a balancer several. It hands each dial to the same port of the next in turn.
+  std::vector<Host*> backends{};
+  std::size_t dials_forwarded = 0;
+  bool refuses = false;  // every dial, as a proxy does while it restarts
 };
 
 // Each is "one in so many", or 0 for never.
@@ -113,6 +123,7 @@ class Network : Immovable {
   const Scope& scope() const { return scope_; }
 
   Host& add_host(std::size_t devices = 1);
+  Host& add_proxy(std::vector<Host*> backends);
   Host* find_host(std::string_view name);
   struct Place {
     Host* host;
@@ -123,6 +134,9 @@ class Network : Immovable {
   void block(const Outage& outage) { outages_.push_back(outage); }
   void unblock_all() { outages_.clear(); }
   bool blocked(const Wire&) const;
+  void hang_up(const Host& proxy);  // both ends of each of its links see the link ended
+  // Each name follows its host, and the links of both break.
+  void swap_addresses(Host&, Host&);
   static void remove_rdma(Host&, std::size_t rail);
   static void restore_rdma(Host& host, std::size_t rail) { host.devices[rail].has_rdma = true; }
   static void remove_device(Host&, std::size_t rail);
@@ -142,6 +156,8 @@ class Network : Immovable {
   Traffic traffic;
 
  private:
+  bool blocked_between(const Host&, const Host&, const Wire&) const;
+
   World& world_;
   Fabric fabric_;
   std::deque<Host> hosts_;

@@ -88,6 +88,18 @@ Node::Blocked::~Blocked() {
   }
 }
 
+bool Node::drain(Duration limit) {
+  drains_ = true;
+  bool done = false;
+  block_in([&] {
+    const TimePoint deadline = after(world().now(), limit);
+    done = runtime().drain(limit);
+    require(done || world().now() >= deadline, "a drain gave up before its limit");
+  });
+  require(!done || none_of(transports_, &SimTransport::listens), "a drain is done, but its address is bound");
+  return done;
+}
+
 void Node::stop(detail::Linger linger) {
   if (!running_) return;
   block_in([&] {
@@ -96,16 +108,19 @@ void Node::stop(detail::Linger linger) {
     stopped_without_limit_ = !linger;
     running_ = false;
     runtime_.reset();
+    platform_->drop_mark();
   });
 }
 
 void Node::crash() {
   for (SimTransport* transport : transports_) transport->unplug(true);
+  platform_->drop_mark();
   stop(0s);
 }
 
 void Node::lose_power() {
   host_.powered = false;
+  host_.boot_id = Random::mix(host_.boot_id);
   for (SimTransport* transport : transports_) transport->unplug(false);
   stop(0s);
 }

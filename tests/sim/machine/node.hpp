@@ -44,6 +44,8 @@ class Node : Immovable {
   }
 
   void freeze(Duration time) { platform_->freeze(time); }
+  bool drain(Duration limit);
+  bool drains() const { return drains_; }
   void stop(detail::Linger);
   bool stopped_without_limit() const { return stopped_without_limit_; }
   void crash();  // the kernel tells the peers
@@ -69,6 +71,7 @@ class Node : Immovable {
   std::optional<Runtime> runtime_;
   SimPoller* poller_ = nullptr;  // with threads = 0
   bool running_ = true;
+  bool drains_ = false;
   bool stopped_without_limit_ = false;
   bool blocked_ = false;
   bool poll_due_ = false;

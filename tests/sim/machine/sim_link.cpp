@@ -31,6 +31,19 @@ Errc errc_of(Cause cause) {
   return cause == Cause::unusable ? Errc::no_device : Errc::unreachable;
 }
 
+class KeptOpen final : public Interface {
+ public:
+  explicit KeptOpen(std::shared_ptr<Wire> wire) : wire_(std::move(wire)) { wire_->kept_open = true; }
+  ~KeptOpen() override {
+    const Shield shield;
+    wire_->kept_open = false;
+    if (wire_->dialler == nullptr && wire_->acceptor != nullptr) wire_->acceptor->peer_left();
+  }
+
+ private:
+  std::shared_ptr<Wire> wire_;
+};
+
 }  // namespace
 
 SimLink::SimLink(SimWorker& port, Role role, std::shared_ptr<Wire> wire, std::shared_ptr<SimDomain> domain,
@@ -66,6 +79,10 @@ std::shared_ptr<ProtectionDomain> SimLink::domain() const {
 unsigned SimLink::depth() const {
   require(heard_, "a link's depth was used before its first frame");
   return depth_;
+}
+
+std::uint64_t SimLink::path_digest() const {
+  return Random::mix(wire_->proxy != nullptr && role_ == Role::acceptor ? ~wire_->number : wire_->number);
 }
 
 void SimLink::post_receives(std::span<const Slice> receives) {
@@ -285,6 +302,13 @@ void SimLink::release_up_to(std::uint64_t frames) {
   for (; forgotten_ < std::min(sent_, unused_); ++forgotten_) outgoing_.pop_front();
 }
 
+std::unique_ptr<Interface> SimLink::keep_open() {
+  const Shield shield;
+  require(role_ == Role::dialler && !retiring_, "an accepted or retired link was kept open");
+  if (wire_->rdma || phase_ != Phase::working) return nullptr;
+  return std::make_unique<KeptOpen>(wire_);
+}
+
 void SimLink::retire() {
   const Shield shield;
   if (std::exchange(retiring_, true)) return;
@@ -308,17 +332,21 @@ void SimLink::finish_retiring() {
     domain_->check_local(read.into, Access::read_target, "the target of an unfinished READ");
     scramble(read.into.data, read.into.size);
   }
-  phase_ = Phase::retired;
-  if (peer() != nullptr) peer()->peer_left();
+  const bool was_working = std::exchange(phase_, Phase::retired) == Phase::working;
+  if (peer() != nullptr && !(wire_->kept_open && role_ == Role::dialler)) peer()->peer_left(was_working);
   (role_ == Role::dialler ? wire_->dialler : wire_->acceptor) = nullptr;
   if (domain_) domain_->drop_link();
   completions_.push_back({.kind = Completion::Kind::retired});
   port_.has_work(*this);
 }
 
-void SimLink::peer_left() {
-  if (wire_->cut || network_.blocked(*wire_)) return;
-  if (!network_.strikes(&Odds::lose_handshake)) fail_soon(Cause::disconnected, "the peer ended the link");
+void SimLink::peer_left(bool in_good_order) {
+  if (wire_->cut || network_.blocked(*wire_) || network_.strikes(&Odds::lose_handshake)) return;
+  using enum Fault::Ending;
+  fail_soon(Cause::disconnected, "the peer ended the link",
+            wire_->rdma || !in_good_order ? other
+            : outgoing_.empty()           ? closed
+                                          : reset);
 }
 
 void SimLink::answered(ByteVector answer) {
@@ -331,18 +359,21 @@ void SimLink::rejected(ByteVector rejection) {
   complete({.kind = Completion::Kind::rejected, .bytes = std::move(rejection)});
 }
 
-void SimLink::fail(Cause cause, std::string_view why) {
+void SimLink::fail(Cause cause, std::string_view why, Fault::Ending ending) {
   if (phase_ != Phase::working) return;
   phase_ = Phase::broken;
   world_.note("broken", id_, static_cast<std::uint64_t>(cause));
   // The news of an error can overtake completions that still wait.
   if (!retiring_ && !network_.fabric().prompt_ends && world_.random().one_in(4)) completions_.clear();
   const Bytes words = bytes_of(why);
-  complete({.kind = Completion::Kind::broken, .bytes = {words.begin(), words.end()}, .cause = cause});
+  complete({.kind = Completion::Kind::broken,
+            .bytes = {words.begin(), words.end()},
+            .cause = cause,
+            .ending = ending});
 }
 
-void SimLink::fail_soon(Cause cause, std::string_view why) {
-  world_.after(network_.transit_time(), scope_, [this, cause, why] { fail(cause, why); });
+void SimLink::fail_soon(Cause cause, std::string_view why, Fault::Ending ending) {
+  world_.after(network_.transit_time(), scope_, [this, cause, why, ending] { fail(cause, why, ending); });
 }
 
 void SimLink::sever() {
@@ -385,7 +416,8 @@ void SimLink::complete_one() {
       reads_outstanding_ -= completion.count;
       return Exposed { events_ } -> on_read(static_cast<unsigned>(completion.count));
     case Completion::Kind::broken: {
-      Fault fault{completion.cause, errc_of(completion.cause), std::string(chars_of(completion.bytes))};
+      Fault fault{completion.cause, errc_of(completion.cause), std::string(chars_of(completion.bytes)),
+                  completion.ending};
       return Exposed { events_ } -> on_broken(std::move(fault));
     }
     case Completion::Kind::retired:

@@ -22,6 +22,9 @@ struct Wire {
   bool rdma = false;
   bool cut = false;
   bool readable = true;  // both devices can READ
+  Host* proxy = nullptr;
+  std::uint64_t number = 0;  // stands for the addresses and ports that its dialler sees
+  bool kept_open = false;    // by its dialler, whose end the acceptor does not see meanwhile
 
   // Then a missing receive or a bad key is not the runtime's fault, and only breaks the link.
   bool tampered_with() const { return dialling_host->tamper || accepting_host->tamper; }
@@ -40,15 +43,17 @@ class SimLink final : public Link {
   unsigned depth() const override;
   bool can_read() const override { return domain_ != nullptr && heard_ && wire_->readable; }
   void read(std::span<const Read>) override;
+  std::uint64_t path_digest() const override;
+  std::unique_ptr<Interface> keep_open() override;
   void retire() override;
 
   // From the network.
   void answered(ByteVector answer);
   void rejected(ByteVector rejection);
-  void fail(Cause, std::string_view why);
-  void fail_soon(Cause, std::string_view why);
-  void peer_left();
-  void sever();  // each end notices at once, late or never
+  void fail(Cause, std::string_view why, Fault::Ending = {});
+  void fail_soon(Cause, std::string_view why, Fault::Ending = {});
+  void peer_left(bool in_good_order = true);  // else the link had already broken there
+  void sever();                               // each end notices at once, late or never
   void cut() { wire_->cut = true; }
 
   // From the port: hands the oldest completion to the runtime, which may destroy the link.
@@ -70,6 +75,7 @@ class SimLink final : public Link {
     Slice landed{};
     std::uint64_t count = 0;
     Cause cause{};
+    Fault::Ending ending{};
   };
   struct Outgoing {
     OutFrame source;

@@ -53,6 +53,21 @@ class SimThread final : public Thread {
   Scope scope_;
 };
 
+class SimMark final : public Mark {
+ public:
+  SimMark(Host& host, std::uint64_t instance) : host_(host), instance_(instance) {
+    host.marks.insert(instance);
+  }
+  ~SimMark() override { host_.marks.erase(instance_); }
+
+  bool is_gone(std::uint64_t instance) const override { return !is_held(instance); }
+  bool is_held(std::uint64_t instance) const override { return host_.marks.contains(instance); }
+
+ private:
+  Host& host_;
+  std::uint64_t instance_;
+};
+
 }  // namespace
 
 SimPoller::SimPoller(SimPlatform& platform, int descriptor) : platform_(platform), descriptor_(descriptor) {}
@@ -157,6 +172,11 @@ std::vector<SocketAddress> SimPlatform::resolve(const std::string& host, std::ui
     for (const Device& device : found->devices) addresses.push_back(device.address.with_port(port));
   }
   return addresses;
+}
+
+std::unique_ptr<Mark> SimPlatform::hold_mark(std::uint64_t instance) {
+  instance_ = instance;
+  return host_.knows_itself ? std::make_unique<SimMark>(host_, instance) : nullptr;
 }
 
 void SimPlatform::freeze(Duration time) {

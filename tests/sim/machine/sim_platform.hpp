@@ -54,6 +54,8 @@ class SimPlatform final : public Platform {
   std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) override;
   std::vector<SocketAddress> other_sources(const SocketAddress& /*peer*/) override { return {}; }
   std::string host_name() override { return host_.name; }
+  std::unique_ptr<Mark> hold_mark(std::uint64_t instance) override;
+  std::uint64_t host_id() override { return host_.knows_itself ? host_.boot_id : 0; }
 
   World& world() { return world_; }
   SimPoller& poller(int descriptor) { return *pollers_.at(static_cast<std::size_t>(descriptor)); }
@@ -63,6 +65,7 @@ class SimPlatform final : public Platform {
   void schedule(const Scope&, Task);
   void freeze(Duration time);
   bool frozen() const { return world_.now() < frozen_until_; }
+  void drop_mark() { host_.marks.erase(instance_); }  // as the kernel does when a process ends
 
   bool has_membarrier = true;
   Task on_fence;  // called by fence_others()
@@ -72,6 +75,7 @@ class SimPlatform final : public Platform {
   World& world_;
   Host& host_;
   Duration tick_;  // of the coarse clock
+  std::uint64_t instance_ = 0;
   TimePoint frozen_until_{};
   const std::atomic<std::uint32_t>* parked_on_ = nullptr;
   std::size_t offloaded_ = 0;

@@ -129,18 +129,32 @@ SimAcceptor* find_acceptor(const Host& host, bool rdma, const SocketAddress& add
   return nullptr;
 }
 
+// Returns the address at which the wire now ends.
+SocketAddress pass_through_any_proxy(Wire& wire, const SocketAddress& dialled) {
+  Host& first = *wire.accepting_host;
+  if (first.backends.empty()) return dialled;
+  wire.proxy = &first;
+  wire.accepting_host = first.backends[first.dials_forwarded++ % first.backends.size()];
+  return wire.accepting_host->devices[wire.rail].address.with_port(dialled.port());
+}
+
 // The hello arrives even if its dialler has given up meanwhile.
 void send_hello(Network& network, const std::shared_ptr<Wire>& wire, const SocketAddress& to,
                 ByteVector hello) {
   carry(network, wire, [&network, wire, to, hello = std::move(hello)] {
-    if (SimAcceptor* acceptor = find_acceptor(*wire->accepting_host, wire->rdma, to)) {
+    if (wire->proxy != nullptr && wire->proxy->refuses) {
+      turn_away(network, wire, Cause::nobody_listening, "nobody listens there");
+    } else if (SimAcceptor* acceptor = find_acceptor(*wire->accepting_host, wire->rdma, to)) {
       acceptor->hear(wire, hello);
+    } else if (wire->proxy != nullptr && network.world().random().one_in(2)) {
+      turn_away(network, wire, Cause::disconnected, "the peer ended the link");
     } else {
       turn_away(network, wire, Cause::nobody_listening, "nobody listens there");
     }
     if (!network.strikes(&Odds::repeat_hello)) return;
     auto ghost = std::make_shared<Wire>(
         Wire{nullptr, nullptr, wire->dialling_host, wire->accepting_host, wire->rail, wire->rdma});
+    ghost->proxy = wire->proxy;
     const Duration delay = network.world().random().spread(1ms, network.fabric().retry_budget * 8);
     network.world().after(delay, network.scope(),
                           [&network, ghost, to, hello] { send_hello(network, ghost, to, hello); });
@@ -253,7 +267,9 @@ std::unique_ptr<Link> SimWorker::dial(const Target& target, Bytes hello, LinkEve
                                           .rail = routed ? place->rail : 0,
                                           .rdma = transport_.is_rdma(),
                                           .cut = transport_.unplugged(),
-                                          .readable = !network.strikes(&Odds::fail_queue_pair)});
+                                          .readable = !network.strikes(&Odds::fail_queue_pair),
+                                          .number = network.traffic.dials});
+  const SocketAddress to = pass_through_any_proxy(*wire, target.socket);
   auto link =
       std::make_unique<SimLink>(*this, SimLink::Role::dialler, wire,
                                 routed ? transport_.domain(wire->rail) : nullptr, target.depth, events);
@@ -262,7 +278,7 @@ std::unique_ptr<Link> SimWorker::dial(const Target& target, Bytes hello, LinkEve
   } else if (network.strikes(&Odds::fail_queue_pair)) {
     link->fail_soon(Cause::no_resources, "cannot create a queue pair");
   } else {
-    send_hello(network, wire, target.socket, padded(network.world().random(), hello, kMaxHelloBytes));
+    send_hello(network, wire, to, padded(network.world().random(), hello, kMaxHelloBytes));
   }
   return link;
 }

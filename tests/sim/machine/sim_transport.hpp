@@ -30,6 +30,7 @@ class SimTransport final : public Transport {
   SimPlatform& platform() const { return platform_; }
   std::shared_ptr<SimDomain> domain(std::size_t rail);  // null if the fabric pins nothing
   SimAcceptor* acceptor_at(const SocketAddress&) const;
+  bool listens() const { return !acceptors_.empty(); }
   void forget(const SimAcceptor* acceptor) { std::erase(acceptors_, acceptor); }
 
   void lose_device(std::size_t rail);

@@ -106,8 +106,9 @@ plant_bug(handler-sends-without-warning channel/sending/outbox_state.cpp
   [[return;]])
 
 plant_bug(replica-taken-for-a-restart link/dialling/dialled_links.cpp
-  [[recovery_.handle_another_process(dialler_.paths().has_reached_peer(dialler_.current()));]]
-  [[recovery_.handle_another_process(true); give_up();]])
+  [[if (on_peers_host && ]]
+  [[if (!dialler_.paths().has_reached_peer(path) || on_peers_host && ]])
+caught_by(replica-taken-for-a-restart "gave up a living peer early")
 
 plant_bug(sent-call-reported-as-not-run rpc/caller_state.cpp
   [[fail_where(is_late, channel_->sender()->window().packed(),]]
@@ -145,3 +146,53 @@ plant_bug(backlog-dropped-with-its-handler mailbox/handler_mailbox.cpp
 plant_bug(cancelled-outbox-tells-nobody channel/channel.cpp
   [[if (!last) return;]]
   [[if (!last || sender_->cancelled()) return;]])
+
+plant_bug(first-stranger-is-believed link/dialling/dialled_links.cpp
+  [[if (on_peers_host && ]]
+  [[if (dialler_.paths().has_reached_peer(path) || on_peers_host && ]])
+caught_by(first-stranger-is-believed "gave up a living peer early")
+
+plant_bug(proxy-speaks-for-its-peer link/links_doubt.cpp
+  [[greeting.path == path_digest_]]
+  [[true]])
+caught_by(proxy-speaks-for-its-peer "gave up a living peer early")
+
+plant_bug(dialler-shows-the-end-of-its-link link/links_doubt.cpp
+  [[old_link_ = link_->keep_open();]]
+  [[]])
+caught_by(dialler-shows-the-end-of-its-link "gave up a living peer early")
+
+plant_bug(mark-never-looked-at link/links_doubt.cpp
+  [[context_.mark->is_gone(handshake_.peer_instance())]]
+  [[false]])
+caught_by(mark-never-looked-at "after its peer died")
+
+plant_bug(gap-not-announced topic/feed.cpp
+  [[channel_->send(Kind::gap,]]
+  [[if (false) channel_->send(Kind::gap,]])
+caught_by(gap-not-announced "left a gap unreported")
+
+plant_bug(slow-subscriber-told-that-all-is-well topic/feed.cpp
+  [[if (why.errc() == Errc::closed) return {};]]
+  [[if (why.errc() == Errc::closed || why.errc() == Errc::too_slow) return {};]])
+caught_by(slow-subscriber-told-that-all-is-well "left a gap unreported")
+
+plant_bug(any-call-runs-again group/router.cpp
+  [[journey.runs_left == 0 ||]]
+  [[]])
+caught_by(any-call-runs-again "ran 2 times")
+
+plant_bug(call-stays-with-a-draining-member group/router.cpp
+  [[  if (error.may_have_run()) {]]
+  [[  if (errc == Errc::peer_closed) return false; if (error.may_have_run()) {]])
+caught_by(call-stays-with-a-draining-member "failed though it could have moved")
+
+plant_bug(drain-cuts-calls-off endpoint/session_close.cpp
+  [[channels_.is_wound_down()]]
+  [[true]])
+caught_by(drain-cuts-calls-off "was lost though no server died")
+
+plant_bug(caller-never-revives rpc/caller_revival.cpp
+  [[errc == Errc::mailbox_closed ||]]
+  [[]])
+caught_by(caller-never-revives "a Caller stays dead")

@@ -21,9 +21,9 @@ Scene::Scene(const Setting& chosen)
       listener(server.runtime().listen("0.0.0.0:7000")),
       link(connect(client)) {}
 
-Scene::Connection Scene::connect(Process& from) {
+Scene::Connection Scene::connect(Process& from, const Host& dialled_host) {
   const std::size_t known = server.peers().size();
-  const Peer& dialled = from.connect(fmt::format("{}{}:7000", setting.scheme, server.host().name));
+  const Peer& dialled = from.connect(fmt::format("{}{}:7000", setting.scheme, dialled_host.name));
   const auto connected = [&] { return dialled.was_connected && server.peers().size() > known; };
   require(world.run_until(connected, world.now() + 1s), "a connection took over a second");
   return {from, dialled.endpoint, server.peers().rbegin()->second.endpoint};

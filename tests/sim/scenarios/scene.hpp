@@ -34,7 +34,8 @@ class Scene : public Cluster {
     Endpoint dialled;
     Endpoint accepted;
   };
-  Connection connect(Process& from);
+  Connection connect(Process& from) { return connect(from, server.host()); }
+  Connection connect(Process& from, const Host& dialled_host);  // which must lead to the server
   Process& start_client() { return start(network.add_host(setting.rails), setting.client); }
 
   // To a new, open sink.

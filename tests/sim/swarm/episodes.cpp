@@ -174,13 +174,40 @@ void Swarm::share_slow_mailbox() {
   }
 }
 
+// The first call may still meet the news that the service was gone.
+void Swarm::register_again() {
+  Client* client = any_client();
+  if (client == nullptr || !client->has_caller() || !client->home().running()) return;
+  Service& service = client->service();
+  if (!service.home().running()) return;
+  service.close();
+  if (random_.one_in(2)) client->offer(settings_.call_plan());
+  if (random_.one_in(2)) world_.run_for(random_.spread(1us, 2 * settings_.common.connect_timeout));
+  service.open();
+  settle();
+  std::size_t known = 0;
+  for (int calls = 0; calls < 2; ++calls) {
+    known = client->calls().size();
+    client->offer({});
+    settle();
+  }
+  if (client->endpoint().state() != State::connected || AllocationFaults::have_struck() ||
+      service.home().config().max_channels < Config().max_channels ||
+      client->home().config().max_channels < Config().max_channels)
+    return;
+  require(client->calls().size() > known && !client->calls().back().error,
+          "a Caller stays dead although its service is back");
+}
+
 // Before any storm, so that the first connect ends at one of them. Every later link must find the same.
 void Swarm::connect_to_replicas() {
   Site& one = sites_[0];
   Site& other = sites_[1];
   if (settings_.cramped || one.listener.address().empty() || other.listener.address().empty()) return;
-  const std::string address = random_.one_in(2) ? fmt::format("{},{}", address_of(one), address_of(other))
-                                                : fmt::format("{}.{}:7000", one.host->name, other.host->name);
+  if (settings_.has_groups) return;
+  const std::string address = one.port != other.port || random_.one_in(2)
+                                  ? fmt::format("{},{}", address_of(one), address_of(other))
+                                  : fmt::format("{}.{}:7000", one.host->name, other.host->name);
   connect(*sites_.back().process, one, address);
   const Peer& peer = *routes_.back().peer;
   require(world_.run_until([&] { return peer.was_connected; }, world_.now() + 1s), "no replica answered");

@@ -3,7 +3,8 @@
 namespace verbline::sim {
 
 void Swarm::begin_storm() {
-  undisturbed_ = false;
+  undisturbed_ = network_was_sound_ = false;
+  faults_began_ = std::min(faults_began_, world_.now());
   storm_ends_ = world_.now() + settings_.longest_storm / 4 + random_.up_to(settings_.longest_storm * 3 / 4);
   network_.odds = settings_.odds();
   scarcity_ = scarcity_ || network_.odds.fail_pin != 0 || network_.odds.fail_queue_pair != 0;
@@ -14,7 +15,9 @@ void Swarm::begin_storm() {
   });
   stalls_ += storm_ends_ - world_.now() + 4 * settings_.fabric.long_delay;
   for (Client& client : cluster_.clients) client.patience = 20ms + stalls_;
+  for (Fleet& fleet : cluster_.fleets) fleet.client().patience = 20ms + stalls_;
   for (Handover& handover : cluster_.handovers) handover.patience = stalls_;
+  for (Reminder& reminder : cluster_.reminders) reminder.patience = 20ms + stalls_;
 }
 
 // A length for a fault that ends with the storm at the latest, or none while it is calm.
@@ -108,23 +111,88 @@ void Swarm::freeze_process() {
   process.freeze(time);
 }
 
-// By a crash, a power cut or shutdown(); then perhaps another process starts at the same address.
+// Its peers live on, so neither the ended links nor the refusals prove anything.
+void Swarm::restart_proxy() {
+  Host* proxy = any_site().proxy;
+  const Duration absence = within_storm();
+  if (proxy == nullptr || absence == 0s || proxy->refuses) return;
+  world_.note_text(proxy->name, fmt::format("hangs up, and refuses for {}", duration_text(absence)));
+  network_.hang_up(*proxy);
+  proxy->refuses = true;
+  world_.after(absence, scope_, [proxy] { proxy->refuses = false; });
+}
+
+void Swarm::connect_through_balancer() {
+  Site& one = sites_[0];
+  Site& other = sites_[1];
+  Process& from = *any_site().process;
+  if (one.port != other.port || !from.running() || settings_.cramped || routes_.size() > 8) return;
+  for (const Site* site : {&one, &other})
+    if (!site->process->running() || site->listener.address().empty()) return;
+  const std::size_t known = routes_.size();
+  connect(from, one, fmt::format("{}:{}", network_.add_proxy({one.host, other.host}).name, one.port));
+  if (routes_.size() == known) return;
+  settings_.has_proxies = routes_[known].balanced = true;
+  const Peer& peer = *routes_[known].peer;
+  world_.run_until([&] { return peer.state != State::connecting; }, kNever);  // only then is its peer known
+}
+
+// For good, and while it is calm. An endpoint that was dialled by name must find its peer again.
+void Swarm::swap_addresses() {
+  Host& one = *any_site().host;
+  Host& other = *any_site().host;
+  if (&one == &other || settings_.has_groups ||
+      !all_of(sites_, [](const Site& site) { return site.process->running(); }))
+    return;
+  settle();
+  undisturbed_ = network_was_sound_ = false;
+  faults_began_ = world_.now();
+  for (const Route& route : routes_) {
+    if (route.by_number && (&route.remote->host() == &one || &route.remote->host() == &other))
+      excuse(*route.home, *route.remote, {Errc::peer_lost, Errc::peer_restarted});
+  }
+  world_.note_text(one.name, "swaps addresses with " + other.name);
+  network_.swap_addresses(one, other);
+  world_.run_for(settings_.common.heartbeat + 2 * settings_.common.link_timeout);
+  settle();
+}
+
+// Then perhaps another process starts at the same address.
 void Swarm::end_process() {
   Site& site = any_site();
+  if (!site.process->running() || cluster_.processes.size() > sites_.size() + 1) return;
+  const auto how = static_cast<End>(random_.below(4));
+  const bool shares_host =
+      any_of(sites_, [&](const Site& each) { return &each != &site && each.host == site.host; });
+  end(site, how == End::power_cut && shares_host ? End::crash : how);
+  if (random_.one_in(3)) return;
+  world_.run_for(random_.spread(1us, settings_.loss_bound()));
+  replace_process(site);
+}
+
+void Swarm::end(Site& site, End how) {
   Process& old = *site.process;
-  if (!old.running() || cluster_.processes.size() > sites_.size() + 1) return;
   undisturbed_ = false;
   excuse_everyone(old, {Errc::closed, Errc::peer_closed, Errc::timed_out, Errc::peer_lost,
                         Errc::peer_restarted, Errc::unreachable});
-  const std::size_t how = random_.below(3);
-  world_.note_text(old.config().name,
-                   fmt::format("ends by {}", std::array{"crash", "power cut", "shutdown"}.at(how)));
-  if (how == 0) old.crash();
-  if (how == 1) old.lose_power();
-  if (how == 2) old.stop(random_.one_in(2) ? detail::Linger() : random_.spread(1us, 1s) - 1us);
-  deaths_.emplace(old.config().name, world_.now());
-  if (random_.one_in(3)) return;
-  world_.run_for(random_.spread(1us, settings_.loss_bound()));
+  constexpr std::array kWords{"crash", "power cut", "shutdown", "drain"};
+  world_.note_text(old.config().name, fmt::format("ends by {}", kWords.at(static_cast<std::size_t>(how))));
+  // With threads = 0, an application that waits for its drain answers none of the calls that it has kept.
+  const bool must_finish = how == End::drain && old.config().threads != 0 && !random_.one_in(8);
+  const bool drained = how == End::drain &&
+                       old.drain(must_finish ? 4 * settings_.loss_bound() + 1min : random_.spread(1us, 1s));
+  require(drained || !must_finish, "a drain never finished");
+  if (!drained) {
+    for (Fleet& fleet : cluster_.fleets) fleet.expect_losses_at(old);
+  }
+  if (how == End::crash) old.crash();
+  if (how == End::power_cut) old.lose_power();
+  old.stop(random_.one_in(2) ? detail::Linger() : random_.spread(1us, 1s) - 1us);
+  deaths_.emplace(old.config().name, Death{world_.now(), how});
+}
+
+void Swarm::replace_process(Site& site) {
+  const Process& old = *site.process;
   site.host->powered = true;
   site.listener = {};
   boot(site, settings_.config());
@@ -138,10 +206,19 @@ void Swarm::end_process() {
 
 void Swarm::partition_for_good() {
   Site& site = any_site();
-  undisturbed_ = false;
+  undisturbed_ = network_was_sound_ = false;
+  faults_began_ = std::min(faults_began_, world_.now());
+  expect_lost_calls();
   const Duration time = settings_.common.recovery_timeout / 2 + random_.up_to(settings_.loss_bound());
   world_.note_text(site.host->name, fmt::format("is cut off for {}", duration_text(time)));
-  excuse_everyone(*site.process, {Errc::peer_lost, Errc::unreachable});
+  const auto excuse_host = [this, host = site.host](Errc errc) {
+    for (const Process& process : cluster_.processes)
+      if (&process.host() == host) excuse_everyone(process, {errc});
+  };
+  excuse_host(Errc::unreachable);
+  // A link may have been silent for a while before the first fault that is known here.
+  world_.at(faults_began_ + settings_.common.recovery_timeout - 2 * settings_.common.link_timeout, scope_,
+            [excuse_host] { excuse_host(Errc::peer_lost); });
   if (random_.one_in(2)) {
     network_.block({.host = site.host, .until = world_.now() + time});
   } else {
@@ -162,7 +239,7 @@ void Swarm::connect_astray() {
   if (listed) config.secret = config.secret.empty() || random_.one_in(2) ? "a guess" : "";
   while (!listed && network_.find_host("host3") == nullptr) network_.add_host(settings_.rails);
   Process& stranger = cluster_.start(listed ? *site.host : network_.add_host(settings_.rails), config);
-  stranger.connect(fmt::format("{}{}", site.host->name, random_.one_in(4) ? ":9" : ":7000"));
+  stranger.connect(fmt::format("{}:{}", site.host->name, random_.one_in(4) ? 9 : site.port));
   stranger.on_change = [](const Peer& peer, bool /*first_connection*/) {
     require(!peer.was_connected, "a stranger was let in");
   };

@@ -55,10 +55,13 @@ bool run_seeds(std::uint64_t count, std::uint64_t first) {
     total.events += run.events;
     total.messages += run.messages;
     total.calls += run.calls;
+    total.group_calls += run.group_calls;
+    total.published += run.published;
     total.recoveries += run.recoveries;
     total.reads += run.reads;
   }
   std::cout << count << " seeds passed: " << total.messages << " messages, " << total.calls << " calls, "
+            << total.group_calls << " calls through groups, " << total.published << " messages of topics, "
             << total.recoveries << " recoveries, " << total.reads << " READs, " << total.events
             << " events\n";
   std::size_t reached = 0;

@@ -42,6 +42,10 @@ Settings::Settings(std::uint64_t seed) : random_(~seed) {
   allowance_ = random_.one_in(100) ? 8 * kMiB : random_.spread(32 * kKiB, kMiB);
   large_odds_ = random_.pick<std::size_t>({0, 20, 5, 2});
   cramped = random_.one_in(3) && (fabric.frame_bytes <= 8 * kKiB || !fabric.pins_memory);
+  has_groups = !cramped && random_.one_in(3);
+  if (has_groups) common.allow.clear();
+  has_proxies = random_.one_in(5);
+  overrides_timeouts_ = random_.one_in(6);
 }
 
 Config Settings::config() {
@@ -50,11 +54,21 @@ Config Settings::config() {
   config.spin = random_.one_in(8) ? 10us : 0us;
   config.remote_read = !random_.one_in(8);
   config.max_rails = random_.pick({1U, 2U, 4U, 4U, 4U});
+  if (overrides_timeouts_) {  // an endpoint that went by these would be too hasty or too slow
+    config.heartbeat = 1h;
+    config.recovery_timeout = random_.pick<Duration>({common.link_timeout, 30s});
+  }
+  if (has_groups) return config;
   if (cramped) config.max_pool_bytes = random_.pick({kMiB, 2 * kMiB});
   if (random_.one_in(12)) config.max_message_bytes = random_.pick({2 * kKiB, 40 * kKiB});
   if (random_.one_in(20)) config.max_channels = 2;
   if (cramped && random_.one_in(10)) config.max_endpoints = 2;
   return config;
+}
+
+Timeouts Settings::timeouts() const {
+  return overrides_timeouts_ ? Timeouts{common.link_timeout, common.heartbeat, common.recovery_timeout}
+                             : Timeouts{};
 }
 
 std::size_t Settings::pin_limit() {
@@ -142,6 +156,19 @@ TalkPlan Settings::talk_plan() {
     return plan;
   };
   return {speaker(), speaker(), any_metadata(), mailbox_options(), delay()};
+}
+
+TopicOptions Settings::topic_options() {
+  return {.when_slow = random_.pick({WhenSlow::disconnect, WhenSlow::wait, WhenSlow::skip}),
+          .max_bytes = random_.one_in(4) ? TopicOptions().max_bytes : random_.spread(kKiB, 128 * kKiB),
+          .history = random_.one_in(2) ? 0 : random_.spread(1, 200),
+          .patience = random_.spread(100us, longest_storm)};
+}
+
+GroupOptions Settings::group_options() {
+  return {.balance = random_.pick({Balance::least_busy, Balance::round_robin, Balance::first}),
+          .resolve_every = random_.pick<Duration>({common.heartbeat, 5s}),
+          .connect = {.timeouts = timeouts()}};
 }
 
 Metadata Settings::any_metadata() {

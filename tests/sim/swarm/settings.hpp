@@ -11,6 +11,7 @@ class Settings {
   explicit Settings(std::uint64_t seed);
 
   Config config();
+  Timeouts timeouts() const;  // for each connect and listen
   std::size_t pin_limit();
   Odds odds();
   SinkPlan sink_plan();
@@ -19,6 +20,8 @@ class Settings {
   CallPlan call_plan();
   HandoverPlan handover_plan();
   TalkPlan talk_plan();
+  TopicOptions topic_options();
+  GroupOptions group_options();
   // These two spend the seed's allowance of bytes, which keeps a run short.
   std::size_t message_size();
   std::size_t burst_length(std::size_t message_size);
@@ -31,7 +34,9 @@ class Settings {
   Fabric fabric;
   Config common;  // what all processes agree on
   std::size_t rails;
-  bool cramped;  // small pools and limits, so that a first connect may be refused
+  bool cramped;     // small pools and limits, so that a first connect may be refused
+  bool has_groups;  // then one more process calls all the others through groups, and no limit is small
+  bool has_proxies;
   // Faults come in storms no longer than this, which leaves recovery the time that it needs.
   Duration longest_storm;
 
@@ -43,6 +48,7 @@ class Settings {
   Random random_;
   std::size_t allowance_;
   std::size_t large_odds_;
+  bool overrides_timeouts_;
 };
 
 }  // namespace verbline::sim

@@ -8,6 +8,10 @@ constexpr std::size_t kMostRoutes = 6;
 
 }  // namespace
 
+unsigned Swarm::some_workers(const Process& home) {
+  return home.config().threads != 0 && random_.one_in(6) ? random_.pick({1U, 3U}) : 0;
+}
+
 Sink& Swarm::sink_at(Process& home) {
   for (Sink& sink : cluster_.sinks) {
     if (&sink.home() == &home && sink.takes_more_streams() && random_.one_in(2)) return sink;
@@ -18,6 +22,7 @@ Sink& Swarm::sink_at(Process& home) {
       return random_.one_in(4) ? Buffer() : home.make_buffer({}, size + random_.below(2));
     };
   }
+  if (plan.handler) plan.options.workers = some_workers(home);
   Sink& sink = cluster_.add_sink(home, plan);
   if (!random_.one_in(8)) {
     sink.open();
@@ -70,6 +75,47 @@ void Swarm::start_talks() {
     cluster_.add_talk(*route->home, route->peer->endpoint, *route->remote, settings_.talk_plan());
 }
 
+void Swarm::subscribe() {
+  const Route* route = any_route();
+  if (route == nullptr) return;
+  Broadcast* broadcast =
+      find_if(cluster_.broadcasts, [&](const Broadcast& each) { return &each.home() == route->remote; });
+  if (broadcast == nullptr || (cluster_.broadcasts.size() < 3 && random_.one_in(4)))
+    broadcast = &cluster_.add_broadcast(*route->remote, settings_.topic_options());
+  if (broadcast->followers() >= kMostSenders) return;
+  const std::size_t follower = broadcast->add_follower(*route->home, route->peer->endpoint);
+  if (!random_.one_in(4))
+    broadcast->wait_subscribed(follower, random_.spread(1us, 4 * settings_.longest_storm));
+}
+
+void Swarm::publish() {
+  if (cluster_.broadcasts.empty()) return;
+  Broadcast& broadcast = random_.pick_from(cluster_.broadcasts);
+  for (std::size_t sizes = random_.spread(1, 4); sizes > 0; --sizes) {
+    const std::size_t size = settings_.message_size();
+    broadcast.offer(size, settings_.burst_length(size));
+  }
+}
+
+void Swarm::disturb_topic() {
+  if (cluster_.broadcasts.empty()) return;
+  Broadcast& broadcast = random_.pick_from(cluster_.broadcasts);
+  if (broadcast.followers() == 0 || random_.one_in(10)) return broadcast.close();
+  const std::size_t follower = random_.below(broadcast.followers());
+  if (random_.one_in(8)) return broadcast.unsubscribe(follower);
+  broadcast.pause(follower, random_.spread(10us, 4 * settings_.longest_storm));
+  if (random_.one_in(3)) broadcast.offer(1000, random_.between(100, 400));  // more than a window holds
+}
+
+void Swarm::set_timer() {
+  if (!cluster_.reminders.empty() && random_.one_in(3)) return random_.pick_from(cluster_.reminders).cancel();
+  Process& home = *any_site().process;
+  if (!home.running() || cluster_.reminders.size() >= kMostSenders) return;
+  const std::size_t times = random_.one_in(2) ? 1 : random_.between(2, 20);
+  cluster_.reminders.emplace_back(home, random_.spread(10us, settings_.longest_storm / 4), times).patience =
+      20ms + stalls_;
+}
+
 // By turns, everyone takes a new key and then dials with it, or removes the old one.
 void Swarm::change_keys() {
   std::vector<Key>& keys = settings_.common.keys;
@@ -87,6 +133,7 @@ void Swarm::change_keys() {
     add_connection();
   } else if (keys.size() == 2 && random_.one_in(2)) {
     undisturbed_ = false;
+    expect_lost_calls();
     removed_keys_.insert(keys.back().name);
     keys.pop_back();
     tell_everyone();
@@ -98,9 +145,11 @@ void Swarm::add_client() {
   if (route == nullptr || cluster_.clients.size() >= kMostSenders / 2) return;
   const auto known = std::find_if(cluster_.services.begin(), cluster_.services.end(),
                                   [&](const Service& service) { return &service.home() == route->remote; });
+  MailboxOptions options = settings_.mailbox_options();
+  options.workers = some_workers(*route->remote);
   Service& service = known != cluster_.services.end() && random_.one_in(2)
                          ? *known
-                         : cluster_.add_service(*route->remote, settings_.mailbox_options());
+                         : cluster_.add_service(*route->remote, options);
   cluster_.add_client(*route->home, route->peer->endpoint, service).patience = 20ms + stalls_;
 }
 

@@ -5,10 +5,14 @@
 namespace verbline::sim {
 
 Service::Service(Process& home, std::string name, const MailboxOptions& options)
-    : home_(home),
-      name_(std::move(name)),
-      registration_(home.runtime().serve<Parcel, std::string>(
-          name_, [this](Incoming& request) { handle(request); }, options)) {}
+    : home_(home), name_(std::move(name)), options_(options) {
+  open();
+}
+
+void Service::open() {
+  registration_ = home_.runtime().serve<Parcel, std::string>(
+      name_, [this](Incoming& request) { handle(request); }, options_);
+}
 
 void Service::pause_for(Duration time) {
   if (pauses_++ == 0) registration_.pause();
@@ -38,7 +42,9 @@ void Service::handle(Incoming& request) {
   Client::Call& call = (*client)->calls()[label.number];
   const std::string what = fmt::format("call {} of client {}", label.number, label.stream);
   home_.world().note("serve", label.stream, label.number);
-  require(++call.runs == 1, what, " ran twice");
+  ++call.runs;
+  require(call.runs <= (call.plan.idempotent ? 3 : 1), what, " ran ", call.runs, " times");
+  call.ran_at = &home_;
   require(!call.error || call.error->may_have_run(), what,
           " ran after may_have_run() said that it never would");
   require(is_intact(*request, label, call.plan.request_bytes), what, " arrived damaged");
@@ -62,7 +68,8 @@ void Service::handle(Incoming& request) {
     require(is_intact(*kept, label, call.plan.request_bytes), "a request changed while its handler kept it");
     const State state = kept.sender().state();
     require(!token.stop_requested() || call.ended || call.plan.timeout < 1h || closed_ ||
-                call.cancelled_at != kNever || (state != State::connected && state != State::recovering),
+                call.plan.idempotent || call.cancelled_at != kNever ||
+                (state != State::connected && state != State::recovering),
             "a handler was told to stop while its caller still waited");
     answer(kept, label, call.plan);
   });
@@ -77,9 +84,18 @@ Client::Client(std::uint32_t id, Process& home, const Endpoint& endpoint, Servic
     : id_(id),
       home_(home),
       endpoint_(endpoint),
-      service_(service),
+      service_(&service),
       caller_(endpoint.caller<Parcel, std::string>(service.name())) {
   service.attach(*this);
+  pump_when_writable();
+}
+
+Client::Client(std::uint32_t id, Process& home, const Group& group, const std::string& service)
+    : id_(id), home_(home), caller_(group.caller<Parcel, std::string>(service)) {
+  pump_when_writable();
+}
+
+void Client::pump_when_writable() {
   caller_.on_writable([this] {
     full_ = false;
     pump();
@@ -92,11 +108,12 @@ void Client::offer(const CallPlan& plan) {
 }
 
 Label Client::begin(CallPlan plan) {
-  // The successor of a server that has ended may have any limit.
-  const std::size_t theirs = service_.home().running() ? service_.home().config().max_message_bytes : 1000;
+  // The successor of a server that has ended may have any limit. A group's members have that of its client.
+  const Process& server = service_ != nullptr ? service_->home() : home_;
+  const std::size_t theirs = server.running() ? server.config().max_message_bytes : 1000;
   const std::size_t limit = std::min(home_.config().max_message_bytes, theirs);
   plan.request_bytes = std::clamp(plan.request_bytes, sizeof(Label), limit - 100);
-  calls_.push_back({plan, after(home_.world().now(), plan.timeout)});
+  calls_.push_back({plan, home_.world().now(), after(home_.world().now(), plan.timeout)});
   ++in_flight_;
   return {id_, static_cast<std::uint32_t>(calls_.size() - 1)};
 }
@@ -111,14 +128,16 @@ Parcel Client::request_for(Label label) {
 // A call that is turned away gives its number to the next, which the same action may then not cancel.
 CallOptions Client::options_for(Label label) {
   Call& call = calls_[label.number];
-  if (call.plan.cancel_after == forever) return {call.plan.timeout, call.plan.metadata};
+  CallOptions options{call.plan.timeout, call.plan.metadata, {}, call.plan.affinity, call.plan.idempotent};
+  if (call.plan.cancel_after == forever) return options;
   call.stop = std::make_shared<std::stop_source>();
+  options.stop = call.stop->get_token();
   home_.act(call.plan.cancel_after, [this, label, source = std::weak_ptr(call.stop)] {
     if (source.expired()) return;
     calls_[label.number].cancelled_at = home_.world().now();
     source.lock()->request_stop();
   });
-  return {call.plan.timeout, call.plan.metadata, call.stop->get_token()};
+  return options;
 }
 
 void Client::pump() {
@@ -153,6 +172,7 @@ void Client::call_blocking(const CallPlan& wanted) {
 void Client::drop_caller() {
   offers_.clear();
   full_ = false;
+  dropped_ = true;
   caller_ = {};
 }
 
@@ -170,7 +190,7 @@ void Client::end(Label label, const std::string* reply, const Error* error) {
   std::fill_n(call.lent.data(), call.lent.size(), std::byte{0xcc});
   call.lent = {};
   if (reply != nullptr) {
-    require(call.runs == 1 && call.plan.answer == Answer::reply, what, " has a reply that was never given");
+    require(call.runs != 0 && call.plan.answer == Answer::reply, what, " has a reply that was never given");
     return require(is_payload(bytes_of(*reply), label, call.plan.reply_bytes), what,
                    " has a damaged reply, or another's");
   }
@@ -179,13 +199,14 @@ void Client::end(Label label, const std::string* reply, const Error* error) {
   require(call.runs == 0 || error->may_have_run(), what,
           " ran, but may_have_run() is false: ", error->what());
   if (error->errc() == Errc::remote_error) {
-    require(call.runs == 1 && (call.plan.answer != Answer::reply || !service_.home().running()), what,
+    require(call.runs != 0 && (call.plan.answer != Answer::reply || !call.ran_at->running()), what,
             " failed: ", error->what());
   }
   const bool endpoint_timed_out =
       endpoint_.state() != State::connected && endpoint_.state() != State::recovering;
   require(error->errc() != Errc::timed_out || now >= call.deadline || endpoint_timed_out, what,
           " timed out early");
+  if (on_failure) on_failure(call);
 }
 
 }  // namespace verbline::sim

@@ -16,6 +16,8 @@ struct CallPlan {
   Answer answer = Answer::reply;
   Metadata metadata{};
   Duration cancel_after = forever;
+  std::string affinity{};
+  bool idempotent = false;  // only for a group's calls
 };
 
 class Client;
@@ -32,6 +34,7 @@ class Service : Immovable {
   // Answers nothing until it holds this many requests, and from then on as usual. 0 ends that at once.
   void batch(std::size_t requests);
   void close();
+  void open();  // again
 
  private:
   using Incoming = Request<Parcel, std::string>;
@@ -41,6 +44,7 @@ class Service : Immovable {
 
   Process& home_;
   std::string name_;
+  MailboxOptions options_;
   std::vector<Client*> clients_;
   Registration registration_;
   struct Batched {
@@ -51,15 +55,17 @@ class Service : Immovable {
   std::vector<Batched> batch_;
   std::size_t batch_size_ = 0;
   std::size_t pauses_ = 0;
-  bool closed_ = false;
+  bool closed_ = false;  // at some time
 };
 
 class Client : Immovable {
  public:
   struct Call {
     CallPlan plan;
+    TimePoint began;
     TimePoint deadline;
     unsigned runs = 0;
+    const Process* ran_at = nullptr;  // last
     bool ended = false;
     std::shared_ptr<std::stop_source> stop{};
     TimePoint cancelled_at = kNever;
@@ -68,11 +74,14 @@ class Client : Immovable {
   };
 
   Client(std::uint32_t id, Process& home, const Endpoint&, Service&);
+  Client(std::uint32_t id, Process& home, const Group&, const std::string& service);
 
   std::uint32_t id() const { return id_; }
   Process& home() const { return home_; }
+  // These two are for the client of one endpoint.
   const Endpoint& endpoint() const { return endpoint_; }
-  Service& service() const { return service_; }
+  Service& service() const { return *service_; }
+  bool has_caller() const { return !dropped_; }
   std::deque<Call>& calls() { return calls_; }
   bool settled() const { return in_flight_ == 0 && (offers_.empty() || !home_.running()); }
 
@@ -81,8 +90,10 @@ class Client : Immovable {
   void drop_caller();
 
   Duration patience = forever;  // how long after its deadline a call may still end
+  std::function<void(const Call&)> on_failure;
 
  private:
+  void pump_when_writable();
   void pump();
   Label begin(CallPlan);
   Parcel request_for(Label);
@@ -92,11 +103,12 @@ class Client : Immovable {
   std::uint32_t id_;
   Process& home_;
   Endpoint endpoint_;
-  Service& service_;
+  Service* service_ = nullptr;
   std::deque<CallPlan> offers_;
   std::deque<Call> calls_;
   std::size_t in_flight_ = 0;
   bool full_ = false;
+  bool dropped_ = false;
   Caller<Parcel, std::string> caller_;
 };
 

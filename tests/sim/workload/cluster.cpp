@@ -31,7 +31,19 @@ Talk& Cluster::add_talk(Process& home, const Endpoint& endpoint, Process& remote
   return talks.emplace_back(senders_++, home, endpoint, remote, std::move(plan));
 }
 
+Fleet& Cluster::add_fleet(Process& home, const std::vector<std::string>& addresses,
+                          const GroupOptions& options) {
+  return fleets.emplace_back(senders_++, home, addresses, options);
+}
+
+Broadcast& Cluster::add_broadcast(Process& home, const TopicOptions& options) {
+  return broadcasts.emplace_back(senders_++, home, options);
+}
+
 std::string Cluster::unsettled() {
+  if (!all_of(fleets, &Fleet::settled)) return "a group has calls that never ended";
+  if (!all_of(broadcasts, &Broadcast::settled)) return "a topic stays full, or a subscriber lacks messages";
+  if (!all_of(reminders, &Reminder::settled)) return "a timer has not run";
   if (!all_of(talks, &Talk::settled)) return "a talk has not ended";
   if (!all_of(handovers, &Handover::settled)) return "a transfer or a revoke has not ended";
   for (Stream& stream : streams) {
@@ -70,6 +82,8 @@ void Cluster::check_all_returned() {
   for (Client& client : clients) client.drop_caller();
   for (Handover& handover : handovers) handover.drop_handles();
   for (Talk& talk : talks) talk.drop_handles();
+  for (Fleet& fleet : fleets) fleet.drop_handles();
+  for (Broadcast& broadcast : broadcasts) broadcast.drop_handles();
   for (Process& process : processes) process.drop_kept();
   const auto in_use = [](Process& process) -> std::string {
     process.drop_kept();  // a paused handler may only now get what a dropped outbox sent
@@ -104,6 +118,10 @@ void Cluster::finish() {
     require(handover.settled(), "a transfer or a revoke outlived its runtime");
     handover.check_free_memory();
   }
+  require(all_of(fleets, &Fleet::settled), "a group's call outlived its runtime");
+  reminders.clear();
+  broadcasts.clear();
+  fleets.clear();
   talks.clear();
   handovers.clear();
   clients.clear();

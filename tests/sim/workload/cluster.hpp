@@ -2,8 +2,10 @@
 #pragma once
 #include <deque>
 
-#include "tests/sim/workload/calls.hpp"
+#include "tests/sim/workload/broadcast.hpp"
+#include "tests/sim/workload/fleet.hpp"
 #include "tests/sim/workload/handover.hpp"
+#include "tests/sim/workload/reminder.hpp"
 #include "tests/sim/workload/talk.hpp"
 
 namespace verbline::sim {
@@ -21,6 +23,8 @@ class Cluster : Immovable {
   Client& add_client(Process& home, const Endpoint&, Service&);
   Handover& add_handover(Process& owner, const Endpoint&, Process& user, HandoverPlan);
   Talk& add_talk(Process& home, const Endpoint&, Process& remote, TalkPlan);
+  Fleet& add_fleet(Process& home, const std::vector<std::string>& addresses, const GroupOptions& = {});
+  Broadcast& add_broadcast(Process& home, const TopicOptions& = {});
 
   // Runs until every message, call and transfer has met its fate and no link is being replaced, or fails the
   // run.
@@ -38,6 +42,9 @@ class Cluster : Immovable {
   std::deque<Client> clients;
   std::deque<Handover> handovers;
   std::deque<Talk> talks;
+  std::deque<Fleet> fleets;
+  std::deque<Broadcast> broadcasts;
+  std::deque<Reminder> reminders;
 
  private:
   std::string unsettled();

@@ -23,7 +23,9 @@ class Process : public Node {
  public:
   Process(Network&, Host&, Config, std::size_t pin_limit = SIZE_MAX);
 
-  Peer& connect(std::string_view address) { return peer(runtime().connect(address)); }
+  Peer& connect(std::string_view address, const ConnectOptions& options = {}) {
+    return peer(runtime().connect(address, options));
+  }
   Peer& peer(const Endpoint&);
   std::map<std::uint64_t, Peer>& peers() { return peers_; }
   std::function<void(Peer&, bool first_connection)> on_change;
