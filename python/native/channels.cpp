@@ -139,7 +139,9 @@ bool Receiver::take(Take how_many, const py::list& values, py::handle runs) {
   };
   try {
     if (mailbox->ready() && mailbox->take(how_many, Duration::zero(), decode_batch) == 0) {
-      if (const SharedError why = mailbox->why_empty(); why->errc() != Errc::timed_out) throw_error(*why);
+      const SharedError why = mailbox->why_empty();
+      has_told_end = why->errc() != Errc::timed_out;
+      if (has_told_end) throw_error(*why);
     }
   } catch (const py::error_already_set&) {  // An interrupt does not wait for its turn.
     throw;
@@ -150,6 +152,21 @@ bool Receiver::take(Take how_many, const py::list& values, py::handle runs) {
   found_nothing_ = values.empty();
   if (!found_nothing_) ++takes_;
   return !found_nothing_;
+}
+
+std::optional<bool> Receiver::has_failed_unseen() {
+  if (found_nothing_ || has_told_end || failure_ || !returned_.empty()) return false;
+  if (!core().ready()) return std::nullopt;
+  const py::list values;
+  const py::list runs;
+  try {
+    take(Take::one, values, runs);
+  } catch (const Error& error) {
+    if (std::exchange(has_told_end, false)) return error.errc() != Errc::closed;
+    failure_ = std::current_exception();  // The reader gets it in its turn.
+  }
+  put_back(values, runs);
+  return false;
 }
 
 void Receiver::take_returned(Take how_many, const py::list& values, py::handle runs) {
@@ -204,6 +221,7 @@ void bind_channels(py::module_& module) {
       .def("begin_flush", [](const Sender& sender) { sender.core().begin_flush(); })
       .def("error", [](Sender& sender) {
         const std::optional<Error> error = sender.core().error();
+        sender.has_told_end |= error.has_value();
         if (error) sender.end_loans_up_to(UINT64_MAX, kAfterFailure);
         return to_python(error);
       });
@@ -212,15 +230,22 @@ void bind_channels(py::module_& module) {
                       py::handle runs) { return receiver.take(all ? Take::all : Take::one, values, runs); })
       .def("put_back", &Receiver::put_back)
       .def("is_starved", &Receiver::is_starved)
+      .def("has_failed_unseen", &Receiver::has_failed_unseen)
       .def("missed", &Receiver::missed)
       .def("takes", &Receiver::takes)
       .def("refuse_more", [](const Receiver& receiver) {
         if (receiver.owner) receiver.owner->close();
       });
+  using OnStop = std::stop_callback<Target>;
+  py::class_<OnStop>(module, "OnStop");  // NOLINT(bugprone-unused-raii): this registers it
   py::class_<StreamCore, std::shared_ptr<StreamCore>>(module, "Stream")
       .def("finish", &StreamCore::finish)
       .def("fail", &StreamCore::fail)
       .def("cancel", &StreamCore::cancel)
+      .def("on_stop",
+           [](StreamCore& stream, SharedPort port, Port::Token token) {
+             return std::make_unique<OnStop>(stream.stop_token(), Target{std::move(port), token});
+           })
       .def("metadata", [](const StreamCore& stream) { return to_python(stream.metadata); })
       .def("peer", [](const StreamCore& stream) { return stream.peer; });
   bind_calls(module);

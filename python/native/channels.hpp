@@ -31,6 +31,7 @@ struct End {
   SharedHost host{};
   Endpoint peer{};
   std::shared_ptr<SomeCore> closed{};  // for what can still be asked
+  bool has_told_end = false;           // Python has been given the error with which the channel ended.
 };
 
 // A message that found no room. It is kept encoded, so that its Buffers are copied only once.
@@ -70,6 +71,9 @@ class Receiver : public End<MailboxCore> {
   std::shared_ptr<Alarm> alarm();
   // Whether its reader has had all that came, and has asked for more.
   bool is_starved() const { return found_nothing_ && returned_.empty() && !core().ready(); }
+  // Whether it has failed with nothing left to read, while its reader neither knows nor waits. None: it is
+  // still open.
+  std::optional<bool> has_failed_unseen();
   std::uint64_t takes() const { return takes_; }
   std::uint64_t missed() const { return missed_; }
 
@@ -102,11 +106,12 @@ struct Incoming {
 
 // False if it is full.
 template <class SomeSender>
-bool put(const SomeSender& sender, const Encoded& encoded, WhenFull when_full) {
+bool put(SomeSender& sender, const Encoded& encoded, WhenFull when_full) {
   SenderCore& core = sender.open_core();
   const SendResult result = submit(core, encoded.view(), when_full);
-  if (result == SendResult::closed) throw_error(core.why_closed().value_or(empty_handle_error()));
-  return result == SendResult::sent;
+  if (result != SendResult::closed) return result == SendResult::sent;
+  sender.has_told_end = true;
+  throw_error(core.why_closed().value_or(empty_handle_error()));
 }
 
 // Called without pybind11's dispatch, which would cost more than the send. The result says whether it was
@@ -143,6 +148,7 @@ template <class Class>
 py::class_<Class> bind_end(py::module_& module, const char* name) {
   return py::class_<Class>(module, name)
       .def("alarm", [](Class& end) { return end.alarm(); })
+      .def("has_told_end", [](const Class& end) { return end.has_told_end; })
       .def("close", [](Class& end) { end.close(); });
 }
 

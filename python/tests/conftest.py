@@ -63,6 +63,12 @@ def as_async(handler):
 both_kinds = pytest.mark.parametrize("kind", [lambda handler: handler, as_async], ids=["thread", "task"])
 
 
+def errors_in(caplog):
+    return [
+        record.exc_info[1] for record in caplog.records if record.levelname == "ERROR" and record.exc_info
+    ]
+
+
 def nobody():
     return f"shm://nobody-{uuid.uuid4()}"
 

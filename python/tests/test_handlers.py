@@ -10,18 +10,12 @@ import traceback
 
 import dask
 import pytest
-from conftest import LONG, as_async, both_kinds, eventually, fails
+from conftest import LONG, as_async, both_kinds, errors_in, eventually, fails
 from distributed.comm import listen
 
 import verbline
 
 SECRET = "classified"
-
-
-def errors_in(caplog):
-    return [
-        record.exc_info[1] for record in caplog.records if record.levelname == "ERROR" and record.exc_info
-    ]
 
 
 def test_metadata_arrives_equal(pair):

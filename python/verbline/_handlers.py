@@ -34,16 +34,20 @@ _MOST_WORKERS = 1024
 _UNRUN = (types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType)
 
 
-def is_async(handler: Callable[..., Any]) -> bool:
-    """It refuses what cannot be a handler."""
+def is_a(kind: Callable[[Any], bool], handler: Callable[..., Any]) -> bool:
+    """Applies one of inspect's tests to the function that a handler runs."""
     if not callable(handler):
         raise TypeError(f"a handler must be a function or an async def, not {type(handler).__name__}")
     while isinstance(handler, functools.partial):
         handler = handler.func
-    forms = (handler, type(handler).__call__)
-    if any(inspect.isgeneratorfunction(form) or inspect.isasyncgenfunction(form) for form in forms):
-        raise TypeError("a handler must not yield, since nothing would iterate over it")
-    return any(inspect.iscoroutinefunction(form) for form in forms)
+    return kind(handler) or kind(type(handler).__call__)
+
+
+def is_async(handler: Callable[..., Any]) -> bool:
+    """It refuses what cannot be a handler."""
+    if is_a(inspect.isgeneratorfunction, handler) or is_a(inspect.isasyncgenfunction, handler):
+        raise TypeError("a handler must not yield, since nothing would iterate over it; serve_stream does")
+    return is_a(inspect.iscoroutinefunction, handler)
 
 
 def finished(result: object) -> object:

@@ -84,6 +84,7 @@ class Life:
             weakref.WeakKeyDictionary()
         )
         self._owner = os.getpid()
+        self.is_closing = False
         self._timer_thread: Dispatcher | None = None
         self._timer_lock = threading.RLock()
         self._chores = contextvars.Context().run(Dispatcher, _log_line)
@@ -167,7 +168,7 @@ class Life:
         if self not in _lives or os.getpid() != self._owner:
             return
         patience = PATIENCE if linger is ... else float("inf")
-        shutdowns = []
+        self.is_closing, shutdowns = True, []
         try:
             try:
                 # Handlers run first, so that they can still reply and pass messages on.

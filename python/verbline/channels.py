@@ -39,6 +39,12 @@ class Closing:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
 
 class Offering(Generic[Out]):
     """How outboxes, streams and topics wait for room."""

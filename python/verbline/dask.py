@@ -199,7 +199,8 @@ class VerblineListener(core.Listener):
         except Error as error:
             runtime.close()
             raise OSError(errno.EADDRINUSE if error.code == "address_in_use" else None, str(error)) from error
-        self._open = [listener, runtime.accept(_NAME, Frames, Frames, self._serve)]
+        # As on TCP, Dask learns from its next read or write that a peer has left.
+        self._open = [listener, runtime.accept(_NAME, Frames, Frames, self._serve, cancel_when_left=False)]
         self.port = int(listener.address.split(",")[0].rpartition(":")[2].partition("/")[0])
 
     def stop(self) -> None:

@@ -52,6 +52,7 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
         self._stream, self._sender, receiver = stream.open(runtime._native, sent, received)
         self._begin_sending(runtime, self._sender, f"stream {name!r}")
         self._begin_receiving(runtime, receiver, f"stream {name!r}")
+        self._has_ended = False  # This side has finished, failed or cancelled it.
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -64,14 +65,17 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
 
     def finish(self) -> None:
         """Ends this direction after what was sent. The other goes on."""
+        self._has_ended = True
         self._stream.finish()
 
     def fail(self, reason: str) -> None:
         """Ends both directions. The peer gets what was sent, and then `remote_error` with the reason."""
         self._stream.fail(reason_bytes(reason))
+        self._has_ended = True
 
     def cancel(self) -> None:
         """Ends both directions now with `cancelled`, and drops what has not been delivered."""
+        self._has_ended = True
         self._stream.cancel()
 
     def close(self) -> None:

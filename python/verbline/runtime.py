@@ -1,16 +1,16 @@
 """The Runtime, and what it keeps open."""
 
 import asyncio
-import contextlib
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from . import _native
-from ._handlers import CANCELLED, RAISED, dispatcher_for, finished, is_async
+from ._handlers import dispatcher_for
 from ._life import Life, Linger, Registration, log_loss
 from ._options import Timeouts, checked, count, key_names, listed, number_of
+from ._stream_handlers import cancelled_if_abandoned, iterating, serving_streams
 from ._timers import Timer
 from .endpoint import Endpoint, State, Stream
 from .errors import Error
@@ -219,16 +219,51 @@ class Runtime:
         max_bytes: int | None = None,
         admit: Iterable[str] | None = None,
         workers: int | None = None,
+        cancel_when_left: bool = True,
     ) -> Registration:
-        """Gives the handler each Stream that a peer opens. An async def or `workers` serves many at once."""
+        """Gives the handler each Stream that a peer opens. An async def or `workers` serves many at once.
+
+        If the peer leaves without finish(), a send or a receive raises, and that is not logged as an error.
+        An async def that has read everything and awaits something else is cancelled, if `cancel_when_left`.
+        """
+        if cancel_when_left:
+            handler = cancelled_if_abandoned(handler, self._life)
         types, options = (compiled(sent), compiled(received)), _options(window_bytes, max_bytes, admit)
         readers: set[_native.Receiver] = set()
         dispatcher = dispatcher_for(
-            _serving_streams(handler, readers), lambda opened: (Stream(self, opened, name, *types),), workers
+            serving_streams(handler, readers), lambda opened: (Stream(self, opened, name, *types),), workers
         )
         self._life.others[dispatcher] = readers
         return self._life.register(
             dispatcher, self._native.accept, name, *types, options, takes_messages=True
+        )
+
+    def serve_stream(
+        self,
+        name: str,
+        request: type[T],
+        reply: type[U],
+        handler: Callable[[T], Iterator[U] | AsyncIterator[U]],
+        *,
+        window_bytes: int | None = None,
+        max_bytes: int | None = None,
+        admit: Iterable[str] | None = None,
+        workers: int | None = None,
+    ) -> Registration:
+        """Gives a generator the first message of each stream, sends what it yields, and finishes the stream.
+
+        When the peer leaves, an async generator is cancelled, and a plain one is closed at its next yield.
+        """
+        return self.accept(
+            name,
+            reply,
+            request,
+            iterating(handler),
+            window_bytes=window_bytes,
+            max_bytes=max_bytes,
+            admit=admit,
+            workers=workers,
+            cancel_when_left=False,
         )
 
     def topic(
@@ -322,30 +357,3 @@ def _dialling(
     sources: Sequence[str], thread: int | None, timeouts: Timeouts | None
 ) -> _native.ConnectOptions:
     return _native.ConnectOptions(sources, thread, checked(timeouts))
-
-
-def _serving_streams(
-    handler: Callable[[Stream[T, U]], Any], readers: set[_native.Receiver]
-) -> Callable[[Stream[T, U]], Any]:
-    """An exception fails the stream, and goes on to the dispatcher, which logs it."""
-
-    @contextlib.contextmanager
-    def serving(stream: Stream[T, U]) -> Iterator[None]:
-        readers.add(stream._receiver)
-        try:
-            yield
-        except BaseException as error:
-            stream.fail(CANCELLED if isinstance(error, asyncio.CancelledError | GeneratorExit) else RAISED)
-            raise
-        finally:
-            readers.discard(stream._receiver)
-
-    def call(stream: Stream[T, U]) -> None:
-        with serving(stream):
-            finished(handler(stream))
-
-    async def call_async(stream: Stream[T, U]) -> None:
-        with serving(stream):
-            finished(await handler(stream))
-
-    return call_async if is_async(handler) else call

@@ -46,6 +46,9 @@ class Share(Closing):
     def close(self) -> None:
         self.revoke()
 
+    async def __aexit__(self, *_: object) -> None:
+        await self.revoke_async()
+
 
 class Transfer:
     """From Endpoint.read or write. Once it is done, the local memory is yours again."""
