@@ -11,7 +11,9 @@ verbline_conformance_part(verbline_host_fixture host_fixture.cpp)
 verbline_conformance_part(verbline_conformance
   await_test.cpp call_options_test.cpp evolution_test.cpp keys_test.cpp placement_test.cpp services_test.cpp streams_test.cpp
   bounds_test.cpp cancels_test.cpp endings_test.cpp lending_test.cpp mistakes_test.cpp transfers_test.cpp views_test.cpp windows_test.cpp
-  buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp)
+  buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp
+  topics_test.cpp workers_test.cpp
+  fleet/groups_test.cpp fleet/restarts_test.cpp fleet/status_test.cpp fleet/timers_test.cpp)
 target_sources(verbline_conformance INTERFACE $<TARGET_OBJECTS:verbline_test_world>)
 
 add_executable(conformance_test soak_test.cpp)

@@ -75,6 +75,27 @@ TEST_CASE("coroutines send through a narrow window and receive, with progress th
   CHECK(sequence.faults() == 0);
 }
 
+Routine publish_all(Topic<Number>& topic, Subscription<Number>& subscription, Number count) {
+  co_await async_wait(subscription);
+  for (Number number = 0; number < count; ++number) co_await async_publish(topic, number);
+}
+
+Routine follow(Subscription<Number>& subscription, Sequence& sequence, Number until) {
+  while (sequence.count() < until) sequence.note(*co_await async_receive(subscription));
+}
+
+TEST_CASE_FIXTURE(Pair, "coroutines subscribe, publish into a topic that fills, and receive") {
+  auto subscription = endpoint.subscribe<Number>("news");
+  auto topic = server.topic<Number>("news", {.when_slow = WhenSlow::wait, .max_bytes = 1 * KiB});
+  const Number count = thinned(20'000);
+  Sequence sequence;
+  const Routine publisher = publish_all(topic, subscription, count);
+  const Routine subscriber = follow(subscription, sequence, count);
+  CHECK(!publisher.outcome(*this).error);
+  CHECK(!subscriber.outcome(*this).error);
+  CHECK(sequence.faults() == 0);
+}
+
 TEST_CASE("without threads, a callback that runs inside a receive does not get ahead of it") {
   World world;
   Runtime receiver = world.runtime("receiver", {[](Config& config) { config.threads = 0; }});

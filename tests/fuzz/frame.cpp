@@ -49,6 +49,7 @@ void parse_payload(const Record& record) {
     case Kind::fetched: return void(parse_plain<FetchedRecord>(record.payload));
     case Kind::verdict: return void(parse_plain<VerdictRecord>(record.payload));
     case Kind::cancel: return void(parse_plain<CancelRecord>(record.payload));
+    case Kind::gap: return void(parse_plain<GapRecord>(record.payload));
     case Kind::finish: return check_round_trip<FinishRecord>(record.payload);
     default: return;
   }

@@ -16,6 +16,8 @@ struct Handles : Pair {
   explicit Handles(std::unique_ptr<Fixture> fixture) : Pair({}, {}, std::move(fixture)) {
     outbox.send(1);
     outbox.flush(patience());
+    group.wait_ready(1, patience());
+    subscription.wait_subscribed(patience());
     const auto done = [this](Message<Number>& reply) { answer = reply ? *reply : 1; };
     REQUIRE(caller.try_call(1, patience(), done) == SendResult::sent);
     REQUIRE(eventually([&] { return asked.load(); }));
@@ -33,7 +35,19 @@ struct Handles : Pair {
   Outbox<Number> outbox = endpoint.outbox<Number>("numbers");
   Caller<Number, Number> caller = endpoint.caller<Number, Number>("later");
   Stream<Number, Number> stream = endpoint.stream<Number, Number>("talk");
+  Topic<Number> topic = server.topic<Number>("news");
+  Subscription<Number> subscription = endpoint.subscribe<Number>("news");
   Registration dialling = client.keep_connected(address, [](const Endpoint& /*peer*/) {});
+  Registration worker =
+      server.serve<Number, Number>("echo", [](auto& call) { return *call; }, {.workers = 1});
+  Group group = client.group({address});
+  Registration changes = group.on_change([] {});
+  Caller<Number, Number> balanced = group.caller<Number, Number>("echo");
+  Topic<Number> topic = server.topic<Number>("news");
+  Subscription<Number> subscription = endpoint.subscribe<Number>("news");
+  Registration once = server.after(1h, [] {});
+  Registration repeated = server.every(1ms, [] {});
+  Registration status = server.serve_status();
 };
 
 bool names_fork(const Failure& failure) { return failure == Errc::unsupported && failure.mentions("fork"); }
@@ -134,15 +148,46 @@ TEST_SUITE("process") {
           [&] { own.stream.send(2); },
           [&] { own.stream.finish(); },
           [&] { own.stream.fail("no"); },
+          [&] { own.server.topic<Number>("more news"); },
+          [&] { own.endpoint.subscribe<Number>("news"); },
+          [&] { own.topic.publish(2); },
+          [&] { own.topic.on_writable({}); },
+          [&] { own.subscription.wait_subscribed(); },
+          [&] { own.client.group({own.address}); },
+          [&] { own.group.set({}); },
+          [&] { own.group.wait_ready(); },
+          [&] { (void)own.group.on_change([] {}); },
+          [&] { own.group.caller<Number, Number>("echo"); },
+          [&] { own.group.stream<Number, Number>("talk"); },
+          [&] { own.balanced.call(2, forever); },
+          [&] { own.balanced.on_writable({}); },
+          [&] { own.server.topic<Number>("another"); },
+          [&] { own.topic.publish(2); },
+          [&] { own.topic.on_writable({}); },
+          [&] { own.endpoint.subscribe<Number>("news"); },
+          [&] { own.subscription.wait_subscribed(); },
+          [&] { own.subscription.on_readable({}); },
+          [&] { (void)own.server.after(1s, [] {}); },
+          [&] { (void)own.server.every(1s, [] {}); },
+          [&] { own.server.endpoints(); },
+          [&] { own.server.status(); },
+          [&] { (void)own.client.serve_status(); },
+          [&] { own.server.drain(forever); },
           [&] { own.request.stop_token(); },
           [&] { own.request.reply(2); },
           [&] { own.request.fail("no"); }};
       for (std::size_t at = 0; at < calls.size(); ++at) CHECK_MESSAGE(names_fork(thrown(calls[at])), at);
-      for (const auto& error :
-           {own.endpoint.error(), own.outbox.error(), own.outbox.why_closed(), own.caller.error()})
+      for (const auto& error : {own.endpoint.error(), own.outbox.error(), own.outbox.why_closed(),
+                                own.caller.error(), own.balanced.error()})
         CHECK(names_fork(error));
       CHECK(names_fork(own.mailbox.receive()));
       CHECK(names_fork(own.stream.receive()));
+      CHECK(names_fork(own.subscription.receive()));
+      CHECK(own.topic.try_publish(2) == SendResult::closed);
+      CHECK(names_fork(own.subscription.receive()));
+      CHECK(own.group.members().empty());
+      CHECK(own.topic.try_publish(2) == SendResult::closed);
+      CHECK(own.balanced.try_call(2, forever, [](auto&) {}) == SendResult::closed);
       CHECK(own.endpoint.state() == State::failed);
       CHECK(own.outbox.try_send(2) == SendResult::closed);
       CHECK(own.caller.try_call(2, forever, [](auto&) {}) == SendResult::closed);
@@ -157,6 +202,9 @@ TEST_SUITE("process") {
     CHECK(*own.mailbox.receive(own.patience()) == 1);
     own.request.reply(7);
     CHECK(own.eventually([&] { return own.answer == 7; }));
+    CHECK(own.balanced.call(3, own.patience()) == 3);
+    own.topic.publish(4);
+    CHECK(*own.subscription.receive(own.patience()) == 4);
     own.check_alive();
     CHECK(own.endpoint.stats().recoveries == 0);
   }
