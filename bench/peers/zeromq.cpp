@@ -8,16 +8,17 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
-#include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "bench/peers/zeromq_socket.hpp"
 #include "bench/program/clocks.hpp"
 
 namespace {
 
 using bench::Clock;
+using bench::require;
 using bench::Seconds;
 
 struct Options {
@@ -30,37 +31,11 @@ struct Options {
   bool zero_copy = false;
 };
 
-void require(bool succeeded, const char* call) {
-  if (!succeeded) throw std::runtime_error(fmt::format("{}: {}", call, zmq_strerror(zmq_errno())));
-}
-
-class Socket {
- public:
-  Socket(int type, const Options& options) : socket_(zmq_socket(context_.get(), type), zmq_close) {
-    constexpr int kPatienceMs = 30'000;
-    require(socket_ != nullptr, "zmq_socket");
-    for (const int name : {ZMQ_SNDHWM, ZMQ_RCVHWM}) set(name, options.high_water_mark);
-    for (const int name : {ZMQ_SNDTIMEO, ZMQ_RCVTIMEO, ZMQ_LINGER}) set(name, kPatienceMs);
-  }
-
-  void* get() const { return socket_.get(); }
-
- private:
-  using Handle = std::unique_ptr<void, int (*)(void*)>;
-
-  void set(int name, int value) const {
-    require(zmq_setsockopt(get(), name, &value, sizeof value) == 0, "zmq_setsockopt");
-  }
-
-  Handle context_{zmq_ctx_new(), zmq_ctx_term};
-  Handle socket_;
-};
-
 // The first and last word of a message hold its number. Without a copy its bytes must stay as they are, so
 // then all hold 0.
 void push(const Options& options) {
   std::vector<char> bytes(options.size);
-  const Socket socket(ZMQ_PUSH, options);
+  const bench::ZeromqSocket socket(ZMQ_PUSH, options.high_water_mark);
   require(zmq_connect(socket.get(), options.address.c_str()) == 0, "zmq_connect");
   std::uint64_t number = 0;
   const auto send_one = [&] {
@@ -84,7 +59,7 @@ void push(const Options& options) {
 }
 
 void pull(const Options& options) {
-  const Socket socket(ZMQ_PULL, options);
+  const bench::ZeromqSocket socket(ZMQ_PULL, options.high_water_mark);
   require(zmq_bind(socket.get(), options.address.c_str()) == 0, "zmq_bind");
   fmt::print(stderr, "listening on {}\n", options.address);
   zmq_msg_t message;
