@@ -21,7 +21,7 @@ class Server:
     def __init__(self, name, address, runs):
         self.runtime = verbline.Runtime(name=name)
         self.runtime.serve("who", int, str, lambda number: runs.append(number) or name)
-        self.runtime.accept("who", str, int, lambda stream: (stream.send(name), stream.finish()))
+        self.runtime.accept("name", str, int, lambda stream: (stream.send(name), stream.finish()))
         self.address = self.runtime.listen(address).address
 
 
@@ -101,10 +101,10 @@ def test_on_change_follows_the_members_and_keeps_its_group(fleet, is_async):
 @both_ways
 def test_a_stream_goes_to_a_member_or_says_that_there_is_none(fleet, way):
     group = fleet.client.group(fleet.addresses[1:2])
-    stream = way(group, "stream")("who", int, str, {"name": "value"})
+    stream = way(group, "stream")("name", int, str, {"name": "value"})
     assert (list(stream), stream.peer.peer_name, stream.metadata) == (["b"], "b", {"name": "value"})
-    with verbline.Runtime(connect_timeout=0.05) as hasty, fails("unreachable", "'who'"):
-        way(hasty.group([nobody()]), "stream")("who", int, str)
+    with verbline.Runtime(connect_timeout=0.05) as hasty, fails("unreachable", "'name'"):
+        way(hasty.group([nobody()]), "stream")("name", int, str)
 
 
 @both_ways
@@ -112,8 +112,9 @@ def test_a_wait_for_members_names_the_one_that_is_missing(fleet, way):
     absent = nobody()
     wait = way(fleet.client.group([fleet.addresses[0], absent]), "wait_ready")
     wait(1, LONG)
-    with fails("timed_out", absent):
+    with fails("timed_out", absent) as failure:
         wait(2, 0.05)
+    assert "after 0.05 s: the group has 1 of 2" in str(failure.error)
     fleet.servers.append(Server("d", absent, []))
     wait(2, LONG)
 
@@ -204,7 +205,7 @@ def test_a_call_that_waits_for_a_member_can_be_cancelled_and_never_runs(fleet):
     caller = group.caller("who", int, str)
 
     async def run():
-        for wait in (caller.call_async(1), group.wait_ready_async(), group.stream_async("who", int, str)):
+        for wait in (caller.call_async(1), group.wait_ready_async(), group.stream_async("name", int, str)):
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(wait, 0.01)
         waiting = asyncio.create_task(caller.call_async(2, LONG))

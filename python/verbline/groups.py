@@ -49,14 +49,14 @@ class Group(Closing):
     def wait_ready(self, members: int = 1, timeout: float | None = None) -> None:
         """Waits until so many members take calls. A `timed_out` says what is wrong with the others."""
         try:
-            until(self._readiness(members), _Waiting(self), Deadline("a group", timeout))
+            until(self._readiness(members), _Waiting(self), Deadline("wait for members", timeout))
         except Error as error:
             self._explain(error, members)
 
     async def wait_ready_async(self, members: int = 1, timeout: float | None = None) -> None:
         """As wait_ready, for asyncio."""
         try:
-            await until_async(self._readiness(members), _Waiting(self), Deadline("a group", timeout))
+            await until_async(self._readiness(members), _Waiting(self), Deadline("wait for members", timeout))
         except Error as error:
             self._explain(error, members)
 
@@ -73,7 +73,10 @@ class Group(Closing):
         try:
             self._group.check_ready(members)
         except Error as cause:
-            raise cause from None
+            if cause.code != "timed_out":
+                raise
+            before, state, troubles = str(cause).partition("the group has")  # What comes before says 0 s.
+            raise Error("timed_out", f"{error}: {state + troubles or before}") from None
 
     def on_change(self, changed: Callable[[], object]) -> Registration:
         """Calls a function or an async def after members() has changed. It keeps the group alive."""
