@@ -7,7 +7,7 @@ import pickle
 import time
 
 import pytest
-from conftest import LONG
+from conftest import LONG, fails
 
 import verbline
 
@@ -88,3 +88,40 @@ def test_sends_keep_their_order_while_they_let_the_loop_turn(pair, monkeypatch):
     asyncio.run(run())
     outbox.flush(LONG)
     assert mailbox.drain() == list(range(1000))
+
+
+def test_a_blocking_call_to_a_handler_on_its_own_loop_would_deadlock(pair):
+    runs = []
+
+    async def note(number):
+        runs.append(number)
+
+    async def run():
+        pair.server.serve("note", int, None, note)
+        caller = pair.endpoint.caller("note", int, None)
+        with fails("would_deadlock", "call_async") as failure:
+            caller.call(1, LONG)
+        assert not failure.error.may_have_run
+        await asyncio.to_thread(caller.call, 2, LONG)
+        with verbline.Runtime() as namesake:
+            namesake.serve("note", int, None, runs.append)
+            pair.server.connect(namesake.listen("127.0.0.1:0").address).caller("note", int, None).call(
+                3, LONG
+            )
+
+    asyncio.run(run())
+    assert runs == [2, 3]
+
+
+@pytest.mark.parametrize(("workers", "answer"), [(1, "would_deadlock"), (2, "answered")])
+def test_a_handler_can_call_itself_only_with_another_worker(pair, workers, answer):
+    caller = pair.endpoint.caller("again", bool, str)
+
+    def handle(again):
+        try:
+            return caller.call(False, LONG) if again else "answered"
+        except verbline.Error as error:
+            return error.code.value
+
+    pair.server.serve("again", bool, str, handle, workers=workers)
+    assert caller.call(True, LONG) == answer

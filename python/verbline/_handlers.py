@@ -34,6 +34,11 @@ _MOST_WORKERS = 1024
 _UNRUN = (types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType)
 
 
+def is_handler_thread() -> bool:
+    """Whether handlers can run on this thread: it is a dispatcher's, or it runs an event loop."""
+    return asyncio._get_running_loop() is not None or threading.current_thread().name == "verbline"
+
+
 def is_a(kind: Callable[[Any], bool], handler: Callable[..., Any]) -> bool:
     """Applies one of inspect's tests to the function that a handler runs."""
     if not callable(handler):
@@ -133,6 +138,9 @@ class Dispatcher:
     def unfinished(self, blocking: bool) -> int:
         """After close, it counts the handlers that whoever asks can wait for."""
         return len(self._running - {threading.current_thread()})
+
+    def needs_this_thread(self) -> bool:
+        return self._threads == [threading.current_thread()]
 
     def give_up(self) -> None:
         """A thread cannot be cancelled."""
@@ -241,6 +249,9 @@ class AsyncDispatcher:
             return 0
         backlog = int(not self._ended)
         return backlog + len(({task for _, task in self._fresh} | self._waiting) - {own})
+
+    def needs_this_thread(self) -> bool:
+        return asyncio._get_running_loop() is self._loop
 
     def give_up(self) -> None:
         """Tasks on the application's loop go on, and those on our own are cancelled."""

@@ -4,6 +4,8 @@ import asyncio
 import atexit
 import contextlib
 import contextvars
+import functools
+import json
 import logging
 import multiprocessing
 import multiprocessing.util
@@ -84,6 +86,7 @@ class Life:
             weakref.WeakKeyDictionary()
         )
         self._owner = os.getpid()
+        self.served: weakref.WeakValueDictionary[str, Registration] = weakref.WeakValueDictionary()
         self.is_closing = False
         self._timer_thread: Dispatcher | None = None
         self._timer_lock = threading.RLock()
@@ -114,6 +117,11 @@ class Life:
         if isinstance(dispatcher, AsyncDispatcher):
             dispatcher.close_registration = registration.close
         return registration
+
+    @functools.cached_property
+    def instance(self) -> int:
+        """What its peers see as peer_instance."""
+        return int(json.loads(self.native.status())["instance"])
 
     def check_open(self, what: str) -> None:
         if os.getpid() != self._owner:
@@ -245,6 +253,20 @@ class Life:
             dispatcher.give_up()
         self._chores.close()
         self._chores.join(PATIENCE)  # It has the last log lines.
+
+
+def served_by_this_thread(service: str) -> list[Life]:
+    """The runtimes that cannot answer a call to that service while this thread waits."""
+    return [
+        life
+        for life in list(_lives)
+        if (registration := life.served.get(service))
+        and any(
+            isinstance(part, Dispatcher | AsyncDispatcher) and part.needs_this_thread()
+            for part in registration._parts
+        )
+        and life._owner == os.getpid()
+    ]
 
 
 def log_loss(loss: Error) -> None:

@@ -1,10 +1,13 @@
 """The calling end of a call."""
 
 import asyncio
+import contextlib
 import functools
 from typing import Generic, TypeVar
 
 from . import _native
+from ._handlers import is_handler_thread
+from ._life import served_by_this_thread
 from ._metadata import Metadata, Pairs, Text, encoded, to_pairs
 from ._owner import Owner
 from ._waits import Deadline, Line, event, loop_waker, until, until_async
@@ -26,9 +29,11 @@ class Caller(Generic[T, Reply]):
     that is `idempotent` tries another member even if it may have run, and so runs at most three times.
     """
 
-    def __init__(self, runtime: Owner, caller: _native.Caller, name: str) -> None:
+    def __init__(
+        self, runtime: Owner, caller: _native.Caller, name: str, peer: _native.Endpoint | None = None
+    ) -> None:
         self._runtime, self._caller, self._title = runtime, caller, f"call to {name!r}"
-        self._line = Line()
+        self._name, self._peer, self._line = name, peer, Line()
 
     def call(
         self,
@@ -39,9 +44,14 @@ class Caller(Generic[T, Reply]):
         affinity: Text = "",
         idempotent: bool = False,
     ) -> Reply:
-        """Waits for the reply. An Error says whether the call may_have_run, and Ctrl-C cancels it."""
+        """Waits for the reply. An Error says whether the call may_have_run, and Ctrl-C cancels it.
+
+        It raises `would_deadlock` if the endpoint leads to a handler that only this thread could run.
+        """
         deadline = Deadline(self._title, timeout)
         extras = _extras(metadata, affinity, idempotent) if metadata or idempotent or affinity != "" else None
+        if self._peer is not None and is_handler_thread():
+            self._refuse_deadlock(self._peer, deadline)
         started: list[int] = []
 
         def start(port: _native.Port, token: int) -> None:
@@ -105,6 +115,17 @@ class Caller(Generic[T, Reply]):
         finally:
             waker.futures.pop(token, None)
         return self._reply_in(outcome)
+
+    def _refuse_deadlock(self, peer: _native.Endpoint, deadline: Deadline) -> None:
+        if not (lives := served_by_this_thread(self._name)):
+            return
+        with contextlib.suppress(Error):  # The call itself reports that.
+            until(lambda: peer.is_connected() or None, peer, deadline)
+        if any(life.instance == peer.peer_instance() for life in lives):
+            raise Error(
+                "would_deadlock",
+                f"{self._title}: only this thread could run its handler; use call_async or workers",
+            )
 
     def _start(
         self, request: _native.Outgoing, deadline: Deadline, extras: Extras, port: _native.Port, token: int

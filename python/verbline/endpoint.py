@@ -114,7 +114,7 @@ class Endpoint:
     def caller(self, service: str, request: type[T], reply: type[U] | None) -> Caller[T, U]:
         """A `reply` of None is C++'s void."""
         caller = self._endpoint.caller(self._runtime._native, service, compiled(request), compiled(reply))
-        return Caller(self._runtime, caller, service)
+        return Caller(self._runtime, caller, service, self._endpoint)
 
     def stream(
         self,

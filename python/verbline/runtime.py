@@ -206,7 +206,11 @@ class Runtime:
         types, options = (compiled(request), compiled(reply)), _options(window_bytes, max_bytes, admit)
         dispatcher = Service(self, name, *types, handler, workers).dispatcher
         self._life.services.add(dispatcher)
-        return self._life.register(dispatcher, self._native.serve, name, *types, options, takes_messages=True)
+        registration = self._life.register(
+            dispatcher, self._native.serve, name, *types, options, takes_messages=True
+        )
+        self._life.served[name] = registration
+        return registration
 
     def accept(
         self,
