@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "runtime/pool/storage.hpp"
+
 namespace verbline::python {
 namespace {
 
@@ -61,6 +63,44 @@ bool is_immutable(py::handle object) {
   PyObject* const owner =
       PyMemoryView_Check(object.ptr()) ? PyMemoryView_GET_BASE(object.ptr()) : object.ptr();
   return owner != nullptr && PyBytes_CheckExact(owner);
+}
+
+Memory copy_of(py::handle object) {
+  const View view(object, View::Padding::kept);
+  Memory copy{heap_buffer(view.bytes().size())};
+  view.copy_values_to(copy.buffer.data());
+  return copy;
+}
+
+// As for a bytearray, a number is a size. An array has __index__ too, but it is memory.
+Memory make_memory(py::handle source) {
+  if (PyObject_CheckBuffer(source.ptr()) != 0 && PyLong_Check(source.ptr()) == 0) return copy_of(source);
+  const Py_ssize_t size = in_python([&] { return PyNumber_AsSsize_t(source.ptr(), PyExc_OverflowError); });
+  if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+  if (size < 0) throw py::value_error("a Buffer's size cannot be negative");
+  return {zeroed_heap_buffer(static_cast<std::size_t>(size))};
+}
+
+Memory part_of(const Memory& memory, std::size_t offset, std::size_t size) {
+  return {memory.buffer.slice(offset, size), memory.read_only, memory.lends};
+}
+
+Memory sliced(const Memory& memory, const py::slice& range) {
+  py::ssize_t start = 0;
+  py::ssize_t stop = 0;
+  py::ssize_t step = 0;
+  py::ssize_t size = 0;
+  if (!range.compute(static_cast<py::ssize_t>(memory.buffer.size()), &start, &stop, &step, &size))
+    throw py::error_already_set();
+  if (step != 1) throw py::value_error("a slice of a Buffer has no step: take a memoryview for that");
+  return part_of(memory, static_cast<std::size_t>(start), static_cast<std::size_t>(size));
+}
+
+// From protocol 5 on, a pickler may take the bytes out of band.
+py::tuple reduced(const py::object& self, int protocol) {
+  constexpr int kOutOfBand = 5;
+  const auto wrap = protocol >= kOutOfBand ? PyPickleBuffer_FromObject : PyBytes_FromObject;
+  return py::make_tuple(py::type::of(self), py::make_tuple(made_by([&] { return wrap(self.ptr()); })));
 }
 
 }  // namespace
@@ -159,9 +199,8 @@ Memory Host::borrow(py::handle object, const MemoryOptions& options) {
 }
 
 void bind_memory(py::module_& module) {
-  py::class_<Memory>(
-      module, "Buffer", py::buffer_protocol(),
-      "Bytes that were received or allocated. memoryview and numpy.frombuffer of one copy nothing.")
+  py::class_<Memory>(module, "Buffer", py::buffer_protocol(),
+                     "Bytes that were received, allocated or made. Slices and views of them copy nothing.")
       .def_buffer([](const Memory& memory) {
         static std::uint8_t nothing = 0;
         auto* const data = reinterpret_cast<std::uint8_t*>(memory.buffer.data());
@@ -169,12 +208,18 @@ void bind_memory(py::module_& module) {
                                static_cast<py::ssize_t>(memory.buffer.size()), memory.read_only);
       })
       .def("__len__", [](const Memory& memory) { return memory.buffer.size(); })
-      .def(
-          "slice",
-          [](const Memory& memory, std::size_t offset, std::size_t size) {
-            return Memory{memory.buffer.slice(offset, size), memory.read_only, memory.lends};
-          },
-          py::arg("offset"), py::arg("size"), "A part that shares these bytes.");
+      .def(py::init(&make_memory), py::arg("source") = 0, "So many zeros, or a copy of that memory.")
+      .def("__getitem__", sliced)
+      .def("__getitem__",
+           [](const py::buffer& self, py::ssize_t index) -> py::object {
+             return py::memoryview(self)[py::int_(index)];
+           })
+      .def("__setitem__", [](const py::buffer& self, py::handle where,
+                             py::handle value) { py::memoryview{self}[where] = value; })
+      .def("__copy__", copy_of)
+      .def("__deepcopy__", [](py::handle self, py::handle /*memo*/) { return copy_of(self); })
+      .def("__reduce_ex__", reduced)
+      .def("slice", part_of, py::arg("offset"), py::arg("size"), "A part that shares these bytes.");
   const auto add_buffer_protocol = [](PyHeapTypeObject* type) {
     type->as_buffer.bf_getbuffer = export_lent;
     type->ht_type.tp_as_buffer = &type->as_buffer;

@@ -2,10 +2,12 @@
 
 import asyncio
 import copy
+import ctypes
 import importlib.metadata
 import pickle
 import time
 
+import numpy
 import pytest
 from conftest import LONG, fails
 
@@ -125,3 +127,63 @@ def test_a_handler_can_call_itself_only_with_another_worker(pair, workers, answe
 
     pair.server.serve("again", bool, str, handle, workers=workers)
     assert caller.call(True, LONG) == answer
+
+
+def test_a_buffer_is_made_and_sliced_as_a_bytearray_is_but_its_slices_share():
+    assert [bytes(verbline.Buffer(*source)) for source in [(), (2,), (numpy.uint8([1]),)]] == [
+        b"",
+        b"\0\0",
+        b"\1",
+    ]
+    source = bytearray(b"abcdef")
+    buffer = verbline.Buffer(source)
+    for where in (slice(1, 3), slice(-2, None), slice(4, 2), slice(99, None), slice(None)):
+        assert bytes(buffer[where]) == source[where]
+    middle = buffer[2:4]
+    middle[:], buffer[-1] = b"XY", ord("Z")
+    assert (bytes(buffer), buffer[0], list(middle), source) == (b"abXYeZ", ord("a"), list(b"XY"), b"abcdef")
+    for error, use in [
+        (IndexError, lambda: buffer[6]),
+        (ValueError, lambda: buffer[::2]),
+        (ValueError, lambda: verbline.Buffer(-1)),
+        (OverflowError, lambda: verbline.Buffer(1 << 70)),
+        (TypeError, lambda: verbline.Buffer("text")),
+        (TypeError, lambda: verbline.Buffer(ctypes.c_char_p(b"a pointer"))),
+    ]:
+        with pytest.raises(error):
+            use()
+
+
+def out_of_band(buffer):
+    apart = []
+    text = pickle.dumps(buffer, 5, buffer_callback=apart.append)
+    assert len(text) < 100
+    return pickle.loads(text, buffers=apart)
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        copy.copy,
+        copy.deepcopy,
+        out_of_band,
+        *(lambda it, n=n: pickle.loads(pickle.dumps(it, n)) for n in (0, 4, 5)),
+    ],
+)
+def test_a_copy_of_a_buffer_has_bytes_of_its_own_and_can_be_sent(pair, duplicate):
+    mailbox, outbox = (
+        pair.server.mailbox("box", verbline.Buffer),
+        pair.endpoint.outbox("box", verbline.Buffer),
+    )
+    original = pair.client.allocate(1 << 20)
+    original[0] = 1
+    other = duplicate(original)
+    original[0] = 2
+    outbox.send(other)
+    other[0] = 3
+    assert type(other) is verbline.Buffer and bytes(mailbox.receive(LONG)) == b"\1".ljust(1 << 20, b"\0")
+
+
+def test_a_buffer_over_read_only_memory_cannot_be_changed():
+    with verbline.Runtime() as runtime, pytest.raises(TypeError, match="read-only"):
+        runtime.register_memory(b"fixed")[1:][0] = 0

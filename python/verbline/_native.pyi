@@ -1,6 +1,7 @@
+import builtins
 from collections.abc import Callable, Sequence
 from types import EllipsisType
-from typing import Any
+from typing import Any, overload
 
 from .errors import Error
 
@@ -22,8 +23,15 @@ class Alarm:
     def set(self, port: Port, token: int, /) -> None: ...
 
 class Buffer:
-    """Bytes that were received or allocated. memoryview and numpy.frombuffer of one copy nothing."""
+    """Bytes that were received, allocated or made. Slices and views of them copy nothing."""
 
+    def __init__(self, source: object = 0) -> None:
+        """So many zeros, or a copy of that memory."""
+    @overload
+    def __getitem__(self, where: int, /) -> int: ...
+    @overload
+    def __getitem__(self, where: builtins.slice, /) -> Buffer: ...
+    def __setitem__(self, where: int | builtins.slice, value: object, /) -> None: ...
     def __len__(self) -> int: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def slice(self, offset: int, size: int) -> Buffer:
