@@ -30,9 +30,12 @@ class Routine : public std::enable_shared_from_this<Routine>, public Interface {
     loop_->defer(run_, shared_from_this());
   }
 
+  std::optional<TimePoint> run_or_retry() try { return run(); } catch (const std::bad_alloc&) {
+    return loop_->now() + 10ms;
+  }
+
   void run_now() {
-    std::optional<TimePoint> next = loop_->now() + 10ms;
-    if_memory_allows([&] { next = run(); });
+    const std::optional<TimePoint> next = run_or_retry();
     const bool waits = next && !context_.shutting_down;
     loop_->start(timer_, waits ? std::min(*next, loop_->now() + 24h) : kNever);
     self_ = waits ? shared_from_this() : nullptr;
