@@ -43,7 +43,8 @@ Config checked_config(Config config, Platform& platform) {
   if (!config.cores.empty()) config.threads = static_cast<unsigned>(config.cores.size());
   require_within("Config::threads", config.threads, 0, kMaxThreads);
   require_within("Config::spin", config.spin, 0s, forever);
-  require_within("Config::max_pool_bytes", config.max_pool_bytes, 1 << 20, SIZE_MAX);
+  if (config.max_pool_bytes != 0)
+    require_within("Config::max_pool_bytes", config.max_pool_bytes, 1 << 20, SIZE_MAX);
   require_within("Config::max_message_bytes", config.max_message_bytes, 1, std::size_t{1} << 40);
   if (config.max_decoded_bytes == 0) config.max_decoded_bytes = 8 * config.max_message_bytes;
   require_within("Config::max_endpoints", config.max_endpoints, 1, kMaxEndpointsOrChannels);

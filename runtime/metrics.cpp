@@ -199,12 +199,13 @@ void add_memory(Exposition& out, const Context& context, const EndpointTable& en
   out.family("pool_bytes", "Memory that the pool has mapped.");
   out.sample("use", "floor", budget.mapped(Use::reserved));
   out.sample("use", "elastic", budget.mapped(Use::shared));
-  out.sample("use", "buffers", budget.mapped(Use::buffers));
+  out.sample("use", "buffers", budget.mapped(Use::buffers) + budget.mapped(Use::allocated));
   out.family("pool_used_bytes", "Pool memory in use.");
   out.sample("use", "floor", sum_over_loops(endpoints, &Counters::reserved_bytes));
   out.sample("use", "elastic", sum_over_loops(endpoints, &Counters::shared_bytes));
   out.sample("use", "buffers", context.buffers->used_bytes());
-  out.single("pool_limit_bytes", "Config::max_pool_bytes.", budget.max_bytes());
+  out.single("pool_limit_bytes", "The most that the pool may map.",
+             budget.max_bytes() + budget.max_allocated_bytes);
   out.single("pinned_bytes", "Memory registered with devices, once for each registration.", budget.pinned());
   out.single("heap_buffer_bytes", "Large messages on the heap because the pool was full.",
              budget.heap_bytes.load());

@@ -27,7 +27,15 @@ detail::MailboxState::Spec mailbox_spec(std::string_view name, detail::ChannelTy
 }
 
 Buffer allocate_from(const detail::Context& context, std::size_t bytes, detail::BufferPool::Purpose purpose) {
-  if (auto buffer = context.buffers->try_allocate(bytes, purpose)) return std::move(*buffer);
+  if (auto buffer = context.buffers->try_allocate_for_application(bytes, purpose)) return std::move(*buffer);
+  if (const std::size_t most = context.budget->share(detail::Use::allocated); most != 0) {
+    throw detail::errorf(Errc::out_of_memory,
+                         "cannot allocate {}: allocate() has already given {} of the {} that this host has, "
+                         "or the kernel refused more; release some Buffers, and check ulimit -v",
+                         detail::size_text(bytes),
+                         detail::size_text(context.budget->mapped(detail::Use::allocated)),
+                         detail::size_text(most));
+  }
   throw detail::errorf(Errc::out_of_memory,
                        "cannot allocate {}: Buffers already hold {} of the {} that they may, which is half "
                        "of Config::max_pool_bytes; release some, or raise it",
@@ -261,6 +269,12 @@ Buffer Runtime::register_memory(std::span<std::byte> memory, detail::PlainFuncti
   if (range->pins_at_once() && !memory.empty()) core().pin_on_every_device(*range);
   range->on_release(std::move(on_release));
   return buffer;
+}
+
+Share Runtime::share(Buffer memory, Permit permit, detail::AnyFunction<bool(const Endpoint&)> admit) {
+  const detail::EndpointTable& endpoints = core().endpoints;
+  return Share(endpoints.shares->add(endpoints.workers().front()->loop(), std::move(memory), permit,
+                                     std::move(admit)));
 }
 
 std::size_t Runtime::poll(Timeout wait) {

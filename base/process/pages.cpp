@@ -29,6 +29,8 @@ int last_number_in(std::string_view list) {
 
 std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
+std::size_t host_memory_bytes() { return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes(); }
+
 // What one page of page-table entries maps.
 std::size_t huge_page_bytes() { return page_bytes() / sizeof(std::uint64_t) * page_bytes(); }
 

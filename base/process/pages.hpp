@@ -13,6 +13,7 @@ constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (siz
 
 std::size_t page_bytes();
 std::size_t huge_page_bytes();
+std::size_t host_memory_bytes();
 
 // Fresh private pages, which start on a huge page if they could fill one. Null on failure.
 std::byte* map_pages(std::size_t bytes);

@@ -59,7 +59,9 @@ struct Config {
   unsigned threads = 1;      // progress threads, at most 256; 0: the caller drives Runtime::poll()
   std::vector<int> cores{};  // one pinned progress thread each; overrides threads
   Timeout spin = std::chrono::microseconds(50);  // idle polling before sleeping; forever: never sleep
-  std::size_t max_pool_bytes = 1 << 30;          // at least 1 MiB; Buffers may take half
+  // At least 1 MiB, of which Buffers may take half. 0: the library takes up to 1 GiB for itself, and
+  // Runtime::allocate up to the host's memory besides.
+  std::size_t max_pool_bytes = 0;
   std::size_t max_message_bytes = 256 << 20;
   unsigned max_endpoints = 16384;
   unsigned max_channels = 4096;                         // outboxes and callers on one endpoint, each way
@@ -85,10 +87,13 @@ struct Config {
 };
 
 struct MemoryOptions {
-  bool pin = false;        // pin now, on every device, and throw if that fails; never fall back to copying
+  bool pin = false;        // pin now, and throw if no device accepts it; never fall back to copying
   bool cpu_access = true;  // false: device memory. It moves by RDMA transfers alone, and is never touched
   int dmabuf_fd = -1;      // pin now through this dma-buf, from dmabuf_offset; the descriptor is duplicated
   std::uint64_t dmabuf_offset = 0;
+  // Up to 64 RDMA devices by name, as in "mlx5_0", which alone may use the memory. Empty: any that accepts
+  // it.
+  std::vector<std::string> devices{};
 };
 
 // Each overrides the Config's link_timeout, heartbeat or recovery_timeout, for these endpoints only.

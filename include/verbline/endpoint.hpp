@@ -88,8 +88,10 @@ class VERBLINE_API Endpoint {
   // Both copy the extents, up to 1,048,576, and keep the Buffer until the Transfer has ended. Whatever is
   // wrong with the arguments fails the Transfer. A write succeeds only once all its bytes are in the peer's
   // memory.
-  Transfer read(Buffer into, const RemoteMemory& from, std::span<const Extent>) const;
-  Transfer write(Buffer from, const RemoteMemory& into, std::span<const Extent>) const;
+  Transfer read(Buffer into, const RemoteMemory& from, std::span<const Extent>,
+                const TransferOptions& = {}) const;
+  Transfer write(Buffer from, const RemoteMemory& into, std::span<const Extent>,
+                 const TransferOptions& = {}) const;
 
   // Waits through connecting and recovering. Throws timed_out, or the reason why the endpoint ended.
   void wait_connected(Timeout timeout = forever) const;

@@ -106,7 +106,8 @@ class VERBLINE_API Runtime {
   // Dialled and accepted endpoints, in order: `connected` before any of their messages, and one final state.
   Registration on_state_change(detail::PlainFunction<const Endpoint&, State>);
 
-  // Zeros, aligned to 64 bytes. Throws out_of_memory past half of Config::max_pool_bytes.
+  // Zeros, aligned to 64 bytes. Throws out_of_memory past the host's memory, or past half of
+  // Config::max_pool_bytes if that is set.
   Buffer allocate(std::size_t bytes);
   // The same without the cost of clearing. It may hold any earlier message, so write all of it.
   Buffer allocate_uninitialised(std::size_t bytes);
@@ -115,6 +116,10 @@ class VERBLINE_API Runtime {
   Buffer register_memory(std::span<std::byte>, detail::PlainFunction<> released);
   // With `pin` it waits for the devices, even in a callback. If it throws, `released` never runs.
   Buffer register_memory(std::span<std::byte>, detail::PlainFunction<> released, MemoryOptions);
+  // Lets every peer read or write the Buffer, so Share::remote() may be passed on. `admit` is asked for each
+  // transfer, on a progress thread, one call at a time; if it returns false or throws, the transfer gets
+  // `refused`. Never waits, and throws out_of_memory past 1,048,576 such Shares.
+  Share share(Buffer, Permit, detail::AnyFunction<bool(const Endpoint&)> admit = {});
 
   // With threads = 0 only, else bad_config. Does the work that is due, waiting up to `wait` for some, and
   // returns a count that is 0 when there was none. Calls that wait drive the loop themselves.

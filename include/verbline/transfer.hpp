@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <stop_token>
 #include <string_view>
 #include <tuple>
 
@@ -42,8 +43,8 @@ class VERBLINE_API TransferCore : public Interface {
 
 }  // namespace detail
 
-// Names a Share at its owner. A message type, also as a field. Only the peer that it was shared with can use
-// it, and only through that endpoint.
+// Names a Share at its owner. A message type, also as a field. One from Endpoint::share works only through
+// that endpoint. One from Runtime::share works through any endpoint to that runtime.
 class RemoteMemory {
  public:
   static constexpr std::string_view message_name = "verbline.RemoteMemory";
@@ -63,8 +64,8 @@ class RemoteMemory {
 
 enum class Permit { read, write, read_write };
 
-// A Buffer that one peer may read or write without this application. Move-only and thread-safe; nothing
-// waits. Destroying it revokes it, and it holds its Buffer until that is complete.
+// A Buffer that peers may read or write without this application. Move-only and thread-safe. Destroying it
+// revokes it, and waits only for a running `admit`. It holds its Buffer until the revoke is complete.
 class [[nodiscard]] Share {
  public:
   Share() = default;
@@ -87,6 +88,12 @@ struct Extent {
   std::uint64_t size = 0;
 };
 
+// Each ends the transfer as Transfer::cancel does.
+struct TransferOptions {
+  Timeout timeout = forever;  // it then ends with timed_out in place of `cancelled`
+  std::stop_token stop{};     // it may be stopped from any thread, even with threads = 0
+};
+
 // A copyable, thread-safe handle; destroying it does not cancel. Once it has ended, for whatever reason, the
 // local Buffer is the application's again: nothing changes it, and the peer accepts nothing more from it.
 // After a failure the destination's extents hold any bytes.
@@ -95,7 +102,8 @@ class VERBLINE_API Transfer {
   Transfer() = default;
   explicit Transfer(std::shared_ptr<detail::TransferCore> core) : core_(std::move(core)) {}  // internal
 
-  void wait(Timeout timeout = forever) const;  // throws why it failed; timed_out leaves it running
+  // Throws why it failed. If this `timeout` passes it throws timed_out, and the transfer goes on.
+  void wait(Timeout timeout = forever) const;
   // Each callback runs once, after the end, with the error if there was one: on a progress thread, or inside
   // this call if the runtime has shut down.
   void on_done(detail::PlainFunction<const std::optional<Error>&>) const;

@@ -35,7 +35,7 @@ void Source::on_bulk_record(const Record& record) {
 // A rail whose pin is pending stays wanted, and its waker asks for another turn.
 Source::Left Source::pack(FrameBuilder& frame) {
   using Status = Context::Pinned::Status;
-  for (unsigned place = 0; place < kMaxRails; ++place) {
+  for (unsigned place = 0; place < kMaxRails && !held_; ++place) {
     if ((keys_wanted_ >> place & 1) == 0) continue;
     const Rail* rail = links_.reads.rail_at(place);
     KeysRecord record{links_.epoch(), rail != nullptr ? rail->id : 0};
@@ -74,8 +74,15 @@ void Source::on_pull(Bytes payload) {
                lies_within(pull.offset, pull.size, parts[pull.part].size()),
            "a pull outside the memory that it was offered");
     pulls_.push_back(pull);
+    bytes_pulled_ += pull.size;
   }
-  queue_.add(*this);
+  if (!held_) queue_.add(*this);
+}
+
+void Source::hold(bool held) {
+  if (!std::exchange(held_, held) || held) return;
+  if (keys_wanted_ != 0) talk();
+  if (has_pulls()) queue_.add(*this);
 }
 
 // What is pushed fits in a window, so each part is one pull.
@@ -116,20 +123,18 @@ void Source::forget_link() noexcept {
 }
 
 void SourceQueue::add(Source& source) {
+  const unsigned size_class = by_size_ ? size_class_of(source.bytes_pulled_) : 0;
+  if (std::exchange(source.size_class, size_class) != size_class) source.ListHook<Source>::unlink();
   if (!source.ListHook<Source>::is_linked()) sources_.push_back(source);
   scheduler_.add_and_transmit(*this);
 }
 
 SourceQueue::Left SourceQueue::pack(FrameBuilder& frame) {
-  constexpr std::size_t kBytesPerTurn = 8 << 20;  // so that a huge one does not hold up all others
-  while (!sources_.empty()) {
+  while (Source* source = sources_.next([](const Source& /*any*/) { return true; })) {
     if (!scheduler_.takes_pulled_bytes()) return Left::held;
-    Source& source = sources_.front();
-    bytes_this_turn_ += source.pack_pulled(frame);
-    if (source.has_pulls() && bytes_this_turn_ < kBytesPerTurn) return Left::more;
-    bytes_this_turn_ = 0;
-    sources_.pop_front();
-    if (source.has_pulls()) sources_.push_back(source);
+    const std::size_t bytes = source->pack_pulled(frame);
+    sources_.handle_moved(*source, bytes, source->has_pulls());
+    if (source->has_pulls()) return Left::more;
   }
   return Left::nothing;
 }

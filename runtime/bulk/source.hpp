@@ -18,10 +18,12 @@ class Source : public BulkEnd, public ListHook<Source> {
 
   void push();           // sends every part, as if it had been pulled
   void halt() noexcept;  // gives nothing more
+  void hold(bool held);  // meanwhile it notes what is asked for, and gives nothing
   void forget_link() noexcept final;
 
   std::vector<Buffer> parts;
   bool peer_has_keys = false;  // for this link
+  unsigned size_class = 0;     // by what has been pulled so far
 
  protected:
   virtual bool may_be_pulled() { return true; }
@@ -41,6 +43,8 @@ class Source : public BulkEnd, public ListHook<Source> {
 
   SourceQueue& queue_;
   bool halted_ = false;
+  bool held_ = false;
+  std::uint64_t bytes_pulled_ = 0;
   RailPlaces keys_wanted_ = 0;
   RailId begun_rail_ = 0;  // whose keys before first_part_ have gone
   std::uint16_t first_part_ = 0;
@@ -49,19 +53,21 @@ class Source : public BulkEnd, public ListHook<Source> {
   RemoteWaker pinned_{links_.loop(), [this] { talk(); }};
 };
 
-// The sources of one channel, or of all paged transfers, that have been pulled from. They are served in
-// order, and together get one turn at a frame. It belongs to one loop.
+// The sources of one channel, or of all paged transfers, that have been pulled from. Together they get one
+// turn at a frame. It belongs to one loop.
 class SourceQueue final : public FrameScheduler::RecordSource {
  public:
-  explicit SourceQueue(FrameScheduler& scheduler) : scheduler_(scheduler) {}
+  // Unless it goes `by_size`, as transfers do, it serves them in order.
+  explicit SourceQueue(FrameScheduler& scheduler, bool by_size = false)
+      : scheduler_(scheduler), by_size_(by_size) {}
   void add(Source&);
 
  private:
   Left pack(FrameBuilder&) override;
 
   FrameScheduler& scheduler_;
-  List<Source, Source> sources_;
-  std::size_t bytes_this_turn_ = 0;
+  const bool by_size_;
+  TurnQueue<Source, Source> sources_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

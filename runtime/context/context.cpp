@@ -6,6 +6,7 @@
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
+constexpr std::size_t kDefaultPoolBytes = 1 << 30;
 constexpr Duration kPinRefusal = 1s;  // after a failure, before the same memory is tried again
 
 }  // namespace
@@ -14,8 +15,10 @@ Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
     : config(std::move(checked_config)),
       platform(std::move(its_platform)),
       log(*platform, config.log),
-      budget(std::make_shared<Budget>(config.max_pool_bytes, platform)),
+      budget(std::make_shared<Budget>(config.max_pool_bytes != 0 ? config.max_pool_bytes : kDefaultPoolBytes,
+                                      platform)),
       buffers(std::make_shared<BufferPool>(budget)) {
+  if (config.max_pool_bytes == 0) budget->max_allocated_bytes = host_memory_bytes();
   budget->nodes = nodes_of_cores(config.cores);
   while (instance == 0) platform->fill_random(std::as_writable_bytes(std::span(&instance, 1)));
   mark = platform->hold_mark(instance);

@@ -105,21 +105,24 @@ std::shared_ptr<detail::SubscriptionCore> Endpoint::open_subscription(std::strin
 Share Endpoint::share(Buffer memory, Permit permit) const {
   if (!core_) return {};
   refuse_if_inherited(core_);
-  if (permit != Permit::read && permit != Permit::write && permit != Permit::read_write)
-    throw Error(Errc::bad_config, "share: the Permit must be read, write or read_write");
+
   return Share(core_->shares()->add(core_->loop(), std::move(memory), permit));
 }
 
-Transfer Endpoint::read(Buffer into, const RemoteMemory& from, std::span<const Extent> extents) const {
+Transfer Endpoint::read(Buffer into, const RemoteMemory& from, std::span<const Extent> extents,
+                        const TransferOptions& options) const {
   if (!core_) return {};
   refuse_if_inherited(core_);
-  return Transfer(core_->begin_transfer(detail::Direction::read, std::move(into), from.name_, extents));
+  return Transfer(
+      core_->begin_transfer(detail::Direction::read, std::move(into), from.name_, extents, options));
 }
 
-Transfer Endpoint::write(Buffer from, const RemoteMemory& into, std::span<const Extent> extents) const {
+Transfer Endpoint::write(Buffer from, const RemoteMemory& into, std::span<const Extent> extents,
+                         const TransferOptions& options) const {
   if (!core_) return {};
   refuse_if_inherited(core_);
-  return Transfer(core_->begin_transfer(detail::Direction::write, std::move(from), into.name_, extents));
+  return Transfer(
+      core_->begin_transfer(detail::Direction::write, std::move(from), into.name_, extents, options));
 }
 
 void Endpoint::wait_connected(Timeout timeout) const {

@@ -95,9 +95,11 @@ std::shared_ptr<ShareTable> EndpointCore::shares() {
 
 std::shared_ptr<TransferState> EndpointCore::begin_transfer(Direction direction, Buffer memory,
                                                             const ShareName& share,
-                                                            std::span<const Extent> extents) {
+                                                            std::span<const Extent> extents,
+                                                            const TransferOptions& options) {
   const Loop::Serving serving(loop_.get());
   auto transfer = std::make_shared<TransferState>(*loop_, direction, fact(&Facts::address));
+  transfer->set_limits(options);
   try {
     Task begin = [self = shared_from_this(), transfer,
                   order = TransferState::make_order(direction, std::move(memory), share, extents)]() mutable {

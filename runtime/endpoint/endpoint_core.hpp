@@ -85,7 +85,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>,
                                            CallerRole) override;
   void tell_of_end(std::weak_ptr<CallerState>) override;
   std::shared_ptr<ShareTable> shares();
-  std::shared_ptr<TransferState> begin_transfer(Direction, Buffer, const ShareName&, std::span<const Extent>);
+  std::shared_ptr<TransferState> begin_transfer(Direction, Buffer, const ShareName&, std::span<const Extent>,
+                                                const TransferOptions&);
   void wait_connected(Duration timeout);
   bool is_connected() const;  // throws once it has ended
   std::shared_ptr<Alarm> make_alarm(Loop* home = nullptr) {

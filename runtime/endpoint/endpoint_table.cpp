@@ -10,14 +10,15 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 EndpointTable::EndpointTable(const std::shared_ptr<Context>& context, Transports transports)
-    : context_(*context),
+    : shares(std::make_shared<ShareTable>(*context->platform)),
+      context_(*context),
       transports_(std::move(transports)),
       emptied_(*context),
       loads_(std::max(context->config.threads, 1U)) {
   const auto on_removed = [this](std::uint64_t id) { remove(id); };
   while (workers_.size() < loads_.size())
-    workers_.push_back(
-        std::make_unique<Worker>(context, static_cast<unsigned>(workers_.size()), directory, on_removed));
+    workers_.push_back(std::make_unique<Worker>(context, static_cast<unsigned>(workers_.size()), directory,
+                                                *shares, on_removed));
 }
 
 // The task is posted first, since the entry can be taken back if a later step fails, and the task cannot.

@@ -58,6 +58,7 @@ class EndpointTable : Immovable {
 
   Directory directory;
   Observers observers;
+  const std::shared_ptr<ShareTable> shares;  // of Runtime::share
 
  private:
   struct Entry {

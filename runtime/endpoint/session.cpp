@@ -6,6 +6,7 @@ namespace verbline::VERBLINE_ABI::detail {
 
 Session::Session(Worker& worker, std::shared_ptr<EndpointCore> core, MakeLinks make_links)
     : core_(std::move(core)),
+      runtime_shares_(worker.shares()),
       links_(make_links({loop_, worker.frames(), *this, life_, core_->counters, core_->key()->secret,
                          core_->fact(&EndpointCore::Facts::address), core_->config()})),
       remove_(loop_.remote(), [this, &worker] { worker.remove(core_->id()); }),
@@ -25,7 +26,8 @@ void Session::add_channel(const ChannelRequest& request) {
 
 PagedTransfers& Session::paged() {
   if (!paged_) {
-    paged_ = std::make_unique<PagedTransfers>(*links_, bulk_, core_->shares(), review_);
+    paged_ = std::make_unique<PagedTransfers>(*links_, bulk_, Endpoint(core_), core_->shares(),
+                                              runtime_shares_, review_);
     if (gave_up_waiting_) paged_->give_up(*life_.close_reason());
   }
   return *paged_;

@@ -55,6 +55,7 @@ class Session final : Links::Owner {
   void conclude() noexcept;
 
   const std::shared_ptr<EndpointCore> core_;
+  const ShareTable& runtime_shares_;
   Loop& loop_ = core_->loop();
   Context& context_ = loop_.context();
   SessionLife life_;

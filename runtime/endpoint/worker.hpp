@@ -10,14 +10,16 @@ namespace verbline::VERBLINE_ABI::detail {
 class Worker : Immovable {
  public:
   Worker(const std::shared_ptr<Context>& context, unsigned index, Directory& directory,
-         Function<void(std::uint64_t)> on_removed)
+         const ShareTable& shares, Function<void(std::uint64_t)> on_removed)
       : loop_(std::make_shared<Loop>(context, index)),
         directory_(directory),
+        shares_(shares),
         on_removed_(std::move(on_removed)) {}
 
   Loop& loop() const { return *loop_; }
   FrameStores& frames() { return frames_; }
   Directory& directory() { return directory_; }
+  const ShareTable& shares() const { return shares_; }
   DialQueues& dial_queues() { return dial_queues_; }
 
   Session& add(std::uint64_t id, std::unique_ptr<Session>);
@@ -28,6 +30,7 @@ class Worker : Immovable {
 
   const std::shared_ptr<Loop> loop_;
   Directory& directory_;
+  const ShareTable& shares_;
   Function<void(std::uint64_t)> on_removed_;
   FrameStores frames_{loop_->context().budget, loop_->counters.reserved_bytes, loop_->counters.shared_bytes};
   DialQueues dial_queues_;

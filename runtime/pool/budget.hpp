@@ -12,8 +12,9 @@ enum class Use : std::uint8_t {
   reserved,  // the frames that each endpoint owns from the start
   shared,    // frames lent to busy endpoints
   buffers,
+  allocated,  // by the application, where that has room of its own; else it counts as `buffers`
 };
-inline constexpr std::size_t kUses = 3;
+inline constexpr std::size_t kUses = 4;
 
 // Shares max_pool_bytes and the pin limit among the uses, so that none starves another. Thread-safe.
 class Budget : Immovable {
@@ -34,8 +35,9 @@ class Budget : Immovable {
   void unreserve_pin(const ProtectionDomain&, Use, std::size_t bytes);
   std::size_t pinned() const;
 
-  std::size_t page = page_bytes();  // the unit in which memory is mapped and pinned
-  std::vector<int> nodes;           // of the pinned progress threads, on a host that has several
+  std::size_t max_allocated_bytes = 0;  // beside max_bytes()
+  std::size_t page = page_bytes();      // the unit in which memory is mapped and pinned
+  std::vector<int> nodes;               // of the pinned progress threads, on a host that has several
 
   std::atomic<std::ptrdiff_t> files_left{0};  // descriptors for slabs that shared-memory peers can map
   const std::weak_ptr<Platform> platform;     // whose helpers free what is slow to free

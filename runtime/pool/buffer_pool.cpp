@@ -14,9 +14,10 @@ constexpr std::size_t kSlabBytes = 1 << 20;  // a larger Buffer gets a slab of i
 constexpr std::size_t kBuffersPerSlab = 16;
 constexpr std::size_t kSmallSlabBytes = 16 << 10;
 
-// Shared and private slabs, and those of each audience, have classes of their own.
-std::uint64_t size_class_of(std::size_t padded, bool for_peers, std::uint64_t audience) {
-  return audience << 8 | static_cast<std::uint64_t>(std::bit_width(padded - 1)) << 1 | (for_peers ? 1U : 0U);
+// Shared and private slabs, and those of each use and audience, have classes of their own.
+std::uint64_t slab_class_of(Use use, std::size_t padded, bool for_peers, std::uint64_t audience) {
+  return audience << 8 | (use == Use::allocated ? 1U << 7 : 0U) |
+         static_cast<std::uint64_t>(std::bit_width(padded - 1)) << 1 | (for_peers ? 1U : 0U);
 }
 
 }  // namespace
@@ -45,20 +46,30 @@ BufferPool::GapNodes BufferPool::GapNodes::make() {
 }
 
 std::optional<Buffer> BufferPool::try_allocate(std::size_t size, Purpose purpose, std::uint64_t audience) {
+  return allocate_from(Use::buffers, size, purpose, audience);
+}
+
+std::optional<Buffer> BufferPool::try_allocate_for_application(std::size_t size, Purpose purpose) {
+  return allocate_from(budget_->max_allocated_bytes != 0 ? Use::allocated : Use::buffers, size, purpose,
+                       kAnyPeer);
+}
+
+std::optional<Buffer> BufferPool::allocate_from(Use use, std::size_t size, Purpose purpose,
+                                                std::uint64_t audience) {
   if (size == 0) return Buffer();
-  if (size > budget_->share(Use::buffers)) return std::nullopt;
+  if (size > budget_->share(use)) return std::nullopt;
   // A small Buffer is copied into its message, so no peer maps it.
   const bool for_peers =
       size > kMaxEagerBytes && purpose != Purpose::to_receive && audience != kPeersOnOtherHosts;
   const bool zeroed = purpose == Purpose::zeroed;
   const std::size_t padded = round_up(size, kAlignment);
-  const std::uint64_t size_class =
-      size_class_of(padded, for_peers, for_peers || audience == kPeersOnOtherHosts ? audience : kAnyPeer);
+  const std::uint64_t size_class = slab_class_of(
+      use, padded, for_peers, for_peers || audience == kPeersOnOtherHosts ? audience : kAnyPeer);
   if (auto buffer = carve(size, size_class, zeroed, nullptr)) return buffer;
-  auto slab = MemoryRange::map(budget_, Use::buffers, next_slab_bytes(size_class, padded), for_peers);
+  auto slab = MemoryRange::map(budget_, use, next_slab_bytes(size_class, padded), for_peers);
   if (!slab) {
     take_empty(true);
-    slab = MemoryRange::map(budget_, Use::buffers, round_up(size, budget_->page), for_peers);
+    slab = MemoryRange::map(budget_, use, round_up(size, budget_->page), for_peers);
   }
   return carve(size, size_class, zeroed, std::move(slab));
 }

@@ -25,7 +25,8 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   // One that is like no other, for the subscribers of a topic.
   std::uint64_t new_audience() { return kPeersOnOtherHosts / 2 + audiences_made_++; }
 
-  // Both throw std::bad_alloc.
+  // These three throw std::bad_alloc.
+  std::optional<Buffer> try_allocate_for_application(std::size_t size, Purpose);
   std::optional<Buffer> try_allocate(std::size_t size, Purpose = Purpose::to_send,
                                      std::uint64_t audience = kAnyPeer);
   Buffer allocate_or_use_heap(std::size_t size, Purpose = Purpose::to_send,
@@ -64,6 +65,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
     std::set<Gap>::node_type by_size;
   };
 
+  std::optional<Buffer> allocate_from(Use, std::size_t size, Purpose, std::uint64_t audience);
   std::size_t next_slab_bytes(std::uint64_t size_class, std::size_t padded) const;
   std::optional<Buffer> carve(std::size_t size, std::uint64_t size_class, bool zeroed,
                               std::shared_ptr<MemoryRange> new_slab);

@@ -77,7 +77,7 @@ void MemoryRange::destroy(MemoryRange* range) noexcept try {
 
 bool MemoryRange::slow_to_free() const {
   constexpr std::size_t kQuickToUnmap = 512 << 10;
-  return use_ == Use::buffers &&
+  return use_ >= Use::buffers &&
          (!registered_.empty() || (pages_ == Pages::mapped && memory_.size() > kQuickToUnmap));
 }
 

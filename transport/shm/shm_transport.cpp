@@ -67,8 +67,8 @@ class ShmWorker final : public SocketWorker {
   friend ShmLink;
 
   ActiveSet<ShmLink> polled_;
-  List<ShmLink, ShmWorker> lending_;
-  std::size_t mapped_slabs_ = 0;
+  List<ShmLink, ShmWorker> with_slabs_;
+  MappedSlabs mapped_slabs_;
   std::size_t since_check_ = 0;
   const Config& config_;
   Log& log_;
@@ -130,14 +130,15 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
 
   std::uint32_t lend(const std::shared_ptr<const Descriptor>& slab) override {
     if (!is_open()) return 0;
-    if (!ListHook<ShmWorker>::is_linked()) worker_.lending_.push_back(*this);
+    note_slabs();
     return lent_.lend(socket(), slab);
   }
 
-  // True while any is lent.
-  bool recall_freed_slabs() {
-    if (is_open()) lent_.recall_freed(socket());
-    return is_open() && !lent_.empty();
+  // True while any is lent or borrowed.
+  bool trim_slabs() {
+    if (!is_open()) return false;
+    lent_.recall_freed(socket());
+    return borrowed_.trim() || !lent_.empty();
   }
 
   // A slab is on the socket before the frame that names it is in the ring.
@@ -216,6 +217,10 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
     return 0;
   }
 
+  void note_slabs() {
+    if (!ListHook<ShmWorker>::is_linked()) worker_.with_slabs_.push_back(*this);
+  }
+
   // False if it held nothing.
   bool read_socket() {
     const ssize_t got = borrowed_.receive(socket(), reads_allowed_);
@@ -223,7 +228,10 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
       hung_up_ = true;
       watch(0);
     }
-    if (const std::uint32_t key = borrowed_.take_newly_mapped()) reader_.note_mapped(key);
+    if (const std::uint32_t key = borrowed_.take_newly_mapped()) {
+      reader_.note_mapped(key);
+      note_slabs();
+    }
     asleep_ = true;  // whatever the flag says now, poll() clears it
     note_traffic();
     return got > 0;
@@ -426,8 +434,8 @@ bool ShmWorker::arm() {
 }
 
 void ShmWorker::trim() {
-  for (auto link = lending_.begin(); link != lending_.end();)
-    link = link->recall_freed_slabs() ? std::next(link) : lending_.erase(link);
+  for (auto link = with_slabs_.begin(); link != with_slabs_.end();)
+    link = link->trim_slabs() ? std::next(link) : with_slabs_.erase(link);
 }
 
 // A sixteenth of the host's descriptors. None under strict overcommit, where a file's page that cannot be had

@@ -1,5 +1,7 @@
 #include "transport/shm/slabs.hpp"
 
+#include <sys/mman.h>
+
 #include <array>
 
 #include "transport/socket/descriptor_passing.hpp"
@@ -7,7 +9,7 @@
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
-constexpr std::size_t kLargestMappedSlab = 1 << 30;
+constexpr std::uint8_t kIdleTrims = 3;
 
 // Places are numbered from 1, in a key's lowest byte.
 std::uint8_t place_in(std::uint32_t key) { return static_cast<std::uint8_t>(key); }
@@ -47,7 +49,21 @@ void LentSlabs::recall_freed(int socket) {
 }
 
 BorrowedSlabs::~BorrowedSlabs() {
-  for (const Place& place : places_) mapped_on_thread_ -= place.memory ? 1 : 0;
+  for (Place& place : places_) unmap(place);
+}
+
+void BorrowedSlabs::unmap(Place& place) {
+  if (!std::exchange(place.memory, {})) return;
+  --mapped_on_thread_.count;
+  mapped_on_thread_.bytes -= place.bytes;
+}
+
+bool BorrowedSlabs::trim() {
+  for (const Place& place : places_) {
+    if (place.memory && place.trims_left != 0 && --place.trims_left == 0)
+      (void)madvise(place.memory.get(), place.bytes, MADV_DONTNEED);
+  }
+  return any_of(places_, [](const Place& place) { return place.memory != nullptr; });
 }
 
 // The kernel ends a read at a byte that has a descriptor.
@@ -66,13 +82,16 @@ void BorrowedSlabs::replace(std::uint8_t number, int file) {
   if (places_.size() < number) places_.resize(number);
   Place& place = places_[number - 1];
   place.key = next_key(place.key, number);
-  if (std::exchange(place.memory, {})) --mapped_on_thread_;
+  unmap(place);
   const FileCheck check = check_memory_file(file);
-  if (!check.flaw.empty() || check.bytes > kLargestMappedSlab || mapped_on_thread_ == kMaxMappedSlabs) return;
+  if (!check.flaw.empty() || check.bytes > kMaxMappedBytes - mapped_on_thread_.bytes ||
+      mapped_on_thread_.count == kMaxMappedSlabs)
+    return;
   if (auto memory = map_memory_file(file, check.bytes, false)) place.memory = std::move(memory);
   if (!place.memory) return;
   place.bytes = check.bytes;
-  ++mapped_on_thread_;
+  ++mapped_on_thread_.count;
+  mapped_on_thread_.bytes += place.bytes;
   newly_mapped_ = place.key;
 }
 
@@ -85,6 +104,7 @@ const std::byte* BorrowedSlabs::find(std::uint32_t key, std::uint64_t offset, st
   const Place* place = place_of(key);
   if (place == nullptr || !place->memory) return nullptr;
 
+  place->trims_left = kIdleTrims;
   return lies_within(offset, size, place->bytes) ? place->memory.get() + offset : nullptr;
 }
 

@@ -13,6 +13,8 @@ namespace verbline::VERBLINE_ABI::detail {
 inline constexpr std::size_t kMaxSlabsOnLink = 255;   // the byte 0 is the bell
 inline constexpr std::size_t kMaxMappedSlabs = 1024;  // on one thread, since a process has 65,530 mappings
 
+inline constexpr std::size_t kMaxMappedBytes = std::size_t{1} << 43;  // likewise, of 128 TiB of addresses
+
 // Ours that the peer has.
 class LentSlabs {
  public:
@@ -33,10 +35,16 @@ class LentSlabs {
   std::size_t lent_ = 0;
 };
 
+// What all links of one thread have mapped.
+struct MappedSlabs {
+  std::size_t count = 0;
+  std::size_t bytes = 0;
+};
+
 // The peer's that we have.
 class BorrowedSlabs : Immovable {
  public:
-  explicit BorrowedSlabs(std::size_t& mapped_on_thread) : mapped_on_thread_(mapped_on_thread) {}
+  explicit BorrowedSlabs(MappedSlabs& mapped_on_thread) : mapped_on_thread_(mapped_on_thread) {}
   ~BorrowedSlabs();
 
   // Takes bytes from the socket, bells among them, with recv()'s result. Unless `wanted`, maps nothing.
@@ -49,17 +57,23 @@ class BorrowedSlabs : Immovable {
   // Null unless all of the range is mapped.
   const std::byte* find(std::uint32_t key, std::uint64_t offset, std::uint64_t size) const;
 
+  // Now and then. The pages of a slab that has not been read for a while stop counting as this process's;
+  // they stay the peer's, and come back when they are next read. True while any slab is mapped.
+  bool trim();
+
  private:
   struct Place {
     std::shared_ptr<std::byte> memory;
     std::size_t bytes = 0;
     std::uint32_t key = 0;
+    mutable std::uint8_t trims_left = 0;  // until its pages are dropped; 0 once they have been
   };
 
   const Place* place_of(std::uint32_t key) const;
   void replace(std::uint8_t number, int file);
+  void unmap(Place&);
 
-  std::size_t& mapped_on_thread_;
+  MappedSlabs& mapped_on_thread_;
   std::uint32_t newly_mapped_ = 0;
   std::vector<Place> places_;
 };

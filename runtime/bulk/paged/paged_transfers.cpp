@@ -67,17 +67,45 @@ Grant* PagedTransfers::grant_for(const TransferState::Order& order) {
 }
 
 void PagedTransfers::enqueue(Side& side) {
-  queued_.push_back(side);
+  queued_[side.size_class()].push_back(side);
   links_.loop().schedule(open_more_);
 }
 
+// Large transfers leave places and extents for small ones. A write that needs even those waits until no other
+// large one is open, and small writes then wait for it.
+bool PagedTransfers::may_open(const Side& side) const {
+  constexpr unsigned kFirstLargeClass = 2;
+  constexpr std::size_t kMostLarge = kMaxOpenTransfers / 4 * 3;
+  constexpr std::size_t kExtentsOfLarge = kMaxExtents / 16 * 15;
+  const std::size_t extents = side.announced_extents();
+  if (!begun_.has_room_for(extents)) return false;
+
+  const Load large{begun_by_class_[2].transfers + begun_by_class_[3].transfers,
+                   begun_by_class_[2].extents + begun_by_class_[3].extents};
+  if (side.size_class() >= kFirstLargeClass)
+    return large.transfers < kMostLarge &&
+           (large.extents == 0 || large.extents + extents <= kExtentsOfLarge || extents == 0);
+  return extents == 0 || large.extents != 0 ||
+         none_of(std::span(queued_).subspan(kFirstLargeClass), [&](const auto& queue) {
+           return !queue.empty() && begun_.extents + queue.front().announced_extents() > kMaxExtents;
+         });
+}
+
+// The class that has the fewest open comes first.
 void PagedTransfers::open_more() {
-  if (!links_.is_up()) return;
-  while (!queued_.empty() && begun_.has_room_for(queued_.front().announced_extents())) {
-    Side& side = take_front(queued_);
-    ++begun_.transfers;
-    begun_.extents += side.announced_extents();
-    side.open();
+  while (links_.is_up()) {
+    Side* next = nullptr;
+    const auto open_beside = [&](const Side& side) { return begun_by_class_[side.size_class()].transfers; };
+    for (auto& queue : queued_) {
+      if (!queue.empty() && (next == nullptr || open_beside(queue.front()) < open_beside(*next)) &&
+          may_open(queue.front()))
+        next = &queue.front();
+    }
+    if (next == nullptr) return;
+    next->ListHook<Side>::unlink();
+    begun_.add(*next);
+    begun_by_class_[next->size_class()].add(*next);
+    next->open();
   }
 }
 
@@ -96,20 +124,19 @@ void PagedTransfers::on_record(const Record& record) {
   Side& side = make_side(id, opening.direction == Direction::write);
   ++answered_.transfers;
   answered_.extents += opening.extents;
-  side.answer(opening, *shares_);
+  side.answer(opening, runtime_shares_.is_named_in(opening.share) ? runtime_shares_ : *shares_);
   if (given_up_) side.stop(*given_up_);
 }
 
 void PagedTransfers::on_exchanged(Side& side) {
   if (!side.is_open()) return;
-  Load& load = side.is_ours() ? begun_ : answered_;
-  --load.transfers;
-  load.extents -= side.announced_extents();
+  (side.is_ours() ? begun_ : answered_).remove(side);
+  if (side.is_ours()) begun_by_class_[side.size_class()].remove(side);
 }
 
 void PagedTransfers::remove(Side& side) {
   if (side.is_awaited() && --ours_ == 0) links_.loop().schedule(changed_);
-  if (!queued_.empty()) links_.loop().schedule(open_more_);
+  if (!all_of(queued_, [](const auto& queue) { return queue.empty(); })) links_.loop().schedule(open_more_);
   sides_.erase(sides_.find(side.id));
 }
 

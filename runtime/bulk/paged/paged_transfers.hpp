@@ -12,11 +12,14 @@ class PagedTransfers final : Immovable {
   static constexpr std::size_t kMaxUnfinished = 65536;  // that this side has begun
 
   // `changed` is scheduled when settled() may have become true.
-  PagedTransfers(Links& links, BulkTable& its_bulk, std::shared_ptr<const ShareTable> shares, Job& changed)
+  PagedTransfers(Links& links, BulkTable& its_bulk, Endpoint its_peer,
+                 std::shared_ptr<const ShareTable> shares, const ShareTable& runtime_shares, Job& changed)
       : bulk(its_bulk),
-        sources(links.scheduler),
+        peer(std::move(its_peer)),
+        sources(links.scheduler, true),
         links_(links),
         shares_(std::move(shares)),
+        runtime_shares_(runtime_shares),
         changed_(changed) {}
 
   void add(const std::shared_ptr<TransferState>&, TransferState::Order);
@@ -34,6 +37,7 @@ class PagedTransfers final : Immovable {
   void on_exchanged(Side&);  // the peer has nothing more to do with it
   void remove(Side&);        // destroys it
   BulkTable& bulk;
+  const Endpoint peer;
   SourceQueue sources;
   RecentShares recent_shares;
 
@@ -43,6 +47,15 @@ class PagedTransfers final : Immovable {
     bool has_room_for(std::size_t more_extents) const {
       return transfers < kMaxOpenTransfers && extents + more_extents <= kMaxExtents;
     }
+    void add(const Side& side) {
+      ++transfers;
+      extents += side.announced_extents();
+    }
+    void remove(const Side& side) {
+      --transfers;
+      extents -= side.announced_extents();
+    }
+
     std::size_t transfers = 0;
     std::size_t extents = 0;
   };
@@ -50,13 +63,16 @@ class PagedTransfers final : Immovable {
   Side& make_side(std::uint32_t id, bool has_destination);
   std::uint32_t take_id();
   Grant* grant_for(const TransferState::Order&);
+  bool may_open(const Side&) const;
   void open_more();
 
   Links& links_;
   const std::shared_ptr<const ShareTable> shares_;
+  const ShareTable& runtime_shares_;
   Job& changed_;
-  List<Side, Side> queued_;
+  std::array<List<Side, Side>, kSizeClasses> queued_;
   Load begun_;
+  std::array<Load, kSizeClasses> begun_by_class_;
   Load answered_;
   std::size_t ours_ = 0;
 

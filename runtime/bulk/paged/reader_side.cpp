@@ -49,6 +49,7 @@ void ReaderSide::on_extents(Bytes payload) {
     expect(end > extent.local && end <= record_.reach && source_end > extent.remote,
            "an extent outside its transfer");
     source_reach = std::max(source_reach, source_end);
+    bytes_ += extent.size;
   }
   source_reach_ = source_reach;
   if (extents_.size() == record_.extents) review_soon();
@@ -58,6 +59,7 @@ void ReaderSide::make_reader() {
   reader_ = std::make_shared<Reader>(links_, static_cast<Reader::Owner&>(*this), id);
   reader_->parts.push_back(memory_);
   reader_->extents = std::move(extents_);
+  reader_->size_class = is_ours() ? size_class() : size_class_of(bytes_);
   reader_->cpu_access = Storage::cpu_access(memory_);
   reader_->reach = is_ours() ? record_.reach : source_reach_;
   reader_->may_ask_for_keys = grant_ == nullptr;
@@ -66,7 +68,7 @@ void ReaderSide::make_reader() {
 }
 
 void ReaderSide::advance() {
-  if (complete_ || (!reader_ && extents_.size() < record_.extents)) return;
+  if (complete_ || awaits_admit() || (!reader_ && extents_.size() < record_.extents)) return;
   if (!reader_) make_reader();
   if (reader_->is_complete()) {
     complete_ = true;

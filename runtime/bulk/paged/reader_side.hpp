@@ -38,6 +38,7 @@ class ReaderSide final : public Side, public ListHook<Grant>, Reader::Owner {
   const TimePoint began_at_ = loop_.now();
   bool complete_ = false;
   std::uint64_t source_reach_ = 0;
+  std::uint64_t bytes_ = 0;  // of a write that the peer began
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -13,14 +13,18 @@ std::uint64_t random_name(Platform& platform) {
 
 ShareTable::ShareTable(Platform& platform) : name_(random_name(platform)) {}
 
-std::shared_ptr<ShareState> ShareTable::add(Loop& loop, Buffer memory, Permit permit) {
+std::shared_ptr<ShareState> ShareTable::add(Loop& loop, Buffer memory, Permit permit, Admit admit) {
+  if (permit != Permit::read && permit != Permit::write && permit != Permit::read_write)
+    throw Error(Errc::bad_config, "share: the Permit must be read, write or read_write");
   const std::uint64_t size = memory.size();
-  auto share = std::make_shared<ShareState>(loop, shared_from_this(), std::move(memory), permit);
+  auto share =
+      std::make_shared<ShareState>(loop, shared_from_this(), std::move(memory), permit, std::move(admit));
   const std::lock_guard lock(mutex_);
   if (shares_.size() >= kMaxShares) {
-    throw errorf(Errc::out_of_memory,
-                 "share: the endpoint already has {} Shares; destroy some, or share one large Buffer",
-                 kMaxShares);
+    throw errorf(
+        Errc::out_of_memory,
+        "share: the endpoint or runtime already has {} Shares; destroy some, or share one large Buffer",
+        kMaxShares);
   }
   do {
     share->name = {name_, random_name(*loop.context().platform), size};
@@ -37,10 +41,10 @@ std::variant<std::shared_ptr<ShareState>, Error> ShareTable::find(const ShareNam
   const std::lock_guard lock(mutex_);
   const auto found = shares_.find(name.share);
   if (name.endpoint != name_ || (found != shares_.end() && found->second->name.size != name.size)) {
-    return Error(
-        Errc::refused,
-        "the RemoteMemory is empty or forged, or was shared through another endpoint; use it with the "
-        "endpoint whose other side called share()");
+    return Error(Errc::refused,
+                 "the RemoteMemory is empty or forged, or was shared by another runtime or through another "
+                 "endpoint; use it with the "
+                 "endpoint whose other side called share()");
   }
   if (found != shares_.end()) return found->second;
   return Error(Errc::revoked, "its Share has been revoked or destroyed, or never existed");
@@ -48,29 +52,48 @@ std::variant<std::shared_ptr<ShareState>, Error> ShareTable::find(const ShareNam
 
 void ShareState::revoke(std::function<void()> done) {
   if (done) when_complete(std::move(done));
-  on_handle_destroyed();
+  begin_revoking();
 }
 
 void ShareState::on_handle_destroyed() noexcept {
+  begin_revoking();
+  if (has_admit && admit_gate_.close()) admit_ = nullptr;
+}
+
+void ShareState::begin_revoking() noexcept {
   if (revoked_.exchange(true)) return;
   table_->remove(name.share);
   poke();
 }
 
-Buffer ShareState::join(User& user) {
+std::optional<Buffer> ShareState::join(User& user) {
+  const std::lock_guard lock(mutex_);
+  if (revoked()) return std::nullopt;
   users_.push_back(user);
   return memory_;
 }
 
 void ShareState::leave(User& user) noexcept {
+  std::unique_lock lock(mutex_);
   user.unlink();
-  if (revoked() && users_.empty()) poke();
+  const bool was_last = revoked() && users_.empty();
+  lock.unlock();
+  if (was_last) poke();
+}
+
+bool ShareState::admits(const Endpoint& peer) noexcept {
+  bool admitted = false;
+  const std::lock_guard lock(admit_mutex_);
+  const CallbackGate::Entry entry(admit_gate_, false);
+  if (entry && !revoked()) loop_->context().guard("the `admit` of a Share", [&] { admitted = admit_(peer); });
+  if (entry.closed_from_inside()) admit_ = nullptr;
+  return admitted;
 }
 
 void ShareState::on_poked() noexcept {
-  for (User& user : users_) loop_->schedule(user.review);
-  if (!users_.empty()) return;
   std::unique_lock lock(mutex_);
+  for (User& user : users_) user.wake ? user.wake() : loop_->schedule(user.review);
+  if (!users_.empty()) return;
   Buffer memory = std::exchange(memory_, {});
   lock.unlock();
   memory = {};

@@ -11,6 +11,8 @@ void Side::begin(std::shared_ptr<TransferState> handle, TransferState::Order ord
   record_ = order.record;
   memory_ = std::move(order.memory);
   extents_ = std::move(order.extents);
+  size_class_ = size_class_of(order.bytes);
+  if (handle_->deadline() != kNever) loop_.start(expiry_, handle_->deadline());
   review_soon();
 }
 
@@ -27,9 +29,24 @@ void Side::answer(const TransferRecord& record, const ShareTable& shares) {
         errorf(Errc::refused, "the memory was shared with Permit::{} only", reads ? "write" : "read"));
   }
   expect(record.reach <= record.share.size, "a transfer beyond the end of its share");
+  if (!share->lives_on(loop_)) user_.wake = woken_.waker();
+  std::optional<Buffer> memory = share->join(user_);
+  if (!memory) return stop(Error(Errc::revoked, "its Share has been revoked"));
   share_ = std::move(share);
-  memory_ = share_->join(user_);
+  memory_ = std::move(*memory);
+  awaits_admit_ = share_->has_admit;
+  if (awaits_admit_) loop_.defer(admit_due_);
   advance();
+}
+
+void Side::ask_admit() {
+  if (failure_) return;
+  const bool admitted = share_->admits(table_.peer);
+  heed_application();
+  if (!admitted) stop(Error(Errc::refused, "the `admit` of its Share did not admit this peer"));
+  if (failure_) return;
+  awaits_admit_ = false;
+  on_admitted();
 }
 
 void Side::open() {
@@ -105,6 +122,8 @@ void Side::review() {
 }
 
 void Side::give_back() noexcept {
+  expiry_.cancel();
+  admit_due_.unlink();
   memory_ = {};
   if (const auto share = std::exchange(share_, {})) share->leave(user_);
   if (const auto handle = std::exchange(handle_, {})) handle->finish(failure_);
@@ -122,7 +141,7 @@ Side::Left Side::pack(FrameBuilder& frame) {
   if (extents_are_left) return Left::more;
   if (!announced_ || end_sent_) return Left::nothing;
   heed_application();
-  if (!may_say_end()) return Left::nothing;
+  if (!may_say_end() || (awaits_admit_ && !failure_)) return Left::nothing;
   const ByteVector end = TransferEnd{failure_}.encode();
   if (!frame.fits(end.size())) return Left::more;
   frame.add(Kind::transfer_end, id, 0, end);

@@ -23,6 +23,7 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
   virtual bool is_awaited() const { return is_ours(); }  // by our application
   bool is_open() const { return opened_; }
   std::uint32_t announced_extents() const { return record_.extents; }
+  unsigned size_class() const { return size_class_; }  // of one that this side began
 
   void on_record(const Record&);  // throws Errc::malformed
 
@@ -40,12 +41,14 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
   virtual void on_extents(Bytes /*extents*/) { malformed("a record for the other end of a transfer"); }
   virtual void advance() = 0;  // while it has not failed
   virtual void halt() noexcept = 0;
+  virtual void on_admitted() { review_soon(); }
   virtual bool is_one_sided() const { return false; }  // so the peer never hears of it
   virtual bool may_say_end() const = 0;
   virtual bool memory_is_in_use() const = 0;
 
   void note_progress() { links_.counters.progress += is_ours() ? 1 : 0; }
   bool is_announced() const { return announced_; }
+  bool awaits_admit() const { return awaits_admit_; }  // so none of the memory may be given or changed yet
   // Whether the bytes may travel in frames, given why they are not read. If not, this has stopped it.
   bool may_copy(const std::optional<Error>& why_not_read);
   std::optional<Error> pin_failure() const;
@@ -67,6 +70,7 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
   Left pack(FrameBuilder&) final;
   void review();
   void heed_application();
+  void ask_admit();
   bool awaits_destination() const;
   void on_end(const TransferEnd&);
   bool pack_opening(FrameBuilder&);
@@ -75,6 +79,10 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
   std::shared_ptr<TransferState> handle_;  // until it is finished
   std::shared_ptr<ShareState> share_;
   ShareState::User user_{review_};
+  Timer expiry_{[this] { handle_->expire(); }};
+  Callback admit_due_{links_.guarded([this] { ask_admit(); })};
+  bool awaits_admit_ = false;
+  unsigned size_class_ = 0;
   bool opened_ = false;
   bool announced_ = false;
   std::size_t extents_packed_ = 0;

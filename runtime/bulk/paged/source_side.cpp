@@ -29,6 +29,7 @@ void SourceSide::advance() {
   if (end_heard_) return halt();
   if (!source_.parts.empty()) return;
   source_.parts.push_back(memory_);
+  source_.hold(awaits_admit());
   table_.bulk.add(source_);
 }
 

@@ -25,6 +25,10 @@ class SourceSide final : public Side {
 
   void advance() override;
   void halt() noexcept override;
+  void on_admitted() override {
+    source_.hold(false);
+    review_soon();
+  }
   bool may_say_end() const override { return failure_ || end_heard_; }
   bool memory_is_in_use() const override {
     return (source_.peer_has_keys && !end_heard_) || !in_frames_.expired();

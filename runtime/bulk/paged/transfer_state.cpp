@@ -28,6 +28,7 @@ TransferState::Order TransferState::make_order(Direction direction, Buffer memor
   Extent* const first = order.extents.data();
   Extent* end = first;
   std::uint64_t reach = 0;
+  std::uint64_t bytes = 0;
   std::uint64_t local_end = UINT64_MAX;  // of the extent before
   std::uint64_t remote_end = 0;
   for (const Extent& given : extents) {
@@ -35,6 +36,7 @@ TransferState::Order TransferState::make_order(Direction direction, Buffer memor
     if (!lies_within(local, size, local_bytes) || !lies_within(remote, size, remote_bytes))
       refuse_extent(static_cast<std::size_t>(&given - extents.data()), given, local_bytes, remote_bytes);
     if (size == 0) continue;
+    bytes += size;
     if (local == local_end && remote == remote_end) {
       end[-1].size += size;
     } else {
@@ -51,6 +53,7 @@ TransferState::Order TransferState::make_order(Direction direction, Buffer memor
                  *offset, direction == Direction::read ? "Buffer" : "RemoteMemory");
   }
   order.record.reach = reach;
+  order.bytes = bytes;
   if (direction == Direction::write) order.record.extents = static_cast<std::uint32_t>(order.extents.size());
   return order;
 }
@@ -75,18 +78,35 @@ void TransferState::cancel() noexcept {
   if (!cancelled_.exchange(true) && !is_complete()) poke();
 }
 
+void TransferState::set_limits(const TransferOptions& options) {
+  if (options.timeout != forever) deadline_ = after(loop_->context().platform->now(), options.timeout);
+  if (options.timeout <= Duration::zero()) expire();
+  if (options.stop.stop_possible()) on_stop_.emplace(options.stop, Cancel{this});
+}
+
+void TransferState::expire() noexcept {
+  expired_ |= !cancelled_.exchange(true);
+  on_poked();
+}
+
 void TransferState::on_poked() noexcept {
   if (review != nullptr) loop_->schedule(*review);
 }
 
 void TransferState::finish(const std::optional<Error>& cause) noexcept {
   review = nullptr;
+  on_stop_.reset();
   TransferCounters& counters = loop_->context().transfers;
   std::atomic<std::uint64_t>* outcome = &counters.succeeded;
   if (cause) {
     // From wait(), `timed_out` means that it is still running. As a cause it comes from a close that gave up.
     const Errc errc = cause->errc() == Errc::timed_out ? Errc::closed : cause->errc();
     error_ = make_error(errc, [&] { return fmt::format("{}: {}", operation(), cause->what()); });
+    if (expired_ && errc == Errc::cancelled) {
+      error_ = make_error(Errc::timed_out, [&] {
+        return operation() + ": it was not done within TransferOptions::timeout, and has been cancelled";
+      });
+    }
     outcome = cause->errc() == Errc::revoked ? &counters.revoked : &counters.failed;
     if (cause->errc() == Errc::cancelled) outcome = &counters.cancelled;
   }

@@ -13,6 +13,7 @@ class TransferState final : public TransferCore, public Ending {
     TransferRecord record;
     Buffer memory;
     Extents extents;
+    std::uint64_t bytes = 0;
   };
 
   TransferState(Loop& loop, Direction direction, std::string peer)
@@ -32,18 +33,29 @@ class TransferState final : public TransferCore, public Ending {
   bool cancelled() const { return cancelled_; }
 
   // The loop, or before there is a handle.
+  void set_limits(const TransferOptions&);
+  TimePoint deadline() const { return deadline_; }
+  void expire() noexcept;
   void finish(const std::optional<Error>& cause) noexcept;
   Job* review = nullptr;  // is scheduled when it is cancelled
 
  private:
+  struct Cancel {
+    void operator()() const { transfer->cancel(); }
+    TransferState* transfer;
+  };
+
   void on_poked() noexcept override;
   std::string operation() const;
 
   const Direction direction_;
   const std::string peer_;
   std::atomic<bool> cancelled_{false};
+  TimePoint deadline_ = kNever;
+  bool expired_ = false;        // before it was cancelled
   std::optional<Error> error_;  // final once it is complete
   Condition ended_{loop_->context(), loop_.get()};
+  std::optional<std::stop_callback<Cancel>> on_stop_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -2,6 +2,7 @@
 #include <list>
 
 #include "base/ranges.hpp"
+#include "runtime/link/rails/turn_queue.hpp"
 #include "runtime/progress/jobs.hpp"
 #include "runtime/wire/transfer_records.hpp"
 #include "verbline/transfer.hpp"
@@ -73,6 +74,7 @@ class Fetch : public ListHook<>, Immovable {
   std::vector<Buffer> parts;   // where they land: one for all, or one for each
   std::size_t part_count = 1;  // is known before `parts` is filled
   Routes routes;
+  unsigned size_class = kSizeClasses - 1;  // large messages all have this one, and so keep their order
   bool cpu_access = true;
   bool source_is_never_copied = false;
 
@@ -89,7 +91,7 @@ class Fetch : public ListHook<>, Immovable {
   std::optional<std::list<std::shared_ptr<Fetch>>::iterator> held_;
   unsigned in_flight_ = 0;
   std::uint32_t asked_at_version_ = 0;
-  std::size_t bytes_this_turn_ = 0;
+
   std::optional<Timer> abandoned_;
 };
 

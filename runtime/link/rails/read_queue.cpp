@@ -12,7 +12,9 @@ using RouteState = Fetch::Route::State;
 
 // More than kMaxReads are posted only while they are short, since frames wait behind them.
 constexpr double kBytesOfShortReads = 1 << 20;
-constexpr std::size_t kBytesPerTurn = 8 << 20;  // so that a huge fetch does not hold up all others
+// Without a device, READs are copies that this thread makes in order, so more would only make others wait.
+constexpr unsigned kMaxCopies = 2;
+constexpr double kBytesOfShortCopies = 512 << 10;
 // A rail that is slow only because it has little in flight must be able to show that.
 constexpr double kShareHeadroom = 1.25;
 constexpr double kShareOfNewRail = 1.0 / 8;
@@ -22,10 +24,10 @@ constexpr Duration kGraceOfAbandoned = 250ms;
 // What a rail's share lets it have in flight.
 class Allowance {
  public:
-  explicit Allowance(double share)
-      : reads_(part(kMaxReads, share)),
-        short_reads_(part(kMaxPostedReads, share)),
-        bytes_of_short_reads_(part(kBytesOfShortReads, share)) {}
+  explicit Allowance(const Rail& rail)
+      : reads_(rail.domain ? part(kMaxReads, rail.share) : kMaxCopies),
+        short_reads_(part(kMaxPostedReads, rail.share)),
+        bytes_of_short_reads_(part(rail.domain ? kBytesOfShortReads : kBytesOfShortCopies, rail.share)) {}
 
   bool exceeds(std::size_t posted, std::size_t bytes) const {
     return posted < reads_ || (posted < short_reads_ && bytes < bytes_of_short_reads_);
@@ -42,7 +44,7 @@ class Allowance {
 };
 
 bool has_room(const Rail& rail) {
-  return rail.reading && Allowance(rail.share).exceeds(rail.in_flight.size(), rail.bytes_in_flight);
+  return rail.reading && Allowance(rail).exceeds(rail.in_flight.size(), rail.bytes_in_flight);
 }
 
 std::string host_in(std::string_view address) {
@@ -101,6 +103,7 @@ RouteState ReadQueue::start(const std::shared_ptr<Fetch>& fetch) {
   if (!fetch->has_pieces()) return RouteState::ready;
   if (!fetch->held_) fetch->held_ = held_.insert(held_.end(), fetch);
   if (!fetch->is_linked()) waiting_.push_back(*fetch);
+  may_have_waiting_ = true;
   links_.transmit_soon();
   return RouteState::ready;
 }
@@ -144,20 +147,14 @@ void ReadQueue::clear() noexcept {
 }
 
 void ReadQueue::post_more() {
-  const std::size_t run = rails_.size() == 1 ? kBytesPerTurn : kFirstReadBytes;
   const auto any_room = [&] { return any_of(rails_, [](const Rail* rail) { return has_room(*rail); }); };
-  for (auto next = waiting_.begin(); next != waiting_.end() && any_room();) {
-    Fetch& fetch = *next++;
-    for (Rail* rail = nullptr; fetch.has_pieces() && (rail = choose_rail(fetch)) != nullptr;)
-      fill(*rail, fetch, run);
-    if (!fetch.has_pieces()) {
-      fetch.unlink();
-    } else if (fetch.bytes_this_turn_ >= kBytesPerTurn) {
-      fetch.bytes_this_turn_ = 0;
-      fetch.unlink();
-      waiting_.push_back(fetch);
-    }
+  Rail* chosen = nullptr;
+  const auto has_rail = [&](Fetch& fetch) { return (chosen = choose_rail(fetch)) != nullptr; };
+  while (Fetch* fetch = any_room() ? waiting_.next(has_rail) : nullptr) {
+    const std::size_t bytes = fetch->has_pieces() ? fill(*chosen, *fetch, kFirstReadBytes) : 0;
+    waiting_.handle_moved(*fetch, bytes, fetch->has_pieces());
   }
+  may_have_waiting_ = !waiting_.empty();
   for (Rail* rail : rails_)
     if (!rail->unposted.empty()) ring(*rail);
 }
@@ -181,13 +178,13 @@ Rail* ReadQueue::choose_rail(Fetch& fetch) const {
   return best;
 }
 
-void ReadQueue::fill(Rail& rail, Fetch& fetch, std::size_t most_bytes) {
+std::size_t ReadQueue::fill(Rail& rail, Fetch& fetch, std::size_t most_bytes) {
   rail.in_flight.reserve(kMaxPostedReads);  // so that no piece is lost to a failed allocation
   rail.unposted.reserve(kMaxPostedReads);
   if (!rail.busy()) rail.heard_at = rails_.size() == 1 ? loop_.now() : loop_.exact_now();
   const Fetch::Route& route = *fetch.route(rail.id);
   const std::size_t longest = longest_read(rail);
-  const Allowance allowance(rail.share);
+  const Allowance allowance(rail);
   const std::size_t posted_before = rail.in_flight.size();
   std::size_t posted = posted_before;
   std::size_t bytes = rail.bytes_in_flight;
@@ -203,8 +200,7 @@ void ReadQueue::fill(Rail& rail, Fetch& fetch, std::size_t most_bytes) {
     bytes += piece.size;
   } while (allowance.exceeds(++posted, bytes) && bytes < enough && fetch.has_pieces());
   fetch.in_flight_ += static_cast<unsigned>(posted - posted_before);
-  fetch.bytes_this_turn_ += bytes - rail.bytes_in_flight;
-  rail.bytes_in_flight = bytes;
+  return bytes - std::exchange(rail.bytes_in_flight, bytes);
 }
 
 void ReadQueue::ring(Rail& rail) {
@@ -274,13 +270,17 @@ void ReadQueue::on_retired(Rail& rail) {
     if (rail.id != 0) VERBLINE_PROBE("rail.work_moved");
     fetch->put_back(piece);
     if (!fetch->is_linked()) waiting_.push_front(*fetch);
+    may_have_waiting_ = true;
   }
   for (const Landed& lost : take_in_flight(rail, rail.in_flight.size()))
     if (lost.fetch->events != nullptr) lost.fetch->events->on_read(*lost.fetch, 0);
 }
 
 void ReadQueue::on_link_retired() {
-  while (!waiting_.empty()) let_go_if_idle(take_front(waiting_));
+  while (Fetch* fetch = waiting_.next([](const Fetch& /*any*/) { return true; })) {
+    fetch->unlink();
+    let_go_if_idle(*fetch);
+  }
   if (std::exchange(asked_, false) && !arrived_ && blackholed_links_++ == 0) blackholed_since_ = loop_.now();
   arrived_ = false;
 }

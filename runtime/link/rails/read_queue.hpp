@@ -9,7 +9,7 @@ namespace verbline::VERBLINE_ABI::detail {
 
 class Links;
 
-// The READs of one session, in the order that their fetches began, spread over its rails by how fast each
+// The READs of one session, in the turns of their fetches, spread over its rails by how fast each
 // drains. It keeps a fetch alive until the devices are done with it. It belongs to one loop.
 class ReadQueue : Immovable {
  public:
@@ -41,10 +41,10 @@ class ReadQueue : Immovable {
   // Posts no more of it. Its READs are over within link_timeout and a little.
   void abandon(Fetch&) noexcept;
 
-  bool has_waiting() const { return !waiting_.empty(); }
+  bool has_waiting() const { return may_have_waiting_; }
   // At the end of a pass, so that its READs share a doorbell.
   void post() {
-    if (!waiting_.empty()) post_more();
+    if (may_have_waiting_) post_more();
   }
   std::size_t on_read(Rail&, unsigned count);  // returns their bytes
 
@@ -69,7 +69,7 @@ class ReadQueue : Immovable {
   void post_more();
   std::size_t longest_read(const Rail&) const;
   Rail* choose_rail(Fetch&) const;
-  void fill(Rail&, Fetch&, std::size_t most_bytes);
+  std::size_t fill(Rail&, Fetch&, std::size_t most_bytes);
   void ring(Rail&);
   void share_out();
   Landings take_in_flight(Rail&, std::size_t count);
@@ -81,7 +81,8 @@ class ReadQueue : Immovable {
   boost::container::small_vector<Rail*, 1> rails_;  // rail 0 first
   std::uint32_t version_ = 1;
   std::list<std::shared_ptr<Fetch>> held_;
-  List<Fetch> waiting_;  // with pieces to post
+  TurnQueue<Fetch> waiting_;       // with pieces to post
+  bool may_have_waiting_ = false;  // every frame asks this
 
   bool asked_ = false;  // these two are of this link
   bool arrived_ = false;
