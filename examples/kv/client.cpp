@@ -1,4 +1,4 @@
-// A client of the replicated key-value service. Put to the first server of a chain; get from any.
+// A client of the replicated key-value service. Its calls go to any of the given servers that is up.
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -16,34 +16,27 @@ verbline::Buffer read_file(verbline::Runtime& runtime, const std::string& path) 
   return value;
 }
 
-void put(const verbline::Endpoint& server, const kv::Put& request) {
-  verbline::CallOptions options{.timeout = kv::kCallTimeout};
-  if (const char* trace = std::getenv("TRACEPARENT")) options.metadata = {{"traceparent", trace}};
-  const kv::Version version = server.caller<kv::Put, kv::Version>("put").call(request, options);
-  std::cout << "version " << version << '\n';
-}
-
-void get(const verbline::Endpoint& server, const std::string& key) {
-  const kv::Entry entry = server.caller<std::string, kv::Entry>("get").call(key, kv::kCallTimeout);
-  if (entry.version == 0) throw std::runtime_error("no such key: " + key);
-  std::cout.write(reinterpret_cast<const char*>(entry.value.data()),
-                  static_cast<std::streamsize>(entry.value.size()));
-  if (!std::cout.flush()) throw std::runtime_error("cannot write the value");
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const bool puts = argc == 5 && argv[2] == std::string_view("put");
-  const bool gets = argc == 4 && argv[2] == std::string_view("get");
-  if (!puts && !gets) {
-    std::cerr << "usage: verbline-kv ADDRESS put KEY FILE\n"
-                 "       verbline-kv ADDRESS get KEY\n";
+  const bool puts = argc == 5 && argv[1] == std::string_view("put");
+  if (!puts && (argc < 4 || argv[1] != std::string_view("get"))) {
+    std::cerr << "usage: verbline-kv put KEY FILE PRIMARY | get KEY SERVER...\n";
     return 2;
   }
   verbline::Runtime runtime({.keys = kv::keys()});
-  const auto server = runtime.connect(argv[1]);
-  puts ? put(server, {argv[3], read_file(runtime, argv[4])}) : get(server, argv[3]);
+  const verbline::Group servers = runtime.group({argv + (puts ? 4 : 3), argv + argc});
+  if (puts) {
+    const kv::Put put{argv[2], read_file(runtime, argv[3])};
+    const kv::Version version = servers.caller<kv::Put, kv::Version>("put").call(put, kv::kCallTimeout);
+    std::cout << "version " << version << '\n';
+    return 0;
+  }
+  const auto get = servers.caller<std::string, kv::Entry>("get");
+  const kv::Entry entry = get.call(argv[2], {.timeout = kv::kCallTimeout, .idempotent = true});
+  if (entry.version == 0) throw std::runtime_error("no such key");
+  std::cout << std::string_view(reinterpret_cast<const char*>(entry.value.data()), entry.value.size());
+  if (!std::cout.flush()) throw std::runtime_error("cannot write the value");
 } catch (const std::exception& error) {
   std::cerr << "verbline-kv: " << error.what() << '\n';
   return 1;

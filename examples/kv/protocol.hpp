@@ -1,4 +1,4 @@
-// The messages of a key-value service whose servers form a chain: each passes a put on to the next.
+// The messages of a key-value service with one primary and any number of replicas.
 #pragma once
 #include <cstdlib>
 #include <verbline/verbline.hpp>
@@ -7,7 +7,7 @@ namespace kv {
 
 using Version = std::uint64_t;  // how many times a key has been put
 
-// Service "put" answers it with the new Version, once every server in the chain holds the value.
+// The primary's service "put" answers it with the new Version. The replicas get it a moment later.
 struct Put {
   static constexpr std::string_view message_name = "kv.Put";
   std::string key;
@@ -21,6 +21,12 @@ struct Entry {
   Version version = 0;  // 0: no such key
   verbline::Buffer value;
   static constexpr std::size_t message_required = 2;
+};
+
+// The primary's topic "changes" has one for each put.
+struct Change {
+  std::string key;
+  Entry entry;
 };
 
 // Everyone proves the secret in KV_SECRET, if that is set. While it is being replaced, servers also accept
