@@ -26,6 +26,12 @@ Number echo(World& world, const Endpoint& to_peer, Number number) {
   return to_peer.caller<Number, Number>("echo").call(number, world.patience());
 }
 
+Endpoint only_endpoint(World& world, const Runtime& runtime) {
+  std::vector<Endpoint> all;
+  REQUIRE(world.eventually([&] { return (all = runtime.endpoints()).size() == 1; }));
+  return all.front();
+}
+
 FullRuntime::FullRuntime(const Tweak& tweak) : runtime_(make_config(tweak)) {}
 
 Config FullRuntime::make_config(const Tweak& tweak) {

@@ -10,13 +10,14 @@ namespace verbline::test {
 // Call it once at the top of a test case, which then runs on shared memory and again on TCP.
 std::unique_ptr<Fixture> each_transport();
 
-// The sockets_peer program, listening.
+// The sockets_peer program, once it listens or, with dial=1, has connected.
 class Peer : public Process {
  public:
   explicit Peer(const std::string& address, std::vector<std::string> settings = {});
 };
 
 Number echo(World&, const Endpoint& to_peer, Number);
+Endpoint only_endpoint(World&, const Runtime&);  // waits until it has just one
 
 // A Runtime as users make it, with every transport, that keeps its log.
 class FullRuntime {

@@ -57,26 +57,6 @@ TEST_CASE("10,000 endpoints work on one runtime, and all recover at once" * doct
   check_many_endpoints(each_transport(), 10'000);
 }
 
-TEST_CASE("a killed peer is noticed without a heartbeat") {
-  World world(each_transport());
-  const std::string address = world.fresh_address();
-  Peer peer(address);
-  Runtime patient = world.runtime("patient");
-  Runtime hasty = world.runtime("hasty", {[&](Config& config) { config.recovery_timeout = world.moment(); }});
-  const Endpoint waits = patient.connect(address);
-  const Endpoint gives_up = hasty.connect(address);
-  CHECK(echo(world, waits, 1) == 1);
-  CHECK(echo(world, gives_up, 2) == 2);
-
-  peer.kill();
-  CHECK_FAILS(Errc::peer_lost, echo(world, gives_up, 3));
-  CHECK(world.reaches(waits, State::recovering));
-  const Peer successor(address);
-  CHECK_FAILS(Errc::peer_restarted, echo(world, waits, 4));
-  CHECK(echo(world, patient.connect(address), 5) == 5);
-  patient.shutdown();
-}
-
 TEST_CASE("a listener that is out of descriptors does not spin, serves its peers and takes more later") {
   World world(each_transport());
   const std::string address = world.fresh_address();

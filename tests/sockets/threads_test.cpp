@@ -193,5 +193,65 @@ TEST_CASE("a sender and a receiver that keep falling asleep lose no wake-up") {
   }
 }
 
+TEST_CASE("threads publish into one topic while subscribers come and go") {
+  Pair pair(three_threads(), three_threads(), each_transport());
+  constexpr Number kEach = 20'000;
+  auto topic =
+      pair.server.topic<Number>("news", {.when_slow = WhenSlow::wait, .max_bytes = 16 * KiB, .history = 8});
+  auto steady = pair.endpoint.subscribe<Number>("news");
+  steady.wait_subscribed(pair.patience());
+  std::array<Sequence, kThreads> sequences;
+  const auto note = [&](Message<Number>& number) {
+    sequences.at(*number % kThreads).note(*number / kThreads);
+  };
+  steady.on_readable([&] { steady.drain(note); });
+  in_parallel([&](Number index) {
+    const Endpoint endpoint = pair.client.connect(pair.address);
+    for (Number number = 0; number < kEach; ++number) {
+      topic.publish(number * kThreads + index);
+      if (number % 1000 == 0) (void)*endpoint.subscribe<Number>("news").receive(pair.patience());
+    }
+  });
+  for (const Sequence& sequence : sequences) {
+    CHECK(pair.eventually([&] { return sequence.count() == kEach; }));
+    CHECK(sequence.faults() == 0);
+  }
+  steady = {};
+}
+
+TEST_CASE("workers answer the calls of many threads, each with its own metadata") {
+  Pair pair(three_threads(), three_threads(), each_transport());
+  const auto service = pair.server.serve<Number, std::string>(
+      "tag", [](auto& request) { return request.metadata().at(0).second; }, {.workers = 3});
+  const auto caller = pair.endpoint.caller<Number, std::string>("tag");
+  in_parallel([&](Number index) {
+    for (Number number = 0; number < 500; ++number) {
+      const std::string tag = pattern(10 * number, index);
+      if (caller.call(number, {pair.patience(), {{"tag", tag}}}) != tag)
+        throw std::runtime_error("another call's metadata");
+    }
+  });
+}
+
+TEST_CASE("a shutdown ends the waits of a blocked worker, and counts the messages behind it") {
+  Pair pair({}, {}, each_transport());
+  auto never = pair.server.mailbox<Number>("written to by nobody");
+  std::atomic<bool> has_begun{false};
+  Collected<Failure> ends;
+  const auto handler = pair.server.on<Number>("block",
+                                              [&](auto& /*message*/) {
+                                                has_begun = true;
+                                                ends.add(never.receive());
+                                              },
+                                              {.workers = 1});
+  auto outbox = pair.endpoint.outbox<Number>("block");
+  for (Number number = 0; number < 3; ++number) outbox.send(number);
+  outbox.flush(pair.patience());
+  REQUIRE(pair.eventually([&] { return has_begun.load(); }));
+  CHECK(Failure(pair.server.shutdown(pair.moment())).mentions("2 messages"));
+  REQUIRE(ends.size() == 1);
+  CHECK(ends.items().front() == Errc::closed);
+}
+
 }  // namespace
 }  // namespace verbline::test

@@ -49,6 +49,16 @@ void Process::kill() {
   wait();
 }
 
+void Process::stop() const {
+  if (pid_ != 0 && ::kill(pid_, SIGSTOP) == 0) waitpid(pid_, nullptr, WUNTRACED);
+}
+
+void Process::resume() const {
+  if (pid_ != 0) ::kill(pid_, SIGCONT);
+}
+
+void Process::end_input() const { shutdown(pipe_.get(), SHUT_WR); }
+
 std::chrono::nanoseconds Process::processor_time() const {
   clockid_t clock{};
   timespec time{};

@@ -20,6 +20,9 @@ class Process : detail::Immovable {
   std::string read_line();  // of its standard output; empty at the end
   int wait();               // its status, 0 for success
   void kill();
+  void stop() const;  // returns once it has stopped
+  void resume() const;
+  void end_input() const;
   std::chrono::nanoseconds processor_time() const;
 
  private:

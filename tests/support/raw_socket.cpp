@@ -58,6 +58,8 @@ RawSocket RawSocket::dial(const std::string& address) {
 RawSocket RawSocket::listen(const std::string& address) {
   const NativeAddress native(address);
   RawSocket listening(native.open());
+  const int reuse = 1;
+  setsockopt(listening.fd(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof reuse);
   check_call(bind(listening.fd(), native.get(), native.size) == 0 && ::listen(listening.fd(), 16) == 0,
              "cannot listen on " + address);
   return listening;

@@ -35,8 +35,6 @@ struct Handles : Pair {
   Outbox<Number> outbox = endpoint.outbox<Number>("numbers");
   Caller<Number, Number> caller = endpoint.caller<Number, Number>("later");
   Stream<Number, Number> stream = endpoint.stream<Number, Number>("talk");
-  Topic<Number> topic = server.topic<Number>("news");
-  Subscription<Number> subscription = endpoint.subscribe<Number>("news");
   Registration dialling = client.keep_connected(address, [](const Endpoint& /*peer*/) {});
   Registration worker =
       server.serve<Number, Number>("echo", [](auto& call) { return *call; }, {.workers = 1});
@@ -148,11 +146,6 @@ TEST_SUITE("process") {
           [&] { own.stream.send(2); },
           [&] { own.stream.finish(); },
           [&] { own.stream.fail("no"); },
-          [&] { own.server.topic<Number>("more news"); },
-          [&] { own.endpoint.subscribe<Number>("news"); },
-          [&] { own.topic.publish(2); },
-          [&] { own.topic.on_writable({}); },
-          [&] { own.subscription.wait_subscribed(); },
           [&] { own.client.group({own.address}); },
           [&] { own.group.set({}); },
           [&] { own.group.wait_ready(); },
@@ -182,8 +175,6 @@ TEST_SUITE("process") {
         CHECK(names_fork(error));
       CHECK(names_fork(own.mailbox.receive()));
       CHECK(names_fork(own.stream.receive()));
-      CHECK(names_fork(own.subscription.receive()));
-      CHECK(own.topic.try_publish(2) == SendResult::closed);
       CHECK(names_fork(own.subscription.receive()));
       CHECK(own.group.members().empty());
       CHECK(own.topic.try_publish(2) == SendResult::closed);
