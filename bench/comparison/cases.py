@@ -30,6 +30,7 @@ def cases_of(place: Place, programs: Programs) -> list[Case]:
         cases += sweeps(contenders)
     if place.transport == "tcp" and place.one_host:
         cases += python_cases(contenders)
+        cases += fan_out_cases(contenders)
     return cases
 
 
@@ -120,6 +121,8 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
     yield Case(place, "beside", 1 << 20, "us", bulk, least_seconds=0.3)
     yield from ordinary_cases(contenders, latency(contenders, 32))
     calls = contenders.verbline_modes("call --in-flight 64", CALLS)
+    grouped = contenders.verbline_modes("call --in-flight 64 --group", CALLS)
+    yield Case(place, "group-calls", 32, "per_second", {"verbline": grouped, "verbline, plain Caller": calls})
     if place.transport == "shm":
         one_way = rate(contenders, 32)
         threaded = replace(contenders.verbline("default Config", "--threads 1", "rate", RATE), busy=(1, 2))
@@ -147,6 +150,15 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
 
     idle = contenders.verbline("default spin", "", "idle --endpoints 1000", busier_side)
     yield Case(place, "idle", 1000, "percent", {"verbline": [idle]}, 2 * HEARTBEAT_SECONDS, most_repeats=1)
+
+
+def fan_out_cases(contenders: Contenders) -> Iterator[Case]:
+    queues = [contenders.fan_out(f"zeromq --hwm {mark}", 8, f"queues of {mark:,}") for mark in (1000, 10_000)]
+    entries = {"verbline": [contenders.fan_out("verbline", 8)], "ZeroMQ": queues}
+    yield Case(contenders.place, "fan-out", 8, "per_second", entries, least_seconds=1)
+    for subscribers in (1, 8):
+        entries = {"verbline": [contenders.fan_out("verbline --buffers", subscribers)]}
+        yield Case(contenders.place, "fan-out-buffers", subscribers, "per_second", entries, least_seconds=1)
 
 
 def other_shm_peers(contenders: Contenders) -> Iterator[Case]:

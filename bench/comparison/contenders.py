@@ -119,6 +119,14 @@ class Contenders:
         command = f"{guard} {self.programs.built('bin/message-pump')} {self.address()}"
         return [Mode("callgrind", "", command, read, busy=(0, 1))]
 
+    def fan_out(self, arguments: str, subscribers: int, label: str = "default") -> Mode:
+        """The publisher starts its own subscribers, and they all share the cores."""
+        command = (
+            f"{self.programs.built('bin/fan-out')} {arguments} --subscribers {subscribers} --seconds $SECS"
+        )
+        read = json_figures(value="messages_per_second", peak="publisher_peak_bytes")
+        return Mode(label, "", command, read, busy=(0, subscribers + 2), pinned=False)
+
     def perftest(self, program: str, size: int) -> list[Mode]:
         def read(client: str, _server: str) -> Figures:
             cells = last_row(client, size)

@@ -51,7 +51,8 @@ class Programs:
 
 
 def build_helpers(build: Path) -> None:
-    helpers = ("asio-calls", "message-pump", "extent-pump", "zeromq-rate", "grpc-calls", "strict_verbs")
+    peers = ("asio-calls", "fan-out", "zeromq-rate", "grpc-calls")
+    helpers = (*peers, "message-pump", "extent-pump", "strict_verbs")
     pipes = (f"pipe-{name}" for name in ("verbline", "sockets", "ring", "ucx", "mpi", "iceoryx"))
     for target in ("verbline-bench", "verbline_venv", *helpers, *pipes):
         command = ["cmake", "--build", str(build), "--target", target]

@@ -59,6 +59,7 @@ OWN_UNITS: dict[str, Callable[[float], str]] = {
     "share": digits,
     "copied": digits,
     "bulk": byte_rate,
+    "peak": lambda value: size_text(round(value)),
 }
 
 
@@ -209,8 +210,13 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "The same when the receiver reads every cache line": each_peer_table(results, "others-read-rate"),
         "Round trip beside the same": each_peer_table(results, "others-latency"),
         "Calls a second, 64 in flight": each_peer_table(results, "calls"),
+        "The same through a group of one": each_peer_table(results, "group-calls"),
         "Calls a second between Asio coroutines, 64 in flight": each_peer_table(results, "coroutines"),
         "The same, with `co_spawn` for each call instead of `co_serve`": each_peer_table(results, "spawning"),
+        "A topic's messages a second, each to all subscribers": peer_table(results, "fan-out", "subscribers"),
+        "The same with Buffers of 1 MiB": figure_table(
+            results, "fan-out-buffers", "subscribers", {"value": "rate", "peak": "the publisher's memory"}
+        ),
         "A 32-byte round trip beside a stream of large messages": figure_table(
             results, "beside", "their bytes", beside
         ),

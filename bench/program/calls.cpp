@@ -19,6 +19,14 @@ struct Calls {
   std::optional<verbline::Error> error;  // read once `stopped`
 };
 
+template <class T>
+verbline::Caller<T, T> open_caller(Client& client, const Options& options, std::uint64_t run) {
+  if (!options.group) return client.endpoint().caller<T, T>(mailbox_name(run, 0));
+  const verbline::Group group = client.runtime().group({options.address});
+  group.wait_ready(1, kPatience);
+  return group.caller<T, T>(mailbox_name(run, 0));
+}
+
 // After the first call, each is made by the callback of an earlier one.
 template <class T>
 class Pipeline {
@@ -29,7 +37,7 @@ class Pipeline {
         depth_(options.in_flight),
         first_(client.runtime(), options.size),
         source_(client.runtime(), options.size),
-        caller_(client.endpoint().caller<T, T>(mailbox_name(run, 0))) {
+        caller_(open_caller<T>(client, options, run)) {
     caller_.on_writable([this] { top_up(); });
     in_flight_ = 1;
     next_ = kStampStep;
@@ -76,7 +84,7 @@ class Pipeline {
 template <class T>
 Histogram time_blocking_calls(Client& client, const Options& options, std::uint64_t run, Lanes& replies) {
   Source<T> source(client.runtime(), options.size);
-  const auto caller = client.endpoint().caller<T, T>(mailbox_name(run, 0));
+  const auto caller = open_caller<T>(client, options, run);
   Histogram times;
   for (const double seconds : {options.warmup_seconds, options.seconds}) {
     times = {};

@@ -35,6 +35,7 @@ struct Options {
   bool write = false;
   bool registered = false;
   bool blocking = false;
+  bool group = false;
 };
 
 inline bool has_progress_threads(const verbline::Config& config) {

@@ -48,6 +48,7 @@ class CommandLine {
     add(call, "--in-flight", options_.in_flight, 1, 65536, "Calls at once");
     call.add_flag("--blocking", options_.blocking, "Time one blocking call after another")
         ->excludes("--in-flight");
+    call.add_flag("--group", options_.group, "Call through a group whose one member is the server");
     CLI::App& recovery =
         add_command("recovery", "The gap in delivery across a broken link, beside a bare rdma_cm reconnect",
                     measure_recovery);

@@ -52,6 +52,10 @@ class Commands(unittest.TestCase):
                 latency = self.measure(f"latency {peer} {BRIEFLY}")
                 self.assertTrue(0 < latency["round_trip_p50_us"] <= latency["round_trip_p999_us"])
                 self.assertEqual(self.measure(f"call {peer} {BRIEFLY} --in-flight 8")["in_flight"], 8)
+                for way in ("--group", "--group --blocking"):
+                    self.assertGreater(
+                        self.measure(f"call {peer} --seconds 0.5 --warmup 0 {way}")["calls"], 0
+                    )
                 recovery = self.measure(f"recovery {peer} --breaks 3")
                 self.assertEqual(recovery["breaks"], 3)
                 self.assertNotIn("bare_reconnect_p50_us", recovery)
@@ -118,6 +122,14 @@ class Commands(unittest.TestCase):
                 shown += chunk
         os.close(screen)
         self.assertRegex(shown.decode(), r"(?s)\[[# ]+\] \d+ messages.*message rate +[\d.]+ [kMG]?/s")
+
+    def test_every_subscriber_of_a_fan_out_gets_every_message(self) -> None:
+        for arguments in ("verbline", "verbline --buffers --scheme shm", "zeromq"):
+            with self.subTest(arguments):
+                command = [str(Path(BENCH).with_name("fan-out")), *arguments.split(), "--seconds", "0.05"]
+                result = json.loads(subprocess.check_output(command, timeout=100))
+                self.assertEqual(result["subscribers"], 8)
+                self.assertGreater(result["messages_per_second"], 0)
 
     def test_a_bad_option_is_named_before_anything_is_dialled(self) -> None:
         for arguments, named in {
