@@ -62,15 +62,33 @@ std::optional<double> to_seconds(Duration time) {
   return time == forever ? std::nullopt : std::optional(std::chrono::duration<double>(time).count());
 }
 
-Port::Port() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (const int low = fd_; low >= 0 && low <= STDERR_FILENO) {  // a daemon has closed that stream
-    fd_ = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close(low);
+class Port::Signal : Immovable {
+ public:
+  Signal() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    if (const int low = fd_; low >= 0 && low <= STDERR_FILENO) {  // a daemon has closed that stream
+      fd_ = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+      ::close(low);
+    }
+    if (fd_ < 0) throw Error(Errc::out_of_memory, "cannot open an eventfd; raise ulimit -n");
   }
-  if (fd_ < 0) throw Error(Errc::out_of_memory, "cannot open an eventfd; raise ulimit -n");
-}
+  ~Signal() { ::close(fd_); }
 
-Port::~Port() { close(fd_); }
+  int fd() const { return fd_; }
+
+ private:
+  int fd_;
+};
+
+Port::Port() : signal_(std::make_shared<const Signal>()) {}
+
+// Only close() changes the signal, and it holds the GIL as Python does here.
+int Port::fd() const { return signal_ ? signal_->fd() : -1; }
+
+void Port::close() {
+  if (stamp_.inherited()) return;
+  const std::lock_guard lock(mutex_);
+  signal_.reset();
+}
 
 // In a child of fork() its lock may be held for ever, and its descriptor is the parent's too.
 std::shared_ptr<Port> Port::make() {
@@ -84,14 +102,15 @@ void Port::push(Token token, Value value) {
   std::unique_lock lock(mutex_);
   events_.push_back({token, std::move(value)});
   if (waiting_++ != 0) return;
+  const std::shared_ptr<const Signal> signal = signal_;
   lock.unlock();
-  eventfd_write(fd_, 1);
+  if (signal) eventfd_write(signal->fd(), 1);
 }
 
 py::list Port::take() {
   if (stamp_.inherited()) throw_error(inherited_error());
   eventfd_t ignored = 0;
-  eventfd_read(fd_, &ignored);
+  if (signal_) eventfd_read(fd(), &ignored);
   std::unique_lock lock(mutex_);
   std::vector<Event> events = std::exchange(events_, {});
   waiting_ = 0;
@@ -106,6 +125,7 @@ void bind_ports(py::module_& module) {
   py::class_<Port, std::shared_ptr<Port>>(module, "Port")
       .def(py::init(&Port::make))
       .def("fileno", &Port::fd)
+      .def("close", &Port::close)
       .def("wake", [](Port& port, Port::Token token) { port.push(token); })
       .def("take", &Port::take);
   error_class = py::getattr(py::module_::import("verbline.errors"), "Error").release();

@@ -62,14 +62,16 @@ class Port : Immovable {
   using Value = Function<py::object()>;  // runs when Python takes the event
 
   static std::shared_ptr<Port> make();
-  ~Port();
 
-  int fd() const { return fd_; }
+  int fd() const;  // -1 after close()
+  void close();    // Later events wake nobody.
   void push(Token, Value = {});
   std::size_t waiting() const { return waiting_; }
   py::list take();  // pairs of token and value
 
  private:
+  class Signal;
+
   Port();
 
   struct Event {
@@ -78,8 +80,8 @@ class Port : Immovable {
   };
 
   const ForkStamp stamp_;
-  int fd_;
   std::mutex mutex_;
+  std::shared_ptr<const Signal> signal_;  // A thread that is writing to it keeps it open.
   std::vector<Event> events_;
   std::atomic<std::size_t> waiting_{0};
 };

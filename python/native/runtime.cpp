@@ -134,7 +134,7 @@ Registration serve_calls(Host& host, const std::string& name, const Type& reques
 
 // A shutdown runs on a thread of its own, so that Python can answer Ctrl-C and run its event loop meanwhile.
 // That is not a thread of Python's, which starts none while it exits.
-class Shutdown {
+class Shutdown : Immovable {
  public:
   Shutdown(SharedHost host, py::handle linger) {
     const auto limit = linger.is(py::ellipsis()) ? std::nullopt : std::optional(from_seconds(linger));
@@ -145,21 +145,28 @@ class Shutdown {
     loss_ = task.get_future();
     const auto shared = std::make_shared<decltype(task)>(std::move(task));
     try {
-      std::thread([shared] { (*shared)(); }).detach();
+      thread_ = std::thread([shared] { (*shared)(); });
     } catch (const std::system_error&) {  // A process that is out of threads must still be able to close.
       without_gil([&] { (*shared)(); });
     }
   }
 
+  ~Shutdown() {
+    if (thread_.joinable()) thread_.detach();
+  }
+
   bool done() const { return loss_.wait_for(Duration::zero()) == std::future_status::ready; }
-  py::object loss() const {
-    without_gil([this] { loss_.wait(); });
+  py::object loss() {
+    without_gil([this] {
+      if (thread_.joinable()) thread_.join();
+    });
     end_returned_loans();
     return to_python(loss_.get());
   }
 
  private:
   std::shared_future<std::optional<Error>> loss_;
+  std::thread thread_;
 };
 
 void bind_host(py::module_& module) {
@@ -253,7 +260,9 @@ void bind_host(py::module_& module) {
              without_gil([&] { is_drained = host.runtime.drain(Duration::zero()); });
              return is_drained;
            })
-      .def("shutdown", [](SharedHost host, py::handle linger) { return Shutdown(std::move(host), linger); });
+      .def("shutdown", [](SharedHost host, py::handle linger) {
+        return std::make_unique<Shutdown>(std::move(host), linger);
+      });
 }
 
 template <class T>

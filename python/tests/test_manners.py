@@ -5,6 +5,8 @@ import copy
 import ctypes
 import importlib.metadata
 import pickle
+import subprocess
+import sys
 import time
 
 import numpy
@@ -187,3 +189,32 @@ def test_a_copy_of_a_buffer_has_bytes_of_its_own_and_can_be_sent(pair, duplicate
 def test_a_buffer_over_read_only_memory_cannot_be_changed():
     with verbline.Runtime() as runtime, pytest.raises(TypeError, match="read-only"):
         runtime.register_memory(b"fixed")[1:][0] = 0
+
+
+def test_a_close_leaves_no_thread_or_descriptor_though_everything_is_still_referenced():
+    script = """if True:
+        import asyncio, gc, os, threading, verbline
+        gc.disable()
+        def held():
+            return threading.active_count(), len(os.listdir("/proc/self/fd"))
+        async def double(number):
+            return 2 * number
+        def prepare(runtime):
+            kept.extend([runtime, runtime.serve("a", int, int, abs, workers=2)])
+            kept.append(runtime.serve("b", int, int, double))
+            peer = runtime.connect(runtime.listen("127.0.0.1:0").address)
+            kept.extend(peer.caller(name, int, int) for name in "ab")
+            return kept[-2:]
+        async def use():
+            async with verbline.Runtime() as runtime:
+                assert [await caller.call_async(3) for caller in prepare(runtime)] == [3, 6]
+            kept.append(asyncio.get_running_loop())
+        kept, before = [], held()
+        for _ in range(5):
+            asyncio.run(use())
+            assert held() == before
+            with verbline.Runtime() as runtime:
+                assert [caller.call(3) for caller in prepare(runtime)] == [3, 6]
+            assert held() == before
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=LONG)

@@ -129,6 +129,7 @@ class Dispatcher:
 
     def _end(self, _: object) -> None:
         self.waker.callbacks.clear()
+        self.waker.port.close()
         self._ended = True
 
     def close(self) -> None:
@@ -162,6 +163,7 @@ class AsyncDispatcher:
         self._deliver, self._if_it_waits, self._context = deliver, if_it_waits, _context_for_handlers()
         self._fresh: list[tuple[object, asyncio.Task[None]]] = []
         self._waiting: set[asyncio.Task[None]] = set()
+        self._thread: threading.Thread | None = None
         self._stop: asyncio.Future[None] | None = None
         self._ended = False
         self.completed = 0
@@ -188,7 +190,8 @@ class AsyncDispatcher:
                     with contextlib.suppress(SystemExit, KeyboardInterrupt):  # Its task's error is logged.
                         self._loop.run_until_complete(stop)
 
-        threading.Thread(target=run, name="verbline", daemon=True).start()
+        self._thread = threading.Thread(target=run, name="verbline", daemon=True)
+        self._thread.start()
 
     def _spawn(self, value: object) -> None:
         if not self._fresh:
@@ -258,6 +261,10 @@ class AsyncDispatcher:
         if self._stop is not None:
             with contextlib.suppress(RuntimeError):  # The loop has ended already.
                 self._loop.call_soon_threadsafe(self._stop_own_loop)
+
+    def join(self, timeout: float) -> None:
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join(timeout)
 
     def end_with_loop(self) -> None:
         """Nothing will run on the loop again, so no peer is left waiting for it."""

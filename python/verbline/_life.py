@@ -20,7 +20,7 @@ from typing import Any, Protocol
 
 from . import _native
 from ._handlers import AnyDispatcher, AsyncDispatcher, Dispatcher, log
-from ._waits import Deadline
+from ._waits import Deadline, release_thread_waker
 from .channels import Closing
 from .errors import Error
 
@@ -250,9 +250,14 @@ class Life:
         if left := sum(self._working(dispatcher, blocking, True) for dispatcher in serving):
             log.warning("the runtime was closed before %d handlers had finished with their streams", left)
         for dispatcher in (*self.services, *self.others):
+            is_idle = not dispatcher.unfinished(blocking)
             dispatcher.give_up()
+            if is_idle:
+                dispatcher.join(PATIENCE)
         self._chores.close()
         self._chores.join(PATIENCE)  # It has the last log lines.
+        if not _lives:
+            release_thread_waker()
 
 
 def served_by_this_thread(service: str) -> list[Life]:

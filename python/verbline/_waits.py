@@ -68,7 +68,7 @@ class Waker:
 
 
 _threads = threading.local()
-_loops: dict[int, Waker] = {}  # by the id of each loop that lives
+_loops: dict[int, Waker] = {}  # by the id of each loop that is open
 
 
 def _forget_the_parent() -> None:
@@ -86,13 +86,36 @@ def thread_waker() -> Waker:
     return waker
 
 
+def release_thread_waker() -> None:
+    """Its descriptor closes once no wait of this thread uses it."""
+    waker = vars(_threads).get("waker")
+    if waker and not waker.callbacks:
+        del _threads.waker
+        waker.port.close()
+
+
+class _Reader:
+    """Only its loop holds it, and drops it when it is closed. The loop itself may be kept much longer."""
+
+    def __init__(self, key: int, waker: Waker) -> None:
+        self._key, self._waker, self._loops = key, waker, _loops
+
+    def dispatch(self) -> None:
+        self._waker.dispatch()
+
+    def __del__(self) -> None:
+        if self._loops.get(self._key) is self._waker:
+            del self._loops[self._key]
+        self._waker.port.close()
+
+
 def loop_waker(loop: asyncio.AbstractEventLoop) -> Waker:
     waker = _loops.get(id(loop))
     if waker is None:
         waker = _loops[id(loop)] = Waker()
         weakref.finalize(loop, lambda key: _loops.pop(key, None), id(loop))
         # The reader would otherwise keep the context of whichever task happened to wait first.
-        contextvars.Context().run(loop.add_reader, waker.port.fileno(), waker.dispatch)
+        contextvars.Context().run(loop.add_reader, waker.port.fileno(), _Reader(id(loop), waker).dispatch)
     return waker
 
 
