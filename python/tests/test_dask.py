@@ -132,6 +132,41 @@ def test_the_scheduler_misses_a_killed_worker_without_any_timeout(start, tmp_pat
         asyncio.run(run())
 
 
+def test_comms_of_different_runtimes_have_different_addresses(monkeypatch):
+    async def run():
+        accepted, comms = asyncio.Queue(), []
+        async with listen(ADDRESS, accepted.put) as listener:
+            for _ in range(3):
+                monkeypatch.setattr(verbline.dask, "_dialler", {})  # as in another process
+                comms += [await connect(listener.contact_address), await accepted.get()]
+        assert len({comm.peer_address for comm in comms[1::2]}) == 3
+        for comm in comms:
+            comm.abort()
+
+    asyncio.run(run())
+
+
+def test_a_closed_cluster_leaves_no_thread_without_a_collection():
+    script = f"""if True:
+        import asyncio, gc, threading, time
+        from distributed import Client, Scheduler, Worker
+        gc.disable()
+        local = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0")
+        async def run():
+            async with Scheduler(protocol="verbline", port=0, **local) as scheduler:
+                address = scheduler.address
+                async with Worker(address, **local), Client(address, asynchronous=True) as client:
+                    assert await client.submit(abs, -1) == 1
+        for _ in range(2):
+            asyncio.run(run())
+            for thread in threading.enumerate():
+                if thread.name == "verbline":
+                    thread.join({LONG})
+                    assert not thread.is_alive()
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=3 * LONG)
+
+
 def test_a_local_cluster_with_nannies():
     options = {
         "n_workers": 1,

@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import functools
 import os
+import socket
 import threading
 import weakref
 from collections.abc import Awaitable, Callable
@@ -15,10 +17,9 @@ from distributed.comm.registry import Backend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
 from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
-from ._life import Registration
 from ._native import Buffer
 from .channels import lend
-from .endpoint import Stream
+from .endpoint import Endpoint, Stream
 from .errors import Error
 from .runtime import Runtime
 
@@ -30,9 +31,9 @@ _NAME = "dask"
 _DEFAULTS = {"spin": 0, "max_message_bytes": 1 << 40}
 
 runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
-"""One for each listener and one for dialling, for their metrics()."""
+"""One for each listener and one for dialling, for their metrics(). Each is closed after its last use."""
 _comms: weakref.WeakSet["VerblineComm"] = weakref.WeakSet()
-_dialler: dict[int, Runtime] = {}  # by process, for the sake of fork
+_dialler: dict[int, "_SharedRuntime"] = {}  # by process, for the sake of fork
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -59,6 +60,48 @@ def _new_runtime() -> Runtime:
     return runtime
 
 
+class _SharedRuntime:
+    """It is closed once its listener and its comms are. A collection may come much later than that."""
+
+    def __init__(self) -> None:
+        self.runtime, self.users, self._owner = _new_runtime(), 1, os.getpid()
+
+    def acquire(self) -> bool:
+        """False if it is closing already."""
+        with _lock:
+            self.users += self.users != 0
+            return self.users != 0
+
+    def release(self) -> None:
+        with _lock:
+            self.users -= 1
+            if self.users or os.getpid() != self._owner:
+                return
+        # A close waits for peers, which Dask's loop must not. An exiting interpreter closes it without us.
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=self._close, name="verbline", daemon=True).start()
+
+    def _close(self) -> None:
+        with contextlib.suppress(Error):  # Dask reports what an aborted comm has cost it.
+            self.runtime.close()
+
+
+def _acquire_dialler() -> _SharedRuntime:
+    with _lock:
+        dialler = _dialler.get(os.getpid())
+        if dialler is None or not dialler.acquire():
+            dialler = _dialler[os.getpid()] = _SharedRuntime()
+        return dialler
+
+
+def _reserve_address(host: str, held: contextlib.ExitStack) -> str:
+    """Dask tells comms apart by address, but not every transport has a port on the dialling side."""
+    ip = get_ip(ensure_ip(host))
+    reserved = held.enter_context(socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET))
+    reserved.bind((ip, 0))
+    return f"{_PREFIX}{unparse_host_port(ip, reserved.getsockname()[1])}"
+
+
 def _native_address(host: str, port: int) -> str:
     transport = _settings().get("transport")
     return f"{transport + '://' if transport else ''}{f'[{host}]' if ':' in host else host}:{port}"
@@ -70,21 +113,29 @@ def _refuse_encryption(arguments: dict[str, Any]) -> None:
 
 
 class VerblineComm(core.Comm):
-    def __init__(self, stream: Stream[Frames, Frames], local: str, peer: str, deserialize: bool) -> None:
+    def __init__(
+        self,
+        stream: Stream[Frames, Frames],
+        local: str,
+        peer: str,
+        deserialize: bool,
+        release: Callable[[], object],
+    ) -> None:
         super().__init__(deserialize=deserialize)
         self._stream, self._local_addr, self._peer_addr = stream, local, peer
         self.endpoint = stream.peer
         self._closed = False
-        self._end = weakref.finalize(self, self._end_stream, stream)
+        self._end = weakref.finalize(self, self._end_stream, stream, release)
         with _lock:
             _comms.add(self)
 
     @staticmethod
-    def _end_stream(stream: Stream[Frames, Frames]) -> None:
+    def _end_stream(stream: Stream[Frames, Frames], release: Callable[[], object]) -> None:
         with contextlib.suppress(Error):  # in a child of fork
             stream.finish()
             stream.close()
             stream.peer.close()
+        release()
 
     @property
     def local_address(self) -> str:
@@ -153,22 +204,25 @@ class VerblineConnector(core.Connector):
     async def connect(self, address: str, deserialize: bool = True, **arguments: Any) -> VerblineComm:
         _refuse_encryption(arguments)
         host, port = parse_host_port(address)
-        with _lock:
-            if os.getpid() not in _dialler:
-                _dialler[os.getpid()] = _new_runtime()
-        endpoint = _dialler[os.getpid()].connect(_native_address(host, port))
+        with contextlib.ExitStack() as held:
+            dialler = _acquire_dialler()
+            held.callback(dialler.release)
+            local = _reserve_address(host, held)
+            stream = await self._open(dialler.runtime.connect(_native_address(host, port)), local, address)
+            release = held.pop_all().close
+        return VerblineComm(stream, local, _PREFIX + address, deserialize, release)
+
+    @staticmethod
+    async def _open(endpoint: Endpoint, local: str, address: str) -> Stream[Frames, Frames]:
         try:
             await endpoint.wait_connected_async()
-            # Not every transport has a port on this side, so the endpoint's number stands in.
-            local = _PREFIX + unparse_host_port(get_ip(ensure_ip(host)), 1 + endpoint.id % 65535)
-            stream = endpoint.stream(_NAME, Frames, Frames, {"from": local, "to": _PREFIX + address})
+            return endpoint.stream(_NAME, Frames, Frames, {"from": local, "to": _PREFIX + address})
         except BaseException as error:
             endpoint.close(0)
             if not isinstance(error, Error):
                 raise
             is_final = error.code in ("refused", "version_mismatch")
             raise (core.FatalCommClosedError if is_final else core.CommClosedError)(str(error)) from error
-        return VerblineComm(stream, local, _PREFIX + address, deserialize)
 
 
 class VerblineListener(core.Listener):
@@ -189,30 +243,34 @@ class VerblineListener(core.Listener):
         self.ip = self.ip or "0.0.0.0"
         self.comm_handler, self.default_host = comm_handler, default_host
         self.deserialize, self.allow_offload = deserialize, allow_offload
-        self._open: list[Registration] = []
+        self._held = contextlib.ExitStack()
         self._handshaking: set[VerblineComm] = set()
 
     async def start(self) -> None:
-        runtime = _new_runtime()  # its comms keep it alive
+        shared = _SharedRuntime()
+        self._held.callback(shared.release)
         try:
-            listener = runtime.listen(_native_address(self.ip, self.port))
+            listener = self._held.enter_context(shared.runtime.listen(_native_address(self.ip, self.port)))
         except Error as error:
-            runtime.close()
+            self.stop()
             raise OSError(errno.EADDRINUSE if error.code == "address_in_use" else None, str(error)) from error
         # As on TCP, Dask learns from its next read or write that a peer has left.
-        self._open = [listener, runtime.accept(_NAME, Frames, Frames, self._serve, cancel_when_left=False)]
+        serve = functools.partial(self._serve, shared)
+        self._held.enter_context(shared.runtime.accept(_NAME, Frames, Frames, serve, cancel_when_left=False))
         self.port = int(listener.address.split(",")[0].rpartition(":")[2].partition("/")[0])
 
     def stop(self) -> None:
-        while self._open:
-            self._open.pop().close()
+        self._held.close()
 
     def abort_handshaking_comms(self) -> None:
         while self._handshaking:
             self._handshaking.pop().abort()
 
-    async def _serve(self, stream: Stream[Frames, Frames]) -> None:
-        comm = VerblineComm(stream, stream.metadata["to"], stream.metadata["from"], self.deserialize)
+    async def _serve(self, shared: _SharedRuntime, stream: Stream[Frames, Frames]) -> None:
+        local, peer = stream.metadata["to"], stream.metadata["from"]
+        if not shared.acquire():
+            return
+        comm = VerblineComm(stream, local, peer, self.deserialize, shared.release)
         comm.allow_offload = self.allow_offload
         self._handshaking.add(comm)
         try:
