@@ -14,7 +14,7 @@ if(VERBLINE_SANITIZE)
   return()
 endif()
 
-foreach(part types channels memory handlers streams endings manners groups topics operations process examples dask imports)
+foreach(part types channels memory handlers streams endings manners groups topics operations process examples dask imports typing)
   add_test(NAME python.${part} COMMAND ${python} -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${part}.py)
   set_tests_properties(python.${part} PROPERTIES LABELS host TIMEOUT 600 ENVIRONMENT BUILD=${PROJECT_BINARY_DIR})
 endforeach()

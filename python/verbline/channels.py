@@ -103,6 +103,7 @@ class Sending(Offering[Out]):
         until(self._flushing(), self._sender, Deadline(f"flush to {self._title}", timeout))
 
     async def flush_async(self, timeout: float | None = None) -> None:
+        """As flush, for asyncio."""
         await until_async(self._flushing(), self._sender, Deadline(f"flush to {self._title}", timeout))
 
     @property
@@ -172,6 +173,7 @@ class Receiving(Generic[In]):
         return values
 
     async def drain_async(self, timeout: float | None = None) -> list[In]:
+        """As drain, but by default it waits for the first message. If it is cancelled, none is lost."""
         values: list[In] = []
         runs: Runs = []
         try:

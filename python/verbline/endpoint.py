@@ -22,6 +22,8 @@ Extents = Iterable[tuple[int, int, int]]
 
 
 class State(enum.StrEnum):
+    """What an endpoint is doing. `closed` and `failed` are final, and each member equals its name."""
+
     connecting = enum.auto()
     connected = enum.auto()
     recovering = enum.auto()
@@ -31,6 +33,8 @@ class State(enum.StrEnum):
 
 
 class EndpointStats(NamedTuple):
+    """What an endpoint has counted since it was made."""
+
     messages_sent: int
     messages_received: int
     recoveries: int
@@ -61,6 +65,7 @@ class Stream(Sending[Out], Receiving[In], Closing, Generic[Out, In]):
 
     @property
     def peer(self) -> "Endpoint":
+        """The endpoint that carries it."""
         return Endpoint(self._runtime, self._stream.peer())
 
     def finish(self) -> None:
@@ -158,6 +163,7 @@ class Endpoint:
         until(self._connected, self._endpoint, Deadline(f"connect to {self.peer_address}", timeout))
 
     async def wait_connected_async(self, timeout: float | None = None) -> None:
+        """As wait_connected, for asyncio."""
         await until_async(
             self._connected, self._endpoint, Deadline(f"connect to {self.peer_address}", timeout)
         )
@@ -180,6 +186,7 @@ class Endpoint:
 
     @property
     def state(self) -> State:
+        """What it is doing now."""
         return State(self._endpoint.state())
 
     @property
@@ -194,6 +201,7 @@ class Endpoint:
 
     @property
     def peer_name(self) -> str:
+        """The `name` of the peer's runtime, or its host's; empty until it has connected."""
         return self._endpoint.peer_name()
 
     @property
@@ -213,6 +221,7 @@ class Endpoint:
 
     @property
     def stats(self) -> EndpointStats:
+        """Its counters."""
         return EndpointStats(*self._endpoint.stats())
 
     def __eq__(self, other: object) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from . import _native
 from ._handlers import dispatcher_for
@@ -49,9 +49,41 @@ class Runtime:
     keys whose holders may use a mailbox, service, stream or topic.
     """
 
-    def __init__(
-        self, *, keys: Keys | None = None, allow: Sequence[str] | None = None, **config: Any
-    ) -> None:
+    if TYPE_CHECKING:  # The extension has the defaults, and raises `bad_config` for a name that it lacks.
+
+        def __init__(
+            self,
+            *,
+            name: str = ...,
+            threads: int = ...,
+            cores: Sequence[int] = ...,
+            spin: float | None = ...,
+            max_pool_bytes: int = ...,
+            max_message_bytes: int = ...,
+            max_decoded_bytes: int = ...,
+            max_endpoints: int = ...,
+            max_channels: int = ...,
+            max_streams: int = ...,
+            max_rails: int = ...,
+            connect_timeout: float | None = ...,
+            link_timeout: float | None = ...,
+            heartbeat: float | None = ...,
+            recovery_timeout: float | None = ...,
+            ack_timeout: float | None = ...,
+            remote_read: bool = ...,
+            traffic_class: int | None = ...,
+            secret: str | bytes = ...,
+            keys: Keys | None = ...,
+            allow: Sequence[str] | None = ...,
+            shm_any_user: bool = ...,
+        ) -> None: ...
+
+    else:
+
+        def __init__(self, **config: Any) -> None:
+            self._start(**config)
+
+    def _start(self, *, keys: Keys | None = None, allow: Sequence[str] | None = None, **config: Any) -> None:
         if keys is not None:
             config["keys"] = _key_list(keys)
         if allow is not None:

@@ -47,6 +47,7 @@ class Request:
 
     @property
     def sender(self) -> Endpoint:
+        """The endpoint through which the call came."""
         return Endpoint(self._runtime, self._request.sender())
 
     def fail(self, reason: str) -> None:

@@ -41,9 +41,11 @@ class Share(Closing):
         event(self._share.revoke)
 
     async def revoke_async(self) -> None:
+        """As revoke, for asyncio."""
         await event_async(self._share.revoke)
 
     def close(self) -> None:
+        """Revokes it, and waits as revoke does."""
         self.revoke()
 
     async def __aexit__(self, *_: object) -> None:
@@ -58,6 +60,7 @@ class Transfer:
 
     @property
     def done(self) -> bool:
+        """Whether it has ended, well or not."""
         return self._transfer.done()
 
     def cancel(self) -> None:
@@ -70,6 +73,7 @@ class Transfer:
         self._transfer.check()
 
     async def wait_async(self, timeout: float | None = None) -> None:
+        """As wait, for asyncio."""
         await until_async(lambda: self.done or None, self._transfer, Deadline("a transfer", timeout))
         self._transfer.check()
 
