@@ -17,7 +17,7 @@ class CallbackGate : Immovable {
   class Entry : Immovable {
    public:
     // An exclusive entry does not get in while another is inside.
-    Entry(CallbackGate& gate, bool exclusive) : gate_(gate), outer_(innermost_) {
+    [[gnu::always_inline]] Entry(CallbackGate& gate, bool exclusive) : gate_(gate), outer_(innermost_) {
       std::uint32_t state = gate.state_.load(std::memory_order_relaxed);
       while ((state & kClosed) == 0 && (!exclusive || state == 0)) {
         if (!gate.shared_ ||

@@ -189,7 +189,7 @@ void ChannelReceiver::on_finish(std::uint64_t messages) {
   if (partial_.size() < partial_of_.count) return;
   ByteVector whole = std::exchange(partial_, {});
   if (partial_of_.kind == Kind::fragment) {
-    on_messages(whole, 1, 0);
+    on_messages(whole, 1, record.header.flags);  // else it would seem to end the pause that it began
   } else {
     on_large(whole);
   }

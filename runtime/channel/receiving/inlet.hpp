@@ -23,19 +23,17 @@ class Inlet : public MailboxState::Member, public std::enable_shared_from_this<I
   const MessageFormat& format() const { return format_; }  // as the peer sends
   // Before any message, for a peer with another version of the type.
   void translate_with(Translator, std::uint32_t peer_stride);
-  void consume(MessageBatch& batch, Consumer& consumer) {
+  [[gnu::always_inline]] void consume(MessageBatch& batch, Consumer& consumer) {
     if (translator_) [[unlikely]]
       return consume_translated(batch, consumer);
     consumer(batch);
   }
   MessageBatch view_of(const ReceivedBatch& batch, const std::atomic<std::uint32_t>& interruptions) const {
+    const ReceivedLarge* const large = batch.large;
+    const auto* attachments = large != nullptr ? &large->attachments : nullptr;
+    const Origin* origin = large != nullptr && large->origin ? large->origin.get() : &origin_;
     const auto count = static_cast<std::uint32_t>(batch.count);
-    MessageBatch view{batch.data, batch.data + batch.length, count, interruptions, &interruptions, &origin_};
-    if (batch.large != nullptr) {
-      view.attachments = &batch.large->attachments;
-      if (batch.large->origin) view.origin = batch.large->origin.get();
-    }
-    return view;
+    return {batch.data, batch.data + batch.length, count, interruptions, &interruptions, origin, attachments};
   }
   // The application has these messages, or never will: their credit and memory return.
   void settle(const ReceivedBatch&);
