@@ -130,7 +130,7 @@ TEST_CASE("an outage that outlasts recovery_timeout ends in peer_lost, and every
   for (Number number = 0; number < outbox.confirmed(); ++number) REQUIRE(*mailbox.try_receive() == number);
 }
 
-TEST_CASE("a peer that restarts is reported as peer_restarted, and gets nothing stale") {
+TEST_CASE("a peer on this host that restarts is known to be lost, and its successor gets nothing stale") {
   const auto tampering = std::make_shared<Tampering>();
   Pair pair({.tampering = tampering});
   pair.check_alive();
@@ -144,8 +144,8 @@ TEST_CASE("a peer that restarts is reported as peer_restarted, and gets nothing 
   Runtime reborn = pair.runtime("server");
   auto mailbox = reborn.mailbox<Number>("numbers");
   const auto listener = reborn.listen(pair.address);
-  CHECK(pair.failure_of(pair.endpoint) == Errc::peer_restarted);
-  CHECK(pair.failure_of(stale) == Errc::peer_restarted);
+  CHECK(pair.failure_of(pair.endpoint) == Errc::peer_lost);
+  CHECK(pair.failure_of(stale) == Errc::peer_lost);
   const Endpoint fresh = pair.client.connect(pair.address);
   fresh.outbox<Number>("numbers").send(2);
   CHECK(*mailbox.receive(pair.patience()) == 2);

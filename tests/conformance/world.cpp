@@ -72,6 +72,7 @@ bool has_pattern(std::string_view bytes, std::size_t size, Number seed) {
 }
 
 double metric(const Runtime& runtime, std::string_view prefix) {
+  if (prefix.ends_with('}')) prefix.remove_suffix(1);  // more labels may follow
   std::istringstream lines(runtime.metrics());
   std::optional<double> sum;
   for (std::string line; std::getline(lines, line);) {

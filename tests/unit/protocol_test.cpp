@@ -122,21 +122,33 @@ TEST_CASE_FIXTURE(TwoEnds,
   break_link();
   CHECK_FALSE(recovery.handle_link_lost(fault, dialler, kOutset + 1s));
   CHECK(recovery.deadline() == kOutset + config.recovery_timeout);
-  CHECK(recovery.handle_round_failed() == Recovery::Action::go_on);
+  CHECK(recovery.handle_round_failed(kOutset + 1s) == Recovery::Action::go_on);
   CHECK(recovery.handle_deadline(dialler, recovery.deadline()) == Recovery::Action::begin_last_round);
-  CHECK(recovery.handle_round_failed() == Recovery::Action::give_up);
+  CHECK(recovery.handle_round_failed(recovery.deadline()) == Recovery::Action::give_up);
   CHECK(recovery.verdict("peer").errc() == Errc::peer_lost);
 }
 
-TEST_CASE_FIXTURE(TwoEnds, "a peer has restarted only if a stranger is in its place and it answers nowhere") {
-  Recovery recovery(config);
-  recovery.handle_another_process(false);
-  CHECK(recovery.handle_round_failed() == Recovery::Action::go_on);
-  recovery.handle_another_process(true);
-  CHECK(recovery.handle_round_failed() == Recovery::Action::give_up);
-  CHECK(recovery.verdict("peer").errc() == Errc::peer_restarted);
-  recovery.handle_peer_answered();
-  CHECK(recovery.handle_round_failed() == Recovery::Action::go_on);
+TEST_CASE("a sign of the peer's death counts once it has held in every round for link_timeout") {
+  using enum PeerDoubt::Sign;
+  const Config config;
+  for (const PeerDoubt::Sign sign : {refused, stranger}) {
+    Recovery recovery(config);
+    const auto gives_up_at = [&](Duration time) {
+      recovery.doubt.handle_sign(sign, kOutset + time);
+      return recovery.handle_round_failed(kOutset + time) == Recovery::Action::give_up;
+    };
+    CHECK_FALSE(gives_up_at(0s));
+    CHECK_FALSE(gives_up_at(1999ms));
+    recovery.doubt.handle_unclear_attempt();
+    CHECK_FALSE(gives_up_at(2s));
+    CHECK_FALSE(gives_up_at(3s));
+    recovery.doubt.handle_peer_heard();
+    CHECK_FALSE(gives_up_at(5s));
+    CHECK_FALSE(gives_up_at(6s));
+    CHECK_FALSE(gives_up_at(7999ms));
+    CHECK(gives_up_at(8s));
+    CHECK(recovery.verdict("peer").errc() == (sign == stranger ? Errc::peer_restarted : Errc::peer_lost));
+  }
 }
 
 TEST_CASE_FIXTURE(TwoEnds, "goodbye waits for confirmations, and closed for both goodbyes") {

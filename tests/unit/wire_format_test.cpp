@@ -74,14 +74,18 @@ TEST_CASE("an answer, a rejection and a greeting keep their bytes, and ignore pa
   CHECK(Answer::authentic(answer, "key"));
   CHECK(Answer::parse(answer).value().nonce == kSomeNonce);
 
-  CHECK(Rejection{Rejection::Reason::unknown_endpoint, 9, "no"}.encode() ==
-        from_hex("56424c72 04 0900000000000000 0200 6e6f"));
+  CHECK(Rejection{Rejection::Reason::secret, 9, "no"}.encode() ==
+        from_hex("56424c72 02 0900000000000000 0200 6e6f"));
+  const ByteVector unknown = Rejection{Rejection::Reason::unknown_endpoint, 9, {}, 7}.encode();
+  CHECK(unknown == from_hex("56424c72 04 0900000000000000 0000 0700000000000000"));
+  CHECK(Rejection::parse(unknown).value().host == 7);
   CHECK(Rejection{Rejection::Reason::no_room, 9, std::string(1000, 'x')}.encode().size() ==
         kMaxRejectionBytes);
 
-  CHECK(Greeting{greeting_proof(kSomeNonce, true, "key"), 9, 256, 4, 5, "a"}.encode() ==
-        from_hex(
-            "6c7e7163be8097570370368334cf6bdd 0900000000000000 0001000000000000 04000000 05000000 0100 61"));
+  CHECK(
+      Greeting{greeting_proof(kSomeNonce, true, "key"), 9, 256, 4, 5, "a", 7, 8}.encode() ==
+      from_hex("6c7e7163be8097570370368334cf6bdd 0900000000000000 0001000000000000 04000000 05000000 0100 61 "
+               "0700000000000000 0800000000000000"));
   CHECK(greeting_proof(kSomeNonce, true, "key") != greeting_proof(kSomeNonce, false, "key"));
   CHECK(sizeof(FrameHeader) + Greeting{.name = std::string(kMaxNameBytes, 'n')}.encode().size() <=
         kMaxGreetingFrameBytes);

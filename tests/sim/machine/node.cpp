@@ -9,6 +9,7 @@ namespace verbline::sim {
 std::uint64_t sum_of_samples(const std::string& page, std::string_view series) {
   const std::string_view name = series.substr(0, series.find('{'));
   require(page.find(fmt::format("# TYPE {} ", name)) != std::string::npos, "there is no metric ", name);
+  if (series.ends_with('}')) series.remove_suffix(1);  // more labels follow
   const std::string start = fmt::format("\n{}", series);
   std::uint64_t sum = 0;
   for (std::size_t at = page.find(start); at != std::string::npos; at = page.find(start, at + 1)) {

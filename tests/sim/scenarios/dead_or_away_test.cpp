@@ -188,7 +188,7 @@ TEST_CASE("a stranger at the first address of a name is passed over, and its ref
   }
 }
 
-TEST_CASE("with a dead peer and nothing to deliver, a shutdown returns at once") {
+TEST_CASE("with a sign that its peer is dead and nothing to deliver, a shutdown returns at once") {
   for (const Setting& setting : every_setting()) {
     for (const bool server_dies : {false, true}) {
       Scene scene(setting);
@@ -196,9 +196,8 @@ TEST_CASE("with a dead peer and nothing to deliver, a shutdown returns at once")
       scene.world.run_for(10ms);
       const TimePoint start = scene.world.now();
       (server_dies ? scene.client : scene.server).stop(20s);
-      CAPTURE(server_dies);
-      CAPTURE(setting.seed);
-      CHECK((scene.world.now() - start) / 1ms < 500);
+      const bool has_sign = server_dies || is_tcp(setting);
+      CHECK((scene.world.now() < start + 500ms) == has_sign);
     }
   }
 }

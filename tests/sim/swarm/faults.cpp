@@ -133,8 +133,12 @@ void Swarm::connect_through_balancer() {
   connect(from, one, fmt::format("{}:{}", network_.add_proxy({one.host, other.host}).name, one.port));
   if (routes_.size() == known) return;
   settings_.has_proxies = routes_[known].balanced = true;
+  routes_[known].may_move = false;  // a probe of RDMA does not promise where the next dial goes
   const Peer& peer = *routes_[known].peer;
   world_.run_until([&] { return peer.state != State::connecting; }, kNever);  // only then is its peer known
+  // The other one may have taken a first greeting whose answer was lost.
+  for (const Site* site : {&one, &other})
+    if (site->process != routes_[known].remote) excuse(from, *site->process, {Errc::peer_lost});
 }
 
 // For good, and while it is calm. An endpoint that was dialled by name must find its peer again.

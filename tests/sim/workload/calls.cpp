@@ -140,14 +140,22 @@ CallOptions Client::options_for(Label label) {
   return options;
 }
 
+// A Caller whose service was missing needs a new channel, and there may be no room for one.
+SendResult Client::try_call(Label label) try {
+  return caller_.try_call(request_for(label), options_for(label), [this, label](Message<std::string>& reply) {
+    end(label, reply ? &*reply : nullptr, reply ? nullptr : &reply.error());
+  });
+} catch (const Error& error) {
+  require(error.errc() == Errc::out_of_memory && home_.config().max_channels < Config().max_channels,
+          "try_call threw: ", error.what());
+  return SendResult::closed;
+}
+
 void Client::pump() {
   const Shield shield;
   while (!offers_.empty() && !full_) {
     const Label label = begin(offers_.front());
-    const SendResult result =
-        caller_.try_call(request_for(label), options_for(label), [this, label](Message<std::string>& reply) {
-          end(label, reply ? &*reply : nullptr, reply ? nullptr : &reply.error());
-        });
+    const SendResult result = try_call(label);
     full_ = result == SendResult::full;
     if (!full_) offers_.pop_front();
     if (result == SendResult::sent) continue;
@@ -157,7 +165,8 @@ void Client::pump() {
 }
 
 void Client::call_blocking(const CallPlan& wanted) {
-  if (caller_.error()) return;
+  const std::optional<Error> refusal = caller_.error();
+  if (refusal && refusal->errc() != Errc::mailbox_closed && refusal->errc() != Errc::no_such_mailbox) return;
   home_.block_in([&] {
     const Label label = begin(wanted);
     try {

@@ -94,6 +94,7 @@ class Client : Immovable {
 
  private:
   void pump_when_writable();
+  SendResult try_call(Label);
   void pump();
   Label begin(CallPlan);
   Parcel request_for(Label);

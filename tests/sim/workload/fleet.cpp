@@ -45,7 +45,8 @@ bool Fleet::had_steady_member(const Client::Call& call) const {
 }
 
 bool Fleet::met_doomed_server(const Client::Call& call) const {
-  if (call.ran_at != nullptr && !doomed_.contains(call.ran_at->config().name)) return false;
+  if (!call.plan.idempotent && call.ran_at != nullptr && !doomed_.contains(call.ran_at->config().name))
+    return false;
   return any_of(home().peers(), [&](const auto& entry) {
     return entry.second.ended >= call.began && doomed_.contains(entry.second.endpoint.peer_name());
   });
@@ -56,12 +57,12 @@ void Fleet::judge_failure(const Client::Call& call) const {
   const bool has_own_cause = errc == Errc::cancelled || errc == Errc::remote_error ||
                              (errc == Errc::timed_out && home().world().now() >= call.deadline);
   if (has_own_cause || doomed_.contains(home().config().name) || AllocationFaults::have_struck()) return;
-  if (!call.error->may_have_run()) {
-    return require(!had_steady_member(call), "a call to ", name_,
-                   " failed though it could have moved: ", call.error->what());
-  }
-  require(loses_anywhere_ || met_doomed_server(call), "a call to ", name_,
+  if (call.error->may_have_run() && (loses_anywhere_ || met_doomed_server(call))) return;
+  // An idempotent call is also taken back from a link that is only down.
+  require(!call.error->may_have_run() || call.plan.idempotent, "a call to ", name_,
           " was lost though no server died: ", call.error->what());
+  require(!had_steady_member(call), "a call to ", name_,
+          " failed though it could have moved: ", call.error->what());
 }
 
 void Fleet::drop_handles() {
