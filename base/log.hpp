@@ -13,7 +13,7 @@ namespace verbline::VERBLINE_ABI::detail {
 // Safe from any thread. The host's sink runs inside these calls, so hold no lock of your own.
 class Log : Immovable {
  public:
-  using Sink = std::function<void(LogLevel, std::string_view)>;
+  using Sink = PlainFunction<LogLevel, std::string_view>;
   static constexpr Duration kQuietPeriod = 10s;
 
   Log(Platform&, Sink);

@@ -8,6 +8,24 @@
 namespace verbline {
 inline namespace VERBLINE_ABI {
 
+// A key by which a group chooses a member, made from any text. Only its hash is kept, since g++ 12 would
+// corrupt a std::string in options that are written inside a co_await.
+class Affinity {
+ public:
+  Affinity() = default;
+  // NOLINTBEGIN(google-explicit-constructor): it converts as a string does
+  VERBLINE_API Affinity(std::string_view key);
+  Affinity(const std::string& key) : Affinity(std::string_view(key)) {}
+  Affinity(const char* key) : Affinity(std::string_view(key)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  bool empty() const { return hash_ == 0; }
+  std::uint64_t hash() const { return hash_; }  // the same in every process
+
+ private:
+  std::uint64_t hash_ = 0;
+};
+
 struct CallOptions {
   Timeout timeout = forever;
   Metadata metadata{};
@@ -15,7 +33,7 @@ struct CallOptions {
   // with threads = 0.
   std::stop_token stop{};
   // In a group, calls with the same value go to the same member for as long as that is healthy.
-  std::string affinity{};
+  Affinity affinity{};
   // In a group, try another member even if the call may have run. It then runs at most three times.
   bool idempotent = false;
 };
@@ -42,7 +60,7 @@ class VERBLINE_API CallerCore : public Core {
   virtual void cancel(std::uint64_t id) noexcept = 0;  // from any thread, even with threads = 0
   // Has run the completion when it returns; throws if the call failed.
   virtual void call(const ErasedValue&, const CallOptions&, Completion&&) = 0;
-  virtual void on_writable(std::function<void()>) = 0;
+  virtual void on_writable(PlainFunction<>) = 0;
   virtual std::optional<Error> error() const = 0;
   virtual Error unsent_error(Errc) const = 0;       // for timed_out or cancelled
   virtual std::shared_ptr<Alarm> make_alarm() = 0;  // for room

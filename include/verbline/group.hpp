@@ -28,7 +28,7 @@ class VERBLINE_API GroupCore : public Core {
   virtual bool is_ready(std::size_t members) const = 0;  // throws after a shutdown
   virtual void wait_ready(std::size_t members, Duration timeout) = 0;
   virtual std::shared_ptr<Alarm> make_alarm() = 0;  // for is_ready()
-  virtual std::shared_ptr<RegistrationCore> on_change(std::function<void()>) = 0;
+  virtual std::shared_ptr<RegistrationCore> on_change(PlainFunction<>) = 0;
   virtual std::shared_ptr<CallerCore> open_caller(Handle, std::string_view, ChannelType) = 0;
   virtual std::shared_ptr<StreamCore> open_stream(std::string_view, ChannelType, StreamOptions) = 0;
 };

@@ -38,7 +38,7 @@ class VERBLINE_API MailboxCore : public Core {
   virtual SharedError why_empty() const = 0;
   virtual void close() = 0;
   virtual bool ready() const = 0;  // it has a message, or is closed
-  virtual void on_readable(std::function<void()>) = 0;
+  virtual void on_readable(PlainFunction<>) = 0;
   virtual std::shared_ptr<Alarm> make_alarm() = 0;
 };
 

@@ -79,7 +79,7 @@ class VERBLINE_API SenderCore : public Core {
   virtual SendResult submit(const ErasedValue&, WhenFull) = 0;
   virtual std::shared_ptr<Alarm> make_alarm() = 0;
   virtual std::optional<Error> why_closed() const = 0;
-  virtual void on_writable(std::function<void()>) = 0;
+  virtual void on_writable(PlainFunction<>) = 0;
 };
 
 class VERBLINE_API OutboxCore : public SenderCore {
@@ -94,7 +94,7 @@ class VERBLINE_API OutboxCore : public SenderCore {
   virtual void cancel() noexcept = 0;
   virtual std::uint64_t confirmed() const = 0;
   virtual std::optional<Error> error() const = 0;
-  virtual void on_confirmed(std::function<void(std::uint64_t)>) = 0;
+  virtual void on_confirmed(PlainFunction<std::uint64_t>) = 0;
 };
 
 }  // namespace detail

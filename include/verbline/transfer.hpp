@@ -26,14 +26,14 @@ struct ShareName {
 
 class VERBLINE_API ShareCore : public Core {
  public:
-  virtual void revoke(std::function<void()> done) = 0;
+  virtual void revoke(PlainFunction<> done) = 0;
   ShareName name;
 };
 
 class VERBLINE_API TransferCore : public Interface {
  public:
   virtual void wait(Duration timeout) = 0;
-  virtual void on_done(std::function<void(const std::optional<Error>&)>) = 0;
+  virtual void on_done(PlainFunction<const std::optional<Error>&>) = 0;
   virtual void cancel() noexcept = 0;
   virtual bool done() const = 0;
   virtual std::shared_ptr<Alarm> make_alarm() = 0;

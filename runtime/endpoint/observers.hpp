@@ -10,7 +10,7 @@ namespace verbline::VERBLINE_ABI::detail {
 // The callbacks of Runtime::on_state_change, or of Group::on_change. Thread-safe.
 class Observers : Immovable {
  public:
-  using Observe = std::function<void(const Endpoint&, State)>;
+  using Observe = PlainFunction<const Endpoint&, State>;
 
   std::shared_ptr<RegistrationCore> add(Observe);
   void tell(Context&, const Endpoint&, State) noexcept;

@@ -81,7 +81,7 @@ void GroupState::wait_ready(std::size_t members, Duration timeout) {
                duration_text(timeout), this->members().size(), members, troubles());
 }
 
-std::shared_ptr<RegistrationCore> GroupState::on_change(std::function<void()> callback) {
+std::shared_ptr<RegistrationCore> GroupState::on_change(PlainFunction<> callback) {
   if (!callback) throw Error(Errc::bad_config, "on_change: the callback is empty");
   return observers_.add(
       [callback = std::move(callback)](const Endpoint& /*none*/, State /*none*/) { callback(); });

@@ -16,7 +16,7 @@ class GroupState final : public Routine, public GroupCore, public RosterKeeper {
   std::shared_ptr<Alarm> make_alarm() override {
     return changed_.make_alarm(shared_from_this(), changed_.here_or(*loop_));
   }
-  std::shared_ptr<RegistrationCore> on_change(std::function<void()>) override;
+  std::shared_ptr<RegistrationCore> on_change(PlainFunction<>) override;
   std::shared_ptr<CallerCore> open_caller(Handle, std::string_view, ChannelType) override;
   std::shared_ptr<StreamCore> open_stream(std::string_view, ChannelType, StreamOptions) override;
   void on_handle_destroyed() noexcept override;

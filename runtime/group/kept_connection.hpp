@@ -7,7 +7,7 @@ namespace verbline::VERBLINE_ABI::detail {
 class KeptConnection final : public Routine, public RegistrationCore {
  public:
   KeptConnection(Loop& loop, EndpointTable& endpoints, EndpointTable::Dial dial,
-                 std::function<void(Endpoint)> connected)
+                 PlainFunction<Endpoint> connected)
       : Routine(loop), endpoints_(endpoints), redialler_(std::move(dial)), connected_(std::move(connected)) {}
 
   void start() {  // throws
@@ -41,7 +41,7 @@ class KeptConnection final : public Routine, public RegistrationCore {
   EndpointTable& endpoints_;  // until the loops have closed
   std::mutex mutex_;          // so that the first endpoint is not looked at before start() has kept it
   Redialler redialler_;
-  std::function<void(Endpoint)> connected_;
+  PlainFunction<Endpoint> connected_;
   CallbackGate gate_;
   std::uint64_t handed_over_ = 0;
 };

@@ -18,15 +18,15 @@ std::uint64_t mixed(std::uint64_t bits) {
 }  // namespace
 
 void RouteTable::follow(const Roster& roster) {
-  std::map<const EndpointCore*, std::shared_ptr<Route>> old;
+  std::map<std::uint64_t, std::shared_ptr<Route>> old;  // by endpoint
   for (const auto* list : {&routes_, &departed_})
     for (const auto& route : *list)
-      if (route->seat.endpoint) old.emplace(route->seat.endpoint.get(), route);
+      if (route->seat.endpoint) old.emplace(route->seat.endpoint->id(), route);
 
   std::vector<std::shared_ptr<Route>> routes;
   std::vector<std::shared_ptr<Route>> departed;
   for (const Seat& seat : roster) {
-    const auto kept = old.extract(seat.endpoint.get());
+    const auto kept = old.extract(seat.endpoint ? seat.endpoint->id() : 0);
     routes.push_back(kept ? kept.mapped() : std::make_shared<Route>());
   }
   for (const auto& [endpoint, route] : old)
@@ -114,3 +114,6 @@ std::optional<Error> RouteTable::final_refusal() const {
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail
+
+verbline::Affinity::Affinity(std::string_view key)
+    : hash_(key.empty() ? 0 : detail::fingerprint_of(key) | 1) {}

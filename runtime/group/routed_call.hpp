@@ -15,10 +15,6 @@ struct Journey {
   bool may_have_run = false;
 };
 
-inline std::uint64_t affinity_of(const CallOptions& options) {
-  return options.affinity.empty() ? 0 : fingerprint_of(options.affinity) | 1;
-}
-
 // A copy of an encoded request, from which it can be sent again.
 class KeptRequest {
  public:

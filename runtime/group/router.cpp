@@ -37,9 +37,9 @@ std::optional<Error> Router::error() const {
   return context_.shutting_down ? std::optional(ending_error(Errc::closed, {})) : std::nullopt;
 }
 
-void Router::on_writable(std::function<void()> callback) {
+void Router::on_writable(PlainFunction<> callback) {
   refuse_if_inherited();
-  auto other = callback ? std::make_shared<std::function<void()>>(std::move(callback)) : nullptr;
+  auto other = callback ? std::make_shared<PlainFunction<>>(std::move(callback)) : nullptr;
   Lock lock(mutex_);
   on_writable_.swap(other);
   lock.unlock();
@@ -68,7 +68,7 @@ Journey Router::begin_journey(Duration timeout, const CallOptions* options) cons
     journey.deadline =
         after(timeout >= 1s ? platform.coarse_now() + Platform::kCoarseLag : platform.now(), timeout);
   if (options == nullptr) return journey;
-  journey.affinity = affinity_of(*options);
+  journey.affinity = options->affinity.hash();
   if (options->idempotent) journey.runs_left = kMostRuns - 1;
   return journey;
 }

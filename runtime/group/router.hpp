@@ -17,7 +17,7 @@ class Router final : public Routine, public CallerCore, public CallMover {
   SendResult start(const ErasedValue&, const CallOptions&, Completion&&, std::uint64_t& id) override;
   void cancel(std::uint64_t id) noexcept override;
   void call(const ErasedValue&, const CallOptions&, Completion&&) override;
-  void on_writable(std::function<void()>) override;
+  void on_writable(PlainFunction<>) override;
   std::optional<Error> error() const override;
   Error unsent_error(Errc errc) const override { return ending_error(errc, {}); }
   std::shared_ptr<Alarm> make_alarm() override {
@@ -102,7 +102,7 @@ class Router final : public Routine, public CallerCore, public CallMover {
   std::size_t waiting_bytes_ = 0;
   bool wants_room_ = false;     // since a `full`
   bool owes_writable_ = false;  // likewise, until the callback has run
-  std::shared_ptr<std::function<void()>> on_writable_;
+  std::shared_ptr<PlainFunction<>> on_writable_;
   ChannelTags tags_;
   std::map<std::uint64_t, RoutedCall*> by_first_id_;
 };

@@ -118,7 +118,7 @@ SendResult Router::start(const ErasedValue& value, Duration timeout, Completion&
 SendResult Router::start(const ErasedValue& value, const CallOptions& options, Completion&& done,
                          std::uint64_t& id) {
   const bool is_plain = options.metadata.empty() && !options.stop.stop_possible() && !options.idempotent;
-  if (is_plain && start_in_channel(value, options.timeout, affinity_of(options), done, id))
+  if (is_plain && start_in_channel(value, options.timeout, options.affinity.hash(), done, id))
     return SendResult::sent;
   return start_here(value, options.timeout, &options, done, id);
 }

@@ -115,9 +115,9 @@ void QueueMailbox::on_handle_destroyed() noexcept {
   std::swap(lookout, lookout_);
 }
 
-void QueueMailbox::on_readable(std::function<void()> callback) {
+void QueueMailbox::on_readable(PlainFunction<> callback) {
   refuse_if_inherited();
-  auto other = callback ? std::make_shared<std::function<void()>>(std::move(callback)) : nullptr;
+  auto other = callback ? std::make_shared<PlainFunction<>>(std::move(callback)) : nullptr;
   {
     const std::lock_guard lock(queue_mutex_);
     if (!lookout_.alarm) lookout_.alarm = arrived_.make_alarm(shared_from_this(), *home_);

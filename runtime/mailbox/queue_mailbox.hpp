@@ -24,7 +24,7 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   void trim() override;
   Condition& changes() { return arrived_; }  // a message, or its close. Its readers bear other notices too
   bool ready() const override { return stats.messages.load() != 0 || closed(); }
-  void on_readable(std::function<void()>) override;
+  void on_readable(PlainFunction<>) override;
   std::shared_ptr<Alarm> make_alarm() override {
     return arrived_.make_alarm(shared_from_this(), arrived_.here_or(*home_));
   }
@@ -32,13 +32,13 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
   SharedError why_empty() const override;
   void on_handle_destroyed() noexcept override;
 
-  std::function<void()>
+  PlainFunction<>
       on_failure_told;  // a reader has got an end other than `closed`. Set it before there is a handle
 
  private:
   // Behind on_readable.
   struct Lookout {
-    std::shared_ptr<std::function<void()>> callback;
+    std::shared_ptr<PlainFunction<>> callback;
     std::shared_ptr<Alarm> alarm;
     bool is_set = false;
   };

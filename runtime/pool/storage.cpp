@@ -47,7 +47,7 @@ class ChainedStorage final : public Storage, public HeldReleases::Held {
   }
 
   Buffer whole;
-  std::function<void()> released;
+  PlainFunction<> released;
 
  private:
   using Storage::Storage;

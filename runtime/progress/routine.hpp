@@ -8,7 +8,7 @@ namespace verbline::VERBLINE_ABI::detail {
 class Routine : public std::enable_shared_from_this<Routine>, public Interface {
  public:
   void wake() noexcept { woken_.post(shared_from_this()); }
-  std::function<void()> waker() {  // for any thread; it does not keep this alive
+  PlainFunction<> waker() {  // for any thread; it does not keep this alive
     return [weak = weak_from_this()] {
       if (const auto routine = weak.lock()) routine->wake();
     };

@@ -9,7 +9,7 @@ namespace verbline::VERBLINE_ABI::detail {
 class TimedTask final : public Routine, public RegistrationCore {
  public:
   // With a `period` of zero it runs once.
-  TimedTask(Loop& loop, Duration delay, Duration period, std::function<void()> task)
+  TimedTask(Loop& loop, Duration delay, Duration period, PlainFunction<> task)
       : Routine(loop),
         due_(after(context_.platform->now(), delay)),
         period_(period),
@@ -44,7 +44,7 @@ class TimedTask final : public Routine, public RegistrationCore {
 
   TimePoint due_;
   const Duration period_;
-  std::function<void()> task_;
+  PlainFunction<> task_;
   CallbackGate gate_;
 };
 

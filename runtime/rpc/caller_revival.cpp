@@ -54,8 +54,8 @@ void CallerRevival::tell_writable() {
   if (const CallbackGate::Entry entry(gate_, false); entry && callback) (*callback)();
 }
 
-void CallerRevival::on_writable(std::function<void()> callback) {
-  auto other = callback ? std::make_shared<std::function<void()>>(std::move(callback)) : nullptr;
+void CallerRevival::on_writable(PlainFunction<> callback) {
+  auto other = callback ? std::make_shared<PlainFunction<>>(std::move(callback)) : nullptr;
   std::unique_lock lock(mutex_);
   if (!has_had_callback_) first_.spec().host.tell_of_end(first_.weak_from_this());
   has_had_callback_ = true;

@@ -34,7 +34,7 @@ class CallerRevival : Immovable {
   std::shared_ptr<CallerState> latest() const;
   void cancel(std::uint64_t id) const noexcept;
 
-  void on_writable(std::function<void()>);
+  void on_writable(PlainFunction<>);
   void drop_callback() noexcept;
   void on_handle_destroyed() noexcept;
 
@@ -46,7 +46,7 @@ class CallerRevival : Immovable {
   mutable std::mutex mutex_;
   Channel latest_;
   ChannelTags tags_;
-  std::shared_ptr<std::function<void()>> on_writable_;
+  std::shared_ptr<PlainFunction<>> on_writable_;
   bool has_had_callback_ = false;
 };
 

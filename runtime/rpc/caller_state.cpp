@@ -67,7 +67,7 @@ CallerState::CallerState(Loop& loop, Endpoint peer, std::shared_ptr<QueueArena> 
   is_quiet_ = spec_.role != CallerRole::first;
 }
 
-void CallerState::on_writable(std::function<void()> callback) {
+void CallerState::on_writable(PlainFunction<> callback) {
   refuse_if_inherited();
   revival_.on_writable(std::move(callback));
 }
@@ -82,7 +82,7 @@ void CallerState::on_handle_destroyed() noexcept {
   requests_->on_handle_destroyed();
 }
 
-void CallerState::follow(Errc missing, std::function<void()> on_room) {
+void CallerState::follow(Errc missing, PlainFunction<> on_room) {
   missing_ = missing;
   requests_->on_writable(std::move(on_room));
 }

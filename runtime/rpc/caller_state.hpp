@@ -29,7 +29,7 @@ class CallerState final : public CallerCore,
   const Spec& spec() const { return spec_; }
   CallerRevival& revival() { return revival_; }
   // For a successor, before its first call: what a missing service is reported as, and whom to tell of room.
-  void follow(Errc missing, std::function<void()> on_room);
+  void follow(Errc missing, PlainFunction<> on_room);
   void on_endpoint_ended();
 
   // For a route. It keeps its mover alive, which comes before any call.
@@ -55,7 +55,7 @@ class CallerState final : public CallerCore,
   void call(const ErasedValue&, const CallOptions&, Completion&&) override;
   Error unsent_error(Errc errc) const override { return ending_error(errc, false); }
   std::shared_ptr<Alarm> make_alarm() override { return requests_->make_alarm(); }
-  void on_writable(std::function<void()>) override;
+  void on_writable(PlainFunction<>) override;
   std::optional<Error> error() const override;
   void on_handle_destroyed() noexcept override;
 

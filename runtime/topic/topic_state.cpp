@@ -258,9 +258,9 @@ void TopicState::on_handle_destroyed() noexcept {
   if (is_due) writable_due_.post(shared_from_this());
 }
 
-void TopicState::on_writable(std::function<void()> callback) {
+void TopicState::on_writable(PlainFunction<> callback) {
   refuse_if_inherited();
-  auto other = callback ? std::make_shared<std::function<void()>>(std::move(callback)) : nullptr;
+  auto other = callback ? std::make_shared<PlainFunction<>>(std::move(callback)) : nullptr;
   Locked locked(*this);
   on_writable_.swap(other);
   locked.made_room = holders_ == 0;

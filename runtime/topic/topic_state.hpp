@@ -37,7 +37,7 @@ class TopicState final : public MailboxState, public TopicCore {
     return room_made_.make_alarm(shared_from_this(), room_made_.here_or(*home_));
   }
   std::optional<Error> why_closed() const override;
-  void on_writable(std::function<void()>) override;
+  void on_writable(PlainFunction<>) override;
   std::size_t subscribers() const override { return inherited() ? 0 : subscribers_.load(); }
   void on_handle_destroyed() noexcept override;
 
@@ -94,7 +94,7 @@ class TopicState final : public MailboxState, public TopicCore {
   bool others_wait_ = false;
   PausedSenders paused_;
   bool writable_owed_ = false;
-  std::shared_ptr<std::function<void()>> on_writable_;
+  std::shared_ptr<PlainFunction<>> on_writable_;
 
   std::atomic<std::size_t> subscribers_{0};
   Condition room_made_{context()};

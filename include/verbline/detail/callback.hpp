@@ -25,7 +25,7 @@ constexpr void refuse_lazy_coroutine() {
 }
 
 // A std::function that also takes a move-only callable, which its copies then share. It refuses a coroutine
-// whose result it would throw away.
+// whose result it would throw away. Pass it on as it is: a std::function made of an empty one is not empty.
 template <class Signature>
 struct AnyFunction;
 

@@ -46,7 +46,7 @@ std::variant<std::shared_ptr<ShareState>, Error> ShareTable::find(const ShareNam
   return Error(Errc::revoked, "its Share has been revoked or destroyed, or never existed");
 }
 
-void ShareState::revoke(std::function<void()> done) {
+void ShareState::revoke(PlainFunction<> done) {
   if (done) when_complete(std::move(done));
   on_handle_destroyed();
 }

@@ -38,7 +38,7 @@ class ShareState final : public ShareCore, public Ending {
       : Ending(loop), permit(its_permit), table_(std::move(table)), memory_(std::move(memory)) {}
 
   // Any thread.
-  void revoke(std::function<void()> done) override;
+  void revoke(PlainFunction<> done) override;
   void on_handle_destroyed() noexcept override;
   bool revoked() const { return revoked_; }
 

@@ -67,7 +67,7 @@ void TransferState::wait(Duration timeout) {
   if (error_) throw Error(*error_);
 }
 
-void TransferState::on_done(std::function<void(const std::optional<Error>&)> callback) {
+void TransferState::on_done(PlainFunction<const std::optional<Error>&> callback) {
   if (callback) when_complete([this, callback = std::move(callback)] { callback(error_); });
 }
 

@@ -23,7 +23,7 @@ class TransferState final : public TransferCore, public Ending {
 
   // Any thread.
   void wait(Duration timeout) override;
-  void on_done(std::function<void(const std::optional<Error>&)>) override;
+  void on_done(PlainFunction<const std::optional<Error>&>) override;
   void cancel() noexcept override;
   bool done() const override { return is_complete(); }
   std::shared_ptr<Alarm> make_alarm() override {

@@ -191,14 +191,14 @@ void OutboxState::report_confirmed() {
     context_.guard("an on_confirmed callback", [&] { (*callback)(messages); });
 }
 
-void OutboxState::on_writable(std::function<void()> callback) {
+void OutboxState::on_writable(PlainFunction<> callback) {
   refuse_if_inherited();
   has_callbacks_ = true;
   replace(on_writable_, std::move(callback));
   if (writable_owed_ || ended_) ask(kNotify);
 }
 
-void OutboxState::on_confirmed(std::function<void(std::uint64_t)> callback) {
+void OutboxState::on_confirmed(PlainFunction<std::uint64_t> callback) {
   refuse_if_inherited();
   has_callbacks_ = true;
   replace(on_confirmed_, std::move(callback));

@@ -128,8 +128,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   }
   EncodedMessage encode(const ErasedValue& value) const { return encoder().encode(value); }
   void ask(Request) noexcept;
-  void on_writable(std::function<void()>) override;
-  void on_confirmed(std::function<void(std::uint64_t)>) override;
+  void on_writable(PlainFunction<>) override;
+  void on_confirmed(PlainFunction<std::uint64_t>) override;
   void on_handle_destroyed() noexcept override;
   void end_callbacks() noexcept;
   void refuse(const Error& why);  // further sends; the first reason stands
@@ -262,8 +262,8 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::optional<std::uint64_t> sealed_at_;
   std::list<OutgoingLarge> larges_;
   PausedSenders paused_;
-  std::shared_ptr<std::function<void()>> on_writable_;
-  std::shared_ptr<std::function<void(std::uint64_t)>> on_confirmed_;
+  std::shared_ptr<PlainFunction<>> on_writable_;
+  std::shared_ptr<PlainFunction<std::uint64_t>> on_confirmed_;
   std::uint64_t reported_confirmed_ = 0;
   bool reported_end_ = false;
   CallbackGate callbacks_;
