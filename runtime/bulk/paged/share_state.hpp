@@ -49,7 +49,7 @@ class ShareState final : public ShareCore, public Ending {
         admit_(std::move(admit)) {}
 
   // Any thread.
-  void revoke(std::function<void()> done) override;
+  void revoke(PlainFunction<> done) override;
   void on_handle_destroyed() noexcept override;
   bool revoked() const { return revoked_; }
 
