@@ -23,6 +23,7 @@ TransferRecord TransferRecord::parse(Bytes payload) {
   ByteReader in(payload);
   TransferRecord record;
   in.read(record.share, record.reach, record.extents, record.direction);
+  record.is_grant = in.get<std::uint8_t>() != 0;
   expect(in.ok() && record.direction <= Direction::write &&
              record.extents <= (record.direction == Direction::write ? kMaxExtents : 0),
          "a bad transfer record");

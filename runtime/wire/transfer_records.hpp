@@ -55,8 +55,9 @@ struct TransferRecord {
   std::uint64_t reach = 0;    // the end of the furthest extent in the share
   std::uint32_t extents = 0;  // that follow, for a write
   Direction direction{};
+  bool is_grant = false;
 
-  ByteVector encode() const { return pack(share, reach, extents, direction); }
+  ByteVector encode() const { return pack(share, reach, extents, direction, is_grant); }
   static TransferRecord parse(Bytes);
 };
 

@@ -12,7 +12,7 @@ verbline_conformance_part(verbline_conformance
   await_test.cpp call_options_test.cpp evolution_test.cpp keys_test.cpp placement_test.cpp services_test.cpp streams_test.cpp
   bounds_test.cpp cancels_test.cpp endings_test.cpp lending_test.cpp mistakes_test.cpp transfers_test.cpp views_test.cpp windows_test.cpp
   buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp
-  topics_test.cpp workers_test.cpp
+  shares_test.cpp topics_test.cpp workers_test.cpp
   fleet/groups_test.cpp fleet/restarts_test.cpp fleet/status_test.cpp fleet/timers_test.cpp)
 target_sources(verbline_conformance INTERFACE $<TARGET_OBJECTS:verbline_test_world>)
 
@@ -55,6 +55,7 @@ verbline_conformance_in_guest(soak.conformance.siw.all soak siw --test-suite-exc
 foreach(driver rxe siw)
   verbline_conformance_in_guest(soak.conformance.${driver} soak ${driver} --test-case=100?000?calls*)
   verbline_conformance_in_guest(soak.streams.${driver} soak ${driver} --test-case=10?000?streams*)
+  verbline_conformance_in_guest(soak.share.${driver} soak ${driver} --test-case=many?clients?read*)
 endforeach()
 
 # The checker's models of NICs. tests/verbs/setup.sh runs a slice under each in every test run.

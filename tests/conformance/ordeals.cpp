@@ -1,6 +1,7 @@
 #include "tests/conformance/ordeals.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 
 namespace verbline::test {
@@ -178,6 +179,85 @@ void converse_through_breaks(Pair& pair, Number streams, Number breaks,
     return asker.echoes.count() == kLinesEach && asker.echoes.faults() == 0;
   }));
   CHECK(flooded_each() < 2 * 68 * KiB);
+}
+
+namespace {
+
+constexpr std::size_t kStoredPage = 16 * KiB;
+
+std::span<Number> words_of_page(const Buffer& memory, std::size_t page) {
+  return {reinterpret_cast<Number*>(memory.data() + page * kStoredPage), kStoredPage / sizeof(Number)};
+}
+
+// Reads every page whose number is `first` and some multiple of `step`.
+struct StoreClient {
+  StoreClient(World& world, const std::string& address, Number first, Number step, Number pages)
+      : runtime(world.runtime("client")), endpoint(runtime.connect(address)) {
+    for (Number page = first; page < pages; page += step)
+      extents.push_back({extents.size() * kStoredPage, page * kStoredPage, kStoredPage});
+    memory = runtime.allocate(extents.size() * kStoredPage);
+  }
+
+  bool has_its_pages(const std::string& filler) const {
+    return std::ranges::all_of(extents, [&](const Extent& extent) {
+      const std::size_t page = extent.local / kStoredPage;
+      const std::span<const Number> words = words_of_page(memory, page);
+      return words.front() == extent.remote && words.back() == extent.remote &&
+             chars(memory).substr(extent.local + sizeof(Number), filler.size()) == filler;
+    });
+  }
+
+  Runtime runtime;
+  Endpoint endpoint;
+  std::vector<Extent> extents;
+  Buffer memory;
+  Transfer transfer;
+};
+
+}  // namespace
+
+void read_one_share(World& world, Number clients, std::size_t share_bytes) {
+  Runtime owner = world.runtime("owner", {[](Config& config) { config.threads = 2; }});
+  const Listener listener = owner.listen(world.fresh_address());
+  const Buffer arena = owner.allocate_uninitialised(share_bytes);
+  const std::string filler = pattern(kStoredPage - 2 * sizeof(Number));
+  for (std::size_t page = 0; page < share_bytes / kStoredPage; ++page) {
+    const std::span<Number> words = words_of_page(arena, page);
+    words.front() = words.back() = page * kStoredPage;
+    std::memcpy(&words[1], filler.data(), filler.size());
+  }
+  Share share = owner.share(arena, Permit::read);
+
+  std::deque<StoreClient> all;
+  for (Number index = 0; index < clients; ++index)
+    all.emplace_back(world, listener.address(), index, clients, share_bytes / kStoredPage);
+  const auto begin_reads = [&] {
+    for (StoreClient& client : all) {
+      client.endpoint.wait_connected(world.patience());
+      client.transfer = client.endpoint.read(client.memory, share.remote(), client.extents);
+      client.endpoint.replace_link();
+    }
+  };
+
+  begin_reads();
+  for (StoreClient& client : all) {
+    client.transfer.wait(world.patience());
+    REQUIRE(client.has_its_pages(filler));
+    REQUIRE(world.eventually([&] { return client.endpoint.stats().recoveries != 0; }));
+    std::memset(client.memory.data(), 0, client.memory.size());
+  }
+
+  begin_reads();
+  const auto is_still = std::make_shared<std::atomic<bool>>();
+  share.revoke([is_still] { *is_still = true; });
+  REQUIRE(world.eventually([&] { return is_still->load(); }));
+  std::memset(arena.data(), 0xff, arena.size());
+  for (StoreClient& client : all) {
+    const Failure failure = thrown([&] { client.transfer.wait(world.patience()); });
+    REQUIRE((failure.error ? failure == Errc::revoked : client.has_its_pages(filler)));
+    CHECK_FAILS(Errc::revoked,
+                client.endpoint.read(client.memory, share.remote(), client.extents).wait(world.patience()));
+  }
 }
 
 }  // namespace verbline::test

@@ -32,6 +32,13 @@ TEST_CASE("10,000,000 messages survive 1,000 broken links" * doctest::test_suite
   print_totals(pair);
 }
 
+TEST_CASE("many clients read one large Share through broken links and a revoke" *
+          doctest::test_suite("soak")) {
+  World world;
+  const bool is_emulated = world.properties().scheme == "rdma";
+  read_one_share(world, is_emulated ? 8 : 200, is_emulated ? 32 * MiB : 4096 * MiB);
+}
+
 TEST_CASE("10,000 streams, a tenth of them unread, run through 100 broken links" *
           doctest::test_suite("soak")) {
   constexpr Number kStreams = 10'000;

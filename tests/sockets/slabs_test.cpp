@@ -20,11 +20,14 @@ double arrived_by(const Runtime& receiver, const std::string& via) {
   return metric(receiver, "verbline_large_transfers_total{via=\"" + via + "\"}");
 }
 
+bool is_borrowed_slab(const std::string& mapping) {
+  return mapping.find(" r--s ") != std::string::npos && mapping.find("memfd:verbline") != std::string::npos;
+}
+
 std::size_t borrowed_slabs() {
   std::ifstream maps("/proc/self/maps");
   std::size_t count = 0;
-  for (std::string line; std::getline(maps, line);)
-    count += line.find(" r--s ") != std::string::npos && line.find("memfd:verbline") != std::string::npos;
+  for (std::string line; std::getline(maps, line);) count += is_borrowed_slab(line);
   return count;
 }
 
@@ -181,6 +184,43 @@ TEST_CASE("whoever has a slab's file cannot change the slab, even by opening it 
     REQUIRE(mapped);
     CHECK(mprotect(mapped.get(), kSlabbed, PROT_READ | PROT_WRITE) < 0);
   }
+}
+
+std::size_t resident_kib_of_borrowed_slabs() {
+  std::ifstream maps("/proc/self/smaps");
+  std::size_t total = 0;
+  bool is_borrowed = false;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(':') > line.find(' ')) is_borrowed = is_borrowed_slab(line);
+    if (is_borrowed && line.starts_with("Rss:")) total += std::stoul(line.substr(4));
+  }
+  return total;
+}
+
+TEST_CASE_FIXTURE(SlabPair, "an idle reader drops the pages of its peer's slabs, and can read them again") {
+  const Buffer kept = patterned_buffer(client, 4 * MiB);
+  auto noted = std::make_shared<std::atomic<std::size_t>>();
+  const Registration handler =
+      server.on<Buffer>("noting", [noted](auto& /*message*/) { *noted = resident_kib_of_borrowed_slabs(); });
+  endpoint.outbox<Buffer>("noting").send(kept);
+  REQUIRE(eventually([&] { return *noted >= 4096; }));
+  CHECK(eventually([] { return resident_kib_of_borrowed_slabs() == 0; }));
+  check_arrives(kept);
+  CHECK(arrived_by(server, "read") == 2);
+}
+
+TEST_CASE_FIXTURE(SlabPair, "by default an arena may be larger than the pool, and is read in place") {
+  constexpr std::size_t kArena = 1536 * MiB;
+  const Buffer arena = client.allocate(kArena);
+  const Buffer end = arena.slice(kArena - kSlabbed, kSlabbed);
+  std::ranges::copy(std::as_bytes(std::span<const char>(pattern(kSlabbed))), end.data());
+  check_arrives(end);
+  CHECK(arrived_by(server, "read") == 1);
+  CHECK(metric(client, "verbline_heap_buffer_bytes") == 0);
+
+  const Failure failure = thrown([&] { client.allocate(std::size_t{1} << 50); });
+  CHECK(failure == Errc::out_of_memory);
+  CHECK(failure.mentions("this host"));
 }
 
 TEST_CASE("the copies of messages to different peers never share a slab") {

@@ -8,7 +8,7 @@ namespace verbline::VERBLINE_ABI::detail {
 Grant::Grant(PagedTransfers& table, Links& links, std::uint32_t its_id, const ShareName& share)
     : Side(table, links, its_id),
       reader_(std::make_shared<Reader>(links, static_cast<Reader::Owner&>(*this), its_id)) {
-  record_ = {share, share.size, 0, Direction::read};
+  record_ = {share, share.size, 0, Direction::read, true};
   table_.bulk.add(*reader_);
 }
 

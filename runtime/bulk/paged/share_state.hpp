@@ -11,7 +11,7 @@ namespace verbline::VERBLINE_ABI::detail {
 
 class ShareState;
 
-using Admit = std::function<bool(const Endpoint&)>;
+using Admit = AnyFunction<bool(const Endpoint&)>;
 
 // What one endpoint's peer may use, or what all peers of a runtime may. Thread-safe.
 class ShareTable : public std::enable_shared_from_this<ShareTable>, Immovable {

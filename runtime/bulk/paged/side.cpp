@@ -29,6 +29,8 @@ void Side::answer(const TransferRecord& record, const ShareTable& shares) {
         errorf(Errc::refused, "the memory was shared with Permit::{} only", reads ? "write" : "read"));
   }
   expect(record.reach <= record.share.size, "a transfer beyond the end of its share");
+  if (record.is_grant && share->has_admit)
+    return stop(Error(Errc::unsupported, "its `admit` is asked for each read"));
   if (!share->lives_on(loop_)) user_.wake = woken_.waker();
   std::optional<Buffer> memory = share->join(user_);
   if (!memory) return stop(Error(Errc::revoked, "its Share has been revoked"));
