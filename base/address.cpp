@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,6 +13,7 @@
 #include <cstring>
 #include <set>
 #include <span>
+#include <sstream>
 
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
@@ -110,6 +112,57 @@ Address parse_address(std::string_view entry) {
 
 std::string host_and_port(const std::string& host, std::uint16_t port) {
   return fmt::format("{}:{}", host.find(':') == std::string::npos ? host : fmt::format("[{}]", host), port);
+}
+
+bool is_up(int socket, const std::string& interface) {
+  ifreq request{};
+  interface.copy(request.ifr_name, IFNAMSIZ - 1);
+  return ioctl(socket, SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_UP) != 0;
+}
+
+void add_ipv4_addresses(int socket, std::vector<InterfaceAddress>& found) {
+  ifconf list{};
+  if (ioctl(socket, SIOCGIFCONF, &list) != 0) return;  // without a buffer, it gives the size
+  std::vector<ifreq> entries(list.ifc_len / sizeof(ifreq));
+  list.ifc_req = entries.data();
+  if (entries.empty() || ioctl(socket, SIOCGIFCONF, &list) != 0) return;
+  for (ifreq& entry : std::span(entries).first(list.ifc_len / sizeof(ifreq))) {
+    const SocketAddress address(&entry.ifr_addr);
+    if (ioctl(socket, SIOCGIFNETMASK, &entry) != 0) continue;
+    found.push_back(
+        {entry.ifr_name, address, is_up(socket, entry.ifr_name), Cidr::around(address, &entry.ifr_netmask)});
+  }
+}
+
+void add_ipv6_addresses(int socket, std::vector<InterfaceAddress>& found) {
+  constexpr std::size_t kDigits = 32;
+  std::istringstream lines(read_kernel_file("/proc/thread-self/net/if_inet6"));
+  lines.imbue(std::locale::classic());
+  std::string host;
+  std::string interface;
+  unsigned index = 0;
+  unsigned bits = 0;
+  unsigned ignored = 0;
+  while (lines >> host >> std::hex >> index >> bits >> ignored >> ignored >> interface &&
+         host.size() == kDigits) {
+    for (std::size_t at = kDigits - 4; at != 0; at -= 4) host.insert(at, 1, ':');
+    const auto subnet = Cidr::parse(fmt::format("{}/{}", host, bits));
+    auto address = SocketAddress::numeric(host, 0);
+    if (address && address->is_link_local())
+      address = SocketAddress::numeric(fmt::format("{}%{}", host, index), 0);
+    if (address && subnet) found.push_back({interface, *address, is_up(socket, interface), *subnet});
+  }
+}
+
+// A hardened unit may have only the address families that carry its traffic.
+std::vector<InterfaceAddress> addresses_without_netlink() {
+  std::vector<InterfaceAddress> found;
+  const auto open = [](int family) {
+    return Descriptor::open([=] { return socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  };
+  if (const Descriptor socket = open(AF_INET)) add_ipv4_addresses(socket.get(), found);
+  if (const Descriptor socket = open(AF_INET6)) add_ipv6_addresses(socket.get(), found);
+  return found;
 }
 
 }  // namespace
@@ -271,7 +324,7 @@ std::string_view interface_of(const InterfaceAddress& entry) {
 std::vector<InterfaceAddress> interface_addresses() {
   std::vector<InterfaceAddress> found;
   ifaddrs* first = nullptr;
-  if (const Opening opening; getifaddrs(&first) != 0) return found;
+  if (const Opening opening; getifaddrs(&first) != 0) return addresses_without_netlink();
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, &freeifaddrs);
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const SocketAddress address(entry->ifa_addr);

@@ -71,7 +71,7 @@ class Platform : public Interface {
   virtual bool threads_may_park() const { return true; }
 
   // A full memory barrier on every thread of the process, so that a frequent path can go without its own.
-  // Where the kernel refuses that, can_fence_others() is false and only the caller is fenced.
+  // Once the kernel has refused that, can_fence_others() stays false and only the caller is fenced.
   virtual bool can_fence_others() const = 0;
   virtual void fence_others() = 0;
 

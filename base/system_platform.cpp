@@ -35,6 +35,12 @@ cpu_set_t allowed_cores() {
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
+// A hardened host may kill a process that sets an affinity, so that is done only where it is needed.
+bool would_inherit_a_pin(const cpu_set_t& wanted) {
+  const cpu_set_t own = allowed_cores();
+  return CPU_COUNT(&own) == 1 && CPU_EQUAL(&own, &wanted) == 0;
+}
+
 // The host's signals must go to the host's threads, so ours start with all of them blocked.
 // They run on `cores`, not on the one core of a pinned thread that happens to start them.
 std::thread start_thread(const std::string& name, const cpu_set_t& cores, Task body) try {
@@ -46,7 +52,7 @@ std::thread start_thread(const std::string& name, const cpu_set_t& cores, Task b
   const auto restore = [](const sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
   const std::unique_ptr<sigset_t, decltype(restore)> restored_on_return(&before);
   std::thread thread(std::move(body));
-  pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores);
+  if (would_inherit_a_pin(cores)) pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores);
   const Opening opening;  // libc writes the name to a file in /proc
   pthread_setname_np(thread.native_handle(), short_name.c_str());
   return thread;
@@ -213,6 +219,7 @@ class SystemPlatform final : public Platform {
 
   void fence_others() override {
     if (has_membarrier_ && membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return;
+    has_membarrier_ = false;  // a filter may have been installed since it last worked
     std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
@@ -269,7 +276,7 @@ class SystemPlatform final : public Platform {
   static constexpr std::size_t kMaxIdleWorkers = 64;
 
   const cpu_set_t cores_ = allowed_cores();
-  const bool has_membarrier_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+  std::atomic<bool> has_membarrier_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
   // By Chore.
   const std::array<std::shared_ptr<Helpers>, 4> helpers_{
       std::make_shared<Helpers>(cores_, kMaxMemoryThreads),

@@ -48,6 +48,7 @@ verbline_status verbline_register_memory(verbline_runtime* runtime, void* data, 
     MemoryOptions options{
         .pin = in.pin, .cpu_access = in.no_cpu_access == 0, .dmabuf_offset = in.dmabuf_offset};
     if (in.has_dmabuf) options.dmabuf_fd = in.dmabuf_fd;
+    options.devices = texts(in.devices, in.device_count, "the devices", "the name of a device");
     return of(runtime).register_memory(array(static_cast<std::byte*>(data), size, "the memory"),
                                        bound(released, user), options);
   });

@@ -108,7 +108,10 @@ void RuntimeCore::leave_callback() {
 }
 
 void RuntimeCore::pin_on_every_device(MemoryRange& range) try {
-  for (const auto& domain : endpoints.domains()) range.pin(domain, Access::read_source, true);
+  for (const Error& refusal : range.pin_where_accepted(endpoints.domains()))
+    context->log.write(LogLevel::info,
+                       fmt::format("registered memory will use other devices: {}", refusal.what()),
+                       "device refused memory");
 } catch (...) {
   range.free_in_place();  // the caller may unmap it as soon as it has the error
   throw;

@@ -101,11 +101,17 @@ class ProtectionDomain : public Interface {
   // Blocks, but holds up no other pin or unpin. Throws Error: out_of_memory gives the limit, the bytes needed
   // and how to raise it.
   virtual std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) = 0;
+  // For memory that may be used only once, so that a quick pin matters more than the last of the bandwidth.
+  virtual std::unique_ptr<MemoryRegion> pin_briefly(std::span<std::byte> memory, Access access) {
+    return pin(memory, access);
+  }
   virtual std::unique_ptr<MemoryRegion> pin_dma_buf(std::span<std::byte> /*memory*/, Access /*access*/,
                                                     DmaBuf /*file*/) {
     throw Error(Errc::unsupported, "this device cannot register a dma-buf");
   }
   virtual std::string device_name() const { return {}; }
+  // Above 1 for a bond, where each link sends through only one of them.
+  virtual unsigned ports() const { return 1; }
   // Whether a READ that completes holds only bytes that the peer had before it retired its link.
   virtual bool reads_end_with_link() const { return true; }
   virtual bool alive() const = 0;

@@ -195,6 +195,8 @@ typedef struct verbline_memory_options {
   bool has_dmabuf;
   bool pin;
   uint16_t no_cpu_access;
+  const char* const* devices; /* none: any that accepts the memory */
+  size_t device_count;
 } verbline_memory_options;
 
 verbline_status verbline_allocate(verbline_runtime*, size_t size, verbline_buffer**); /* zeros */

@@ -21,7 +21,8 @@ void Reader::advance() {
   ask_for_keys();
   const Route::State state = links_.reads.start(shared_from_this());
   if (state == Route::State::ready) way_ = Way::reading;
-  if (state == Route::State::impossible) pull(Obstacle::destination_unpinned);
+  if (state == Route::State::impossible)
+    pull(route(0)->parts.empty() ? Obstacle::source_unreachable : Obstacle::destination_unpinned);
 }
 
 // As far as is known yet. Some obstacles show only when the keys have come.
@@ -31,7 +32,8 @@ std::optional<Reader::Obstacle> Reader::obstacle() {
   if (!may_read || rail == nullptr || (!rail->domain && !cpu_access)) return Obstacle::no_reads;
   const Route* keys = route(0);
   const bool has_keys = keys != nullptr && keys->state != Route::State::arriving;
-  if (has_keys && keys->state == Route::State::impossible) return Obstacle::source_unreachable;
+  if (has_keys && keys->state == Route::State::impossible && !avoids_first_rail())
+    return Obstacle::source_unreachable;
   for (std::size_t part = 0; has_keys && !rail->domain && part < part_count; ++part) {
     const std::uint64_t size = part_count == 1 ? reach : extents[part].size;
     if (size != 0 && !rail->link->reaches(keys->parts[part].remote_key, keys->parts[part].address, size))

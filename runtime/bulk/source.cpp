@@ -50,6 +50,7 @@ Source::Left Source::pack(FrameBuilder& frame) {
     if (status == Status::impossible) {
       record.parts.clear();
       record.flags = KeysRecord::kRefused;
+      if (rail != nullptr && rail->is_ruled_out_by(parts)) record.flags |= KeysRecord::kOnOtherDevices;
     }
     if (any_of(parts, &Storage::never_copied)) record.flags |= KeysRecord::kNeverCopied;
     if (rail != nullptr || place == 0) frame.add(Kind::keys, id, 0, record.encode());

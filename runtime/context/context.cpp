@@ -50,6 +50,7 @@ Context::Pinned Context::pin(const Buffer& buffer, const std::shared_ptr<Protect
   std::shared_ptr<MemoryRange> range = Storage::range_of(buffer);
   if (!range) return {Pinned::Status::impossible};
   if (const auto keys = range->keys(*domain, access)) return {Pinned::Status::ready, *keys};
+  if (range->rules_out(*domain)) return {Pinned::Status::impossible};
   const MemoryRange::Turn turn = range->join_pinning(platform->coarse_now(), std::move(retry));
   if (turn == MemoryRange::Turn::refused) return {Pinned::Status::impossible};
   if (turn == MemoryRange::Turn::wait) return {Pinned::Status::pending};

@@ -249,6 +249,7 @@ void Links::lose_link(Fault fault) {
   keep_link_open();
   if (!handshake_.handle_link_lost()) return;
   liveness_check_.cancel();
+  review_rails_.cancel();
   driver_.on_link_lost();
   reads.detach(first_rail_, fault.cause != Cause::replaced && !life_.close_reason());
   for (ExtraRail& rail : rails_) rail.retire();

@@ -195,6 +195,8 @@ class Links : public LinkEvents, public Supervisor {
   void start_first_rail();
   void on_reads_posted();  // over RDMA
   void on_rail_read(std::size_t bytes);
+  void wish_for_rails();
+  bool seek_rails();  // for memory that no rail reaches. False once one should have come
   void on_rail_broken(const ExtraRail&, const Fault&);  // after it was up
   void on_rail_retired(ExtraRail&) noexcept;            // destroys it
 
@@ -221,6 +223,8 @@ class Links : public LinkEvents, public Supervisor {
   bool link_is_retired_ = false;  // and waits for its rails
   Rail first_rail_;
   TimePoint next_wish_for_rails_ = kAtOnce;
+  TimePoint rail_search_ends_ = kNever;
+  Timer review_rails_{guarded([this] { owner_.on_rail_up(); })};
   bool tails_are_copies_ = false;
   std::string peer_address_;  // of the last link that was up
   std::string link_address_;  // of the latest, which may not be up yet

@@ -97,7 +97,7 @@ bool MemoryRange::start_leaving() {
 
 void MemoryRange::drop(Registered& registered) {
   registered.pin.reset();
-  budget_->unreserve_pin(*registered.domain, use_, footprint());
+  if (!dma_buf_) budget_->unreserve_pin(*registered.domain, use_, footprint());
 }
 
 std::optional<Keys> MemoryRange::keys(const ProtectionDomain& domain, Access access) const {
@@ -110,6 +110,15 @@ std::optional<Keys> MemoryRange::keys(const ProtectionDomain& domain, Access acc
 }
 
 void MemoryRange::set_options(const MemoryOptions& options) {
+  constexpr std::size_t kMaxDevices = 64;
+  constexpr std::size_t kLongestName = 63;  // as in the kernel
+  const auto is_bad = [](const std::string& name) { return name.empty() || name.size() > kLongestName; };
+  if (options.devices.size() > kMaxDevices || any_of(options.devices, is_bad)) {
+    throw errorf(Errc::bad_config,
+                 "MemoryOptions::devices takes at most {} names of 1 to {} bytes, as ibv_devices lists them",
+                 kMaxDevices, kLongestName);
+  }
+  devices_ = options.devices;
   pins_at_once_ = options.pin || options.dmabuf_fd != -1;
   cpu_access_ = options.cpu_access;
   if (options.dmabuf_fd == -1) return;
@@ -121,6 +130,40 @@ void MemoryRange::set_options(const MemoryOptions& options) {
                "cannot duplicate MemoryOptions::dmabuf_fd, {}: {}", options.dmabuf_fd, errno_text(error));
 }
 
+// An ordinary Ethernet NIC may show as an RDMA device, and take neither a GPU's memory nor a dma-buf.
+std::vector<Error> MemoryRange::pin_where_accepted(
+    const std::vector<std::shared_ptr<ProtectionDomain>>& domains) {
+  std::vector<Error> errors;
+  std::map<std::string, Error> refusals;
+  for (const auto& domain : domains) {
+    try {
+      if (!rules_out(*domain)) pin(domain, Access::read_source, true);
+    } catch (const Error& error) {
+      errors.push_back(error);
+      if (error.errc() != Errc::no_device)
+        refusals.emplace(domain->device_name(), error);  // else it may return
+    }
+  }
+  refusals_ = std::move(refusals);
+  if (!registered_.empty() || (errors.empty() && devices_.empty())) return errors;
+  if (errors.empty()) {
+    throw errorf(Errc::no_device,
+                 "MemoryOptions::devices names {}, but the RDMA devices that have an address are: {}",
+                 joined(devices_, ", ", quote),
+                 domains.empty() ? "none" : joined(domains, ", ", &ProtectionDomain::device_name));
+  }
+  // A device that lacks the feature says least about what is wrong.
+  const Error* telling = find_if(errors, [](const Error& each) { return each.errc() != Errc::unsupported; });
+  throw Error(telling != nullptr ? *telling : errors.front());
+}
+
+std::optional<Error> MemoryRange::why_ruled_out(const ProtectionDomain& domain) const {
+  const std::string name = domain.device_name();
+  if (const auto refusal = refusals_.find(name); refusal != refusals_.end()) return refusal->second;
+  if (devices_.empty() || std::ranges::count(devices_, name) != 0) return std::nullopt;
+  return errorf(Errc::unsupported, "MemoryOptions::devices does not name {}", name);
+}
+
 bool MemoryRange::can_spare_pin(const ProtectionDomain& domain) const {
   return never_copied() || budget_->has_spare_pins(domain, use_, footprint());
 }
@@ -130,11 +173,18 @@ std::optional<Error> MemoryRange::last_pin_failure() const {
   return pin_failure_;
 }
 
+// The application may lend its memory for a single message. Pinning a large range is slow in any case.
+bool MemoryRange::is_brief() const {
+  constexpr std::size_t kLastingBytes = 64 << 20;
+  return pages_ == Pages::borrowed && !never_copied() && memory_.size() < kLastingBytes;
+}
+
 // What is pinned before its use is known serves both ways, unless it is mapped read-only.
 void MemoryRange::pin_on_device(Registered& fresh) const {
   const auto pin_for = [&](Access access) {
-    fresh.pin = dma_buf_ ? fresh.domain->pin_dma_buf(memory_, access, {dma_buf_.get(), dma_buf_offset_})
-                         : fresh.domain->pin(memory_, access);
+    fresh.pin = dma_buf_     ? fresh.domain->pin_dma_buf(memory_, access, {dma_buf_.get(), dma_buf_offset_})
+                : is_brief() ? fresh.domain->pin_briefly(memory_, access)
+                             : fresh.domain->pin(memory_, access);
     fresh.access = access;
   };
   try {
@@ -158,7 +208,8 @@ Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access ac
   for (Registered& each : dead) drop(each);
   std::list<Registered> entry;  // made first, so that nothing fails once the memory is pinned
   Registered& fresh = entry.emplace_back(Registered{domain, access, nullptr});
-  if (!budget_->reserve_pin(domain, use_, footprint(), essential || never_copied())) {
+  // The kernel charges nothing for a dma-buf.
+  if (!dma_buf_ && !budget_->reserve_pin(domain, use_, footprint(), essential || never_copied())) {
     throw errorf(
         Errc::out_of_memory,
         "pinning {} more would leave too little of the {} that may be locked; raise it with ulimit -l",

@@ -1,5 +1,6 @@
 #pragma once
 #include <list>
+#include <map>
 #include <optional>
 #include <span>
 
@@ -30,6 +31,14 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   bool cpu_access() const { return cpu_access_; }
   bool never_copied() const { return pins_at_once_ || !cpu_access_; }
   bool pins_at_once() const { return pins_at_once_; }
+  // Pins it on each of the devices that it may use. Those that refuse are ruled out, and their errors
+  // returned. Throws if none accepts it. For the range's maker only.
+  std::vector<Error> pin_where_accepted(const std::vector<std::shared_ptr<ProtectionDomain>>&);
+  // Whether that device was not named or has refused it, so that only others can carry it.
+  bool rules_out(const ProtectionDomain& domain) const {
+    return (!devices_.empty() || !refusals_.empty()) && why_ruled_out(domain);
+  }
+  std::optional<Error> why_ruled_out(const ProtectionDomain&) const;
   // Its last owner frees it, however long that takes.
   void free_in_place() { in_place_ = true; }
 
@@ -67,6 +76,7 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   bool start_leaving();
   void drop(Registered&);
   void pin_on_device(Registered&) const;
+  bool is_brief() const;
 
   const std::shared_ptr<Budget> budget_;
   const Use use_;
@@ -78,6 +88,8 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   bool cpu_access_ = true;
   Descriptor dma_buf_;
   std::uint64_t dma_buf_offset_ = 0;
+  std::vector<std::string> devices_;       // empty: any
+  std::map<std::string, Error> refusals_;  // by device
   Task released_;
   mutable std::mutex mutex_;
   std::list<Registered> registered_;

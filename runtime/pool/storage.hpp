@@ -22,6 +22,9 @@ class Storage : public Interface {
   static bool never_copied(const Buffer& buffer) {
     return buffer.storage_ && buffer.storage_->range_ && buffer.storage_->range_->never_copied();
   }
+  static bool rules_out(const Buffer& buffer, const ProtectionDomain& domain) {
+    return buffer.storage_ && buffer.storage_->range_ && buffer.storage_->range_->rules_out(domain);
+  }
   static bool is_only_copy(const Buffer& buffer) { return buffer.storage_.use_count() == 1; }
 
   const ForkStamp stamp;

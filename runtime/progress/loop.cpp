@@ -2,6 +2,7 @@
 #include "verbline/detail/waiting/alarm.hpp"
 
 #include <algorithm>
+#include <thread>
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -131,6 +132,16 @@ void Loop::stop_watching(std::uint64_t since_before) {
   }
   fence();
   while (!leaving.empty()) take_front(leaving).look();
+}
+
+// If the kernel has stopped fencing for us, each writer is told to fence for itself. A store that one made
+// before it saw that can only be waited for. A core holds a store back for microseconds at most.
+void Loop::fence_writers() {
+  constexpr Duration kTimeForStoresToShow = 1ms;
+  platform_.fence_others();
+  if (!std::exchange(has_trusting_writer_, false) || platform_.can_fence_others()) return;
+  std::this_thread::sleep_for(kTimeForStoresToShow);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 std::size_t Loop::run_timers() {

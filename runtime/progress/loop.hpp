@@ -169,8 +169,10 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   // note_flags_set() and fence(), every writer either sees the flags or has had its write seen.
   void note_flags_set() { fence_due_ = !manual_; }
   void fence() {
-    if (std::exchange(fence_due_, false)) platform_.fence_others();
+    if (std::exchange(fence_due_, false)) fence_writers();
   }
+  // One of the flags that were set is for a writer that may not be fencing for itself.
+  void note_trusting_writer() { has_trusting_writer_ = true; }
 
   // At most a few milliseconds old within a pass; after the application's code ran, call tick() first.
   TimePoint now() const { return now_; }
@@ -239,6 +241,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   std::size_t run_local_work();
   std::size_t poll_and_arm(Duration wait);
   void stop_watching(std::uint64_t since_before);
+  void fence_writers();
   std::size_t run_timers();
   void on_coarse_tick(TimePoint coarse);
   void read_clock();
@@ -299,6 +302,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   bool descriptors_due_ = false;
   bool descriptor_shared_ = false;
   bool fence_due_ = false;
+  bool has_trusting_writer_ = false;
   bool stopping_ = false;
 
   alignas(64) Lease lease_{platform_};

@@ -24,6 +24,7 @@ struct KeyRequest {
 struct KeysRecord {
   static constexpr std::uint8_t kRefused = 1;
   static constexpr std::uint8_t kNeverCopied = 2;
+  static constexpr std::uint8_t kOnOtherDevices = 4;  // with kRefused: another rail may reach it
   static constexpr std::size_t kHeadBytes = 11;
   static constexpr std::size_t kBytesPerPart = 12;
 

@@ -59,7 +59,7 @@ foreach(driver rxe siw)
 endforeach()
 
 # The checker's models of NICs. tests/verbs/setup.sh runs a slice under each in every test run.
-foreach(nic mana mlx5)
+foreach(nic mana mlx5 bnxt_re)
   verbline_conformance_in_guest(soak.conformance.${nic} soak rxe --test-suite-exclude=soak STRICT_PLAY=${nic})
 endforeach()
 foreach(nic irdma erdma cxgb4)

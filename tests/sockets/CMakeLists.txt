@@ -17,7 +17,7 @@ add_executable(sockets_test
   sharing_test.cpp slabs_test.cpp stream_test.cpp threads_test.cpp upgrade_test.cpp
   failover/local_peers_test.cpp failover/remote_peers_test.cpp failover/restarts_test.cpp
   process/child.cpp process/container_test.cpp process/daemon_test.cpp process/fork_test.cpp
-  process/placement_test.cpp)
+  process/hardening_test.cpp process/placement_test.cpp)
 target_link_libraries(sockets_test PRIVATE
   verbline_test_world verbline_host_fixture verbline_test_support verbline_internal verbline_asio)
 function(verbline_give_program macro target)

@@ -92,6 +92,14 @@ TEST_CASE_FIXTURE(Mixed, "C sends and receives bytes and Buffers, and hears when
   OK(verbline_outbox_open(endpoint, "texts", VERBLINE_BYTES, nullptr, to_texts.place()));
   OK(verbline_outbox_open(endpoint, "buffers", VERBLINE_BUFFER, nullptr, to_buffers.place()));
   OK(verbline_mailbox_open(c, "back", VERBLINE_BUFFER, nullptr, mailbox.place()));
+  const char* const absent = "absent0";
+  verbline_memory_options named{};
+  named.struct_size = sizeof named;
+  named.pin = true;
+  named.devices = &absent;
+  named.device_count = 1;
+  CHECK(verbline_register_memory(c, &calls, sizeof calls, nullptr, nullptr, &named, lent.place()) ==
+        VERBLINE_NO_DEVICE);
   auto back = far().outbox<Buffer>("back");
   for (const std::size_t size : {1 * KiB, 300 * KiB}) {
     std::string bytes = pattern(size);

@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <random>
 #include <thread>
 
@@ -59,6 +61,83 @@ TEST_CASE("memory gives up its pin on a removed device before it is pinned on an
   range->pin(first, Access::frames, true);
   first->present = false;
   range->pin(std::make_shared<Successor>(*first), Access::frames, true);
+}
+
+// Notes how it was last asked to pin.
+struct NamedDomain final : ProtectionDomain {
+  explicit NamedDomain(std::string its_name, std::optional<Errc> its_refusal = {})
+      : name(std::move(its_name)), refusal(its_refusal) {}
+  std::unique_ptr<MemoryRegion> note(std::string_view how) {
+    asked = how;
+    if (refusal) throw Error(*refusal, name + " refuses");
+    return std::make_unique<MemoryRegion>();
+  }
+  std::unique_ptr<MemoryRegion> pin(std::span<std::byte> /*memory*/, Access /*access*/) override {
+    return note("for long");
+  }
+  std::unique_ptr<MemoryRegion> pin_briefly(std::span<std::byte> /*memory*/, Access /*access*/) override {
+    return note("briefly");
+  }
+  std::unique_ptr<MemoryRegion> pin_dma_buf(std::span<std::byte> /*memory*/, Access /*access*/,
+                                            DmaBuf /*file*/) override {
+    return note("as a dma-buf");
+  }
+  std::string device_name() const override { return name; }
+  bool alive() const override { return true; }
+  std::size_t pin_limit() const override { return SIZE_MAX; }
+
+  std::string name;
+  std::optional<Errc> refusal;
+  std::string asked;
+};
+
+struct ThreeDevices {
+  std::shared_ptr<MemoryRange> lend(const MemoryOptions& options, std::size_t bytes = 4096) const {
+    auto range = MemoryRange::borrow(budget, Use::buffers, {static_cast<std::byte*>(nullptr), bytes});
+    range->set_options(options);
+    return range;
+  }
+  std::vector<Error> pin(MemoryRange& range) const {
+    return range.pin_where_accepted({management, full, good});
+  }
+
+  std::shared_ptr<Budget> budget = std::make_shared<Budget>(8 << 20);
+  std::shared_ptr<NamedDomain> management = std::make_shared<NamedDomain>("management", Errc::unsupported);
+  std::shared_ptr<NamedDomain> full = std::make_shared<NamedDomain>("full", Errc::out_of_memory);
+  std::shared_ptr<NamedDomain> good = std::make_shared<NamedDomain>("good");
+};
+
+TEST_CASE_FIXTURE(ThreeDevices,
+                  "memory is pinned if any device accepts it, and only on those that are named") {
+  const auto anywhere = lend({.pin = true});
+  CHECK(pin(*anywhere).size() == 2);
+  CHECK(anywhere->rules_out(*management));
+  CHECK_FALSE(anywhere->rules_out(*good));
+  CHECK(pin(*lend({.pin = true, .devices = {"good", "absent"}})).empty());
+  CHECK(errc_thrown_by([&] {
+          pin(*lend({.pin = true, .devices = {"management", "full"}}));
+        }) == Errc::out_of_memory);
+  CHECK(errc_thrown_by([&] { pin(*lend({.pin = true, .devices = {"absent"}})); }) == Errc::no_device);
+  CHECK(errc_thrown_by([&] { lend({.devices = {""}}); }) == Errc::bad_config);
+  CHECK(errc_thrown_by([&] { lend({.devices = std::vector<std::string>(65, "good")}); }) == Errc::bad_config);
+}
+
+TEST_CASE_FIXTURE(ThreeDevices, "a dma-buf takes nothing of what may be locked") {
+  const auto file = Descriptor::open([] { return open("/dev/null", O_RDONLY | O_CLOEXEC); });
+  const auto range = lend({.dmabuf_fd = file.get()});
+  pin(*range);
+  CHECK(good->asked == "as a dma-buf");
+  CHECK(budget->pinned() == 0);
+}
+
+TEST_CASE_FIXTURE(ThreeDevices, "only memory that is lent in passing is pinned briefly") {
+  const auto how = [&](const std::shared_ptr<MemoryRange>& range) {
+    return range->pin(good, Access::read_source, false), good->asked;
+  };
+  CHECK(how(lend({})) == "briefly");
+  CHECK(how(lend({.pin = true})) == "for long");
+  CHECK(how(lend({}, 64 << 20)) == "for long");
+  CHECK(how(MemoryRange::map(budget, Use::buffers, 4096)) == "for long");
 }
 
 TEST_CASE("a small Buffer does not keep a large slab alive") {

@@ -1,5 +1,6 @@
 // Choosing among paths to a peer, and fitting what is sent to the one in use.
 #include "runtime/link/dialling/dial_plan.hpp"
+#include "runtime/link/dialling/path_table.hpp"
 #include "runtime/protocol/backoff.hpp"
 #include "runtime/protocol/flow/path_meter.hpp"
 #include "runtime/protocol/frame_pieces.hpp"
@@ -32,6 +33,29 @@ TEST_CASE("a backoff grows to its limit and stays there, and jitter takes at mos
 TEST_CASE("an address that is given twice is one path") {
   CHECK(paths_of(DialPlan(parse_addresses("tcp://10.0.0.9:7,shm://a,tcp://10.0.0.9:7,shm://a"))) ==
         Texts{"tcp://10.0.0.9:7", "shm://a"});
+}
+
+TEST_CASE("a path that leaves by a bond carries a rail for each port, and no more") {
+  const Config config;
+  const auto platform = make_system_platform();
+  PathTable paths(config, *platform, DialPlan(parse_addresses("rdma://10.0.0.9:7")));
+  const auto link_up = [&] {
+    paths.begin_round();
+    paths.next(false);
+    paths.handle_link_up(0, 0);
+  };
+  link_up();
+  CHECK_FALSE(paths.next_rail({}));
+  paths.handle_bond(0, 3);
+  const RailId second = paths.next_rail({}).value().first;
+  paths.handle_bond(second, 3);
+  paths.set_other_sources({});
+  CHECK(paths.next_rail({}));
+  CHECK_FALSE(paths.next_rail({}));
+  paths.handle_rail_gone(second, ExtraRail::Fate::broke, {});
+  CHECK(paths.next_rail({}));
+  link_up();
+  CHECK_FALSE(paths.next_rail({}));
 }
 
 TEST_CASE("other sources are one address of each other NIC on the peer's subnet, or else on the route's") {

@@ -1,5 +1,5 @@
 add_executable(verbline-verbs-tests dma_buf_test.cpp fixture_test.cpp hosts_test.cpp isolation_test.cpp
-  nics_test.cpp transport_test.cpp)
+  nics_test.cpp rails_test.cpp transport_test.cpp)
 target_link_libraries(verbline-verbs-tests PRIVATE
   verbline_doctor_checks verbline_failing_allocations verbline_test_main ${CMAKE_DL_LIBS})
 
@@ -11,10 +11,15 @@ target_compile_options(verbline_verbs_peer PRIVATE -O0)
 
 function(verbline_verbs_peer_program target)
   add_executable(${target} $<TARGET_OBJECTS:verbline_verbs_peer>)
-  target_link_libraries(${target} PRIVATE verbline_internal ${ARGN})
+  target_link_libraries(${target} PRIVATE verbline_internal ${CMAKE_DL_LIBS} ${ARGN})
 endfunction()
 
 verbline_verbs_peer_program(verbline-verbs-peer)
+
+add_library(verbline-plug-in MODULE plug_in.cpp)
+target_link_libraries(verbline-plug-in PRIVATE verbline::verbline)
+target_compile_options(verbline-plug-in PRIVATE -O0)
+set_target_properties(verbline-plug-in PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:verbline-doctor>)
 
 # With a static rdma-core: as it is, and as the library's error then advises.
 find_package(PkgConfig REQUIRED)
@@ -26,7 +31,9 @@ verbline_verbs_peer_program(verbline-verbs-peer-static-providers -Wl,-u,verbs_pr
 
 add_test(NAME doctor-fixtures COMMAND verbline-verbs-tests --test-suite=fixtures)
 add_test(NAME doctor-usage COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/doctor_usage.sh $<TARGET_FILE:verbline-doctor>)
-set_tests_properties(doctor-fixtures doctor-usage PROPERTIES LABELS host TIMEOUT 120)
+add_test(NAME doctor-report COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/doctor_report.sh $<TARGET_FILE:verbline-doctor>
+  ${PROJECT_SOURCE_DIR}/docs/operations.md)
+set_tests_properties(doctor-fixtures doctor-usage doctor-report PROPERTIES LABELS host TIMEOUT 120)
 
 foreach(driver rxe siw)
   add_test(NAME verbs-setup-${driver}

@@ -26,6 +26,11 @@ expect 2 "cannot read a secret" --secret-file /nonexistent
 expect 2 "cannot read a secret" --secret-file /dev/zero
 expect 2 "cannot read a secret" --secret-file -
 expect 2 "not in range" --cores 0,x
+expect 2 excludes --report 127.0.0.1:7000 --serve-report 127.0.0.1:7000
+expect 2 "requires --report" --seconds 5
+expect 2 "not in range" --report 127.0.0.1:7000 --seconds 0
+expect 2 "the port is missing" --report 127.0.0.1
+expect 2 "cannot write" --report 127.0.0.1:7000 --output /nonexistent/report.json
 expect 1 "this host has no core 1023" --cores 0,1023 127.0.0.1:7000
 expect 1 "The first step that fails: route." 127.0.0.1:7000
 expect 1 '"usable": false' --json 127.0.0.1:7000

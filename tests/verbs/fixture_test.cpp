@@ -162,6 +162,30 @@ TEST_CASE_FIXTURE(Fixtures, "a static rdma-core is told from a missing provider"
   CHECK(finding("device").fix.find("ibverbs-providers") == std::string::npos);
 }
 
+TEST_CASE_FIXTURE(Fixtures, "two interfaces on one subnet need their ARP settings") {
+  CHECK(finding("subnet").step == "missing");
+  const detail::Cidr subnet = detail::Cidr::parse("192.0.2.0/24").value();
+  host.interfaces = {{"ib0", host_address("192.0.2.1"), true, subnet},
+                     {"eth0", host_address("192.0.2.9"), true, subnet}};
+  CHECK(finding("subnet").verdict == Verdict::warning);
+  check_mentions(finding("subnet").detail,
+                 {"ib0 (192.0.2.1)", "eth0", "arp_ignore is 0", "arp_announce is 0"});
+  host.files["/proc/sys/net/ipv4/conf/all/arp_ignore"] = "1";
+  CHECK(finding("subnet").fix == "run `sysctl net.ipv4.conf.all.arp_announce=2`");
+  host.files["/proc/sys/net/ipv4/conf/ib0/arp_announce"] = "2";
+  CHECK(finding("subnet").verdict == Verdict::ok);
+}
+
+TEST_CASE_FIXTURE(Fixtures, "a bond has as many ports as it uses at once") {
+  host.files[FixtureHost::kPort + "/gid_attrs/ndevs/0"] = "bond0";
+  CHECK(bonded_ports(host, FixtureHost::kDevice) == 1);
+  host.files["/sys/class/net/bond0/bonding/slaves"] = "eth1 eth2 eth3 eth4";
+  host.files["/sys/class/net/bond0/bonding/mode"] = "802.3ad 4";
+  CHECK(bonded_ports(host, FixtureHost::kDevice) == 4);
+  host.files["/sys/class/net/bond0/bonding/mode"] = "active-backup 1";
+  CHECK(bonded_ports(host, FixtureHost::kDevice) == 1);
+}
+
 TEST_CASE_FIXTURE(Fixtures, "CAP_IPC_LOCK lifts the memlock limit, except on Soft-iWARP") {
   host.limits = {64 << 10, true};
   CHECK(finding("memlock").verdict == Verdict::ok);

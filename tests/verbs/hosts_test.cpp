@@ -84,6 +84,18 @@ TEST_CASE_FIXTURE(LinkRig, "a dial leaves from the source that it is given") {
   }
 }
 
+TEST_CASE_FIXTURE(LinkRig, "a silent link names the settings that two NICs on one subnet need") {
+  const std::string second = "192.0.2.10" + kGuest;
+  const Change added("ip address add " + second + "/24 dev rail1",
+                     "ip address delete " + second + "/24 dev rail1");
+  const Pair pair = connect(listen(at(second)));
+  check_mentions(pair.acceptor.link->explain_silence(),
+                 {"rail1 (" + second + ") shares its subnet with rail0", "arp_ignore is 0",
+                  "arp_announce is 0", "leave by rail0"});
+  retire(pair.dialler);
+  retire(pair.acceptor);
+}
+
 TEST_CASE_FIXTURE(LinkRig, "a listener follows its address to another NIC") {
   const std::string host = "203.0.113.2" + kGuest;
   const auto placed_on = [&](const std::string& rail) {

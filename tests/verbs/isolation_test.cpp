@@ -1,6 +1,8 @@
 // What blocks in the kernel, or finds no memory, holds up nothing else. In one guest.
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+#include <sys/wait.h>
 
 #include <verbline/verbline.hpp>
 
@@ -15,6 +17,8 @@ namespace {
 constexpr std::size_t kHeldBytes = (1 << 20) + 123;  // only regions of this size are held
 Turnstile registering;
 Turnstile deregistering;
+constexpr std::uint16_t kHeldPort = 7177;  // only paths to this port are held
+Turnstile resolving;
 
 template <class Call>
 Call* real(const char* name) {
@@ -40,6 +44,12 @@ extern "C" [[gnu::visibility("default")]] ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, v
 extern "C" [[gnu::visibility("default")]] int ibv_dereg_mr(ibv_mr* region) {
   if (region->length == kHeldBytes) deregistering.pass();
   return real<decltype(::ibv_dereg_mr)>("ibv_dereg_mr")(region);
+}
+
+// As librdmacm does while ibacm finds no answer.
+extern "C" [[gnu::visibility("default")]] int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
+  if (ntohs(rdma_get_dst_port(id)) == kHeldPort) resolving.pass();
+  return real<decltype(::rdma_resolve_route)>("rdma_resolve_route")(id, timeout_ms);
 }
 
 TEST_SUITE_BEGIN("transport");
@@ -95,6 +105,27 @@ TEST_CASE_FIXTURE(LinkRig, "dials to silent hosts delay no dial to a live one") 
   const Change answering("ip route add local 192.0.2.128/25 dev lo",
                          "ip route delete local 192.0.2.128/25 dev lo");
   for (End* end : silent) fault_of(*end);
+}
+
+TEST_CASE_FIXTURE(LinkRig, "a dial that waits for ibacm holds up neither another link nor a fork" *
+                               doctest::test_suite("roce-nics")) {
+  const Change daemon(": >/run/ibacm.pid", "rm /run/ibacm.pid");
+  const SocketAddress address = listen(at(kRail0));
+  End& abandoned = dial(address.with_port(kHeldPort));
+  End& patient = dial(address.with_port(kHeldPort));
+  REQUIRE(resolving.await_arrivals(2));
+  exchange(connect(address));
+  retire(abandoned);
+  const pid_t child = fork();
+  if (child == 0) {
+    LinkRig own;
+    _exit(own.fault_of(own.dial(address)).text.find("forked while") == std::string::npos ? 1 : 0);
+  }
+  int status = -1;
+  CHECK(waitpid(child, &status, 0) == child);
+  CHECK(status == 0);
+  CHECK(resolving.open());
+  CHECK(fault_of(patient).cause == Cause::nobody_listening);
 }
 
 // A change of route stands in for the ARP reply that the kernel now and then overlooks.

@@ -128,6 +128,40 @@ TEST_CASE_FIXTURE(NicRig, "memory has relaxed ordering, unless the driver refuse
   CHECK((refuses ? refused : relaxed)() == pair.dialler.regions.size() + pair.acceptor.regions.size());
 }
 
+TEST_CASE_FIXTURE(NicRig, "mlx5: memory that is pinned briefly has no relaxed ordering") {
+  checker::play("mlx5");
+  const Pair pair = connect(listen(at(kRail0)));
+  const Rise relaxed("relaxed_regions");
+  ByteVector memory(kFrame);
+  CHECK(pair.dialler.link->domain()->pin_briefly(memory, Access::read_source));
+  CHECK(relaxed() == 0);
+}
+
+TEST_CASE_FIXTURE(NicRig, "mlx5: completion queues grow beyond Soft-RoCE's, so that a thread polls few") {
+  checker::play("mlx5");
+  const SocketAddress address = listen(at(kRail0));
+  connect(address);
+  const long before = event_descriptors();
+  // A queue of Soft-RoCE's size holds one such link. The third holds two.
+  for (int link = 0; link < 4; ++link)
+    REQUIRE(connect_at_depth(*this, address, kMaxDepth).dialler.link->depth() == kMaxDepth);
+  CHECK(event_descriptors() == before + 2 * 3);
+}
+
+TEST_CASE_FIXTURE(NicRig,
+                  "bnxt_re: links get their depth, though the inline limit is refused without errno") {
+  checker::play("bnxt_re");
+  const Rise refusals("silent_refusals");
+  const SocketAddress address = listen(at(kRail0));
+  for (int link = 0; link < 2; ++link) {
+    const Pair pair = connect_at_depth(*this, address, 1024);
+    CHECK(pair.dialler.link->depth() == 1024);
+    CHECK(pair.acceptor.link->depth() == 1024);
+    exchange(pair);
+  }
+  CHECK(refusals() == 2);  // each side learns it once
+}
+
 TEST_CASE("mlx5: a failed poll ends the links on its queue, and new ones work") {
   check_failed_poll_ends_its_links("mlx5");
 }

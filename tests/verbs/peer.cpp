@@ -2,6 +2,7 @@
 // reports.
 #define DOCTEST_CONFIG_DISABLE  // the impostors borrow the tests' rig
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/wait.h>
 
@@ -172,6 +173,10 @@ void run_as_daemon(const Arguments& addresses) {
   dprintf(output, "%ld of the standard streams are taken\n", static_cast<long>(taken));
 }
 
+void load_plug_in(const Arguments& files) {
+  std::cout << (dlopen(files.at(0).c_str(), RTLD_NOW) != nullptr ? "loaded" : dlerror()) << std::endl;
+}
+
 SocketAddress socket_address(const std::string& text) {
   const Address address = parse_addresses(text).at(0);
   return at(address.host, address.port);
@@ -242,6 +247,7 @@ const std::map<std::string, void (*)(const Arguments&)> kRoles{
     {"talk-to-itself", talk_to_itself},
     {"fork", fork_and_go_on},
     {"run-as-daemon", run_as_daemon},
+    {"load-plug-in", load_plug_in},
     {"answer-at-length", answer_at_length},
     {"await-long-answer", await_long_answer},
     {"reply-at-length", reply_at_length},

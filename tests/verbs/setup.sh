@@ -94,7 +94,7 @@ the_transport_copes_with_models_of_nics() {
 
 # The whole suite under each model is a soak.
 a_slice_of_conformance_holds_under_each_model() {
-  local nic nics=(mana mlx5) slice='Buffers of every size*,with remote_read off*,a listener that is not there yet*'
+  local nic nics=(mana mlx5 bnxt_re) slice='Buffers of every size*,with remote_read off*,a listener that is not there yet*'
   slice+=',peers with the same secret*,messages arrive once*broken links'
   [[ $DRIVER != siw ]] || nics=(irdma erdma cxgb4)
   for nic in "${nics[@]}"; do
@@ -113,6 +113,23 @@ a_forked_child_holds_none_of_our_descriptors_and_can_use_rdma() {
 
 no_descriptor_of_rdma_core_takes_the_place_of_a_standard_stream() {
   gives 0 "0 of the standard streams" -- "$peer" run-as-daemon rdma://0.0.0.0:0 "rdma://$here1:0"
+}
+
+a_plug_in_listens_and_connects_inside_dlopen() {
+  gives 0 loaded -- env PLUG_IN_ADDRESS="rdma://$here:0" timeout 120 "$peer" load-plug-in "$bin/verbline-plug-in.so"
+}
+
+the_doctor_says_what_two_nics_on_one_subnet_need() {
+  local second=192.0.2.10$HOST all=/proc/sys/net/ipv4/conf/all
+  ip address add "$second/24" dev rail1
+  gives 0 "warning  subnet" arp_ignore=1 arp_announce=2 "ip rule add from $second" -- "$doctor" --timeout 30
+  echo 1 >$all/arp_ignore && echo 2 >$all/arp_announce
+  ip rule add from "$second" table 9 && ip route add 192.0.2.0/24 dev rail1 table 9
+  gives 0 "rail1 shares its subnet with rail0, and ARP and the routes are set up" -- "$doctor" --timeout 30
+  lacks warning
+  ip rule delete from "$second" table 9 && ip route flush table 9
+  echo 0 >$all/arp_ignore && echo 0 >$all/arp_announce
+  ip address delete "$second/24" dev rail1
 }
 
 the_transport_survives_failed_allocations() {
@@ -249,6 +266,20 @@ other_limits_on_the_peer_are_agreed_on_or_named() {
   barrier
 }
 
+two_doctors_make_a_report() {
+  local -x VERBLINE_SECRET=sesame
+  if listening; then
+    gives 0 "has finished" -- as_user 8192 "$doctor" --timeout 30 --serve-report "rdma://$here:7022,rdma://$here1:7022"
+  else
+    gives 0 "The trial passed." -- as_user 8192 "$doctor" --timeout 30 --seconds 12 --output "$TMPDIR/report.json" \
+      --report "rdma://$there:7022,rdma://$there1:7022"
+    gives 0 '"passed": true' '"path": "rdma://' "\"name\": \"${DRIVER}1\"" libibverbs.so.1. pages_per_s -- \
+      cat "$TMPDIR/report.json"
+    lacks sesame
+  fi
+  barrier
+}
+
 a_peer_without_rdma_is_named() {
   listening && remove_device 1
   barrier
@@ -376,9 +407,11 @@ if dialling; then
     a_forked_child_holds_none_of_our_descriptors_and_can_use_rdma \
     no_descriptor_of_rdma_core_takes_the_place_of_a_standard_stream \
     the_transport_survives_failed_allocations \
+    a_plug_in_listens_and_connects_inside_dlopen \
     a_foreign_listener_is_not_an_absent_one \
     another_version_is_refused_with_both_numbers_and_the_listener_goes_on
   roce_cases the_doctor_takes_a_secret_from_a_file_or_the_environment \
+    the_doctor_says_what_two_nics_on_one_subnet_need \
     a_missing_provider_is_not_a_missing_device \
     a_static_rdma_core_is_named_and_the_advice_works
 else
@@ -394,7 +427,7 @@ else
     a_first_device_without_an_address_is_passed_over
 fi
 barrier
-cases an_absent_listener_is_named_and_a_late_one_is_waited_for a_peer_without_rdma_is_named
+cases an_absent_listener_is_named_and_a_late_one_is_waited_for two_doctors_make_a_report a_peer_without_rdma_is_named
 roce_cases a_capture_shows_the_traffic_class_in_both_directions other_limits_on_the_peer_are_agreed_on_or_named \
   status_12_is_explained_and_its_flushes_are_not both_ends_point_to_the_mtu_when_the_acceptors_is_too_small \
   an_endpoint_whose_replies_exceed_the_mtu_backs_off_and_fails an_mtu_mismatch_is_named

@@ -26,6 +26,7 @@ class HostExaminer {
       result_.pass("kernel", fmt::format("rdma_ucm is loaded, and {} opens", verbs::kCmNode));
     }
     for (const verbs::DeviceReport& device : host_.devices) examine(device);
+    for (const verbs::SharedSubnet& shared : host_.shared_subnets) examine(shared);
     if (!host_.devices.empty()) {
       examine_memlock();
       note_firewall();
@@ -60,6 +61,14 @@ class HostExaminer {
       result_.pass("mtu", fmt::format("{} has MTU {}{}", interface.name, interface.mtu,
                                       must_match ? ", which every peer and switch must allow too" : ""));
     }
+  }
+
+  void examine(const verbs::SharedSubnet& shared) {
+    if (const auto problem = verbs::subnet_problem(host_, shared.address))
+      return result_.add("subnet", Verdict::warning, *problem);
+    result_.pass("subnet",
+                 fmt::format("{} shares its subnet with {}, and ARP {} set up for that", shared.interface,
+                             shared.other_interface, shared.exit.empty() ? "is" : "and the routes are"));
   }
 
   // On RoCE, the kernel derives a GID from each address.

@@ -10,6 +10,8 @@
 #include "tools/doctor/output.hpp"
 #include "tools/doctor/peer_walk.hpp"
 #include "tools/doctor/placement.hpp"
+#include "tools/doctor/report.hpp"
+#include "tools/doctor/trial.hpp"
 
 namespace verbline::doctor {
 namespace {
@@ -44,6 +46,37 @@ std::vector<Examination> examine(const std::vector<detail::Address>& addresses, 
   return examinations;
 }
 
+class ReportOptions : detail::Immovable {
+ public:
+  ReportOptions(CLI::App& app, CLI::Option* address)
+      : making_(app.add_option(
+            "--report", address_,
+            "Measure and check the path to the doctor that serves at this address, and write a report")),
+        serving_(
+            app.add_option("--serve-report", address_, "Listen at this address for one doctor's --report")) {
+    making_->excludes(serving_, address, "--json");
+    serving_->excludes(address, "--json");
+    app.add_option("--output", file_, "The report's file")->capture_default_str()->needs(making_);
+    app.add_option("--seconds", seconds_, "How long the report's traffic lasts")
+        ->capture_default_str()
+        ->check(CLI::Range(1, static_cast<int>(kLongestTrial.count())))
+        ->needs(making_);
+  }
+
+  bool given() const { return *making_ || *serving_; }
+  bool run(const Examination& host, const WalkOptions& options) const {
+    return *making_ ? make_report(address_, file_, std::chrono::seconds(seconds_), host, options)
+                    : serve_report(address_, host, options);
+  }
+
+ private:
+  std::string address_;
+  std::string file_ = "verbline-report.json";
+  int seconds_ = 60;
+  CLI::Option* making_;
+  CLI::Option* serving_;
+};
+
 int run(int argc, char** argv) {
   CLI::App app(
       "Checks that RDMA works on this host or, given an ADDRESS, all the way to a verbline listener.",
@@ -53,7 +86,7 @@ int run(int argc, char** argv) {
   std::vector<int> cores;
   double seconds = 5;
   bool json = false;
-  const CLI::Option* address_given =
+  CLI::Option* address_given =
       app.add_option("ADDRESS", address, "HOST:PORT or rdma://HOST:PORT; several joined by commas");
   app.add_flag("--json", json, "Print the findings as JSON");
   const tools::SecretOption secret(app);
@@ -63,6 +96,7 @@ int run(int argc, char** argv) {
       ->allow_extra_args(false)
       ->check(CLI::Range(0, CPU_SETSIZE - 1));
   app.add_option("--timeout", seconds, "Seconds to wait for each step, 0.1 to 3600")->capture_default_str();
+  const ReportOptions report(app, address_given);
   try {
     app.parse(argc, argv);
     if (!(seconds >= 0.1 && seconds <= 3600))
@@ -76,6 +110,7 @@ int run(int argc, char** argv) {
   options.secret = secret.read();
   const auto examinations =
       examine(*address_given ? rdma_addresses_in(address) : std::vector<detail::Address>(), cores, options);
+  if (report.given()) return report.run(examinations[0], options) ? 0 : kNotUsable;
   std::cout << (json ? as_json(examinations) : as_text(examinations));
   return deciding_failure(examinations) == nullptr ? 0 : kNotUsable;
 }

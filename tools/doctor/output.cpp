@@ -38,19 +38,22 @@ const Finding* deciding_failure(const std::vector<Examination>& examinations) {
   return nullptr;
 }
 
-std::string as_text(const std::vector<Examination>& examinations) {
+std::string as_text(const Examination& examination) {
   constexpr std::size_t kVerdictWidth = 9;
   constexpr std::size_t kStepWidth = 16;
-  std::string out;
-  for (const Examination& examination : examinations) {
-    out += printable(examination.subject) + "\n";
-    for (const Finding& finding : examination.findings) {
-      out += fmt::format("  {}{}{}\n", padded(verdict_name(finding.verdict), kVerdictWidth),
-                         padded(finding.step, kStepWidth), printable(finding.detail));
-      if (!finding.fix.empty())
-        out += fmt::format("  {}fix: {}\n", padded("", kVerdictWidth + kStepWidth), printable(finding.fix));
-    }
+  std::string out = printable(examination.subject) + "\n";
+  for (const Finding& finding : examination.findings) {
+    out += fmt::format("  {}{}{}\n", padded(verdict_name(finding.verdict), kVerdictWidth),
+                       padded(finding.step, kStepWidth), printable(finding.detail));
+    if (!finding.fix.empty())
+      out += fmt::format("  {}fix: {}\n", padded("", kVerdictWidth + kStepWidth), printable(finding.fix));
   }
+  return out;
+}
+
+std::string as_text(const std::vector<Examination>& examinations) {
+  std::string out;
+  for (const Examination& examination : examinations) out += as_text(examination);
   const Finding* failure = deciding_failure(examinations);
   if (failure == nullptr) return out + "RDMA is usable.\n";
   return fmt::format("{}RDMA is not usable. The first step that fails: {}.\n", out, failure->step);

@@ -10,6 +10,7 @@ namespace verbline::doctor {
 // they try.
 const Finding* deciding_failure(const std::vector<Examination>&);
 
+std::string as_text(const Examination&);  // without a conclusion
 std::string as_text(const std::vector<Examination>&);
 std::string as_json(const std::vector<Examination>&);
 

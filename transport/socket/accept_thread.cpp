@@ -128,6 +128,13 @@ AcceptThread::~AcceptThread() {
 }
 
 std::unique_ptr<Acceptor> AcceptThread::open(ListeningSocket spec) {
+  if (spec.on_network && reachable_addresses(spec.address).empty()) {
+    context_.log.warn(
+        {},
+        "the listener on {} has no address to give to peers: no interface is up, or this process may list "
+        "them neither by netlink nor by ioctl; allow AF_NETLINK, or listen on an interface's address",
+        spec.address.to_string());
+  }
   const std::lock_guard lock(mutex_);
   if (!thread_) {
     poller_ = context_.platform.make_poller();

@@ -16,6 +16,11 @@ constexpr unsigned kMostKeepalives = 10;
 // Begins a rejection that is the transport's own, so that it is not mistaken for a foreign program's silence.
 constexpr std::string_view kTurnedAway = "\xffvl-busy";
 
+// librdmacm holds a lock while it waits for ibacm. In a child that was forked meanwhile, nobody will release
+// it.
+constinit std::atomic<unsigned> questions_to_ibacm{0};
+constinit std::atomic<unsigned> generation_of_questions{0};
+
 // An attempt lasts 4.096 us << exponent. Unless the Config says otherwise, all attempts together fit in
 // link_timeout. Past about a second, a longer wait would only make each lost packet dearer.
 std::uint8_t ack_timeout_exponent(const Config& config) {
@@ -65,12 +70,12 @@ std::string Connection::explain_silence() const {
     return "this host was still opening its RDMA devices; check its load, and see dmesg";
   if (step == Step::resolving_address) return host_silent(peer_).sentence();
   if (step == Step::resolving_path) return path_unresolved(peer_).sentence();
-  if (step == Step::requesting) return request_unanswered(peer_).sentence();
+  if (step == Step::requesting) return request_unanswered(peer_).sentence() + suspicion_;
   const DataPath* path = data_path();
   if (path == nullptr) return "";
   std::string words = packets_lost(path->facts.device, path->facts.packet_bytes).sentence();
   add_mtu_mismatch(words, path->facts);
-  return words;
+  return words + suspicion_;
 }
 
 void Connection::dial(Owner owner, ByteVector hello) {
@@ -154,7 +159,7 @@ void Connection::turn_away(std::string_view reason) {
 
 void Connection::retire() {
   retiring_ = true;
-  if (!in_connect_ && !answer_due_) return close();
+  if (is_idle()) return close();
   lingering_ = true;
   fabric_.linger(for_lingering_, peer_);
   // Until it is established, the link has lent it no memory and need not wait.
@@ -215,8 +220,32 @@ void Connection::on_address_resolved() {
   set_ack_timeout();
   step_ = Step::resolving_path;
   const int timeout = resolve_timeout_ms(fabric_.context.config.link_timeout);
+  if (fabric_.has_ibacm() && !device_->traits().iwarp) return ask_ibacm(timeout);
   if (in_librdmacm([&] { return rdma_resolve_route(id_.get(), timeout); }) != 0)
     fail(resolution_fault(errno));
+}
+
+// librdmacm asks that daemon first and waits for it, by default up to 6 s. Neither other links nor fork()
+// may.
+void Connection::ask_ibacm(int timeout_ms) {
+  if (questions_to_ibacm != 0 && generation_of_questions != fork_generation)
+    return fail(forked_during_look_up().fault());
+  if (fabric_.too_many_linger_for(peer_)) return fail(path_unresolved(peer_).fault());
+  generation_of_questions = fork_generation;
+  fabric_.thread.offload(
+      [this, timeout_ms] {
+        ++questions_to_ibacm;
+        look_up_error_ = rdma_resolve_route(id_.get(), timeout_ms) == 0 ? 0 : errno;
+        --questions_to_ibacm;
+      },
+      [self = shared_from_this()] { self->on_ibacm_answered(); });
+  in_look_up_ = true;
+}
+
+void Connection::on_ibacm_answered() {
+  in_look_up_ = false;
+  if (retiring_) return close_if_idle();
+  if (look_up_error_ != 0) attempt([this] { fail(resolution_fault(look_up_error_)); });
 }
 
 void Connection::on_path_resolved() {
@@ -328,6 +357,8 @@ Fault Connection::request_fault(int error) {
 void Connection::join_device() {
   device_ = &fabric_.devices.of(id_.get());
   device_->attach(*this);
+  if (const auto problem = subnet_problem(fabric_.last_host(), SocketAddress(rdma_get_local_addr(id_.get()))))
+    suspicion_ = "; also, " + problem->sentence();
   reads_served_ = reads_issued_ = fabric_.context.config.remote_read ? kMaxReads : 0;
   agree_on_reads(device_->traits().reads_served, device_->traits().reads_issued);
 }
@@ -411,7 +442,7 @@ void Connection::destroy_queue_pair() {
 }
 
 void Connection::close_if_idle() {
-  if (!in_connect_ && !answer_due_) close();
+  if (is_idle()) close();
 }
 
 void Connection::close() {

@@ -41,6 +41,8 @@ class Connection final : public CmHandler,
   const SocketAddress& peer() const { return peer_; }
   const DataPath* data_path() const { return published_.load(std::memory_order_acquire) ? &path_ : nullptr; }
   std::string explain_silence() const;
+  // Which of the host's settings may be to blame, to end a sentence with. Only once there is a data_path().
+  const std::string& suspicion() const { return suspicion_; }
   void note_heard() { heard_.store(true, std::memory_order_relaxed); }
   // Posts the one task that ends it, which needs no memory.
   void post_ending(Task task) noexcept { fabric_.thread.post(std::move(task), std::move(for_ending_)); }
@@ -74,6 +76,8 @@ class Connection final : public CmHandler,
   void advance(CmEvent&);
   void resolve_address();
   void on_address_resolved();
+  void ask_ibacm(int timeout_ms);
+  void on_ibacm_answered();
   void on_path_resolved();
   void on_request_sent(int error);
   void on_answered(CmEvent&);
@@ -96,6 +100,7 @@ class Connection final : public CmHandler,
   void tell(decltype(LinkNotice::news), Spare<Notice>&& place = {}) noexcept;
   void destroy_queue_pair();
   void close_if_idle();
+  bool is_idle() const { return !in_connect_ && !answer_due_ && !in_look_up_; }
   void close();
 
   Fabric& fabric_;
@@ -121,12 +126,15 @@ class Connection final : public CmHandler,
   Spare<SocketAddress> for_lingering_;
 
   ByteVector hello_;
+  std::string suspicion_;  // never changes once the device is joined
   int resolving_ms_ = 0;   // the waits for the address so far
   int connect_error_ = 0;  // written by the helper thread
+  int look_up_error_ = 0;  // likewise
   std::uint8_t reads_served_ = 0;
   std::uint8_t reads_issued_ = 0;
   bool dialled_ = false;
   bool failed_ = false;
+  bool in_look_up_ = false;  // a helper thread is inside rdma_resolve_route
   // On iWARP, destroying the queue pair or the id would block while either of these two holds.
   bool in_connect_ = false;  // a helper thread is inside rdma_connect
   bool answer_due_ = false;  // the kernel waits for the peer's answer

@@ -130,7 +130,12 @@ bool VerbsLink::settle() {
   if (state_ >= State::ended) return true;
   if (path_ != nullptr && !path_->queue->passed(failure_mark_)) return false;
   state_ = State::ended;
-  if (path_ != nullptr) if_memory_allows([this] { add_mtu_mismatch(failure_->fault.text, path_->facts); });
+  if (path_ != nullptr) {
+    if_memory_allows([this] {
+      add_mtu_mismatch(failure_->fault.text, path_->facts);
+      if (failure_->fault.cause == Cause::transfer_error) failure_->fault.text += connection_->suspicion();
+    });
+  }
   events_.on_broken(std::move(failure_->fault));
   return true;
 }

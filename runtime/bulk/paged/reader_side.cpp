@@ -63,6 +63,7 @@ void ReaderSide::make_reader() {
   reader_->cpu_access = Storage::cpu_access(memory_);
   reader_->reach = is_ours() ? record_.reach : source_reach_;
   reader_->may_ask_for_keys = grant_ == nullptr;
+  reader_->may_avoid_first_rail = grant_ == nullptr;
   if (grant_ != nullptr) reader_->routes = grant_->keys();
   table_.bulk.add(*reader_);
 }

@@ -172,6 +172,10 @@ bool Side::pack_opening(FrameBuilder& frame) {
 
 std::optional<Error> Side::pin_failure() const {
   const std::shared_ptr<MemoryRange> range = Storage::range_of(memory_);
+  if (const Rail* first = links_.reads.rail_at(0); first != nullptr && first->is_ruled_out_by({memory_})) {
+    const Error why = *range->why_ruled_out(*first->domain);
+    return errorf(why.errc(), "no rail of this endpoint has a device that takes it: {}", why.what());
+  }
   return range ? range->last_pin_failure()
                : Error(Errc::out_of_memory, "a Buffer is on the heap, since the pool was full");
 }

@@ -398,6 +398,7 @@ void ChannelSender::finish(const Error& why) {
   finish_reason_ = why;
   outbox_->refuse(why);
   outbox_->notify_soon();
+  outbox_->note_flag_set();
   context_.loop.note_flags_set();
   context_.loop.schedule(seal_);
 }

@@ -55,7 +55,10 @@ class ChannelSender final : public FrameScheduler::RecordSource, public Watch {
  private:
   Left pack(FrameBuilder&) override;
   void look() override;
-  void ask_writer_to_announce() override { outbox_->producer.attention.fetch_or(ProducerCursor::kIdle); }
+  void ask_writer_to_announce() override {
+    outbox_->producer.attention.fetch_or(ProducerCursor::kIdle);
+    outbox_->note_flag_set();
+  }
 
   std::uint64_t published() const { return outbox_->producer.published.load(); }
   std::uint64_t unpacked() const { return window_.unpacked(published()); }

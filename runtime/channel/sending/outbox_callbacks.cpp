@@ -108,10 +108,17 @@ OutgoingLarge OutboxState::take_large() {
   return large;
 }
 
+void OutboxState::note_flag_set() {
+  if (loop_->manual() || (producer.attention & ProducerCursor::kUnfenced) != 0) return;
+  if (!context_.platform->can_fence_others()) producer.attention.fetch_or(ProducerCursor::kUnfenced);
+  loop_->note_trusting_writer();
+}
+
 void OutboxState::begin_trimming() {
   queue_.free_spares();
   if ((producer.attention & ProducerCursor::kUnfenced) != 0) return;
   producer.attention.fetch_or(ProducerCursor::kTrimming);
+  note_flag_set();
   loop_->note_flags_set();
 }
 

@@ -150,6 +150,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::uint64_t seal();  // after refuse() and a fence: fixes and returns how many messages count as sent
   void set_window(std::size_t window_bytes) { window_bytes_ = window_bytes; }
   void set_link(std::size_t frame_room, Scheme);
+  void note_flag_set();  // for which the loop's next fence has to reach the writer
   // An idle queue is freed in two steps, with a fence between them.
   void begin_trimming();
   void trim();

@@ -170,6 +170,11 @@ void DialledLinks::look_for_rdma() {
 void DialledLinks::add_rails() try {
   if (!may_add_rails()) return;
   dialler_.refresh_sources();
+  for (unsigned place = 0; place < kMaxRails; ++place) {
+    const Rail* rail = reads.rail_at(place);
+    if (rail != nullptr && rail->domain->ports() > 1)
+      dialler_.paths().handle_bond(rail->id, rail->domain->ports());
+  }
   while (const auto next = dialler_.paths().next_rail(loop_.now())) {
     const auto& [rail, path] = *next;
     const std::size_t before = rails_.size();

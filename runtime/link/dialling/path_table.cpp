@@ -27,7 +27,9 @@ void PathTable::follow_plan() {
   std::vector<Row> rows;
   for (Path& path : plan_.paths()) rows.push_back({std::move(path), true});
   for (const Row& old : rows_) {
-    if (Row* row = find_if(rows, [&](const Row& each) { return each.path == old.path; })) {
+    if (old.is_further_port) {
+      rows.push_back(old);
+    } else if (Row* row = find_if(rows, [&](const Row& each) { return each.path == old.path; })) {
       row->last_link = old.last_link;
       row->rail = old.rail;
       row->direct = old.direct;
@@ -117,6 +119,7 @@ void PathTable::stay() {
 
 void PathTable::handle_link_up(std::uint8_t offers, std::uint16_t tcp_port) {
   const Path& path = current();
+  std::erase_if(rows_, [](const Row& row) { return row.is_further_port; });
   Row* used = find_if(rows_, [&](const Row& row) { return row.path == path; });
   if (used == nullptr) used = &rows_.emplace_back(Row{path});  // the plan changed during the round
   for (Row& row : rows_) row.rail = {.in_use = &row == used};
@@ -194,8 +197,10 @@ std::optional<std::pair<RailId, Path>> PathTable::next_rail(TimePoint now) {
   };
   Row* best = nullptr;
   for (Row& row : rows_) {
-    if (!row.in_plan || row.path.scheme != Scheme::rdma || now < row.rail.retry_at) continue;
+    if (!(row.in_plan || row.is_further_port) || row.path.scheme != Scheme::rdma || now < row.rail.retry_at)
+      continue;
     const bool taken = any_of(used, [&](const Row* other) {
+      if (row.is_further_port || other->is_further_port) return other == &row;
       return row.path.same_place(other->path) && row.path.same_source(other->path);
     });
     if (!taken && (best == nullptr || rank(row) < rank(*best))) best = &row;
@@ -205,6 +210,14 @@ std::optional<std::pair<RailId, Path>> PathTable::next_rail(TimePoint now) {
   best->rail.id = chosen.first;
   best->rail.in_use = true;
   return chosen;
+}
+
+void PathTable::handle_bond(RailId id, unsigned ports) {
+  const Row* row = find_if(rows_, [&](const Row& each) { return each.rail.in_use && each.rail.id == id; });
+  if (row == nullptr) return;
+  const Row further{.path = row->path, .is_further_port = true};
+  while (std::ranges::count(rows_, further.path, &Row::path) < std::min(ports, kMaxRails))
+    rows_.push_back(further);
 }
 
 // A blackholed rail holds up transfers until it is found out, so it rests the longest. The peer may report

@@ -50,6 +50,9 @@ class PathTable {
 
   // Chooses a number and a path for one more extra rail. The path is in use until that rail is gone.
   std::optional<std::pair<RailId, Path>> next_rail(TimePoint now);
+  // That rail leaves by a bond, so its path may carry one for each port, until the session's link is
+  // replaced.
+  void handle_bond(RailId, unsigned ports);
   void handle_rail_gone(RailId, ExtraRail::Fate, TimePoint now) noexcept;
 
  private:
@@ -67,6 +70,7 @@ class PathTable {
     std::uint64_t last_link = 0;  // the number of the latest link that came up here, or 0
     RailHealth rail{};
     bool direct = false;
+    bool is_further_port = false;  // it repeats the path of another row, for one more rail
   };
 
   void follow_plan();

@@ -11,6 +11,7 @@ struct RailGreeting {
   // The dialler's: the rails that leave from the same device. The acceptor's: those that also arrive at the
   // same.
   RailPlaces twins;
+  std::uint32_t ports;  // of the sender's device. A bond has room for that many rails between two devices
 };
 
 }  // namespace
@@ -95,7 +96,8 @@ RailPlaces ExtraRail::rails_on_same_device() const {
 }
 
 void ExtraRail::greet(RailPlaces twins) {
-  store(greeting_->data, RailGreeting{links_.handshake().rail_proof(nonce_, role_), twins});
+  store(greeting_->data,
+        RailGreeting{links_.handshake().rail_proof(nonce_, role_), twins, link_->domain()->ports()});
   const OutFrame frame{{greeting_->data, sizeof(RailGreeting), greeting_->key}, {}};
   link_->post({&frame, 1});
 }
@@ -106,7 +108,8 @@ void ExtraRail::on_frame(Bytes frame) {
     const Role other = role_ == Role::dialler ? Role::acceptor : Role::dialler;
     if (!same_token(greeting.proof, links_.handshake().rail_proof(nonce_, other))) return retire();
     if (role_ == Role::acceptor) greet(greeting.twins &= rails_on_same_device());
-    if (greeting.twins != 0 || !link_->can_read()) {
+    const auto twins = static_cast<unsigned>(std::popcount(greeting.twins));
+    if (twins >= std::max(greeting.ports, link_->domain()->ports()) || !link_->can_read()) {
       fate_ = Fate::unwanted;
       return role_ == Role::dialler ? retire() : void();  // the greeting has to get there first
     }
@@ -131,7 +134,10 @@ void ExtraRail::watch() {
 }
 
 void ExtraRail::check_silence() {
-  if (state_ != State::up) return retire();
+  if (state_ != State::up) {
+    if (fate_ == Fate::not_reached) report_not_reached(link_->explain_silence());
+    return retire();
+  }
   if (!rail_.busy() || loop_.now() < rail_.heard_at + link_timeout_) return watch();
   // What has landed may be queued behind other links' work, after a stall of our own.
   if (!std::exchange(suspected_, true)) return loop_.start(silence_, loop_.now() + link_timeout_ / 16);
@@ -140,12 +146,23 @@ void ExtraRail::check_silence() {
         "no answer for " + duration_text(link_timeout_) + (hint.empty() ? "" : "; " + hint)});
 }
 
+// Not every pair of addresses has a path between them, so this is no warning.
+void ExtraRail::report_not_reached(const std::string& why) const noexcept {
+  if_memory_allows([&] {
+    links_.context_.log.write(
+        LogLevel::info,
+        fmt::format("a rail to {} did not come up: {}", peer(), why.empty() ? "no answer" : why),
+        "rail not reached");
+  });
+}
+
 void ExtraRail::on_broken(Fault fault) {
   links_.guard([&] { fail(fault); });
 }
 
 void ExtraRail::fail(const Fault& fault) {
   const bool was_up = state_ == State::up;
+  if (!was_up && role_ == Role::dialler && fate_ == Fate::not_reached) report_not_reached(fault.text);
   if (was_up) fate_ = rail_.busy() && !rail_.carried ? Fate::blackholed : Fate::broke;
   retire(was_up);
   if (was_up) links_.on_rail_broken(*this, fault);

@@ -13,7 +13,7 @@ class ExtraRail final : LinkEvents {
  public:
   enum class Fate : std::uint8_t {
     not_reached,
-    unwanted,  // it joins the same two devices as another, or cannot READ
+    unwanted,  // others join the same two devices and take all their ports, or it cannot READ
     no_place,  // the peer's max_rails is lower
     broke,
     blackholed,  // it broke with READs posted, and none had landed
@@ -50,6 +50,7 @@ class ExtraRail final : LinkEvents {
   RailPlaces rails_on_same_device() const;
   void greet(RailPlaces);
   void check_silence();
+  void report_not_reached(const std::string& why) const noexcept;
 
   Links& links_;
   Loop& loop_;

@@ -23,6 +23,7 @@ void Fetch::add_keys(const KeysRecord& record) {
   if (route.state != Route::State::arriving) return;
   if ((record.flags & KeysRecord::kRefused) != 0) {
     route.state = Route::State::impossible;
+    route.is_ruled_out = (record.flags & KeysRecord::kOnOtherDevices) != 0;
   } else if (record.first_part <= route.parts.size()) {
     route.parts.resize(record.first_part);
     for (const KeysRecord::Part& part : record.parts) route.parts.push_back({part.address, part.key});

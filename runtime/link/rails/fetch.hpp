@@ -38,6 +38,7 @@ class Fetch : public ListHook<>, Immovable {
     RailId rail = 0;
     State state = State::arriving;
     boost::container::small_vector<Part, 2> parts{};
+    bool is_ruled_out = false;  // it is impossible because one side's memory is on other devices
   };
 
   using Routes = boost::container::small_vector<Route, 1>;
@@ -66,6 +67,10 @@ class Fetch : public ListHook<>, Immovable {
   Route* route(RailId rail) {
     return find_if(routes, [&](const Route& each) { return each.rail == rail; });
   }
+  bool avoids_first_rail() {
+    const Route* first = route(0);
+    return may_avoid_first_rail && first != nullptr && first->is_ruled_out;
+  }
   void add_keys(const KeysRecord&);  // throws Errc::malformed
   bool reads_in_flight() const { return in_flight_ != 0; }
 
@@ -77,6 +82,7 @@ class Fetch : public ListHook<>, Immovable {
   unsigned size_class = kSizeClasses - 1;  // large messages all have this one, and so keep their order
   bool cpu_access = true;
   bool source_is_never_copied = false;
+  bool may_avoid_first_rail = false;  // if either side's memory rules that device out
 
  private:
   friend class ReadQueue;

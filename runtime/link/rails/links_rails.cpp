@@ -20,11 +20,25 @@ void Links::start_first_rail() {
   reads.attach(first_rail_);
   reads.start_reading(first_rail_);
   next_wish_for_rails_ = kAtOnce;
+  rail_search_ends_ = kNever;
+}
+
+void Links::on_reads_posted() {
+  for (ExtraRail& rail : rails_) rail.watch();
+  wish_for_rails();
+}
+
+bool Links::seek_rails() {
+  if (config_.max_rails == 1) return false;
+  wish_for_rails();
+  rail_search_ends_ = std::min(rail_search_ends_, after(loop_.now(), config_.link_timeout));
+  if (loop_.now() >= rail_search_ends_) return false;
+  loop_.start_no_later_than(review_rails_, std::min(rail_search_ends_, next_wish_for_rails_));
+  return true;
 }
 
 // Only the dialler can make rails, and it does not see the acceptor's READs.
-void Links::on_reads_posted() {
-  for (ExtraRail& rail : rails_) rail.watch();
+void Links::wish_for_rails() {
   if (loop_.now() < next_wish_for_rails_ || config_.max_rails == 1) return;
   next_wish_for_rails_ = loop_.now() + config_.link_timeout / 4;
   if (handshake_.role() == Role::dialler) return on_rails_wanted();
@@ -54,7 +68,11 @@ void Links::on_rail_retired(ExtraRail& rail) noexcept {
   const ExtraRail::Fate fate = rail.fate();
   rails_.remove_if([&](const ExtraRail& each) { return &each == &rail; });
   if (!is_up()) return finish_retiring();
-  if (fate == ExtraRail::Fate::broke) next_wish_for_rails_ = kAtOnce;
+  if (fate == ExtraRail::Fate::broke) {
+    next_wish_for_rails_ = kAtOnce;
+    rail_search_ends_ = kNever;
+  }
+  loop_.start(review_rails_, loop_.now());  // a transfer may have had no other
   on_rail_gone(id, fate);
   transmit_soon();
 }

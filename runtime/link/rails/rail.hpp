@@ -13,6 +13,9 @@ struct Rail : Immovable {
   };
 
   bool busy() const { return !in_flight.empty(); }
+  bool is_ruled_out_by(const std::vector<Buffer>& parts) const {
+    return domain && any_of(parts, [this](const Buffer& part) { return Storage::rules_out(part, *domain); });
+  }
   Context::Pinned pin(Context& context, const Buffer& buffer, Access access, Task retry) const {
     return id == 0 ? context.pin(buffer, domain, access, std::move(retry))
                    : context.pin_if_spare(buffer, domain, access, std::move(retry));

@@ -97,8 +97,12 @@ RouteState ReadQueue::start(const std::shared_ptr<Fetch>& fetch) {
   for (const Rail* rail : rails_) {
     Fetch::Route* route = fetch->route(rail->id);
     if (route != nullptr && route->state == RouteState::unpinned) route->state = pin(*fetch, *route, *rail);
-    if (rail->id == 0 && (route == nullptr || route->state != RouteState::ready))
+    if (rail->id == 0 && (route == nullptr || route->state != RouteState::ready) &&
+        !fetch->avoids_first_rail())
       return route == nullptr ? RouteState::arriving : route->state;
+  }
+  if (fetch->avoids_first_rail() && fetch->has_pieces()) {
+    if (const RouteState state = state_on_other_rails(*fetch); state != RouteState::ready) return state;
   }
   if (!fetch->has_pieces()) return RouteState::ready;
   if (!fetch->held_) fetch->held_ = held_.insert(held_.end(), fetch);
@@ -108,8 +112,20 @@ RouteState ReadQueue::start(const std::shared_ptr<Fetch>& fetch) {
   return RouteState::ready;
 }
 
+RouteState ReadQueue::state_on_other_rails(Fetch& fetch) {
+  bool is_undecided = fetch.reads_in_flight();  // on a rail that is retiring
+  for (const Rail* rail : rails_) {
+    const Fetch::Route* route = fetch.route(rail->id);
+    if (rail->reading && route != nullptr && route->state == RouteState::ready) return RouteState::ready;
+    is_undecided |= route == nullptr || route->state != RouteState::impossible;
+  }
+  return links_.seek_rails() || is_undecided ? RouteState::arriving : RouteState::impossible;
+}
+
 RouteState ReadQueue::pin(Fetch& fetch, Fetch::Route& route, const Rail& rail) {
   using Status = Context::Pinned::Status;
+  route.is_ruled_out = rail.is_ruled_out_by(fetch.parts);
+
   for (std::size_t index = 0; rail.domain && index < fetch.parts.size(); ++index) {
     const Buffer& part = fetch.parts[index];
     if (part.size() == 0) continue;

@@ -35,8 +35,9 @@ class ReadQueue : Immovable {
   RailPlaces keys_to_ask_for(Fetch& fetch) const {
     return std::exchange(fetch.asked_at_version_, version_) == version_ ? 0 : rails_without_keys(fetch);
   }
-  // Pins it for the rails that it has keys for, and reads it once that is done for the first. Call it again
-  // when keys have come or a pin has been made.
+  // Pins it for the rails that it has keys for, and reads it once that is done for the first, or for any if
+  // it avoids
+  // the first. Call it again when keys have come, a pin has been made or the rails have changed.
   Fetch::Route::State start(const std::shared_ptr<Fetch>&);
   // Posts no more of it. Its READs are over within link_timeout and a little.
   void abandon(Fetch&) noexcept;
@@ -65,6 +66,7 @@ class ReadQueue : Immovable {
   using Landings = boost::container::static_vector<Landed, kMaxPostedReads>;
 
   RailPlaces rails_without_keys(Fetch&) const;
+  Fetch::Route::State state_on_other_rails(Fetch&);
   Fetch::Route::State pin(Fetch&, Fetch::Route&, const Rail&);
   void post_more();
   std::size_t longest_read(const Rail&) const;

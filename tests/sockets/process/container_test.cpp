@@ -1,25 +1,12 @@
 // What containers do to a process: user namespaces and system-call filters.
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
-#include "tests/sockets/process/child.hpp"
+#include "tests/sockets/process/filter.hpp"
 
 namespace verbline::test {
 namespace {
 
-// In every thread, from now on.
-void block_memfd_create(unsigned error) {
-  std::array<sock_filter, 4> steps{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_memfd_create, 0, 1),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog program{steps.size(), steps.data()};
-  REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-  REQUIRE(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) == 0);
-}
+void block_memfd_create(unsigned error) { filter_call(SYS_memfd_create, SECCOMP_RET_ERRNO | error); }
 
 Failure failure_to_reach(const std::string& address, bool any_user) {
   FullRuntime client([&](Config& config) { config.shm_any_user = any_user; });

@@ -10,16 +10,16 @@ namespace {
 
 constexpr std::array kAlwaysReported{&totals.qps,   &totals.doorbells, &totals.requests, &totals.signalled,
                                      &totals.reads, &totals.breaks,    &totals.rnr,      &totals.leaked_qps};
-constexpr std::array kQuirks{&totals.ignored_inline,  &totals.raced_polls,   &totals.relaxed_regions,
-                             &totals.refused_regions, &totals.failed_polls,  &totals.pinned_queues,
-                             &totals.failed_destroys, &totals.refusals,      &totals.resets,
-                             &totals.echoes,          &totals.padded_events, &totals.hidden_depths,
-                             &totals.refused_ipv6};
+constexpr std::array kQuirks{&totals.ignored_inline,  &totals.raced_polls,    &totals.relaxed_regions,
+                             &totals.refused_regions, &totals.failed_polls,   &totals.pinned_queues,
+                             &totals.failed_destroys, &totals.refusals,       &totals.resets,
+                             &totals.echoes,          &totals.padded_events,  &totals.hidden_depths,
+                             &totals.refused_ipv6,    &totals.silent_refusals};
 
 const Personality* personality_named(const char* name) {
   for (const Personality& each : kPersonalities)
     if (each.name == (name == nullptr ? "" : name)) return &each;
-  require(false, "STRICT_PLAY is mana, mlx5, irdma, erdma or cxgb4");
+  require(false, "STRICT_PLAY is mana, mlx5, bnxt_re, irdma, erdma or cxgb4");
   return nullptr;
 }
 

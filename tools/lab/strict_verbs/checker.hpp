@@ -47,6 +47,7 @@ struct Totals {
   Total padded_events{"padded_events"};
   Total hidden_depths{"hidden_depths"};
   Total refused_ipv6{"refused_ipv6"};
+  Total silent_refusals{"silent_refusals"};
 };
 inline constinit Totals totals;
 

@@ -79,6 +79,7 @@ extern "C" int ibv_query_device(ibv_context* context, ibv_device_attr* attribute
   if (error != 0) return error;
   attributes->vendor_id = playing().vendor.value_or(attributes->vendor_id);
   attributes->max_qp_wr = std::min(attributes->max_qp_wr, playing().max_requests);
+  attributes->max_cqe = playing().max_completions.value_or(attributes->max_cqe);
   return 0;
 }
 
@@ -96,6 +97,8 @@ extern "C" ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, ui
 // ib_uverbs_reg_dmabuf_mr.
 extern "C" ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int file,
                                      int access) {
+  if (playing().first_device_lacks_dma_buf && std::string_view(pd->context->device->name).ends_with('0'))
+    return errno = EOPNOTSUPP, nullptr;
   if (fcntl(file, F_GET_SEALS) < 0)
     return next<decltype(ibv_reg_dmabuf_mr)>("ibv_reg_dmabuf_mr")(pd, offset, length, iova, file, access);
   if ((offset - iova) % static_cast<uint64_t>(getpagesize()) != 0) return errno = EINVAL, nullptr;
@@ -117,7 +120,11 @@ extern "C" int ibv_destroy_cq(ibv_cq* cq) {
 
 extern "C" ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* owner, ibv_comp_channel* channel,
                                  int vector) {
-  ibv_cq* cq = next<decltype(ibv_create_cq)>("ibv_create_cq")(context, entries, owner, channel, vector);
+  // Beyond Soft-RoCE's size the room is only claimed, so a test must not fill it.
+  constexpr int kMostOfSoftRoce = 32767;
+  const int real = playing().max_completions ? std::min(entries, kMostOfSoftRoce) : entries;
+  ibv_cq* cq = next<decltype(ibv_create_cq)>("ibv_create_cq")(context, real, owner, channel, vector);
+  if (cq != nullptr) cq->cqe = std::max(cq->cqe, entries);
   if (cq == nullptr || pin_ring(cq, context, 64 * std::bit_ceil(static_cast<std::size_t>(entries) + 1)))
     return cq;
   ibv_destroy_cq(cq);

@@ -15,6 +15,9 @@ struct Personality {
   std::optional<std::uint32_t> vendor{};
   unsigned inline_limit = 48;  // the smallest among common NICs
   int max_requests = INT_MAX;  // in one queue
+  std::optional<int> max_completions{};
+  bool refuses_inline_silently = false;
+  bool first_device_lacks_dma_buf = false;
 
   bool ignores_inline = false;
   bool refuses_relaxed_ordering = false;
@@ -50,6 +53,8 @@ inline constexpr Personality kMlx5{
     .vendor = 0x02c9,
     // providers/mlx5/verbs.c, mlx5_calc_send_wqe: what 196 bytes of headers leave of a 512-byte request.
     .inline_limit = 316,
+    // hw/mlx5/main.c takes this from the firmware. Here it only has to exceed Soft-RoCE's.
+    .max_completions = (1 << 22) - 1,
     // providers/mlx5/cq.c, poll_cq: an error is returned in place of the count of entries already consumed.
     .poll_can_fail = true,
     // providers/mlx5/verbs.c allocates the rings, and core/umem.c charges their pages to RLIMIT_MEMLOCK.
@@ -57,6 +62,17 @@ inline constexpr Personality kMlx5{
     // libibverbs/cmd_write.h: once the device is gone a destroy gives EIO, and libibverbs/verbs.c then leaves
     // the CQ's channel marked as in use.
     .destroy_can_fail = true,
+};
+
+inline constexpr Personality kBnxtRe{
+    .name = "bnxt_re",
+    .vendor = 0x14e4,
+    // providers/bnxt_re/verbs.c, bnxt_re_create_qp: beyond BNXT_RE_MAX_INLINE_SIZE it returns null, and
+    // leaves errno as it was.
+    .inline_limit = 96,
+    .refuses_inline_silently = true,
+    // In rdma-core 44 it has no reg_dmabuf_mr. The other devices stand for NICs of another make.
+    .first_device_lacks_dma_buf = true,
 };
 
 // Played on Soft-iWARP.
@@ -104,6 +120,6 @@ inline constexpr Personality kCxgb4{
     .resets_without_listener = true,
 };
 
-inline constexpr std::array kPersonalities{Personality{}, kMana, kMlx5, kIrdma, kErdma, kCxgb4};
+inline constexpr std::array kPersonalities{Personality{}, kMana, kMlx5, kBnxtRe, kIrdma, kErdma, kCxgb4};
 
 }  // namespace strict

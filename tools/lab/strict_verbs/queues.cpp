@@ -174,6 +174,8 @@ extern "C" int ibv_destroy_qp(ibv_qp* qp) {
 extern "C" ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
   const ibv_qp_cap asked = attr->cap;
   const auto most = static_cast<unsigned>(playing().max_requests);
+  if (asked.max_inline_data > playing().inline_limit && playing().refuses_inline_silently)
+    return ++totals.silent_refusals, nullptr;
   if (asked.max_inline_data > playing().inline_limit || std::max(asked.max_send_wr, asked.max_recv_wr) > most)
     return errno = EINVAL, nullptr;
   ibv_qp* qp = next<decltype(ibv_create_qp)>("ibv_create_qp")(pd, attr);

@@ -15,11 +15,11 @@ namespace {
 // No attribute gives the inline limit. These fill a 256-byte request on mlx5, and fit irdma, bnxt_re, siw and
 // i40iw.
 constexpr std::array<unsigned, 5> kInlineSteps{220, 96, 80, 48, 0};
-// A TransportWorker's queues grow fourfold, since some devices pin them and none has to be able to resize
-// one.
+// Each of a TransportWorker's queues is larger than the last, since some devices pin them and none has to be
+// able to resize one. They grow fourfold up to the second size, and then twofold as far as the device allows.
 constexpr unsigned kFirstQueueEntries = 2047;
-constexpr unsigned kLargestQueueEntries = 32767;
-static_assert(completions_for(kMaxDepth) <= kLargestQueueEntries);
+constexpr unsigned kUsualQueueEntries = 32767;
+static_assert(completions_for(kMaxDepth) <= kUsualQueueEntries);
 // A link is deepened only while all queues together stay within this part of what may be pinned.
 constexpr std::size_t kPartsOfAllowance = 8;
 constexpr Duration kSweepPeriod = 1s;
@@ -86,7 +86,7 @@ std::unique_ptr<QueuePair> Device::create_queue_pair(const std::shared_ptr<Notic
   if (removed_) throw Failure(removal_fault(traits_.name));
   std::unique_ptr<QueuePair> shallow = inline_step_proven_ ? nullptr : create_shallow(board);
   for (; depth > kFirstDepth; depth /= 2) {
-    const QueuePair::Shape shape{depth, kInlineSteps[inline_step_]};
+    const QueuePair::Shape shape{depth, shallow ? shallow->shape().inline_bytes : kInlineSteps[inline_step_]};
     try {
       if (auto deep = affords(shape) ? try_create(board, shape) : nullptr) return deep;
     } catch (const Failure&) {  // its CQ could not be had, but a smaller one may
@@ -99,7 +99,8 @@ std::unique_ptr<QueuePair> Device::create_shallow(const std::shared_ptr<NoticeBo
   int error = 0;
   for (std::size_t step = inline_step_; step < kInlineSteps.size(); ++step) {
     if (auto made = try_create(board, {kFirstDepth, kInlineSteps[step]})) {
-      if (error == EINVAL) inline_step_ = step;  // a shortage may pass; a limit stays
+      // A shortage may pass, but a limit stays. bnxt_re refuses for its limit without setting errno.
+      if (error == EINVAL || error == 0) inline_step_ = step;
       inline_step_proven_ |= inline_step_ == step;
       return made;
     }
@@ -116,6 +117,7 @@ std::unique_ptr<QueuePair> Device::try_create(const std::shared_ptr<NoticeBoard>
   wanted.send_cq = wanted.recv_cq = queue.get();
   wanted.qp_type = IBV_QPT_RC;
   wanted.cap = {send_slots(shape.depth), shape.depth, 1, 1, shape.inline_bytes};
+  errno = 0;
   QpHandle qp(ibv_create_qp(domain_->pd(), &wanted));
   const std::size_t pinned = traits_.pins_queues ? shape.pinned_bytes() : 0;
   shape.inline_bytes = std::min(shape.inline_bytes, wanted.cap.max_inline_data);
@@ -134,8 +136,25 @@ bool Device::affords(QueuePair::Shape shape) const {
   if (shape.depth > traits_.max_requests || completions > traits_.max_completions) return false;
   // Depth is of no use beyond the frames that could be pinned for it.
   if (std::size_t{shape.depth} * kFrameBytes > domain_->pin_limit()) return false;
-  const std::size_t pinned = *owner_.queue_bytes + shape.pinned_bytes() + completion_queue_bytes(completions);
-  return !traits_.pins_queues || pinned <= domain_->allowance() / kPartsOfAllowance;
+  return affords_queues(shape.pinned_bytes() + completion_queue_bytes(completions));
+}
+
+bool Device::affords_queues(std::size_t more_bytes) const {
+  return !traits_.pins_queues || *owner_.queue_bytes + more_bytes <= domain_->allowance() / kPartsOfAllowance;
+}
+
+// A size beyond the usual one only saves polls, so it is no reason to fail.
+std::unique_ptr<CompletionQueue> Device::create_completion_queue(unsigned entries) {
+  const auto create = [this](unsigned size) {
+    return std::make_unique<CompletionQueue>(context_.get(), traits_, *owner_.queue_bytes, size);
+  };
+  for (; entries > kUsualQueueEntries; entries = std::max(entries / 2, kUsualQueueEntries)) {
+    try {
+      if (affords_queues(completion_queue_bytes(entries))) return create(entries);
+    } catch (const Failure&) {
+    }
+  }
+  return create(entries);
 }
 
 CompletionQueue& Device::reserve_completions(const std::shared_ptr<NoticeBoard>& board, unsigned needed) {
@@ -143,7 +162,8 @@ CompletionQueue& Device::reserve_completions(const std::shared_ptr<NoticeBoard>&
   for (const LentQueue& lent : queues_) {
     if (lent.board != board) continue;
     if (lent.queue->reserve(needed)) return *lent.queue;
-    entries = std::min(entries * 4 + 3, kLargestQueueEntries);
+    entries =
+        std::min(entries < kUsualQueueEntries ? entries * 4 + 3 : entries * 2 + 1, traits_.max_completions);
   }
   entries = std::min(std::max(entries, std::bit_ceil(needed + 1) - 1), traits_.max_completions);
   if (entries < needed) {
@@ -152,8 +172,7 @@ CompletionQueue& Device::reserve_completions(const std::shared_ptr<NoticeBoard>&
                                traits_.name, traits_.max_completions, needed)});
   }
   Spare<Notice> place;
-  queues_.push_back(
-      {board, std::make_unique<CompletionQueue>(context_.get(), traits_, *owner_.queue_bytes, entries)});
+  queues_.push_back({board, create_completion_queue(entries)});
   CompletionQueue& queue = *queues_.back().queue;
   (void)queue.reserve(needed);
   board->post(QueueLent{&queue}, std::move(place));
@@ -247,11 +266,17 @@ std::vector<std::shared_ptr<ProtectionDomain>> Devices::all_domains() {
     void on_cm_event(CmEvent& /*event*/) override {}
   } deaf;
   std::vector<std::shared_ptr<ProtectionDomain>> domains;
+  std::optional<Fault> unusable;
   for (const InterfaceAddress& each : interface_addresses()) {
     if (each.address.is_loopback()) continue;
     const IdHandle id = channel.make_id(deaf);
-    if (bind_id(id.get(), each.address) && id->verbs != nullptr) add_once(domains, of(id.get()).domain());
+    try {
+      if (bind_id(id.get(), each.address) && id->verbs != nullptr) add_once(domains, of(id.get()).domain());
+    } catch (const Failure& failure) {
+      unusable = failure.fault();
+    }
   }
+  if (unusable && domains.empty()) throw Failure(*unusable);
   return domains;
 }
 

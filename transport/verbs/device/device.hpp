@@ -70,6 +70,8 @@ class Device final : public CmHandler, public Poller::Watcher {
   std::unique_ptr<QueuePair> create_shallow(const std::shared_ptr<NoticeBoard>&);
   std::unique_ptr<QueuePair> try_create(const std::shared_ptr<NoticeBoard>&, QueuePair::Shape);
   bool affords(QueuePair::Shape) const;
+  bool affords_queues(std::size_t more_bytes) const;
+  std::unique_ptr<CompletionQueue> create_completion_queue(unsigned entries);
   CompletionQueue& reserve_completions(const std::shared_ptr<NoticeBoard>&, unsigned needed);
   void recall_unused_queues();
   void on_cm_event(CmEvent&) override;

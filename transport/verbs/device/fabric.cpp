@@ -3,9 +3,16 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/process/loader.hpp"
 #include "transport/verbs/host/faults.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
+
+// The first listing opens the provider libraries, which the control thread cannot do while a plug-in's
+// constructor waits for it.
+void Fabric::load_providers_if_only_we_can() {
+  if (has_rdma_device(this_host()) && is_called_by_loader()) (void)this_host().verbs_devices();
+}
 
 void Fabric::wake() {
   if (awake_.load(std::memory_order_acquire)) return;
@@ -14,7 +21,10 @@ void Fabric::wake() {
   awake_.store(true, std::memory_order_release);
 }
 
-void Fabric::start_thread() try { thread.start(); } catch (const Error& error) {
+void Fabric::start_thread() try {
+  load_providers_if_only_we_can();
+  thread.start();
+} catch (const Error& error) {
   throw Failure({Cause::no_resources, error.errc(), error.what()});
 }
 
@@ -22,6 +32,7 @@ void Fabric::open() {
   if (channel.is_open()) return;
   if (const auto problem = stack_problem(host())) throw Failure(problem->fault());
   if (!channel.open()) throw Failure(setup_fault("open the RDMA connection manager", errno));
+  has_ibacm_ = ibacm_runs(this_host());
   for (const DeviceReport& device : host().devices) {
     if (const auto problem = device_problem(device))
       context.log.write(LogLevel::warning, "skipping an RDMA device: " + problem->sentence());

@@ -20,14 +20,16 @@ unsigned flags_for(Access access, bool iwarp) {
   return access == Access::read_both ? as_target | IBV_ACCESS_REMOTE_READ : as_target;
 }
 
-// Relaxed ordering is safe for all our memory, since only a completion ever says that data has landed. A
-// driver is meant to ignore the flag if it must, but not every one does.
-ibv_mr* register_region(ibv_pd* pd, std::span<std::byte> memory, unsigned flags, const DmaBuf* file) {
+// Relaxed ordering is safe, since we never take one byte for a sign that others have landed. A driver is
+// meant to ignore the flag if it must, but not every one does.
+ibv_mr* register_region(ibv_pd* pd, std::span<std::byte> memory, unsigned flags, const DmaBuf* file,
+                        bool relaxed) {
   const auto attempt = [&](unsigned all_flags) {
     if (file == nullptr) return ibv_reg_mr(pd, memory.data(), memory.size(), all_flags);
     return ibv_reg_dmabuf_mr(pd, file->offset, memory.size(), reinterpret_cast<std::uintptr_t>(memory.data()),
                              file->fd, static_cast<int>(all_flags));
   };
+  if (!relaxed) return attempt(flags);
   ibv_mr* region = attempt(flags | IBV_ACCESS_RELAXED_ORDERING);
   return region != nullptr || (errno != EINVAL && errno != EOPNOTSUPP) ? region : attempt(flags);
 }
@@ -59,20 +61,26 @@ std::unique_ptr<MemoryRegion> VerbsDomain::pin(std::span<std::byte> memory, Acce
   return enrol(memory, access, nullptr);
 }
 
+// Before ConnectX-7, a key with relaxed ordering may miss mlx5's cache and be made under a lock of the whole
+// device.
+std::unique_ptr<MemoryRegion> VerbsDomain::pin_briefly(std::span<std::byte> memory, Access access) {
+  return enrol(memory, access, nullptr, false);
+}
+
 std::unique_ptr<MemoryRegion> VerbsDomain::pin_dma_buf(std::span<std::byte> memory, Access access,
                                                        DmaBuf file) {
   return enrol(memory, access, &file);
 }
 
 std::unique_ptr<MemoryRegion> VerbsDomain::enrol(std::span<std::byte> memory, Access access,
-                                                 const DmaBuf* file) {
+                                                 const DmaBuf* file, bool relaxed) {
   const auto removed = [this] { return Error(Errc::no_device, removal_fault(traits_.name).text); };
   if (!alive()) throw removed();  // without waiting for revoke()
   auto registration = std::make_unique<Registration>(shared_from_this());
   const std::shared_lock in_use(revoking_);
   if (!pd_) throw removed();
   MrHandle& region = registration->region;
-  region.reset(register_region(pd_.get(), memory, flags_for(access, traits_.iwarp), file));
+  region.reset(register_region(pd_.get(), memory, flags_for(access, traits_.iwarp), file, relaxed));
   if (!region) file != nullptr ? refuse_dma_buf(memory.size(), errno) : refuse(memory.size(), errno);
   registration->local_key = region->lkey;
   registration->remote_key = region->rkey;
@@ -99,7 +107,13 @@ void VerbsDomain::refuse_dma_buf(std::size_t bytes, int error) const {
   if (error == EOPNOTSUPP || error == EPROTONOSUPPORT)
     throw errorf(Errc::unsupported, "{} cannot register a dma-buf: its driver or this kernel lacks that",
                  traits_.name);
-  if (error != EINVAL && error != EBADF) refuse(bytes, error);
+  if (error == EIO || error == ENODEV) refuse(bytes, error);
+  if (error != EINVAL && error != EBADF) {  // RLIMIT_MEMLOCK has no part in it
+    throw errorf(Errc::out_of_memory,
+                 "cannot register {} of a dma-buf with {}: {}; check that the device can reach that memory, "
+                 "and see dmesg",
+                 size_text(bytes), traits_.name, errno_text(error));
+  }
   throw errorf(Errc::bad_config,
                "cannot register {} of a dma-buf with {}: {}; MemoryOptions::dmabuf_fd must be a dma-buf that "
                "holds the range, and dmabuf_offset must agree with the address within a page",

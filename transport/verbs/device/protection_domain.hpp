@@ -17,8 +17,10 @@ class VerbsDomain final : public ProtectionDomain, public std::enable_shared_fro
   VerbsDomain(ibv_context*, DeviceTraits, std::shared_ptr<const QueueAccount>);
 
   std::unique_ptr<MemoryRegion> pin(std::span<std::byte>, Access) override;
+  std::unique_ptr<MemoryRegion> pin_briefly(std::span<std::byte>, Access) override;
   std::unique_ptr<MemoryRegion> pin_dma_buf(std::span<std::byte>, Access, DmaBuf) override;
   std::string device_name() const override { return traits_.name; }
+  unsigned ports() const override { return traits_.bonded_ports; }
   // Soft-iWARP hands TCP the pages themselves (siw_qp_tx.c), and TCP may send them after the QP has gone.
   bool reads_end_with_link() const override { return !traits_.iwarp; }
   bool alive() const override { return alive_.load(std::memory_order_acquire); }
@@ -41,7 +43,7 @@ class VerbsDomain final : public ProtectionDomain, public std::enable_shared_fro
     std::shared_ptr<VerbsDomain> domain_;
   };
 
-  std::unique_ptr<MemoryRegion> enrol(std::span<std::byte>, Access, const DmaBuf*);
+  std::unique_ptr<MemoryRegion> enrol(std::span<std::byte>, Access, const DmaBuf*, bool relaxed = true);
   [[noreturn]] void refuse_dma_buf(std::size_t bytes, int error) const;
   [[noreturn]] void refuse(std::size_t bytes, int error) const;
 

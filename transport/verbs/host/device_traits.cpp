@@ -42,7 +42,8 @@ DeviceTraits traits_of(ibv_context* context) {
           .max_completions = static_cast<unsigned>(limits.max_cqe),
           .max_requests = static_cast<unsigned>(limits.max_qp_wr),
           .reads_served = reads(limits.max_qp_rd_atom),
-          .reads_issued = reads(limits.max_qp_init_rd_atom)};
+          .reads_issued = reads(limits.max_qp_init_rd_atom),
+          .bonded_ports = bonded_ports(this_host(), context->device->ibdev_path)};
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail::verbs

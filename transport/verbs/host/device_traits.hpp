@@ -21,6 +21,7 @@ struct DeviceTraits {
   unsigned max_requests = 0;        // in one queue
   std::uint8_t reads_served = 0;    // READs that a peer may have in flight here
   std::uint8_t reads_issued = 0;
+  unsigned bonded_ports = 1;
 };
 
 // Throws Failure.

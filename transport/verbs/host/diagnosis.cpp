@@ -201,6 +201,33 @@ std::optional<Problem> source_problem(const HostReport& host, const SocketAddres
   return problem;
 }
 
+std::optional<Problem> subnet_problem(const HostReport& host, const SocketAddress& local) {
+  const SharedSubnet* shared =
+      find_if(host.shared_subnets, [&](const SharedSubnet& each) { return each.address.ip() == local.ip(); });
+  if (shared == nullptr) return std::nullopt;
+  std::vector<std::string> flaws;
+  std::vector<std::string> fixes;
+  if (shared->arp_ignore != 1 && shared->arp_ignore != 2) {
+    flaws.push_back(fmt::format("arp_ignore is {}", shared->arp_ignore));
+    fixes.emplace_back("`sysctl net.ipv4.conf.all.arp_ignore=1`");
+  }
+  if (shared->arp_announce != 2) {
+    flaws.push_back(fmt::format("arp_announce is {}", shared->arp_announce));
+    fixes.emplace_back("`sysctl net.ipv4.conf.all.arp_announce=2`");
+  }
+  if (!shared->exit.empty() && shared->exit != shared->interface) {
+    flaws.push_back(fmt::format("without source routing its packets leave by {}", shared->exit));
+    fixes.push_back(fmt::format("`ip rule add from {} table N` with `ip route add SUBNET dev {} table N`",
+                                local.host(), shared->interface));
+  }
+  if (flaws.empty()) return std::nullopt;
+  return Problem{
+      Cause::no_route, Errc::unreachable,
+      fmt::format("{} ({}) shares its subnet with {}, so its traffic may reach the wrong NIC: {}",
+                  shared->interface, local.host(), shared->other_interface, fmt::join(flaws, ", and ")),
+      fmt::format("run {}", fmt::join(fixes, " and "))};
+}
+
 Problem memlock_problem(std::size_t limit, std::size_t needed) {
   return {Cause::no_resources, Errc::out_of_memory,
           fmt::format("RLIMIT_MEMLOCK is {}, and RDMA needs {}", size_text(limit), size_text(needed)),
@@ -217,6 +244,11 @@ Problem path_unresolved(const SocketAddress& peer) {
   return {
       Cause::no_route, Errc::unreachable, fmt::format("the fabric gave no path to {}", peer.host()),
       "on InfiniBand, check with `sminfo` that a subnet manager runs, and that both hosts share a partition"};
+}
+
+Problem forked_during_look_up() {
+  return unusable("this process was forked while librdmacm waited for ibacm, and its lock is still taken",
+                  "fork before the parent dials, or exec");
 }
 
 Problem request_unanswered(const SocketAddress& peer) {

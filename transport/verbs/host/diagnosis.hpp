@@ -38,9 +38,13 @@ std::optional<Problem> dial_problem(const HostReport&, const SocketAddress& peer
 std::optional<Problem> source_problem(const HostReport&, const SocketAddress& peer,
                                       const SocketAddress& from);
 
+// Of a local address on a subnet that two interfaces share, where Linux by default mixes their traffic up.
+std::optional<Problem> subnet_problem(const HostReport&, const SocketAddress& local);
+
 Problem memlock_problem(std::size_t limit, std::size_t needed);
 Problem host_silent(const SocketAddress& peer);
 Problem path_unresolved(const SocketAddress& peer);
+Problem forked_during_look_up();
 Problem request_unanswered(const SocketAddress& peer);
 Problem nobody_listening(const SocketAddress& peer, bool over_tcp);
 Problem foreign_listener(const SocketAddress& peer);

@@ -119,6 +119,31 @@ bool all_addresses_found(const HostReport& host) {
   });
 }
 
+// The kernel goes by the greater of the two.
+unsigned arp_setting(const HostSource& source, const std::string& interface, std::string_view name) {
+  const auto of = [&](std::string_view folder) {
+    return number_in(source.read(fmt::format("/proc/sys/net/ipv4/conf/{}/{}", folder, name)));
+  };
+  return std::max(of("all"), of(interface));
+}
+
+std::vector<SharedSubnet> find_shared_subnets(const HostSource& source, const HostReport& host) {
+  std::vector<SharedSubnet> found;
+  for (const InterfaceAddress& entry : host.addresses) {
+    const std::string interface(interface_of(entry));
+    const InterfaceAddress* other = find_if(host.addresses, [&](const InterfaceAddress& each) {
+      return each.up && interface_of(each) != interface && entry.subnet.contains(each.address);
+    });
+    if (other == nullptr || !entry.up || entry.address.family() != AF_INET ||
+        place(host, entry.address).port == nullptr)
+      continue;
+    found.push_back({interface, entry.address, std::string(interface_of(*other)),
+                     arp_setting(source, interface, "arp_ignore"),
+                     arp_setting(source, interface, "arp_announce"), source.exit_of(entry)});
+  }
+  return found;
+}
+
 }  // namespace
 
 std::vector<SocketAddress> PortReport::addresses() const {
@@ -147,11 +172,25 @@ bool is_soft_iwarp(const HostSource& source, const std::string& device_path) {
   return source.read(device_path + "/node_desc").starts_with("Software iWARP");
 }
 
+// The first GID of a bond's device belongs to the bond itself, whatever VLANs lie on it.
+unsigned bonded_ports(const HostSource& source, const std::string& device_path) {
+  const std::string bond =
+      fmt::format("{}/{}/bonding/", kInterfaces, source.read(device_path + "/ports/1/gid_attrs/ndevs/0"));
+  if (source.read(bond + "mode").starts_with("active-backup")) return 1;
+  return 1 + static_cast<unsigned>(std::ranges::count(source.read(bond + "slaves"), ' '));
+}
+
+// Its socket, and the files that hold its port and process id, all begin so.
+bool ibacm_runs(const HostSource& source) {
+  return any_of(source.list("/run"), [](const std::string& name) { return name.starts_with("ibacm"); });
+}
+
 HostReport inspect(const HostSource& source) {
   HostReport host;
-  host.memlock = source.memlock();
+
   const std::vector<std::string> names = source.list(kDevices);
   if (names.empty()) return host;
+  host.memlock = source.memlock();
   host.addresses = source.addresses();
   host.cm_error = source.open_error(kCmNode);
   host.cm_module = !source.read("/sys/class/misc/rdma_cm/abi_version").empty();
@@ -165,6 +204,7 @@ HostReport inspect(const HostSource& source) {
     }
     if (all_addresses_found(host)) break;
   }
+  host.shared_subnets = find_shared_subnets(source, host);
   return host;
 }
 

@@ -38,12 +38,23 @@ struct DeviceReport {
   bool opens() const { return !node.empty() && node_error == 0 && has_provider; }
 };
 
+// An RDMA interface's IPv4 address whose subnet another interface is on too.
+struct SharedSubnet {
+  std::string interface;
+  SocketAddress address;
+  std::string other_interface;
+  unsigned arp_ignore = 0;
+  unsigned arp_announce = 0;
+  std::string exit{};  // the interface by which its packets leave, if that is known
+};
+
 struct HostReport {
   std::vector<DeviceReport> devices;
   bool cm_module = false;
   int cm_error = 0;  // of opening kCmNode
   std::vector<InterfaceAddress> addresses;
   Memlock memlock;
+  std::vector<SharedSubnet> shared_subnets;
 
   // The addresses of the devices that open: of active ports only, or of all.
   std::vector<SocketAddress> rdma_addresses(bool active_only = true) const;
@@ -60,6 +71,9 @@ struct Placement {
 // One directory listing; rdma-core is not woken on a host that has nothing for it.
 bool has_rdma_device(const HostSource&);
 bool is_soft_iwarp(const HostSource&, const std::string& device_path);
+// How many ports carry the device's traffic at once: more than 1 if it stands for a bond that spreads it.
+unsigned bonded_ports(const HostSource&, const std::string& device_path);
+bool ibacm_runs(const HostSource&);  // the daemon that librdmacm asks for paths
 HostReport inspect(const HostSource&);
 Placement place(const HostReport&, const SocketAddress& local);
 

@@ -4,6 +4,8 @@
 #include <infiniband/verbs.h>
 #include <link.h>
 #include <linux/capability.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -12,10 +14,59 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "base/bytes.hpp"
 #include "base/descriptor.hpp"
+#include "base/ranges.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
+
+// As `ip route get PEER from SOURCE` does, for IPv4. Returns the interface's index, or 0.
+unsigned ask_for_route(const SocketAddress& source, const SocketAddress& peer) {
+  struct Attribute {
+    rtattr head;
+    std::uint32_t value;
+  };
+  const auto attribute = [](unsigned short type, const SocketAddress& address) {
+    return Attribute{{sizeof(Attribute), type},
+                     reinterpret_cast<const sockaddr_in*>(address.get())->sin_addr.s_addr};
+  };
+  struct {
+    nlmsghdr head;
+    rtmsg route;
+    std::array<Attribute, 2> ends;
+  } const question{{sizeof question, RTM_GETROUTE, NLM_F_REQUEST, 0, 0},
+                   {AF_INET, 32, 32, 0, 0, 0, 0, 0, 0},
+                   {attribute(RTA_SRC, source), attribute(RTA_DST, peer)}};
+  const auto kernel = Descriptor::open(
+      [] { return socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE); });
+  std::array<std::byte, 1024> bytes{};
+  if (!kernel || send(kernel.get(), &question, sizeof question, 0) < 0) return 0;
+  const ssize_t size = recv(kernel.get(), bytes.data(), bytes.size(), 0);
+  ByteReader answer(std::span(bytes).first(std::max<ssize_t>(size, 0)));
+  if (answer.get<nlmsghdr>().nlmsg_type != RTM_NEWROUTE) return 0;
+  answer.get<rtmsg>();
+  for (auto head = answer.get<rtattr>(); head.rta_len >= sizeof head; head = answer.get<rtattr>()) {
+    if (head.rta_type == RTA_OIF) return answer.get<std::uint32_t>();
+    answer.take(RTA_ALIGN(head.rta_len) - sizeof head);
+  }
+  return 0;
+}
+
+// An address of the subnet that is not this host's, since a route to one of those leads through `lo`.
+std::optional<SocketAddress> neighbour_of(const InterfaceAddress& source) {
+  const std::vector<InterfaceAddress> own = interface_addresses();
+  for (std::uint32_t flipped = 1; flipped <= UINT8_MAX; ++flipped) {
+    sockaddr_in raw = *reinterpret_cast<const sockaddr_in*>(source.address.get());
+    raw.sin_addr.s_addr ^= htonl(flipped);
+    const SocketAddress other(reinterpret_cast<const sockaddr*>(&raw));
+    const auto holds_it = [&](const InterfaceAddress& each) { return each.address == other; };
+    // The subnet's broadcast address would leave by the source's interface, whatever the rules.
+    const bool may_be_special = (ntohl(raw.sin_addr.s_addr) + 1) % 4 < 2;
+    if (source.subnet.contains(other) && !may_be_special && none_of(own, holds_it)) return other;
+  }
+  return std::nullopt;
+}
 
 class SystemHost final : public HostSource {
  public:
@@ -65,6 +116,14 @@ class SystemHost final : public HostSource {
   Route route_to(const SocketAddress& peer) const override {
     const std::optional<SocketAddress> source = routed_source(peer);
     return source ? Route{.source = *source} : Route{.error = errno};
+  }
+
+  std::string exit_of(const InterfaceAddress& source) const override {
+    const std::optional<SocketAddress> peer = neighbour_of(source);
+    std::array<char, IF_NAMESIZE> name{};
+    const Opening opening;  // libc asks through a socket
+    return peer && if_indextoname(ask_for_route(source.address, *peer), name.data()) != nullptr ? name.data()
+                                                                                                : "";
   }
 
   Memlock memlock() const override {

@@ -35,6 +35,9 @@ class HostSource : public Interface {
   virtual bool verbs_is_static() const { return false; }
   virtual std::vector<InterfaceAddress> addresses() const = 0;
   virtual Route route_to(const SocketAddress&) const = 0;  // sends nothing
+  // The interface by which an IPv4 packet from `source` to its own subnet would leave; empty if that is not
+  // known.
+  virtual std::string exit_of(const InterfaceAddress& /*source*/) const { return {}; }
   virtual Memlock memlock() const = 0;
 };
 
