@@ -35,7 +35,7 @@ class BuildWithCMake(build_ext):
 WORK.mkdir(parents=True, exist_ok=True)
 setup(
     version=re.findall(r"^  VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text(), re.MULTILINE)[0],
-    packages=["verbline"],
+    packages=["verbline", "verbline._base"],
     package_dir={"verbline": os.path.relpath(ROOT / "python/verbline")},
     package_data={"verbline": ["py.typed", "*.pyi"]},
     include_package_data=False,

@@ -1,4 +1,4 @@
-// The ends of channels. Nothing here waits: verbline/_waits.py does, with their alarms.
+// The ends of channels. Nothing here waits: verbline/_base/waits.py does, with their alarms.
 #pragma once
 #include <pybind11/stl.h>
 

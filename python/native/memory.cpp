@@ -49,7 +49,7 @@ py::object mask_of(const Py_buffer& view) {
   static PyObject* layout = nullptr;
   static PyObject* known = nullptr;
   if (known == nullptr) {
-    layout = made_by([] { return PyImport_ImportModule("verbline._layout"); }).release().ptr();
+    layout = made_by([] { return PyImport_ImportModule("verbline._base.layout"); }).release().ptr();
     known = py::getattr(layout, "masks_of_classes").release().ptr();
   }
   PyObject* const owner = view.obj != nullptr ? view.obj : Py_None;

@@ -79,7 +79,7 @@ def test_an_await_that_is_always_ready_lets_a_timeout_fire_and_loses_nothing(pai
 
 
 def test_sends_keep_their_order_while_they_let_the_loop_turn(pair, monkeypatch):
-    monkeypatch.setattr("verbline._waits._SLICE", 0)
+    monkeypatch.setattr("verbline._base.waits._SLICE", 0)
     mailbox, outbox = pair.server.mailbox("box", int), pair.endpoint.outbox("box", int)
 
     async def run():

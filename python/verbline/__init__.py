@@ -5,9 +5,9 @@ Error. Every object may be used from any thread. A call that waits releases the 
 has a twin for asyncio whose name ends in _async.
 """
 
+from ._base.options import Timeouts
 from ._life import Registration
 from ._native import Buffer, __version__
-from ._options import Timeouts
 from .calls import Caller
 from .channels import Outbox, lend
 from .endpoint import Endpoint, EndpointStats, State, Stream

@@ -19,8 +19,8 @@ from types import EllipsisType
 from typing import Any, Protocol
 
 from . import _native
-from ._handlers import AnyDispatcher, AsyncDispatcher, Dispatcher, log
-from ._waits import Deadline, release_thread_waker
+from ._base.handlers import AnyDispatcher, AsyncDispatcher, Dispatcher, log
+from ._base.waits import Deadline, release_thread_waker
 from .channels import Closing
 from .errors import Error
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _native
-from ._handlers import CANCELLED, RAISED, finished, is_a, is_async, log
+from ._base.handlers import CANCELLED, RAISED, finished, is_a, is_async, log
+from ._base.waits import loop_waker
 from ._life import Life
-from ._waits import loop_waker
 from .endpoint import Stream
 from .errors import Error
 

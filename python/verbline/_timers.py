@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _native
-from ._handlers import AnyDispatcher, AsyncDispatcher, finished, is_async
+from ._base.handlers import AnyDispatcher, AsyncDispatcher, finished, is_async
+from ._base.owner import Owner
 from ._life import Life, Registration
-from ._owner import Owner
 
 
 class Timer(Registration):

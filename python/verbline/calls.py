@@ -6,11 +6,11 @@ import functools
 from typing import Generic, TypeVar
 
 from . import _native
-from ._handlers import is_handler_thread
+from ._base.handlers import is_handler_thread
+from ._base.metadata import Metadata, Pairs, Text, encoded, to_pairs
+from ._base.owner import Owner
+from ._base.waits import Deadline, Line, event, loop_waker, until, until_async
 from ._life import served_by_this_thread
-from ._metadata import Metadata, Pairs, Text, encoded, to_pairs
-from ._owner import Owner
-from ._waits import Deadline, Line, event, loop_waker, until, until_async
 from .errors import Error
 
 T = TypeVar("T")

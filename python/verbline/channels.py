@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from . import _native
-from ._owner import Owner
-from ._waits import Attempt, Deadline, Line, let_loop_turn, loop_is_overdue, until, until_async
+from ._base.owner import Owner
+from ._base.waits import Attempt, Deadline, Line, let_loop_turn, loop_is_overdue, until, until_async
 from .errors import Error
 
 In = TypeVar("In")

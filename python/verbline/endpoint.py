@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from . import _native
+from ._base.metadata import Metadata, from_pairs, to_pairs
+from ._base.owner import Owner
+from ._base.waits import Deadline, until, until_async
 from ._life import Linger
-from ._metadata import Metadata, from_pairs, to_pairs
-from ._owner import Owner
-from ._waits import Deadline, until, until_async
 from .calls import Caller
 from .channels import Closing, In, Out, Outbox, Receiving, Sending, reason_bytes
 from .errors import Error

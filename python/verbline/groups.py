@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from . import _native
-from ._handlers import dispatcher_for
+from ._base.handlers import dispatcher_for
+from ._base.metadata import Metadata
+from ._base.options import count, listed
+from ._base.owner import Owner
+from ._base.waits import Attempt, Deadline, until, until_async
 from ._life import Life, Registration
-from ._metadata import Metadata
-from ._options import count, listed
-from ._owner import Owner
-from ._waits import Attempt, Deadline, until, until_async
 from .calls import Caller
 from .channels import Closing
 from .endpoint import Endpoint, Stream, stream_opener

@@ -1,7 +1,7 @@
 """A queue that the application reads."""
 
 from . import _native
-from ._owner import Owner
+from ._base.owner import Owner
 from .channels import Closing, In, Receiving
 from .endpoint import Endpoint
 

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from . import _native
-from ._handlers import dispatcher_for
+from ._base.handlers import dispatcher_for
+from ._base.options import Timeouts, checked, count, key_names, listed, number_of
 from ._life import Life, Linger, Registration, log_loss
-from ._options import Timeouts, checked, count, key_names, listed, number_of
 from ._stream_handlers import cancelled_if_abandoned, iterating, serving_streams
 from ._timers import Timer
 from .endpoint import Endpoint, State, Stream

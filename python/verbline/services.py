@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _native
-from ._handlers import (
+from ._base.handlers import (
     CANCELLED,
     RAISED,
     AnyDispatcher,
@@ -16,8 +16,8 @@ from ._handlers import (
     log,
     threads_for,
 )
-from ._metadata import from_pairs
-from ._owner import Owner
+from ._base.metadata import from_pairs
+from ._base.owner import Owner
 from .channels import reason_bytes
 from .endpoint import Endpoint
 

@@ -3,8 +3,8 @@
 import enum
 
 from . import _native
-from ._owner import Owner
-from ._waits import Deadline, loop_is_overdue, until, until_async
+from ._base.owner import Owner
+from ._base.waits import Deadline, loop_is_overdue, until, until_async
 from .channels import Closing, In, Offering, Out, Receiving
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import _native
-from ._owner import Owner
-from ._waits import Deadline, event, event_async, until, until_async
+from ._base.owner import Owner
+from ._base.waits import Deadline, event, event_async, until, until_async
 from .channels import Closing
 
 

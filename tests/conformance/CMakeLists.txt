@@ -16,7 +16,7 @@ verbline_conformance_part(verbline_conformance
   fleet/groups_test.cpp fleet/restarts_test.cpp fleet/status_test.cpp fleet/timers_test.cpp)
 target_sources(verbline_conformance INTERFACE $<TARGET_OBJECTS:verbline_test_world>)
 
-add_executable(conformance_test soak_test.cpp)
+add_executable(conformance_test blocking_workers_test.cpp soak_test.cpp)
 target_link_libraries(conformance_test PRIVATE verbline_conformance verbline_host_fixture verbline_internal)
 target_compile_options(conformance_test PRIVATE -O0)
 

@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(guest_traffic traffic/main.cpp)
+target_include_directories(guest_traffic PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(guest_traffic PRIVATE verbline::verbline CLI11::CLI11 ${CMAKE_DL_LIBS})
 target_compile_options(guest_traffic PRIVATE -O1)
 add_dependencies(guest_traffic strict_verbs)
@@ -16,13 +17,13 @@ function(verbline_guest_test name label driver seconds)
     ENVIRONMENT "DRIVER=${driver};LIMIT=${seconds}")
 endfunction()
 
-verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers crowd:burst choice moves
+verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers groups crowd:burst choice moves
   pages:transfers.*rail|untouchable.*errors)
 # Only what depends on the driver is run again, and the soak has the rest.
 verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults choice moves pages:errors)
 
 foreach(driver rxe siw)
-  foreach(group delivery faults peers crowd moves pages)
+  foreach(group delivery faults peers groups crowd moves pages)
     verbline_guest_test(soak.${driver}.${group} soak ${driver} 1800 ${group})
   endforeach()
 endforeach()

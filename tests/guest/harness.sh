@@ -107,6 +107,11 @@ signal() {
   step kill "-$2" "$target"
 }
 
+kill_program() {
+  signal "$1" KILL
+  if healthy; then wait "${jobs_by_name[$1]}"; fi
+} 2>/dev/null # the shell's notice of the kill
+
 # flows NAME: new messages arrive on every mailbox, more than could have been waiting.
 flows() {
   local small_before text_before bulk_before

@@ -1,4 +1,7 @@
 // When the application's code runs, and what it may see then.
+#include <spdlog/sinks/ringbuffer_sink.h>
+#include <spdlog/spdlog.h>
+
 #include "runtime/channel/sending/outbox_state.hpp"
 #include "runtime/rpc/call_table.hpp"
 #include "tests/unit/helpers.hpp"
@@ -54,6 +57,19 @@ TEST_CASE("a callback that only the shutdown gets to run may destroy its runtime
   outbox.on_confirmed([&](std::uint64_t) { runtime.reset(); });
   runtime->shutdown();
   CHECK_FALSE(runtime);
+}
+
+TEST_CASE("with no Config::log, a warning goes to spdlog's logger") {
+  const auto lines = std::make_shared<spdlog::sinks::ringbuffer_sink_mt>(16);
+  spdlog::register_logger(std::make_shared<spdlog::logger>("verbline", lines));
+  {
+    Runtime runtime(Config{.threads = 0});
+    runtime.post(0, [] { throw std::runtime_error("a task gave up"); });
+    runtime.poll();
+  }
+  spdlog::drop("verbline");
+  CHECK(any_of(lines->last_formatted(),
+               [](const std::string& line) { return line.find("a task gave up") != std::string::npos; }));
 }
 
 }  // namespace

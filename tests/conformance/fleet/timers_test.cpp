@@ -1,4 +1,4 @@
-// Runtime::after and Runtime::every.
+// Runtime::after and Runtime::every, and callbacks that are empty.
 #include "tests/conformance/world.hpp"
 
 namespace verbline::test {
@@ -73,6 +73,32 @@ TEST_CASE_FIXTURE(Clockwork, "a timer without a task or a period is refused") {
   CHECK_FAILS(Errc::bad_config, host.every(0s, [] {}));
   CHECK_FAILS(Errc::bad_config, host.every(-1s, [] {}));
   CHECK_FAILS(Errc::bad_config, host.after(1s, {}));
+}
+
+TEST_CASE_FIXTURE(Pair, "an empty callback replaces the earlier one, or is refused where one is needed") {
+  const auto held = std::make_shared<int>();
+  auto mailbox = server.mailbox<Number>("numbers");
+  auto topic = server.topic<Number>("news");
+  auto outbox = endpoint.outbox<Number>("numbers");
+  const auto caller = endpoint.caller<Number, Number>("echo");
+  const auto of_group = client.group({}).caller<Number, Number>("echo");
+  for (const detail::PlainFunction<>& callback : {detail::PlainFunction<>([held] {}), {}}) {
+    mailbox.on_readable(callback);
+    topic.on_writable(callback);
+    outbox.on_writable(callback);
+    caller.on_writable(callback);
+    of_group.on_writable(callback);
+  }
+  outbox.on_confirmed({});
+  CHECK(eventually([&] { return held.use_count() == 1; }));
+  outbox.send(1);
+  outbox.flush(patience());
+  CHECK_FAILS(Errc::bad_config, client.post(0, {}));
+  CHECK_FAILS(Errc::bad_config, client.keep_connected(address, {}));
+  CHECK(*mailbox.receive(patience()) == 1);
+  client.shutdown();
+  server.shutdown();
+  CHECK(logged("threw") == 0);
 }
 
 TEST_CASE("without threads a timer runs inside poll, and the periods that passed meanwhile are left out") {

@@ -6,11 +6,6 @@ heartbeat_ms=1000
 sized recovery_ms 3000 10000
 brisk=(--link-ms "$link_ms" --heartbeat-ms "$heartbeat_ms")
 
-kill_program() {
-  signal "$1" KILL
-  if healthy; then wait "${jobs_by_name[$1]}"; fi
-} 2>/dev/null # the shell's notice of the kill
-
 # The kernel still acknowledges for a stopped process, so only heartbeats can tell.
 a_frozen_peer_resumes_when_it_thaws() {
   local frozen
@@ -28,13 +23,15 @@ a_frozen_peer_resumes_when_it_thaws() {
   show frozen recoveries longest_gap_ms
 }
 
-a_restarted_listener_is_reported_as_restarted() {
-  pair old "${brisk[@]}"
+# Its host refuses the redial, which is proof. The recovery_timeout is longer than the script would wait.
+a_killed_listener_is_lost_at_once_and_its_successor_serves() {
+  pair old "${brisk[@]}" --recovery-ms 3600000
   flows old
   barrier
   on 1 kill_program old
+  on 2 ends old peer_lost
+  barrier
   on 1 start new listen "rdma://192.0.2.1:$port"
-  on 2 ends old peer_restarted
   on 2 expect old 'interrupted == 3'
   on 2 start new dial "rdma://192.0.2.1:$port"
   flows new
@@ -83,6 +80,6 @@ a_dead_host_is_reported_within_the_bound() {
 }
 
 scenario a_frozen_peer_resumes_when_it_thaws
-scenario a_restarted_listener_is_reported_as_restarted
+scenario a_killed_listener_is_lost_at_once_and_its_successor_serves
 scenario a_killed_dialler_is_lost_and_its_successor_is_served
 scenario a_dead_host_is_reported_within_the_bound

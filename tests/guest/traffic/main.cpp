@@ -7,6 +7,7 @@
 #include "crowd.hpp"
 #include "exchange.hpp"
 #include "pages.hpp"
+#include "replicas.hpp"
 
 namespace {
 
@@ -15,6 +16,9 @@ struct Options {
   std::string address;
   std::string status_path;
   std::vector<std::string> steps;
+  std::vector<std::string> others;
+  std::string ledger;
+  verbline::test::Life life = 0;
   bool sealed = false;
   traffic::Plan plan;
   verbline::Config config;
@@ -22,10 +26,14 @@ struct Options {
 
 void declare(CLI::App& app, Options& options) {
   app.option_defaults()->take_last();
-  app.add_option("role", options.role, "listen, dial, hub, crowd, owner or mover")->required();
+  app.add_option("role", options.role, "listen, dial, hub, crowd, owner, mover, replica or balancer")
+      ->required();
   app.add_option("address", options.address)->required();
   app.add_option("--status", options.status_path, "File that is kept up to date with counters")->required();
   app.add_option("--steps", options.steps, "What a crowd does: `burst`, or endpoints to add")->take_all();
+  app.add_option("--others", options.others, "The further members of a balancer's group")->take_all();
+  app.add_option("--ledger", options.ledger, "File in which replicas count the calls that they run");
+  app.add_option("--life", options.life, "A replica's number");
   app.add_flag("--sealed", options.sealed, "Make the pages of an owner or mover PROT_NONE once pinned");
 
   traffic::Plan& plan = options.plan;
@@ -61,6 +69,12 @@ void run(const Options& options, const traffic::Cue& cue, traffic::Shared& share
     traffic::run_owner(runtime, options.address, options.sealed, status);
   } else if (options.role == "mover") {
     traffic::run_mover(runtime, options.address, options.sealed, cue, status);
+  } else if (options.role == "replica") {
+    traffic::run_replica(runtime, options.address, options.ledger, options.life, cue, status);
+  } else if (options.role == "balancer") {
+    std::vector<std::string> addresses = options.others;
+    addresses.push_back(options.address);
+    traffic::run_balancer(runtime, addresses, cue, status);
   } else if (options.role == "listen" || options.role == "dial") {
     traffic::Exchange exchange(runtime, shared);
     options.role == "listen" ? exchange.listen(options.address) : exchange.dial(options.address);
@@ -84,6 +98,7 @@ int main(int argc, char** argv) try {
   CLI::App app("Numbered traffic for the tests between guests. SIGUSR1 asks it to finish.");
   declare(app, options);
   CLI11_PARSE(app, argc, argv);
+  if (options.life != 0) options.config.name = verbline::test::name_of_life(options.life);
 
   traffic::Shared shared{options.plan};
   traffic::Status status(options.status_path);

@@ -75,17 +75,17 @@ class Status {
 
   void read_metrics(const verbline::Runtime& runtime) {
     const std::string text = runtime.metrics();
-    set("by_read", number_after(text, "\nverbline_large_transfers_total{via=\"read\"}"));
-    set("by_chunks", number_after(text, "\nverbline_large_transfers_total{via=\"chunks\"}"));
-    set("resumed", number_after(text, "\nverbline_large_transfers_total{via=\"resumed\"}"));
-    set("moves_to_tcp", number_after(text, "\nverbline_transport_moves_total{to=\"tcp\"}"));
-    set("moves_to_rdma", number_after(text, "\nverbline_transport_moves_total{to=\"rdma\"}"));
-    set("paged_by_read", number_after(text, "\nverbline_transfer_bytes_total{via=\"read\"}"));
-    set("paged_by_frames", number_after(text, "\nverbline_transfer_bytes_total{via=\"frames\"}"));
+    set("by_read", number_after(text, "\nverbline_large_transfers_total{via=\"read\""));
+    set("by_chunks", number_after(text, "\nverbline_large_transfers_total{via=\"chunks\""));
+    set("resumed", number_after(text, "\nverbline_large_transfers_total{via=\"resumed\""));
+    set("moves_to_tcp", number_after(text, "\nverbline_transport_moves_total{to=\"tcp\""));
+    set("moves_to_rdma", number_after(text, "\nverbline_transport_moves_total{to=\"rdma\""));
+    set("paged_by_read", number_after(text, "\nverbline_transfer_bytes_total{via=\"read\""));
+    set("paged_by_frames", number_after(text, "\nverbline_transfer_bytes_total{via=\"frames\""));
     set("rail0_bytes", of_rail(text, "read_bytes_total", '0'));
     set("rail1_bytes", of_rail(text, "read_bytes_total", '1'));
     set("rail1_failures", of_rail(text, "failures_total", '1'));
-    set("buffer_bytes", number_after(text, "\nverbline_pool_used_bytes{use=\"buffers\"}"));
+    set("buffer_bytes", number_after(text, "\nverbline_pool_used_bytes{use=\"buffers\""));
     set("heap_buffer_bytes", number_after(text, "\nverbline_heap_buffer_bytes"));
   }
 
@@ -109,7 +109,7 @@ class Status {
   static std::uint64_t number_after(const std::string& text, std::string_view label) {
     const std::size_t at = text.find(label);
     if (at == std::string::npos) fail("nothing reports " + std::string(label.substr(1)));
-    return std::strtoull(text.c_str() + at + label.size(), nullptr, 10);
+    return std::strtoull(text.c_str() + text.find_first_of(" \t", at), nullptr, 10);
   }
 
   // Devices are rxe0, siw1 and so on, and each has a series for each of the peer's addresses.

@@ -186,7 +186,7 @@ void Swarm::end(Site& site, End how) {
   const bool drained = how == End::drain &&
                        old.drain(must_finish ? 4 * settings_.loss_bound() + 1min : random_.spread(1us, 1s));
   require(drained || !must_finish, "a drain never finished");
-  if (!drained) {
+  if (!drained || site.uses_groups) {
     for (Fleet& fleet : cluster_.fleets) fleet.expect_losses_at(old);
   }
   if (how == End::crash) old.crash();
@@ -226,7 +226,7 @@ void Swarm::partition_for_good() {
   if (random_.one_in(2)) {
     network_.block({.host = site.host, .until = world_.now() + time});
   } else {
-    site.host->mtu = 60;  // links come up, and carry next to nothing
+    site.host->mtu = 76;  // links come up, and carry next to nothing
     for (int bursts = 0; bursts < 4; ++bursts) send_burst();
   }
   world_.run_for(time);

@@ -70,11 +70,10 @@ void Swarm::judge_end(const Route& route) {
   const bool dial_abandoned = error && error->errc() == Errc::peer_closed &&
                               is_excused(*route.home, *route.remote, Errc::unreachable);
   const Errc errc = error ? error->errc() : Errc::closed;
-  const bool follows_peer =
-      (errc == Errc::peer_lost || errc == Errc::peer_closed) && peer_gave_up_first(route);
+  const bool is_verdict = errc == Errc::peer_lost || errc == Errc::peer_restarted;
+  const bool follows_peer = (is_verdict || errc == Errc::peer_closed) && peer_gave_up_first(route);
   const bool met_only_strangers =
       errc == Errc::peer_restarted && route.balanced && faults_have_lasted(settings_.common.link_timeout);
-  const bool is_verdict = errc == Errc::peer_lost || errc == Errc::peer_restarted;
   require(
       dial_abandoned || follows_peer || met_only_strangers || is_excused(*route.home, *route.remote, errc),
       what, is_verdict ? " gave up a living peer early: " : " ended without cause: ",

@@ -14,11 +14,11 @@ import types
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from . import _native
-from ._options import count
-from ._owner import Owner
-from ._waits import Waker, loop_waker
-from .errors import Error
+from .. import _native
+from ..errors import Error
+from .options import count
+from .owner import Owner
+from .waits import Waker, loop_waker
 
 log = logging.getLogger("verbline")
 

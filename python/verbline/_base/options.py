@@ -5,7 +5,7 @@ import enum
 from collections.abc import Iterable
 from types import EllipsisType
 
-from .errors import Error
+from ..errors import Error
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

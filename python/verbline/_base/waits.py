@@ -12,8 +12,8 @@ import weakref
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol, TypeVar
 
-from . import _native
-from .errors import Error
+from .. import _native
+from ..errors import Error
 
 T = TypeVar("T")
 Attempt = Callable[[], T | None]  # None: not yet

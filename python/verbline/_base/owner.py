@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ._native import Runtime as NativeRuntime
+from .._native import Runtime as NativeRuntime
 
 
 class Owner(Protocol):
