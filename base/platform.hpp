@@ -41,8 +41,9 @@ class Thread : public Interface {};
 // thread's Poller), or nothing to end the thread.
 using Step = Function<std::optional<TimePoint>()>;
 
-// What an offloaded task waits for. Each kind has threads of its own, so that none can starve another.
-enum class Chore : std::uint8_t { memory, look_up, dial };
+// What an offloaded task waits for, or computes. Each kind has threads of its own, so that none can starve
+// another.
+enum class Chore : std::uint8_t { memory, look_up, dial, handshake };
 
 // Every call is safe from any thread.
 class Platform : public Interface {

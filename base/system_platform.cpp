@@ -257,6 +257,7 @@ class SystemPlatform final : public Platform {
 
  private:
   static constexpr std::size_t kMaxMemoryThreads = 64;
+  static constexpr std::size_t kMaxHandshakeThreads = 4;  // they compute, and never wait
   // A silent peer or name server holds a thread for minutes, so there is one for each of the default
   // max_endpoints.
   static constexpr std::size_t kMaxWaitingThreads = 16384;
@@ -264,10 +265,11 @@ class SystemPlatform final : public Platform {
   const cpu_set_t cores_ = allowed_cores();
   const bool has_membarrier_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
   // By Chore.
-  const std::array<std::shared_ptr<Helpers>, 3> helpers_{
+  const std::array<std::shared_ptr<Helpers>, 4> helpers_{
       std::make_shared<Helpers>(cores_, kMaxMemoryThreads),
       std::make_shared<Helpers>(cores_, kMaxWaitingThreads),
-      std::make_shared<Helpers>(cores_, kMaxWaitingThreads)};
+      std::make_shared<Helpers>(cores_, kMaxWaitingThreads),
+      std::make_shared<Helpers>(cores_, kMaxHandshakeThreads)};
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ install(FILES cmake/rdma-core.cmake
 set(verbline_pc_requires "")
 set(verbline_pc_runtime "")
 if(NOT BUILD_SHARED_LIBS)
-  set(verbline_pc_requires "spdlog libcrypto librdmacm libibverbs")
+  set(verbline_pc_requires "spdlog libssl libcrypto librdmacm libibverbs")
   set(verbline_pc_runtime "-lstdc++ -lm")  # for programs in C
 endif()
 file(RELATIVE_PATH verbline_pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})

@@ -65,6 +65,8 @@ Config checked_config(Config config, Platform& platform) {
   require_within("heartbeat", config.heartbeat, 1ms, forever);
   require_within("recovery_timeout", config.recovery_timeout, 0s, forever);
   require_within("secret's length", config.secret.size(), 0, kMaxSecretBytes);
+  if (config.encryption < Encryption::automatic || config.encryption > Encryption::off)
+    throw Error(Errc::bad_config, "Config::encryption must be automatic, messages or off");
   require_within("allow's length", config.allow.size(), 0, kMaxAllowBlocks);
   for (const std::string& block : config.allow) {
     if (Cidr::parse(block)) continue;

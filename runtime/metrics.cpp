@@ -62,6 +62,8 @@ void add_traffic(Exposition& out, const EndpointTable& endpoints) {
   out.single("frames_received_total", "Frames received.", sum(&Counters::frames_received));
   out.single("frames_replayed_total", "Frames posted again after a recovery.",
              sum(&Counters::frames_replayed));
+  out.single("bad_tags_total", "Encrypted frames that had been changed on their way. Each broke its link.",
+             sum(&Counters::bad_tags));
   out.single("doorbells_total", "Batches of frames handed to a link.", sum(&Counters::doorbells));
   out.family("credit_stalls_total", "Times that data had to wait for credit.");
   out.sample("level", "link", sum(&Counters::link_credit_stalls));

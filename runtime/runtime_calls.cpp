@@ -1,5 +1,6 @@
 // The public calls of Runtime.
 #include "base/failure.hpp"
+#include "runtime/crypto/credentials.hpp"
 #include "runtime/mailbox/queue_mailbox.hpp"
 #include "runtime/redialler.hpp"
 #include "runtime/rpc/service.hpp"
@@ -83,6 +84,17 @@ void Runtime::set_keys(
   detail::check_keys(keys);
   core().context->keys.replace(keys);
   core().endpoints.check_keys();
+}
+
+void Runtime::set_tls(const Tls& tls) {
+  detail::Context& context = *core().context;
+  if (!context.config.tls) {
+    throw Error(
+        Errc::bad_config,
+        "set_tls: the runtime has no Config::tls to replace, and its peers have shown no certificate; make "
+        "it with one");
+  }
+  context.keys.set_credentials(std::make_shared<const detail::Credentials>(tls));
 }
 
 namespace {

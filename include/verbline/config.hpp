@@ -53,6 +53,20 @@ struct Key {
   std::string secret;
 };
 
+// A certificate, and whom to believe. Each is PEM text of at most 1 MiB.
+struct Tls {
+  std::string certificate_chain{};  // ours first, then any intermediates
+  std::string private_key{};        // not encrypted
+  std::string trusted_roots{};      // one of these must vouch for the peer's certificate
+};
+
+// From the strictest on.
+enum class Encryption {
+  automatic,  // on when there is a secret, a key or a certificate
+  messages,   // the same, but READs stay one-sided and in the clear, as device memory needs
+  off,        // peers are still proved
+};
+
 // Checked by Runtime's constructor, which throws bad_config naming the member and its limits.
 struct Config {
   std::string name{};        // shown to peers, at most 255 bytes; empty: the host name
@@ -82,6 +96,8 @@ struct Config {
   unsigned max_rails = 4;
   std::vector<Key> keys{};       // at most 64; any is accepted, beside `secret`, and dials use the first
   unsigned max_streams = 16384;  // on one endpoint, each way
+  std::optional<Tls> tls{};      // every peer must then have a certificate, besides any secret or key
+  Encryption encryption = Encryption::automatic;  // the stricter side's holds
 };
 
 struct MemoryOptions {
@@ -103,6 +119,9 @@ struct ConnectOptions {
   std::vector<std::string> from{};
   std::optional<unsigned> thread{};  // the progress thread that owns the endpoint; none: the least busy
   Timeouts timeouts{};
+  // With Config::tls, the URI, DNS name or IP address that the peer's certificate must have. Empty: the host
+  // that was dialled. "*": any certificate that is trusted.
+  std::string expect_identity{};
 };
 
 struct ListenOptions {

@@ -104,6 +104,10 @@ class VERBLINE_API Endpoint {
   std::string peer_name() const;        // its Config::name, once connected
   std::uint64_t peer_instance() const;  // changes when the peer restarts
   std::string peer_key() const;  // our name of the Key that it proved; empty for Config::secret or none
+  // Its certificate's first URI, else its first DNS name, IP address or common name. Without Config::tls it
+  // is the same as peer_key().
+  std::string peer_identity() const;
+  bool encrypted() const;  // false until it has connected, and on shared memory without Config::shm_any_user
   State state() const;
   std::optional<Error> error() const;  // why it failed
   std::string peer_address() const;    // with the scheme of the transport in use

@@ -90,6 +90,10 @@ class VERBLINE_API Runtime {
   // Replaces Config::keys. An endpoint keeps its key for life: those whose key is gone fail with `refused`,
   // and tell their peers if they can. With no key left and no Config::secret, nobody is admitted.
   void set_keys(std::vector<Key>);
+  // Replaces Config::tls for the endpoints that connect from now on; the others go on. It takes a few
+  // milliseconds. Throws bad_config, and then changes nothing, for unusable PEM text or a runtime without
+  // one.
+  void set_tls(const Tls&);
 
   // Runs the task on that progress thread, as a callback, after those posted there before. With threads = 0
   // the thread is 0, and the call is safe from any thread. Throws out_of_memory when 1,048,576 wait.

@@ -11,6 +11,7 @@ class BulkEnd
  public:
   virtual void on_bulk_record(const Record&) = 0;  // throws Errc::malformed
   virtual void forget_link() noexcept = 0;         // it has been retired, and its keys with it
+  virtual Bytes bytes_for(const SealedRead& /*read*/) { malformed("a sealed read of a reader"); }
 
   const std::uint32_t id;
 
@@ -37,6 +38,10 @@ class BulkTable : Immovable {
   void on_record(const Record& record) {
     if (const auto found = ends_.find(our_id(record.header)); found != ends_.end())
       found->on_bulk_record(record);
+  }
+  Bytes bytes_for(const SealedRead& read) {
+    const auto found = ends_.find(read.source);
+    return found != ends_.end() ? found->bytes_for(read) : Bytes();
   }
   void on_link_retired() {
     for (BulkEnd& end : ends_) end.forget_link();

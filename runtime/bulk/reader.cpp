@@ -27,8 +27,9 @@ void Reader::advance() {
 // As far as is known yet. Some obstacles show only when the keys have come.
 std::optional<Reader::Obstacle> Reader::obstacle() {
   const Rail* rail = links_.reads.rail_at(0);
-  // Without a device, a READ is a copy by this thread.
-  if (!may_read || rail == nullptr || (!rail->domain && !cpu_access)) return Obstacle::no_reads;
+  // Without a device, or when it is sealed, a READ is a copy by this thread.
+  if (!may_read || rail == nullptr || ((!rail->domain || rail->sealed) && !cpu_access))
+    return Obstacle::no_reads;
   const Route* keys = route(0);
   const bool has_keys = keys != nullptr && keys->state != Route::State::arriving;
   if (has_keys && keys->state == Route::State::impossible) return Obstacle::source_unreachable;

@@ -3,9 +3,14 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 Context::Pinned::Status find_keys(Context& context, const Rail& rail, const Buffer& buffer,
-                                  RemoteWaker& waker, KeysRecord::Part& found) {
+                                  std::uint32_t source, std::size_t part, RemoteWaker& waker,
+                                  KeysRecord::Part& found) {
   using Status = Context::Pinned::Status;
   if (buffer.size() == 0) return Status::ready;
+  if (rail.sealed) {
+    found = {std::uint64_t{part} << SealedRead::kOffsetBits, source};
+    return Storage::cpu_access(buffer) ? Status::ready : Status::impossible;
+  }
   if (rail.domain) {
     const Context::Pinned pinned = rail.pin(context, buffer, Access::read_source, waker.waker());
     found = {reinterpret_cast<std::uintptr_t>(buffer.data()), pinned.keys.remote};
@@ -32,6 +37,17 @@ void Source::on_bulk_record(const Record& record) {
   talk();
 }
 
+Bytes Source::bytes_for(const SealedRead& read) {
+  if (halted_) return {};
+  const std::uint64_t part = read.address >> SealedRead::kOffsetBits;
+  const std::uint64_t offset = read.address - (part << SealedRead::kOffsetBits);
+  expect(part < parts.size() && lies_within(offset, read.size, parts[part].size()) &&
+             Storage::cpu_access(parts[part]),
+         "a sealed read outside the memory that it was offered");
+  note_progress();
+  return {parts[part].data() + offset, read.size};
+}
+
 // A rail whose pin is pending stays wanted, and its waker asks for another turn.
 Source::Left Source::pack(FrameBuilder& frame) {
   using Status = Context::Pinned::Status;
@@ -45,7 +61,8 @@ Source::Left Source::pack(FrameBuilder& frame) {
     Status status = rail != nullptr ? Status::ready : Status::impossible;
     std::size_t next = record.first_part;
     for (; status == Status::ready && next < parts.size() && record.parts.size() < most; ++next)
-      status = find_keys(links_.loop().context(), *rail, parts[next], pinned_, record.parts.emplace_back());
+      status = find_keys(links_.loop().context(), *rail, parts[next], id, next, pinned_,
+                         record.parts.emplace_back());
     if (status == Status::pending) continue;
     if (status == Status::impossible) {
       record.parts.clear();

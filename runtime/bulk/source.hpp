@@ -6,9 +6,10 @@ namespace verbline::VERBLINE_ABI::detail {
 
 class SourceQueue;
 
-// Finds where a peer can READ a Buffer on one rail. If that is `pending`, the waker follows.
-Context::Pinned::Status find_keys(Context&, const Rail&, const Buffer&, RemoteWaker&,
-                                  KeysRecord::Part& found);
+// Finds where a peer can READ a Buffer on one rail, as that part of that source. If that is `pending`, the
+// waker follows.
+Context::Pinned::Status find_keys(Context&, const Rail&, const Buffer&, std::uint32_t source,
+                                  std::size_t part, RemoteWaker&, KeysRecord::Part& found);
 
 // The end whose memory is read. It gives the peer's Reader keys for READs, or else the bytes that it pulls.
 // It belongs to one loop.
@@ -34,6 +35,7 @@ class Source : public BulkEnd, public ListHook<Source> {
   friend SourceQueue;
 
   void on_bulk_record(const Record&) final;
+  Bytes bytes_for(const SealedRead&) final;
   void on_pull(Bytes);
   Left pack(FrameBuilder&) final;
   bool has_pulls() const { return next_pull_ != pulls_.size(); }

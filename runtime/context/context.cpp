@@ -2,6 +2,7 @@
 
 #include "base/probe.hpp"
 #include "base/text.hpp"
+#include "runtime/crypto/credentials.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -17,6 +18,7 @@ Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
       budget(std::make_shared<Budget>(config.max_pool_bytes, platform)),
       buffers(std::make_shared<BufferPool>(budget)) {
   budget->nodes = nodes_of_cores(config.cores);
+  if (config.tls) keys.set_credentials(std::make_shared<const Credentials>(*config.tls));
   while (instance == 0) platform->fill_random(std::as_writable_bytes(std::span(&instance, 1)));
 }
 

@@ -14,7 +14,7 @@ struct Counters {
   Counter messages_sent, messages_received;
   Counter bytes_sent, bytes_received;
   Counter frames_sent, frames_received, frames_replayed;
-  Counter doorbells;
+  Counter doorbells, bad_tags;
   Counter link_credit_stalls, channel_credit_stalls;
   Counter transfers_read, transfers_chunked, transfers_resumed;
   Counter paged_bytes_read, paged_bytes_copied, copy_fallbacks;

@@ -9,8 +9,10 @@ namespace verbline::VERBLINE_ABI::detail {
 
 using SharedKey = std::shared_ptr<const Key>;
 
-// The secrets that a runtime accepts now. Config::secret is a key without a name, also when it is empty. A
-// key that stays keeps its address. Thread-safe.
+class Credentials;
+
+// The secrets that a runtime accepts now, and its certificate. Config::secret is a key without a name, also
+// when it is empty. A key that stays keeps its address. Thread-safe.
 class KeyRing {
  public:
   explicit KeyRing(const Config& config) : unnamed_(std::make_shared<const Key>(Key{"", config.secret})) {
@@ -40,10 +42,20 @@ class KeyRing {
     keys_ = std::move(keys);
   }
 
+  std::shared_ptr<const Credentials> credentials() const {  // null without Config::tls
+    const std::lock_guard lock(mutex_);
+    return credentials_;
+  }
+  void set_credentials(std::shared_ptr<const Credentials> wanted) {
+    const std::lock_guard lock(mutex_);
+    credentials_.swap(wanted);
+  }
+
  private:
   const SharedKey unnamed_;
   mutable std::mutex mutex_;
   std::vector<SharedKey> keys_;
+  std::shared_ptr<const Credentials> credentials_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

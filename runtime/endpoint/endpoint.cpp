@@ -143,6 +143,12 @@ std::uint64_t Endpoint::peer_instance() const { return fact_or_blank(core_, &Fac
 std::string Endpoint::peer_key() const {
   return fact_or_blank(core_, &Facts::was_connected) ? core_->key()->name : std::string();
 }
+std::string Endpoint::peer_identity() const {
+  return is_usable(core_) && core_->loop().context().config.tls ? core_->fact(&Facts::identity) : peer_key();
+}
+
+bool Endpoint::encrypted() const { return fact_or_blank(core_, &Facts::encrypted); }
+
 std::string Endpoint::peer_address() const { return fact_or_blank(core_, &Facts::address); }
 
 State Endpoint::state() const {

@@ -131,6 +131,12 @@ void EndpointCore::set_peer(std::string address, std::string name, std::uint64_t
   facts_.instance = instance;
 }
 
+void EndpointCore::set_protection(std::string identity, bool encrypted) {
+  const std::lock_guard lock(mutex_);
+  facts_.identity = std::move(identity);
+  facts_.encrypted = encrypted;
+}
+
 void EndpointCore::report(State state) {
   if (!is_final(state)) {
     const std::lock_guard lock(mutex_);

@@ -23,6 +23,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
     std::string name{};
     std::uint64_t instance = 0;
     bool was_connected = false;
+    std::string identity{};  // of its certificate
+    bool encrypted = false;
     std::optional<Error> refusal{};  // why there can be no new sends
     // With transfers, on their way to the loop. Once sends are refused, no other can follow.
     std::size_t unplaced_channels = 0;
@@ -61,6 +63,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>, Immovabl
   // The loop.
   void set_peer(std::string address, std::string name, std::uint64_t instance);
   void report(State);  // the observers hear of it once the protocol's work is done
+  void set_protection(std::string identity, bool encrypted);
   void refuse_sends(const Error& why);
   // Makes the state and every outbox's error final, in one step.
   void set_ended(State, const Error& why) noexcept;

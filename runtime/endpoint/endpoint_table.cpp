@@ -80,6 +80,13 @@ std::shared_ptr<EndpointCore> EndpointTable::connect(std::string_view address,
   }
   DialPlan plan(addresses);
   plan.dial_from(options.from, shown);
+  if (!options.expect_identity.empty() && !context_.config.tls) {
+    throw errorf(
+        Errc::bad_config,
+        "cannot connect to {}: ConnectOptions::expect_identity names a certificate, and needs Config::tls",
+        shown);
+  }
+  plan.expect_identity = options.expect_identity;
   const std::lock_guard lock(mutex_);
   if (closed_) throw errorf(Errc::closed, "cannot connect to {}: the runtime has shut down", shown);
   if (entries_.size() >= context_.config.max_endpoints) {

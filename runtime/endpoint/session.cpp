@@ -61,6 +61,7 @@ void Session::on_records(Bytes records, Bytes tail) {
 
 void Session::on_other_record(const Record& record) {
   const Kind kind = record.header.kind;
+  if (kind == Kind::sealed_read || kind == Kind::sealed_bytes) return links_->on_sealed_record(record);
   expect(kind >= Kind::messages && kind <= Kind::goodbye, "a record of unknown kind");
   if (kind <= Kind::end || kind == Kind::part) return channels_.on_record(record);
   if (kind <= Kind::pulled) return bulk_.on_record(record);
@@ -72,6 +73,7 @@ void Session::on_other_record(const Record& record) {
 
 void Session::on_link_up(const Greeting& greeting, bool first) {
   core_->set_peer(links_->peer_address(), greeting.name, greeting.instance);
+  core_->set_protection(links_->handshake().identity(), links_->handshake().seals_frames());
   core_->arena->set_open(links_->lends_tails());
   if (first) {
     core_->report(State::connected);

@@ -32,6 +32,7 @@ class Session final : Links::Owner {
   void on_new_terms() override { channels_.on_new_terms(); }
   void on_link_up(const Greeting&, bool first) override;
   void on_rail_up() override;
+  Bytes bytes_for(const SealedRead& read) override { return bulk_.bytes_for(read); }
   void on_link_retired() override;
   void report(State state) override { core_->report(state); }
   PagedTransfers& paged();

@@ -6,6 +6,11 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 void AcceptedLinks::on_hello(IncomingConnect incoming) {
+  if (!handshake_.vouches_for(incoming.hello, incoming.request->hello)) {
+    return incoming.request->reject(Rejection{Rejection::Reason::secret, context_.instance,
+                                              "the hello is not from the endpoint's dialler"}
+                                        .encode());
+  }
   if (incoming.hello.purpose == Purpose::extra_rail) return on_rail_hello(std::move(incoming));
   // Once it is overdue, to replace the link would be to fail.
   const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue;
@@ -60,6 +65,7 @@ void AcceptedLinks::accept(IncomingConnect incoming) {
   incoming.request->depth = path_.choose_depth();
   adopt(worker.accept(std::move(incoming.request), answer, receives, *this), traits.scheme,
         std::move(address), handshake_.established() ? Duration(config_.link_timeout) : first_patience());
+  secure_link();
 }
 
 void AcceptedLinks::on_link_gone(const Fault& fault) {

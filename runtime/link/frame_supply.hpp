@@ -36,6 +36,11 @@ class FrameSupply : Immovable {
     ++frames_lately_;
     spent_.push_back(take_front(posted_));
   }
+  void post_again(Link& link) {  // in the place of on_received()
+    posted_.push_back(take_front(posted_));
+    const Slice receive = slice_of(posted_.back());
+    link.post_receives({&receive, 1});
+  }
   // Posts receives up to the window, and returns how many credits that adds.
   unsigned replenish(Link& link, std::uint64_t window) {
     if (!pins_) return kFirstDepth - static_cast<unsigned>(window);

@@ -32,6 +32,10 @@ class LinkDriver : Immovable {
   // Starts over on a new link, and returns whether the peer's word acked anything.
   bool resume(Link&, std::uint64_t peer_last_received, bool same_path);
   void greet(Bytes greeting);
+  // For a frame of the TLS handshake, which costs no link credit.
+  void post_receive_again(Link& link) {
+    if (traits_.pins_memory) supply_.post_again(link);
+  }
   void on_link_up();
   void on_link_lost();
   void on_link_retired();

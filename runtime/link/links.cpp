@@ -47,8 +47,14 @@ void Links::adopt(std::unique_ptr<Link> link, Scheme scheme, std::string peer_ad
 }
 
 std::vector<Slice> Links::equip(const Traits& traits, const std::shared_ptr<ProtectionDomain>& domain) {
-  const FrameSizes& sizes = handshake_.sizes();
-  std::vector<Slice> receives = driver_.equip(traits, domain, sizes);
+  const FrameSizes sizes = equip_sealing(traits, domain);
+  std::vector<Slice> receives;
+  try {
+    receives = driver_.equip(traits, domain, sizes);
+  } catch (...) {
+    end_sealing();
+    throw;
+  }
   terms_.frame_room = sizes.frame_bytes - kLoneFrameHeaderBytes;
   terms_.tail_room = sizes.wire_bytes > sizes.frame_bytes ? sizes.wire_bytes - kLoneFrameHeaderBytes : 0;
   terms_.push_rather_than_read = traits.push_rather_than_read;
@@ -61,7 +67,10 @@ std::vector<Slice> Links::equip(const Traits& traits, const std::shared_ptr<Prot
 // Once what the peer says it has can be trusted: for a dialler with the answer, for an acceptor with the
 // greeting.
 void Links::resume_link() {
-  if (!driver_.resume(*link_, handshake_.peer_last_received(), renewing_ && scheme_ == link_scheme_)) return;
+  const bool acked = driver_.resume(link_for_frames(), handshake_.peer_last_received(),
+                                    renewing_ && scheme_ == link_scheme_);
+  driver_.protocol().handle_earlier_posts(frames_of_handshake());
+  if (!acked) return;
   VERBLINE_PROBE("recovery.handshake_acks");
   made_progress_ = true;
   if (recovery_.handle_progress()) deadline_.cancel();
@@ -100,9 +109,17 @@ void Links::resume_link() {
   life_.state() == SessionLife::State::open ? driver_.settle() : transmit_soon();
 }
 
-void Links::on_frame(Bytes frame) { take_frame(frame, {}); }
+void Links::on_frame(Bytes frame) {
+  if (!frames_are_plain_) [[unlikely]]
+    return on_sealed_frame(frame);
+  take_frame(frame, {});
+}
+
+void Links::take_plain_frame(Bytes frame) { take_frame(frame, {}); }
 
 void Links::on_frame_with_tail(Bytes head, Bytes tail) {
+  if (!frames_are_plain_) [[unlikely]]
+    return on_sealed_frame(head);  // which is then not whole
   driver_.protocol().withhold_ack(true);
   take_frame(head, tail);
   driver_.protocol().withhold_ack(false);
@@ -154,7 +171,7 @@ void Links::on_greeting(const Greeting& greeting) {
   note_transport(link_scheme_);
   on_link_up(first);
   start_first_rail();
-  driver_.lends_tails = can_read() && !is_rdma();
+  driver_.lends_tails = can_read() && !is_rdma() && frames_are_plain_;
   transmit_soon();
   owner_.on_link_up(greeting, first);
   if (first) return;
@@ -242,6 +259,7 @@ void Links::replace_link() {
 
 void Links::lose_link(Fault fault) {
   if (!handshake_.handle_link_lost()) return;
+  stop_sealing(fault);
   liveness_check_.cancel();
   driver_.on_link_lost();
   reads.detach(first_rail_, fault.cause != Cause::replaced && !life_.close_reason());
@@ -275,6 +293,7 @@ void Links::on_retired() {
 // Only now may frames be rewritten, and Buffers that the peer could read be given back.
 void Links::finish_retiring() noexcept {
   if (!rails_.empty() || !std::exchange(link_is_retired_, false)) return;
+  end_sealing();
   link_.reset();
   handshake_.handle_link_retired();
   driver_.on_link_retired();

@@ -11,6 +11,8 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
+class KeyExchange;
+
 // What the peer's first greeting said, and what the latest link is like.
 struct PeerTerms {
   std::uint64_t max_message_bytes = UINT64_MAX;
@@ -34,6 +36,8 @@ class Links : public LinkEvents, public Supervisor {
     virtual void on_records(Bytes records, Bytes tail) = 0;  // throws Errc::malformed
     virtual void on_new_terms() = 0;                         // before a link carries records
     virtual void on_link_up(const Greeting&, bool first) = 0;
+    virtual Bytes bytes_for(
+        const SealedRead&) = 0;  // empty if its source has stopped. Throws Errc::malformed
     virtual void on_rail_up() = 0;
     virtual void on_link_retired() = 0;  // no device and no peer reads our memory any more
     virtual void report(State) = 0;
@@ -53,7 +57,8 @@ class Links : public LinkEvents, public Supervisor {
 
   // For the session.
   virtual void start() = 0;
-  void on_rail_record(const Record&);  // throws Errc::malformed
+  void on_rail_record(const Record&);    // throws Errc::malformed
+  void on_sealed_record(const Record&);  // likewise
   void replace_link();
   void abort(std::uint16_t more_flags) { driver_.abort(more_flags); }
   void say_done() { driver_.announce(FrameHeader::kDone); }
@@ -71,6 +76,8 @@ class Links : public LinkEvents, public Supervisor {
   bool is_up() const { return handshake_.state() == Handshake::State::up; }  // both greetings have passed
   bool is_rdma() const { return driver_.traits().pins_memory; }
   bool can_read() const;
+  bool seals_reads() const { return is_rdma() && handshake_.encryption() == Encryption::automatic; }
+  Bytes bytes_for(const SealedRead& read) { return owner_.bytes_for(read); }
   bool lends_tails() const { return driver_.lends_tails; }
   std::uint32_t epoch() const { return handshake_.epoch(); }
   void transmit_soon() { scheduler.transmit_soon(); }
@@ -102,6 +109,10 @@ class Links : public LinkEvents, public Supervisor {
   virtual void on_answer(Bytes /*answer*/) {}
   virtual void on_rejection(Bytes /*rejection*/) {}
   virtual void on_link_up(bool /*first*/) {}
+  virtual void on_link_secured() {}  // the greetings may follow
+  virtual std::vector<std::string> expected_names() const {
+    return {};
+  }                                             // in the peer's certificate; none: any
   virtual void on_renewing() {}                 // the link is about to be dropped for a better one
   virtual void on_link_gone(const Fault&) = 0;  // it has been retired, and the session needs another
   virtual void on_deadline() = 0;               // of the first connect, or of an outage
@@ -117,6 +128,7 @@ class Links : public LinkEvents, public Supervisor {
   void greet() { driver_.greet(handshake_.make_greeting()); }
   void renew_link();  // as agreed with the peer, so that neither application hears of it
   void resume_link();
+  void secure_link();  // once it is adopted and equipped. It leads to on_link_secured(), or the link is lost
   bool may_add_rails() const { return first_rail_.reading && first_rail_.domain; }
   // It is added to rails_, and must be taken out again unless it gets a link.
   ExtraRail& add_rail(RailId id, std::string peer) { return rails_.emplace_back(*this, id, std::move(peer)); }
@@ -153,7 +165,10 @@ class Links : public LinkEvents, public Supervisor {
   }
   void on_frame(Bytes) final;
   void on_frame_with_tail(Bytes head, Bytes tail) final;
-  void on_completed() final { transmit_soon(); }
+  void on_completed() final {
+    if (sealed_) on_sealed_completed();
+    transmit_soon();
+  }
   void on_read(unsigned count) final;
   void on_broken(Fault fault) final {
     guard([&] { lose_link(std::move(fault)); });
@@ -161,6 +176,7 @@ class Links : public LinkEvents, public Supervisor {
   void on_retired() final;
 
   void take_frame(Bytes head, Bytes tail);
+  void take_plain_frame(Bytes);
   void receive_first(Bytes frame);
   void receive(Bytes frame, Bytes tail, const Greeting* proved);
   void follow_recovery(bool ack_moved, bool had_records);
@@ -171,6 +187,22 @@ class Links : public LinkEvents, public Supervisor {
   void note_outage(const Fault&);
   void report_outage(const Fault&);
   void finish_retiring() noexcept;
+
+  // These are in sealing/links_sealing.cpp, so that no other file needs the two classes.
+  struct SealingDeleter {
+    void operator()(SealedLink*) const;
+    void operator()(KeyExchange*) const;
+  };
+  FrameSizes equip_sealing(const Traits&, const std::shared_ptr<ProtectionDomain>&);
+  void on_exchange_over();
+  void begin_frames();
+  void stop_sealing(Fault&) noexcept;
+  void end_sealing() noexcept;
+  Link& link_for_frames() const;
+  std::uint64_t frames_of_handshake() const;
+  void on_sealed_completed();
+  void on_sealed_frame(Bytes);
+  void on_bad_tag();
 
   // These are in rails/links_rails.cpp.
   void start_first_rail();
@@ -193,6 +225,10 @@ class Links : public LinkEvents, public Supervisor {
   Timer liveness_check_{guarded([this] { check_liveness(); })};
   Timer renewal_overdue_{guarded([this] { on_renewal_overdue(); })};
   std::unique_ptr<Link> link_;
+  std::unique_ptr<SealedLink, SealingDeleter> sealed_;
+  std::unique_ptr<KeyExchange, SealingDeleter> exchange_;
+  bool frames_are_plain_ = true;
+  std::uint8_t bad_tags_ = 0;
   bool link_is_retired_ = false;  // and waits for its rails
   Rail first_rail_;
   TimePoint next_wish_for_rails_ = kAtOnce;

@@ -88,8 +88,8 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
                                std::unique_ptr<ConnectRequest> request) {
   context_.guard("accepting a peer", [&] {
     const std::optional<Hello> hello = Hello::parse(request->hello);
-    const auto verdict =
-        check_hello(request->hello, hello, request->peer, allow_, context_.keys.all(), context_.instance);
+    const auto verdict = check_hello(request->hello, hello, request->peer, allow_, context_.keys.all(),
+                                     context_.instance, context_.config.tls.has_value());
     if (const auto* rejection = std::get_if<Rejection>(&verdict)) {
       VERBLINE_PROBE("accept.refused");
       context_.log.warn(fmt::format("refused {}", static_cast<int>(rejection->reason)), "refused {}: {}",

@@ -3,6 +3,7 @@
 #include "base/counter.hpp"
 #include "base/list.hpp"
 #include "runtime/pool/memory_range.hpp"
+#include "runtime/pool/spare_blocks.hpp"
 #include "verbline/buffer.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -103,6 +104,8 @@ class FrameStores : Immovable {
   // Now and then. Hands over the slabs that are no longer needed.
   void review(bool trimming, std::vector<std::shared_ptr<MemoryRange>>& unused);
   void clear() { stores_.clear(); }
+
+  SpareBlocks blocks;
 
  private:
   const std::shared_ptr<Budget> budget_;

@@ -9,7 +9,7 @@ using Reason = Rejection::Reason;
 
 std::variant<std::shared_ptr<const Key>, Rejection> check_hello(
     Bytes bytes, const std::optional<Hello>& hello, const SocketAddress& peer, std::span<const Cidr> allow,
-    std::span<const std::shared_ptr<const Key>> keys, std::uint64_t instance) {
+    std::span<const std::shared_ptr<const Key>> keys, std::uint64_t instance, bool has_certificate) {
   const auto reject = [&](Reason reason, std::string why) {
     return Rejection{reason, instance, std::move(why)};
   };
@@ -25,8 +25,15 @@ std::variant<std::shared_ptr<const Key>, Rejection> check_hello(
                   fmt::format("the dialler speaks wire version {}, and the listener version {}",
                               hello->version, kWireVersion));
   }
+  if (hello->has_certificate != has_certificate) {
+    return reject(Reason::secret, fmt::format("only the {} has a certificate; set Config::tls on both sides",
+                                              has_certificate ? "listener" : "dialler"));
+  }
   const bool is_open = keys.size() == 1 && keys[0]->secret.empty();
-  if (hello->has_secret == is_open) {
+  // With certificates alone, later hellos are signed with the endpoint's own secret, which its session
+  // checks.
+  const bool is_signed_by_session = is_open && has_certificate && hello->purpose != Purpose::new_endpoint;
+  if (hello->has_secret == is_open && !is_signed_by_session) {
     return reject(Reason::secret,
                   fmt::format("only the {} has a Config::secret; set the same one on both sides",
                               is_open ? "dialler" : "listener"));
@@ -69,6 +76,7 @@ std::optional<Rejection> Handshake::handle_hello(const Hello& hello, const Repla
 void Handshake::agree_terms(const Hello& hello, const Traits& traits) {
   if (!established_) peer_allows_reads_ = hello.remote_read;
   sizes_ = hello.sizes.shared_with({traits.frame_bytes, traits.wire_frame_bytes});
+  negotiate(hello.purpose, wanted_on(traits.scheme), hello.encryption);
 }
 
 ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& listener,
@@ -78,6 +86,7 @@ ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& liste
   peer_last_received_ = hello.last_received;
   const Answer answer{.purpose = hello.purpose,
                       .remote_read = config_.remote_read,
+                      .encryption = encryption(),
                       .id = hello.id,
                       .epoch = hello.epoch,
                       .sizes = sizes_,
@@ -85,11 +94,12 @@ ByteVector Handshake::make_answer(const Hello& hello, const ListenerFacts& liste
                       .instance = instance_,
                       .nonce = nonce,
                       .listener = listener};
-  return answer.encode(secret_);
+  note_transcript(answer);
+  return answer.encode(answer_secret(hello.purpose));
 }
 
 ByteVector Handshake::make_greeting() const {
-  const Token proof = greeting_proof(nonce_, role_ == Role::dialler, secret_);
+  const Token proof = greeting_proof(nonce_, role_ == Role::dialler, secret_of(protection()));
   return Greeting{
       proof, instance_, config_.max_message_bytes, config_.max_channels, config_.max_streams, config_.name}
       .encode();
@@ -100,7 +110,7 @@ Greeting Handshake::check_first_frame(Bytes frame) const {
          "a frame before its greeting");
   std::optional<Greeting> greeting = Greeting::parse(frame);
   expect(greeting.has_value(), "a bad greeting");
-  expect(same_token(greeting->proof, greeting_proof(nonce_, role_ != Role::dialler, secret_)),
+  expect(same_token(greeting->proof, greeting_proof(nonce_, role_ != Role::dialler, secret_of(protection()))),
          "a greeting that does not answer the nonce");
   expect(!established_ || greeting->instance == peer_instance_, "the greeting of another process");
   return std::move(*greeting);
@@ -110,6 +120,8 @@ bool Handshake::handle_greeting(const Greeting& greeting) {
   state_ = State::up;
   peer_instance_ = greeting.instance;
   if (role_ == Role::acceptor) epoch_ = newest_epoch_;
+  if (proposed_) agreed_ = *std::exchange(proposed_, std::nullopt);
+  transcript_ = ByteVector();
   return !std::exchange(established_, true);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 #include <variant>
 
+#include "runtime/crypto/secret.hpp"
 #include "runtime/protocol/replay_log.hpp"
 #include "runtime/wire/handshake_messages.hpp"
 #include "transport/transport.hpp"
@@ -9,11 +10,11 @@ namespace verbline::VERBLINE_ABI::detail {
 
 enum class Role : std::uint8_t { dialler, acceptor };
 
-// The listener's own gates: its allow list, versions and secret. `hello` is what `bytes` parsed to.
-// Gives the key that it proves.
+// The listener's own gates: its allow list, versions and secret, and that both sides or neither have a
+// certificate. `hello` is what `bytes` parsed to. Gives the key that it proves.
 std::variant<std::shared_ptr<const Key>, Rejection> check_hello(
     Bytes bytes, const std::optional<Hello>& hello, const SocketAddress& peer, std::span<const Cidr> allow,
-    std::span<const std::shared_ptr<const Key>> keys, std::uint64_t instance);
+    std::span<const std::shared_ptr<const Key>> keys, std::uint64_t instance, bool has_certificate = false);
 // The answer to a hello for an endpoint that is not, or no longer, here.
 Rejection forgotten(const Hello&, std::uint64_t instance);
 
@@ -63,6 +64,19 @@ class Handshake {
   ByteVector make_answer(const Hello&, const ListenerFacts&, std::uint64_t last_received, const Token& nonce);
   void forget_unproved_hello() { newest_epoch_ = epoch_; }
 
+  // Encryption, in handshake_keys.cpp. Every link for a new endpoint negotiates it, and may then need a TLS
+  // handshake. The outcome holds for later links once a greeting has proved it.
+  Encryption encryption() const { return protection().encryption; }
+  bool seals_frames() const { return encryption() != Encryption::off; }
+  bool needs_tls() const { return proposed_ && !proposed_->agreement && (seals_frames() || config_.tls); }
+  std::string_view secret() const { return secret_; }
+  const ByteVector& transcript() const { return transcript_; }  // the latest hello and its answer
+  void handle_agreement(const Agreement&);                      // throws Errc::malformed
+  std::string identity() const { return agreed_.agreement ? agreed_.agreement->identity : ""; }
+  LinkSecrets link_secrets() const { return secrets_for("link", transcript_); }
+  LinkSecrets rail_secrets(std::uint32_t rail, const Token& nonce) const;
+  bool vouches_for(const Hello&, Bytes) const;  // checks a MAC that the listener could not
+
   // Extra rails of the link that is up, in handshake_rails.cpp. They change nothing here.
   ByteVector make_rail_hello(std::uint32_t rail, const Traits&) const;
   ByteVector make_rail_answer(const Hello&, const Token& nonce) const;
@@ -76,9 +90,26 @@ class Handshake {
   Greeting check_first_frame(Bytes) const;  // throws Errc::malformed, and changes nothing
   bool handle_greeting(const Greeting&);    // true the first time
   bool handle_link_lost();                  // false if there was none to lose
-  void handle_link_retired() { state_ = State::no_link; }
+  void handle_link_retired() {
+    state_ = State::no_link;
+    proposed_.reset();
+  }
 
  private:
+  struct Protection {
+    Encryption encryption = Encryption::off;
+    std::optional<Agreement> agreement{};
+  };
+
+  const Protection& protection() const { return proposed_ ? *proposed_ : agreed_; }
+  Encryption wanted_on(Scheme) const;
+  void negotiate(Purpose, Encryption ours, Encryption theirs);
+  void note_transcript(const Answer&);
+  ByteVector signed_hello(Hello) const;
+  std::string_view answer_secret(Purpose) const;
+  std::string_view secret_of(const Protection&) const;
+  LinkSecrets secrets_for(std::string_view label, Bytes context) const;
+
   Verdict judge_answer(const Answer&, Bytes, const ReplayLog&);
   Verdict judge_rejection(const Rejection&) const;
   Verdict other_version(const std::string& detail) const;
@@ -105,6 +136,10 @@ class Handshake {
   std::uint64_t listener_id_ = 0;
   Token nonce_{};
   std::uint64_t peer_last_received_ = 0;
+  std::optional<Protection> proposed_;  // until it is up, if it is for a new endpoint
+  ByteVector transcript_;               // likewise, if it has any protection
+
+  Protection agreed_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

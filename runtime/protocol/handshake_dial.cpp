@@ -23,11 +23,13 @@ ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t l
   listener_id_ = listener_id;
   hello_ = {.purpose = established_ ? Purpose::resume : Purpose::new_endpoint,
             .remote_read = config_.remote_read,
+            .has_certificate = config_.tls.has_value(),
+            .encryption = wanted_on(traits.scheme),
             .id = established_ ? hello_.id : id,
             .epoch = ++epoch_,
             .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
             .last_received = last_received};
-  return hello_.encode(secret_);
+  return signed_hello(hello_);
 }
 
 ByteVector Handshake::make_path_probe(const Traits& traits) const {
@@ -35,7 +37,7 @@ ByteVector Handshake::make_path_probe(const Traits& traits) const {
                     .id = hello_.id,
                     .epoch = epoch_,
                     .sizes = {traits.frame_bytes, traits.wire_frame_bytes}};
-  return probe.encode(secret_);
+  return signed_hello(probe);
 }
 
 bool Handshake::answers_path_probe(Bytes bytes) const {
@@ -72,13 +74,16 @@ Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayL
                     "another listener answered there than the one that gave this address; if that host's "
                     "addresses have changed, take its Listener::address() again");
   }
-  if (!secret_.empty() && !Answer::authentic(bytes, secret_))
+  if (const std::string_view secret = answer_secret(hello_.purpose);
+      !secret.empty() && !Answer::authentic(bytes, secret))
     return turned_away(Errc::refused, "the listener did not prove that it holds our Config::secret or key");
   const FrameSizes sizes = answer.sizes.shared_with(hello_.sizes);
   if (answer.purpose != hello_.purpose || answer.id != hello_.id || answer.epoch != epoch_ ||
       !sizes.usable() || answer.sizes != sizes || !log.can_resume_after(answer.last_received)) {
     return try_next(Cause::foreign_peer, Errc::malformed, "the listener's answer does not fit our hello");
   }
+  negotiate(hello_.purpose, hello_.encryption, answer.encryption);
+  note_transcript(answer);
   state_ = State::awaiting_greeting;
   sizes_ = sizes;
   if (!established_) peer_allows_reads_ = answer.remote_read;

@@ -30,6 +30,7 @@ class ReliableLink {
     return acked;
   }
   void handle_depth(unsigned depth) { link_.depth = depth; }
+  void handle_earlier_posts(std::uint64_t frames) { link_.posts = frames; }  // which `completed` counts too
   void handle_link_lost() { state_ = State::down; }
 
   struct Heard {

@@ -60,6 +60,9 @@ enum class Kind : std::uint8_t {
   rail_lost,
   part,  // holds the start of the next open or accept record, if that is long
   goodbye,
+  // The READs of an encrypted session, whose id is an epoch.
+  sealed_read = 30,
+  sealed_bytes,
 };
 
 struct RecordHeader {

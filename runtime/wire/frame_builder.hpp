@@ -51,6 +51,12 @@ class FrameBuilder {
     return part.size();
   }
 
+  // They count as pulled bytes. `bytes` must fit.
+  void add_sealed_bytes(std::uint32_t epoch, Bytes bytes) {
+    add(Kind::sealed_bytes, epoch, 0, bytes);
+    frame_.pulled_bytes += static_cast<std::uint32_t>(bytes.size());
+  }
+
   // Lets the owner of the pulled bytes have its memory back while the frame waits to be replayed.
   static void copy_pulled_tail(Frame& frame) {
     if (frame.pulled_bytes == 0 || frame.tail.empty()) return;

@@ -16,6 +16,24 @@ constexpr std::string_view kRejectionMagic = "VBLr";
 constexpr std::uint16_t kMaxDetailBytes = 133;
 constexpr std::uint8_t kHasSecret = 1;
 constexpr std::uint8_t kRemoteRead = 2;
+constexpr std::uint8_t kSealFrames = 4;
+constexpr std::uint8_t kSealReads = 8;
+constexpr std::uint8_t kHasCertificate = 16;
+
+// The flags that a hello and an answer share.
+template <class Message>
+std::uint8_t flags_of(const Message& message) {
+  return static_cast<std::uint8_t>((message.remote_read ? kRemoteRead : 0) |
+                                   (message.encryption != Encryption::off ? kSealFrames : 0) |
+                                   (message.encryption == Encryption::automatic ? kSealReads : 0));
+}
+
+template <class Message>
+void take_flags(Message& message, std::uint8_t flags) {
+  message.remote_read = (flags & kRemoteRead) != 0;
+  if ((flags & kSealFrames) != 0) message.encryption = Encryption::messages;
+  if ((flags & kSealReads) != 0) message.encryption = Encryption::automatic;
+}
 
 // HMAC-SHA-256, cut to 128 bits; zeros without a secret.
 Token mac(Bytes data, std::string_view secret) {
@@ -68,8 +86,8 @@ bool read_link_fields(ByteReader& in, Message& message) {
 }  // namespace
 
 ByteVector Hello::encode(std::string_view secret) const {
-  const auto flags =
-      static_cast<std::uint8_t>((secret.empty() ? 0 : kHasSecret) | (remote_read ? kRemoteRead : 0));
+  const auto flags = static_cast<std::uint8_t>(flags_of(*this) | (secret.empty() ? 0 : kHasSecret) |
+                                               (has_certificate ? kHasCertificate : 0));
   // Every version begins with the newest and the oldest that it speaks, so that any listener can name them.
   ByteVector bytes = pack(bytes_of(kHelloMagic), version, version, flags);
   append_link_fields(bytes, *this);
@@ -86,7 +104,8 @@ std::optional<Hello> Hello::parse(Bytes bytes) {
   if (in.ok() && hello.version != kWireVersion) return hello;
   const auto flags = in.get<std::uint8_t>();
   hello.has_secret = (flags & kHasSecret) != 0;
-  hello.remote_read = (flags & kRemoteRead) != 0;
+  hello.has_certificate = (flags & kHasCertificate) != 0;
+  take_flags(hello, flags);
   if (!read_link_fields(in, hello)) return std::nullopt;
   in.get<Token>();
   return in.ok() ? std::optional(hello) : std::nullopt;
@@ -95,8 +114,7 @@ std::optional<Hello> Hello::parse(Bytes bytes) {
 bool Hello::authentic(Bytes hello, std::string_view secret) { return signed_by<Hello>(hello, secret); }
 
 ByteVector Answer::encode(std::string_view secret) const {
-  const auto flags = static_cast<std::uint8_t>(remote_read ? kRemoteRead : 0);
-  ByteVector bytes = pack(bytes_of(kAnswerMagic), version, listener.offers, flags);
+  ByteVector bytes = pack(bytes_of(kAnswerMagic), version, listener.offers, flags_of(*this));
   append_link_fields(bytes, *this);
   append(bytes, instance, nonce, listener.tcp_port, static_cast<std::uint8_t>(listener.ids.size()));
   for (const std::uint64_t listener_id : listener.ids) append(bytes, listener_id);
@@ -111,7 +129,7 @@ std::optional<Answer> Answer::parse(Bytes bytes) {
   in.read(answer.version);
   if (in.ok() && answer.version != kWireVersion) return answer;
   in.read(answer.listener.offers);
-  answer.remote_read = (in.get<std::uint8_t>() & kRemoteRead) != 0;
+  take_flags(answer, in.get<std::uint8_t>());
   if (!read_link_fields(in, answer)) return std::nullopt;
   in.read(answer.instance, answer.nonce, answer.listener.tcp_port);
   const auto count = in.get<std::uint8_t>();

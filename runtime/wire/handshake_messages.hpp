@@ -6,6 +6,7 @@
 #include <string>
 
 #include "runtime/wire/frame.hpp"
+#include "verbline/config.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -34,6 +35,8 @@ struct Hello {
   Purpose purpose = Purpose::new_endpoint;
   bool has_secret = false;
   bool remote_read = false;
+  bool has_certificate = false;
+  Encryption encryption = Encryption::off;  // the least that this side accepts
   Token id{};
   std::uint32_t epoch = 0;
   FrameSizes sizes;
@@ -60,6 +63,7 @@ struct Answer {
   std::uint8_t version = kWireVersion;
   Purpose purpose = Purpose::new_endpoint;
   bool remote_read = false;
+  Encryption encryption = Encryption::off;
   Token id{};
   std::uint32_t epoch = 0;
   FrameSizes sizes;

@@ -1,7 +1,7 @@
 #include "runtime/wire/hmac.hpp"
 
-// OpenSSL's HMAC() needs its global state, which an exit handler frees before the destructor of a global
-// Runtime has finished redialling. Its plain SHA-256 calls need none.
+// OpenSSL's HMAC() takes global locks, and its first call reads a file. Its plain SHA-256 calls do neither,
+// so a progress thread may make them.
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <algorithm>

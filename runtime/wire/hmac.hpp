@@ -6,7 +6,7 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// HMAC-SHA-256. It works until the process ends, also after OpenSSL has cleaned itself up at exit.
+// HMAC-SHA-256. It takes no lock.
 std::array<std::byte, 32> hmac_sha256(std::string_view secret, Bytes data);
 
 }  // namespace verbline::VERBLINE_ABI::detail

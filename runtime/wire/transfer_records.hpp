@@ -48,6 +48,16 @@ struct RailLostRecord {
   std::uint32_t blackholed;  // 1 if READs were posted on it, and none landed
 };
 
+// A `sealed_read` record is a RailId, and then any number of these.
+struct SealedRead {
+  static constexpr unsigned kOffsetBits = 48;
+  static constexpr std::size_t kMostOwed = 128;  // on one rail
+
+  std::uint64_t address;  // the number of a part, above an offset in it
+  std::uint32_t source;   // its id
+  std::uint32_t size;
+};
+
 enum class Direction : std::uint8_t { read, write };
 
 struct TransferRecord {

@@ -1,6 +1,6 @@
 # Reads `FILE:LINE:#include "HEADER"`, split at : " < and >, and prints the lines that break a rule.
 BEGIN {
-  layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/protocol/ " \
+  layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/crypto/ ^runtime/protocol/ " \
                  "^runtime/context/ ^runtime/progress/ ^runtime/link/ ^runtime/bulk/ ^runtime/channel/ ^runtime/mailbox/ " \
                  "^runtime/stream/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/listen/ ^runtime/[^/]*$ ^c/", pattern, " ")
 }

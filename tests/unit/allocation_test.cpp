@@ -7,7 +7,7 @@
 #include "runtime/pool/frame_pool.hpp"
 #include "tests/unit/mock_domain.hpp"
 #include "tests/unit/starved_transport.hpp"
-#include "transport/socket/frame_queue.hpp"
+#include "transport/socket/frame_sizes.hpp"
 
 namespace verbline::test {
 namespace {

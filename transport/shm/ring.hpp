@@ -10,7 +10,7 @@
 #include <cstdint>
 
 #include "transport/shm/bulk_copier.hpp"
-#include "transport/socket/frame_queue.hpp"
+#include "transport/socket/frame_sizes.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 

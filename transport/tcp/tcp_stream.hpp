@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "transport/socket/frame_queue.hpp"
+#include "transport/socket/frame_sizes.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 

@@ -52,7 +52,7 @@ void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferS
 // Only a device can be stopped by the peer in the middle of a READ. A copy on shared memory cannot.
 Grant* PagedTransfers::grant_for(const TransferState::Order& order) {
   const Rail* rail = links_.reads.rail_at(0);
-  if (!links_.is_up() || !links_.can_read() || rail == nullptr || !rail->domain ||
+  if (!links_.is_up() || !links_.can_read() || rail == nullptr || !rail->domain || rail->sealed ||
       !rail->domain->reads_end_with_link() || !is_short(order.extents))
     return nullptr;
   RecentShares::Entry* const share = recent_shares.note_read(order.record.share);

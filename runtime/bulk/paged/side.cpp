@@ -157,9 +157,13 @@ std::optional<Error> Side::pin_failure() const {
 
 bool Side::may_copy(const std::optional<Error>& why_not_read) {
   const bool rdma = links_.is_rdma();
-  if (!rdma && Storage::cpu_access(memory_)) return true;
+  if ((!rdma || links_.seals_reads()) && Storage::cpu_access(memory_)) return true;
   Error why(Errc::unsupported, "the endpoint is not on RDMA");
-  if (!links_.can_read() && rdma) {
+  if (links_.seals_reads()) {
+    why = Error(Errc::unsupported,
+                "so it cannot be encrypted; set Config::encryption to Encryption::messages on both sides, "
+                "which leaves READs in the clear");
+  } else if (!links_.can_read() && rdma) {
     why = Error(Errc::unsupported, "the link cannot READ; check Config::remote_read on both sides");
   } else if (rdma) {
     why = why_not_read.value_or(

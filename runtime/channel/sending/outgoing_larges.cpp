@@ -13,6 +13,7 @@ std::optional<RendezvousRequest> OutgoingLarges::describe_next(std::uint64_t pus
   const Links& links = context_.links;
   if (!links.is_up()) return std::nullopt;  // only then is it known whether it can be read
   RendezvousRequest request;
+  request.id = context_.bulk.take_id();
   request.parts.reserve(next->parts.size());
   for (const Buffer& part : next->parts) request.parts.push_back({part.size()});
   // A push would only delay an earlier message that has yet to be pulled.
@@ -41,7 +42,8 @@ Context::Pinned::Status OutgoingLarges::add_keys(RendezvousRequest& request, con
   using Status = Context::Pinned::Status;
   for (std::size_t index = 0; index < next->parts.size(); ++index) {
     KeysRecord::Part found;
-    const Status status = find_keys(context_.loop.context(), rail, next->parts[index], pinned_, found);
+    const Status status =
+        find_keys(context_.loop.context(), rail, next->parts[index], request.id, index, pinned_, found);
     if (status != Status::ready) return status;
     request.parts[index] = {request.parts[index].size, found.address, found.key};
   }
@@ -49,7 +51,7 @@ Context::Pinned::Status OutgoingLarges::add_keys(RendezvousRequest& request, con
 }
 
 Bytes OutgoingLarges::announce_next(RendezvousRequest request, std::uint64_t position) {
-  Announced& large = announced_.emplace_back(*this, request.id = context_.bulk.take_id());
+  Announced& large = announced_.emplace_back(*this, request.id);
   OutgoingLarge message = *std::exchange(next, {});
   large.position = position;
   large.unsent_bytes = message.bytes - message.inline_body.size();

@@ -49,6 +49,19 @@ void DialPlan::dial_from(const std::vector<std::string>& from, std::string_view 
   }
 }
 
+// shm://NAME has no host. An address that its name no longer lists stands for itself.
+std::vector<std::string> DialPlan::names_at(const Path& path) const {
+  if (expect_identity == "*" || (expect_identity.empty() && !path.target.name.empty())) return {};
+  if (!expect_identity.empty()) return {expect_identity};
+  const auto without_zone = [](const std::string& host) { return host.substr(0, host.find('%')); };
+  const auto is_there = [&](const SocketAddress& each) { return each.ip() == path.target.socket.ip(); };
+  std::vector<std::string> names;
+  for (const Entry& entry : entries)
+    if (any_of(entry.resolved, is_there)) add_once(names, without_zone(entry.address.host));
+  if (names.empty()) names.push_back(without_zone(path.target.socket.host()));
+  return names;
+}
+
 std::vector<Path> DialPlan::paths() const {
   std::vector<Path> all;
   for (const Entry& entry : entries) {

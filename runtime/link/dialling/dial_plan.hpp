@@ -44,6 +44,10 @@ class DialPlan {
   Sources other_sources;
   std::uint16_t tcp_port = 0;  // where the peer has said that its plain addresses serve TCP
 
+  std::string expect_identity;
+  // The certificate at the end of this path must have one of these, unless there are none.
+  std::vector<std::string> names_at(const Path&) const;
+
   // Lists each path once, in the order given. If every address is plain, all shared-memory paths come first,
   // then RDMA, then TCP.
   std::vector<Path> paths() const;

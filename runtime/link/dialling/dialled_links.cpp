@@ -75,9 +75,17 @@ void DialledLinks::on_answer(Bytes answer) {
   }
   if (!receives.empty()) link()->post_receives(receives);
   id_is_final_ = true;  // the listener shows its application an endpoint that has greeted
+  secure_link();
+}
+
+void DialledLinks::on_link_secured() {
   resume_link();
   greet();
   transmit_soon();
+}
+
+std::vector<std::string> DialledLinks::expected_names() const {
+  return config_.tls ? dialler_.paths().plan().names_at(dialler_.current()) : std::vector<std::string>();
 }
 
 // Acts on any verdict but `accepted`.

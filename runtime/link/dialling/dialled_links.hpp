@@ -26,6 +26,8 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   void on_answer(Bytes answer) override;
   void on_rejection(Bytes rejection) override { goes_on(handshake_.handle_rejection(rejection)); }
   void on_link_up(bool first) override;
+  void on_link_secured() override;
+  std::vector<std::string> expected_names() const override;
   void on_link_gone(const Fault&) override;
   void on_deadline() override;
   void on_renewing() override;

@@ -2,6 +2,7 @@
 
 #include "base/probe.hpp"
 #include "runtime/link/links.hpp"
+#include "runtime/link/sealing/sealed_link.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -26,6 +27,7 @@ ExtraRail::ExtraRail(Links& links, RailId id, std::string peer)
 }
 
 ExtraRail::~ExtraRail() {
+  rail_.sealed.reset();
   for (Frame* frame : {receive_, greeting_})
     if (frame != nullptr) FramePool::give_back(*frame);
   if (store_ != nullptr) --store_->users;
@@ -50,8 +52,10 @@ void ExtraRail::accept(Transport& transport, std::unique_ptr<ConnectRequest> req
   frame_bytes_ = transport.traits().frame_bytes;
   const Slice receive = take_frames(request->domain);
   loop_.context().platform->fill_random(nonce_);
+  start_sealing();
   const ByteVector answer = links_.handshake().make_rail_answer(hello, nonce_);
   link_ = loop_.worker_of(transport).accept(std::move(request), answer, {&receive, 1}, *this);
+  if (sealed_) sealed_->attach(*link_);
   loop_.start(silence_, loop_.exact_now() + link_timeout_);
 }
 
@@ -60,7 +64,17 @@ Slice ExtraRail::take_frames(const std::shared_ptr<ProtectionDomain>& domain) {
   ++store_->users;
   receive_ = &store_->reserved.take();
   greeting_ = &store_->control.take();
+  if (links_.seals_reads()) {
+    sealed_ = std::make_unique<SealedLink>(links_.frames_, domain, frame_bytes_, links_.handshake().sizes());
+    rail_.sealed = std::make_unique<ReadsInFrames>(links_, id(), *sealed_, *store_, *receive_);
+  }
   return {receive_->data, frame_bytes_, receive_->key};
+}
+
+void ExtraRail::start_sealing() {
+  if (!sealed_) return;
+  sealed_->start_sealing(links_.handshake().rail_secrets(id(), nonce_));
+  if (link_) sealed_->attach(*link_);
 }
 
 // The acceptor may ask for keys as soon as it has our greeting, before we have its own.
@@ -71,6 +85,7 @@ void ExtraRail::on_connected(Bytes answer) {
     nonce_ = *nonce;
     const Slice receive = take_frames(link_->domain());
     link_->post_receives({&receive, 1});
+    start_sealing();
     greet(rails_on_same_device());
     rail_.link = link_.get();
     links_.reads.attach(rail_);
@@ -97,10 +112,38 @@ RailPlaces ExtraRail::rails_on_same_device() const {
 void ExtraRail::greet(RailPlaces twins) {
   store(greeting_->data, RailGreeting{links_.handshake().rail_proof(nonce_, role_), twins});
   const OutFrame frame{{greeting_->data, sizeof(RailGreeting), greeting_->key}, {}};
-  link_->post({&frame, 1});
+  (sealed_ ? *sealed_ : *link_).post({&frame, 1});
 }
 
 void ExtraRail::on_frame(Bytes frame) {
+  if (!sealed_) return on_greeting(frame);
+  links_.guard([&] {
+    if (sealed_->open(
+            frame, [&](Bytes plain) { state_ == State::up ? on_sealed_bytes(plain) : on_greeting(plain); }))
+      return;
+    loop_.counters.bad_tags.add();
+    fail({Cause::transfer_error, Errc::unreachable, std::string(kBadTagWords)});
+  });
+}
+
+void ExtraRail::on_sealed_bytes(Bytes bytes) {
+  VERBLINE_PROBE("seal.read_on_extra_rail");
+  suspected_ = false;
+  loop_.note_traffic();
+  const bool landed = sealed_reads().on_bytes(bytes);
+  sealed_reads().on_received();
+  if (landed) on_read(1);
+}
+
+void ExtraRail::on_completed() {
+  if (!sealed_) return;
+  links_.guard([&] {
+    sealed_->on_completed();
+    sealed_reads().serve();
+  });
+}
+
+void ExtraRail::on_greeting(Bytes frame) {
   or_give_up([&] {
     RailGreeting greeting = parse_plain<RailGreeting>(frame);
     const Role other = role_ == Role::dialler ? Role::acceptor : Role::dialler;

@@ -7,8 +7,8 @@ namespace verbline::VERBLINE_ABI::detail {
 
 class Links;
 
-// A further RDMA link of a session, which carries one greeting each way and then only READs. It lasts no
-// longer than the session's own link. It belongs to one loop.
+// A further RDMA link of a session, which carries one greeting each way and then only READs, sealed or not.
+// It lasts no longer than the session's own link. It belongs to one loop.
 class ExtraRail final : LinkEvents {
  public:
   enum class Fate : std::uint8_t {
@@ -39,7 +39,7 @@ class ExtraRail final : LinkEvents {
   void on_connected(Bytes answer) override;
   void on_rejected(Bytes rejection) override;
   void on_frame(Bytes) override;
-  void on_completed() override {}
+  void on_completed() override;
   void on_read(unsigned count) override;
   void on_broken(Fault) override;
   void on_retired() override;
@@ -49,6 +49,10 @@ class ExtraRail final : LinkEvents {
   Slice take_frames(const std::shared_ptr<ProtectionDomain>&);
   RailPlaces rails_on_same_device() const;
   void greet(RailPlaces);
+  void start_sealing();
+  void on_greeting(Bytes);
+  void on_sealed_bytes(Bytes);
+  ReadsInFrames& sealed_reads() const { return static_cast<ReadsInFrames&>(*rail_.sealed); }
   void check_silence();
 
   Links& links_;
@@ -59,6 +63,7 @@ class ExtraRail final : LinkEvents {
   Fate fate_ = Fate::not_reached;
   Rail rail_;
   std::unique_ptr<Link> link_;
+  std::unique_ptr<SealedLink> sealed_;
   Token nonce_{};
   std::uint32_t frame_bytes_ = 0;
   FrameStore* store_ = nullptr;

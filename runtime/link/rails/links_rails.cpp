@@ -13,8 +13,23 @@ void Links::on_rail_record(const Record& record) {
     if (rail.id() == lost.rail) rail.fail({Cause::replaced, Errc::unreachable, "the peer gave it up"});
 }
 
+// Those of an earlier link are still replayed, and those of a rail that has gone were on their way.
+void Links::on_sealed_record(const Record& record) {
+  if (record.header.id != epoch()) return;
+  const bool is_request = record.header.kind == Kind::sealed_read;
+  const RailId id = is_request ? parse_plain<RailId>(record.payload) : 0;
+  Rail* rail = reads.rail_at(place_of(id));
+  if (rail == nullptr || rail->id != id) return;
+  expect(rail->sealed != nullptr, "a sealed read on a link that has none");
+  if (is_request) return rail->sealed->on_request(record.payload.subspan(sizeof id));
+  if (!rail->sealed->on_bytes(record.payload)) return;
+  reads.on_read(*rail, 1);
+  transmit_soon();
+}
+
 void Links::start_first_rail() {
   if (!can_read()) return;
+  if (seals_reads()) first_rail_.sealed = std::make_unique<ReadsInRecords>(*this);
   first_rail_.link = link_.get();
   first_rail_.peer = link_address_;
   reads.attach(first_rail_);

@@ -2,6 +2,7 @@
 #include "runtime/context/context.hpp"
 #include "runtime/link/rails/drain_rate.hpp"
 #include "runtime/link/rails/fetch.hpp"
+#include "runtime/link/rails/sealed_reads.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -22,6 +23,7 @@ struct Rail : Immovable {
   Link* link = nullptr;
   std::shared_ptr<ProtectionDomain> domain;  // null on shared memory
   std::string peer;                          // its address there, with the scheme
+  std::unique_ptr<SealedReads> sealed;  // makes its READs in the place of the device, if they are encrypted
 
   // The rest is the ReadQueue's to change.
   bool reading = false;

@@ -107,7 +107,7 @@ RouteState ReadQueue::start(const std::shared_ptr<Fetch>& fetch) {
 
 RouteState ReadQueue::pin(Fetch& fetch, Fetch::Route& route, const Rail& rail) {
   using Status = Context::Pinned::Status;
-  for (std::size_t index = 0; rail.domain && index < fetch.parts.size(); ++index) {
+  for (std::size_t index = 0; rail.domain && !rail.sealed && index < fetch.parts.size(); ++index) {
     const Buffer& part = fetch.parts[index];
     if (part.size() == 0) continue;
     const Context::Pinned pinned =
@@ -209,7 +209,7 @@ void ReadQueue::fill(Rail& rail, Fetch& fetch, std::size_t most_bytes) {
 
 void ReadQueue::ring(Rail& rail) {
   asked_ = true;
-  rail.link->read(rail.unposted);
+  rail.sealed ? rail.sealed->read(rail.unposted) : rail.link->read(rail.unposted);
   rail.unposted.clear();
   if (!rail.domain) return;
   if (rail.account == nullptr) {

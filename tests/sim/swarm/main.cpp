@@ -33,7 +33,9 @@ RunSummary run_once(std::uint64_t seed, bool tracing) {
       last_words.data(), last_words.size(), "%s",
       fmt::format("seed {} failed; replay it with: verbline-sim trace {}\n", seed, seed).c_str());
   alarm(kSecondsForOneSeed);
-  return Swarm(seed, tracing).run();
+  const RunSummary summary = Swarm(seed, tracing).run();
+  forget_nonces();
+  return summary;
 }
 
 // A first run may leave blocks behind in lazily made statics, so only a second one proves a leak.

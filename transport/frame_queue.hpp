@@ -4,9 +4,6 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-inline constexpr std::uint32_t kSocketFrameBytes = 16 << 10;
-inline constexpr std::uint32_t kSocketWireFrameBytes = 64 << 10;
-
 inline std::size_t size_of(const OutFrame& frame) { return frame.head.size + frame.tail.size(); }
 
 // Frames that wait for room, by pointer.
