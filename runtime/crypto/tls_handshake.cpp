@@ -1,7 +1,6 @@
 #include "runtime/crypto/tls_handshake.hpp"
 
 #include <openssl/err.h>
-#include <openssl/ssl.h>
 
 #include "base/failure.hpp"
 #include "runtime/crypto/certificate_names.hpp"

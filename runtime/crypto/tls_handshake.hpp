@@ -1,4 +1,6 @@
 #pragma once
+#include <openssl/ssl.h>
+
 #include <optional>
 
 #include "runtime/crypto/credentials.hpp"

@@ -22,7 +22,9 @@ class TamperedEvents final : public LinkEvents {
   void on_frame(Bytes frame) override {
     deaf_ = deaf_ || tampering_.lose_frames;
     if (deaf_) ++tampering_.frames_lost;
-    if (!deaf_) real_.on_frame(tampering_.cut_frames ? frame.first(1) : frame);
+    if (deaf_) return;
+    const ByteVector arrived = edited(tampering_.cut_frames ? frame.first(1) : frame, tampering_.edit_frame);
+    if (!arrived.empty()) real_.on_frame(arrived);
   }
   void on_completed() override { real_.on_completed(); }
   void on_read(unsigned count) override { real_.on_read(count); }

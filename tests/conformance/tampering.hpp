@@ -8,6 +8,7 @@ struct Tampering {
   // Set these before the runtime dials.
   std::function<void(detail::ByteVector&)> edit_hello{};
   std::function<void(detail::ByteVector&)> edit_answer{};
+  std::function<void(detail::ByteVector&)> edit_frame{};  // as it arrives; one that is left empty is lost
 
   std::atomic<bool> drop_requests{false};
   std::atomic<bool> lose_frames{false};  // a link that has lost one loses all that follow

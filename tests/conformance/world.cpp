@@ -1,9 +1,11 @@
 #include "tests/conformance/world.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <sstream>
 
 #include "tests/conformance/tampering.hpp"
+#include "tests/support/certificates.hpp"
 
 namespace verbline::test {
 namespace {
@@ -105,6 +107,29 @@ std::string StateLog::history(const Endpoint& of) const {
 World::World(std::unique_ptr<Fixture> fixture)
     : fixture_(std::move(fixture)), properties_(fixture_->properties()) {}
 
+std::string World::protection() {
+  const char* chosen = std::getenv("VERBLINE_TEST_PROTECTION");
+  return chosen != nullptr ? chosen : "";
+}
+
+std::string World::host_name() {
+  const std::string address = fresh_address();
+  const std::size_t start = address.find("://") + 3;
+  return properties_.scheme == "shm" ? "DNS:localhost"
+                                     : "IP:" + address.substr(start, address.rfind(':') - start);
+}
+
+void World::protect(Config& config) {
+  if (protection().empty()) return;
+  config.shm_any_user = true;  // which has shared memory encrypted too
+  if (protection() == "certificate") {
+    static const Tls tls = Authority().issue({host_name()});
+    config.tls = tls;
+  } else if (config.secret.empty() && config.keys.empty()) {
+    config.keys = {{"suite", "the key of the whole suite"}};
+  }
+}
+
 Runtime World::runtime(const std::string& name, const Setup& setup) {
   Config config;
   config.name = name;
@@ -112,6 +137,7 @@ Runtime World::runtime(const std::string& name, const Setup& setup) {
   config.heartbeat = 4 * patience();
   config.log = [this](LogLevel /*level*/, std::string_view line) { log_.add(std::string(line)); };
   if (setup.tweak) setup.tweak(config);
+  if (!setup.keeps_its_protection) protect(config);
   return fixture_->make_runtime(std::move(config), [&](std::unique_ptr<detail::Transport> transport) {
     return setup.tampering ? tamper_with(std::move(transport), setup.tampering) : std::move(transport);
   });

@@ -112,6 +112,7 @@ using Tweak = std::function<void(Config&)>;
 struct Setup {
   Tweak tweak{};
   std::shared_ptr<Tampering> tampering{};
+  bool keeps_its_protection = false;  // whatever World::protection() says
 };
 
 class World {
@@ -121,6 +122,9 @@ class World {
   // Its heartbeats are too rare to hide a lost wake-up, and its time limits too long to be met by accident.
   Runtime runtime(const std::string& name, const Setup& = {});
   std::string fresh_address() { return fixture_->fresh_address(); }
+  std::string host_name();  // for a certificate that is good at those addresses
+  // VERBLINE_TEST_PROTECTION: with "key" or "certificate", every runtime has one, and is encrypted.
+  static std::string protection();
   const Fixture::Properties& properties() const { return properties_; }
   Number thinned(Number count) const { return std::max<Number>(count / properties_.thinning, 1); }
 
@@ -158,6 +162,7 @@ class World {
 
  private:
   void show_log() const;
+  void protect(Config&);
 
   std::unique_ptr<Fixture> fixture_;
   Fixture::Properties properties_;

@@ -145,3 +145,12 @@ plant_bug(backlog-dropped-with-its-handler mailbox/handler_mailbox.cpp
 plant_bug(cancelled-outbox-tells-nobody channel/channel.cpp
   [[if (!last) return;]]
   [[if (!last || sender_->cancelled()) return;]])
+
+plant_bug(links-share-their-keys protocol/handshake_keys.cpp
+  [[master.derive(label, context)]]
+  [[master.derive(label)]])
+caught_by(links-share-their-keys "a key and a nonce were used twice")
+
+plant_bug(tag-never-checked crypto/frame_cipher.cpp
+  [[return !spoilt_;]]
+  [[spoilt_ = false; return true;]])

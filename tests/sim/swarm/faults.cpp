@@ -33,6 +33,23 @@ void Swarm::break_link() {
   if (within_storm() > 0s) network_.break_any_link();
 }
 
+// Only where every frame is sealed, and too few to fail an endpoint. The handshake's frames may be among
+// them.
+void Swarm::damage_frames() {
+  constexpr unsigned kMostDamagedFrames = 6;
+  const Site& site = any_site();
+  const Config& config = site.process->config();
+  const bool has_proof = config.tls || !config.secret.empty() || !config.keys.empty();
+  if (within_storm() == 0s || !has_proof || config.encryption != Encryption::automatic) return;
+  world_.note_text(site.host->name, "damages frames");
+  site.host->tamper = [this](ByteVector& frame) {
+    if (world_.now() >= storm_ends_ || damaged_frames_ == kMostDamagedFrames || !random_.one_in(10)) return;
+    ++damaged_frames_;
+    frame[random_.below(frame.size())] ^= static_cast<std::byte>(1U << random_.below(8));
+    if (random_.one_in(4)) frame.resize(random_.between(1, frame.size()));
+  };
+}
+
 void Swarm::block_path() {
   const std::size_t rail = random_.one_in(2) ? Outage::kEveryRail : random_.below(settings_.rails);
   const Host* other = random_.one_in(2) ? nullptr : any_site().host;

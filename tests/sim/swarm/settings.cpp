@@ -1,5 +1,7 @@
 #include "tests/sim/swarm/settings.hpp"
 
+#include "tests/support/certificates.hpp"
+
 namespace verbline::sim {
 namespace {
 
@@ -26,6 +28,19 @@ Fabric any_fabric(Random& random) {
   return fabric;
 }
 
+// One serves every host, by each of its names and addresses.
+const Tls& certificate_of_all() {
+  static const Tls tls = [] {
+    std::string names = "DNS:host0.host1";
+    for (int host = 0; host < 8; ++host) {
+      names += fmt::format(",DNS:host{}", host);
+      for (int rail = 0; rail < 3; ++rail) names += fmt::format(",IP:10.0.{}.{}", rail, host + 1);
+    }
+    return test::Authority().issue({names});
+  }();
+  return tls;
+}
+
 }  // namespace
 
 Settings::Settings(std::uint64_t seed) : random_(~seed) {
@@ -38,6 +53,8 @@ Settings::Settings(std::uint64_t seed) : random_(~seed) {
   common.connect_timeout = common.recovery_timeout;
   if (random_.one_in(6)) common.secret = "open sesame";
   if (random_.one_in(4)) common.keys = {{"key0", "secret0"}};
+  if (random_.one_in(24)) common.tls = certificate_of_all();
+  common.encryption = any_encryption();
   if (random_.one_in(6)) common.allow = {"10.0.0.0/30", "10.0.1.0/30", "10.0.2.0/30"};
   allowance_ = random_.one_in(100) ? 8 * kMiB : random_.spread(32 * kKiB, kMiB);
   large_odds_ = random_.pick<std::size_t>({0, 20, 5, 2});
@@ -49,6 +66,7 @@ Config Settings::config() {
   config.threads = random_.pick({0U, 1U, 1U, 2U});
   config.spin = random_.one_in(8) ? 10us : 0us;
   config.remote_read = !random_.one_in(8);
+  if (random_.one_in(4)) config.encryption = std::max(config.encryption, any_encryption());
   config.max_rails = random_.pick({1U, 2U, 4U, 4U, 4U});
   if (cramped) config.max_pool_bytes = random_.pick({kMiB, 2 * kMiB});
   if (random_.one_in(12)) config.max_message_bytes = random_.pick({2 * kKiB, 40 * kKiB});
@@ -142,6 +160,11 @@ TalkPlan Settings::talk_plan() {
     return plan;
   };
   return {speaker(), speaker(), any_metadata(), mailbox_options(), delay()};
+}
+
+Encryption Settings::any_encryption() {
+  return random_.pick({Encryption::automatic, Encryption::automatic, Encryption::automatic,
+                       Encryption::messages, Encryption::off});
 }
 
 Metadata Settings::any_metadata() {

@@ -38,6 +38,7 @@ class Settings {
  private:
   std::size_t any_size();
   Metadata any_metadata();
+  Encryption any_encryption();
   Duration perhaps_soon();  // or forever
 
   Random random_;

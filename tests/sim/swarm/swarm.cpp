@@ -108,7 +108,7 @@ void Swarm::choose_actions() {
     std::size_t weight;
     std::size_t one_seed_in;
   };
-  static constexpr std::array<Choice, 38> kChoices{{
+  static constexpr std::array<Choice, 39> kChoices{{
       {&Swarm::send_burst, 24, 1},         {&Swarm::add_stream, 6, 1},
       {&Swarm::add_chain, 3, 3},           {&Swarm::add_client, 3, 2},
       {&Swarm::start_calls, 12, 1},        {&Swarm::add_connection, 1, 3},
@@ -128,6 +128,7 @@ void Swarm::choose_actions() {
       {&Swarm::take_rdma_away, 8, 1},      {&Swarm::hand_memory_over, 16, 2},
       {&Swarm::interrupt_reads, 16, 3},    {&Swarm::start_talks, 12, 2},
       {&Swarm::change_keys, 4, 1},         {&Swarm::abandon_large_calls, 4, 5},
+      {&Swarm::damage_frames, 4, 2},
   }};
   for (const Choice& choice : kChoices) {
     if (random_.one_in(choice.one_seed_in))

@@ -108,6 +108,7 @@ class Swarm : Immovable {
   void replace_link();
   void break_link();
   void block_path();
+  void damage_frames();
   void remove_device();
   void take_rdma_away();
   void interrupt_reads();
@@ -134,6 +135,7 @@ class Swarm : Immovable {
   bool undisturbed_ = true;
   bool scarcity_ = settings_.cramped;
   bool device_removed_ = false;
+  unsigned damaged_frames_ = 0;
   Scope scope_;
 };
 
