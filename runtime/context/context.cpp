@@ -20,6 +20,7 @@ Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
   budget->nodes = nodes_of_cores(config.cores);
   if (config.tls) keys.set_credentials(std::make_shared<const Credentials>(*config.tls));
   while (instance == 0) platform->fill_random(std::as_writable_bytes(std::span(&instance, 1)));
+  mark = platform->hold_mark(instance);
 }
 
 void Context::report_exception(std::string_view what) noexcept try {

@@ -5,6 +5,7 @@
 #include "runtime/endpoint/endpoint_core.hpp"
 #include "runtime/rpc/caller_state.hpp"
 #include "runtime/stream/stream_use.hpp"
+#include "runtime/topic/subscription.hpp"
 
 namespace verbline {
 inline namespace VERBLINE_ABI {
@@ -54,14 +55,12 @@ std::shared_ptr<detail::OutboxCore> Endpoint::open_outbox(std::string_view mailb
   return outbox;
 }
 
-std::shared_ptr<detail::CallerCore> Endpoint::open_caller(std::string_view service,
-                                                          detail::ChannelType type) const {
+std::shared_ptr<detail::CallerCore> Endpoint::open_caller(
+    std::string_view service,
+    detail::ChannelType type) const {  // NOLINT(performance-unnecessary-value-param): as the others
   if (!core_) return nullptr;
   refuse_if_inherited(core_);
-  auto caller =
-      std::make_shared<detail::CallerState>(core_->loop(), *this, core_->arena, std::string(service), type);
-  core_->open_channel({std::string(service), std::move(type), caller->requests(), caller});
-  return caller;
+  return core_->open_caller(std::string(service), type, detail::CallerRole::first);
 }
 
 std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name, detail::ChannelType type,
@@ -77,16 +76,30 @@ std::shared_ptr<detail::StreamCore> Endpoint::open_stream(std::string_view name,
                          detail::quote(name), window);
   }
   auto stream = std::make_shared<detail::StreamState>(
-      core_->loop(), *this, core_->arena, std::string(name), type.stride, type.back_stride,
+      core_->loop(), *this, core_->arena, "stream", std::string(name), type.stride, type.back_stride,
       MailboxOptions{options.window_bytes, std::max(window, MailboxOptions().max_bytes)});
   stream->metadata = options.metadata;
   stream->is_opener = true;
   if (!core_->open_channel({std::string(name), std::move(type), stream->out,
                             std::make_shared<detail::StreamUse>(stream), std::move(options.metadata)})) {
+    stream->was_turned_down = true;
     stream->note_peer_gone();
-    stream->end_receiving(*core_->fact(&Facts::refusal));
+    stream->end_receiving(*core_->why_no_calls());
   }
   return stream;
+}
+
+std::shared_ptr<detail::SubscriptionCore> Endpoint::open_subscription(std::string_view topic,
+                                                                      detail::ChannelType type) const {
+  if (!core_) return nullptr;
+  refuse_if_inherited(core_);
+  const auto stream =
+      std::make_shared<detail::StreamState>(core_->loop(), *this, core_->arena, "topic", std::string(topic),
+                                            type.stride, type.back_stride, MailboxOptions());
+  auto subscription = std::make_shared<detail::SubscriptionState>(stream);
+  if (!core_->open_channel({std::string(topic), std::move(type), stream->out, subscription}))
+    stream->end_receiving(*core_->why_no_calls());
+  return subscription;
 }
 
 Share Endpoint::share(Buffer memory, Permit permit) const {

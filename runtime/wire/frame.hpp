@@ -60,8 +60,10 @@ enum class Kind : std::uint8_t {
   rail_lost,
   part,  // holds the start of the next open or accept record, if that is long
   goodbye,
+  draining,  // its sender asks for no new calls or streams, and for a close once the others are over
+  gap,       // from a topic, about one of its channels
   // The READs of an encrypted session, whose id is an epoch.
-  sealed_read = 30,
+  sealed_read,
   sealed_bytes,
 };
 

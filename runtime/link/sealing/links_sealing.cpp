@@ -101,7 +101,7 @@ void Links::on_bad_tag() {
         errorf(Errc::malformed,
                "{} links in a row to {} brought a frame that fails its authentication tag; something on the "
                "path changes bytes",
-               bad_tags_, peer_address()));
+               bad_tags_, peer_title()));
   }
   lose_link({Cause::transfer_error, Errc::unreachable, std::string(kBadTagWords)});
 }
