@@ -66,7 +66,7 @@ std::vector<std::string> use_everything(Pair& pair) {
   const auto service =
       pair.server.serve<std::string, std::string>("<service>", [](auto&) { return std::string("<reply>"); });
   CHECK(pair.endpoint.caller<std::string, std::string>("<service>")
-            .call("<request>", {pair.patience(), {{"<trace>", "1"}}}) == "<reply>");
+            .call("<request>", {pair.patience(), {{"trace of it", "<trace>"}}}) == "<reply>");
   const auto acceptor = pair.server.accept<std::string, std::string>("<stream>", [](auto talk) {
     talk.send("<token>");
     talk.finish();
