@@ -44,6 +44,11 @@ inline Timeouts timeouts_of(const verbline_endpoint_options* from) {
           time_unless_zero(in.recovery_timeout)};
 }
 
+inline ConnectOptions connect_options(const verbline_endpoint_options* from) {
+  const char* identity = options_or(from).expect_identity;
+  return {.timeouts = timeouts_of(from), .expect_identity = identity != nullptr ? identity : ""};
+}
+
 inline verbline_message message_from(Message<Buffer>& message) {
   return {{std::move(*message)}, {message.sender()}, message.missed()};
 }

@@ -14,7 +14,7 @@ GroupOptions group_options(const verbline_group_options* from) {
   const verbline_group_options in = options_or(from);
   return {.balance = choice(in.balance, Balance::first, "balance", "VERBLINE_BALANCE_*"),
           .resolve_every = time_unless_zero(in.resolve_every).value_or(GroupOptions().resolve_every),
-          .connect = {.timeouts = timeouts_of(in.endpoints)}};
+          .connect = connect_options(in.endpoints)};
 }
 
 }  // namespace

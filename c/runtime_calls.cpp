@@ -33,6 +33,12 @@ void refuse_if_empty(const char* member, bool given_but_empty) {
                  member);
 }
 
+Tls tls_from(const verbline_tls* from) {
+  const verbline_tls in = options_or(&given(from, "tls"));
+  return {std::string(text(in.certificate_chain, "certificate_chain")), std::string(text(in.private_key, "private_key")),
+          std::string(text(in.trusted_roots, "trusted_roots"))};
+}
+
 Config config_from(const verbline_config& in) {
   refuse_if_empty("secret", in.secret != nullptr && *in.secret == '\0');
   refuse_if_empty("keys", in.keys != nullptr && in.key_count == 0);
@@ -65,6 +71,8 @@ Config config_from(const verbline_config& in) {
     throw errorf(Errc::bad_config, "traffic_class is {}; it must be from 0 to 255, or -1", in.traffic_class);
   if (in.traffic_class != -1) config.traffic_class = static_cast<std::uint8_t>(in.traffic_class);
   if (in.ack_timeout != 0) config.ack_timeout = Duration(in.ack_timeout);
+  if (in.tls != nullptr) config.tls = tls_from(in.tls);
+  config.encryption = choice(in.encryption, Encryption::off, "encryption", "VERBLINE_ENCRYPTION_*");
   return config;
 }
 
@@ -140,6 +148,9 @@ verbline_status verbline_runtime_set_keys(verbline_runtime* runtime, const verbl
                                           size_t count) {
   return guarded([&] { of(runtime).set_keys(pairs<Key>(keys, count)); });
 }
+verbline_status verbline_runtime_set_tls(verbline_runtime* runtime, const verbline_tls* tls) {
+  return guarded([&] { of(runtime).set_tls(tls_from(tls)); });
+}
 
 verbline_status verbline_listen(verbline_runtime* runtime, const char* address, verbline_listener** result) {
   return verbline_listen_with(runtime, address, nullptr, result);
@@ -147,6 +158,8 @@ verbline_status verbline_listen(verbline_runtime* runtime, const char* address, 
 verbline_status verbline_listen_with(verbline_runtime* runtime, const char* address,
                                      const verbline_endpoint_options* options, verbline_listener** result) {
   return create(result, [&] {
+    if (options_or(options).expect_identity != nullptr)
+      throw Error(Errc::bad_config, "expect_identity is for connecting; a listener's peers are checked with admit");
     return verbline_listener{
         of(runtime).listen(text(address, "the address"), {.timeouts = timeouts_of(options)})};
   });
@@ -164,7 +177,7 @@ verbline_status verbline_connect_with(verbline_runtime* runtime, const char* add
                                       const verbline_endpoint_options* options, verbline_endpoint** result) {
   return create(result, [&] {
     return verbline_endpoint{
-        of(runtime).connect(text(address, "the address"), {.timeouts = timeouts_of(options)})};
+        of(runtime).connect(text(address, "the address"), connect_options(options))};
   });
 }
 verbline_status verbline_on_state_change(verbline_runtime* runtime,
@@ -211,6 +224,12 @@ verbline_status verbline_endpoint_peer_address(const verbline_endpoint* endpoint
 }
 verbline_status verbline_endpoint_peer_key(const verbline_endpoint* endpoint, char** result) {
   return give_text(result, [&] { return of(endpoint).peer_key(); });
+}
+verbline_status verbline_endpoint_peer_identity(const verbline_endpoint* endpoint, char** result) {
+  return give_text(result, [&] { return of(endpoint).peer_identity(); });
+}
+bool verbline_endpoint_encrypted(const verbline_endpoint* endpoint) {
+  return endpoint != nullptr && endpoint->endpoint.encrypted();
 }
 
 }  // extern "C"

@@ -121,6 +121,8 @@ class VERBLINE_API Endpoint {
   friend detail::EndpointCore;
 
   bool is_connected() const;  // throws as wait_connected does
+  // Equal at both ends of one TLS handshake, and of no other, as in RFC 9266. Empty if there was none.
+  std::string channel_binding() const;
   std::shared_ptr<detail::Alarm> make_alarm() const;
   std::shared_ptr<detail::StreamCore> open_stream(std::string_view, detail::ChannelType, StreamOptions) const;
   std::shared_ptr<detail::OutboxCore> open_outbox(std::string_view, detail::ChannelType, OutboxOptions) const;

@@ -90,6 +90,16 @@ typedef struct verbline_pair {
 
 enum { VERBLINE_LOG_DEBUG, VERBLINE_LOG_INFO, VERBLINE_LOG_WARNING, VERBLINE_LOG_ERROR };
 
+/* verbline::Tls: PEM text, not file names. */
+typedef struct verbline_tls {
+  size_t struct_size;
+  const char* certificate_chain;
+  const char* private_key;
+  const char* trusted_roots;
+} verbline_tls;
+
+enum { VERBLINE_ENCRYPTION_AUTOMATIC, VERBLINE_ENCRYPTION_MESSAGES, VERBLINE_ENCRYPTION_OFF };
+
 /* verbline::Config. Begin with verbline_config_init(&config, sizeof config). A secret, keys or an allow list
  * that is not NULL must not be empty. */
 typedef struct verbline_config {
@@ -119,6 +129,8 @@ typedef struct verbline_config {
   int traffic_class; /* -1: the system's */
   uint16_t remote_read;
   uint16_t shm_any_user;
+  const verbline_tls* tls;
+  int64_t encryption;
 } verbline_config;
 
 void verbline_config_init(verbline_config*, size_t struct_size);
@@ -140,6 +152,7 @@ verbline_status verbline_after(verbline_runtime*, int64_t delay, verbline_callba
 verbline_status verbline_every(verbline_runtime*, int64_t period, verbline_callback, void* user,
                                verbline_registration**);
 verbline_status verbline_runtime_set_keys(verbline_runtime*, const verbline_pair* keys, size_t count);
+verbline_status verbline_runtime_set_tls(verbline_runtime*, const verbline_tls*);
 
 /* verbline::Timeouts. A time of 0 means the config's. */
 typedef struct verbline_endpoint_options {
@@ -147,6 +160,7 @@ typedef struct verbline_endpoint_options {
   int64_t link_timeout;
   int64_t heartbeat;
   int64_t recovery_timeout;
+  const char* expect_identity; /* of ConnectOptions; NULL for a listener */
 } verbline_endpoint_options;
 
 verbline_status verbline_listen(verbline_runtime*, const char* address, verbline_listener**);
@@ -185,6 +199,8 @@ uint64_t verbline_endpoint_id(const verbline_endpoint*);
 verbline_status verbline_endpoint_peer_name(const verbline_endpoint*, char** text);
 verbline_status verbline_endpoint_peer_address(const verbline_endpoint*, char** text);
 verbline_status verbline_endpoint_peer_key(const verbline_endpoint*, char** text);
+verbline_status verbline_endpoint_peer_identity(const verbline_endpoint*, char** text);
+bool verbline_endpoint_encrypted(const verbline_endpoint*);
 
 /* Buffers */
 

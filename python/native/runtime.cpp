@@ -19,6 +19,11 @@ std::vector<Key> keys_from(py::handle list) try {
   throw Error(Errc::bad_config, "keys must map names to secrets, each a str or bytes");
 }
 
+Tls tls_from(py::handle texts) {
+  const auto [chain, key, roots] = texts.cast<std::array<std::string, 3>>();
+  return {chain, key, roots};
+}
+
 // Takes each member that is named out of `settings`.
 Config config_from(const py::dict& settings) {
   Config config;
@@ -30,6 +35,10 @@ Config config_from(const py::dict& settings) {
         if (std::is_same_v<Member, Timeout> || !value.is_none()) member = from_seconds(value);
       } else if constexpr (std::is_same_v<Member, std::vector<Key>>) {
         member = keys_from(value);
+      } else if constexpr (std::is_same_v<Member, std::optional<Tls>>) {
+        member = tls_from(value);
+      } else if constexpr (std::is_same_v<Member, Encryption>) {
+        member = static_cast<Encryption>(value.cast<int>());
       } else {
         member = value.cast<Member>();
       }
@@ -55,6 +64,7 @@ Config config_from(const py::dict& settings) {
       VERBLINE_SET(shm_any_user);
   VERBLINE_SET(max_decoded_bytes), VERBLINE_SET(traffic_class), VERBLINE_SET(ack_timeout),
       VERBLINE_SET(max_rails);
+  VERBLINE_SET(tls), VERBLINE_SET(encryption);
 #undef VERBLINE_SET
   if (!settings.empty())
     throw Error(Errc::bad_config, "there is no setting " + std::string(py::repr(settings.begin()->first)));
@@ -168,8 +178,8 @@ void bind_host(py::module_& module) {
   py::class_<OpenStream>(module, "OpenStream").def("open", &OpenStream::open);
   py::class_<Registration>(module, "Registration").def("close", close_registration);
   py::class_<ConnectOptions>(module, "ConnectOptions")
-      .def(py::init([](std::vector<std::string> from, std::optional<unsigned> thread, py::handle timeouts) {
-        return ConnectOptions{std::move(from), thread, timeouts_from(timeouts)};
+      .def(py::init([](std::vector<std::string> from, std::optional<unsigned> thread, py::handle timeouts, std::string identity) {
+        return ConnectOptions{std::move(from), thread, timeouts_from(timeouts), std::move(identity)};
       }));
   py::class_<Timer>(module, "Timer")
       .def(py::init<>())
@@ -224,6 +234,10 @@ void bind_host(py::module_& module) {
                  });
            })
       .def("set_keys", [](Host& host, py::handle keys) { host.runtime.set_keys(keys_from(keys)); })
+      .def("set_tls", [](Host& host, py::handle texts) {
+             const Tls tls = tls_from(texts);
+             without_gil([&] { host.runtime.set_tls(tls); });
+           })
       .def("allocate",
            [](Host& host, std::size_t size) {
              return Memory{host.runtime.allocate(size), false, true};
@@ -333,7 +347,7 @@ void bind_transfers(py::module_& module, py::class_<Endpoint>& endpoint) {
 AnyFunction<bool(const Endpoint&)> admitting(KeyNames names) {
   if (!names) return {};
   return [keys = std::move(*names)](const Endpoint& peer) {
-    return std::ranges::count(keys, peer.peer_key()) != 0;
+    return std::ranges::count(keys, peer.peer_identity()) != 0;
   };
 }
 
@@ -375,6 +389,9 @@ void bind_runtime(py::module_& module) {
       .def("peer_name", [](const Endpoint& peer) { return to_text(peer.peer_name()); })
       .def("peer_address", [](const Endpoint& peer) { return to_text(peer.peer_address()); })
       .def("peer_key", [](const Endpoint& peer) { return to_text(peer.peer_key()); })
+      .def("peer_identity", [](const Endpoint& peer) { return to_text(peer.peer_identity()); })
+      .def("encrypted", &Endpoint::encrypted)
+      .def("channel_binding", [](const Endpoint& peer) { return py::bytes(Untyped::channel_binding(peer)); })
       .def("stats", [](const Endpoint& peer) {
         const auto [sent, received, recoveries, replayed, stalls] = peer.stats();
         return py::make_tuple(sent, received, recoveries, replayed, stalls);

@@ -13,7 +13,7 @@ import dask
 import numpy
 import pytest
 from conftest import LONG, eventually
-from distributed import Client, LocalCluster, Scheduler
+from distributed import Client, LocalCluster, Scheduler, Security
 from distributed.comm import CommClosedError, connect, listen
 from distributed.protocol import to_serialize
 
@@ -99,12 +99,12 @@ def test_frames_are_not_copied_and_a_write_never_waits(theirs, carried):
     asyncio.run(run())
 
 
-def test_a_busy_port_a_wrong_secret_and_encryption_are_refused():
+def test_a_busy_port_a_wrong_secret_and_encryption_without_keys_are_refused():
     async def run():
         async with listen(ADDRESS, None) as first:
             with pytest.raises(OSError, match="in use|listens"):
                 await listen(first.contact_address, None)
-            with pytest.raises(RuntimeError, match="encryption"):
+            with pytest.raises(RuntimeError, match="requires encryption"):
                 await connect(first.contact_address, require_encryption=True)
         with dask.config.set({"distributed.comm.verbline.secret": "sesame"}):
             guarded = await listen(ADDRESS, None)
@@ -113,6 +113,86 @@ def test_a_busy_port_a_wrong_secret_and_encryption_are_refused():
         guarded.stop()
 
     asyncio.run(run())
+
+
+async def echo(comm):
+    await comm.write(await comm.read())
+    await comm.close()
+
+
+@pytest.mark.parametrize("transport", [None, "tcp"])
+def test_a_security_object_admits_only_the_certificates_that_it_trusts(transport):
+    ours, foreign = Security.temporary(), Security.temporary()
+    half_trusted = Security(
+        tls_ca_file=ours.tls_ca_file,
+        tls_client_cert=foreign.tls_client_cert,
+        tls_client_key=foreign.tls_client_key,
+    )
+
+    async def run():
+        async with listen(ADDRESS, echo, **ours.get_listen_args("scheduler")) as listener:
+            for security, words in (foreign, "certificate verify failed"), (half_trusted, "unknown ca"):
+                with pytest.raises(CommClosedError, match=words):
+                    await connect(listener.contact_address, **security.get_connection_args("client"))
+            with pytest.raises(CommClosedError, match="refused"):
+                await connect(listener.contact_address)
+            comm = await connect(listener.contact_address, **ours.get_connection_args("client"))
+            assert comm.endpoint.encrypted == (transport == "tcp")
+            await comm.write("ping")
+            assert await comm.read() == "ping"
+            await comm.close()
+
+    with dask.config.set({"distributed.comm.verbline.transport": transport}):
+        asyncio.run(run())
+
+
+def test_a_relay_that_decrypts_between_two_endpoints_is_found_out(caplog):
+    security, frames = Security.temporary(), verbline.dask.Frames
+
+    async def run():
+        async with (
+            listen(ADDRESS, echo, **security.get_listen_args("scheduler")) as listener,
+            verbline.Runtime(secret=verbline.dask._PUBLIC_SECRET) as relay,
+        ):
+
+            async def copy(source, sink):
+                async for message in source:
+                    await sink.send_async(message)
+                sink.finish()
+
+            async def forward(near):
+                far = relay.connect(f"tcp://127.0.0.1:{listener.port}").stream(
+                    "dask", frames, frames, near.metadata
+                )
+                await asyncio.gather(copy(near, far), copy(far, near), return_exceptions=True)
+
+            relay.accept("dask", frames, frames, forward)
+            address = relay.listen("tcp://127.0.0.1:0").address.removeprefix("tcp://")
+            with pytest.raises(CommClosedError):
+                await verbline.dask.VerblineConnector().connect(
+                    address, **security.get_connection_args("client")
+                )
+
+    with dask.config.set({"distributed.comm.verbline.transport": "tcp"}):
+        asyncio.run(run())
+    assert "decrypting their traffic" in caplog.text
+
+
+def test_a_secret_meets_require_encryption_unless_encryption_is_turned_down():
+    with dask.config.set({"distributed.comm.verbline.secret": "sesame"}):
+        listen(ADDRESS, echo, require_encryption=True)
+        with (
+            dask.config.set({"distributed.comm.verbline.encryption": "messages"}),
+            pytest.raises(RuntimeError, match="asks for encryption"),
+        ):
+            listen(ADDRESS, echo, require_encryption=True)
+
+
+def test_a_cluster_of_processes_runs_with_temporary_certificates():
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(protocol="verbline", security=True, **options) as cluster, Client(cluster) as client:
+        assert client.scheduler.address.startswith("verbline://")
+        assert client.submit(sum, [1, 2]).result(LONG) == 3
 
 
 @pytest.mark.parametrize("transport", [None, "tcp"])

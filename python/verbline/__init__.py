@@ -7,7 +7,7 @@ has a twin for asyncio whose name ends in _async.
 
 from ._life import Registration
 from ._native import Buffer, __version__
-from ._options import Timeouts
+from ._options import Encryption, Timeouts, Tls
 from .calls import Caller
 from .channels import Outbox, lend
 from .endpoint import Endpoint, EndpointStats, State, Stream
@@ -21,9 +21,9 @@ from .transfers import RemoteMemory, Share, Transfer
 from .types import float32, int8, int16, int32, uint8, uint16, uint32, uint64
 
 __all__ = [
-    "Balance", "Buffer", "Caller", "ClosedError", "ConfigError", "Endpoint", "EndpointStats", "Errc", "Error",
-    "Group", "Listener", "Mailbox", "Outbox", "PeerError", "Registration", "RemoteError", "RemoteMemory",
-    "Request", "Runtime", "Share", "State", "Stream", "Subscription", "TimedOutError", "Timeouts", "Topic",
-    "Transfer", "WhenSlow", "__version__",
-    "current_request", "float32", "int8", "int16", "int32", "lend", "uint8", "uint16", "uint32", "uint64",
+    "Balance", "Buffer", "Caller", "ClosedError", "ConfigError", "Encryption", "Endpoint", "EndpointStats",
+    "Errc", "Error", "Group", "Listener", "Mailbox", "Outbox", "PeerError", "Registration", "RemoteError",
+    "RemoteMemory", "Request", "Runtime", "Share", "State", "Stream", "Subscription", "TimedOutError",
+    "Timeouts", "Tls", "Topic", "Transfer", "WhenSlow", "__version__", "current_request", "float32", "int16",
+    "int32", "int8", "lend", "uint16", "uint32", "uint64", "uint8",
 ]  # fmt: skip

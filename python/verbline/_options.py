@@ -23,6 +23,33 @@ def checked(timeouts: Timeouts | None) -> Timeouts | None:
     return timeouts
 
 
+@dataclasses.dataclass(frozen=True)
+class Tls:
+    """A certificate with any intermediates, its key, and the roots to trust. Each is PEM text."""
+
+    certificate_chain: str | bytes
+    private_key: str | bytes = dataclasses.field(repr=False)
+    trusted_roots: str | bytes
+
+
+class Encryption(enum.StrEnum):
+    """With `messages`, RDMA READs stay in the clear. The stricter side's choice holds."""
+
+    automatic = enum.auto()
+    messages = enum.auto()
+    off = enum.auto()
+
+
+def pem_texts(tls: Tls) -> list[bytes]:
+    if not isinstance(tls, Tls):
+        raise Error("bad_config", f"tls must be a verbline.Tls, not {type(tls).__name__}")
+    texts = dataclasses.asdict(tls)
+    for name, text in texts.items():
+        if not isinstance(text, str | bytes):
+            raise Error("bad_config", f"Tls.{name} must be PEM text, not {type(text).__name__}; read the file")
+    return [text.encode(errors="replace") if isinstance(text, str) else text for text in texts.values()]
+
+
 def listed(names: Iterable[str], what: str) -> list[str]:
     """A lone str would pass for a list of its letters."""
     if isinstance(names, str | bytes):

@@ -1,8 +1,11 @@
 """A comm backend for Dask: verbline://HOST:PORT. Each comm is one Stream, on an endpoint of its own."""
 
+import asyncio
 import contextlib
 import errno
+import logging
 import os
+import ssl
 import threading
 import weakref
 from collections.abc import Awaitable, Callable
@@ -17,6 +20,7 @@ from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
 from ._life import Registration
 from ._native import Buffer
+from ._vouching import vouch
 from .channels import lend
 from .endpoint import Stream
 from .errors import Error
@@ -28,11 +32,14 @@ _PREFIX = "verbline://"
 _NAME = "dask"
 # Dask's own threads need the cores, and it limits the size of no message.
 _DEFAULTS = {"spin": 0, "max_message_bytes": 1 << 40}
+# It keeps nobody out, but has the endpoint encrypted. Dask's certificates then prove who is at its ends.
+_PUBLIC_SECRET = "Dask's certificates vouch for this endpoint"
+_VOUCHING_SECONDS = 30
 
 runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
 """One for each listener and one for dialling, for their metrics()."""
 _comms: weakref.WeakSet["VerblineComm"] = weakref.WeakSet()
-_dialler: dict[int, Runtime] = {}  # by process, for the sake of fork
+_diallers: dict[tuple[int, bool], Runtime] = {}  # by process, for the sake of fork, and by use of TLS
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -53,8 +60,15 @@ def _settings() -> dict[str, Any]:
     return dict(settings)
 
 
-def _new_runtime() -> Runtime:
-    runtime = Runtime(**{name: value for name, value in _settings().items() if name != "transport"})
+def _has_proof(settings: dict[str, Any]) -> bool:
+    return any(settings.get(name) is not None for name in ("secret", "keys", "tls"))
+
+
+def _new_runtime(vouches: bool) -> Runtime:
+    settings = {name: value for name, value in _settings().items() if name != "transport"}
+    if vouches and not _has_proof(settings):
+        settings["secret"] = _PUBLIC_SECRET
+    runtime = Runtime(**settings)
     runtimes.add(runtime)
     return runtime
 
@@ -64,9 +78,20 @@ def _native_address(host: str, port: int) -> str:
     return f"{transport + '://' if transport else ''}{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _refuse_encryption(arguments: dict[str, Any]) -> None:
-    if arguments.get("require_encryption"):
-        raise RuntimeError("Dask's configuration requires encryption, and verbline:// has none")
+def _context_in(arguments: dict[str, Any]) -> ssl.SSLContext | None:
+    """Of Dask's Security object. Raises unless the comm will be as well encrypted as that asks."""
+    context: ssl.SSLContext | None = arguments.get("ssl_context")
+    if context is None and not arguments.get("require_encryption"):
+        return None
+    settings = _settings()
+    if context is None and not _has_proof(settings):
+        raise RuntimeError(
+            "Dask's configuration requires encryption; give its Security certificates, or set "
+            "distributed.comm.verbline.secret"
+        )
+    if settings.get("encryption", "automatic") != "automatic":
+        raise RuntimeError("Dask's Security asks for encryption; unset distributed.comm.verbline.encryption")
+    return context
 
 
 class VerblineComm(core.Comm):
@@ -151,17 +176,23 @@ class VerblineComm(core.Comm):
 
 class VerblineConnector(core.Connector):
     async def connect(self, address: str, deserialize: bool = True, **arguments: Any) -> VerblineComm:
-        _refuse_encryption(arguments)
+        context = _context_in(arguments)
         host, port = parse_host_port(address)
+        kind = os.getpid(), context is not None
         with _lock:
-            if os.getpid() not in _dialler:
-                _dialler[os.getpid()] = _new_runtime()
-        endpoint = _dialler[os.getpid()].connect(_native_address(host, port))
+            if kind not in _diallers:
+                _diallers[kind] = _new_runtime(context is not None)
+        endpoint = _diallers[kind].connect(_native_address(host, port))
         try:
             await endpoint.wait_connected_async()
             # Not every transport has a port on this side, so the endpoint's number stands in.
             local = _PREFIX + unparse_host_port(get_ip(ensure_ip(host)), 1 + endpoint.id % 65535)
             stream = endpoint.stream(_NAME, Frames, Frames, {"from": local, "to": _PREFIX + address})
+            if context is not None:
+                await vouch(stream, context, arguments.get("server_hostname") or host)
+        except ssl.SSLError as error:
+            endpoint.close(1)  # The alert has yet to leave.
+            raise core.FatalCommClosedError(f"TLS with {address} failed: {error}") from error
         except BaseException as error:
             endpoint.close(0)
             if not isinstance(error, Error):
@@ -184,7 +215,7 @@ class VerblineListener(core.Listener):
         default_port: int = 0,
         **arguments: Any,
     ) -> None:
-        _refuse_encryption(arguments)
+        self._context = _context_in(arguments)
         self.ip, self.port = parse_host_port(address, default_port)
         self.ip = self.ip or "0.0.0.0"
         self.comm_handler, self.default_host = comm_handler, default_host
@@ -193,7 +224,7 @@ class VerblineListener(core.Listener):
         self._handshaking: set[VerblineComm] = set()
 
     async def start(self) -> None:
-        runtime = _new_runtime()  # its comms keep it alive
+        runtime = _new_runtime(self._context is not None)  # its comms keep it alive
         try:
             listener = runtime.listen(_native_address(self.ip, self.port))
         except Error as error:
@@ -215,8 +246,14 @@ class VerblineListener(core.Listener):
         comm.allow_offload = self.allow_offload
         self._handshaking.add(comm)
         try:
+            if self._context is not None:
+                await asyncio.wait_for(vouch(stream, self._context, None), _VOUCHING_SECONDS)
             await self.on_connection(comm)
         except core.CommClosedError:
+            return
+        except (ssl.SSLError, Error, TimeoutError) as error:
+            logging.getLogger("verbline").warning("TLS with %s failed: %r", stream.peer.peer_address, error)
+            comm.abort()
             return
         finally:
             self._handshaking.discard(comm)

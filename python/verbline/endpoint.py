@@ -208,6 +208,16 @@ class Endpoint:
         return self._endpoint.peer_key()
 
     @property
+    def peer_identity(self) -> str:
+        """The first URI of its certificate, else its DNS name; without certificates, its `peer_key`."""
+        return self._endpoint.peer_identity()
+
+    @property
+    def encrypted(self) -> bool:
+        """False until it has connected, and on shared memory without `shm_any_user`."""
+        return self._endpoint.encrypted()
+
+    @property
     def stats(self) -> EndpointStats:
         return EndpointStats(*self._endpoint.stats())
 

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from . import _native
 from ._handlers import CANCELLED, RAISED, dispatcher_for, finished, is_async
 from ._life import Life, Linger, Registration, log_loss
-from ._options import Timeouts, checked, count, key_names, listed, number_of
+from ._options import Encryption, Timeouts, Tls, checked, count, key_names, listed, number_of, pem_texts
 from ._timers import Timer
 from .endpoint import Endpoint, State, Stream
 from .errors import Error
@@ -46,12 +46,21 @@ class Runtime:
     runs on a thread of its own, one call at a time, or on as many as `workers` says, up to 1,024. An async
     def runs as a task for each call, on the event loop that is running when you give it, or else on one of
     its own. Either way, each call gets a fresh copy of the context in which you gave it. `admit` names the
-    keys whose holders may use a mailbox, service, stream or topic.
+    keys, or with `tls` the identities, whose holders may use a mailbox, service, stream or topic.
     """
 
     def __init__(
-        self, *, keys: Keys | None = None, allow: Sequence[str] | None = None, **config: Any
+        self,
+        *,
+        keys: Keys | None = None,
+        allow: Sequence[str] | None = None,
+        tls: Tls | None = None,
+        encryption: Encryption | str = Encryption.automatic,
+        **config: Any,
     ) -> None:
+        config["encryption"] = number_of(encryption, Encryption, "encryption")
+        if tls is not None:
+            config["tls"] = pem_texts(tls)
         if keys is not None:
             config["keys"] = _key_list(keys)
         if allow is not None:
@@ -124,9 +133,14 @@ class Runtime:
         sources: Sequence[str] = (),
         thread: int | None = None,
         timeouts: Timeouts | None = None,
+        expect_identity: str = "",
     ) -> Endpoint:
-        """Does not wait. `sources` are local addresses to dial from."""
-        return Endpoint(self, self._native.connect(address, _dialling(sources, thread, timeouts)))
+        """Does not wait. `sources` are local addresses to dial from.
+
+        With `tls`, the peer's certificate must name `expect_identity`, or else the host. "*" takes any.
+        """
+        options = _dialling(sources, thread, timeouts, expect_identity)
+        return Endpoint(self, self._native.connect(address, options))
 
     def keep_connected(
         self,
@@ -136,9 +150,10 @@ class Runtime:
         sources: Sequence[str] = (),
         thread: int | None = None,
         timeouts: Timeouts | None = None,
+        expect_identity: str = "",
     ) -> Registration:
         """Dials again after each endpoint has ended, and gives each that connects to `connected`."""
-        options = _dialling(sources, thread, timeouts)
+        options = _dialling(sources, thread, timeouts, expect_identity)
         dispatcher = dispatcher_for(connected, lambda peer: (Endpoint(self, peer),))
         self._life.others[dispatcher] = set()
         return self._life.register(dispatcher, self._native.keep_connected, address, options)
@@ -152,6 +167,7 @@ class Runtime:
         sources: Sequence[str] = (),
         thread: int | None = None,
         timeouts: Timeouts | None = None,
+        expect_identity: str = "",
     ) -> Group:
         """Does not wait. Each of up to 4,096 entries is a server, or a name whose addresses are servers."""
         group = _native.Group(
@@ -159,7 +175,7 @@ class Runtime:
             listed(addresses, "addresses"),
             number_of(balance, Balance, "balance"),
             resolve_every,
-            _dialling(sources, thread, timeouts),
+            _dialling(sources, thread, timeouts, expect_identity),
         )
         return Group(self, self._life, group)
 
@@ -273,6 +289,10 @@ class Runtime:
             raise Error("bad_config", "set_keys: with no keys and no secret, the runtime would admit anyone")
         self._native.set_keys(pairs)
 
+    def set_tls(self, tls: Tls) -> None:
+        """Replaces `tls` for the endpoints that connect from now on. The others go on."""
+        self._native.set_tls(pem_texts(tls))
+
     def allocate(self, size: int) -> _native.Buffer:
         """Zeros in pool memory, which peers on this host read directly. A send lends it, as `lend` does."""
         return self._native.allocate(size)
@@ -319,9 +339,9 @@ def _options(
 
 
 def _dialling(
-    sources: Sequence[str], thread: int | None, timeouts: Timeouts | None
+    sources: Sequence[str], thread: int | None, timeouts: Timeouts | None, expect_identity: str
 ) -> _native.ConnectOptions:
-    return _native.ConnectOptions(sources, thread, checked(timeouts))
+    return _native.ConnectOptions(sources, thread, checked(timeouts), expect_identity)
 
 
 def _serving_streams(

@@ -160,6 +160,8 @@ std::string Endpoint::peer_identity() const {
   return is_usable(core_) && core_->loop().context().config.tls ? core_->fact(&Facts::identity) : peer_key();
 }
 
+std::string Endpoint::channel_binding() const { return fact_or_blank(core_, &Facts::binding); }
+
 bool Endpoint::encrypted() const { return fact_or_blank(core_, &Facts::encrypted); }
 
 std::string Endpoint::peer_address() const { return fact_or_blank(core_, &Facts::address); }

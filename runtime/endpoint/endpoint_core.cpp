@@ -194,10 +194,11 @@ void EndpointCore::note_outage(std::string cause) {
   facts_.last_outage = std::move(cause);
 }
 
-void EndpointCore::set_protection(std::string identity, bool encrypted) {
+void EndpointCore::set_protection(const Handshake& handshake) {
   const std::lock_guard lock(mutex_);
-  facts_.identity = std::move(identity);
-  facts_.encrypted = encrypted;
+  facts_.identity = handshake.identity();
+  facts_.binding = handshake.channel_binding();
+  facts_.encrypted = handshake.seals_frames();
 }
 
 void EndpointCore::report(State state) {

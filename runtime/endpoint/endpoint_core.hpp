@@ -29,6 +29,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>,
     std::uint64_t instance = 0;
     bool was_connected = false;
     std::string identity{};  // of its certificate
+    std::string binding{};
     bool encrypted = false;
     std::optional<Error> refusal{};  // why there can be no new sends
     // With transfers, on their way to the loop. Once sends are refused, no other can follow.
@@ -104,7 +105,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>,
   void set_peer(std::string address, const Greeting&);
   void note_outage(std::string cause);
   void report(State);  // the observers hear of it once the protocol's work is done
-  void set_protection(std::string identity, bool encrypted);
+  void set_protection(const Handshake&);
   void refuse_sends(const Error& why);
   // Makes the state and every outbox's error final, in one step.
   void set_ended(State, const Error& why) noexcept;

@@ -75,7 +75,7 @@ void Session::on_other_record(const Record& record) {
 
 void Session::on_link_up(const Greeting& greeting, bool first) {
   core_->set_peer(links_->peer_address(), greeting);
-  core_->set_protection(links_->handshake().identity(), links_->handshake().seals_frames());
+  core_->set_protection(links_->handshake());
   core_->arena->set_open(links_->lends_tails());
   if (first) {
     core_->report(State::connected);

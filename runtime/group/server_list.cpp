@@ -40,16 +40,16 @@ void ServerList::set(const std::vector<std::string>& addresses) {
 void ServerList::follow(const std::vector<Entry>& entries) {
   Servers next;
   std::vector<Servers::value_type*> in_order;
-  const auto add = [&](const std::vector<Address>& addresses) {
+  const auto add = [&](const std::vector<Address>& addresses, const std::string& found_by) {
     if (next.size() == kMaxServers) return;
-    const auto [place, is_new] = next.try_emplace(text_of(addresses), Server{addresses});
+    const auto [place, is_new] = next.try_emplace(text_of(addresses), Server{addresses, found_by});
     if (is_new) in_order.push_back(&*place);
   };
   for (const Entry& entry : entries) {
     const Address& first = entry.addresses.front();
-    if (!entry.is_name) add(entry.addresses);
+    if (!entry.is_name) add(entry.addresses, {});
     for (const SocketAddress& socket : entry.found)
-      add({{first.scheme, socket.host(), first.port, first.listener_id}});
+      add({{first.scheme, socket.host(), first.port, first.listener_id}}, first.host);
   }
 
   for (auto& [address, server] : servers_) {
@@ -108,7 +108,9 @@ TimePoint ServerList::review(Routine& watcher) {
   for (Servers::value_type* each : in_order_) {
     Server& server = each->second;
     if (!server.redialler) {
-      server.redialler.emplace(endpoints_.check(server.addresses, options_.connect));
+      ConnectOptions options = options_.connect;
+      if (options.expect_identity.empty() && loop_.context().config.tls) options.expect_identity = server.found_by;
+      server.redialler.emplace(endpoints_.check(server.addresses, options));
       server.starting_until = loop_.now() + kStartingTime;
     }
     next = std::min(next, server.redialler->review(endpoints_, loop_, watcher.weak_from_this()));

@@ -36,6 +36,7 @@ class ServerList {
 
   struct Server {
     std::vector<Address> addresses;
+    std::string found_by{};  // the name that it is an address of, which its certificate must have
     std::optional<Redialler> redialler{};  // from the first review
     TimePoint starting_until = kNever;
   };

@@ -13,7 +13,10 @@ void AcceptedLinks::on_hello(IncomingConnect incoming) {
   }
   if (incoming.hello.purpose == Purpose::extra_rail) return on_rail_hello(std::move(incoming));
   // Once it is overdue, to replace the link would be to fail.
-  const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue;
+  const bool is_overdue = recovery_.state() == Recovery::State::overdue;
+  // A dialler that has sent records never begins again, so nobody else may bring new keys in its name.
+  const bool is_too_late = incoming.hello.purpose == Purpose::new_endpoint && driver_.protocol().last_received() != kSequenceOrigin;
+  const bool takes_links = !ended() && !is_overdue && !is_too_late;
   if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
     return incoming.request->reject(rejection->encode());
   recovery_.doubt.handle_peer_heard();

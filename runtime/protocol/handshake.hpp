@@ -75,6 +75,7 @@ class Handshake {
   const ByteVector& transcript() const { return transcript_; }  // the latest hello and its answer
   void handle_agreement(const Agreement&);                      // throws Errc::malformed
   std::string identity() const { return agreed_.agreement ? agreed_.agreement->identity : ""; }
+  std::string channel_binding() const;
   LinkSecrets link_secrets() const { return secrets_for("link", transcript_); }
   LinkSecrets rail_secrets(std::uint32_t rail, const Token& nonce) const;
   bool vouches_for(const Hello&, Bytes) const;  // checks a MAC that the listener could not

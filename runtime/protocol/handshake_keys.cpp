@@ -27,6 +27,10 @@ void Handshake::handle_agreement(const Agreement& agreement) {
   proposed_->agreement = agreement;
 }
 
+std::string Handshake::channel_binding() const {
+  return agreed_.agreement ? std::string(agreed_.agreement->master.derive("binding").chars()) : "";
+}
+
 std::string_view Handshake::secret_of(const Protection& protection) const {
   return protection.agreement ? protection.agreement->master.chars() : secret_;
 }

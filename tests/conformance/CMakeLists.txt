@@ -36,6 +36,12 @@ foreach(scheme shm tcp)
     TIMEOUT 600 ENVIRONMENT VERBLINE_TEST_SCHEME=${scheme})
 endforeach()
 
+foreach(run shm.key tcp.key tcp.certificate)
+  string(REPLACE "." ";VERBLINE_TEST_PROTECTION=" settings VERBLINE_TEST_SCHEME=${run})
+  add_test(NAME conformance.${run} COMMAND conformance_test --test-suite-exclude=soak)
+  set_tests_properties(conformance.${run} PROPERTIES LABELS host TIMEOUT 600 ENVIRONMENT "${settings}")
+endforeach()
+
 # Further arguments are settings for the checker.
 function(verbline_conformance_in_guest name label driver filter)
   add_test(NAME ${name}
@@ -50,7 +56,11 @@ verbline_conformance_in_guest(conformance.rxe guest rxe --test-suite-exclude=soa
 # Only the tests of READs and broken links depend on the driver, so the soak has the rest.
 verbline_conformance_in_guest(conformance.siw guest siw --source-file=*/buffers_test.cpp,*/faults_test.cpp,*/transfers_test.cpp)
 verbline_conformance_in_guest(soak.conformance.siw.all soak siw --test-suite-exclude=soak)
+verbline_conformance_in_guest(conformance.rxe.key guest rxe --source-file=*/buffers_test.cpp,*/transfers_test.cpp
+  VERBLINE_TEST_PROTECTION=key)
 foreach(driver rxe siw)
+  verbline_conformance_in_guest(soak.conformance.${driver}.key soak ${driver} --test-suite-exclude=soak
+    VERBLINE_TEST_PROTECTION=key)
   verbline_conformance_in_guest(soak.conformance.${driver} soak ${driver} --test-case=100?000?calls*)
   verbline_conformance_in_guest(soak.streams.${driver} soak ${driver} --test-case=10?000?streams*)
 endforeach()

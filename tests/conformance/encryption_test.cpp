@@ -73,6 +73,11 @@ std::vector<std::string> use_everything(Pair& pair) {
   });
   CHECK(*pair.endpoint.stream<std::string, std::string>("<stream>", {{"<tenant>", "1"}})
              .receive(pair.patience()) == "<token>");
+  auto topic = pair.server.topic<std::string>("<topic>");
+  auto subscription = pair.endpoint.subscribe<std::string>("<topic>");
+  subscription.wait_subscribed(pair.patience());
+  topic.publish("<news>");
+  CHECK(*subscription.receive(pair.patience()) == "<news>");
   const std::string page = repeated("<page>", 64 * KiB);
   const Buffer theirs = pair.server.allocate(page.size());
   std::memcpy(theirs.data(), page.data(), page.size());
@@ -81,7 +86,7 @@ std::vector<std::string> use_everything(Pair& pair) {
   pair.endpoint.read(ours, share.remote(), std::array{Extent{0, 0, page.size()}}).wait(pair.patience());
   CHECK((chars(ours) == page));
   return {"<mailbox>", "<message>", "<batch>",  "<large>", "<service>", "<request>",
-          "<reply>",   "<trace>",   "<stream>", "<token>", "<tenant>",  "<page>"};
+          "<reply>",   "<trace>",   "<stream>", "<token>", "<tenant>",  "<page>", "<topic>", "<news>"};
 }
 
 TEST_CASE("frames show no payload, name or metadata, though all of it travels in them") {

@@ -10,7 +10,8 @@ set(parsers
   base/address base/descriptor base/error base/text base/process/fork base/process/memory_file base/process/pages
   runtime/pool/budget runtime/pool/memory_range runtime/pool/storage runtime/wire/handshake_messages
   runtime/wire/hmac runtime/wire/evolution runtime/wire/records runtime/wire/channel_records runtime/wire/signature
-  runtime/wire/transfer_records)
+  runtime/wire/transfer_records runtime/crypto/certificate_names runtime/crypto/credentials
+  runtime/crypto/frame_cipher runtime/crypto/openssl runtime/crypto/pem runtime/crypto/tls_handshake)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 add_library(verbline_parsers STATIC entry.cpp ${parsers})
 verbline_use_internals(verbline_parsers)
@@ -29,6 +30,7 @@ endfunction()
 
 verbline_add_fuzzer(address 150000)
 verbline_add_fuzzer(codec 300000)
+verbline_add_fuzzer(crypto 20000)
 verbline_add_fuzzer(frame 300000)
 verbline_add_fuzzer(handshake 300000)
 verbline_add_fuzzer(services 150000)
@@ -38,7 +40,7 @@ target_compile_options(verbline_checked PRIVATE -fsanitize=fuzzer-no-link)
 add_executable(verbline-fuzz-session entry.cpp session.cpp ${PROJECT_SOURCE_DIR}/tests/sim/scenarios/scene.cpp)
 target_link_libraries(verbline-fuzz-session PRIVATE verbline_simulator doctest::doctest)
 target_compile_definitions(verbline-fuzz-session PRIVATE DOCTEST_CONFIG_DISABLE)
-target_link_options(verbline-fuzz-session PRIVATE -fsanitize=fuzzer)
+target_link_options(verbline-fuzz-session PRIVATE -fsanitize=fuzzer -Wl,--wrap=EVP_CipherUpdate)
 add_test(NAME fuzz.session
   COMMAND verbline-fuzz-session -seed=1 -runs=1000 -max_len=256 -len_control=0 -timeout=60 -print_funcs=0)
 set_tests_properties(fuzz.session PROPERTIES LABELS fuzz TIMEOUT 600)

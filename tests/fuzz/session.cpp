@@ -2,7 +2,7 @@
 // Whatever it says, that peer fails alone and leaves nothing behind.
 #include "runtime/wire/frame.hpp"
 #include "tests/fuzz/fuzz.hpp"
-#include "tests/sim/scenarios/chatter.hpp"
+#include "tests/sim/scenarios/before_sealing.hpp"
 
 namespace verbline::fuzz {
 namespace {
@@ -47,7 +47,9 @@ class Tamperer {
 
 void try_input(Bytes input) {
   if (input.empty()) return;
-  sim::Scene scene(sim::setting_for_bad_peer(std::to_integer<std::uint64_t>(input.front()) % 8));
+  const auto seed = std::to_integer<std::uint64_t>(input.front()) % 12;
+  if (seed >= 8) return (void)sim::chat_with_bad_key_holder(seed, Tamperer(input.subspan(1)));
+  sim::Scene scene(sim::setting_for_bad_peer(seed));
   chat_with_bad_peer(scene, Tamperer(input.subspan(1)));
 }
 

@@ -37,6 +37,7 @@ add_executable(verbline-sim-scenarios
   scenarios/idle_test.cpp scenarios/linger_test.cpp scenarios/moves_test.cpp scenarios/packing_test.cpp scenarios/paths_test.cpp scenarios/races_test.cpp scenarios/resources_test.cpp
   scenarios/rails_test.cpp scenarios/scene.cpp scenarios/transfers_test.cpp scenarios/who_answers_test.cpp)
 target_link_libraries(verbline-sim-scenarios PRIVATE verbline_simulator verbline_conformance verbline_test_main)
+target_link_options(verbline-sim-scenarios PRIVATE -Wl,--wrap=EVP_CipherUpdate)
 
 add_test(NAME sim.seeds COMMAND verbline-sim cover 5000)
 add_test(NAME sim.first_seeds COMMAND verbline-sim run 1000)
@@ -44,6 +45,11 @@ add_test(NAME sim.scenarios COMMAND verbline-sim-scenarios --source-file=*/tests
 add_test(NAME sim.conformance COMMAND verbline-sim-scenarios --source-file=*/tests/conformance/*)
 set_tests_properties(sim.seeds sim.first_seeds sim.scenarios sim.conformance PROPERTIES LABELS sim TIMEOUT 600)
 
+foreach(protection key certificate)
+  add_test(NAME sim.conformance.${protection} COMMAND verbline-sim-scenarios --source-file=*/tests/conformance/*)
+  set_tests_properties(sim.conformance.${protection} PROPERTIES
+    LABELS sim TIMEOUT 600 ENVIRONMENT VERBLINE_TEST_PROTECTION=${protection})
+endforeach()
 if(VERBLINE_SANITIZE MATCHES address)
   add_test(NAME sim.seeds_under_asan COMMAND verbline-sim run 300)
   set_tests_properties(sim.seeds_under_asan PROPERTIES LABELS "sim;sanitize" TIMEOUT 600)

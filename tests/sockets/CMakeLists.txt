@@ -9,7 +9,7 @@ target_link_libraries(fleet_member PRIVATE verbline::verbline)
 
 add_executable(sockets_test
   addresses_test.cpp asio_service_test.cpp asio_test.cpp borrowed_loop_test.cpp bulk_copier_test.cpp c_api_test.cpp
-  event_loop_test.cpp foreign_test.cpp hosts.cpp links_test.cpp namespaces_test.cpp processes_test.cpp ring_test.cpp
+  event_loop_test.cpp foreign_test.cpp hosts.cpp links_test.cpp namespaces_test.cpp processes_test.cpp relay_test.cpp ring_test.cpp
   sharing_test.cpp slabs_test.cpp stream_test.cpp threads_test.cpp upgrade_test.cpp
   process/child.cpp process/container_test.cpp process/daemon_test.cpp process/fork_test.cpp
   process/placement_test.cpp)

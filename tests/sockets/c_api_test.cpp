@@ -4,6 +4,7 @@
 #include <set>
 
 #include "tests/sockets/hosts.hpp"
+#include "tests/support/certificates.hpp"
 #include "verbline/verbline.h"
 
 namespace verbline::test {
@@ -53,6 +54,57 @@ TEST_CASE("in C a secret, keys or an allow list that is given but empty is refus
   HELD(runtime) runtime;
   CHECK(verbline_runtime_create(&config, runtime.place()) == VERBLINE_BAD_CONFIG);
   CHECK(says("given but empty"));
+}
+
+verbline_tls view_of(const Tls& tls) {
+  return {sizeof(verbline_tls), tls.certificate_chain.c_str(), tls.private_key.c_str(), tls.trusted_roots.c_str()};
+}
+
+TEST_CASE("C shows a certificate, checks the peer's, and replaces its own") {
+  const Authority authority;
+  Runtime server({.log = [](LogLevel, std::string_view) {}, .tls = authority.issue({"DNS:store"})});
+  const Listener listener = server.listen("tcp://127.0.0.1:0");
+  const auto service = server.serve<std::string, std::string>("who", [](auto& request) { return request.sender().peer_identity(); });
+  const Tls first = authority.issue({"DNS:first"});
+  const Tls second = authority.issue({"DNS:second"});
+  verbline_tls tls = view_of(first);
+  verbline_config config;
+  verbline_config_init(&config, sizeof config);
+  config.log = [](void*, int, const char*, size_t) {};
+  config.tls = &tls;
+  config.encryption = 3;
+  HELD(runtime) runtime;
+  CHECK(verbline_runtime_create(&config, runtime.place()) == VERBLINE_BAD_CONFIG);
+  CHECK(says("VERBLINE_ENCRYPTION_"));
+  config.encryption = VERBLINE_ENCRYPTION_AUTOMATIC;
+  OK(verbline_runtime_create(&config, runtime.place()));
+
+  HELD(endpoint) endpoint;
+  verbline_endpoint_options options{};
+  options.struct_size = sizeof options;
+  const auto connect_to = [&](const char* identity) {
+    options.expect_identity = identity;
+    OK(verbline_connect_with(runtime, listener.address().c_str(), &options, endpoint.place()));
+    return verbline_endpoint_wait_connected(endpoint, kLong);
+  };
+  CHECK(connect_to("shop") == VERBLINE_REFUSED);
+  CHECK(says("store"));
+  tls = view_of(second);
+  OK(verbline_runtime_set_tls(runtime, &tls));
+  OK(connect_to("store"));
+  CHECK(verbline_endpoint_encrypted(endpoint));
+  CHECK(text_from(verbline_endpoint_peer_identity, endpoint) == "store");
+  HELD(caller) caller;
+  HELD(message) reply;
+  OK(verbline_caller_open(endpoint, "who", VERBLINE_BYTES, VERBLINE_BYTES, nullptr, caller.place()));
+  OK(verbline_call(caller, verbline_bytes("", 0), kLong, reply.place()));
+  CHECK(text_in(reply) == "second");
+
+  HELD(listener) ours;
+  CHECK(verbline_listen_with(runtime, "tcp://127.0.0.1:0", &options, ours.place()) == VERBLINE_BAD_CONFIG);
+  tls.private_key = nullptr;
+  CHECK(verbline_runtime_set_tls(runtime, &tls) == VERBLINE_BAD_CONFIG);
+  CHECK(says("private_key"));
 }
 
 // A C runtime that dials a C++ one.

@@ -57,6 +57,7 @@ int run(int argc, char** argv) {
       app.add_option("ADDRESS", address, "HOST:PORT or rdma://HOST:PORT; several joined by commas");
   app.add_flag("--json", json, "Print the findings as JSON");
   const tools::SecretOption secret(app);
+  const tools::CertificateOptions certificate(app);
   app.add_option("--cores", cores,
                  "The program's Config::cores, as in 2,3, to compare with each device's NUMA node")
       ->delimiter(',')
@@ -74,6 +75,8 @@ int run(int argc, char** argv) {
   WalkOptions options{.timeout =
                           std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds))};
   options.secret = secret.read();
+  options.tls = certificate.read();
+  options.expect_identity = certificate.expected_identity();
   const auto examinations =
       examine(*address_given ? rdma_addresses_in(address) : std::vector<detail::Address>(), cores, options);
   std::cout << (json ? as_json(examinations) : as_text(examinations));

@@ -1,6 +1,7 @@
 #include "tools/doctor/peer_walk.hpp"
 
 #include "base/text.hpp"
+#include "tools/common/refusal.hpp"
 #include "verbline/verbline.hpp"
 
 namespace verbline::doctor {
@@ -18,6 +19,7 @@ Config config_for(const WalkOptions& options) {
   Config config;
   config.name = "verbline-doctor";
   config.secret = options.secret;
+  config.tls = options.tls;
   config.spin = Duration::zero();
   config.connect_timeout = config.recovery_timeout = options.timeout;
   config.link_timeout = options.timeout / 2;
@@ -87,10 +89,10 @@ class Walk {
   void connect() {
     try {
       Runtime runtime(config_for(options_));
-      const Endpoint endpoint = runtime.connect("rdma://" + peer_.to_string());
+      const Endpoint endpoint = runtime.connect("rdma://" + peer_.to_string(), {.expect_identity = expected_identity()});
       endpoint.wait_connected();
       result_.pass("connect", fmt::format("{} answers", peer_.to_string()));
-      result_.pass("handshake", fmt::format("the peer is {}", detail::quote(endpoint.peer_name())));
+      result_.pass("handshake", describe(endpoint));
       const bool passed = send("small", endpoint, kSmallBytes) && send("large", endpoint, kLargeBytes);
       runtime.shutdown(passed ? options_.timeout : Duration::zero());
     } catch (const Error& error) {
@@ -99,10 +101,20 @@ class Walk {
       result_.findings.push_back(failure_at(answered ? "handshake" : "connect", error));
       if (error.errc() == Errc::refused) {
         result_.findings.back().fix +=
-            fmt::format("{}the doctor takes a secret from --secret-file or VERBLINE_SECRET",
-                        result_.findings.back().fix.empty() ? "" : "; ");
+            fmt::format("{}the doctor takes {}", result_.findings.back().fix.empty() ? "" : "; ",
+                        tools::options_for_refusal(error));
       }
     }
+  }
+
+  std::string expected_identity() const {
+    return options_.tls && options_.expect_identity.empty() ? address_.host : options_.expect_identity;
+  }
+
+  std::string describe(const Endpoint& endpoint) const {
+    const std::string certified = options_.tls ? ", certified as " + detail::quote(endpoint.peer_identity()) : "";
+    return fmt::format("the peer is {}{}, and the link is {}", detail::quote(endpoint.peer_name()), certified,
+                       endpoint.encrypted() ? "encrypted" : "not encrypted");
   }
 
   bool send(const std::string& size_name, const Endpoint& endpoint, std::size_t bytes) {
@@ -161,6 +173,7 @@ Examination walk_to(const detail::Address& address, const verbs::HostSource& sou
 
 Finding try_loopback(const SocketAddress& local, const WalkOptions& options) try {
   Config config = config_for(options);
+  config.tls.reset();
   // For a moment the listener is on the fabric, so only this process may know its secret.
   config.secret.resize(32);
   detail::make_system_platform()->fill_random(std::as_writable_bytes(std::span(config.secret)));

@@ -6,6 +6,8 @@ namespace verbline::doctor {
 struct WalkOptions {
   std::string secret{};
   Duration timeout = std::chrono::seconds(5);  // for each step
+  std::optional<Tls> tls{};
+  std::string expect_identity{};
 };
 
 // Name, route, device, connect, handshake, a small and a large transfer; it stops at the first that fails.

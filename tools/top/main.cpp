@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "tools/common/refusal.hpp"
 #include "tools/common/secret.hpp"
 #include "tools/top/screen.hpp"
 #include "verbline/verbline.hpp"
@@ -17,6 +18,8 @@ constexpr int kBadUsage = 2;
 struct Options {
   std::string address;
   std::string secret;
+  std::optional<Tls> tls;
+  std::string expect_identity;
   Timeout interval = std::chrono::seconds(1);
   Timeout timeout = std::chrono::seconds(5);
   std::uint64_t count = UINT64_MAX;
@@ -33,14 +36,15 @@ class Subject {
                   .max_message_bytes = 64 << 20,
                   .connect_timeout = timeout_,
                   .secret = options.secret,
-                  .log = [](LogLevel, std::string_view) {}}),
-        endpoint_(runtime_.connect(options.address)) {
+                  .log = [](LogLevel, std::string_view) {},
+.tls = options.tls}),
+        endpoint_(runtime_.connect(options.address, {.expect_identity = options.expect_identity})) {
     try {
       endpoint_.wait_connected();
     } catch (const Error& error) {
       if (error.errc() != Errc::refused) throw;
       throw std::runtime_error(
-          fmt::format("{}; verbline-top takes a secret from --secret-file or VERBLINE_SECRET", error.what()));
+          fmt::format("{}; verbline-top takes {}", error.what(), tools::options_for_refusal(error)));
     }
   }
 
@@ -143,6 +147,7 @@ int run(int argc, char** argv) {
   add_seconds(app, "--interval", options.interval, "Between updates");
   add_seconds(app, "--timeout", options.timeout, "To connect, and for each answer");
   const tools::SecretOption secret(app);
+  const tools::CertificateOptions certificate(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -150,6 +155,8 @@ int run(int argc, char** argv) {
   }
   if (once || (options.json && !*count)) options.count = 1;
   options.secret = secret.read();
+  options.tls = certificate.read();
+  options.expect_identity = certificate.expected_identity();
   watch(options);
   return 0;
 }

@@ -64,6 +64,7 @@ struct Untyped {
   static Buffer scratch(Runtime& runtime, std::size_t bytes, const Endpoint& peer) {
     return runtime.scratch(bytes, peer);
   }
+  static std::string channel_binding(const Endpoint& peer) { return peer.channel_binding(); }
   static auto outbox(const Endpoint& peer, std::string_view name, ChannelType type, OutboxOptions options) {
     return peer.open_outbox(name, std::move(type), options);
   }

@@ -1,5 +1,5 @@
 #include "runtime/wire/frame.hpp"
-#include "tests/sim/scenarios/chatter.hpp"
+#include "tests/sim/scenarios/before_sealing.hpp"
 
 namespace verbline::sim {
 namespace {
@@ -32,6 +32,21 @@ TEST_CASE("a peer that sends malformed frames fails alone, and leaves nothing be
       if (random.one_in(8)) damage(random, frame);
     };
     if (chat_with_bad_peer(scene, tamper)) ++caught;
+  }
+  CHECK(caught > kSeeds / 2);
+}
+
+TEST_CASE("a peer that holds the key and seals malformed frames fails alone too") {
+  constexpr std::uint64_t kSeeds = 300;
+  std::uint64_t caught = 0;
+  for (std::uint64_t seed = 0; seed < kSeeds; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const auto tamper = [&](ByteVector& frame) {
+      if (!random.one_in(8)) return;
+      frame[random.below(std::min<std::size_t>(frame.size(), 100))] ^= static_cast<std::byte>(1U << random.below(8));
+    };
+    if (chat_with_bad_key_holder(seed, tamper)) ++caught;
   }
   CHECK(caught > kSeeds / 2);
 }
