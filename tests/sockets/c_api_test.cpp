@@ -57,14 +57,16 @@ TEST_CASE("in C a secret, keys or an allow list that is given but empty is refus
 }
 
 verbline_tls view_of(const Tls& tls) {
-  return {sizeof(verbline_tls), tls.certificate_chain.c_str(), tls.private_key.c_str(), tls.trusted_roots.c_str()};
+  return {sizeof(verbline_tls), tls.certificate_chain.c_str(), tls.private_key.c_str(),
+          tls.trusted_roots.c_str()};
 }
 
 TEST_CASE("C shows a certificate, checks the peer's, and replaces its own") {
   const Authority authority;
   Runtime server({.log = [](LogLevel, std::string_view) {}, .tls = authority.issue({"DNS:store"})});
   const Listener listener = server.listen("tcp://127.0.0.1:0");
-  const auto service = server.serve<std::string, std::string>("who", [](auto& request) { return request.sender().peer_identity(); });
+  const auto service = server.serve<std::string, std::string>(
+      "who", [](auto& request) { return request.sender().peer_identity(); });
   const Tls first = authority.issue({"DNS:first"});
   const Tls second = authority.issue({"DNS:second"});
   verbline_tls tls = view_of(first);
@@ -96,8 +98,8 @@ TEST_CASE("C shows a certificate, checks the peer's, and replaces its own") {
   CHECK(text_from(verbline_endpoint_peer_identity, endpoint) == "store");
   HELD(caller) caller;
   HELD(message) reply;
-  OK(verbline_caller_open(endpoint, "who", VERBLINE_BYTES, VERBLINE_BYTES, nullptr, caller.place()));
-  OK(verbline_call(caller, verbline_bytes("", 0), kLong, reply.place()));
+  OK(verbline_caller_open(endpoint, "who", VERBLINE_BYTES, VERBLINE_BYTES, caller.place()));
+  OK(verbline_call(caller, verbline_bytes("", 0), kLong, nullptr, reply.place()));
   CHECK(text_in(reply) == "second");
 
   HELD(listener) ours;
