@@ -1,4 +1,5 @@
 // What a C++ block in the docs may take for granted.
+#include <fstream>
 #include <iostream>
 #include <verbline/verbline.hpp>
 
