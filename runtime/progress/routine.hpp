@@ -8,7 +8,7 @@ namespace verbline::VERBLINE_ABI::detail {
 class Routine : public std::enable_shared_from_this<Routine>, public Interface {
  public:
   void wake() noexcept { woken_.post(shared_from_this()); }
-  std::function<void()> waker() {  // for any thread; it does not keep this alive
+  PlainFunction<> waker() {  // for any thread; it does not keep this alive
     return [weak = weak_from_this()] {
       if (const auto routine = weak.lock()) routine->wake();
     };
@@ -30,9 +30,12 @@ class Routine : public std::enable_shared_from_this<Routine>, public Interface {
     loop_->defer(run_, shared_from_this());
   }
 
+  std::optional<TimePoint> run_or_retry() try { return run(); } catch (const std::bad_alloc&) {
+    return loop_->now() + 10ms;
+  }
+
   void run_now() {
-    std::optional<TimePoint> next = loop_->now() + 10ms;
-    if_memory_allows([&] { next = run(); });
+    const std::optional<TimePoint> next = run_or_retry();
     const bool waits = next && !context_.shutting_down;
     loop_->start(timer_, waits ? std::min(*next, loop_->now() + 24h) : kNever);
     self_ = waits ? shared_from_this() : nullptr;

@@ -66,7 +66,8 @@ std::vector<std::string> use_everything(Pair& pair) {
   const auto service =
       pair.server.serve<std::string, std::string>("<service>", [](auto&) { return std::string("<reply>"); });
   CHECK(pair.endpoint.caller<std::string, std::string>("<service>")
-            .call("<request>", {pair.patience(), {{"trace of it", "<trace>"}}}) == "<reply>");
+            .call("<request>", {pair.patience(), {{"a name that fills the first piece", "<trace>"}}}) ==
+        "<reply>");
   const auto acceptor = pair.server.accept<std::string, std::string>("<stream>", [](auto talk) {
     talk.send("<token>");
     talk.finish();
@@ -85,8 +86,8 @@ std::vector<std::string> use_everything(Pair& pair) {
   const Buffer ours = pair.client.allocate(page.size());
   pair.endpoint.read(ours, share.remote(), std::array{Extent{0, 0, page.size()}}).wait(pair.patience());
   CHECK((chars(ours) == page));
-  return {"<mailbox>", "<message>", "<batch>",  "<large>", "<service>", "<request>",
-          "<reply>",   "<trace>",   "<stream>", "<token>", "<tenant>",  "<page>", "<topic>", "<news>"};
+  return {"<mailbox>", "<message>", "<batch>", "<large>",  "<service>", "<request>", "<reply>",
+          "<trace>",   "<stream>",  "<token>", "<tenant>", "<page>",    "<topic>",   "<news>"};
 }
 
 TEST_CASE("frames show no payload, name or metadata, though all of it travels in them") {

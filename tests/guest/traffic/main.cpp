@@ -48,6 +48,7 @@ void declare(CLI::App& app, Options& options) {
   milliseconds("--heartbeat-ms", config.heartbeat);
   milliseconds("--recovery-ms", config.recovery_timeout);
   app.add_option("--pool-bytes", config.max_pool_bytes);
+  app.add_option("--secret", config.secret);
   app.add_option("--threads", config.threads);
 }
 

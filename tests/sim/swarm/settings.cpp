@@ -31,10 +31,11 @@ Fabric any_fabric(Random& random) {
 // One serves every host, by each of its names and addresses.
 const Tls& certificate_of_all() {
   static const Tls tls = [] {
-    std::string names = "DNS:host0.host1";
-    for (int host = 0; host < 8; ++host) {
+    std::string names = "DNS:anyone";
+    for (int host = 1; host <= 12; ++host) {
       names += fmt::format(",DNS:host{}", host);
-      for (int rail = 0; rail < 3; ++rail) names += fmt::format(",IP:10.0.{}.{}", rail, host + 1);
+      for (int rail = 0; rail < 3; ++rail) names += fmt::format(",IP:10.0.{}.{}", rail, host);
+      for (int other = 1; other <= 12; ++other) names += fmt::format(",DNS:host{}.host{}", host, other);
     }
     return test::Authority().issue({names});
   }();
