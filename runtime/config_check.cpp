@@ -56,6 +56,8 @@ Config checked_config(Config config, Platform& platform) {
   check_timeouts(config, {"Config::link_timeout", "Config::heartbeat", "Config::recovery_timeout"});
   if (config.ack_timeout) require_within("Config::ack_timeout", *config.ack_timeout, 8us, 1h);
   require_within("Config::secret's length", config.secret.size(), 0, kMaxSecretBytes);
+  if (config.encryption < Encryption::automatic || config.encryption > Encryption::off)
+    throw Error(Errc::bad_config, "Config::encryption must be automatic, messages or off");
   require_within("Config::allow's length", config.allow.size(), 0, kMaxAllowBlocks);
   for (const std::string& block : config.allow) {
     if (Cidr::parse(block)) continue;

@@ -106,6 +106,10 @@ class VERBLINE_API Endpoint {
   std::string peer_name() const;        // its Config::name, once connected
   std::uint64_t peer_instance() const;  // changes when the peer restarts
   std::string peer_key() const;  // our name of the Key that it proved; empty for Config::secret or none
+  // Its certificate's first URI, else its first DNS name, IP address or common name. Without Config::tls it
+  // is the same as peer_key().
+  std::string peer_identity() const;
+  bool encrypted() const;  // false until it has connected, and on shared memory without Config::shm_any_user
   State state() const;
   std::optional<Error> error() const;  // why it failed
   std::string peer_address() const;    // with the scheme of the transport in use
@@ -119,6 +123,8 @@ class VERBLINE_API Endpoint {
   friend detail::EndpointCore;
 
   bool is_connected() const;  // throws as wait_connected does
+  // Equal at both ends of one TLS handshake, and of no other, as in RFC 9266. Empty if there was none.
+  std::string channel_binding() const;
   std::shared_ptr<detail::Alarm> make_alarm() const;
   std::shared_ptr<detail::StreamCore> open_stream(std::string_view, detail::ChannelType, StreamOptions) const;
   std::shared_ptr<detail::OutboxCore> open_outbox(std::string_view, detail::ChannelType, OutboxOptions) const;

@@ -1,10 +1,13 @@
 """A comm backend for Dask: verbline://HOST:PORT. Each comm is one Stream, on an endpoint of its own."""
 
+import asyncio
 import contextlib
 import errno
 import functools
+import logging
 import os
 import socket
+import ssl
 import threading
 import weakref
 from collections.abc import Awaitable, Callable
@@ -18,6 +21,7 @@ from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
 from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
 from ._native import Buffer
+from ._vouching import vouch
 from .channels import lend
 from .endpoint import Endpoint, Stream
 from .errors import Error
@@ -29,11 +33,14 @@ _PREFIX = "verbline://"
 _NAME = "dask"
 # Dask's own threads need the cores, and it limits the size of no message.
 _DEFAULTS = {"spin": 0, "max_message_bytes": 1 << 40}
+# It keeps nobody out, but has the endpoint encrypted. Dask's certificates then prove who is at its ends.
+_PUBLIC_SECRET = "Dask's certificates vouch for this endpoint"
+_VOUCHING_SECONDS = 30
 
 runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
 """One for each listener and one for dialling, for their metrics(). Each is closed after its last use."""
 _comms: weakref.WeakSet["VerblineComm"] = weakref.WeakSet()
-_dialler: dict[int, "_SharedRuntime"] = {}  # by process, for the sake of fork
+_dialler: dict[tuple[int, bool], "_SharedRuntime"] = {}  # by process, for the sake of fork, and by use of TLS
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -54,8 +61,15 @@ def _settings() -> dict[str, Any]:
     return dict(settings)
 
 
-def _new_runtime() -> Runtime:
-    runtime = Runtime(**{name: value for name, value in _settings().items() if name != "transport"})
+def _has_proof(settings: dict[str, Any]) -> bool:
+    return any(settings.get(name) is not None for name in ("secret", "keys", "tls"))
+
+
+def _new_runtime(vouches: bool) -> Runtime:
+    settings = {name: value for name, value in _settings().items() if name != "transport"}
+    if vouches and not _has_proof(settings):
+        settings["secret"] = _PUBLIC_SECRET
+    runtime = Runtime(**settings)
     runtimes.add(runtime)
     return runtime
 
@@ -63,8 +77,8 @@ def _new_runtime() -> Runtime:
 class _SharedRuntime:
     """It is closed once its listener and its comms are. A collection may come much later than that."""
 
-    def __init__(self) -> None:
-        self.runtime, self.users, self._owner = _new_runtime(), 1, os.getpid()
+    def __init__(self, vouches: bool) -> None:
+        self.runtime, self.users, self._owner = _new_runtime(vouches), 1, os.getpid()
 
     def acquire(self) -> bool:
         """False if it is closing already."""
@@ -86,11 +100,11 @@ class _SharedRuntime:
             self.runtime.close()
 
 
-def _acquire_dialler() -> _SharedRuntime:
+def _acquire_dialler(vouches: bool) -> _SharedRuntime:
     with _lock:
-        dialler = _dialler.get(os.getpid())
+        dialler = _dialler.get((os.getpid(), vouches))
         if dialler is None or not dialler.acquire():
-            dialler = _dialler[os.getpid()] = _SharedRuntime()
+            dialler = _dialler[os.getpid(), vouches] = _SharedRuntime(vouches)
         return dialler
 
 
@@ -107,9 +121,20 @@ def _native_address(host: str, port: int) -> str:
     return f"{transport + '://' if transport else ''}{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _refuse_encryption(arguments: dict[str, Any]) -> None:
-    if arguments.get("require_encryption"):
-        raise RuntimeError("Dask's configuration requires encryption, and verbline:// has none")
+def _context_in(arguments: dict[str, Any]) -> ssl.SSLContext | None:
+    """Of Dask's Security object. Raises unless the comm will be as well encrypted as that asks."""
+    context: ssl.SSLContext | None = arguments.get("ssl_context")
+    if context is None and not arguments.get("require_encryption"):
+        return None
+    settings = _settings()
+    if context is None and not _has_proof(settings):
+        raise RuntimeError(
+            "Dask's configuration requires encryption; give its Security certificates, or set "
+            "distributed.comm.verbline.secret"
+        )
+    if settings.get("encryption", "automatic") != "automatic":
+        raise RuntimeError("Dask's Security asks for encryption; unset distributed.comm.verbline.encryption")
+    return context
 
 
 class VerblineComm(core.Comm):
@@ -202,15 +227,30 @@ class VerblineComm(core.Comm):
 
 class VerblineConnector(core.Connector):
     async def connect(self, address: str, deserialize: bool = True, **arguments: Any) -> VerblineComm:
-        _refuse_encryption(arguments)
+        context = _context_in(arguments)
         host, port = parse_host_port(address)
         with contextlib.ExitStack() as held:
-            dialler = _acquire_dialler()
+            dialler = _acquire_dialler(context is not None)
             held.callback(dialler.release)
             local = _reserve_address(host, held)
             stream = await self._open(dialler.runtime.connect(_native_address(host, port)), local, address)
+            if context is not None:
+                await self._vouch(stream, context, arguments.get("server_hostname") or host)
             release = held.pop_all().close
         return VerblineComm(stream, local, _PREFIX + address, deserialize, release)
+
+    @staticmethod
+    async def _vouch(stream: Stream[Frames, Frames], context: ssl.SSLContext, host: str) -> None:
+        try:
+            await vouch(stream, context, host)
+        except ssl.SSLError as error:
+            stream.peer.close(1)  # The alert has yet to leave.
+            raise core.FatalCommClosedError(f"TLS with {host} failed: {error}") from error
+        except BaseException as error:
+            stream.peer.close(0)
+            if not isinstance(error, Error):
+                raise
+            raise core.CommClosedError(str(error)) from error
 
     @staticmethod
     async def _open(endpoint: Endpoint, local: str, address: str) -> Stream[Frames, Frames]:
@@ -238,7 +278,7 @@ class VerblineListener(core.Listener):
         default_port: int = 0,
         **arguments: Any,
     ) -> None:
-        _refuse_encryption(arguments)
+        self._context = _context_in(arguments)
         self.ip, self.port = parse_host_port(address, default_port)
         self.ip = self.ip or "0.0.0.0"
         self.comm_handler, self.default_host = comm_handler, default_host
@@ -247,7 +287,7 @@ class VerblineListener(core.Listener):
         self._handshaking: set[VerblineComm] = set()
 
     async def start(self) -> None:
-        shared = _SharedRuntime()
+        shared = _SharedRuntime(self._context is not None)
         self._held.callback(shared.release)
         try:
             listener = self._held.enter_context(shared.runtime.listen(_native_address(self.ip, self.port)))
@@ -274,8 +314,14 @@ class VerblineListener(core.Listener):
         comm.allow_offload = self.allow_offload
         self._handshaking.add(comm)
         try:
+            if self._context is not None:
+                await asyncio.wait_for(vouch(stream, self._context, None), _VOUCHING_SECONDS)
             await self.on_connection(comm)
         except core.CommClosedError:
+            return
+        except (ssl.SSLError, Error, TimeoutError) as error:
+            logging.getLogger("verbline").warning("TLS with %s failed: %r", stream.peer.peer_address, error)
+            comm.abort()
             return
         finally:
             self._handshaking.discard(comm)

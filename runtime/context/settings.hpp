@@ -34,6 +34,7 @@ inline OwnConfig with_timeouts(const Config& runtime, const Timeouts& timeouts) 
   own->log = nullptr;
   own->keys = std::vector<Key>();
   own->allow = std::vector<std::string>();
+  if (own->tls) own->tls = Tls();
   own->link_timeout = timeouts.link.value_or(runtime.link_timeout);
   own->heartbeat = timeouts.heartbeat.value_or(runtime.heartbeat);
   own->recovery_timeout = timeouts.recovery.value_or(runtime.recovery_timeout);

@@ -196,6 +196,13 @@ void EndpointCore::note_outage(std::string cause) {
   facts_.last_outage = std::move(cause);
 }
 
+void EndpointCore::set_protection(const Handshake& handshake) {
+  const std::lock_guard lock(mutex_);
+  facts_.identity = handshake.identity();
+  facts_.binding = handshake.channel_binding();
+  facts_.encrypted = handshake.seals_frames();
+}
+
 void EndpointCore::report(State state) {
   if (!is_final(state)) {
     const std::lock_guard lock(mutex_);

@@ -90,12 +90,16 @@ DialPlan EndpointTable::plan_for(const std::vector<Address>& addresses, const Co
   }
   DialPlan plan(addresses);
   plan.dial_from(options.from, shown);
+  plan.expect_identity = options.expect_identity;
   return plan;
 }
 
 EndpointTable::Dial EndpointTable::check(const std::vector<Address>& addresses,
                                          const ConnectOptions& options) const {
   loop_of(options.thread.value_or(0), "ConnectOptions::thread");
+  if (!options.expect_identity.empty() && !context_.config.tls)
+    throw Error(Errc::bad_config,
+                "ConnectOptions::expect_identity is a name in a certificate, and needs Config::tls");
   return {joined(addresses, ",", &Address::to_string), plan_for(addresses, options), options.thread,
           with_timeouts(context_.config, options.timeouts)};
 }

@@ -62,7 +62,8 @@ void Session::on_records(Bytes records, Bytes tail) {
 
 void Session::on_other_record(const Record& record) {
   const Kind kind = record.header.kind;
-  expect(kind >= Kind::messages && kind <= Kind::gap, "a record of unknown kind");
+  expect(kind >= Kind::messages && kind <= Kind::sealed_bytes, "a record of unknown kind");
+  if (kind >= Kind::sealed_read) return links_->on_sealed_record(record);
   if (kind <= Kind::end || kind == Kind::part || kind == Kind::gap) return channels_.on_record(record);
   if (kind <= Kind::pulled) return bulk_.on_record(record);
   if (kind <= Kind::transfer_end) return paged().on_record(record);
@@ -76,6 +77,7 @@ void Session::on_other_record(const Record& record) {
 
 void Session::on_link_up(const Greeting& greeting, bool first) {
   core_->set_peer(links_->peer_address(), greeting);
+  core_->set_protection(links_->handshake());
   core_->arena->set_open(links_->lends_tails());
   if (first) {
     core_->report(State::connected);

@@ -6,9 +6,17 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 void AcceptedLinks::on_hello(IncomingConnect incoming) {
+  if (!handshake_.vouches_for(incoming.hello, incoming.request->hello)) {
+    return incoming.request->reject(Rejection{Rejection::Reason::secret, context_.instance,
+                                              "the hello is not from the endpoint's dialler"}
+                                        .encode());
+  }
   if (incoming.hello.purpose == Purpose::extra_rail) return on_rail_hello(std::move(incoming));
   // Once it is overdue, to replace the link would be to fail.
-  const bool takes_links = !ended() && recovery_.state() != Recovery::State::overdue;
+  const bool is_overdue = recovery_.state() == Recovery::State::overdue;
+  // A dialler that has sent records never begins again, so nobody else may bring new keys in its name.
+  const bool is_too_late = incoming.hello.purpose == Purpose::new_endpoint && driver_.protocol().last_received() != kSequenceOrigin;
+  const bool takes_links = !ended() && !is_overdue && !is_too_late;
   if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
     return incoming.request->reject(rejection->encode());
   recovery_.doubt.handle_peer_heard();
@@ -61,6 +69,7 @@ void AcceptedLinks::accept(IncomingConnect incoming) {
   incoming.request->depth = path_.choose_depth();
   adopt(worker.accept(std::move(incoming.request), answer, receives, *this), traits.scheme,
         std::move(address), handshake_.established() ? Duration(config_.link_timeout) : first_patience());
+  secure_link();
 }
 
 void AcceptedLinks::on_link_gone(const Fault& fault) {

@@ -62,6 +62,9 @@ enum class Kind : std::uint8_t {
   goodbye,
   draining,  // its sender asks for no new calls or streams, and for a close once the others are over
   gap,       // from a topic, about one of its channels
+  // The READs of an encrypted session, whose id is an epoch.
+  sealed_read,
+  sealed_bytes,
 };
 
 struct RecordHeader {

@@ -9,7 +9,7 @@ endfunction()
 verbline_conformance_part(verbline_test_world ordeals.cpp tampering.cpp world.cpp)
 verbline_conformance_part(verbline_host_fixture host_fixture.cpp)
 verbline_conformance_part(verbline_conformance
-  await_test.cpp call_options_test.cpp evolution_test.cpp keys_test.cpp placement_test.cpp services_test.cpp streams_test.cpp
+  await_test.cpp call_options_test.cpp encryption_test.cpp evolution_test.cpp keys_test.cpp placement_test.cpp services_test.cpp streams_test.cpp
   bounds_test.cpp cancels_test.cpp endings_test.cpp lending_test.cpp mistakes_test.cpp transfers_test.cpp views_test.cpp windows_test.cpp
   buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp
   shares_test.cpp topics_test.cpp workers_test.cpp
@@ -38,6 +38,12 @@ foreach(scheme shm tcp)
     TIMEOUT 600 ENVIRONMENT VERBLINE_TEST_SCHEME=${scheme})
 endforeach()
 
+foreach(run shm.key tcp.key tcp.certificate)
+  string(REPLACE "." ";VERBLINE_TEST_PROTECTION=" settings VERBLINE_TEST_SCHEME=${run})
+  add_test(NAME conformance.${run} COMMAND conformance_test --test-suite-exclude=soak)
+  set_tests_properties(conformance.${run} PROPERTIES LABELS host TIMEOUT 600 ENVIRONMENT "${settings}")
+endforeach()
+
 # Further arguments are settings for the checker.
 function(verbline_conformance_in_guest name label driver filter)
   add_test(NAME ${name}
@@ -52,7 +58,11 @@ verbline_conformance_in_guest(conformance.rxe guest rxe --test-suite-exclude=soa
 # Only the tests of READs and broken links depend on the driver, so the soak has the rest.
 verbline_conformance_in_guest(conformance.siw guest siw --source-file=*/buffers_test.cpp,*/faults_test.cpp,*/transfers_test.cpp)
 verbline_conformance_in_guest(soak.conformance.siw.all soak siw --test-suite-exclude=soak)
+verbline_conformance_in_guest(conformance.rxe.key guest rxe --source-file=*/buffers_test.cpp,*/transfers_test.cpp
+  VERBLINE_TEST_PROTECTION=key)
 foreach(driver rxe siw)
+  verbline_conformance_in_guest(soak.conformance.${driver}.key soak ${driver} --test-suite-exclude=soak
+    VERBLINE_TEST_PROTECTION=key)
   verbline_conformance_in_guest(soak.conformance.${driver} soak ${driver} --test-case=100?000?calls*)
   verbline_conformance_in_guest(soak.streams.${driver} soak ${driver} --test-case=10?000?streams*)
   verbline_conformance_in_guest(soak.share.${driver} soak ${driver} --test-case=many?clients?read*)

@@ -243,7 +243,8 @@ TEST_CASE("a hello that no greeting follows acks nothing, and does not lock the 
   real->edit_hello = [&](detail::ByteVector& hello) {
     if (held_back) scramble(hello);
   };
-  Pair pair({}, {.tampering = real});
+  // With a key the hello could not be forged.
+  Pair pair({.keeps_its_protection = true}, {.tampering = real, .keeps_its_protection = true});
   const Endpoint accepted = pair.accepted();
   Feed stream(accepted, pair.client, "stream");
   stream.send(1);
@@ -261,7 +262,7 @@ TEST_CASE("a hello that no greeting follows acks nothing, and does not lock the 
   SUBCASE("with the highest epoch") { forged.epoch = UINT32_MAX; }
   const auto forger = std::make_shared<Tampering>();
   forger->edit_hello = [&](detail::ByteVector& hello) { hello = forged.encode(""); };
-  Runtime stranger = pair.runtime("stranger", {.tampering = forger});
+  Runtime stranger = pair.runtime("stranger", {.tampering = forger, .keeps_its_protection = true});
   CHECK(pair.failure_of(stranger.connect(pair.address)).mentions("answer does not fit"));
 
   held_back = false;

@@ -289,7 +289,8 @@ TEST_CASE("a close lets transfers finish and refuses new ones, and their handles
 }
 
 TEST_CASE("memory without CPU access moves by RDMA transfers alone") {
-  Sharing pair(64 * KiB);
+  const Setup one_sided{[](Config& config) { config.encryption = Encryption::messages; }};
+  Sharing pair(64 * KiB, one_sided, one_sided);
   const Buffer device = own_memory(pair.client, 64 * KiB, 3, {.cpu_access = false});
   const Share of_device = pair.endpoint.share(device, Permit::read_write);
   const bool rdma = pair.properties().scheme == "rdma" && pair.properties().reads;

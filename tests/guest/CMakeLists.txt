@@ -17,10 +17,10 @@ function(verbline_guest_test name label driver seconds)
     ENVIRONMENT "DRIVER=${driver};LIMIT=${seconds}")
 endfunction()
 
-verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers groups crowd:burst choice moves
+verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers groups crowd:burst choice secrets moves
   pages:transfers.*rail|untouchable.*errors)
 # Only what depends on the driver is run again, and the soak has the rest.
-verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults choice moves pages:errors)
+verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults choice secrets moves pages:errors)
 
 foreach(driver rxe siw)
   foreach(group delivery faults peers groups crowd moves pages)

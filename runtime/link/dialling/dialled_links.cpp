@@ -67,6 +67,7 @@ void DialledLinks::on_answer(Bytes answer) {
     return lose_link({Cause::replaced, Errc::unreachable, "a better transport was tried again"});
   }
   let_old_link_end();
+  rejections_ = 0;
   offers_ = verdict.offers;
   tcp_port_ = verdict.tcp_port;
   std::vector<Slice> receives;
@@ -79,9 +80,17 @@ void DialledLinks::on_answer(Bytes answer) {
   }
   if (!receives.empty()) link()->post_receives(receives);
   id_is_final_ = true;  // the listener shows its application an endpoint that has greeted
+  secure_link();
+}
+
+void DialledLinks::on_link_secured() {
   resume_link();
   greet();
   transmit_soon();
+}
+
+std::vector<std::string> DialledLinks::expected_names() const {
+  return config_.tls ? dialler_.paths().plan().names_at(dialler_.current()) : std::vector<std::string>();
 }
 
 // Acts on any verdict but `accepted`.
@@ -95,14 +104,27 @@ bool DialledLinks::goes_on(const Handshake::Verdict& verdict) {
     case accepted: return true;
     case try_next: lose_link(verdict.fault); break;
     case another_process: on_another_process(verdict.on_peers_host); break;
-    case refused: on_refused(verdict.fault); break;
+    case refused:
+      if (!doubts_rejection()) on_refused(verdict.fault);
+      break;
     case peer_gave_up:
+      if (doubts_rejection()) break;
       VERBLINE_PROBE("recovery.peer_gave_up_first");
       fail(errorf(Errc::peer_lost,
                   "lost {}: it had given up on this endpoint before the link came back; its log says why{}",
                   peer_title(), recovery_.blackholed_words()));
   }
   return false;
+}
+
+// A hello or its rejection may have been changed on the way, and an encrypted endpoint outlives such a path.
+bool DialledLinks::doubts_rejection() {
+  constexpr unsigned kDoubtedRejections = 2;
+  if (!handshake_.established() || !handshake_.seals_frames() || ++rejections_ > kDoubtedRejections)
+    return false;
+  dialler_.restart_round();
+  lose_link({Cause::disconnected, Errc::unreachable, "the peer rejected the hello"});
+  return true;
 }
 
 // Two processes cannot hold one port of one host, and a living peer keeps its port for its endpoints.

@@ -26,6 +26,8 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   void on_answer(Bytes answer) override;
   void on_rejection(Bytes rejection) override { goes_on(handshake_.handle_rejection(rejection)); }
   void on_link_up(bool first) override;
+  void on_link_secured() override;
+  std::vector<std::string> expected_names() const override;
   void on_link_gone(const Fault&) override;
   void on_deadline() override;
   void on_renewing() override;
@@ -40,6 +42,7 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   void on_attempt_failed(const Fault&);
   void on_another_process(bool on_peers_host);
   void on_refused(const Fault&);
+  bool doubts_rejection();
   void look_for_rdma();
   void add_rails();
 
@@ -49,6 +52,7 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   DialReport report_;
   std::optional<Error> refusal_;  // the first of a first connect, while other addresses are tried
   bool attempt_is_weighed_ = false;
+  std::uint8_t rejections_ = 0;  // since the last answer
   std::unique_ptr<RdmaProber> prober_;
   Job add_rails_{[this] { add_rails(); }};
   std::uint8_t offers_ = 0;  // these two are from the last answer

@@ -124,9 +124,8 @@ RouteState ReadQueue::state_on_other_rails(Fetch& fetch) {
 
 RouteState ReadQueue::pin(Fetch& fetch, Fetch::Route& route, const Rail& rail) {
   using Status = Context::Pinned::Status;
-  route.is_ruled_out = rail.is_ruled_out_by(fetch.parts);
-
-  for (std::size_t index = 0; rail.domain && index < fetch.parts.size(); ++index) {
+  route.is_ruled_out = !rail.sealed && rail.is_ruled_out_by(fetch.parts);
+  for (std::size_t index = 0; rail.domain && !rail.sealed && index < fetch.parts.size(); ++index) {
     const Buffer& part = fetch.parts[index];
     if (part.size() == 0) continue;
     const Context::Pinned pinned =
@@ -221,7 +220,7 @@ std::size_t ReadQueue::fill(Rail& rail, Fetch& fetch, std::size_t most_bytes) {
 
 void ReadQueue::ring(Rail& rail) {
   asked_ = true;
-  rail.link->read(rail.unposted);
+  rail.sealed ? rail.sealed->read(rail.unposted) : rail.link->read(rail.unposted);
   rail.unposted.clear();
   if (!rail.domain) return;
   if (rail.account == nullptr) {

@@ -68,6 +68,9 @@ class Pattern {
  public:
   Pattern() {
     for (std::size_t i = 0; i < noise_.size(); ++i) noise_[i] = static_cast<char>(mix(i));
+    constexpr std::string_view kSoughtInCaptures = "<payload>";
+    for (std::size_t i = 0; i + 1000 < noise_.size(); i += 1000)
+      std::ranges::copy(kSoughtInCaptures, &noise_[i]);
   }
 
   void fill(std::uint64_t number, void* out, std::size_t size) const {

@@ -196,3 +196,12 @@ plant_bug(caller-never-revives rpc/caller_revival.cpp
   [[errc == Errc::mailbox_closed ||]]
   [[]])
 caught_by(caller-never-revives "a Caller stays dead")
+
+plant_bug(links-share-their-keys protocol/handshake_keys.cpp
+  [[master.derive(label, context)]]
+  [[master.derive(label)]])
+caught_by(links-share-their-keys "a key and a nonce were used twice")
+
+plant_bug(tag-never-checked crypto/frame_cipher.cpp
+  [[return !spoilt_;]]
+  [[spoilt_ = false; return true;]])

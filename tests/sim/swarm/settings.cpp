@@ -1,5 +1,7 @@
 #include "tests/sim/swarm/settings.hpp"
 
+#include "tests/support/certificates.hpp"
+
 namespace verbline::sim {
 namespace {
 
@@ -26,6 +28,20 @@ Fabric any_fabric(Random& random) {
   return fabric;
 }
 
+// One serves every host, by each of its names and addresses.
+const Tls& certificate_of_all() {
+  static const Tls tls = [] {
+    std::string names = "DNS:anyone";
+    for (int host = 1; host <= 12; ++host) {
+      names += fmt::format(",DNS:host{}", host);
+      for (int rail = 0; rail < 3; ++rail) names += fmt::format(",IP:10.0.{}.{}", rail, host);
+      for (int other = 1; other <= 12; ++other) names += fmt::format(",DNS:host{}.host{}", host, other);
+    }
+    return test::Authority().issue({names});
+  }();
+  return tls;
+}
+
 }  // namespace
 
 Settings::Settings(std::uint64_t seed) : random_(~seed) {
@@ -38,6 +54,8 @@ Settings::Settings(std::uint64_t seed) : random_(~seed) {
   common.connect_timeout = common.recovery_timeout;
   if (random_.one_in(6)) common.secret = "open sesame";
   if (random_.one_in(4)) common.keys = {{"key0", "secret0"}};
+  if (random_.one_in(24)) common.tls = certificate_of_all();
+  common.encryption = any_encryption();
   if (random_.one_in(6)) common.allow = {"10.0.0.0/30", "10.0.1.0/30", "10.0.2.0/30"};
   allowance_ = random_.one_in(100) ? 8 * kMiB : random_.spread(32 * kKiB, kMiB);
   large_odds_ = random_.pick<std::size_t>({0, 20, 5, 2});
@@ -53,6 +71,7 @@ Config Settings::config() {
   config.threads = random_.pick({0U, 1U, 1U, 2U});
   config.spin = random_.one_in(8) ? 10us : 0us;
   config.remote_read = !random_.one_in(8);
+  if (random_.one_in(4)) config.encryption = std::max(config.encryption, any_encryption());
   config.max_rails = random_.pick({1U, 2U, 4U, 4U, 4U});
   if (overrides_timeouts_) {  // an endpoint that went by these would be too hasty or too slow
     config.heartbeat = 1h;
@@ -169,6 +188,11 @@ GroupOptions Settings::group_options() {
   return {.balance = random_.pick({Balance::least_busy, Balance::round_robin, Balance::first}),
           .resolve_every = random_.pick<Duration>({common.heartbeat, 5s}),
           .connect = {.timeouts = timeouts()}};
+}
+
+Encryption Settings::any_encryption() {
+  return random_.pick({Encryption::automatic, Encryption::automatic, Encryption::automatic,
+                       Encryption::messages, Encryption::off});
 }
 
 Metadata Settings::any_metadata() {

@@ -134,7 +134,7 @@ void Swarm::choose_actions() {
     std::size_t weight;
     std::size_t one_seed_in;
   };
-  static constexpr std::array<Choice, 49> kChoices{{
+  static constexpr std::array<Choice, 50> kChoices{{
       {&Swarm::send_burst, 24, 1},         {&Swarm::add_stream, 6, 1},
       {&Swarm::add_chain, 3, 3},           {&Swarm::add_client, 3, 2},
       {&Swarm::start_calls, 12, 1},        {&Swarm::add_connection, 1, 3},
@@ -159,7 +159,7 @@ void Swarm::choose_actions() {
       {&Swarm::subscribe, 6, 3},           {&Swarm::publish, 16, 1},
       {&Swarm::disturb_topic, 6, 1},       {&Swarm::set_timer, 3, 8},
       {&Swarm::restart_proxy, 6, 1},       {&Swarm::connect_through_balancer, 2, 8},
-      {&Swarm::swap_addresses, 2, 10},
+      {&Swarm::swap_addresses, 2, 10},     {&Swarm::damage_frames, 4, 2},
   }};
   for (const Choice& choice : kChoices) {
     if (random_.one_in(choice.one_seed_in))

@@ -146,6 +146,7 @@ class Swarm : Immovable {
   void replace_link();
   void break_link();
   void block_path();
+  void damage_frames();
   void remove_device();
   void take_rdma_away();
   void interrupt_reads();
@@ -182,6 +183,7 @@ class Swarm : Immovable {
   bool calls_may_be_lost_ = false;
   bool scarcity_ = settings_.cramped;
   bool device_removed_ = false;
+  unsigned damaged_frames_ = 0;
   Scope scope_;
 };
 
