@@ -13,7 +13,7 @@ verbline_status begin_transfer(const verbline_endpoint* endpoint, const verbline
                                std::size_t count, verbline_transfer** result) {
   return create(result, [&] {
     const std::span all = array(reinterpret_cast<const Extent*>(extents), count, "the list of extents");
-    return verbline_transfer{(of(endpoint).*Begin)(of(local), std::bit_cast<RemoteMemory>(remote), all)};
+    return verbline_transfer{(of(endpoint).*Begin)(of(local), std::bit_cast<RemoteMemory>(remote), all, {})};
   });
 }
 
@@ -72,6 +72,14 @@ verbline_status verbline_share_open(const verbline_endpoint* endpoint, const ver
     return verbline_share{of(endpoint).share(of(buffer), chosen)};
   });
 }
+verbline_status verbline_runtime_share(verbline_runtime* runtime, const verbline_buffer* buffer, int permit,
+                                       verbline_admit admit, void* user, verbline_share** result) {
+  return create(result, [&] {
+    const Permit chosen = choice(permit, Permit::read_write, "the permit", "VERBLINE_PERMIT_*");
+    return verbline_share{of(runtime).share(of(buffer), chosen, admitting(admit, user))};
+  });
+}
+
 verbline_remote_memory verbline_share_remote(const verbline_share* share) {
   return std::bit_cast<verbline_remote_memory>(share != nullptr ? share->share.remote() : RemoteMemory());
 }

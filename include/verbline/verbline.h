@@ -406,6 +406,9 @@ typedef struct verbline_extent {
 
 verbline_status verbline_share_open(const verbline_endpoint*, const verbline_buffer*, int permit,
                                     verbline_share**);
+/* For every peer that `admit` accepts, or for all if that is NULL. */
+verbline_status verbline_runtime_share(verbline_runtime*, const verbline_buffer*, int permit,
+                                       verbline_admit admit, void* user, verbline_share**);
 verbline_remote_memory verbline_share_remote(const verbline_share*);
 verbline_status verbline_share_revoke(verbline_share*, verbline_callback done, void* user);
 void verbline_share_destroy(verbline_share*);

@@ -348,7 +348,7 @@ void bind_transfers(py::module_& module, py::class_<Endpoint>& endpoint) {
         const Memory memory = host.borrow(local);
         return LendingTransfer{(peer.*(write ? &Endpoint::write : &Endpoint::read))(
                                    usable_for(!write, memory), values_in<RemoteMemory>(remote).at(0),
-                                   values_in<Extent>(extents)),
+                                   values_in<Extent>(extents), {}),
                                memory.receipt};
       });
 }

@@ -7,8 +7,9 @@ namespace {
 
 constexpr std::array kOnePage{Extent{0, 0, 4 * KiB}};
 
-struct Store : Pair {
-  explicit Store(const Setup& for_server = {}, const Setup& for_client = {}) : Pair(for_server, for_client) {}
+struct ArenaOwner : Pair {
+  explicit ArenaOwner(const Setup& for_server = {}, const Setup& for_client = {})
+      : Pair(for_server, for_client) {}
 
   Failure end_of(const Transfer& transfer) const {
     return thrown([&] { transfer.wait(patience()); });
@@ -26,7 +27,7 @@ TEST_CASE("clients read one Share of the runtime through broken links and a revo
   read_one_share(world, 4, 2 * MiB);
 }
 
-TEST_CASE_FIXTURE(Store, "a Share of the runtime keeps to its permit, and works at no other runtime") {
+TEST_CASE_FIXTURE(ArenaOwner, "a Share of the runtime keeps to its permit, and works at no other runtime") {
   const Share share = server.share(arena, Permit::read);
   CHECK(end_of(endpoint.write(local, share.remote(), kOnePage)) == Errc::refused);
   CHECK(end_of(accepted().read(arena, share.remote(), kOnePage)) == Errc::refused);
@@ -40,7 +41,7 @@ TEST_CASE_FIXTURE(Store, "a Share of the runtime keeps to its permit, and works 
   CHECK((chars(copy) == chars(local).substr(0, 4 * KiB)));
 }
 
-TEST_CASE_FIXTURE(Store, "admit is asked for each transfer, and one that it refuses moves no byte") {
+TEST_CASE_FIXTURE(ArenaOwner, "admit is asked for each transfer, and one that it refuses moves no byte") {
   enum class Answer : std::uint8_t { no, exception, yes };
   std::atomic<Answer> answer{};
   Collected<std::string> asked;
@@ -70,7 +71,8 @@ TEST_CASE_FIXTURE(Store, "admit is asked for each transfer, and one that it refu
   CHECK(end_of(endpoint.read(local, share.remote(), kOnePage)) == Errc::refused);
 }
 
-TEST_CASE_FIXTURE(Store, "a transfer whose time is up, or that is stopped, before it begins moves no byte") {
+TEST_CASE_FIXTURE(ArenaOwner,
+                  "a transfer whose time is up, or that is stopped, before it begins moves no byte") {
   const Share share = server.share(arena, Permit::read_write);
   std::stop_source stopped;
   stopped.request_stop();
@@ -91,7 +93,7 @@ TEST_CASE_FIXTURE(Store, "a transfer whose time is up, or that is stopped, befor
 
 TEST_CASE("a deadline and a stop token each end a read from a silent peer") {
   const auto tampering = std::make_shared<Tampering>();
-  Store store({.tampering = tampering});
+  ArenaOwner store({.tampering = tampering});
   const Share share = store.server.share(store.arena, Permit::read);
   store.check_alive();
   tampering->lose_frames = true;

@@ -43,7 +43,7 @@ unsigned ask_for_route(const SocketAddress& source, const SocketAddress& peer) {
   std::array<std::byte, 1024> bytes{};
   if (!kernel || send(kernel.get(), &question, sizeof question, 0) < 0) return 0;
   const ssize_t size = recv(kernel.get(), bytes.data(), bytes.size(), 0);
-  ByteReader answer(std::span(bytes).first(std::max<ssize_t>(size, 0)));
+  ByteReader answer(Bytes{bytes.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))});
   if (answer.get<nlmsghdr>().nlmsg_type != RTM_NEWROUTE) return 0;
   answer.get<rtmsg>();
   for (auto head = answer.get<rtattr>(); head.rta_len >= sizeof head; head = answer.get<rtattr>()) {
