@@ -118,6 +118,7 @@ bool Runtime::drain(Timeout limit) {
 void Runtime::set_keys(
     std::vector<Key> keys) {  // NOLINT(performance-unnecessary-value-param): the public signature
   detail::check_keys(keys);
+  if (!keys.empty()) core().context->buffers->keep_peers_apart();
   core().context->keys.replace(keys);
   core().endpoints.check_keys();
 }

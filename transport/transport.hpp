@@ -6,8 +6,8 @@
 // TransportWorker::poll(), and the runtime may call any TransportWorker or Link function from inside one.
 //
 // When an allocation fails, TransportWorker::dial, TransportWorker::accept, Link::post, Link::read,
-// Link::lend, Link::reaches and Link::post_receives may throw std::bad_alloc. The first two then leave
-// nothing behind; after the others, retire the link. Inside TransportWorker::poll() and
+// Link::bind, Link::lend, Link::reaches and Link::post_receives may throw std::bad_alloc. The first two then
+// leave nothing behind; after the others, retire the link. Inside TransportWorker::poll() and
 // TransportWorker::arm() it breaks only the link concerned, with Cause::no_resources. Link::retire,
 // ConnectRequest::reject and all destructors need no memory. LinkEvents must not throw.
 #pragma once
@@ -93,7 +93,18 @@ class MemoryRegion : public Interface {
   std::uint32_t remote_key = 0;
 };
 
-// The protection domain of one device. Safe from any thread. When the device goes away (once its links are
+// A remote key that reads part of one registration, from one link only. Its user closes it before that
+// registration goes. The retirement of its link closes it too.
+class MemoryWindow : public Interface {
+ public:
+  // From any thread; blocks briefly. Once it returns, a READ with the key breaks its link.
+  virtual void close() noexcept = 0;
+  virtual bool is_closed() const = 0;
+
+  std::uint32_t remote_key = 0;
+};
+
+// A protection domain of one device. Safe from any thread. When the device goes away (once its links are
 // retired) or the Transport is destroyed, the domain revokes its Pins and stays dead; a device that returns
 // is a new ProtectionDomain.
 class ProtectionDomain : public Interface {
@@ -112,8 +123,18 @@ class ProtectionDomain : public Interface {
   virtual std::string device_name() const { return {}; }
   // Above 1 for a bond, where each link sends through only one of them.
   virtual unsigned ports() const { return 1; }
-  // Whether a READ that completes holds only bytes that the peer had before it retired its link.
-  virtual bool reads_end_with_link() const { return true; }
+  // Another domain of this device, which shares no key with any other. It is the same for the same name, and
+  // dies some time after its last link. Throws Error.
+  virtual std::shared_ptr<ProtectionDomain> for_tenant(const std::string& /*name*/) {
+    throw Error(Errc::unsupported, "this device has one protection domain");
+  }
+  virtual std::size_t largest_window() const { return 0; }  // 0 if the device has no memory windows
+  // Over a read_target or read_both of this domain. Blocks. Null if the device has no more.
+  virtual std::shared_ptr<MemoryWindow> open_window(const MemoryRegion& /*region*/, Bytes /*part*/) {
+    return nullptr;
+  }
+  // Whether the key of a read_target lets a peer write there, as on iWARP.
+  virtual bool exposes_targets() const { return false; }
   virtual bool alive() const = 0;
   // What this process may pin on all devices together; SIZE_MAX for no limit.
   virtual std::size_t pin_limit() const = 0;
@@ -182,6 +203,8 @@ class Link : public Interface {
 
   virtual bool can_read() const { return false; }  // valid from the first frame
   virtual void read(std::span<const Read> /*reads*/) {}
+  // Makes the key of a window work on this link, before any later post() arrives. Once for each window.
+  virtual void bind(const std::shared_ptr<MemoryWindow>& /*window*/) {}
   // Without a ProtectionDomain, a READ is a copy from a slab that the peer has lent, and its address is an
   // offset. lend() gives the slab's key for this link, or 0. Only what it reaches() may be read.
   virtual std::uint32_t lend(const std::shared_ptr<const Descriptor>& /*slab*/) { return 0; }
@@ -219,6 +242,7 @@ struct Target {
   SocketAddress from{};          // to dial from; empty: the route decides
   unsigned depth = kFirstDepth;  // to dial with
   bool standby = false;          // to listen although no device serves the address yet, and wait for one
+  std::string tenant{};          // in whose protection domain to dial; empty: the device's own
 };
 
 // A peer that asks to connect. It may move between threads, and is destroyed before its Transport.
@@ -233,10 +257,10 @@ class ConnectRequest : public Interface {
         domain(std::move(its_domain)) {}
 
   const ByteVector hello;
-  const SocketAddress peer;     // for the allow list; 127.0.0.1 for shared memory
-  const std::string peer_text;  // with the scheme
-  const std::shared_ptr<ProtectionDomain> domain;
-  unsigned depth = kFirstDepth;  // to accept it with
+  const SocketAddress peer;                  // for the allow list; 127.0.0.1 for shared memory
+  const std::string peer_text;               // with the scheme
+  std::shared_ptr<ProtectionDomain> domain;  // the device's own, unless it is replaced by a tenant's
+  unsigned depth = kFirstDepth;              // to accept it with
 
   virtual void reject(Bytes rejection) = 0;  // never blocks
 };

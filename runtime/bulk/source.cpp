@@ -3,8 +3,8 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 Context::Pinned::Status find_keys(Context& context, const Rail& rail, const Buffer& buffer,
-                                  std::uint32_t source, std::size_t part, RemoteWaker& waker,
-                                  KeysRecord::Part& found) {
+                                  std::uint32_t source, std::size_t part, ExactPins& exact,
+                                  RemoteWaker& waker, KeysRecord::Part& found) {
   using Status = Context::Pinned::Status;
   if (buffer.size() == 0) return Status::ready;
   if (rail.sealed) {
@@ -12,7 +12,7 @@ Context::Pinned::Status find_keys(Context& context, const Rail& rail, const Buff
     return Storage::cpu_access(buffer) ? Status::ready : Status::impossible;
   }
   if (rail.domain) {
-    const Context::Pinned pinned = rail.pin(context, buffer, Access::read_source, waker.waker());
+    const Context::Pinned pinned = rail.expose(context, buffer, Access::read_source, exact, waker.waker());
     found = {reinterpret_cast<std::uintptr_t>(buffer.data()), pinned.keys.remote};
     return pinned.status;
   }
@@ -38,7 +38,7 @@ void Source::on_bulk_record(const Record& record) {
 }
 
 Bytes Source::bytes_for(const SealedRead& read) {
-  if (halted_) return {};
+  if (halted_ || held_) return {};
   const std::uint64_t part = read.address >> SealedRead::kOffsetBits;
   const std::uint64_t offset = read.address - (part << SealedRead::kOffsetBits);
   expect(part < parts.size() && lies_within(offset, read.size, parts[part].size()) &&
@@ -61,8 +61,7 @@ Source::Left Source::pack(FrameBuilder& frame) {
     Status status = rail != nullptr ? Status::ready : Status::impossible;
     std::size_t next = record.first_part;
     for (; status == Status::ready && next < parts.size() && record.parts.size() < most; ++next)
-      status = find_keys(links_.loop().context(), *rail, parts[next], id, next, pinned_,
-                         record.parts.emplace_back());
+      status = find_keys_of(next, *rail, pinned_, record.parts.emplace_back());
     if (status == Status::pending) continue;
     if (status == Status::impossible) {
       record.parts.clear();

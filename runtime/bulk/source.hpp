@@ -9,7 +9,7 @@ class SourceQueue;
 // Finds where a peer can READ a Buffer on one rail, as that part of that source. If that is `pending`, the
 // waker follows.
 Context::Pinned::Status find_keys(Context&, const Rail&, const Buffer&, std::uint32_t source,
-                                  std::size_t part, RemoteWaker&, KeysRecord::Part& found);
+                                  std::size_t part, ExactPins&, RemoteWaker&, KeysRecord::Part& found);
 
 // The end whose memory is read. It gives the peer's Reader keys for READs, or else the bytes that it pulls.
 // It belongs to one loop.
@@ -23,11 +23,16 @@ class Source : public BulkEnd, public ListHook<Source> {
   void forget_link() noexcept final;
 
   std::vector<Buffer> parts;
+  ExactPins exact_pins;
   bool peer_has_keys = false;  // for this link
   unsigned size_class = 0;     // by what has been pulled so far
 
  protected:
   virtual bool may_be_pulled() { return true; }
+  virtual Context::Pinned::Status find_keys_of(std::size_t part, const Rail& rail, RemoteWaker& waker,
+                                               KeysRecord::Part& found) {
+    return find_keys(links_.loop().context(), rail, parts[part], id, part, exact_pins, waker, found);
+  }
   // Adds as much of `rest`, which lies in `part`, as the frame takes, and returns how much that was.
   virtual std::size_t add_pulled(FrameBuilder& frame, Bytes rest, const Buffer& part) {
     return frame.add_pulled(id, rest, part);

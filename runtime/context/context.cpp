@@ -21,6 +21,7 @@ Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
       buffers(std::make_shared<BufferPool>(budget)) {
   if (config.max_pool_bytes == 0) budget->max_allocated_bytes = host_memory_bytes();
   budget->nodes = nodes_of_cores(config.cores);
+  if (config.tls || !config.keys.empty()) buffers->keep_peers_apart();
   if (config.tls) keys.set_credentials(std::make_shared<const Credentials>(*config.tls));
   while (instance == 0) platform->fill_random(std::as_writable_bytes(std::span(&instance, 1)));
   mark = platform->hold_mark(instance);
@@ -53,7 +54,7 @@ Context::Pinned Context::pin(const Buffer& buffer, const std::shared_ptr<Protect
   if (!range) return {Pinned::Status::impossible};
   if (const auto keys = range->keys(*domain, access)) return {Pinned::Status::ready, *keys};
   if (range->rules_out(*domain)) return {Pinned::Status::impossible};
-  const MemoryRange::Turn turn = range->join_pinning(platform->coarse_now(), std::move(retry));
+  const MemoryRange::Turn turn = range->join_pinning(platform->coarse_now(), access, std::move(retry));
   if (turn == MemoryRange::Turn::refused) return {Pinned::Status::impossible};
   if (turn == MemoryRange::Turn::wait) return {Pinned::Status::pending};
   try {

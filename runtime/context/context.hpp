@@ -65,6 +65,7 @@ struct Context : Immovable {
   std::atomic<bool> shutting_down{false};
   KeyRing keys{config};
   std::atomic<std::ptrdiff_t> posted_tasks{0};
+  std::atomic<std::uint64_t> strangers{0};  // links that were made before their peer's identity was known
 
  private:
   bool try_pin(MemoryRange&, const std::shared_ptr<ProtectionDomain>&, Access) noexcept;

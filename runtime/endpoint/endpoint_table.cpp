@@ -153,6 +153,7 @@ std::optional<Rejection> EndpointTable::find_or_admit(const ConnectRequest& requ
     return Rejection{Rejection::Reason::secret, context_.instance, "the endpoint was made with another key"};
   }
   if (hello.purpose != Purpose::new_endpoint) return forgotten(hello, context_.instance);
+  if (admission.must_knock) return Rejection{Rejection::Reason::knock_first, context_.instance};
   if (entries_.size() >= context_.config.max_endpoints) {
     VERBLINE_PROBE("accept.max_endpoints");
     return Rejection{Rejection::Reason::no_room, context_.instance,

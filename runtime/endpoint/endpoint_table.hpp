@@ -19,6 +19,7 @@ class EndpointTable : Immovable {
     ListenerFacts listener;
     std::optional<unsigned> thread;
     OwnConfig config;
+    bool must_knock = false;  // if it is a new peer
   };
 
   // The arguments of a connect(), once they have been checked.

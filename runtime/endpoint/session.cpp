@@ -7,7 +7,7 @@ namespace verbline::VERBLINE_ABI::detail {
 Session::Session(Worker& worker, std::shared_ptr<EndpointCore> core, MakeLinks make_links)
     : core_(std::move(core)),
       runtime_shares_(worker.shares()),
-      links_(make_links({loop_, worker.frames(), *this, life_, core_->counters, core_->key()->secret,
+      links_(make_links({loop_, worker.frames(), *this, life_, core_->counters, *core_->key(),
                          core_->fact(&EndpointCore::Facts::address), core_->config()})),
       remove_(loop_.remote(), [this, &worker] { worker.remove(core_->id()); }),
       channels_({loop_, *links_, bulk_, worker.directory(), Endpoint(core_), core_->arena, review_}, *core_) {
@@ -116,7 +116,9 @@ void EndpointCore::place(const std::shared_ptr<TransferState>& transfer, Transfe
 }
 
 void EndpointCore::on_key_check_asked() const {
-  if (session != nullptr) session->check_key();
+  if (session == nullptr) return;
+  session->check_key();
+  if (!session->ended()) session->links().guard([this] { session->links().follow_tenant(); });
 }
 
 void EndpointCore::on_wind_down_asked() const {

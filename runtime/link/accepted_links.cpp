@@ -4,6 +4,13 @@
 #include "base/probe.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
+namespace {
+
+void join_tenant(ConnectRequest& request, const std::string& tenant) {
+  if (request.domain && !tenant.empty()) request.domain = request.domain->for_tenant(tenant);
+}
+
+}  // namespace
 
 void AcceptedLinks::on_hello(IncomingConnect incoming) {
   if (!handshake_.vouches_for(incoming.hello, incoming.request->hello)) {
@@ -15,7 +22,8 @@ void AcceptedLinks::on_hello(IncomingConnect incoming) {
   // Once it is overdue, to replace the link would be to fail.
   const bool is_overdue = recovery_.state() == Recovery::State::overdue;
   // A dialler that has sent records never begins again, so nobody else may bring new keys in its name.
-  const bool is_too_late = incoming.hello.purpose == Purpose::new_endpoint && driver_.protocol().last_received() != kSequenceOrigin;
+  const bool is_too_late = incoming.hello.purpose == Purpose::new_endpoint &&
+                           driver_.protocol().last_received() != kSequenceOrigin;
   const bool takes_links = !ended() && !is_overdue && !is_too_late;
   if (const auto rejection = handshake_.handle_hello(incoming.hello, driver_.protocol().log(), takes_links))
     return incoming.request->reject(rejection->encode());
@@ -42,6 +50,7 @@ void AcceptedLinks::on_rail_hello(IncomingConnect incoming) {
     if (place_of(rail.id()) == place) rail.retire();
   ExtraRail& rail = add_rail(id, incoming.request->peer_text);
   try {
+    join_tenant(*incoming.request, link_tenant());
     rail.accept(*incoming.transport, std::move(incoming.request), incoming.hello);
   } catch (const std::exception&) {  // the endpoint works without it
     rails_.pop_back();
@@ -55,6 +64,7 @@ void AcceptedLinks::accept(IncomingConnect incoming) {
   std::vector<Slice> receives;
   try {
     handshake_.agree_terms(incoming.hello, traits);
+    join_tenant(*incoming.request, choose_tenant());
     receives = equip(traits, incoming.request->domain);
   } catch (const Error& error) {
     VERBLINE_PROBE("accept.no_frames");

@@ -11,10 +11,11 @@ Links::Links(Parts parts, Role role)
       loop_(parts.loop),
       frames_(parts.frames),
       config_(parts.config),
-      handshake_(role, config_, context_.instance, parts.secret),
+      handshake_(role, config_, context_.instance, parts.key.secret),
       owner_(parts.owner),
       life_(parts.life),
-      peer_address_(std::move(parts.peer_address)) {}
+      peer_address_(std::move(parts.peer_address)),
+      key_(parts.key) {}
 
 // Whatever goes wrong with one peer's bytes, or for want of memory, fails that endpoint alone.
 void Links::on_exception() noexcept try {
@@ -176,9 +177,11 @@ void Links::on_greeting(const Greeting& greeting) {
   driver_.lends_tails = can_read() && !is_rdma() && frames_are_plain_;
   transmit_soon();
   owner_.on_link_up(greeting, first);
-  if (first) return;
+  const bool was_renewed = std::exchange(renewing_, false);
   renewal_overdue_.cancel();
-  if (std::exchange(renewing_, false)) return VERBLINE_PROBE("move.renewed");
+  follow_tenant();
+  if (first) return;
+  if (was_renewed) return VERBLINE_PROBE("move.renewed");
   VERBLINE_PROBE("recovery.resumed");
   counters.recoveries.add();
   loop_.counters.recoveries[static_cast<std::size_t>(recovery_.cause())].add();

@@ -53,7 +53,7 @@ class Links : public LinkEvents, public Supervisor {
     Owner& owner;
     SessionLife& life;
     EndpointCounters& counters;
-    std::string_view secret;
+    const Key& key;
     std::string peer_address;
     const Config& config;  // with the endpoint's own timeouts
   };
@@ -63,6 +63,7 @@ class Links : public LinkEvents, public Supervisor {
   void on_rail_record(const Record&);    // throws Errc::malformed
   void on_sealed_record(const Record&);  // likewise
   void replace_link();
+  void follow_tenant();  // renews a link that is no longer in the right protection domain
   void abort(std::uint16_t more_flags) { driver_.abort(more_flags); }
   void say_done() { driver_.announce(FrameHeader::kDone); }
   void end();
@@ -88,6 +89,7 @@ class Links : public LinkEvents, public Supervisor {
   bool is_up() const { return handshake_.state() == Handshake::State::up; }  // both greetings have passed
   bool is_rdma() const { return driver_.traits().pins_memory; }
   bool can_read() const;
+  const std::string& link_tenant() const { return link_tenant_; }  // empty where all peers count as one
   bool seals_reads() const { return is_rdma() && handshake_.encryption() == Encryption::automatic; }
   Bytes bytes_for(const SealedRead& read) { return owner_.bytes_for(read); }
   bool lends_tails() const { return driver_.lends_tails; }
@@ -142,6 +144,7 @@ class Links : public LinkEvents, public Supervisor {
   }
   void renew_link();  // as agreed with the peer, so that neither application hears of it
   void resume_link();
+  const std::string& choose_tenant() { return link_tenant_ = tenant(); }  // for the next link
   void secure_link();  // once it is adopted and equipped. It leads to on_link_secured(), or the link is lost
   bool may_add_rails() const { return first_rail_.reading && first_rail_.domain; }
   // It is added to rails_, and must be taken out again unless it gets a link.
@@ -194,6 +197,7 @@ class Links : public LinkEvents, public Supervisor {
   }
   void on_retired() final;
 
+  std::string tenant() const;
   void take_frame(Bytes head, Bytes tail);
   void take_plain_frame(Bytes);
   void receive_first(Bytes frame);
@@ -263,6 +267,8 @@ class Links : public LinkEvents, public Supervisor {
   Timer review_rails_{guarded([this] { owner_.on_rail_up(); })};
   bool tails_are_copies_ = false;
   std::string peer_address_;  // of the last link that was up
+  const Key& key_;
+  std::string link_tenant_;
   std::string link_address_;  // of the latest, which may not be up yet
   std::optional<Scheme> scheme_;
   Scheme link_scheme_{};

@@ -10,6 +10,19 @@ void Links::renew_link() {
   driver_.announce(FrameHeader::kRenewing);
 }
 
+// A key is good on every link of its protection domain, so each identity has its own. Links that seal their
+// READs expose no memory, and can share one. A certificate is seen only once the first link is up.
+std::string Links::tenant() const {
+  if (!context_.buffers->keeps_peers_apart()) return {};
+  if (config_.encryption == Encryption::automatic) return "sealed";
+  if (config_.tls && !handshake_.established()) return fmt::format("stranger {}", ++context_.strangers);
+  return fmt::format("key {} {} {}", key_.name.size(), key_.name, handshake_.identity());
+}
+
+void Links::follow_tenant() {
+  if (is_up() && is_rdma() && tenant() != link_tenant_) renew_link();
+}
+
 // The dialler drops the link once the acceptor has said so, whichever of them began.
 void Links::on_renewal_asked() {
   if (!is_up()) return;

@@ -40,6 +40,7 @@ std::string Binder::key() const {
 
 Bound Binder::bind(OnRequest on_request) {
   on_request_ = std::move(on_request);
+  if (meets_iwarp()) spare_rdma_port_ = 0;
   Bound bound;
   std::vector<ListenerAddress::Part> parts;
   for (DialPlan::Entry& entry : plan_.entries) {
@@ -57,7 +58,7 @@ Bound Binder::bind(OnRequest on_request) {
     parts.push_back(take_seats(attempt, entry.address, bound));
   }
   bound.address = std::make_shared<ListenerAddress>(std::move(parts), listener_id_);
-  bound.facts.tcp_port = spare_tcp_port_;
+  bound.facts.rdma_port = spare_rdma_port_.value_or(0);
   bound.key = key();
   return bound;
 }
@@ -92,7 +93,7 @@ void Binder::warn_if_only_loopback(const DialPlan::Entry& entry) {
 // A name with several addresses is bound on those that work.
 Binder::Attempt Binder::bind_entry(const DialPlan::Entry& entry) {
   const Address& address = entry.address;
-  Attempt attempt{{}, address.port};
+  Attempt attempt{{}, address.port, address.scheme == Scheme::best};
   std::optional<Error> failure;
   if (address.scheme == Scheme::shm) failure = try_bind(attempt, Scheme::shm, {{}, address.host});
   for (const SocketAddress& socket : entry.resolved) {
@@ -116,17 +117,12 @@ void Binder::bind_plain(Attempt& attempt, const SocketAddress& socket) {
   const auto in_use = [](const std::optional<Error>& error) {
     return error && error->errc() == Errc::address_in_use;
   };
-  std::optional<Error> tcp = try_bind(attempt, Scheme::tcp, {socket});
+  const std::optional<Error> tcp = try_bind(attempt, Scheme::tcp, {socket});
   if (in_use(tcp)) throw Error(*tcp);
-  std::optional<Error> rdma = try_bind(attempt, Scheme::rdma, {socket});
-  if (in_use(rdma) && !tcp && endpoints_.transport(Scheme::rdma)->takes_tcp_port({socket})) {
-    attempt.seats.pop_back();
-    rdma = try_bind(attempt, Scheme::rdma, {socket});
-    tcp = rdma ? try_bind(attempt, Scheme::tcp, {socket}) : bind_tcp_beside_iwarp(attempt, socket);
-  }
+  const std::optional<Error> rdma = bind_plain_rdma(attempt, {socket});
   if (in_use(rdma)) throw Error(*rdma);
   if (tcp && rdma) throw Error(*tcp);
-  if (rdma) (void)try_bind(attempt, Scheme::rdma, {.socket = socket, .standby = true});
+  if (rdma) (void)bind_plain_rdma(attempt, {.socket = socket, .standby = true});
   const std::optional<Error> shm = try_bind(attempt, Scheme::shm, {socket});
   if (in_use(shm)) throw Error(*shm);
 
@@ -145,17 +141,24 @@ void Binder::bind_plain(Attempt& attempt, const SocketAddress& socket) {
                                     fmt::join(used, ", "), passed_over));
 }
 
-// On a port that only the answer tells of, so that endpoints can still move. Returns why new peers cannot use
-// TCP.
-Error Binder::bind_tcp_beside_iwarp(Attempt& attempt, const SocketAddress& socket) {
-  Attempt spare{{}, spare_tcp_port_};
-  if (!try_bind(spare, Scheme::tcp, {socket})) {
-    spare_tcp_port_ = spare.port;
-    attempt.seats.push_back(std::move(spare.seats.front()));
-  }
-  return {
-      Errc::address_in_use,
-      "iWARP has taken the TCP port of the same number; give TCP peers a tcp:// address with another port"};
+bool Binder::meets_iwarp() const {
+  Transport* rdma = endpoints_.transport(Scheme::rdma);
+  return rdma != nullptr && any_of(plan_.entries, [&](const DialPlan::Entry& entry) {
+           return entry.address.scheme == Scheme::best &&
+                  any_of(entry.resolved,
+                         [&](const SocketAddress& socket) { return rdma->takes_tcp_port({socket}); });
+         });
+}
+
+// TCP and iWARP never share a port, and TCP keeps the one that was asked for. Diallers learn the other there.
+std::optional<Error> Binder::bind_plain_rdma(Attempt& attempt, const Target& target) {
+  if (!spare_rdma_port_) return try_bind(attempt, Scheme::rdma, target);
+  Attempt spare{{}, *spare_rdma_port_, true};
+  std::optional<Error> error = try_bind(spare, Scheme::rdma, target);
+  if (error) return error;
+  spare_rdma_port_ = spare.port;
+  attempt.seats.push_back(std::move(spare.seats.front()));
+  return std::nullopt;
 }
 
 std::optional<Error> Binder::try_bind(Attempt& attempt, Scheme scheme, Target target) {
@@ -164,9 +167,10 @@ std::optional<Error> Binder::try_bind(Attempt& attempt, Scheme scheme, Target ta
     return errorf(Errc::no_device, "cannot listen: this runtime has no {} transport", scheme_name(scheme));
   if (target.name.empty()) target.socket = target.socket.with_port(attempt.port);
   try {
-    auto acceptor = transport->listen(
-        target, [transport, on_request = on_request_](std::unique_ptr<ConnectRequest> request) {
-          on_request(*transport, std::move(request));
+    auto acceptor =
+        transport->listen(target, [transport, on_request = on_request_,
+                                   is_plain = attempt.is_plain](std::unique_ptr<ConnectRequest> request) {
+          on_request(*transport, std::move(request), is_plain);
         });
     if (target.name.empty()) attempt.port = acceptor->port();
     attempt.seats.push_back({scheme, target.socket, std::move(acceptor)});

@@ -23,7 +23,7 @@ struct Bound {
 // Binds the addresses of one listen(): a plain one on every transport that works, with one port for all.
 class Binder {
  public:
-  using OnRequest = std::function<void(Transport&, std::unique_ptr<ConnectRequest>)>;
+  using OnRequest = std::function<void(Transport&, std::unique_ptr<ConnectRequest>, bool at_plain_address)>;
 
   Binder(Context&, EndpointTable&, const std::vector<Address>&);  // looks the names up, and throws
 
@@ -40,13 +40,15 @@ class Binder {
     };
     std::vector<Seat> seats;
     std::uint16_t port = 0;
+    bool is_plain = false;
   };
 
   void warn_if_only_loopback(const DialPlan::Entry&);
   ListenerAddress::Part take_seats(Attempt&, const Address&, Bound&) const;
   Attempt bind_entry(const DialPlan::Entry&);
   void bind_plain(Attempt&, const SocketAddress&);
-  Error bind_tcp_beside_iwarp(Attempt&, const SocketAddress&);
+  std::optional<Error> bind_plain_rdma(Attempt&, const Target&);
+  bool meets_iwarp() const;
   std::optional<Error> try_bind(Attempt&, Scheme, Target);
 
   EndpointTable& endpoints_;
@@ -54,7 +56,7 @@ class Binder {
   std::uint64_t listener_id_ = 0;  // if the addresses had one
   OnRequest on_request_;
   std::vector<std::pair<LogLevel, std::string>> remarks_;
-  std::uint16_t spare_tcp_port_ = 0;
+  std::optional<std::uint16_t> spare_rdma_port_;  // if plain addresses need one; 0 until it is picked
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

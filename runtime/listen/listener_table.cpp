@@ -25,6 +25,7 @@ class ListenerTable::Handle final : public ListenerCore {
 ListenerTable::ListenerTable(Context& context, EndpointTable& endpoints)
     : context_(context), endpoints_(endpoints) {
   for (const std::string& block : context.config.allow) allow_.push_back(*Cidr::parse(block));
+  context.platform->fill_random(secret_of_passes_);
 }
 
 std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address, const ListenOptions& options) {
@@ -40,10 +41,10 @@ std::shared_ptr<ListenerCore> ListenerTable::listen(std::string_view address, co
     if (binding == nullptr) {
       std::list<Binding> fresh(1);
       binding = &fresh.front();
-      Bound bound =
-          binder.bind([this, binding](Transport& transport, std::unique_ptr<ConnectRequest> request) {
-            on_request(*binding, transport, std::move(request));
-          });
+      Bound bound = binder.bind([this, binding](Transport& transport, std::unique_ptr<ConnectRequest> request,
+                                                bool at_plain_address) {
+        on_request(*binding, transport, std::move(request), at_plain_address);
+      });
       bindings_.splice(bindings_.end(), fresh);
       const std::lock_guard lock(users_mutex_);
       binding->bound = std::move(bound);
@@ -109,8 +110,21 @@ void ListenerTable::close() {
   bindings_.clear();
 }
 
+Token ListenerTable::pass_for(const Hello& hello, int periods_ago) const {
+  constexpr Duration kPeriod = 60s;
+  return detail::pass_for(hello.id, context_.platform->now().time_since_epoch() / kPeriod - periods_ago,
+                          secret_of_passes_);
+}
+
+// RDMA goes round the host's firewall. Where nothing else guards a listener, a new peer must show that it can
+// reach the TCP port.
+bool ListenerTable::lacks_pass(const Hello& hello, const Key& key) const {
+  if (!allow_.empty() || !key.secret.empty() || context_.config.tls) return false;
+  return !same_token(hello.pass, pass_for(hello, 0)) && !same_token(hello.pass, pass_for(hello, 1));
+}
+
 void ListenerTable::on_request(Binding& binding, Transport& transport,
-                               std::unique_ptr<ConnectRequest> request) {
+                               std::unique_ptr<ConnectRequest> request, bool at_plain_address) {
   context_.guard("accepting a peer", [&] {
     const std::optional<Hello> hello = Hello::parse(request->hello);
     const auto verdict = check_hello(request->hello, hello, request->peer, allow_, context_.keys.all(),
@@ -127,6 +141,17 @@ void ListenerTable::on_request(Binding& binding, Transport& transport,
     if (binding.bound.address) admission.listener.ids = binding.bound.address->ids();
     const bool was_open = binding.open;  // else the facts may be those of a listener that is still binding
     lock.unlock();
+    const bool over_rdma = transport.traits().scheme == Scheme::rdma;
+    if (hello->purpose == Purpose::knock) {
+      using enum Rejection::Reason;
+      const Rejection reply{
+          .reason = was_open && at_plain_address && !over_rdma ? knock_heard : not_listening,
+          .instance = context_.instance,
+          .pass = pass_for(*hello, 0),
+          .rdma_port = admission.listener.rdma_port};
+      return request->reject(reply.encode());
+    }
+    admission.must_knock = over_rdma && at_plain_address && lacks_pass(*hello, *admission.key);
     endpoints_.route(transport, std::move(request), admission, [this, &binding, was_open]() -> Task {
       const std::lock_guard counting(users_mutex_);
       if (!was_open || !binding.open) return {};

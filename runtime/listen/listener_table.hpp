@@ -37,13 +37,16 @@ class ListenerTable : public std::enable_shared_from_this<ListenerTable>, Immova
     bool is_drained = false;
   };
 
-  void on_request(Binding&, Transport&, std::unique_ptr<ConnectRequest>);
+  void on_request(Binding&, Transport&, std::unique_ptr<ConnectRequest>, bool at_plain_address);
+  Token pass_for(const Hello&, int periods_ago) const;
+  bool lacks_pass(const Hello&, const Key&) const;
   Binding* reopen(const std::string& key, const Terms&);
   void leave(Binding&, bool listener);  // with binding_mutex_ held
 
   Context& context_;
   EndpointTable& endpoints_;
   std::vector<Cidr> allow_;
+  Token secret_of_passes_{};
 
   std::mutex binding_mutex_;  // held while addresses are bound or freed; never taken by a transport's thread
   std::list<Binding> bindings_;

@@ -58,6 +58,8 @@ std::optional<Buffer> BufferPool::allocate_from(Use use, std::size_t size, Purpo
                                                 std::uint64_t audience) {
   if (size == 0) return Buffer();
   if (size > budget_->share(use)) return std::nullopt;
+  const bool is_for_several = audience == kAnyPeer || audience >= kPeersOnOtherHosts / 2;
+  if (keeps_peers_apart_ && is_for_several) audience = kPeersOnOtherHosts;
   // A small Buffer is copied into its message, so no peer maps it.
   const bool for_peers =
       size > kMaxEagerBytes && purpose != Purpose::to_receive && audience != kPeersOnOtherHosts;

@@ -25,6 +25,10 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   // One that is like no other, for the subscribers of a topic.
   std::uint64_t new_audience() { return kPeersOnOtherHosts / 2 + audiences_made_++; }
 
+  // From now on, a slab that is meant for more than one peer is not given to any.
+  void keep_peers_apart() { keeps_peers_apart_ = true; }
+  bool keeps_peers_apart() const { return keeps_peers_apart_; }
+
   // These three throw std::bad_alloc.
   std::optional<Buffer> try_allocate_for_application(std::size_t size, Purpose);
   std::optional<Buffer> try_allocate(std::size_t size, Purpose = Purpose::to_send,
@@ -76,6 +80,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
 
   const std::shared_ptr<Budget> budget_;
   std::atomic<std::uint64_t> audiences_made_{0};
+  std::atomic<bool> keeps_peers_apart_{false};
   mutable std::mutex mutex_;
   Slabs slabs_;
   std::map<std::uint64_t, std::size_t> class_bytes_;  // of slabs, by size class

@@ -100,13 +100,51 @@ void MemoryRange::drop(Registered& registered) {
   if (!dma_buf_) budget_->unreserve_pin(*registered.domain, use_, footprint());
 }
 
+const MemoryRegion* MemoryRange::region(const ProtectionDomain& domain, Access access) const {
+  const Registered* found = find_if(registered_, [&](const Registered& each) {
+    return each.domain.get() == &domain && (each.access == access || each.access == Access::read_both);
+  });
+  return found != nullptr ? found->pin.get() : nullptr;
+}
+
 std::optional<Keys> MemoryRange::keys(const ProtectionDomain& domain, Access access) const {
   const std::lock_guard lock(mutex_);
-  for (const Registered& each : registered_) {
-    if (each.domain.get() == &domain && (each.access == access || each.access == Access::read_both))
-      return Keys{each.pin->local_key, each.pin->remote_key};
+  const MemoryRegion* found = region(domain, access);
+  return found != nullptr ? std::optional(Keys{found->local_key, found->remote_key}) : std::nullopt;
+}
+
+bool MemoryRange::is_pinned() const {
+  const std::lock_guard lock(mutex_);
+  return !registered_.empty();
+}
+
+// A region goes only once its domain is dead, and that opens no window.
+std::shared_ptr<MemoryWindow> MemoryRange::open_window(ProtectionDomain& domain, Bytes part) const {
+  std::unique_lock lock(mutex_);
+  const MemoryRegion* found = region(domain, Access::read_target);
+  lock.unlock();
+  return found != nullptr ? domain.open_window(*found, part) : nullptr;
+}
+
+std::shared_ptr<MemoryRange> MemoryRange::narrow(std::span<std::byte> part, const ProtectionDomain& domain) {
+  if (pages_ == Pages::borrowed && part.size() == memory_.size()) return nullptr;
+  const std::lock_guard lock(mutex_);
+  if (narrowed_.size() > 2 * narrowed_after_pruning_) {
+    std::erase_if(narrowed_, [](const auto& entry) { return entry.second.expired(); });
+    narrowed_after_pruning_ = narrowed_.size();
   }
-  return std::nullopt;
+  std::weak_ptr<MemoryRange>& known = narrowed_[{part.data(), part.size(), &domain}];
+  if (auto range = known.lock()) return range;
+  const auto range = borrow(budget_, use_, part);
+  range->set_options(
+      {.pin = pins_at_once_,
+       .cpu_access = cpu_access_,
+       .dmabuf_fd = dma_buf_ ? dma_buf_.get() : -1,
+       .dmabuf_offset = dma_buf_offset_ + static_cast<std::uint64_t>(part.data() - memory_.data())});
+  range->free_in_place();
+  range->on_release([whole = shared_from_this()] {});
+  known = range;
+  return range;
 }
 
 void MemoryRange::set_options(const MemoryOptions& options) {
@@ -231,9 +269,13 @@ Keys MemoryRange::pin(const std::shared_ptr<ProtectionDomain>& domain, Access ac
   throw;
 }
 
-MemoryRange::Turn MemoryRange::join_pinning(TimePoint now, Task waiter) {
+MemoryRange::Turn MemoryRange::join_pinning(TimePoint now, Access access, Task waiter) {
   const std::lock_guard lock(mutex_);
-  if (now < refuse_until_) return Turn::refused;
+  if (now < refuse_until_ && access == latest_access_) return Turn::refused;
+  if (waiters_.empty()) {
+    latest_access_ = access;
+    refuse_until_ = {};
+  }
   waiters_.push_back(std::move(waiter));
   return waiters_.size() == 1 ? Turn::start : Turn::wait;
 }

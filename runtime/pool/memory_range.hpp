@@ -48,6 +48,14 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   std::optional<Keys> keys(const ProtectionDomain&, Access) const;
   // Blocks the first time. Throws out_of_memory.
   Keys pin(const std::shared_ptr<ProtectionDomain>&, Access, bool essential);
+  // A window onto part of it, once it is pinned there as a read_target. Blocks. Null if none can be had.
+  std::shared_ptr<MemoryWindow> open_window(ProtectionDomain&, Bytes part) const;
+  bool takes_windows() const { return !dma_buf_; }
+  // A range for just those bytes, to be registered in that domain, or null if they are all that the
+  // application has lent. It is the same one for as long as anybody has it, and its last owner frees it in
+  // place.
+  std::shared_ptr<MemoryRange> narrow(std::span<std::byte> part, const ProtectionDomain&);
+  bool is_pinned() const;
   // Whether one more registration would leave plenty for others.
   bool can_spare_pin(const ProtectionDomain&) const;
   std::optional<Error> last_pin_failure() const;
@@ -55,7 +63,7 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   // For pins made on a helper thread. Joining gives `start` to the one who must do the work, and `refused`
   // for a while after a failure; otherwise `waiter` runs when end_pinning() is called.
   enum class Turn : std::uint8_t { start, wait, refused };
-  Turn join_pinning(TimePoint now, Task waiter);
+  Turn join_pinning(TimePoint now, Access, Task waiter);
   void end_pinning(TimePoint refuse_until) noexcept;
 
  private:
@@ -75,6 +83,7 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   bool slow_to_free() const;
   bool start_leaving();
   void drop(Registered&);
+  const MemoryRegion* region(const ProtectionDomain&, Access) const;
   void pin_on_device(Registered&) const;
   bool is_brief() const;
 
@@ -94,7 +103,11 @@ class MemoryRange : public std::enable_shared_from_this<MemoryRange>, Immovable 
   mutable std::mutex mutex_;
   std::list<Registered> registered_;
   std::vector<Task> waiters_;
+  Access latest_access_{};  // that a helper was to pin it for
   TimePoint refuse_until_{};
+  std::map<std::tuple<std::byte*, std::size_t, const ProtectionDomain*>, std::weak_ptr<MemoryRange>>
+      narrowed_;
+  std::size_t narrowed_after_pruning_ = 0;
   std::optional<Error> pin_failure_;
   const ForkStamp stamp_;
   std::optional<ForkHook> on_fork_;  // with a file

@@ -61,7 +61,7 @@ Rejection forgotten(const Hello& hello, std::uint64_t instance) {
 // A newer epoch shows that the dialler has left the old link, however alive that looks from here.
 std::optional<Rejection> Handshake::handle_hello(const Hello& hello, const ReplayLog& log,
                                                  bool session_takes_links) {
-  if (hello.purpose == Purpose::path_probe) return Rejection{Reason::path_works, instance_};
+  if (hello.purpose >= Purpose::path_probe) return Rejection{Reason::path_works, instance_};
   if (hello.epoch <= newest_epoch_) {
     VERBLINE_PROBE("accept.stale_epoch");
     return Rejection{Reason::stale_epoch, instance_};

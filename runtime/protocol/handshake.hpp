@@ -50,13 +50,17 @@ class Handshake {
     Fault fault{};
     bool from_our_peer = false;  // of an established session
     std::uint8_t offers = 0;
-    std::uint16_t tcp_port = 0;
+    std::uint16_t rdma_port = 0;
+    bool asks_for_knock = false;
     bool on_peers_host = false;  // another process has answered, and it shares its ports with our peer
   };
   ByteVector make_hello(Token id, const Traits&, std::uint64_t listener_id, std::uint64_t last_received);
   Verdict handle_answer(Bytes, const ReplayLog&);
   Verdict handle_rejection(Bytes) const;
   // Our peer answers a path probe with a rejection, so the probe changes nothing in the session.
+  // A knock goes to the TCP port, and brings a pass for later hellos and the port for RDMA, or 0.
+  ByteVector make_knock(Token id, const Traits&) const;
+  std::optional<std::uint16_t> handle_knock_heard(Bytes rejection);  // nothing for any other rejection
   ByteVector make_path_probe(const Traits&) const;
   bool answers_path_probe(Bytes rejection) const;
 
@@ -139,6 +143,7 @@ class Handshake {
   Hello hello_;
   std::uint64_t listener_id_ = 0;
   Token nonce_{};
+  Token pass_{};
   std::uint64_t peer_last_received_ = 0;
   std::optional<Protection> proposed_;  // until it is up, if it is for a new endpoint
   ByteVector transcript_;               // likewise, if it has any protection

@@ -28,8 +28,21 @@ ByteVector Handshake::make_hello(Token id, const Traits& traits, std::uint64_t l
             .id = established_ ? hello_.id : id,
             .epoch = ++epoch_,
             .sizes = {traits.frame_bytes, traits.wire_frame_bytes},
-            .last_received = last_received};
+            .last_received = last_received,
+            .pass = established_ ? Token{} : pass_};
   return signed_hello(hello_);
+}
+
+ByteVector Handshake::make_knock(Token id, const Traits& traits) const {
+  return signed_hello(
+      {.purpose = Purpose::knock, .id = id, .sizes = {traits.frame_bytes, traits.wire_frame_bytes}});
+}
+
+std::optional<std::uint16_t> Handshake::handle_knock_heard(Bytes bytes) {
+  const std::optional<Rejection> rejection = Rejection::parse(bytes);
+  if (!rejection || rejection->reason != Rejection::Reason::knock_heard) return std::nullopt;
+  if (secret_.empty()) pass_ = rejection->pass;
+  return rejection->rdma_port;
 }
 
 ByteVector Handshake::make_path_probe(const Traits& traits) const {
@@ -93,7 +106,7 @@ Verdict Handshake::judge_answer(const Answer& answer, Bytes bytes, const ReplayL
   peer_last_received_ = answer.last_received;
   return {.kind = Verdict::Kind::accepted,
           .offers = answer.listener.offers,
-          .tcp_port = answer.listener.tcp_port};
+          .rdma_port = answer.listener.rdma_port};
 }
 
 Verdict Handshake::judge_rejection(const Rejection& rejection) const {
@@ -108,6 +121,13 @@ Verdict Handshake::judge_rejection(const Rejection& rejection) const {
       return turned_away(Errc::refused, "refused: " + detail);
     case not_listening:
       return try_next(Cause::nobody_listening, Errc::unreachable, "its listener is closed, or not open yet");
+    case knock_first: {
+      Verdict verdict = try_next(Cause::no_route, Errc::unreachable,
+                                 "a listener without a key, certificate or allow list takes a new peer only "
+                                 "through its TCP port; open that in the firewall");
+      verdict.asks_for_knock = true;
+      return verdict;
+    }
     case no_room: return try_next(Cause::no_resources, Errc::out_of_memory, "refused: " + detail);
     case unknown_endpoint:
     case stale_epoch:

@@ -80,7 +80,7 @@ bool read_link_fields(ByteReader& in, Message& message) {
   message.sizes = get_sizes(in);
   if (message.purpose <= Purpose::resume) in.read(message.last_received);
   if (message.purpose == Purpose::extra_rail) in.read(message.rail);
-  return message.purpose >= Purpose::new_endpoint && message.purpose <= Purpose::path_probe;
+  return message.purpose >= Purpose::new_endpoint && message.purpose <= Purpose::knock;
 }
 
 }  // namespace
@@ -91,7 +91,7 @@ ByteVector Hello::encode(std::string_view secret) const {
   // Every version begins with the newest and the oldest that it speaks, so that any listener can name them.
   ByteVector bytes = pack(bytes_of(kHelloMagic), version, version, flags);
   append_link_fields(bytes, *this);
-  append(bytes, mac(bytes, secret));
+  append(bytes, secret.empty() ? pass : mac(bytes, secret));
   return bytes;
 }
 
@@ -107,7 +107,8 @@ std::optional<Hello> Hello::parse(Bytes bytes) {
   hello.has_certificate = (flags & kHasCertificate) != 0;
   take_flags(hello, flags);
   if (!read_link_fields(in, hello)) return std::nullopt;
-  in.get<Token>();
+  const auto last = in.get<Token>();
+  if (!hello.has_secret) hello.pass = last;
   return in.ok() ? std::optional(hello) : std::nullopt;
 }
 
@@ -116,7 +117,7 @@ bool Hello::authentic(Bytes hello, std::string_view secret) { return signed_by<H
 ByteVector Answer::encode(std::string_view secret) const {
   ByteVector bytes = pack(bytes_of(kAnswerMagic), version, listener.offers, flags_of(*this));
   append_link_fields(bytes, *this);
-  append(bytes, instance, nonce, listener.tcp_port, static_cast<std::uint8_t>(listener.ids.size()));
+  append(bytes, instance, nonce, listener.rdma_port, static_cast<std::uint8_t>(listener.ids.size()));
   for (const std::uint64_t listener_id : listener.ids) append(bytes, listener_id);
   append(bytes, mac(bytes, secret));
   return bytes;
@@ -131,7 +132,7 @@ std::optional<Answer> Answer::parse(Bytes bytes) {
   in.read(answer.listener.offers);
   take_flags(answer, in.get<std::uint8_t>());
   if (!read_link_fields(in, answer)) return std::nullopt;
-  in.read(answer.instance, answer.nonce, answer.listener.tcp_port);
+  in.read(answer.instance, answer.nonce, answer.listener.rdma_port);
   const auto count = in.get<std::uint8_t>();
   if (count > ListenerIds::static_capacity) return std::nullopt;
   while (answer.listener.ids.size() < count) answer.listener.ids.push_back(in.get<std::uint64_t>());
@@ -144,6 +145,8 @@ bool Answer::authentic(Bytes answer, std::string_view secret) { return signed_by
 ByteVector Rejection::encode() const {
   if (reason == Reason::unknown_endpoint)
     return pack(bytes_of(kRejectionMagic), reason, instance, WireText{{}, 0}, host);
+  if (reason == Reason::knock_heard)
+    return pack(bytes_of(kRejectionMagic), reason, instance, WireText{{}, 0}, pass, rdma_port);
   return pack(bytes_of(kRejectionMagic), reason, instance, WireText{detail, kMaxDetailBytes});
 }
 
@@ -152,6 +155,7 @@ std::optional<Rejection> Rejection::parse(Bytes bytes) {
   if (!starts_with(in, kRejectionMagic)) return std::nullopt;
   Rejection rejection{in.get<Reason>(), in.get<std::uint64_t>(), std::string(in.get_text())};
   if (rejection.reason == Reason::unknown_endpoint) in.read(rejection.host);
+  if (rejection.reason == Reason::knock_heard) in.read(rejection.pass, rejection.rdma_port);
   return in.ok() ? std::optional(rejection) : std::nullopt;
 }
 
@@ -170,6 +174,10 @@ std::optional<Greeting> Greeting::parse(Bytes bytes) {
 
 Token greeting_proof(const Token& nonce, bool from_dialler, std::string_view secret) {
   return secret.empty() ? nonce : mac(pack(bytes_of(from_dialler ? "VBLd" : "VBLl"), nonce), secret);
+}
+
+Token pass_for(const Token& id, std::int64_t period, const Token& secret) {
+  return mac(pack(bytes_of("VBLp"), id, period), chars_of(secret));
 }
 
 bool same_token(const Token& left, const Token& right) {

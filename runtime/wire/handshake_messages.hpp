@@ -27,7 +27,7 @@ struct FrameSizes {
 };
 
 // Says what a link is dialled for. The answer repeats it, and both MACs cover it.
-enum class Purpose : std::uint8_t { new_endpoint = 1, resume, extra_rail, path_probe };
+enum class Purpose : std::uint8_t { new_endpoint = 1, resume, extra_rail, path_probe, knock };
 
 // Each parse() gives nothing for bytes that are not ours, and ignores trailing padding.
 struct Hello {
@@ -42,6 +42,7 @@ struct Hello {
   FrameSizes sizes;
   std::uint64_t last_received = kSequenceOrigin;  // travels only for a new or resumed endpoint
   std::uint32_t rail = 0;                         // travels only for an extra rail
+  Token pass{};  // from a knock; it travels in the place of the MAC, if there is no secret
 
   ByteVector encode(std::string_view secret) const;
   static std::optional<Hello> parse(Bytes);
@@ -53,8 +54,8 @@ using ListenerIds = boost::container::static_vector<std::uint64_t, 9>;
 
 // What an answer says about the listener that took the hello.
 struct ListenerFacts {
-  std::uint8_t offers = 0;     // has a bit for each Scheme that the listener serves
-  std::uint16_t tcp_port = 0;  // says where it serves TCP, if iWARP has taken the usual port
+  std::uint8_t offers = 0;      // has a bit for each Scheme that the listener serves
+  std::uint16_t rdma_port = 0;  // says where it serves RDMA, if iWARP cannot have the usual port
   ListenerIds ids{};
 };
 
@@ -87,13 +88,17 @@ struct Rejection {
     stale_epoch,
     not_listening,
     no_room,
-    path_works,  // answers a path probe, which never makes a link
+    path_works,   // answers a path probe, which never makes a link
+    knock_first,  // it takes a new peer over RDMA only with a pass
+    knock_heard,
   };
 
   Reason reason{};
   std::uint64_t instance = 0;
   std::string detail{};    // cut to fit the private data
   std::uint64_t host = 0;  // Platform::host_id(); travels only with unknown_endpoint
+  Token pass{};            // these two travel only with knock_heard
+  std::uint16_t rdma_port = 0;
 
   ByteVector encode() const;
   static std::optional<Rejection> parse(Bytes);
@@ -117,6 +122,8 @@ inline constexpr std::size_t kMaxGreetingFrameBytes = 384;
 
 // What a greeting must hold to answer the nonce of its link.
 Token greeting_proof(const Token& nonce, bool from_dialler, std::string_view secret);
+// Shows that an endpoint's dialler has reached the TCP port in that period.
+Token pass_for(const Token& id, std::int64_t period, const Token& secret);
 bool same_token(const Token&, const Token&);  // in constant time
 
 }  // namespace verbline::VERBLINE_ABI::detail

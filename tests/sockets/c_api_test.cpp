@@ -521,7 +521,7 @@ TEST_CASE_FIXTURE(Mixed, "bad timeouts, groups and topics in C give a status and
   HELD(topic) topic;
   for (const auto member : {&verbline_endpoint_options::link_timeout, &verbline_endpoint_options::heartbeat,
                             &verbline_endpoint_options::recovery_timeout}) {
-    verbline_endpoint_options negative{sizeof negative, 0, 0, 0};
+    verbline_endpoint_options negative{sizeof negative, 0, 0, 0, nullptr};
     negative.*member = -1;
     const verbline_group_options options{sizeof options, 0, 0, &negative};
     CHECK(verbline_connect_with(c, entry, &negative, other.place()) == VERBLINE_BAD_CONFIG);

@@ -92,7 +92,7 @@ TEST_CASE("an answer, a rejection and a greeting keep their bytes, and ignore pa
 }
 
 TEST_CASE("an answer holds a TCP port and up to nine listener ids under its MAC") {
-  Answer answer{.sizes = {}, .listener = {.tcp_port = 0x1234, .ids = {5, 6}}};
+  Answer answer{.sizes = {}, .listener = {.rdma_port = 0x1234, .ids = {5, 6}}};
   ByteVector bytes = answer.encode("key");
   CHECK(ByteVector(bytes.begin() + 62, bytes.end() - 16) ==
         from_hex("3412 02 0500000000000000 0600000000000000"));

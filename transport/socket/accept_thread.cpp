@@ -234,6 +234,11 @@ void AcceptThread::pause(OpenSocket& listening, TimePoint now, int error) {
                     listening.spec.name, errno_text(error));
 }
 
+// A health check sends nothing, and an iWARP dialler tries this port before it learns the right one.
+bool AcceptThread::is_worth_a_line(std::string_view received) {
+  return !received.empty() && !received.starts_with("MPA ID Req");
+}
+
 // True once the newcomer is dealt with.
 bool AcceptThread::hear(Newcomer& newcomer) {
   using Status = PreambleReader::Status;
@@ -242,7 +247,7 @@ bool AcceptThread::hear(Newcomer& newcomer) {
   newcomer.readiness.stop();
   if (status == Status::complete) {
     newcomer.listening.spec.on_hello(std::move(newcomer.socket), newcomer.reader.body(), newcomer.peer);
-  } else if (!newcomer.reader.received().empty()) {  // a health check that sends nothing is not worth a line
+  } else if (is_worth_a_line(chars_of(newcomer.reader.received()))) {
     report(newcomer, fmt::format("it is not verbline: it sent {}", newcomer.reader.quoted()));
   }
   return true;

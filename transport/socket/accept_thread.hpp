@@ -59,6 +59,7 @@ class AcceptThread : Immovable {
   TimePoint serve(OpenSocket&, TimePoint now);
   void accept_batch(OpenSocket&, TimePoint now);
   void pause(OpenSocket&, TimePoint now, int error);
+  static bool is_worth_a_line(std::string_view received);
   bool hear(Newcomer&);
   void dismiss_oldest(std::string_view why);
   void report(const Newcomer&, std::string_view why);

@@ -369,15 +369,27 @@ void Connection::set_ack_timeout() {
   (void)set_option(id_.get(), RDMA_OPTION_ID_ACK_TIMEOUT, ack_timeout_exponent(fabric_.context.config));
 }
 
+void Connection::join_domain() try {
+  std::shared_ptr<ProtectionDomain> wanted = std::move(owner_.domain);
+  if (!wanted)
+    wanted = owner_.tenant.empty() ? device_->domain() : device_->domain()->for_tenant(owner_.tenant);
+  const auto domain = std::static_pointer_cast<VerbsDomain>(wanted);
+  if (!domain->add_user()) throw Error(Errc::unreachable, "its protection domain had just been given up");
+  domain_ = domain;
+} catch (const Error& error) {
+  throw Failure({Cause::no_resources, error.errc(), error.what()});
+}
+
 void Connection::create_queue_pair() {
-  qp_ = device_->create_queue_pair(owner_.board, owner_.depth);
+  join_domain();
+  qp_ = device_->create_queue_pair(owner_.board, domain_->pd(), owner_.depth);
   qp_->prepare(id_.get());
   const DeviceTraits& traits = device_->traits();
   path_.qp = qp_->get();
   path_.queue = &qp_->queue();
   path_.depth = qp_->shape().depth;
   path_.inline_bytes = qp_->shape().inline_bytes;
-  path_.domain = device_->domain();
+  path_.domain = domain_;
   path_.facts = {traits.name, traits.iwarp ? 0 : packet_bytes_of(*id_), traits.iwarp};
   // Soft-iWARP lends an unsignalled frame's pages to TCP, which may still send them after a later completion.
   path_.signal_each = traits.soft_iwarp;
@@ -432,6 +444,7 @@ void Connection::tell(decltype(LinkNotice::news) news, Spare<Notice>&& place) no
 void Connection::destroy_queue_pair() {
   if (!qp_) return;
   qp_->stop();
+  windows_.close();  // Soft-RoCE would wait for them before it destroys their queue pair
   // On iWARP this would wait for the peer, and the error state has closed the connection anyway.
   if (!device_->traits().iwarp) (void)rdma_disconnect(id_.get());
   const int error = std::exchange(qp_, nullptr)->destroy();
@@ -449,6 +462,7 @@ void Connection::close() {
   const std::shared_ptr<Connection> alive = std::move(self_);
   keepalive_.unlink();
   destroy_queue_pair();
+  if (domain_) std::exchange(domain_, nullptr)->remove_user();
   tell(Retired{}, std::move(for_retired_));
   id_.reset();
   if (lingering_) fabric_.stop_lingering(peer_);

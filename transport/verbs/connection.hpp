@@ -3,6 +3,7 @@
 
 #include "transport/verbs/device/fabric.hpp"
 #include "transport/verbs/host/faults.hpp"
+#include "transport/window_set.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
 
@@ -31,7 +32,9 @@ class Connection final : public CmHandler,
   struct Owner {
     std::shared_ptr<NoticeBoard> board;
     LinkKey key;
-    unsigned depth = kFirstDepth;  // that it wants
+    unsigned depth = kFirstDepth;                // that it wants
+    std::string tenant{};                        // of a dialler
+    std::shared_ptr<ProtectionDomain> domain{};  // of an acceptor
   };
 
   Connection(Fabric& fabric, const SocketAddress& peer, const SocketAddress& from = {})
@@ -44,6 +47,7 @@ class Connection final : public CmHandler,
   // Which of the host's settings may be to blame, to end a sentence with. Only once there is a data_path().
   const std::string& suspicion() const { return suspicion_; }
   void note_heard() { heard_.store(true, std::memory_order_relaxed); }
+  bool note_window(const std::shared_ptr<MemoryWindow>& window) { return windows_.add(window); }
   // Posts the one task that ends it, which needs no memory.
   void post_ending(Task task) noexcept { fabric_.thread.post(std::move(task), std::move(for_ending_)); }
 
@@ -91,6 +95,7 @@ class Connection final : public CmHandler,
 
   void join_device();
   void set_ack_timeout();
+  void join_domain();
   void create_queue_pair();
   void start_queue_pair();
   void check_mtu();
@@ -115,7 +120,9 @@ class Connection final : public CmHandler,
   Owner owner_;
   Device* device_ = nullptr;
   IdHandle id_;
+  std::shared_ptr<VerbsDomain> domain_;  // while it counts as a user there
   std::unique_ptr<QueuePair> qp_;
+  WindowSet windows_;
   TimePoint established_at_ = kAtOnce;
   unsigned keepalives_ = 0;
   ControlThread::Timer keepalive_{[this] { send_keepalive(); }};

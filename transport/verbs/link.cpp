@@ -19,7 +19,7 @@ VerbsLink::VerbsLink(Fabric& fabric, LinkHost& host, std::shared_ptr<NoticeBoard
 void VerbsLink::dial(const Target& target, Bytes hello) try {
   fabric_.wake();
   connection_ = std::make_shared<Connection>(fabric_, target.socket, target.from);
-  fabric_.thread.post([connection = connection_, owner = as_owner(),
+  fabric_.thread.post([connection = connection_, owner = as_owner(target.tenant),
                        copy = ByteVector(hello.begin(), hello.end())]() mutable {
     connection->dial(std::move(owner), std::move(copy));
   });
@@ -59,6 +59,12 @@ void VerbsLink::read(std::span<const Read> reads) {
     if (path_->guard_reads) read_guard_.mark(read, path_->facts.packet_bytes);
     sends_.add(read);
   }
+  flush_sends();
+}
+
+void VerbsLink::bind(const std::shared_ptr<MemoryWindow>& window) {
+  if (state_ != State::working || !connection_->note_window(window)) return;
+  sends_.add(std::static_pointer_cast<VerbsWindow>(window));
   flush_sends();
 }
 

@@ -37,6 +37,7 @@ class VerbsLink final : public Link, public ListHook<> {
   unsigned depth() const override { return path_ == nullptr ? kFirstDepth : path_->depth; }
   bool can_read() const override { return path_ != nullptr && path_->can_read; }
   void read(std::span<const Read>) override;
+  void bind(const std::shared_ptr<MemoryWindow>&) override;
   std::string explain_silence() const override;
   std::uint64_t path_digest() const override;
   void retire() override;
@@ -59,7 +60,9 @@ class VerbsLink final : public Link, public ListHook<> {
     retiring,
   };
 
-  Connection::Owner as_owner() const { return {board_, key_, static_cast<unsigned>(receives_.capacity())}; }
+  Connection::Owner as_owner(std::string tenant = {}) const {
+    return {board_, key_, static_cast<unsigned>(receives_.capacity()), std::move(tenant), domain_};
+  }
   void take_data_path();
   void flush_sends();
   void fail(State, Broken);

@@ -16,10 +16,26 @@ constexpr unsigned kLongestUnsignalledRun = send_slots(kFirstDepth) / 2;
 }  // namespace
 
 int SendQueue::flush(ibv_qp* qp, Options options) {
+  if (!binds_.empty()) [[unlikely]] {
+    if (const int error = post_binds(qp)) return error;
+  }
   while (!waiting_.empty()) {
     const std::size_t room = std::min<std::size_t>(slot_mask_ + 1 - (posted_ - completed_), kLongestSendList);
     if (room == 0) break;
     if (const int error = post_list(qp, options, std::min(waiting_.size(), room))) return error;
+  }
+  return 0;
+}
+
+// If any is left, there is no slot for the frames behind it either.
+int SendQueue::post_binds(ibv_qp* qp) {
+  for (; !binds_.empty() && posted_ - completed_ <= slot_mask_; binds_.pop_back()) {
+    const std::optional<int> error = binds_.back()->post_bind(
+        qp, WorkId{link_, WorkKind::send, static_cast<std::uint16_t>(posted_)}.pack());
+    if (!error) continue;
+    if (*error != 0) return *error;
+    slots_[posted_++ & slot_mask_] = {static_cast<std::uint32_t>(frames_posted_), true, 0};
+    signalled_until_ = posted_;
   }
   return 0;
 }

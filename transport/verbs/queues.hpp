@@ -4,6 +4,7 @@
 #include <boost/circular_buffer.hpp>
 #include <memory>
 
+#include "transport/verbs/device/memory_window.hpp"
 #include "transport/verbs/device/work.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
@@ -28,6 +29,7 @@ class SendQueue {
 
   void add(const Slice& frame) { add(Work{frame, WorkKind::send}); }
   void add(const Read& read) { add(Work{read.into, WorkKind::read, read.remote_key, read.remote_address}); }
+  void add(std::shared_ptr<VerbsWindow> window) { binds_.push_back(std::move(window)); }  // ahead of the rest
   // Posts all that fits, with one doorbell for up to 64. Returns 0 or an errno, after which the queue pair is
   // of no use.
   int flush(ibv_qp*, Options);
@@ -60,6 +62,7 @@ class SendQueue {
       waiting_.set_capacity(2 * waiting_.capacity());
     waiting_.push_back(work);
   }
+  int post_binds(ibv_qp*);
   int post_list(ibv_qp*, Options, std::size_t count);
   unsigned frame_flags(const Work&, Options, bool last);
   unsigned read_flags(const Work&, Slot&, Options, bool last_in_row);
@@ -68,6 +71,7 @@ class SendQueue {
   std::unique_ptr<Slot[]> slots_;
   std::uint64_t slot_mask_;
   boost::circular_buffer<Work> waiting_{kFirstDepth + kMaxReads};
+  std::vector<std::shared_ptr<VerbsWindow>> binds_;
   // These count requests.
   std::uint64_t posted_ = 0;
   std::uint64_t completed_ = 0;

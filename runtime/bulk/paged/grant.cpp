@@ -28,7 +28,7 @@ void Grant::leave(ReaderSide& read) noexcept {
 }
 
 void Grant::halt() noexcept {
-  table_.recent_shares.forget(*this);
+  table_.recent_shares.forget(*this, failure_->errc() == Errc::unsupported);
   reader_->halt();
   if (is_used()) VERBLINE_PROBE("grant.reads_stopped");
   for (ReaderSide& read : reads_) read.stop(*failure_);
@@ -56,8 +56,10 @@ RecentShares::Entry* RecentShares::note_read(const ShareName& name) {
   return nullptr;
 }
 
-void RecentShares::forget(const Grant& grant) noexcept {
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.grant == &grant; });
+void RecentShares::forget(const Grant& grant, bool was_refused) noexcept {
+  const auto found = std::ranges::find(entries_, &grant, &Entry::grant);
+  if (found == entries_.end()) return;
+  was_refused ? void(*found = {found->name, nullptr, true}) : void(entries_.erase(found));
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -5,8 +5,8 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 // Keeps the keys of one of the peer's Shares while the link lasts, so that a short read is a single READ.
-// To the peer it is a read of the whole Share that takes long, so a revoke there waits for its end. It says
-// that end once the reads under it have stopped.
+// To the peer it is a read of the whole Share that takes long, whose key a revoke kills at once. It says
+// its end once the reads under it have stopped.
 class Grant final : public Side, Reader::Owner {
  public:
   Grant(PagedTransfers&, Links&, std::uint32_t its_id, const ShareName&);
@@ -45,11 +45,12 @@ class RecentShares {
   struct Entry {
     ShareName name;
     Grant* grant = nullptr;
+    bool is_refused = false;  // its owner gives no grant for it
   };
 
   // Null if it was not among them.
   Entry* note_read(const ShareName&);
-  void forget(const Grant&) noexcept;
+  void forget(const Grant&, bool was_refused) noexcept;
 
  private:
   static constexpr std::size_t kMostShares = kMaxOpenTransfers / 4;

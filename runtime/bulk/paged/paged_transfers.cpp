@@ -53,10 +53,10 @@ void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferS
 Grant* PagedTransfers::grant_for(const TransferState::Order& order) {
   const Rail* rail = links_.reads.rail_at(0);
   if (!links_.is_up() || !links_.can_read() || rail == nullptr || !rail->domain || rail->sealed ||
-      !rail->domain->reads_end_with_link() || !is_short(order.extents))
+      !is_short(order.extents))
     return nullptr;
   RecentShares::Entry* const share = recent_shares.note_read(order.record.share);
-  if (share == nullptr) return nullptr;
+  if (share == nullptr || share->is_refused) return nullptr;
   if (share->grant == nullptr) {
     const std::uint32_t id = take_id();
     auto grant = std::make_unique<Grant>(*this, links_, id, share->name);
@@ -140,6 +140,10 @@ void PagedTransfers::remove(Side& side) {
   sides_.erase(sides_.find(side.id));
 }
 
+ShareKeys& PagedTransfers::keys_of(const std::shared_ptr<ShareState>& share) {
+  return keys_.try_emplace(share.get(), *this, links_, share).first->second;
+}
+
 void PagedTransfers::on_rail_up() {
   links_.loop().schedule(open_more_);
   for (const auto& [id, side] : sides_)
@@ -148,6 +152,7 @@ void PagedTransfers::on_rail_up() {
 
 void PagedTransfers::on_link_retired() {
   for (const auto& [id, side] : sides_) side->on_link_retired();
+  for (auto& [share, keys] : keys_) keys.on_link_retired();
 }
 
 void PagedTransfers::give_up(const Error& why) {
@@ -158,6 +163,7 @@ void PagedTransfers::give_up(const Error& why) {
 void PagedTransfers::end(const Error& why) noexcept {
   for (const auto& [id, side] : sides_) side->end(why);
   sides_.clear();
+  keys_.clear();
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

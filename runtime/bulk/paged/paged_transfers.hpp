@@ -2,6 +2,7 @@
 #include <map>
 
 #include "runtime/bulk/paged/grant.hpp"
+#include "runtime/bulk/paged/share_keys.hpp"
 #include "runtime/bulk/paged/source_side.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -36,6 +37,8 @@ class PagedTransfers final : Immovable {
   void enqueue(Side&);       // to be opened in its turn
   void on_exchanged(Side&);  // the peer has nothing more to do with it
   void remove(Side&);        // destroys it
+  ShareKeys& keys_of(const std::shared_ptr<ShareState>&);
+  void remove_keys(const ShareState& share) noexcept { keys_.erase(&share); }
   BulkTable& bulk;
   const Endpoint peer;
   SourceQueue sources;
@@ -78,6 +81,7 @@ class PagedTransfers final : Immovable {
 
   std::optional<Error> given_up_;
   Job open_more_{links_.guarded([this] { open_more(); })};
+  std::unordered_map<const ShareState*, ShareKeys> keys_;
   std::map<std::uint32_t, std::unique_ptr<Side>> sides_;
 };
 

@@ -61,7 +61,9 @@ void ShareState::on_handle_destroyed() noexcept {
 }
 
 void ShareState::begin_revoking() noexcept {
-  if (revoked_.exchange(true)) return;
+  const bool was_revoked = revoked_.exchange(true);
+  granted.close();
+  if (was_revoked) return;
   table_->remove(name.share);
   poke();
 }
@@ -93,11 +95,31 @@ bool ShareState::admits(const Endpoint& peer) noexcept {
 void ShareState::on_poked() noexcept {
   std::unique_lock lock(mutex_);
   for (User& user : users_) user.wake ? user.wake() : loop_->schedule(user.review);
-  if (!users_.empty()) return;
+  if (!users_.empty() || is_unpinning_) return;
   Buffer memory = std::exchange(memory_, {});
   lock.unlock();
+  std::shared_ptr<MemoryRange> range = Storage::range_of(memory);
   memory = {};
+  if (range.use_count() == 1 && range->is_pinned() && unpin_on_helper(std::move(range))) return;
+  range.reset();
   complete();
+}
+
+// The Share was the last user of its registration, whose keys must be dead before the revoke is done.
+bool ShareState::unpin_on_helper(std::shared_ptr<MemoryRange> range) noexcept try {
+  range->free_in_place();
+  if (loop_->remote().closed()) return false;
+  is_unpinning_ = true;
+  loop_->context().platform->offload(Chore::memory,
+                                     [this, alive = shared_from_this(), range = std::move(range)]() mutable {
+                                       range.reset();
+                                       is_unpinning_ = false;
+                                       poke();
+                                     });
+  return true;
+} catch (const std::bad_alloc&) {
+  is_unpinning_ = false;
+  return false;
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -4,6 +4,7 @@
 
 #include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/ending.hpp"
+#include "transport/window_set.hpp"
 #include "verbline/endpoint.hpp"
 #include "verbline/transfer.hpp"
 
@@ -62,10 +63,12 @@ class ShareState final : public ShareCore, public Ending {
 
   const Permit permit;
   const bool has_admit;
+  WindowSet granted;  // peers READ through these unasked, so revoke() closes them before it returns
 
  private:
   void begin_revoking() noexcept;
   void on_poked() noexcept override;
+  bool unpin_on_helper(std::shared_ptr<MemoryRange>) noexcept;
 
   const std::shared_ptr<ShareTable> table_;
   std::atomic<bool> revoked_{false};
@@ -74,6 +77,7 @@ class ShareState final : public ShareCore, public Ending {
   std::mutex admit_mutex_;
   CallbackGate admit_gate_;
   Admit admit_;
+  std::atomic<bool> is_unpinning_{false};
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

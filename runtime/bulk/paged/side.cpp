@@ -29,13 +29,16 @@ void Side::answer(const TransferRecord& record, const ShareTable& shares) {
         errorf(Errc::refused, "the memory was shared with Permit::{} only", reads ? "write" : "read"));
   }
   expect(record.reach <= record.share.size, "a transfer beyond the end of its share");
-  if (record.is_grant && share->has_admit)
-    return stop(Error(Errc::unsupported, "its `admit` is asked for each read"));
+
   if (!share->lives_on(loop_)) user_.wake = woken_.waker();
   std::optional<Buffer> memory = share->join(user_);
   if (!memory) return stop(Error(Errc::revoked, "its Share has been revoked"));
   share_ = std::move(share);
   memory_ = std::move(*memory);
+  const Rail* first = links_.reads.rail_at(0);
+  if (record.is_grant &&
+      (share_->has_admit || first == nullptr || !ShareKeys::can_have_window(memory_, *first)))
+    return stop(Error(Errc::unsupported, "each read of it has to be asked for"));
   awaits_admit_ = share_->has_admit;
   if (awaits_admit_) loop_.defer(admit_due_);
   advance();
@@ -117,6 +120,7 @@ void Side::review() {
   const bool decided = (failure_ && !awaits_destination()) || exchanged || (end_sent_ && !is_ours()) ||
                        (is_one_sided() && may_say_end());
   if (!decided || memory_is_in_use()) return;
+  on_memory_given_back();
   give_back();
   if (announced_ && !exchanged) return;
   if (!announced_) table_.on_exchanged(*this);

@@ -42,11 +42,13 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
   virtual void advance() = 0;  // while it has not failed
   virtual void halt() noexcept = 0;
   virtual void on_admitted() { review_soon(); }
+  virtual void on_memory_given_back() noexcept {}
   virtual bool is_one_sided() const { return false; }  // so the peer never hears of it
   virtual bool may_say_end() const = 0;
   virtual bool memory_is_in_use() const = 0;
 
   void note_progress() { links_.counters.progress += is_ours() ? 1 : 0; }
+  const std::shared_ptr<ShareState>& share() const { return share_; }  // until its memory is given back
   bool is_announced() const { return announced_; }
   bool awaits_admit() const { return awaits_admit_; }  // so none of the memory may be given or changed yet
   // Whether the bytes may travel in frames, given why they are not read. If not, this has stopped it.

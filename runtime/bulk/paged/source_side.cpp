@@ -33,6 +33,20 @@ void SourceSide::advance() {
   table_.bulk.add(source_);
 }
 
+Context::Pinned::Status SourceSide::Pages::find_keys_of(std::size_t part, const Rail& rail,
+                                                        RemoteWaker& waker, KeysRecord::Part& found) {
+  if (!side_.share() || !rail.domain || rail.sealed) return Source::find_keys_of(part, rail, waker, found);
+  if (side_.keys_ == nullptr) {
+    side_.keys_ = &side_.table_.keys_of(side_.share());
+    side_.keys_->add_user();
+  }
+  return side_.keys_->find(rail, side_.record_.is_grant, waker, found);
+}
+
+void SourceSide::leave_keys() noexcept {
+  if (keys_ != nullptr) std::exchange(keys_, nullptr)->remove_user();
+}
+
 bool SourceSide::lend_to_frames() {
   if (!may_copy(pin_failure())) return false;
   if (!in_frames_.expired()) return true;

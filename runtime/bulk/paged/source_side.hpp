@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/bulk/paged/share_keys.hpp"
 #include "runtime/bulk/paged/side.hpp"
 #include "runtime/bulk/source.hpp"
 
@@ -10,6 +11,7 @@ class SourceSide final : public Side {
  public:
   SourceSide(PagedTransfers&, Links&, std::uint32_t its_id);
 
+  ~SourceSide() override { leave_keys(); }
   void on_link_retired() override;
 
  private:
@@ -19,6 +21,8 @@ class SourceSide final : public Side {
 
    private:
     bool may_be_pulled() override { return side_.lend_to_frames(); }
+    Context::Pinned::Status find_keys_of(std::size_t part, const Rail&, RemoteWaker&,
+                                         KeysRecord::Part& found) override;
 
     SourceSide& side_;
   };
@@ -33,10 +37,13 @@ class SourceSide final : public Side {
   bool memory_is_in_use() const override {
     return (source_.peer_has_keys && !end_heard_) || !in_frames_.expired();
   }
+  void on_memory_given_back() noexcept override { leave_keys(); }
+  void leave_keys() noexcept;
   bool lend_to_frames();
   void on_overdue();
 
   Pages source_;
+  ShareKeys* keys_ = nullptr;
   std::weak_ptr<void> in_frames_;  // expires when neither the source nor a frame has the memory
   Timer overdue_{links_.guarded([this] { on_overdue(); })};
 };

@@ -42,8 +42,8 @@ Context::Pinned::Status OutgoingLarges::add_keys(RendezvousRequest& request, con
   using Status = Context::Pinned::Status;
   for (std::size_t index = 0; index < next->parts.size(); ++index) {
     KeysRecord::Part found;
-    const Status status =
-        find_keys(context_.loop.context(), rail, next->parts[index], request.id, index, pinned_, found);
+    const Status status = find_keys(context_.loop.context(), rail, next->parts[index], request.id, index,
+                                    pins_of_next_, pinned_, found);
     if (status != Status::ready) return status;
     request.parts[index] = {request.parts[index].size, found.address, found.key};
   }
@@ -56,6 +56,7 @@ Bytes OutgoingLarges::announce_next(RendezvousRequest request, std::uint64_t pos
   large.position = position;
   large.unsent_bytes = message.bytes - message.inline_body.size();
   large.parts = std::move(message.parts);
+  large.exact_pins = std::move(pins_of_next_);
   large.loan = std::move(message.loan);
   large.pushed = request.pushed;
   large.was_offered_for_read = large.peer_has_keys = request.epoch != 0;

@@ -55,6 +55,7 @@ class OutgoingLarges : Immovable {
   ChannelSender& sender_;
   SourceQueue queue_{context_.links.scheduler};
   RemoteWaker pinned_;
+  ExactPins pins_of_next_;
   std::list<Announced> announced_;
   ByteVector request_;
   bool verdicts_due_ = false;

@@ -82,8 +82,9 @@ std::vector<Path> DialPlan::paths() const {
 // it.
 void DialPlan::add_from_each_source(std::vector<Path>& all, Path path) const {
   const SocketAddress peer = path.target.socket;
-  if (path.scheme == Scheme::tcp && path.chosen_for_user && tcp_port != 0)
-    path.target.socket = peer.with_port(tcp_port);
+  path.tcp_port = peer.port();
+  if (path.scheme == Scheme::rdma && rdma_port != 0 && (path.chosen_for_user || peer.port() == knocked_port))
+    path.target.socket = peer.with_port(rdma_port);
   const auto add = [&](const SocketAddress& source) {
     path.target.from = source;
     add_once(all, path);

@@ -12,7 +12,13 @@ struct Path {
   Target target;
   bool chosen_for_user = false;   // the user wrote a plain HOST:PORT, and left the transport to us
   std::uint64_t listener_id = 0;  // unless it is 0, no other listener will do
+  std::uint16_t tcp_port = 0;     // the port that the user wrote, which RDMA may have left
+  // A first dial over RDMA may need a knock at the TCP port. One that is a `guess` only asks whether RDMA has
+  // moved, and its failure says nothing.
+  enum class Step : std::uint8_t { dial, knock, guess, after_knock };
+  Step step = Step::dial;
 
+  bool knocks() const { return step == Step::knock || step == Step::guess; }
   std::string to_string() const;  // gives the peer's address
   std::string describe() const;   // also names the source, if the path has one
   bool same_place(const Path& other) const {
@@ -42,7 +48,8 @@ class DialPlan {
   // Pairs a peer's address with a local address to dial it from, besides the one that the route picks.
   using Sources = std::vector<std::pair<SocketAddress, SocketAddress>>;
   Sources other_sources;
-  std::uint16_t tcp_port = 0;  // where the peer has said that its plain addresses serve TCP
+  std::uint16_t rdma_port = 0;     // where the peer has said that its plain addresses serve RDMA
+  std::uint16_t knocked_port = 0;  // an rdma:// address with this port has turned out to be one of those
 
   std::string expect_identity;
   // The certificate at the end of this path must have one of these, unless there are none.

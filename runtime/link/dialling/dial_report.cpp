@@ -16,6 +16,10 @@ void DialReport::forget(const std::string& path) {
   std::erase_if(outcomes_, [&](const Outcome& outcome) { return outcome.path == path; });
 }
 
+void DialReport::forget_latest(Scheme scheme) {
+  if (!outcomes_.empty() && outcomes_.back().scheme == scheme) outcomes_.pop_back();
+}
+
 void DialReport::add(const std::string& path, Scheme scheme, Fault fault) {
   forget(path);
   outcomes_.push_back({path, scheme, std::move(fault)});

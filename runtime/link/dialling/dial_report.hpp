@@ -8,6 +8,7 @@ namespace verbline::VERBLINE_ABI::detail {
 class DialReport {
  public:
   void add(const std::string& path, Scheme, Fault);
+  void forget_latest(Scheme);
   void forget(const std::string& path);
   bool empty() const { return outcomes_.empty(); }
   // Ends a round. An error if another round cannot help.

@@ -20,6 +20,7 @@ void DialledLinks::start() {
 
 // Before a deadline, the addresses that are left share the time, so that a silent one cannot hide the rest.
 Duration DialledLinks::patience() const {
+  if (dialler_.current().step == Path::Step::guess) return config_.link_timeout / 8;
   if (const auto paths = static_cast<Duration::rep>(dialler_.paths().paths_before_tcp()); paths != 0)
     return std::min<Duration>(config_.link_timeout, std::max(kTimeBeforeTcp / paths, kLeastAttemptTime));
   // A path that never reached the peer must not put off the verdict on one that did.
@@ -42,11 +43,13 @@ void DialledLinks::dial(const Path& path) {
                               "ConnectOptions::from has no address of the peer's IP version; add one"});
   }
   target.depth = path_.choose_depth();
+  target.tenant = choose_tenant();
   TransportWorker* worker = nullptr;
   ByteVector hello;
   try {
-    hello = handshake_.make_hello(id_, transport_->traits(), path.listener_id,
-                                  driver_.protocol().last_received());
+    hello = path.knocks() ? handshake_.make_knock(id_, transport_->traits())
+                          : handshake_.make_hello(id_, transport_->traits(), path.listener_id,
+                                                  driver_.protocol().last_received());
     worker = &loop_.worker_of(*transport_);
   } catch (const Error& error) {
     return on_attempt_failed({Cause::no_resources, error.errc(), error.what()});
@@ -55,21 +58,41 @@ void DialledLinks::dial(const Path& path) {
   adopt(worker->dial(target, hello, *this), path.scheme, std::move(address), patience());
 }
 
+void DialledLinks::on_rejection(Bytes rejection) {
+  const Path::Step step = dialler_.current().step;
+  if (dialler_.current().knocks()) {
+    const std::optional<std::uint16_t> rdma_port = handshake_.handle_knock_heard(rejection);
+    if (rdma_port && (*rdma_port != 0 || step == Path::Step::knock))
+      dialler_.paths().handle_knock_heard(*rdma_port);
+    if (rdma_port || step == Path::Step::guess) {
+      VERBLINE_PROBE("dial.knocked");
+      attempt_is_no_failure_ = true;
+      return lose_link({Cause::replaced, Errc::unreachable, "it was a knock"});
+    }
+  }
+  const Handshake::Verdict verdict = handshake_.handle_rejection(rejection);
+  knock_is_asked_for_ = verdict.asks_for_knock;
+  goes_on(verdict);
+}
+
 void DialledLinks::on_answer(Bytes answer) {
+  if (dialler_.current().knocks())
+    return lose_link({Cause::foreign_peer, Errc::malformed, "the listener's answer does not fit our hello"});
   const Handshake::Verdict verdict = handshake_.handle_answer(answer, driver_.protocol().log());
   if (!goes_on(verdict)) return;
-  // The listener came up in the middle of our round.
+  // The listener came up in the middle of our round, or serves RDMA on another port.
   const Path& path = dialler_.current();
   if (!handshake_.established() && path.chosen_for_user &&
       report_.missed_better(path.scheme, verdict.offers) && !std::exchange(id_is_final_, true)) {
     context_.platform->fill_random(id_);  // the listener drops this one, and any hello that has just named it
+    dialler_.paths().set_rdma_port(verdict.rdma_port);
     dialler_.restart_round();
     return lose_link({Cause::replaced, Errc::unreachable, "a better transport was tried again"});
   }
   let_old_link_end();
   rejections_ = 0;
   offers_ = verdict.offers;
-  tcp_port_ = verdict.tcp_port;
+  rdma_port_ = verdict.rdma_port;
   std::vector<Slice> receives;
   try {
     receives = equip(transport_->traits(), link()->domain());
@@ -166,7 +189,7 @@ bool DialledLinks::goes_on(Recovery::Action action) {
 
 void DialledLinks::on_link_up(bool first) {
   const Path path = dialler_.current();
-  dialler_.attempt_succeeded(offers_, tcp_port_);
+  dialler_.attempt_succeeded(offers_, rdma_port_);
   dialler_.paths().note_direct(link_is_direct());
   look_for_rdma();
   link_up_at_ = loop_.now();
@@ -238,8 +261,30 @@ void DialledLinks::on_link_gone(const Fault& fault) {
   dialler_.redial(made_progress() || meant || lasted, meant ? 0 : recovery_.blackholed_links());
 }
 
+// An iWARP dial to a plain address meets the TCP listener, which resets it. Where the listener's host has
+// both kinds of device, a RoCE dial finds nobody, and a plain address then learns the port from TCP's answer.
+void DialledLinks::knock_if_it_may_help(const Fault& fault) {
+  const Path& path = dialler_.current();
+  const bool is_asked_for = std::exchange(knock_is_asked_for_, false);
+  if (path.scheme != Scheme::rdma || path.step != Path::Step::dial ||
+      find_transport(transports_, Scheme::tcp) == nullptr)
+    return;
+  if (is_asked_for || fault.ending == Fault::Ending::reset)
+    return dialler_.paths().knock_next(Path::Step::knock);
+  if (fault.cause == Cause::nobody_listening && !path.chosen_for_user)
+    dialler_.paths().knock_next(Path::Step::guess);
+}
+
 void DialledLinks::on_attempt_failed(const Fault& fault) {
-  if (!handshake_.established()) report_.add(dialler_.current().describe(), dialler_.current().scheme, fault);
+  if (!handshake_.established()) {
+    const Path& path = dialler_.current();
+    if (std::exchange(attempt_is_no_failure_, false)) {
+      if (path.step == Path::Step::knock) report_.forget_latest(Scheme::rdma);
+    } else if (path.step != Path::Step::guess) {
+      report_.add(path.describe(), path.scheme, fault);
+    }
+    knock_if_it_may_help(fault);
+  }
   const std::optional<bool> direct = dialler_.paths().was_direct(dialler_.current());
   if (!std::exchange(attempt_is_weighed_, false) && direct)
     weigh(*direct && fault.cause == Cause::nobody_listening ? PeerDoubt::Sign::refused

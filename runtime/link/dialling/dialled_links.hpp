@@ -24,7 +24,7 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   void on_probe_retired() noexcept override { conclude_once_unlinked(); }
 
   void on_answer(Bytes answer) override;
-  void on_rejection(Bytes rejection) override { goes_on(handshake_.handle_rejection(rejection)); }
+  void on_rejection(Bytes rejection) override;
   void on_link_up(bool first) override;
   void on_link_secured() override;
   std::vector<std::string> expected_names() const override;
@@ -43,6 +43,7 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   void on_another_process(bool on_peers_host);
   void on_refused(const Fault&);
   bool doubts_rejection();
+  void knock_if_it_may_help(const Fault&);
   void look_for_rdma();
   void add_rails();
 
@@ -52,11 +53,13 @@ class DialledLinks final : public Links, public Dialler::Client, public RdmaProb
   DialReport report_;
   std::optional<Error> refusal_;  // the first of a first connect, while other addresses are tried
   bool attempt_is_weighed_ = false;
+  bool attempt_is_no_failure_ = false;  // it was a knock that was heard
+  bool knock_is_asked_for_ = false;
   std::uint8_t rejections_ = 0;  // since the last answer
   std::unique_ptr<RdmaProber> prober_;
   Job add_rails_{[this] { add_rails(); }};
   std::uint8_t offers_ = 0;  // these two are from the last answer
-  std::uint16_t tcp_port_ = 0;
+  std::uint16_t rdma_port_ = 0;
   Token id_{};
   Transport* transport_ = nullptr;
   TimePoint link_up_at_{};

@@ -158,8 +158,8 @@ void Dialler::attempt_failed() {
   try_next();
 }
 
-void Dialler::attempt_succeeded(std::uint8_t offers, std::uint16_t tcp_port) {
-  paths_.handle_link_up(offers, tcp_port);
+void Dialler::attempt_succeeded(std::uint8_t offers, std::uint16_t rdma_port) {
+  paths_.handle_link_up(offers, rdma_port);
   if (paths_.fell_to_tcp()) queue_.last_fall = loop_.now();
   queue_.last_success = loop_.now();
   restart_ = waited_for_turn_ = false;

@@ -37,8 +37,8 @@ class Dialler : public ListHook<>, Immovable {
 
   void start() { begin_round(); }
   void attempt_failed();
-  void attempt_succeeded(std::uint8_t offers, std::uint16_t tcp_port);  // takes these from the peer's answer
-  void redial(bool link_was_useful, unsigned blackholed_links);         // follows a link that was up
+  void attempt_succeeded(std::uint8_t offers, std::uint16_t rdma_port);  // takes these from the peer's answer
+  void redial(bool link_was_useful, unsigned blackholed_links);          // follows a link that was up
   // Forgets the round in progress and any backoff. With an attempt running, the new round follows it.
   void restart_round();
   void stop();

@@ -117,8 +117,9 @@ void PathTable::stay() {
   if (!first_) first_ = link_path();
 }
 
-void PathTable::handle_link_up(std::uint8_t offers, std::uint16_t tcp_port) {
-  const Path& path = current();
+void PathTable::handle_link_up(std::uint8_t offers, std::uint16_t rdma_port) {
+  Path path = current();
+  path.step = Path::Step::dial;
   std::erase_if(rows_, [](const Row& row) { return row.is_further_port; });
   Row* used = find_if(rows_, [&](const Row& row) { return row.path == path; });
   if (used == nullptr) used = &rows_.emplace_back(Row{path});  // the plan changed during the round
@@ -128,7 +129,28 @@ void PathTable::handle_link_up(std::uint8_t offers, std::uint16_t tcp_port) {
   link_was_up_ = true;
   rail_places_ = config_.max_rails;
   rails_made_ = 0;
-  if (std::exchange(plan_.tcp_port, tcp_port) != tcp_port) follow_plan();
+  set_rdma_port(rdma_port);
+}
+
+void PathTable::set_rdma_port(std::uint16_t port) {
+  if (std::exchange(plan_.rdma_port, port) != port) follow_plan();
+}
+
+void PathTable::knock_next(Path::Step step) {
+  Path knock = current();
+  knock.scheme = Scheme::tcp;
+  knock.target.socket = knock.target.socket.with_port(knock.tcp_port);
+  knock.step = step;
+  round_.insert(round_.begin() + static_cast<std::ptrdiff_t>(tried_), std::move(knock));
+}
+
+void PathTable::handle_knock_heard(std::uint16_t rdma_port) {
+  Path again = current();
+  again.scheme = Scheme::rdma;
+  again.step = Path::Step::after_knock;
+  if (rdma_port != 0) again.target.socket = again.target.socket.with_port(rdma_port);
+  plan_.knocked_port = again.tcp_port;
+  round_.insert(round_.begin() + static_cast<std::ptrdiff_t>(tried_), std::move(again));
 }
 
 // The next round begins at once, unless links keep dying before they have been of use.

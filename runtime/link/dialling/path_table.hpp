@@ -32,8 +32,14 @@ class PathTable {
   void try_first(const Path&);  // applies to the next round only
   void stay();                  // puts the link's path first, unless try_first() has chosen another
 
+  // The current RDMA path is followed by a knock at its TCP port, and that, if it is heard, by the path
+  // again.
+  void knock_next(Path::Step);
+  void handle_knock_heard(std::uint16_t rdma_port);
+
   // The current path worked. `offers` has a bit for each Scheme that the peer's listener serves.
-  void handle_link_up(std::uint8_t offers, std::uint16_t tcp_port);
+  void handle_link_up(std::uint8_t offers, std::uint16_t rdma_port);
+  void set_rdma_port(std::uint16_t);
   void note_direct(bool direct) { std::ranges::find(rows_, links_, &Row::last_link)->direct = direct; }
   void hurry(bool wanted) { hurries_ = wanted; }  // keeps the pauses between rounds short
   void handle_blackholed(unsigned links) { blackholed_links_ = links; }  // lengthens this round's pause

@@ -42,7 +42,8 @@ void ExtraRail::or_give_up(Work work) try {
   retire();
 }
 
-void ExtraRail::dial(Transport& transport, const Target& target) {
+void ExtraRail::dial(Transport& transport, Target target) {
+  target.tenant = links_.link_tenant();
   frame_bytes_ = transport.traits().frame_bytes;
   const ByteVector hello = links_.handshake().make_rail_hello(id(), transport.traits());
   link_ = loop_.worker_of(transport).dial(target, hello, *this);

@@ -23,7 +23,7 @@ class ExtraRail final : LinkEvents {
   ~ExtraRail() override;
 
   // If these throw, there is no link to retire.
-  void dial(Transport&, const Target&);
+  void dial(Transport&, Target);
   void accept(Transport&, std::unique_ptr<ConnectRequest>, const Hello&);
 
   RailId id() const { return rail_.id; }

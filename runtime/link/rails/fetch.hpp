@@ -2,6 +2,7 @@
 #include <list>
 
 #include "base/ranges.hpp"
+#include "runtime/link/rails/exact_pins.hpp"
 #include "runtime/link/rails/turn_queue.hpp"
 #include "runtime/progress/jobs.hpp"
 #include "runtime/wire/transfer_records.hpp"
@@ -78,6 +79,7 @@ class Fetch : public ListHook<>, Immovable {
   Extents extents;             // none is empty, except a first one that is skipped
   std::vector<Buffer> parts;   // where they land: one for all, or one for each
   std::size_t part_count = 1;  // is known before `parts` is filled
+  ExactPins exact_pins;
   Routes routes;
   unsigned size_class = kSizeClasses - 1;  // large messages all have this one, and so keep their order
   bool cpu_access = true;

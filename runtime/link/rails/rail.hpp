@@ -21,10 +21,18 @@ struct Rail : Immovable {
     return id == 0 ? context.pin(buffer, domain, access, std::move(retry))
                    : context.pin_if_spare(buffer, domain, access, std::move(retry));
   }
+  // For a use that lets the peer reach the memory, or may.
+  Context::Pinned expose(Context& context, const Buffer& buffer, Access access, ExactPins& exact,
+                         Task retry) const {
+    if (!isolates || (access == Access::read_target && !domain->exposes_targets()))
+      return pin(context, buffer, access, std::move(retry));
+    return pin(context, exact.of(buffer, *domain, *context.platform), access, std::move(retry));
+  }
 
   RailId id = 0;
   Link* link = nullptr;
   std::shared_ptr<ProtectionDomain> domain;  // null on shared memory
+  bool isolates = false;                     // its domain is that of one identity among several
   std::string peer;                          // its address there, with the scheme
   std::unique_ptr<SealedReads> sealed;  // makes its READs in the place of the device, if they are encrypted
 

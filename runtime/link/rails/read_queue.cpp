@@ -57,6 +57,7 @@ std::string host_in(std::string_view address) {
 void ReadQueue::attach(Rail& rail) {
   rails_.push_back(&rail);
   rail.domain = rail.link->domain();
+  rail.isolates = !links_.link_tenant().empty();
   rail.carried = false;
   rail.rate = {};
 }
@@ -129,7 +130,7 @@ RouteState ReadQueue::pin(Fetch& fetch, Fetch::Route& route, const Rail& rail) {
     const Buffer& part = fetch.parts[index];
     if (part.size() == 0) continue;
     const Context::Pinned pinned =
-        rail.pin(loop_.context(), part, Access::read_target, fetch.events->waker());
+        rail.expose(loop_.context(), part, Access::read_target, fetch.exact_pins, fetch.events->waker());
     if (pinned.status != Status::ready)
       return pinned.status == Status::pending ? RouteState::unpinned : RouteState::impossible;
     route.parts[index].local_key = pinned.keys.local;

@@ -78,6 +78,7 @@ struct Fabric {
   // that.
   std::uint32_t tcp_frame_bytes = 0;
   unsigned max_depth = kMaxDepth;
+  std::size_t largest_window = std::size_t{1} << 31;
   // With a bandwidth, each way of a link carries one thing at a time, which arrives `one_way` later.
   // `latency` is then only that of the hosts.
   double gigabits_per_second = 0;

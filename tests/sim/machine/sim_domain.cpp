@@ -1,4 +1,5 @@
 #include "tests/sim/machine/sim_domain.hpp"
+#include "base/ranges.hpp"
 
 namespace verbline::sim {
 namespace {
@@ -43,8 +44,34 @@ std::unique_ptr<MemoryRegion> SimDomain::pin(std::span<std::byte> memory, Access
   return std::make_unique<SimPin>(shared_from_this(), key);
 }
 
+std::shared_ptr<SimDomain> SimDomain::tenant(const std::string& name) {
+  const Shield shield;
+  if (name.empty()) return shared_from_this();
+  std::shared_ptr<SimDomain>& domain = tenants_[name];
+  if (!domain) domain = std::make_shared<SimDomain>(network_, account_);
+  if (!has_device_) domain->lose_device();
+  return domain;
+}
+
+std::shared_ptr<MemoryWindow> SimDomain::open_window(const MemoryRegion& region, Bytes part) {
+  const Shield shield;
+  if (dead_ || network_.strikes(&Odds::fail_pin)) return nullptr;
+  if (const char* why = objection(region.local_key, address_of(part.data()),
+                                  static_cast<std::uint32_t>(part.size()), Access::read_target))
+    violation(fmt::format("a window{}", why));
+  std::erase_if(windows_, [](const auto& each) { return each->is_closed(); });
+  const auto window = windows_.emplace_back(std::make_shared<SimWindow>(region.local_key, part));
+  window->remote_key = network_.new_key() | kRemoteBit;
+  return window;
+}
+
 void SimDomain::unpin(std::uint32_t local_key) {
   if (dead_) return;
+  require(none_of(windows_,
+                  [&](const auto& each) {
+                    return each->region == local_key && each->is_bound && !each->is_closed();
+                  }),
+          "memory under a window was unpinned");
   account_->pinned -= charge_for(regions_.at(local_key).memory);
   regions_.erase(local_key);
 }
@@ -88,6 +115,7 @@ void SimDomain::drop_link() {
 
 void SimDomain::lose_device() {
   has_device_ = false;
+  for (const auto& [name, domain] : tenants_) domain->lose_device();
   die_if_unused();
 }
 

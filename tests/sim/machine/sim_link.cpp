@@ -147,6 +147,14 @@ void SimLink::read(std::span<const Read> reads) {
   network_.fabric().gigabits_per_second == 0 ? start_transfer() : ask_peer_for(reads.size());
 }
 
+void SimLink::bind(const std::shared_ptr<MemoryWindow>& any_window) {
+  const Shield shield;
+  const auto window = std::static_pointer_cast<SimWindow>(any_window);
+  require(!retiring_ && !std::exchange(window->is_bound, true),
+          "a window was bound twice, or after retire()");
+  windows_.emplace(window->remote_key, window);
+}
+
 TimePoint SimLink::put_on_wire(std::size_t bytes) {
   const Fabric& fabric = network_.fabric();
   if (fabric.gigabits_per_second == 0) return kAtOnce;
@@ -282,11 +290,18 @@ void SimLink::land(ByteVector frame) {
 
 void SimLink::read_one(const SimLink& from) {
   const Read read = reads_.front().read;
-  if (wire_->tampered_with() && !from.domain_->is_readable(read)) return sever();
+  const auto found = from.windows_.find(read.remote_key);
+  const SimWindow* window = found != from.windows_.end() ? found->second.get() : nullptr;
+  const std::uint64_t offset =
+      window != nullptr ? read.remote_address - reinterpret_cast<std::uintptr_t>(window->part.data()) : 0;
+  const bool is_readable = window != nullptr ? lies_within(offset, read.into.size, window->part.size())
+                                             : from.domain_->is_readable(read);
+  if ((wire_->tampered_with() && !is_readable) || (window != nullptr && window->is_closed())) return sever();
+  require(window == nullptr || is_readable, "the source of a READ lies outside its window");
   if (breaks_on_mtu(read.into.size)) return;
   reads_.pop_front();
   domain_->check_local(read.into, Access::read_target, "the target of a READ");
-  const std::byte* source = from.domain_->source_of(read);
+  const std::byte* source = window != nullptr ? &window->part[offset] : from.domain_->source_of(read);
   std::memcpy(read.into.data, source, read.into.size);
   world_.note("read", id_, read.into.size);
   if (has_completions() && completions_.back().kind == Completion::Kind::read) {
@@ -422,6 +437,7 @@ void SimLink::complete_one() {
     }
     case Completion::Kind::retired:
       world_.note("retired", id_);
+      for (const auto& [key, window] : windows_) window->close();
       destroyable_ = true;
       return Exposed { events_ } -> on_retired();
   }

@@ -43,6 +43,7 @@ class SimLink final : public Link {
   unsigned depth() const override;
   bool can_read() const override { return domain_ != nullptr && heard_ && wire_->readable; }
   void read(std::span<const Read>) override;
+  void bind(const std::shared_ptr<MemoryWindow>&) override;
   std::uint64_t path_digest() const override;
   std::unique_ptr<Interface> keep_open() override;
   void retire() override;
@@ -117,6 +118,7 @@ class SimLink final : public Link {
   Role role_;
   std::shared_ptr<Wire> wire_;
   std::shared_ptr<SimDomain> domain_;
+  std::map<std::uint32_t, std::shared_ptr<SimWindow>> windows_;  // by key
   LinkEvents& events_;
   std::uint64_t id_;
   unsigned depth_;

@@ -52,7 +52,6 @@ class SimRequest final : public ConnectRequest {
                                    dialler_address(*over).to_string()),
                        transport.domain(over->rail)),
         wire(std::move(over)),
-        device(transport.domain(wire->rail)),
         transport_(transport) {
     ++transport_.dependants;
   }
@@ -75,7 +74,7 @@ class SimRequest final : public ConnectRequest {
   }
 
   std::shared_ptr<Wire> wire;
-  std::shared_ptr<SimDomain> device;
+
   bool answered = false;
 
  private:
@@ -270,9 +269,10 @@ std::unique_ptr<Link> SimWorker::dial(const Target& target, Bytes hello, LinkEve
                                           .readable = !network.strikes(&Odds::fail_queue_pair),
                                           .number = network.traffic.dials});
   const SocketAddress to = pass_through_any_proxy(*wire, target.socket);
-  auto link =
-      std::make_unique<SimLink>(*this, SimLink::Role::dialler, wire,
-                                routed ? transport_.domain(wire->rail) : nullptr, target.depth, events);
+  auto link = std::make_unique<SimLink>(
+      *this, SimLink::Role::dialler, wire,
+      routed && transport_.is_rdma() ? transport_.domain(wire->rail)->tenant(target.tenant) : nullptr,
+      target.depth, events);
   if (!routed) {
     link->fail_soon(Cause::no_route, "no route to the host");
   } else if (network.strikes(&Odds::fail_queue_pair)) {
@@ -291,10 +291,10 @@ std::unique_ptr<Link> SimWorker::accept(std::unique_ptr<ConnectRequest> any_requ
   require(!request.answered, "a request was answered twice");
   const std::shared_ptr<Wire> wire = request.wire;
   if (transport_.unplugged()) wire->cut = true;
-  auto link =
-      std::make_unique<SimLink>(*this, SimLink::Role::acceptor, wire, request.device, request.depth, events);
+  const auto device = std::static_pointer_cast<SimDomain>(request.domain);
+  auto link = std::make_unique<SimLink>(*this, SimLink::Role::acceptor, wire, device, request.depth, events);
   link->post_receives(receives);
-  if (request.device && !request.device->has_device()) {
+  if (device && !device->has_device()) {
     link->fail(Cause::device_removed, "the device was removed");
   } else if (network.strikes(&Odds::fail_queue_pair)) {
     link->fail_soon(Cause::no_resources, "cannot create a queue pair");

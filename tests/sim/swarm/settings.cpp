@@ -15,6 +15,7 @@ Fabric any_fabric(Random& random) {
   fabric.wire_frame_bytes =
       fabric.frame_bytes * (fabric.pins_memory ? 1 : random.pick<std::uint32_t>({1, 2, 8}));
   fabric.inline_bytes = random.pick<std::size_t>({0, 64, 512});
+  if (random.one_in(3)) fabric.largest_window = random.pick<std::size_t>({0, 64 << 10});
   fabric.latency = random.pick<Duration>({4us, 40us, 1ms});
   fabric.retry_budget = random.pick<Duration>({20ms, 100ms, 400ms});
   fabric.push_rather_than_read = random.pick<std::uint32_t>({0, 128 * kKiB});

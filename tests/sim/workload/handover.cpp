@@ -98,8 +98,7 @@ void Handover::begin(const Endpoint& endpoint, const RemoteMemory& remote) {
 
 void Handover::start(std::size_t transfer) {
   Run& run = runs_[transfer];
-  // A read that follows another may be one-sided, and then only the end of a revoke is sure to stop it.
-  run.began_after_revoke = run.plan.follows && !run.plan.writes ? shared_.is_free() : revoked_at_ != kNever;
+  run.began_after_revoke = revoked_at_ != kNever;
   run.transfer = run.plan.writes ? user_endpoint_.write(run.local.buffer, remote_, run.extents)
                                  : user_endpoint_.read(run.local.buffer, remote_, run.extents);
   run.transfer.on_done([this, transfer](const std::optional<Error>& error) {

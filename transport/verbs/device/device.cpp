@@ -23,6 +23,8 @@ static_assert(completions_for(kMaxDepth) <= kUsualQueueEntries);
 // A link is deepened only while all queues together stay within this part of what may be pinned.
 constexpr std::size_t kPartsOfAllowance = 8;
 constexpr Duration kSweepPeriod = 1s;
+// A tenant's domain outlasts its last link by one to three of these, so a recovery need not pin again.
+constexpr Duration kTenantPeriod = 10s;
 
 // Soft-iWARP's provider (rdma-core 44) takes the mapping offset 0x90000 for an error, so once a context's
 // queues fill the space below it no further one can be made. This unused CQ is large enough to lie across
@@ -77,28 +79,29 @@ unsigned Device::packet_limit(std::uint8_t port) const {
 
 void Device::detach(DeviceUser& user) {
   users_.erase(&user);
+  if (domain_->has_tenants()) owner_.review_tenants_later();
   recall_unused_queues();
 }
 
 // Creation does not say which limit it met, so the inline limit is learnt at the depth that every device has.
-std::unique_ptr<QueuePair> Device::create_queue_pair(const std::shared_ptr<NoticeBoard>& board,
+std::unique_ptr<QueuePair> Device::create_queue_pair(const std::shared_ptr<NoticeBoard>& board, ibv_pd* pd,
                                                      unsigned depth) {
   if (removed_) throw Failure(removal_fault(traits_.name));
-  std::unique_ptr<QueuePair> shallow = inline_step_proven_ ? nullptr : create_shallow(board);
+  std::unique_ptr<QueuePair> shallow = inline_step_proven_ ? nullptr : create_shallow(board, pd);
   for (; depth > kFirstDepth; depth /= 2) {
     const QueuePair::Shape shape{depth, shallow ? shallow->shape().inline_bytes : kInlineSteps[inline_step_]};
     try {
-      if (auto deep = affords(shape) ? try_create(board, shape) : nullptr) return deep;
+      if (auto deep = affords(shape) ? try_create(board, pd, shape) : nullptr) return deep;
     } catch (const Failure&) {  // its CQ could not be had, but a smaller one may
     }
   }
-  return shallow ? std::move(shallow) : create_shallow(board);
+  return shallow ? std::move(shallow) : create_shallow(board, pd);
 }
 
-std::unique_ptr<QueuePair> Device::create_shallow(const std::shared_ptr<NoticeBoard>& board) {
+std::unique_ptr<QueuePair> Device::create_shallow(const std::shared_ptr<NoticeBoard>& board, ibv_pd* pd) {
   int error = 0;
   for (std::size_t step = inline_step_; step < kInlineSteps.size(); ++step) {
-    if (auto made = try_create(board, {kFirstDepth, kInlineSteps[step]})) {
+    if (auto made = try_create(board, pd, {kFirstDepth, kInlineSteps[step]})) {
       // A shortage may pass, but a limit stays. bnxt_re refuses for its limit without setting errno.
       if (error == EINVAL || error == 0) inline_step_ = step;
       inline_step_proven_ |= inline_step_ == step;
@@ -110,7 +113,7 @@ std::unique_ptr<QueuePair> Device::create_shallow(const std::shared_ptr<NoticeBo
 }
 
 // Null, with errno set, if the device refuses that shape.
-std::unique_ptr<QueuePair> Device::try_create(const std::shared_ptr<NoticeBoard>& board,
+std::unique_ptr<QueuePair> Device::try_create(const std::shared_ptr<NoticeBoard>& board, ibv_pd* pd,
                                               QueuePair::Shape shape) {
   CompletionQueue& queue = reserve_completions(board, completions_for(shape.depth));
   ibv_qp_init_attr wanted{};
@@ -118,7 +121,7 @@ std::unique_ptr<QueuePair> Device::try_create(const std::shared_ptr<NoticeBoard>
   wanted.qp_type = IBV_QPT_RC;
   wanted.cap = {send_slots(shape.depth), shape.depth, 1, 1, shape.inline_bytes};
   errno = 0;
-  QpHandle qp(ibv_create_qp(domain_->pd(), &wanted));
+  QpHandle qp(ibv_create_qp(pd, &wanted));
   const std::size_t pinned = traits_.pins_queues ? shape.pinned_bytes() : 0;
   shape.inline_bytes = std::min(shape.inline_bytes, wanted.cap.max_inline_data);
   try {
@@ -299,6 +302,20 @@ void Devices::reap() {
     return true;
   };
   if (std::erase_if(devices_, close_if_finished) > 0) sweep();
+}
+
+void Devices::review_tenants_later() { thread.start_timer(reviewing_tenants_, kTenantPeriod); }
+
+// Unpinning an arena can take seconds.
+void Devices::review_tenants() {
+  for (const auto& device : devices_) {
+    if (!device->domain()->has_tenants()) continue;
+    review_tenants_later();
+    if_memory_allows([&] {
+      for (const auto& tenant : device->domain()->give_up_idle_tenants())
+        thread.offload([tenant] { tenant->revoke(); }, [] {});
+    });
+  }
 }
 
 void Devices::sweep() {

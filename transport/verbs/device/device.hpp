@@ -47,7 +47,7 @@ class Device final : public CmHandler, public Poller::Watcher {
   void detach(DeviceUser&);
 
   // As deep as wanted, or as can be had. Its completions go to the board's TransportWorker. Throws Failure.
-  std::unique_ptr<QueuePair> create_queue_pair(const std::shared_ptr<NoticeBoard>&, unsigned depth);
+  std::unique_ptr<QueuePair> create_queue_pair(const std::shared_ptr<NoticeBoard>&, ibv_pd*, unsigned depth);
   // If the queue is one of its own, breaks the links on it. It is destroyed after them.
   void condemn(const CompletionQueue*);
 
@@ -67,8 +67,8 @@ class Device final : public CmHandler, public Poller::Watcher {
   };
 
   void hold_shared_context(rdma_cm_id* id);
-  std::unique_ptr<QueuePair> create_shallow(const std::shared_ptr<NoticeBoard>&);
-  std::unique_ptr<QueuePair> try_create(const std::shared_ptr<NoticeBoard>&, QueuePair::Shape);
+  std::unique_ptr<QueuePair> create_shallow(const std::shared_ptr<NoticeBoard>&, ibv_pd*);
+  std::unique_ptr<QueuePair> try_create(const std::shared_ptr<NoticeBoard>&, ibv_pd*, QueuePair::Shape);
   bool affords(QueuePair::Shape) const;
   bool affords_queues(std::size_t more_bytes) const;
   std::unique_ptr<CompletionQueue> create_completion_queue(unsigned entries);
@@ -109,6 +109,7 @@ class Devices : Immovable {
   // Destroys the queues and the removed devices that nothing uses any more.
   void reap();
   void reap_soon() { thread.start_timer(reaping_, {}); }
+  void review_tenants_later();
 
   ControlThread& thread;
   CmChannel& channel;
@@ -118,11 +119,13 @@ class Devices : Immovable {
  private:
   Device* find(const ibv_context* shared) const;
   void sweep();
+  void review_tenants();
 
   SharedContexts shared_contexts_;
   std::vector<std::unique_ptr<Device>> devices_;
   ControlThread::Timer reaping_{[this] { reap(); }};
   ControlThread::Timer sweeping_{[this] { sweep(); }};
+  ControlThread::Timer reviewing_tenants_{[this] { review_tenants(); }};
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail::verbs

@@ -68,6 +68,9 @@ inline void destroy_id(rdma_cm_id* id) {
   rdma_destroy_id(id);
 }
 
+// rdma-core's own function is static, so each translation unit would have another type of handle.
+inline void dealloc_window(ibv_mw* window) { (void)ibv_dealloc_mw(window); }
+
 inline void free_context_list(ibv_context** contexts) {
   const ForkGuard guard;
   rdma_free_devices(contexts);
@@ -86,6 +89,7 @@ using ContextHandle =
     WithDescriptors<ibv_context, ibv_close_device, &ibv_context::cmd_fd, &ibv_context::async_fd>;
 using PdHandle = std::unique_ptr<ibv_pd, DestroyWith<ibv_dealloc_pd>>;
 using MrHandle = std::unique_ptr<ibv_mr, DestroyWith<ibv_dereg_mr>>;
+using MwHandle = std::unique_ptr<ibv_mw, DestroyWith<dealloc_window>>;
 using CompChannelHandle =
     WithDescriptors<ibv_comp_channel, destroy_completion_channel, &ibv_comp_channel::fd>;
 using CqHandle = std::unique_ptr<ibv_cq, DestroyWith<ibv_destroy_cq>>;

@@ -6,17 +6,20 @@
 
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
+#include "base/ranges.hpp"
+#include "transport/verbs/device/memory_window.hpp"
 #include "transport/verbs/host/diagnosis.hpp"
 #include "transport/verbs/host/faults.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
 
-unsigned flags_for(Access access, bool iwarp) {
+unsigned flags_for(Access access, bool iwarp, bool windows) {
   if (access == Access::frames) return IBV_ACCESS_LOCAL_WRITE;
   if (access == Access::read_source) return IBV_ACCESS_REMOTE_READ;
   // iWARP delivers the answer to a READ as the peer's write.
-  const unsigned as_target = IBV_ACCESS_LOCAL_WRITE | (iwarp ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U);
+  const unsigned as_target = IBV_ACCESS_LOCAL_WRITE | (iwarp ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U) |
+                             (windows ? unsigned{IBV_ACCESS_MW_BIND} : 0U);
   return access == Access::read_both ? as_target | IBV_ACCESS_REMOTE_READ : as_target;
 }
 
@@ -55,6 +58,55 @@ VerbsDomain::VerbsDomain(ibv_context* context, DeviceTraits traits,
                          std::shared_ptr<const QueueAccount> queue_bytes)
     : traits_(std::move(traits)), queue_bytes_(std::move(queue_bytes)), pd_(ibv_alloc_pd(context)) {
   if (!pd_) throw Failure(setup_fault("allocate a protection domain", errno));
+  has_windows_ = traits_.claims_windows && MwHandle(ibv_alloc_mw(pd_.get(), IBV_MW_TYPE_2));
+}
+
+std::shared_ptr<ProtectionDomain> VerbsDomain::for_tenant(const std::string& name) try {
+  const std::lock_guard lock(tenants_mutex_);
+  if (!alive()) throw Failure(removal_fault(traits_.name));
+  auto found = tenants_.find(name);
+  if (found == tenants_.end())
+    found = tenants_.emplace(name, std::make_shared<VerbsDomain>(pd_->context, traits_, queue_bytes_)).first;
+  found->second->used_lately_ = true;
+  return found->second;
+} catch (const Failure& failure) {
+  throw Error(failure.fault().errc, failure.fault().text);
+}
+
+bool VerbsDomain::add_user() {
+  if (!alive()) return false;
+  ++users_;
+  return true;
+}
+
+std::vector<std::shared_ptr<VerbsDomain>> VerbsDomain::give_up_idle_tenants() {
+  std::vector<std::shared_ptr<VerbsDomain>> idle;
+  const std::lock_guard lock(tenants_mutex_);
+  std::erase_if(leaving_tenants_, [](const auto& each) { return each.expired(); });
+  idle.reserve(tenants_.size());
+  leaving_tenants_.reserve(leaving_tenants_.size() + tenants_.size());
+  std::erase_if(tenants_, [&](const auto& entry) {
+    VerbsDomain& tenant = *entry.second;
+    if (tenant.used_lately_.exchange(tenant.users_ != 0) || tenant.users_ != 0) return false;
+    tenant.alive_.store(false, std::memory_order_release);
+    leaving_tenants_.push_back(idle.emplace_back(entry.second));
+    return true;
+  });
+  return idle;
+}
+
+bool VerbsDomain::has_tenants() {
+  const std::lock_guard lock(tenants_mutex_);
+  return !tenants_.empty();
+}
+
+std::shared_ptr<MemoryWindow> VerbsDomain::open_window(const MemoryRegion& region, Bytes part) {
+  const std::shared_lock in_use(revoking_);
+  MwHandle handle(pd_ ? ibv_alloc_mw(pd_.get(), IBV_MW_TYPE_2) : nullptr);
+  if (!handle) return nullptr;
+  auto window = std::make_shared<VerbsWindow>(
+      std::move(handle), static_cast<const Registration&>(region).region.get(), part, next_tag_++);
+  return windows_.add(window) ? window : nullptr;
 }
 
 std::unique_ptr<MemoryRegion> VerbsDomain::pin(std::span<std::byte> memory, Access access) {
@@ -80,7 +132,8 @@ std::unique_ptr<MemoryRegion> VerbsDomain::enrol(std::span<std::byte> memory, Ac
   const std::shared_lock in_use(revoking_);
   if (!pd_) throw removed();
   MrHandle& region = registration->region;
-  region.reset(register_region(pd_.get(), memory, flags_for(access, traits_.iwarp), file, relaxed));
+  region.reset(register_region(
+      pd_.get(), memory, flags_for(access, traits_.iwarp, has_windows_ && file == nullptr), file, relaxed));
   if (!region) file != nullptr ? refuse_dma_buf(memory.size(), errno) : refuse(memory.size(), errno);
   registration->local_key = region->lkey;
   registration->remote_key = region->rkey;
@@ -98,7 +151,14 @@ std::size_t VerbsDomain::pin_limit() const {
 
 void VerbsDomain::revoke() {
   alive_.store(false, std::memory_order_release);
+  {
+    const std::lock_guard lock(tenants_mutex_);
+    for (const auto& [name, tenant] : std::exchange(tenants_, {})) tenant->revoke();
+    for (const auto& leaving : leaving_tenants_)
+      if (const auto tenant = leaving.lock()) tenant->revoke();
+  }
   const std::lock_guard alone(revoking_);
+  windows_.close();
   for (Registration& registration : registrations_) registration.region.reset();
   pd_.reset();
 }

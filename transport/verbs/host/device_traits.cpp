@@ -39,6 +39,7 @@ DeviceTraits traits_of(ibv_context* context) {
           .ignores_inline = made_by(microsoft, unnamed),
           .destroy_races_poll = !made_by(mellanox, intel, broadcom, soft_iwarp, soft_roce),
           .pins_queues = !made_by(chelsio, soft_iwarp, soft_roce),
+          .claims_windows = !iwarp && (limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0,
           .max_completions = static_cast<unsigned>(limits.max_cqe),
           .max_requests = static_cast<unsigned>(limits.max_qp_wr),
           .reads_served = reads(limits.max_qp_rd_atom),

@@ -17,6 +17,7 @@ struct DeviceTraits {
   bool ignores_inline = false;      // it grants inline data, and then reads the frame later all the same
   bool destroy_races_poll = false;  // a queue pair may be destroyed only while nobody polls its CQ
   bool pins_queues = false;         // they count against RLIMIT_MEMLOCK
+  bool claims_windows = false;      // of type 2B. bnxt_re says so, and then makes none
   unsigned max_completions = 0;     // in one queue
   unsigned max_requests = 0;        // in one queue
   std::uint8_t reads_served = 0;    // READs that a peer may have in flight here

@@ -127,7 +127,11 @@ Fault rejection_fault(int status, const SocketAddress& peer) {
   switch (status) {
     case kNoListener: return nobody_listening(peer, false).fault();
     case -ECONNREFUSED:
-    case -ECONNRESET: return absent_or_foreign_listener(peer).fault();
+    case -ECONNRESET: {
+      Fault fault = absent_or_foreign_listener(peer).fault();
+      fault.ending = Fault::Ending::reset;
+      return fault;
+    }
     case kConsumerRejected: return foreign_listener(peer).fault();
     case kStaleConnection: return disconnect_fault("the peer's kernel still remembers an earlier connection");
     case kInvalidMtu:
