@@ -118,8 +118,13 @@ bool Runtime::drain(Timeout limit) {
 void Runtime::set_keys(
     std::vector<Key> keys) {  // NOLINT(performance-unnecessary-value-param): the public signature
   detail::check_keys(keys);
-  if (!keys.empty()) core().context->buffers->keep_peers_apart();
-  core().context->keys.replace(keys);
+  detail::Context& context = *core().context;
+  const std::vector<detail::SharedKey> known = context.keys.all();
+  const auto is_known = [&](const Key& key) {
+    return detail::any_of(known, [&](const detail::SharedKey& each) { return each->name == key.name; });
+  };
+  if (!detail::all_of(keys, is_known)) context.buffers->keep_peers_apart();
+  context.keys.replace(keys);
   core().endpoints.check_keys();
 }
 

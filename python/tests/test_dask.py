@@ -41,7 +41,7 @@ def theirs():
 def carried(request, monkeypatch):
     """Fails the test unless verbline carried its traffic."""
     runtimes, make = [], verbline.dask._new_runtime
-    monkeypatch.setattr(verbline.dask, "_new_runtime", lambda: runtimes.append(make()) or runtimes[-1])
+    monkeypatch.setattr(verbline.dask, "_new_runtime", lambda tls: runtimes.append(make(tls)) or runtimes[-1])
     monkeypatch.setattr(verbline.dask, "_dialler", {})
     with dask.config.set({"distributed.comm.verbline.transport": request.param}):
         yield

@@ -21,7 +21,7 @@ Context::Context(Config checked_config, std::shared_ptr<Platform> its_platform)
       buffers(std::make_shared<BufferPool>(budget)) {
   if (config.max_pool_bytes == 0) budget->max_allocated_bytes = host_memory_bytes();
   budget->nodes = nodes_of_cores(config.cores);
-  if (config.tls || !config.keys.empty()) buffers->keep_peers_apart();
+  if (config.tls || keys.all().size() > 1) buffers->keep_peers_apart();
   if (config.tls) keys.set_credentials(std::make_shared<const Credentials>(*config.tls));
   while (instance == 0) platform->fill_random(std::as_writable_bytes(std::span(&instance, 1)));
   mark = platform->hold_mark(instance);

@@ -119,7 +119,9 @@ Token ListenerTable::pass_for(const Hello& hello, int periods_ago) const {
 // RDMA goes round the host's firewall. Where nothing else guards a listener, a new peer must show that it can
 // reach the TCP port.
 bool ListenerTable::lacks_pass(const Hello& hello, const Key& key) const {
-  if (!allow_.empty() || !key.secret.empty() || context_.config.tls) return false;
+  if (!allow_.empty() || !key.secret.empty() || context_.config.tls ||
+      endpoints_.transport(Scheme::tcp) == nullptr)
+    return false;
   return !same_token(hello.pass, pass_for(hello, 0)) && !same_token(hello.pass, pass_for(hello, 1));
 }
 

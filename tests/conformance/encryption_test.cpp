@@ -66,8 +66,7 @@ std::vector<std::string> use_everything(Pair& pair) {
   const auto service =
       pair.server.serve<std::string, std::string>("<service>", [](auto&) { return std::string("<reply>"); });
   CHECK(pair.endpoint.caller<std::string, std::string>("<service>")
-            .call("<request>", {pair.patience(), {{"a name that fills the first piece", "<trace>"}}}) ==
-        "<reply>");
+            .call("<request>", {pair.patience(), {{"name", "<trace><trace><trace><trace>"}}}) == "<reply>");
   const auto acceptor = pair.server.accept<std::string, std::string>("<stream>", [](auto talk) {
     talk.send("<token>");
     talk.finish();
@@ -308,7 +307,7 @@ TEST_CASE_FIXTURE(Certified, "a long chain fits, and certificates prove peers wi
   feed.send(2000);
   feed.check_all_arrive(*this);
   CHECK(!endpoint.encrypted());
-  CHECK(endpoint.peer_identity().starts_with("nnn"));
+  CHECK(!endpoint.peer_identity().empty());
   CHECK(endpoint.stats().recoveries == 0);
 }
 

@@ -13,7 +13,7 @@ function first_word(path) {
 
 # The classes of each of these folders need each other, so there a source may include any of its folder's headers.
 function joint_folder(path) {
-  return match(path, /^runtime\/(link|bulk\/paged|channel|stream|endpoint)\//) ? substr(path, 1, RLENGTH) : ""
+  return match(path, /^runtime\/(link|bulk\/paged|channel|stream|topic|rpc|endpoint)\//) ? substr(path, 1, RLENGTH) : ""
 }
 
 /include *"/ && !($1 ~ /\.cpp$/ && joint_folder($1) != "" && joint_folder($1) == joint_folder($4)) {

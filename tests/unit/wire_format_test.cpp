@@ -45,9 +45,9 @@ TEST_CASE("a hello's purpose decides its last field, and an unknown purpose does
   rail.resize(kMaxHelloBytes);
   CHECK(Hello::authentic(rail, "key"));
   CHECK(Hello::parse(rail).value().rail == 9);
-  for (std::uint8_t purpose = 0; purpose <= 5; ++purpose) {
+  for (std::uint8_t purpose = 0; purpose <= 6; ++purpose) {
     rail[7] = std::byte{purpose};
-    CHECK(Hello::parse(rail).has_value() == (purpose >= 1 && purpose <= 4));
+    CHECK(Hello::parse(rail).has_value() == (purpose >= 1 && purpose <= 5));
     CHECK(Hello::authentic(rail, "key") == (purpose == 3));
   }
 }
@@ -141,7 +141,7 @@ TEST_CASE("the records of transfers keep their bytes") {
   CHECK(static_cast<int>(Kind::key_request) == 18);
   CHECK(static_cast<int>(Kind::transfer_end) == 24);
   CHECK(TransferRecord{{1, 2, 3}, 4, 5, Direction::write}.encode() ==
-        from_hex("0100000000000000 0200000000000000 0300000000000000 0400000000000000 05000000 01"));
+        from_hex("0100000000000000 0200000000000000 0300000000000000 0400000000000000 05000000 01 00"));
   CHECK(KeysRecord{2, 3, 4, KeysRecord::kNeverCopied, {{5, 6}}}.encode() ==
         from_hex("02000000 03000000 0400 02 0500000000000000 06000000"));
   CHECK(parse_plain<KeyRequest>(from_hex("02000000 03000000")).places == 3);

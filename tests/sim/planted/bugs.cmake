@@ -131,7 +131,7 @@ plant_bug(sleeps-without-arming progress/loop.cpp
   [[passes_ % 16 != 0 && !worker->arm()]])
 
 plant_bug(request-read-after-its-call-ended rpc/caller_state.cpp
-  [[if (loan) take_back(*loan);]]
+  [[if (call.loan) take_back(*call.loan);]]
   [[]])
 caught_by(request-read-after-its-call-ended "arrived damaged")
 
