@@ -23,6 +23,7 @@ class Channel : Immovable {
   void begin_closing(const Error& why);
   void give_up_answers(const Error& why) { use_->give_up_answers(why); }
   bool settled() const { return use_->settled(); }
+  bool loses_nothing() const { return use_->loses_nothing(); }
   void end(const Error& why) noexcept;  // the session has ended, or the channel cannot open
 
   // For its search.

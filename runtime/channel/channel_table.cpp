@@ -166,6 +166,10 @@ bool ChannelTable::settled() const {
   return all_of(channels_, [](const auto& channel) { return !channel || channel->settled(); });
 }
 
+bool ChannelTable::loses_nothing() const {
+  return all_of(channels_, [](const auto& channel) { return !channel || channel->loses_nothing(); });
+}
+
 bool ChannelTable::awaits_mailbox() const {
   return any_of(channels_, [](const auto& channel) {
     return channel && channel->sender() != nullptr && channel->sender()->awaits_mailbox();

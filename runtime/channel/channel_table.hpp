@@ -58,6 +58,7 @@ class ChannelTable : Immovable {
   void give_up_answers();
   const std::optional<Error>& close_reason() const { return close_reason_; }
   bool settled() const;
+  bool loses_nothing() const;
   bool awaits_mailbox() const;  // messages wait for one that has given no credit yet
   void end(const Error& why) noexcept;
 

@@ -37,6 +37,7 @@ class ChannelUse : public Interface {
   virtual void begin_closing(const Error& /*why*/) {}
   virtual void give_up_answers(const Error& /*why*/) {}
   virtual bool settled() const { return true; }
+  virtual bool loses_nothing() const { return settled(); }  // if the session were to end now
   // The session has ended, or the channel cannot open. There may never have been one.
   virtual void end(const Error& /*why*/) noexcept {}
 

@@ -100,7 +100,11 @@ void Session::review_close() {
 
 // With all of ours delivered, only the peer's goodbye is awaited, which is not worth waiting out a doubt.
 void Session::give_up_if_peer_is_dead() {
-  if (life_.state() == SessionLife::State::draining || !links_->peer_seems_dead()) return;
+  if (!links_->peer_seems_dead()) return;
+  if (life_.state() == SessionLife::State::draining &&
+      (core_->fact(&EndpointCore::Facts::unplaced_channels) != 0 || !channels_.loses_nothing() ||
+       (paged_ && !paged_->settled())))
+    return;
   VERBLINE_PROBE("close.peer_seems_dead");
   fail(errorf(Errc::peer_lost,
               "lost {} while closing: its link is down, and its process has probably ended; all that was "

@@ -111,6 +111,9 @@ class CallerState final : public CallerCore,
   std::shared_ptr<Inlet> on_accepted() override;
   void review() override;
   bool may_end() const override { return idle(); }
+  bool loses_nothing() const override {
+    return idle();
+  }  // a reply may come before its request's confirmation
   void give_up_answers(const Error& why) override;
   void stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) override;
   void end_early();
