@@ -15,6 +15,8 @@ option(VERBLINE_BUILD_PROGRAMS "Build the doctor, verbline-top, the benchmark an
 option(VERBLINE_BUILD_TESTS "Build the tests (needs VERBLINE_BUILD_PROGRAMS)" ${VERBLINE_BUILD_PROGRAMS})
 option(VERBLINE_BUILD_PYTHON "Build the extension of the Python package (needs pybind11)" OFF)
 option(VERBLINE_INSTALL "Generate install and package rules" ${PROJECT_IS_TOP_LEVEL})
+option(VERBLINE_LINK_RDMA_CORE "Link rdma-core, in place of opening it when RDMA is first wanted" OFF)
+option(VERBLINE_SPDLOG_HEADER_ONLY "Compile spdlog and fmt in, as the wheel does" OFF)
 option(VERBLINE_WERROR "Treat warnings as errors" OFF)
 option(VERBLINE_UNITY "Compile each folder as one translation unit, which shortens a full build" ON)
 option(VERBLINE_WIDE_UNITY "Make one translation unit of each top folder, for builds that are made only once" OFF)

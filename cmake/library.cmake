@@ -2,7 +2,7 @@
 include(GNUInstallDirs)
 
 file(GLOB_RECURSE verbline_runtime_sources CONFIGURE_DEPENDS
-  ${PROJECT_SOURCE_DIR}/base/*.cpp ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
+  ${PROJECT_SOURCE_DIR}/base/*.cpp ${PROJECT_SOURCE_DIR}/runtime/*.cpp ${PROJECT_SOURCE_DIR}/collectives/*.cpp)
 # The C API makes real runtimes, so the simulator does without it.
 file(GLOB verbline_c_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/c/*.cpp)
 file(GLOB_RECURSE verbline_transport_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/transport/*.cpp)
@@ -11,6 +11,7 @@ file(GLOB_RECURSE verbline_transport_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_
 function(verbline_use_internals target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PUBLIC Boost::headers ${verbline_link_libraries})
+  target_include_directories(${target} SYSTEM PUBLIC ${VERBLINE_RDMA_INCLUDE_DIR})
   # include/verbline/export.hpp says why.
   target_compile_options(${target} PUBLIC $<$<CXX_COMPILER_ID:Clang>:-Wno-inline-namespace-reopened-noninline>)
   target_compile_definitions(${target} PRIVATE OPENSSL_SUPPRESS_DEPRECATED)  # runtime/wire/hmac.cpp says why
@@ -20,6 +21,12 @@ add_library(verbline_objects OBJECT ${verbline_runtime_sources} ${verbline_c_sou
 set_target_properties(verbline_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(verbline_objects PRIVATE -fno-semantic-interposition)
 verbline_use_internals(verbline_objects)
+# It has a unit of its own, so that a test can put the other kind in its place.
+set(verbline_rdma_core_source ${PROJECT_SOURCE_DIR}/transport/verbs/host/rdma_core.cpp)
+set_source_files_properties(${verbline_rdma_core_source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(VERBLINE_LINK_RDMA_CORE)
+  target_compile_definitions(verbline_objects PRIVATE VERBLINE_LINK_RDMA_CORE)
+endif()
 
 # What users link: static, or shared with BUILD_SHARED_LIBS.
 add_library(verbline $<TARGET_OBJECTS:verbline_objects>)

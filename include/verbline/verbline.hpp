@@ -24,5 +24,6 @@
 #include "verbline/request.hpp"
 #include "verbline/runtime.hpp"
 #include "verbline/stream.hpp"
+#include "verbline/tensor.hpp"
 #include "verbline/topic.hpp"
 #include "verbline/transfer.hpp"

@@ -6,6 +6,12 @@
 
 namespace verbline::python {
 
+inline constexpr unsigned kDeepest = 2 * kMaxNesting + 2;
+
+inline py::object call_with(const py::object& callable, const py::object& argument) {
+  return made_by([&] { return PyObject_CallOneArg(callable.ptr(), argument.ptr()); });
+}
+
 // A message about to be sent. It may point into the value that it was made from.
 struct Encoded {
   void put(const void* from, std::size_t size) {
@@ -16,6 +22,7 @@ struct Encoded {
 
   boost::container::small_vector<std::byte, 256> bytes;
   Bytes lent;
+  py::object owner_of_lent{};  // if that is not the value
   std::vector<Buffer> attachments;
 };
 
@@ -35,7 +42,11 @@ class Type {
     list,
     array,
     optional,
-    fields
+    fields,
+    tuple,
+    variant,
+    map,
+    set
   };
 
   struct Node {
@@ -54,6 +65,14 @@ class Type {
     std::size_t memory_size = 0;
     std::vector<std::pair<std::size_t, std::size_t>> runs;  // an offset and a size
     std::vector<std::size_t> bools;
+    // Unless they are None, these turn a value into one of this form, and back.
+    py::object to_wire;
+    py::object from_wire;
+    py::object order_for;  // of a variant: gives, for a value's class, the alternatives to try
+
+    bool has_valid_bools(Bytes memory) const {
+      return std::ranges::all_of(bools, [&](std::size_t at) { return memory[at] <= std::byte{1}; });
+    }
   };
 
   explicit Type(std::vector<Node>);
@@ -72,6 +91,7 @@ class Type {
   class Reader;
 
   Shape make_shape() const;
+  void encode_default(const Node&, py::handle value, Encoded&) const;
 };
 
 ChannelType channel_of(Carries, const Type& forth, const Type* back = nullptr);

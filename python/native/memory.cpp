@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "python/native/arrays.hpp"
 #include "runtime/pool/storage.hpp"
 
 namespace verbline::python {
@@ -23,9 +24,7 @@ std::atomic<Loan*> returned_loans{nullptr};
 
 thread_local std::vector<Receipt> fresh_receipts;
 
-py::handle unwrapped(py::handle object) {
-  return py::isinstance<Lent>(object) ? py::handle(object.cast<const Lent&>().object) : object;
-}
+PyTypeObject* lent_type = nullptr;
 
 int export_lent(PyObject* self, Py_buffer* view, int flags) try {
   return PyObject_GetBuffer(unwrapped(self).ptr(), view, flags);
@@ -74,7 +73,9 @@ Memory copy_of(py::handle object) {
 
 // As for a bytearray, a number is a size. An array has __index__ too, but it is memory.
 Memory make_memory(py::handle source) {
-  if (PyObject_CheckBuffer(source.ptr()) != 0 && PyLong_Check(source.ptr()) == 0) return copy_of(source);
+  if ((PyObject_CheckBuffer(source.ptr()) != 0 && PyLong_Check(source.ptr()) == 0) ||
+      PackedArray::is_offered_by(source))
+    return copy_of(source);
   const Py_ssize_t size = in_python([&] { return PyNumber_AsSsize_t(source.ptr(), PyExc_OverflowError); });
   if (PyErr_Occurred() != nullptr) throw py::error_already_set();
   if (size < 0) throw py::value_error("a Buffer's size cannot be negative");
@@ -105,7 +106,26 @@ py::tuple reduced(const py::object& self, int protocol) {
 
 }  // namespace
 
-View::View(py::handle object, Padding padding) {
+bool is_lent(py::handle object) { return Py_TYPE(object.ptr()) == lent_type; }
+
+py::handle unwrapped(py::handle object) {
+  return is_lent(object) ? py::handle(object.cast<const Lent&>().object) : object;
+}
+
+View::View(py::handle object, Padding padding, bool needs_cpu_access) {
+  object = unwrapped(object);
+  if (PackedArray::is_offered_by(object)) {
+    const PackedArray array(object);
+    if (!array.is_on_host && needs_cpu_access)
+      throw py::type_error(
+          "the memory is on a device; copy it to the CPU, or use register_memory(cpu_access=False) and "
+          "transfers");
+    const std::span<std::byte> memory = array.contiguous_bytes();
+    view_.buf = memory.data();
+    view_.len = std::ssize(memory);
+    capsule_ = array.capsule;
+    return;
+  }
   if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0)
     throw py::error_already_set();
   if (holds_only_numbers(view_)) return;
@@ -157,10 +177,10 @@ void end_loans(std::span<const Receipt> receipts, Duration patience) {
 std::vector<Receipt> take_receipts() { return std::exchange(fresh_receipts, {}); }
 
 // The GIL is kept during the copy, so that no Python thread changes the value halfway.
-Memory Host::lend(py::handle value, const Endpoint& peer) {
+Memory Host::lend(py::handle value, const Endpoint& peer, bool is_allowed) {
   if (py::isinstance<Memory>(value) && value.cast<const Memory&>().lends) return value.cast<Memory>();
   const View view(value, View::Padding::kept);
-  if (!view.is_padded() && (is_immutable(value) || py::isinstance<Lent>(value))) {
+  if (!view.is_padded() && (is_immutable(value) || is_allowed)) {
     Memory lent = borrow(value);
     if (lent.receipt && !PyBytes_CheckExact(value.ptr())) fresh_receipts.push_back(lent.receipt);
     return lent;
@@ -176,7 +196,7 @@ Memory Host::borrow(py::handle object, const MemoryOptions& options) {
     const auto& memory = object.cast<const Memory&>();
     return {memory.buffer, memory.read_only, true};
   }
-  std::unique_ptr<Loan> loan(new Loan{View(object, View::Padding::kept)});
+  std::unique_ptr<Loan> loan(new Loan{View(object, View::Padding::kept, options.cpu_access)});
   const auto returned = std::make_shared<std::atomic<bool>>(false);
   const auto give_back = [port = chores, loan = loan.get(), returned] {
     loan->next = returned_loans.load();
@@ -191,7 +211,7 @@ Memory Host::borrow(py::handle object, const MemoryOptions& options) {
   };
   Buffer whole;
   const auto register_it = [&] { whole = runtime.register_memory(loan->view.bytes(), {}, options); };
-  options.pin ? without_gil(register_it) : register_it();
+  options.pin || options.dmabuf_fd != -1 ? without_gil(register_it) : register_it();
   // A slice is released as soon as nothing uses it, and the whole only once a device has unpinned it.
   Memory memory{whole.slice(0, whole.size(), give_back), loan->view.read_only(), true, returned};
   std::ignore = loan.release();
@@ -203,6 +223,7 @@ void bind_memory(py::module_& module) {
                      "Bytes that were received, allocated or made. Slices and views of them copy nothing.")
       .def_buffer([](const Memory& memory) {
         static std::uint8_t nothing = 0;
+        require_cpu_access(memory.buffer);
         auto* const data = reinterpret_cast<std::uint8_t*>(memory.buffer.data());
         return py::buffer_info(data != nullptr ? data : &nothing,
                                static_cast<py::ssize_t>(memory.buffer.size()), memory.read_only);
@@ -220,15 +241,28 @@ void bind_memory(py::module_& module) {
       .def("__deepcopy__", [](py::handle self, py::handle /*memo*/) { return copy_of(self); })
       .def("__reduce_ex__", reduced)
       .def("slice", part_of, py::arg("offset"), py::arg("size"), "A part that shares these bytes.");
+  module.def("size_of_memory", [](py::handle target) {
+    const View view(target, View::Padding::kept);
+    return view.read_only() ? std::nullopt : std::optional(view.bytes().size());
+  });
+  module.def("copy_memory", [](py::handle target, const Memory& source) {
+    const View view(target, View::Padding::kept);
+    without_gil([&] {
+      std::copy_n(source.buffer.data(), std::min(source.buffer.size(), view.bytes().size()),
+                  view.bytes().data());
+    });
+  });
+
   const auto add_buffer_protocol = [](PyHeapTypeObject* type) {
     type->as_buffer.bf_getbuffer = export_lent;
     type->ht_type.tp_as_buffer = &type->as_buffer;
   };
-  py::class_<Lent>(module, "Lent", py::custom_type_setup(add_buffer_protocol))
-      .def(py::init([](py::handle object) {
-        const View checked(object, View::Padding::kept);
-        return Lent{py::reinterpret_borrow<py::object>(unwrapped(object))};
-      }));
+  py::class_<Lent> lent(module, "Lent", py::custom_type_setup(add_buffer_protocol));
+  lent.def(py::init([](py::handle object, bool is_memory) {
+    if (is_memory) const View checked(object, View::Padding::kept);
+    return Lent{py::reinterpret_borrow<py::object>(unwrapped(object))};
+  }));
+  lent_type = reinterpret_cast<PyTypeObject*>(lent.ptr());
 }
 
 }  // namespace verbline::python

@@ -15,14 +15,18 @@ struct Memory {
   Receipt receipt{};
 };
 
-// The bytes of an object with the buffer protocol. Made and destroyed with the GIL. Memory that holds
-// pointers is refused with a TypeError.
+// What verbline.lend gives, and the object inside it.
+bool is_lent(py::handle);
+py::handle unwrapped(py::handle);  // any other object stands for itself
+
+// The bytes of an object with the buffer protocol or DLPack. Made and destroyed with the GIL. Memory that
+// holds pointers is refused with a TypeError.
 class View : Immovable {
  public:
   // With `cleared`, records that have padding are seen through a copy in which that is zero.
   enum class Padding { cleared, kept };
 
-  explicit View(py::handle object, Padding = Padding::cleared);
+  explicit View(py::handle object, Padding = Padding::cleared, bool needs_cpu_access = true);
   ~View() { release(); }
 
   std::span<std::byte> bytes() const {
@@ -38,6 +42,7 @@ class View : Immovable {
   }
 
   Py_buffer view_{};
+  py::object capsule_;
   py::object mask_;  // For padded records, these bytes are 0xff where a record has a value.
   std::unique_ptr<std::byte[]> copy_;
 };
@@ -58,7 +63,7 @@ std::vector<Receipt> take_receipts();
 // A Runtime, with the Port through which it gives Python's memory back.
 struct Host {
   // What a message carries for this value: a copy, unless the value may be lent.
-  Memory lend(py::handle value, const Endpoint& peer);
+  Memory lend(py::handle value, const Endpoint& peer, bool is_allowed);
   // The object's own memory. It has a receipt, unless the object is a Buffer already.
   Memory borrow(py::handle object, const MemoryOptions& = {});
 

@@ -16,6 +16,7 @@ PYBIND11_MODULE(_native, module) {
   bind_types(module);
   bind_channels(module);
   bind_runtime(module);
+  bind_collectives(module);
   bind_groups(module);
   bind_topics(module);
 }

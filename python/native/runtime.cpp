@@ -256,7 +256,10 @@ void bind_host(py::module_& module) {
              return Memory{host.runtime.allocate_uninitialised(size), false, true};
            })
       .def("borrow",
-           [](Host& host, py::handle object, bool pin) { return host.borrow(object, {.pin = pin}); })
+           [](Host& host, py::handle object, bool pin, bool cpu_access, int dmabuf_fd,
+              std::uint64_t dmabuf_offset, std::vector<std::string> devices) {
+             return host.borrow(object, {pin, cpu_access, dmabuf_fd, dmabuf_offset, std::move(devices)});
+           })
       .def("metrics", [](const Host& host) { return to_text(host.runtime.metrics()); })
       .def("status",
            [](const Host& host) {
@@ -278,78 +281,6 @@ void bind_host(py::module_& module) {
            })
       .def("shutdown", [](SharedHost host, py::handle linger) {
         return std::make_unique<Shutdown>(std::move(host), linger);
-      });
-}
-
-template <class T>
-std::vector<T> values_in(py::handle object) {
-  const View view(object);
-  std::vector<T> values(view.bytes().size() / sizeof(T));
-  if (values.size() * sizeof(T) != view.bytes().size()) throw py::value_error("an extent is three numbers");
-  std::ranges::copy(view.bytes(), reinterpret_cast<std::byte*>(values.data()));
-  return values;
-}
-
-const Buffer& usable_for(bool writing, const Memory& memory) {
-  if (writing && memory.read_only)
-    throw Error(Errc::bad_config, "the memory is read-only, so no transfer may write to it");
-  return memory.buffer;
-}
-
-// A Transfer, which is not done for Python until the export of its local memory has ended.
-struct LendingTransfer {
-  bool done() {
-    if (!transfer.done()) return false;
-    end_loans(std::array{receipt}, kAfterSuccess);
-    receipt = nullptr;
-    return true;
-  }
-
-  Transfer transfer;
-  Receipt receipt;
-};
-
-struct LendingShare {
-  Share share;
-  Receipt receipt;
-};
-
-void bind_transfers(py::module_& module, py::class_<Endpoint>& endpoint) {
-  py::class_<LendingShare>(module, "Share")
-      .def("remote",
-           [](const LendingShare& self) {
-             const RemoteMemory remote = self.share.remote();
-             return py::bytes(reinterpret_cast<const char*>(&remote), sizeof remote);
-           })
-      .def("revoke", [](LendingShare& self, SharedPort port, Port::Token token) {
-        self.share.revoke([target = Target{std::move(port), token}, receipt = self.receipt] {
-          target([receipt] {
-            end_loans(std::array{receipt}, kAfterSuccess);
-            return py::none();
-          });
-        });
-      });
-  py::class_<LendingTransfer>(module, "Transfer")
-      .def("done", &LendingTransfer::done)
-      .def("check", [](const LendingTransfer& self) { self.transfer.wait(Duration::zero()); })
-      .def("cancel", [](const LendingTransfer& self) { self.transfer.cancel(); })
-      .def("alarm", [](const LendingTransfer& self) { return Inner::make_alarm(self.transfer); });
-  endpoint
-      .def("share",
-           [](const Endpoint& peer, Host& host, py::handle memory, bool read, bool write) {
-             const Permit one_way = write ? Permit::write : Permit::read;
-             const Memory lent = host.borrow(memory);
-             return LendingShare{
-                 peer.share(usable_for(write, lent), read && write ? Permit::read_write : one_way),
-                 lent.receipt};
-           })
-      .def("transfer", [](const Endpoint& peer, Host& host, bool write, py::handle local, py::handle remote,
-                          py::handle extents) {
-        const Memory memory = host.borrow(local);
-        return LendingTransfer{(peer.*(write ? &Endpoint::write : &Endpoint::read))(
-                                   usable_for(!write, memory), values_in<RemoteMemory>(remote).at(0),
-                                   values_in<Extent>(extents), {}),
-                               memory.receipt};
       });
 }
 

@@ -23,6 +23,8 @@ struct OpenStream {
   Owner<MailboxCore> in;
 };
 
+void bind_transfers(py::module_&, py::class_<Endpoint>&);
+void bind_collectives(py::module_&);
 void bind_runtime(py::module_&);
 void bind_groups(py::module_&);
 void bind_topics(py::module_&);

@@ -39,7 +39,9 @@ def test_a_key_encrypts_unless_both_sides_decline(encryption, encrypted):
 
 def test_certificates_name_peers_for_admit_and_can_be_replaced(tls, address):
     with verbline.Runtime(tls=tls["localhost"]) as server, verbline.Runtime(tls=tls["guest"]) as client:
-        server.serve("who", int, str, lambda _: verbline.current_request().sender.peer_identity, admit=["admin"])
+        server.serve(
+            "who", int, str, lambda _: verbline.current_request().sender.peer_identity, admit=["admin"]
+        )
         address = server.listen(address).address
         guest = client.connect(address, expect_identity="localhost")
         client_of_guest = guest.caller("who", int, str)

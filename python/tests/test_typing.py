@@ -28,7 +28,7 @@ def test_mypy_accepts_the_examples_of_the_docs_and_catches_mistakes(tmp_path):
         "runtime = verbline.Runtime(hartbeat=1)\n"
         "runtime.topic('numbers', int).publish('one')\n"
     )
-    command = [sys.executable, "-m", "mypy", "--config-file", ROOT / "python/pyproject.toml", "."]
+    command = [sys.executable, "-m", "mypy", "--config-file", ROOT / "pyproject.toml", "."]
     report = subprocess.run(
         command,
         cwd=tmp_path,

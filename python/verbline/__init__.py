@@ -5,6 +5,7 @@ Error. Every object may be used from any thread. A call that waits releases the 
 has a twin for asyncio whose name ends in _async.
 """
 
+from ._base.conversions import Pickled
 from ._base.options import Encryption, Timeouts, Tls
 from ._life import Registration
 from ._native import Buffer, __version__
@@ -18,12 +19,12 @@ from .runtime import Listener, Runtime
 from .services import Request, current_request
 from .topics import Subscription, Topic, WhenSlow
 from .transfers import RemoteMemory, Share, Transfer
-from .types import float32, int8, int16, int32, uint8, uint16, uint32, uint64
+from .types import float32, int8, int16, int32, register_codec, uint8, uint16, uint32, uint64
 
 __all__ = [
     "Balance", "Buffer", "Caller", "ClosedError", "ConfigError", "Encryption", "Endpoint", "EndpointStats",
-    "Errc", "Error", "Group", "Listener", "Mailbox", "Outbox", "PeerError", "Registration", "RemoteError",
-    "RemoteMemory", "Request", "Runtime", "Share", "State", "Stream", "Subscription", "TimedOutError",
-    "Timeouts", "Tls", "Topic", "Transfer", "WhenSlow", "__version__", "current_request", "float32", "int16",
-    "int32", "int8", "lend", "uint16", "uint32", "uint64", "uint8",
+    "Errc", "Error", "Group", "Listener", "Mailbox", "Outbox", "PeerError", "Pickled", "Registration",
+    "RemoteError", "RemoteMemory", "Request", "Runtime", "Share", "State", "Stream", "Subscription",
+    "TimedOutError", "Timeouts", "Tls", "Topic", "Transfer", "WhenSlow", "__version__", "current_request",
+    "float32", "int16", "int32", "int8", "lend", "register_codec", "uint16", "uint32", "uint64", "uint8",
 ]  # fmt: skip

@@ -1,11 +1,14 @@
 """Outboxes, and the sending and receiving that streams share with outboxes and mailboxes."""
 
 import asyncio
+import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from . import _native
+from ._base.landing import land
 from ._base.owner import Owner
+from ._base.tensors import is_tensor
 from ._base.waits import Attempt, Deadline, Line, let_loop_turn, loop_is_overdue, until, until_async
 from .errors import Error
 
@@ -15,12 +18,13 @@ Out = TypeVar("Out")
 Runs = list[tuple[int, Any]]
 
 
-def lend(memory: Any) -> Any:
-    """Marks memory that is to be sent as a Buffer without a copy, if it is above 32 KiB.
+def lend(value: Any) -> Any:
+    """Marks memory, or all the Buffers and tensors in a message, to be sent without a copy above 32 KiB.
 
     The peer reads it after send has returned, so leave it unchanged until flush, or the call, has returned.
     """
-    return _native.Lent(memory)
+    has_parts = isinstance(value, dict | list | tuple) or dataclasses.is_dataclass(value)
+    return _native.Lent(value, not has_parts and not is_tensor(value))
 
 
 def reason_bytes(reason: str) -> bytes:
@@ -155,6 +159,25 @@ class Receiving(Generic[In]):
         if loop_is_overdue() or not self._receiver.take(False, values, None):
             await self._wait_async(False, values, None, timeout)
         return values[0]
+
+    def receive_into(self, target: In, timeout: float | None = None) -> In:
+        """Waits for a message, and copies its tensors and Buffers into those at the same places in `target`.
+
+        It returns the message, with the target's in place of its own. If a name, shape or dtype differs it
+        raises ValueError, the target is unchanged, and the message is the next to be received.
+        """
+        return self._land(*self._receive_labelled(timeout), target)
+
+    async def receive_into_async(self, target: In, timeout: float | None = None) -> In:
+        """As receive_into, for asyncio. The loop does not turn during the copy."""
+        return self._land(*await self._receive_labelled_async(timeout), target)
+
+    def _land(self, message: In, label: Any, target: In) -> In:
+        try:
+            return land(message, target)
+        except BaseException:
+            self._receiver.put_back([message], [(0, label)])
+            raise
 
     # In these two, nothing may be called between the end of the try and the return. Python raises a signal's
     # exception after a call, and it would take the messages with it.

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import _native
 from ._base.metadata import Metadata, from_pairs, to_pairs
@@ -13,12 +13,13 @@ from .calls import Caller
 from .channels import Closing, In, Out, Outbox, Receiving, Sending, reason_bytes
 from .errors import Error
 from .topics import Subscription
-from .transfers import RemoteMemory, Share, Transfer, packed
-from .types import compiled
+from .transfers import Permit, RemoteMemory, Share, Transfer, checked_remote, directions_of
 
 T = TypeVar("T")
 U = TypeVar("U")
-Extents = Iterable[tuple[int, int, int]]
+# Each may also be an array or a tensor.
+Extents = Iterable[Any]
+Pages = Iterable[Any]
 
 
 class State(enum.StrEnum):
@@ -101,7 +102,10 @@ def stream_opener(
     """It checks the arguments now, so that a group need not wait for a member in order to refuse them."""
     if not isinstance(name, str):  # The extension's own error would show the metadata.
         raise TypeError(f"a stream's name must be a str, not {type(name).__name__}")
-    types, pairs = (compiled(sent), compiled(received)), to_pairs(metadata) if metadata else []
+    types, pairs = (
+        (runtime._type_of(sent), runtime._type_of(received)),
+        to_pairs(metadata) if metadata else [],
+    )
     return lambda: Stream(runtime, peer.stream(name.encode(), *types, pairs, window_bytes), name, *types)
 
 
@@ -113,12 +117,16 @@ class Endpoint:
 
     def outbox(self, mailbox: str, message: type[T], *, max_bytes: int | None = None) -> Outbox[T]:
         """A wrong name or type is reported later, by send or flush."""
-        sender = self._endpoint.outbox(self._runtime._native, mailbox, compiled(message), max_bytes)
+        sender = self._endpoint.outbox(
+            self._runtime._native, mailbox, self._runtime._type_of(message), max_bytes
+        )
         return Outbox(self._runtime, sender, mailbox)
 
     def caller(self, service: str, request: type[T], reply: type[U] | None) -> Caller[T, U]:
         """A `reply` of None is C++'s void."""
-        caller = self._endpoint.caller(self._runtime._native, service, compiled(request), compiled(reply))
+        caller = self._endpoint.caller(
+            self._runtime._native, service, self._runtime._type_of(request), self._runtime._type_of(reply)
+        )
         return Caller(self._runtime, caller, service, self._endpoint)
 
     def stream(
@@ -135,28 +143,68 @@ class Endpoint:
 
     def subscribe(self, topic: str, message: type[T]) -> Subscription[T]:
         """Subscribes to the peer's Runtime.topic. A wrong name or type is reported later, by a wait."""
-        return Subscription(self._runtime, self._endpoint, topic, compiled(message))
+        return Subscription(self._runtime, self._endpoint, topic, self._runtime._type_of(message))
 
-    def share(self, memory: Any, permit: Literal["read", "write", "read_write"]) -> Share:
-        """Lets this peer use anything that has the buffer protocol. Send it Share.remote."""
-        if not isinstance(permit, str) or permit not in ("read", "write", "read_write"):
-            raise Error("bad_config", "the permit must be 'read', 'write' or 'read_write'")
-        share = self._endpoint.share(self._runtime._native, memory, permit != "write", permit != "read")
-        return Share(self._runtime, share)
+    def share(self, memory: Any, permit: Permit) -> Share:
+        """Lets this peer use anything that has the buffer protocol or DLPack. Send it Share.remote."""
+        return Share(
+            self._runtime, self._endpoint.share(self._runtime._native, memory, *directions_of(permit))
+        )
 
-    def read(self, into: Any, remote: RemoteMemory, extents: Extents) -> Transfer:
-        """Begins to read. An extent is (local offset, remote offset, size); an N x 3 numpy array does too."""
-        return self._transfer(False, into, remote, extents)
+    def read(
+        self, into: Any, remote: RemoteMemory, extents: Extents, *, timeout: float | None = None
+    ) -> Transfer:
+        """Begins to read. An extent is (local offset, remote offset, size); any N x 3 integer array does too.
 
-    def write(self, source: Any, remote: RemoteMemory, extents: Extents) -> Transfer:
+        After `timeout` the transfer is cancelled, and ends with `timed_out`.
+        """
+        return self._begin(self._endpoint.transfer, False, into, remote, extents, timeout)
+
+    def write(
+        self, source: Any, remote: RemoteMemory, extents: Extents, *, timeout: float | None = None
+    ) -> Transfer:
         """Begins to write, with extents as for read."""
-        return self._transfer(True, source, remote, extents)
+        return self._begin(self._endpoint.transfer, True, source, remote, extents, timeout)
 
-    def _transfer(self, write: bool, local: Any, remote: RemoteMemory, extents: Extents) -> Transfer:
-        if not isinstance(remote, RemoteMemory):
-            raise TypeError(f"expected a RemoteMemory, not {type(remote).__name__}")
-        transfer = self._endpoint.transfer(self._runtime._native, write, local, remote, packed(extents))
-        return Transfer(self._runtime, transfer)
+    def read_pages(
+        self,
+        into: Any,
+        remote: RemoteMemory,
+        local_pages: Pages,
+        remote_pages: Pages,
+        page_bytes: int,
+        *,
+        timeout: float | None = None,
+    ) -> Transfer:
+        """Begins to read each of the remote pages into the local one beside it. Pages count from 0."""
+        pages = local_pages, remote_pages, page_bytes
+        return self._begin(self._endpoint.transfer_pages, False, into, remote, *pages, timeout)
+
+    def write_pages(
+        self,
+        source: Any,
+        remote: RemoteMemory,
+        local_pages: Pages,
+        remote_pages: Pages,
+        page_bytes: int,
+        *,
+        timeout: float | None = None,
+    ) -> Transfer:
+        """Begins to write, with pages as for read_pages."""
+        pages = local_pages, remote_pages, page_bytes
+        return self._begin(self._endpoint.transfer_pages, True, source, remote, *pages, timeout)
+
+    def _begin(
+        self,
+        begin: Callable[..., _native.Transfer],
+        write: bool,
+        local: Any,
+        remote: RemoteMemory,
+        *rest: object,
+    ) -> Transfer:
+        return Transfer(
+            self._runtime, begin(self._runtime._native, write, local, checked_remote(remote), *rest)
+        )
 
     def wait_connected(self, timeout: float | None = None) -> None:
         """Waits through `connecting` and `recovering`. Raises `timed_out`, or why it ended."""

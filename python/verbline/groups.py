@@ -16,7 +16,6 @@ from .calls import Caller
 from .channels import Closing
 from .endpoint import Endpoint, Stream, stream_opener
 from .errors import Error
-from .types import compiled
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -88,7 +87,9 @@ class Group(Closing):
 
     def caller(self, service: str, request: type[T], reply: type[U] | None) -> Caller[T, U]:
         """Each call goes to a healthy member, and moves to another whenever it cannot have run."""
-        caller = self._group.caller(self._runtime._native, service, compiled(request), compiled(reply))
+        caller = self._group.caller(
+            self._runtime._native, service, self._runtime._type_of(request), self._runtime._type_of(reply)
+        )
         return Caller(self._runtime, caller, service)
 
     def stream(

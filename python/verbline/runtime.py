@@ -18,6 +18,7 @@ from .groups import Balance, Group
 from .mailboxes import Mailbox
 from .services import Service
 from .topics import Topic, WhenSlow
+from .transfers import Permit, Share, directions_of
 from .types import compiled
 
 T = TypeVar("T")
@@ -102,6 +103,7 @@ class Runtime:
         if allow is not None:
             config["allow"] = allow
         self._has_secret = "secret" in config
+        self._proves_peers = self._has_secret or keys is not None or tls is not None
         self._life = Life(config)
         self._native = self._life.native
         # Through its registrations, this keeps a runtime alive while it listens or serves.
@@ -236,7 +238,7 @@ class Runtime:
     ) -> Mailbox[T]:
         """A queue that you read."""
         options = _options(window_bytes, max_bytes, admit)
-        return Mailbox(self, self._native.mailbox(name, compiled(message), options), name)
+        return Mailbox(self, self._native.mailbox(name, self._type_of(message), options), name)
 
     def serve(
         self,
@@ -255,7 +257,10 @@ class Runtime:
         What it raises is logged here, and the caller gets `remote_error` without its text. To tell the caller
         why, use current_request().fail.
         """
-        types, options = (compiled(request), compiled(reply)), _options(window_bytes, max_bytes, admit)
+        types, options = (
+            (self._type_of(request), self._type_of(reply)),
+            _options(window_bytes, max_bytes, admit),
+        )
         dispatcher = Service(self, name, *types, handler, workers).dispatcher
         self._life.services.add(dispatcher)
         registration = self._life.register(
@@ -284,7 +289,10 @@ class Runtime:
         """
         if cancel_when_left:
             handler = cancelled_if_abandoned(handler, self._life)
-        types, options = (compiled(sent), compiled(received)), _options(window_bytes, max_bytes, admit)
+        types, options = (
+            (self._type_of(sent), self._type_of(received)),
+            _options(window_bytes, max_bytes, admit),
+        )
         readers: set[_native.Receiver] = set()
         dispatcher = dispatcher_for(
             serving_streams(handler, readers), lambda opened: (Stream(self, opened, name, *types),), workers
@@ -341,7 +349,7 @@ class Runtime:
         publisher = _native.Publisher(
             self._native,
             name,
-            compiled(message),
+            self._type_of(message),
             number_of(when_slow, WhenSlow, "when_slow"),
             max_bytes,
             count(history, "history"),
@@ -376,9 +384,38 @@ class Runtime:
         """As allocate, without the cost of clearing. It may hold any earlier message, so write all of it."""
         return self._native.allocate_uninitialised(size)
 
-    def register_memory(self, memory: Any, *, pin: bool = False) -> _native.Buffer:
-        """A Buffer over your memory, which RDMA pins only once. A send lends it, as `lend` does."""
-        return self._native.borrow(memory, bool(pin))
+    def register_memory(
+        self,
+        memory: Any,
+        *,
+        pin: bool = False,
+        cpu_access: bool = True,
+        dmabuf_fd: int | None = None,
+        dmabuf_offset: int = 0,
+        devices: Iterable[str] = (),
+    ) -> _native.Buffer:
+        """Lends memory that has the buffer protocol or DLPack, and keeps it pinned between uses.
+
+        The options are those of MemoryOptions. A GPU's tensor needs pin=True and cpu_access=False.
+        """
+        names = [devices] if isinstance(devices, str) else list(devices)
+        descriptor = -1 if dmabuf_fd is None else dmabuf_fd
+        return self._native.borrow(memory, bool(pin), bool(cpu_access), descriptor, dmabuf_offset, names)
+
+    def share(self, memory: Any, permit: Permit, *, admit: Iterable[str] | None = None) -> Share:
+        """Lets every peer use the memory, so Share.remote may be passed on to others."""
+        return Share(
+            self, _native.share_with_all(self._native, memory, *directions_of(permit), key_names(admit))
+        )
+
+    def _type_of(self, hint: object) -> _native.Type:
+        message_type, unpickles = compiled(hint)
+        if unpickles and not self._proves_peers:
+            raise Error(
+                "bad_config",
+                "a Pickled message can run any code, so it needs a runtime with a secret, keys or tls",
+            )
+        return message_type
 
     def metrics(self) -> str:
         """Prometheus text."""

@@ -1,14 +1,15 @@
 """Paged transfers: many blocks at once between this side's memory and memory that the peer has shared."""
 
-import array
 import ctypes
-from collections.abc import Iterable
-from typing import Any
+from typing import Literal
 
 from . import _native
 from ._base.owner import Owner
 from ._base.waits import Deadline, event, event_async, until, until_async
 from .channels import Closing
+from .errors import Error
+
+Permit = Literal["read", "write", "read_write"]
 
 
 class _ShareName(ctypes.Structure):
@@ -17,7 +18,7 @@ class _ShareName(ctypes.Structure):
 
 
 class RemoteMemory(ctypes.Structure):
-    """Names a Share at its owner. A message type, which works only through the endpoint that shared it."""
+    """Names a Share at its owner. A message type. One from Endpoint.share works only through that endpoint."""
 
     message_name = "verbline.RemoteMemory"
     _anonymous_ = ["_name"]
@@ -26,7 +27,7 @@ class RemoteMemory(ctypes.Structure):
 
 
 class Share(Closing):
-    """Memory that one peer may use, from Endpoint.share. Collecting it revokes it without waiting."""
+    """Memory that peers may use, from Endpoint.share or Runtime.share. Collecting it revokes it."""
 
     def __init__(self, runtime: Owner, share: _native.Share) -> None:
         self._runtime, self._share = runtime, share
@@ -78,17 +79,14 @@ class Transfer:
         self._transfer.check()
 
 
-def packed(extents: Iterable[Any]) -> Any:
-    """As 64-bit numbers in a row, which a numpy array of that shape is already."""
-    try:
-        view = memoryview(extents)  # type: ignore[arg-type]
-        if (
-            view.c_contiguous
-            and view.format in ("q", "Q", "l", "L")
-            and view.shape
-            and view.shape[1:] == (3,)
-        ):
-            return view
-    except TypeError:
-        pass
-    return array.array("Q", (number for local, remote, size in extents for number in (local, remote, size)))
+def directions_of(permit: Permit) -> tuple[bool, bool]:
+    """Whether it allows reads, and writes."""
+    if not isinstance(permit, str) or permit not in ("read", "write", "read_write"):
+        raise Error("bad_config", "the permit must be 'read', 'write' or 'read_write'")
+    return permit != "write", permit != "read"
+
+
+def checked_remote(remote: RemoteMemory) -> RemoteMemory:
+    if not isinstance(remote, RemoteMemory):
+        raise TypeError(f"expected a RemoteMemory, not {type(remote).__name__}")
+    return remote

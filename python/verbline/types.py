@@ -8,10 +8,14 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Annotated, Any, TypeVar
 
 from . import _native
+from ._base import conversions
+from ._base.conversions import Coded, Conversion, Convert, Maybe, Struct
+
+T = TypeVar("T")
 
 int8 = Annotated[int, "int8"]
 int16 = Annotated[int, "int16"]
@@ -25,7 +29,8 @@ float32 = Annotated[float, "float32"]
 # In the order of Type::Form.
 _Form = enum.IntEnum(
     "_Form",
-    "signed unsigned real boolean text bytes buffer structure nothing list array optional fields",
+    "signed unsigned real boolean text bytes buffer structure nothing list array optional fields "
+    "tuple variant map set",
     start=0,
 )
 _INTEGERS = {f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)}
@@ -57,6 +62,9 @@ class _Node:
     memory_size: int = 0
     runs: list[tuple[int, int]] = dataclasses.field(default_factory=list)
     bools: list[int] = dataclasses.field(default_factory=list)
+    to_wire: Convert | None = None
+    from_wire: Convert | None = None
+    order_for: Callable[[type], tuple[int, ...]] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,27 +75,41 @@ class _Member:
     enumeration: Any = None
 
 
+class _Key:
+    """A hint as a key. Python calls `int | str` and `str | int` equal, and metadata may have no hash."""
+
+    def __init__(self, hint: Any) -> None:
+        self.hint, self._text = hint, repr(hint)
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self._text == other._text and self.hint == other.hint
+
+
 class _Description:
     def __init__(self, whole: Any) -> None:
         self.nodes: list[_Node] = []
-        self._indexes: dict[Any, int] = {}
+        self._indexes: dict[_Key, int] = {}
         self._add(whole)
         for index, node in enumerate(self.nodes):
             node.size = min(self._fixed_size(index), 1 << 31)
 
     def _add(self, hint: Any) -> int:
-        if hint not in self._indexes:
+        key = _Key(hint)
+        if key not in self._indexes:
             node, parts = _describe(hint)
-            self._indexes[hint] = len(self.nodes)
+            self._indexes[key] = len(self.nodes)
             self.nodes.append(node)
             node.parts = [self._add(part) for part in parts]
-        return self._indexes[hint]
+        return self._indexes[key]
 
     def _fixed_size(self, index: int) -> int:
         node = self.nodes[index]
         if node.form == _Form.array:
             return node.count * self._fixed_size(node.parts[0]) if node.count else 1
-        if node.form in (_Form.fields, _Form.structure):
+        if node.form in (_Form.fields, _Form.structure, _Form.tuple):
             sizes = [self._fixed_size(part) for part in node.parts] or [1]
             return sum(sizes) if all(sizes) else 0
         return node.count
@@ -97,16 +119,31 @@ def _describe(hint: Any) -> tuple[_Node, list[Any]]:
     """Its node, and the types of its parts."""
     if isinstance(hint, _Member):
         return _describe_member(hint)
-    detail = None
-    if typing.get_origin(hint) is Annotated:
-        hint, detail, *_ = typing.get_args(hint)
+    hint, details = _unwrapped(hint)
+    if (conversion := conversions.conversion_of(hint)) is not None:
+        return _describe_conversion(conversion)
     origin, parts = typing.get_origin(hint), list(typing.get_args(hint))
-    if hint in _SIMPLE:
+    lengths = [detail for detail in details if type(detail) is int]
+    if isinstance(hint, Struct):
+        labels = [(name, position) for position, (name, _) in enumerate(hint.fields)]
+        return _Node(_Form.tuple, len(labels), hint.name, labels=labels), [part for _, part in hint.fields]
+    if isinstance(hint, Coded):
+        return _Node(_Form.bytes, 0, hint.name), []
+    if isinstance(hint, Maybe):
+        return _Node(_Form.optional), [hint.part]
+    if origin is None and isinstance(hint, Hashable) and hint in _SIMPLE:
         return _Node(*_SIMPLE[hint]), []
     if origin is list and len(parts) == 1:
-        return (_Node(_Form.array, detail) if isinstance(detail, int) else _Node(_Form.list)), parts
-    if origin in (typing.Union, types.UnionType) and len(parts) == 2 and type(None) in parts:
-        return _Node(_Form.optional), [part for part in parts if part is not type(None)]
+        return (_Node(_Form.array, lengths[0]) if lengths else _Node(_Form.list)), parts
+    if origin is tuple:
+        return _Node(_Form.tuple), parts
+    if (origin, len(parts)) in ((dict, 2), (set, 1)):
+        return _Node(_Form.map if origin is dict else _Form.set), parts
+    if origin in (typing.Union, types.UnionType):
+        return _describe_union(parts)
+    if isinstance(hint, _Variant):
+        return _Node(_Form.variant, order_for=functools.cache(hint.order_for)), list(hint.alternatives)
+    detail = next((each for each in details if isinstance(each, str) and each in _INTEGERS | _REALS), None)
     if hint is float and (name := detail or "float64") in _REALS:
         return _Node(_Form.real, _REALS[name], name), []
     if isinstance(hint, type) and issubclass(hint, int):
@@ -118,9 +155,54 @@ def _describe(hint: Any) -> tuple[_Node, list[Any]]:
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _describe_dataclass(hint)
     raise TypeError(
-        f"{hint!r} is not a message type: use bytes, str, int, float, bool, verbline.Buffer, a dataclass, "
-        "or list[T] or T | None of one"
+        f"{hint!r} is not a message type: use bytes, str, int, float, bool, verbline.Buffer, a tensor, an enum, "
+        "a dataclass, or a union, list, tuple, set or dict that names such types; for anything else there are "
+        "verbline.register_codec and verbline.Pickled"
     )
+
+
+def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:
+    """The type behind any aliases and marks, and the metadata of Annotated."""
+    details: list[Any] = []
+    while True:
+        origin = typing.get_origin(hint)
+        if origin in (Annotated, typing.Final, typing.Required, typing.NotRequired):
+            hint, *more = typing.get_args(hint)
+            details += more
+        elif isinstance(hint, typing.NewType):
+            hint = hint.__supertype__
+        elif type(hint).__name__ == "TypeAliasType":
+            hint = hint.__value__
+        else:
+            return hint, details
+
+
+def _describe_conversion(conversion: Conversion) -> tuple[_Node, list[Any]]:
+    def one_after(first: Convert | None, second: Convert | None) -> Convert | None:
+        return (lambda value: second(first(value))) if first and second else first or second
+
+    node, parts = _describe(conversion.wire)
+    node.to_wire = one_after(conversion.to_wire, node.to_wire)
+    node.from_wire = one_after(node.from_wire, conversion.from_wire)
+    return node, parts
+
+
+@dataclasses.dataclass(frozen=True)
+class _Variant:
+    alternatives: tuple[Any, ...]
+
+    def order_for(self, cls: type) -> tuple[int, ...]:
+        """An alternative of the value's own class is tried first, so that a 1 stays an int beside a float."""
+        hints = [_unwrapped(hint)[0] for hint in self.alternatives]
+        classes = [dict if typing.is_typeddict(hint) else typing.get_origin(hint) or hint for hint in hints]
+        return tuple(sorted(range(len(hints)), key=lambda index: classes[index] is not cls))
+
+
+def _describe_union(parts: list[Any]) -> tuple[_Node, list[Any]]:
+    others = tuple(part for part in parts if part is not type(None))
+    if len(others) == len(parts):
+        return _describe(_Variant(others))
+    return _Node(_Form.optional), [others[0] if len(others) == 1 else _Variant(others)]
 
 
 def _describe_integer(name: str, enumeration: Any) -> _Node:
@@ -180,7 +262,7 @@ def _describe_dataclass(cls: Any) -> tuple[_Node, list[Any]]:
         if inspect.isdatadescriptor(member) and not inspect.ismemberdescriptor(member):
             raise TypeError(f"{cls.__name__}.{name} has a setter, which would run again on arrival")
     node.defaults = tuple(_default_of(cls, field) for field in fields[node.count :])
-    hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+    hints = conversions.hints_of(cls)
     return node, [hints[name] for name in node.names]
 
 
@@ -268,8 +350,27 @@ def _default_of(cls: type, field: "dataclasses.Field[Any]") -> object:
     return field.default
 
 
-def _compile(hint: Any) -> _native.Type:
-    return _native.Type(_Description(hint).nodes)
+@functools.lru_cache(maxsize=1024)
+def _compile(key: _Key) -> tuple[_native.Type, bool]:
+    nodes = _Description(key.hint).nodes
+    return _native.Type(nodes), any(node.name == conversions.PICKLE.name for node in nodes)
 
 
-compiled: Callable[[Any], _native.Type] = functools.lru_cache(maxsize=1024)(_compile)
+def compiled(hint: Any) -> tuple[_native.Type, bool]:
+    """The message type, and whether it unpickles."""
+    return _compile(_Key(hint))
+
+
+def register_codec(cls: type[T], name: str, encode: Callable[[T], Any], decode: Callable[[bytes], T]) -> None:
+    """Makes a class a message type, for the channels that are opened from now on.
+
+    `encode` gives bytes. `name` is what both ends compare, and what a C++ Codec for the same bytes has.
+    """
+    if not (
+        isinstance(cls, type) and isinstance(name, str) and name and callable(encode) and callable(decode)
+    ):
+        raise TypeError("register_codec takes a class, a name and two functions")
+    conversions.codecs[cls] = Conversion(
+        Coded(name), lambda value: encode(conversions.exactly(cls, value)), decode
+    )
+    _compile.cache_clear()

@@ -3,7 +3,7 @@ BEGIN {
   layers = split("^(include/)?verbline/ ^base/ ^transport/ ^runtime/pool/ ^runtime/wire/ ^runtime/crypto/ ^runtime/protocol/ " \
                  "^runtime/context/ ^runtime/progress/ ^runtime/link/ ^runtime/bulk/ ^runtime/channel/ ^runtime/mailbox/ " \
                  "^runtime/stream/ ^runtime/topic/ ^runtime/rpc/ ^runtime/endpoint/ ^runtime/group/ " \
-                 "^runtime/listen/ ^runtime/[^/]*$ ^c/", pattern, " ")
+                 "^runtime/listen/ ^runtime/[^/]*$ ^c/ ^collectives/", pattern, " ")
 }
 
 function layer(path,  at) {
@@ -20,6 +20,7 @@ function broken_rule(file, header, quoted) {
   if (!layer(file)) return "the file is in no layer"
   if (quoted && !layer(header)) return "our headers are named from the root, and lie in a layer"
   if (layer(header) > layer(file)) return "it belongs to a later layer"
+  if (file ~ /^collectives\// && quoted && header !~ /^(collectives\/|verbline\/[^\/]*$)/) return "collectives use the public API alone"
   if (file ~ /^include.*\/asio(_[a-z]+)?\.hpp$/ && header ~ /^boost\//) return ""
   if (layer(file) == 1 && header ~ /^(boost|spdlog|fmt|openssl)\//) return "public headers need no dependency"
   if (file ~ /^runtime\/protocol\// && header ~ /^(mutex|thread|atomic|base\/(platform|log).hpp)$/) return "state machines are pure"

@@ -1,7 +1,7 @@
 add_executable(verbline-verbs-tests dma_buf_test.cpp fixture_test.cpp hosts_test.cpp isolation_test.cpp
   nics_test.cpp rails_test.cpp transport_test.cpp)
 target_link_libraries(verbline-verbs-tests PRIVATE
-  verbline_doctor_checks verbline_failing_allocations verbline_test_main ${CMAKE_DL_LIBS})
+  verbline_doctor_checks verbline_failing_allocations verbline_test_main verbline::rdmacm verbline::ibverbs)
 
 add_library(verbline_verbs_peer OBJECT peer.cpp)
 verbline_use_internals(verbline_verbs_peer)
@@ -26,8 +26,12 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(VERBLINE_RDMACM REQUIRED QUIET librdmacm)
 list(JOIN VERBLINE_RDMACM_STATIC_LDFLAGS " " archives)
 set(static_rdma_core "-Wl,-Bstatic ${archives} -Wl,-Bdynamic,--as-needed")
-verbline_verbs_peer_program(verbline-verbs-peer-static ${static_rdma_core})
-verbline_verbs_peer_program(verbline-verbs-peer-static-providers -Wl,-u,verbs_provider_all ${static_rdma_core})
+add_library(verbline_linked_rdma_core OBJECT ${verbline_rdma_core_source})
+verbline_use_internals(verbline_linked_rdma_core)
+target_compile_definitions(verbline_linked_rdma_core PRIVATE VERBLINE_LINK_RDMA_CORE)
+verbline_verbs_peer_program(verbline-verbs-peer-static verbline_linked_rdma_core ${static_rdma_core})
+verbline_verbs_peer_program(verbline-verbs-peer-static-providers
+  verbline_linked_rdma_core -Wl,-u,verbs_provider_all ${static_rdma_core})
 
 add_test(NAME doctor-fixtures COMMAND verbline-verbs-tests --test-suite=fixtures)
 add_test(NAME doctor-usage COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/doctor_usage.sh $<TARGET_FILE:verbline-doctor>)

@@ -27,14 +27,7 @@ Call* real(const char* name) {
 
 }  // namespace
 
-// These stand in front of libibverbs. Its header chooses between the first two.
-#undef ibv_reg_mr
-extern "C" [[gnu::visibility("default")]] ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length,
-                                                             int access) {
-  if (length == kHeldBytes) registering.pass();
-  return real<decltype(::ibv_reg_mr)>("ibv_reg_mr")(pd, address, length, access);
-}
-
+// These stand in front of libibverbs.
 extern "C" [[gnu::visibility("default")]] ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length,
                                                                    uint64_t iova, unsigned access) {
   if (length == kHeldBytes) registering.pass();

@@ -26,7 +26,7 @@ provide_ruff() {
 # bench/ has settings of its own.
 lint_python() {
   [[ " $* " =~ \.pyi?\ |\ bench/ ]] || return 0
-  local folders=(bench examples python)
+  local folders=(bench examples python setup.py)
   if provide_ruff; then
     ruff check --no-cache "${folders[@]}"
     ruff format --no-cache --check "${folders[@]}"
@@ -36,7 +36,7 @@ lint_python() {
     pyflakes3 "${folders[@]}"
   fi
   env -C bench mypy --cache-dir ../build/mypy
-  MYPYPATH=python mypy --cache-dir build/mypy python/verbline python/setup.py examples/hello.py bench/python
+  MYPYPATH=python mypy --cache-dir build/mypy python/verbline setup.py examples/*.py bench/python
 }
 
 # A unit is a source file, or a generated file that includes those of one folder.

@@ -1,11 +1,11 @@
 #pragma once
-#include <infiniband/verbs.h>
 
 #include <boost/circular_buffer.hpp>
 #include <memory>
 
 #include "transport/verbs/device/memory_window.hpp"
 #include "transport/verbs/device/work.hpp"
+#include "transport/verbs/host/rdma_core.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
 

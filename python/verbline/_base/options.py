@@ -46,7 +46,9 @@ def pem_texts(tls: Tls) -> list[bytes]:
     texts = dataclasses.asdict(tls)
     for name, text in texts.items():
         if not isinstance(text, str | bytes):
-            raise Error("bad_config", f"Tls.{name} must be PEM text, not {type(text).__name__}; read the file")
+            raise Error(
+                "bad_config", f"Tls.{name} must be PEM text, not {type(text).__name__}; read the file"
+            )
     return [text.encode(errors="replace") if isinstance(text, str) else text for text in texts.values()]
 
 

@@ -74,7 +74,7 @@ void Device::hold_shared_context(rdma_cm_id* id) {
 
 unsigned Device::packet_limit(std::uint8_t port) const {
   ibv_port_attr attributes{};
-  return ibv_query_port(context_.get(), port, &attributes) == 0 ? bytes_of_mtu(attributes.active_mtu) : 0;
+  return query_port(context_.get(), port, attributes) == 0 ? bytes_of_mtu(attributes.active_mtu) : 0;
 }
 
 void Device::detach(DeviceUser& user) {
@@ -241,7 +241,7 @@ void Device::on_async_event(const ibv_async_event& event) {
     case IBV_EVENT_PORT_ERR: {
       const auto number = static_cast<std::uint8_t>(event.element.port_num);
       ibv_port_attr port{};  // the event may be old
-      if (ibv_query_port(context_.get(), number, &port) == 0 && port.state == IBV_PORT_ACTIVE) return;
+      if (query_port(context_.get(), number, port) == 0 && port.state == IBV_PORT_ACTIVE) return;
       return tell_users({.type = event.event_type, .port = number});
     }
     default: return;

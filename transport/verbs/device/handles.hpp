@@ -2,7 +2,6 @@
 // the object's memory.
 #pragma once
 #include <fcntl.h>
-#include <rdma/rdma_cma.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +10,7 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
+#include "transport/verbs/host/rdma_core.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
 

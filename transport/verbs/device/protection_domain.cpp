@@ -27,10 +27,10 @@ unsigned flags_for(Access access, bool iwarp, bool windows) {
 // meant to ignore the flag if it must, but not every one does.
 ibv_mr* register_region(ibv_pd* pd, std::span<std::byte> memory, unsigned flags, const DmaBuf* file,
                         bool relaxed) {
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   const auto attempt = [&](unsigned all_flags) {
-    if (file == nullptr) return ibv_reg_mr(pd, memory.data(), memory.size(), all_flags);
-    return ibv_reg_dmabuf_mr(pd, file->offset, memory.size(), reinterpret_cast<std::uintptr_t>(memory.data()),
-                             file->fd, static_cast<int>(all_flags));
+    if (file == nullptr) return ibv_reg_mr_iova2(pd, memory.data(), memory.size(), address, all_flags);
+    return ibv_reg_dmabuf_mr(pd, file->offset, memory.size(), address, file->fd, static_cast<int>(all_flags));
   };
   if (!relaxed) return attempt(flags);
   ibv_mr* region = attempt(flags | IBV_ACCESS_RELAXED_ORDERING);

@@ -1,10 +1,10 @@
 // What a device allows, and how its driver departs from the others.
 #pragma once
-#include <infiniband/verbs.h>
 
 #include <cstdint>
 #include <string>
 
+#include "transport/verbs/host/rdma_core.hpp"
 #include "verbline/export.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {

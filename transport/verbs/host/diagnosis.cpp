@@ -85,6 +85,11 @@ std::optional<Problem> device_problem(const DeviceReport& device) {
     return node_problem(fmt::format("device {} cannot be opened", device.name), device.node,
                         device.node_error);
   }
+  if (!device.why_no_verbs.empty()) {
+    return unusable(fmt::format("device {} is present, but rdma-core cannot be opened: {}", device.name,
+                                device.why_no_verbs),
+                    "install it, as with `apt install librdmacm1 ibverbs-providers`, inside a container too");
+  }
   if (device.static_verbs) {
     return unusable(
         fmt::format(

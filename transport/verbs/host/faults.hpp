@@ -1,10 +1,10 @@
 // Puts the codes that verbs and rdma_cm report into words.
 #pragma once
-#include <rdma/rdma_cma.h>
 
 #include <string_view>
 
 #include "transport/transport.hpp"
+#include "transport/verbs/host/rdma_core.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
 

@@ -201,6 +201,7 @@ HostReport inspect(const HostSource& source) {
       DeviceReport& device = host.devices.emplace_back(read_device(source, name, host, scan));
       device.has_provider = std::find(provided.begin(), provided.end(), name) != provided.end();
       device.static_verbs = !device.has_provider && source.verbs_is_static();
+      if (!device.has_provider) device.why_no_verbs = source.why_no_verbs();
     }
     if (all_addresses_found(host)) break;
   }

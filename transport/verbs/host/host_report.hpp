@@ -31,7 +31,8 @@ struct DeviceReport {
   std::string node{};  // empty when the kernel offers none
   int node_error = 0;
   bool has_provider = false;
-  bool static_verbs = false;  // why it has none
+  bool static_verbs = false;   // why it has none
+  std::string why_no_verbs{};  // likewise
   bool soft_iwarp = false;
   std::vector<PortReport> ports{};
 

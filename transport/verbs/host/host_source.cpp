@@ -1,7 +1,6 @@
 #include "transport/verbs/host/host_source.hpp"
 
 #include <fcntl.h>
-#include <infiniband/verbs.h>
 #include <link.h>
 #include <linux/capability.h>
 #include <linux/rtnetlink.h>
@@ -17,6 +16,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/ranges.hpp"
+#include "transport/verbs/host/rdma_core.hpp"
 
 namespace verbline::VERBLINE_ABI::detail::verbs {
 namespace {
@@ -95,6 +95,7 @@ class SystemHost final : public HostSource {
 
   std::vector<std::string> verbs_devices() const override {
     std::vector<std::string> names;
+    if (!open_rdma_core().empty()) return names;
     const Opening opening;
     ibv_device** devices = ibv_get_device_list(nullptr);
     if (devices == nullptr) return names;
@@ -108,8 +109,10 @@ class SystemHost final : public HostSource {
     const auto is_verbs = [](dl_phdr_info* object, std::size_t /*size*/, void* /*data*/) -> int {
       return std::string_view(object->dlpi_name).find("libibverbs") != std::string_view::npos;
     };
-    return dl_iterate_phdr(is_verbs, nullptr) == 0;
+    return rdma_core_is_linked() && dl_iterate_phdr(is_verbs, nullptr) == 0;
   }
+
+  std::string why_no_verbs() const override { return open_rdma_core(); }
 
   std::vector<InterfaceAddress> addresses() const override { return interface_addresses(); }
 

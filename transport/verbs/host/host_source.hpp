@@ -33,6 +33,7 @@ class HostSource : public Interface {
   virtual std::vector<std::string> verbs_devices() const = 0;
   // A libibverbs that is part of the program loads no provider library.
   virtual bool verbs_is_static() const { return false; }
+  virtual std::string why_no_verbs() const { return {}; }  // if rdma-core cannot be opened
   virtual std::vector<InterfaceAddress> addresses() const = 0;
   virtual Route route_to(const SocketAddress&) const = 0;  // sends nothing
   // The interface by which an IPv4 packet from `source` to its own subnet would leave; empty if that is not

@@ -1,0 +1,176 @@
+#include "collectives/communicator_state.hpp"
+
+#include <set>
+
+namespace verbline::VERBLINE_ABI::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kLookForDeadRanks = 50ms;  // after so long without a piece
+constexpr std::size_t kMaxCollectives = 65536;
+constexpr std::size_t kMaxExchanges = 4096;
+
+int checked_size(int rank, std::size_t size) {
+  if (size <= Communicator::kMaxRanks && rank >= 0 && std::cmp_less(rank, size))
+    return static_cast<int>(size);
+  throw Error(Errc::bad_config, "a Communicator takes 1 to " + std::to_string(Communicator::kMaxRanks) +
+                                    " addresses, and a rank that is below their number");
+}
+
+}  // namespace
+
+CommunicatorState::CommunicatorState(Runtime& runtime, std::string_view name, int its_rank,
+                                     std::span<const std::string> addresses)
+    : rank(its_rank),
+      size(checked_size(rank, addresses.size())),
+      mailbox_(runtime.mailbox<Piece>(name)),
+      ranks_(runtime, std::string(name), rank, addresses) {}
+
+template <class Step>
+void CommunicatorState::or_fail(Step step) noexcept try {
+  if (!failure_) step();
+} catch (const Error& error) {
+  fail(error);
+} catch (const std::exception&) {
+  fail(no_memory_);
+}
+
+std::shared_ptr<Operation> CommunicatorState::begin(Operation planned) {
+  auto operation = std::make_shared<Operation>(std::move(planned));
+  const std::lock_guard lock(mutex_);
+  if (failure_) throw Error(*failure_);
+  const bool is_collective = operation->call.collective < Collective::send;
+  if (is_collective ? collectives_.size() == kMaxCollectives : exchanges_.size() == kMaxExchanges)
+    throw Error(Errc::out_of_memory, "the Communicator has too many unfinished operations; wait for some");
+  if (is_collective) {
+    collectives_.push_back(operation);
+    operation->call.number = ++collectives_begun_;
+  } else {
+    exchanges_.push_back(operation);
+  }
+  or_fail([this] { advance(); });
+  return operation;
+}
+
+bool CommunicatorState::test(const Operation& operation, Duration patience) {
+  using Clock = std::chrono::steady_clock;
+  std::unique_lock lock(mutex_);
+  const bool is_timed = patience > Duration::zero() && patience != forever;
+  const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
+  for (Duration left = patience; !operation.has_ended;
+       left = is_timed ? patience - (Clock::now() - start) : patience) {
+    const Duration slice = std::clamp(left, Duration::zero(), kLookForDeadRanks);
+    has_reader_ ? void(changed_.wait_for(lock, slice)) : read_mailbox(lock, slice);
+    if (left <= Duration::zero()) break;
+  }
+  if (operation.has_failed) throw Error(failure_.value());
+  return operation.has_ended;
+}
+
+// Each piece is used as soon as it is taken, while it is in the cache.
+void CommunicatorState::read_mailbox(std::unique_lock<std::mutex>& lock, Duration patience) {
+  has_reader_ = true;
+  lock.unlock();
+  std::optional<Message<Piece>> message;
+  std::exception_ptr thrown;
+  try {
+    message = mailbox_.receive(patience);
+  } catch (const std::exception&) {
+    thrown = std::current_exception();
+  }
+  lock.lock();
+  has_reader_ = false;
+  changed_.notify_all();
+  or_fail([&] {
+    if (thrown) std::rethrow_exception(thrown);
+    if (!*message && message->error().errc() == Errc::timed_out) return check_hope();
+    do {
+      ranks_.take(std::move(*message));
+      advance();
+    } while (patience == Duration::zero() && (*message = mailbox_.try_receive()));
+  });
+}
+
+void CommunicatorState::advance() {
+  for (; !collectives_.empty(); collectives_.pop_front()) {
+    Operation& operation = *collectives_.front();
+    if (operation.prepare) std::exchange(operation.prepare, {})(operation);
+    if (!ranks_.advance(operation)) break;
+    end(operation);
+  }
+  // A send that has to wait holds up the later ones in its lane. Receives take pieces in their order anyway.
+  std::set<std::pair<int, std::int64_t>> held_up;
+  std::erase_if(exchanges_, [&](const std::shared_ptr<Operation>& operation) {
+    const Flow& flow = operation->flows.front();
+    if (!flow.is_received && held_up.contains({flow.peer, flow.lane})) return false;
+    if (ranks_.advance(*operation)) {
+      end(*operation);
+    } else if (!flow.is_received) {
+      held_up.emplace(flow.peer, flow.lane);
+    }
+    return operation->has_ended;
+  });
+}
+
+void CommunicatorState::end(Operation& operation) {
+  if (operation.finish) operation.finish(operation);
+  operation.scratch.reset();
+  operation.has_ended = true;
+  changed_.notify_all();
+}
+
+// What a rank sent before it went may have arrived since the last look, and so may another's account of it.
+void CommunicatorState::check_hope() {
+  std::optional<Error> why;
+  if (!collectives_.empty()) why = ranks_.why_hopeless(*collectives_.front());
+  for (auto next = exchanges_.begin(); !why && next != exchanges_.end(); ++next)
+    why = ranks_.why_hopeless(**next);
+  if (!why) return;
+  Message<Piece> message = mailbox_.try_receive();
+  if (!message) throw Error(*why);
+  ranks_.take(std::move(message));
+  advance();
+}
+
+void CommunicatorState::time_out(const Operation& operation) {
+  const std::lock_guard lock(mutex_);
+  if (operation.has_ended) return;
+  const Operation& stuck = operation.call.collective < Collective::send ? *collectives_.front() : operation;
+  fail(Error(Errc::timed_out, "the time ran out while " + ranks_.awaited_by(stuck)));
+}
+
+void CommunicatorState::give_up(const Operation& operation) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!operation.has_ended)
+    or_fail([this] {
+      throw Error(Errc::cancelled, "rank " + std::to_string(rank) + " destroyed a Work that had not ended");
+    });
+}
+
+void CommunicatorState::abort(const Error& why) noexcept {
+  const std::lock_guard lock(mutex_);
+  fail(why);
+}
+
+void CommunicatorState::fail(const Error& why) noexcept {
+  if (failure_) return;
+  failure_ = why;
+  for (const auto& operation : std::exchange(exchanges_, {}))
+    operation->has_ended = operation->has_failed = true;
+  for (const auto& operation : collectives_) operation->has_ended = operation->has_failed = true;
+  collectives_.clear();
+  ranks_.tell_of_failure(why);
+  changed_.notify_all();
+}
+
+void CommunicatorState::close() noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!collectives_.empty() || !exchanges_.empty())
+    or_fail(
+        [this] { throw Error(Errc::closed, "rank " + std::to_string(rank) + " left with unfinished work"); });
+  ranks_.close();
+  mailbox_.close();
+}
+
+}  // namespace verbline::VERBLINE_ABI::detail

@@ -1,0 +1,48 @@
+#pragma once
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "collectives/ranks.hpp"
+
+namespace verbline::VERBLINE_ABI::detail {
+
+// Runs the operations of a Communicator, on whichever thread waits for one. Thread-safe.
+class CommunicatorState {
+ public:
+  CommunicatorState(Runtime&, std::string_view name, int its_rank, std::span<const std::string> addresses);
+
+  std::shared_ptr<Operation> begin(Operation);
+  bool test(const Operation&, Duration patience);  // throws why it failed
+  void time_out(const Operation&);
+  void give_up(const Operation&) noexcept;  // unless it has ended
+  void abort(const Error&) noexcept;
+  void close() noexcept;
+
+  const int rank;
+  const int size;
+  const Planner planner{rank, size};
+
+ private:
+  // All of these are called with the lock.
+  void read_mailbox(std::unique_lock<std::mutex>&, Duration patience);
+  void advance();
+  void end(Operation&);
+  void check_hope();
+  template <class Step>
+  void or_fail(Step) noexcept;
+  void fail(const Error&) noexcept;
+
+  Mailbox<Piece> mailbox_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Ranks ranks_;
+  std::deque<std::shared_ptr<Operation>> collectives_;  // only the first is running
+  std::list<std::shared_ptr<Operation>> exchanges_;  // sends and receives, in the order in which they began
+  std::uint64_t collectives_begun_ = 0;
+  std::optional<Error> failure_;
+  const Error no_memory_{Errc::out_of_memory, "rank " + std::to_string(rank) + " ran out of memory"};
+  bool has_reader_ = false;  // some thread waits at the mailbox
+};
+
+}  // namespace verbline::VERBLINE_ABI::detail
