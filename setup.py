@@ -20,7 +20,7 @@ WORK = Path(os.environ.get("VERBLINE_WHEEL_WORK", ROOT / "build/wheel"))
 
 
 def environments_to_ignore() -> list[str]:
-    """A conda environment without spdlog may still have fmt or OpenSSL, which do not fit the system's spdlog."""
+    """A conda environment without spdlog may still have an fmt, which does not fit the system's spdlog."""
     prefixes = {os.environ.get("CONDA_PREFIX", ""), sys.base_prefix}
     conda = [Path(prefix) for prefix in prefixes if prefix and Path(prefix, "conda-meta").is_dir()]
     return sorted(str(prefix) for prefix in conda if not (prefix / "include/spdlog").is_dir())
@@ -53,7 +53,7 @@ class BuildWithCMake(build_ext):
 WORK.mkdir(parents=True, exist_ok=True)
 setup(
     version=re.findall(r"^  VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text(), re.MULTILINE)[0],
-    packages=["verbline", "verbline._base"],
+    packages=["verbline", "verbline._base", "verbline._torch"],
     package_dir={"verbline": os.path.relpath(ROOT / "python/verbline")},
     package_data={"verbline": ["py.typed", "*.pyi"]},
     include_package_data=False,

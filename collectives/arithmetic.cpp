@@ -4,7 +4,7 @@
 #include <cstring>
 #include <functional>
 
-namespace verbline::VERBLINE_ABI::detail {
+namespace verbline::VERBLINE_ABI::detail::collectives {
 namespace {
 
 constexpr std::array<std::string_view, 15> kTypeNames{
@@ -183,4 +183,4 @@ void divide_elements(DataType type, std::span<std::byte> elements, int divisor) 
   });
 }
 
-}  // namespace verbline::VERBLINE_ABI::detail
+}  // namespace verbline::VERBLINE_ABI::detail::collectives

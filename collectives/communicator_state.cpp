@@ -2,7 +2,7 @@
 
 #include <set>
 
-namespace verbline::VERBLINE_ABI::detail {
+namespace verbline::VERBLINE_ABI::detail::collectives {
 namespace {
 
 using namespace std::chrono_literals;
@@ -173,4 +173,4 @@ void CommunicatorState::close() noexcept {
   mailbox_.close();
 }
 
-}  // namespace verbline::VERBLINE_ABI::detail
+}  // namespace verbline::VERBLINE_ABI::detail::collectives

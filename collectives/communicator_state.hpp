@@ -5,7 +5,7 @@
 
 #include "collectives/ranks.hpp"
 
-namespace verbline::VERBLINE_ABI::detail {
+namespace verbline::VERBLINE_ABI::detail::collectives {
 
 // Runs the operations of a Communicator, on whichever thread waits for one. Thread-safe.
 class CommunicatorState {
@@ -45,4 +45,4 @@ class CommunicatorState {
   bool has_reader_ = false;  // some thread waits at the mailbox
 };
 
-}  // namespace verbline::VERBLINE_ABI::detail
+}  // namespace verbline::VERBLINE_ABI::detail::collectives

@@ -5,7 +5,8 @@
 namespace verbline {
 inline namespace VERBLINE_ABI {
 
-Work::Work(std::shared_ptr<detail::CommunicatorState> state, std::shared_ptr<detail::Operation> operation)
+Work::Work(std::shared_ptr<detail::collectives::CommunicatorState> state,
+           std::shared_ptr<detail::collectives::Operation> operation)
     : state_(std::move(state)), operation_(std::move(operation)) {}
 
 Work& Work::operator=(Work&& other) noexcept {
@@ -36,7 +37,7 @@ int Work::source() const {
 
 Communicator::Communicator(Runtime& runtime, std::string_view name, int rank,
                            std::span<const std::string> addresses)
-    : state_(std::make_shared<detail::CommunicatorState>(runtime, name, rank, addresses)) {}
+    : state_(std::make_shared<detail::collectives::CommunicatorState>(runtime, name, rank, addresses)) {}
 
 Communicator& Communicator::operator=(Communicator&& other) noexcept {
   Communicator old(std::move(other));
@@ -48,7 +49,7 @@ Communicator::~Communicator() {
   if (state_) state_->close();
 }
 
-detail::CommunicatorState& Communicator::state() const {
+detail::collectives::CommunicatorState& Communicator::state() const {
   if (!state_) throw Error(Errc::closed, "the Communicator has been moved from");
   return *state_;
 }

@@ -5,7 +5,7 @@
 #include "collectives/arithmetic.hpp"
 #include "collectives/piece.hpp"
 
-namespace verbline::VERBLINE_ABI::detail {
+namespace verbline::VERBLINE_ABI::detail::collectives {
 
 // Bytes to or from one rank, in pieces. Even an empty one has a piece, which tells of its size.
 struct Flow {
@@ -70,4 +70,4 @@ class Planner {
   int ranks_;
 };
 
-}  // namespace verbline::VERBLINE_ABI::detail
+}  // namespace verbline::VERBLINE_ABI::detail::collectives

@@ -2,7 +2,7 @@
 #pragma once
 #include "verbline/collectives.hpp"
 
-namespace verbline::VERBLINE_ABI::detail {
+namespace verbline::VERBLINE_ABI::detail::collectives {
 
 enum class Collective : std::uint8_t {
   barrier,
@@ -55,4 +55,4 @@ struct Piece {
 // With its other fields, a piece still travels in frames. It is a whole number of any elements.
 inline constexpr std::size_t kPieceBytes = (32 << 10) - 128;
 
-}  // namespace verbline::VERBLINE_ABI::detail
+}  // namespace verbline::VERBLINE_ABI::detail::collectives

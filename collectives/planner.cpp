@@ -3,7 +3,7 @@
 
 #include "collectives/operation.hpp"
 
-namespace verbline::VERBLINE_ABI::detail {
+namespace verbline::VERBLINE_ABI::detail::collectives {
 namespace {
 
 // Up to so many ranks tell each other directly, in one round.
@@ -323,4 +323,4 @@ Operation Planner::receive(Elements elements, int from, int tag) const {
   return operation;
 }
 
-}  // namespace verbline::VERBLINE_ABI::detail
+}  // namespace verbline::VERBLINE_ABI::detail::collectives

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-namespace verbline::VERBLINE_ABI::detail {
+namespace verbline::VERBLINE_ABI::detail::collectives {
 namespace {
 
 // What a piece costs of its lane's window, beside its bytes.
@@ -262,4 +262,4 @@ void Ranks::close() noexcept {
   }
 }
 
-}  // namespace verbline::VERBLINE_ABI::detail
+}  // namespace verbline::VERBLINE_ABI::detail::collectives

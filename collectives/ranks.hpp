@@ -5,7 +5,7 @@
 
 #include "collectives/operation.hpp"
 
-namespace verbline::VERBLINE_ABI::detail {
+namespace verbline::VERBLINE_ABI::detail::collectives {
 
 // The other ranks: their endpoints, and the lanes to each. One thread at a time uses it. Its calls never
 // wait, and throw the Error with which the communicator is to fail.
@@ -50,4 +50,4 @@ class Ranks {
   std::vector<Peer> peers_;
 };
 
-}  // namespace verbline::VERBLINE_ABI::detail
+}  // namespace verbline::VERBLINE_ABI::detail::collectives

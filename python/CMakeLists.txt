@@ -15,7 +15,7 @@ target_link_options(verbline_python PRIVATE -Wl,--exclude-libs,ALL)
 
 if(VERBLINE_BUILD_PROGRAMS AND NOT VERBLINE_SANITIZE MATCHES thread)
   # For the tests and the benchmarks: the package, installed from a wheel beside the system's own packages.
-  file(GLOB package CONFIGURE_DEPENDS verbline/*.py* verbline/_base/*.py ../setup.py ../pyproject.toml)
+  file(GLOB package CONFIGURE_DEPENDS verbline/*.py* verbline/_*/*.py ../setup.py ../pyproject.toml)
   add_custom_command(
     OUTPUT ${PROJECT_BINARY_DIR}/venv/installed
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-venv ${Python_EXECUTABLE} $<TARGET_FILE:verbline_python> ${PROJECT_BINARY_DIR}/venv

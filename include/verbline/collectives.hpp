@@ -37,8 +37,10 @@ enum class Reduction : std::uint8_t { sum, product, min, max, bit_and, bit_or, b
 
 namespace detail {
 
+namespace collectives {
 class CommunicatorState;
 struct Operation;
+}  // namespace collectives
 
 template <class T>
 constexpr DataType data_type_of() {
@@ -66,8 +68,9 @@ struct Row {
   template <std::ranges::contiguous_range Range>
   requires std::ranges::borrowed_range<Range> &&
       std::is_convertible_v < std::remove_reference_t<std::ranges::range_reference_t<Range>>
-  *, Void* > Row(Range&& range)  // NOLINT(google-explicit-constructor,bugprone-forwarding-reference-overload):
-                                 // as std::span
+  *, Void* >
+         Row(Range&& range)  // NOLINT(google-explicit-constructor,bugprone-forwarding-reference-overload):
+                             // as std::span
       : Row(std::ranges::data(range), std::ranges::size(range),
             data_type_of<std::ranges::range_value_t<Range>>()) {}
   template <class Other>
@@ -88,22 +91,23 @@ using ConstElements = detail::Row<const void>;
 // An operation that has begun. Its memory belongs to it until it has ended. Move-only and thread-safe.
 // Operations advance only while some thread is in wait() or test() of any Work of their Communicator.
 // Destroying one that has not ended aborts the Communicator, after which nothing touches the memory.
-class VERBLINE_API [[nodiscard]] Work {
+class [[nodiscard]] Work {
  public:
-  Work(std::shared_ptr<detail::CommunicatorState>, std::shared_ptr<detail::Operation>);  // internal
+  VERBLINE_API Work(std::shared_ptr<detail::collectives::CommunicatorState>,
+                    std::shared_ptr<detail::collectives::Operation>);  // internal
   Work(Work&&) noexcept = default;
-  Work& operator=(Work&&) noexcept;
-  ~Work();
+  VERBLINE_API Work& operator=(Work&&) noexcept;
+  VERBLINE_API ~Work();
 
   // Throws why it failed. If `timeout` passes, it aborts the Communicator with timed_out. Not for callbacks.
-  void wait(Timeout timeout = forever) const;
+  VERBLINE_API void wait(Timeout timeout = forever) const;
   // Whether it has succeeded, after waiting up to `patience`. Throws why it failed.
-  bool test(Timeout patience = {}) const;
-  int source() const;  // of a receive that has succeeded
+  VERBLINE_API bool test(Timeout patience = {}) const;
+  VERBLINE_API int source() const;  // of a receive that has succeeded
 
  private:
-  std::shared_ptr<detail::CommunicatorState> state_;
-  std::shared_ptr<detail::Operation> operation_;
+  std::shared_ptr<detail::collectives::CommunicatorState> state_;
+  std::shared_ptr<detail::collectives::Operation> operation_;
 };
 
 // One rank's place among all. Every rank must begin the same collectives in the same order; a difference
@@ -143,9 +147,9 @@ class VERBLINE_API Communicator {
   void abort(std::string_view reason);  // fails all work, here and at every other rank
 
  private:
-  detail::CommunicatorState& state() const;
+  detail::collectives::CommunicatorState& state() const;
 
-  std::shared_ptr<detail::CommunicatorState> state_;
+  std::shared_ptr<detail::collectives::CommunicatorState> state_;
 };
 
 }  // namespace VERBLINE_ABI

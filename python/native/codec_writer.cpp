@@ -45,7 +45,7 @@ class Type::Writer {
     const std::string& root = nodes_.front().name;
     const std::string place = (root.empty() ? "message" : root) + path_;
     for (PyObject* kind : {PyExc_TypeError, PyExc_ValueError, PyExc_OverflowError, PyExc_BufferError}) {
-      if (!error.type().is(kind)) continue;
+      if (error.type().ptr() != kind) continue;
       PyErr_Format(kind, "%s: %S", place.c_str(), error.value().ptr());
       throw py::error_already_set();
     }

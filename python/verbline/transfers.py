@@ -18,7 +18,7 @@ class _ShareName(ctypes.Structure):
 
 
 class RemoteMemory(ctypes.Structure):
-    """Names a Share at its owner. A message type. One from Endpoint.share works only through that endpoint."""
+    """Names a Share at its owner. A message type. That of Endpoint.share needs the same endpoint."""
 
     message_name = "verbline.RemoteMemory"
     _anonymous_ = ["_name"]

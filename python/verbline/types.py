@@ -155,9 +155,9 @@ def _describe(hint: Any) -> tuple[_Node, list[Any]]:
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _describe_dataclass(hint)
     raise TypeError(
-        f"{hint!r} is not a message type: use bytes, str, int, float, bool, verbline.Buffer, a tensor, an enum, "
-        "a dataclass, or a union, list, tuple, set or dict that names such types; for anything else there are "
-        "verbline.register_codec and verbline.Pickled"
+        f"{hint!r} is not a message type: use bytes, str, int, float, bool, verbline.Buffer, a tensor, an "
+        "enum, a dataclass, or a union, list, tuple, set or dict that names such types; for anything else "
+        "there are verbline.register_codec and verbline.Pickled"
     )
 
 

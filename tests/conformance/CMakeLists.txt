@@ -9,6 +9,7 @@ endfunction()
 verbline_conformance_part(verbline_test_world ordeals.cpp tampering.cpp world.cpp)
 verbline_conformance_part(verbline_host_fixture host_fixture.cpp)
 verbline_conformance_part(verbline_conformance
+  collectives/collectives_test.cpp
   await_test.cpp call_options_test.cpp encryption_test.cpp evolution_test.cpp keys_test.cpp placement_test.cpp services_test.cpp streams_test.cpp
   bounds_test.cpp cancels_test.cpp endings_test.cpp lending_test.cpp mistakes_test.cpp transfers_test.cpp views_test.cpp windows_test.cpp
   buffers_test.cpp calls_test.cpp endpoints_test.cpp faults_test.cpp flow_test.cpp mailboxes_test.cpp types_test.cpp

@@ -15,6 +15,7 @@ verbline_add_example_test(kv_applies_each_put_once_through_broken_links "host;sa
   $<TARGET_FILE:verbline-kv-server> $<TARGET_FILE:verbline-kv>)
 verbline_add_example_test(a_cache_is_handed_over_through_a_break_and_a_cancel "host;sanitize"
   $<TARGET_FILE:verbline-prefill> $<TARGET_FILE:verbline-decode>)
+verbline_add_example_test(a_store_loses_only_the_values_of_a_killed_node "host;sanitize" $<TARGET_FILE:verbline-store>)
 verbline_add_example_test(kv_outlives_its_primary_and_checks_keys product)
 verbline_add_example_test(asio_service_answers_and_then_sleeps "product;sanitize" $<TARGET_FILE:verbline-asio>)
 verbline_add_example_test(tokens_reach_every_client_but_one_that_leaves "host;sanitize" $<TARGET_FILE:verbline-tokens>)

@@ -34,7 +34,7 @@ add_executable(verbline-sim)
 target_link_libraries(verbline-sim PRIVATE verbline_swarm verbline_simulator)
 
 add_executable(verbline-sim-scenarios
-  scenarios/conformance_fixture.cpp scenarios/dead_or_away_test.cpp scenarios/failover_test.cpp
+  scenarios/collectives_test.cpp scenarios/conformance_fixture.cpp scenarios/dead_or_away_test.cpp scenarios/failover_test.cpp
   scenarios/deadlines_test.cpp scenarios/depths_test.cpp scenarios/faults_test.cpp scenarios/malformed_test.cpp
   scenarios/idle_test.cpp scenarios/linger_test.cpp scenarios/moves_test.cpp scenarios/packing_test.cpp scenarios/paths_test.cpp scenarios/races_test.cpp scenarios/resources_test.cpp
   scenarios/rails_test.cpp scenarios/scene.cpp scenarios/transfers_test.cpp scenarios/who_answers_test.cpp)

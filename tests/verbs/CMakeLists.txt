@@ -1,4 +1,4 @@
-add_executable(verbline-verbs-tests dma_buf_test.cpp fixture_test.cpp hosts_test.cpp isolation_test.cpp
+add_executable(verbline-verbs-tests dma_buf_test.cpp fixture_test.cpp hosts_test.cpp identities_test.cpp isolation_test.cpp
   nics_test.cpp rails_test.cpp transport_test.cpp)
 target_link_libraries(verbline-verbs-tests PRIVATE
   verbline_doctor_checks verbline_failing_allocations verbline_test_main verbline::rdmacm verbline::ibverbs)

@@ -86,6 +86,8 @@ suite_passes() {
 
 the_transport_keeps_the_rules_of_verbs() { suite_passes transport; }
 
+identities_are_kept_apart() { suite_passes identities; }
+
 the_transport_follows_its_host() { suite_passes hosts; }
 
 the_transport_copes_with_models_of_nics() {
@@ -404,6 +406,7 @@ roce_cases() { [[ $DRIVER == siw ]] || cases "$@"; }
 if dialling; then
   cases the_transport_keeps_the_rules_of_verbs \
     the_transport_follows_its_host \
+    identities_are_kept_apart \
     a_forked_child_holds_none_of_our_descriptors_and_can_use_rdma \
     no_descriptor_of_rdma_core_takes_the_place_of_a_standard_stream \
     the_transport_survives_failed_allocations \

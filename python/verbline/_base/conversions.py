@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 else:
 
     class Pickled:
-        """The type of a message or field that may be any object. Only a runtime with a key or tls may use it."""
+        """The type of a message or field that may be any object. It needs a runtime with a key or tls."""
 
 
 Hint: TypeAlias = Any

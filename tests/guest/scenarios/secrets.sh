@@ -29,4 +29,25 @@ a_capture_shows_names_and_payloads_only_without_a_secret() {
   for word in "${words[@]}"; do on 1 step hides "$word"; done
 }
 
+# The rule drops what that port sends, and so stands for a firewall. RDMA is untouched.
+a_blocked_tcp_port_keeps_out_a_peer_that_has_no_key() {
+  local scheme few=(--small 1000 --text 100 --bulk 4)
+  port=$((port + 1))
+  on 1 start guarded listen "192.0.2.1:$port" "${few[@]}"
+  on 1 step ip rule add ipproto tcp sport "$port" blackhole
+  barrier
+  for scheme in "" rdma://; do
+    on 2 start stranger dial "${scheme}192.0.2.1:$port" "${few[@]}" --connect-ms 3000 --link-ms 1000
+    on 2 ends stranger failed
+  done
+  barrier
+  on 1 expect guarded 'flowing == 0'
+  on 1 ip rule delete ipproto tcp sport "$port" blackhole
+  barrier
+  on 2 start guarded dial "rdma://192.0.2.1:$port" "${few[@]}"
+  closes guarded
+  expect guarded schemes=rdma
+}
+
 scenario a_capture_shows_names_and_payloads_only_without_a_secret
+scenario a_blocked_tcp_port_keeps_out_a_peer_that_has_no_key
