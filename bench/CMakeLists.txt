@@ -22,6 +22,10 @@ if(VERBLINE_VALGRIND_INCLUDE)
   target_link_libraries(extent-pump PRIVATE verbline::verbline fmt::fmt)
 endif()
 
+add_executable(collective-times collectives/verbline.cpp)
+target_include_directories(collective-times PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(collective-times PRIVATE verbline::verbline fmt::fmt)
+
 add_executable(asio-calls peers/asio.cpp)
 target_include_directories(asio-calls PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(asio-calls PRIVATE verbline::verbline verbline_asio CLI11::CLI11 fmt::fmt)
@@ -46,6 +50,9 @@ if(VERBLINE_GRPC_FOUND)
   add_executable(grpc-calls peers/grpc.cpp)
   target_include_directories(grpc-calls PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(grpc-calls PRIVATE PkgConfig::VERBLINE_GRPC CLI11::CLI11 fmt::fmt)
+  add_custom_command(OUTPUT ${PROJECT_BINARY_DIR}/bench/tls.pem
+    COMMAND openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -subj /CN=bench -keyout tls.pem -out tls.pem 2>/dev/null)
+  add_custom_target(bench_certificate DEPENDS ${PROJECT_BINARY_DIR}/bench/tls.pem)
 endif()
 
 if(VERBLINE_BUILD_TESTS AND NOT CMAKE_CROSSCOMPILING)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .contenders import CALLS, RATE, ROUND_TRIP, Contenders, in_bytes, json_figures
+from .contenders import CALLS, RATE, ROUND_TRIP, Contenders, Reader, in_bytes, json_figures
 from .in_python import python_cases
 from .model import Case, Figures, Mode, Place
 from .ordinary import ordinary_cases
@@ -31,6 +31,7 @@ def cases_of(place: Place, programs: Programs) -> list[Case]:
     if place.transport == "tcp" and place.one_host:
         cases += python_cases(contenders)
         cases += fan_out_cases(contenders)
+        cases += encrypted_cases(contenders)
     return cases
 
 
@@ -150,6 +151,25 @@ def socket_cases(contenders: Contenders) -> Iterator[Case]:
 
     idle = contenders.verbline("default spin", "", "idle --endpoints 1000", busier_side)
     yield Case(place, "idle", 1000, "percent", {"verbline": [idle]}, 2 * HEARTBEAT_SECONDS, most_repeats=1)
+
+
+def encrypted_cases(contenders: Contenders) -> Iterator[Case]:
+    def case(
+        kind: str, size: int, command: str, read: Reader, peer: str, theirs: list[Mode] | None = None
+    ) -> Case:
+        sealed = contenders.verbline("polling", "--busy-poll --secret bench", command, read)
+        entries = {"verbline": [sealed], peer: theirs or contenders.verbline_modes(command, read)}
+        return Case(contenders.place, kind, size, "us" if read is ROUND_TRIP else "per_second", entries)
+
+    yield case("encrypted-rate", 32, "rate --size 32 --headers-only", RATE, "verbline in the clear")
+    socket = Pipes(contenders, "--one-way --size 1048576", RATE).mode("sockets", "tls", "TLS 1.3")
+    yield case("encrypted-rate", 1 << 20, "rate --size 1M --headers-only", RATE, "OpenSSL", [socket])
+    yield case(
+        "encrypted-latency", 32, "latency --size 32 --headers-only", ROUND_TRIP, "verbline in the clear"
+    )
+    yield case(
+        "encrypted-calls", 32, "call --in-flight 64", CALLS, "gRPC over TLS", contenders.grpc(tls=True)
+    )
 
 
 def fan_out_cases(contenders: Contenders) -> Iterator[Case]:

@@ -235,12 +235,13 @@ class Contenders:
             modes.append(Mode(label, server, client, RATE, "listening", busy=(2, 2)))
         return modes + [self.unpinned(modes[-1])] if self.place.one_host else modes
 
-    def grpc(self) -> list[Mode]:
+    def grpc(self, *, tls: bool = False) -> list[Mode]:
         modes = []
+        security = f"--tls {self.programs.built('bench/tls.pem')}" if tls else ""
         for label, option in {"default stack": "", "minimal stack": "--minimal-stack"}.items():
             server, client = (
                 f"{self.programs.command_of('gRPC')} {role} {self.place.server_ip}:$PORT"
-                f" --seconds $SECS --warmup $WARMUP {option}"
+                f" --seconds $SECS --warmup $WARMUP {option} {security}"
                 for role in ("serve", "call")
             )
             modes.append(Mode(label, server, client, CALLS, "listening"))

@@ -72,3 +72,9 @@ def python_cases(contenders: Contenders) -> Iterator[Case]:
         0.5,
     )
     yield case("dask-shuffle", "shuffle.py", SHUFFLED, "Dask's TCP", {"tcp": "default"}, 1.5)
+    yield case("dask-tasks", "shuffle.py", 1000, "Dask's TCP", {"tcp": "default"}, 1.5)
+    records = {
+        "verbline": modes("messages.py", 32, {"verbline-records": "defaults"}),
+        "pyzmq": modes("messages.py", 32, {"zeromq-records": "pickle"}),
+    }
+    yield Case(place, "python-records", 32, "per_second", records, 0.5)

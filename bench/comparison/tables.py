@@ -213,6 +213,9 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "The same through a group of one": each_peer_table(results, "group-calls"),
         "Calls a second between Asio coroutines, 64 in flight": each_peer_table(results, "coroutines"),
         "The same, with `co_spawn` for each call instead of `co_serve`": each_peer_table(results, "spawning"),
+        "Encrypted: messages a second": peer_table(results, "encrypted-rate"),
+        "Encrypted: a round trip": peer_table(results, "encrypted-latency"),
+        "Encrypted: calls a second, 64 in flight": peer_table(results, "encrypted-calls"),
         "A topic's messages a second, each to all subscribers": peer_table(results, "fan-out", "subscribers"),
         "The same with Buffers of 1 MiB": figure_table(
             results, "fan-out-buffers", "subscribers", {"value": "rate", "peak": "the publisher's memory"}
@@ -243,7 +246,9 @@ def markdown(results: Results, plots: dict[str, str]) -> str:
         "Python: messages, and numpy arrays that are lent": peer_table(results, "python-rate"),
         "Python: numpy arrays that are copied when sent": peer_table(results, "python-copied-rate"),
         "Python: blocking round trips a second": peer_table(results, "python-blocking"),
+        "Python: dataclasses a second": peer_table(results, "python-records"),
         "Python: asyncio calls a second, 64 in flight": peer_table(results, "python-calls"),
+        "Dask: rounds of small tasks a second": peer_table(results, "dask-tasks", "tasks"),
         "Dask: shuffles a second, on one host by the best path": peer_table(results, "dask-shuffle"),
         "Counts an extent, both sides": figure_table(results, "extents", "extents", extents),
         "Recovery": figure_table(results, "recovery", "bytes", recovery),

@@ -9,6 +9,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -26,6 +27,7 @@ constexpr int kCallsAwaited = 256;  // so that the server never keeps one waitin
 struct Options {
   std::string role;
   std::string address;
+  std::string pem;  // a key and its certificate, for TLS
   std::size_t size = 32;
   unsigned in_flight = 64;
   double seconds = 3;
@@ -43,7 +45,10 @@ struct ServedCall {
 void serve(const Options& options) {
   grpc::AsyncGenericService service;
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(options.address, grpc::InsecureServerCredentials());
+  grpc::SslServerCredentialsOptions tls;
+  tls.pem_key_cert_pairs.push_back({options.pem, options.pem});
+  builder.AddListeningPort(options.address, options.pem.empty() ? grpc::InsecureServerCredentials()
+                                                                : grpc::SslServerCredentials(tls));
   builder.RegisterAsyncGenericService(&service);
   builder.AddChannelArgument(GRPC_ARG_MINIMAL_STACK, options.minimal_stack ? 1 : 0);
   const auto queue = builder.AddCompletionQueue();
@@ -119,7 +124,11 @@ class Calls {
     arguments.SetInt(GRPC_ARG_MINIMAL_STACK, options.minimal_stack ? 1 : 0);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    return grpc::CreateCustomChannel(options.address, grpc::InsecureChannelCredentials(), arguments);
+    arguments.SetSslTargetNameOverride("bench");
+    return grpc::CreateCustomChannel(options.address,
+                                     options.pem.empty() ? grpc::InsecureChannelCredentials()
+                                                         : grpc::SslCredentials({options.pem, "", ""}),
+                                     arguments);
   }
 
   grpc::CompletionQueue queue_;
@@ -159,6 +168,11 @@ int main(int argc, char** argv) try {
   app.add_option("--in-flight", options.in_flight, "Calls at once")->check(CLI::Range(1, 65536));
   app.add_option("--seconds", options.seconds)->check(CLI::PositiveNumber);
   app.add_option("--warmup", options.warmup_seconds)->check(CLI::NonNegativeNumber);
+  const auto read_pem = [&](const std::string& path) {
+    options.pem.assign(std::istreambuf_iterator(std::ifstream(path).rdbuf()), {});
+  };
+  app.add_option_function<std::string>("--tls", read_pem, "A file with a key and its certificate")
+      ->check(CLI::ExistingFile);
   app.add_flag("--minimal-stack", options.minimal_stack, "Leave out gRPC's optional filters");
   CLI11_PARSE(app, argc, argv);
   (options.role == "serve" ? serve : call)(options);

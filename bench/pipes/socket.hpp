@@ -19,6 +19,7 @@ class Socket {
   void read(void* data, std::size_t size) const;
   std::string swap(const std::string& ours) const;  // for the other end's
   bool is_readable() const;
+  int descriptor() const { return fd_; }
 
  private:
   int fd_ = -1;

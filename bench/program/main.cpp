@@ -104,6 +104,7 @@ class CommandLine {
     if (measure != nullptr) command.add_flag("--json", json_, "Print JSON in place of the table");
     verbline::Config& config = options_.config;
     add(command, "--threads", config.threads, 0, 256, "Progress threads; 0: the main thread polls");
+    command.add_option("--secret", config.secret, "Encrypts the traffic; it shows in the list of processes");
     command.add_option("--cores", config.cores, "One pinned progress thread on each, as in 2,3")
         ->delimiter(',')
         ->allow_extra_args(false)

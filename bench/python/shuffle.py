@@ -1,7 +1,11 @@
-"""Shuffles a second: Dask turns the rows of an array of --size bytes into columns, on two workers."""
+"""Shuffles a second: Dask turns the rows of an array of --size bytes into columns, on two workers.
+
+With a --size below 1 MiB it runs so many small tasks instead, each of which needs another's result.
+"""
 
 import logging
 import math
+import operator
 import time
 
 import dask.array
@@ -38,8 +42,16 @@ if __name__ == "__main__":
                 time.sleep(0.01)
             return seconds
 
-        shuffle()
-        times = [shuffle()]
+        def small_tasks() -> float:
+            start = time.perf_counter()
+            firsts = client.map(operator.neg, range(options.size // 2), pure=False)
+            if sum(client.gather(client.map(operator.sub, firsts, firsts[::-1]))) != 0:
+                raise RuntimeError("a task gave a wrong result")
+            return time.perf_counter() - start
+
+        work = shuffle if options.size >= 1 << 20 else small_tasks
+        work()
+        times = [work()]
         while sum(times) < options.seconds:
-            times.append(shuffle())
+            times.append(work())
         report(len(times) / sum(times))

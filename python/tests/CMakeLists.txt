@@ -8,13 +8,14 @@ if(VERBLINE_SANITIZE)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
     OUTPUT_VARIABLE asan OUTPUT_STRIP_TRAILING_WHITESPACE)
   add_test(NAME python.under_asan WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-    COMMAND ${python} -B -m pytest -q -p no:cacheprovider -k "not cpp" test_types.py test_channels.py test_memory.py test_handlers.py)
+    COMMAND ${python} -B -m pytest -q -p no:cacheprovider -k "not cpp" test_types.py test_ordinary_types.py
+      test_channels.py test_memory.py test_handlers.py)
   set_tests_properties(python.under_asan PROPERTIES LABELS "host;sanitize" TIMEOUT 600
     ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};LD_PRELOAD=${asan} libstdc++.so.6;ASAN_OPTIONS=detect_leaks=0;PYTHONMALLOC=malloc")
   return()
 endif()
 
-foreach(part types channels memory handlers streams endings manners groups topics operations process examples dask imports typing)
+foreach(part types ordinary_types encryption channels memory handlers streams endings manners groups topics operations process examples dask imports typing)
   add_test(NAME python.${part} COMMAND ${python} -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${part}.py)
   set_tests_properties(python.${part} PROPERTIES LABELS host TIMEOUT 600 ENVIRONMENT BUILD=${PROJECT_BINARY_DIR})
 endforeach()

@@ -115,6 +115,7 @@ task_check() {
 task_soak() {
   step "aarch64 toolchain" provide_aarch64
   step "newest compilers" provide_newest_compilers
+  step "PyTorch and the package" provide_torch
   build_and_test -L soak "$@"
 }
 

@@ -1,4 +1,5 @@
 #include <doctest/doctest.h>
+#include <list>
 
 #include "tests/conformance/collectives/team.hpp"
 #include "tests/sim/scenarios/scene.hpp"
