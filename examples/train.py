@@ -14,7 +14,6 @@ import verbline.torch
 dist.init_process_group("verbline")
 
 runtime = verbline.torch.runtime()
-assert runtime is not None
 if period := float(os.environ.get("BREAK_LINKS_MS", 0)):
     runtime.every(period / 1000, lambda: [peer.replace_link() for peer in runtime.endpoints()])
 

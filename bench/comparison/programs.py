@@ -52,7 +52,7 @@ class Programs:
 
 def build_helpers(build: Path) -> None:
     peers = ("asio-calls", "fan-out", "zeromq-rate", "grpc-calls")
-    helpers = (*peers, "message-pump", "extent-pump", "strict_verbs")
+    helpers = (*peers, "message-pump", "extent-pump", "strict_verbs", "bench_certificate")
     pipes = (f"pipe-{name}" for name in ("verbline", "sockets", "ring", "ucx", "mpi", "iceoryx"))
     for target in ("verbline-bench", "verbline_venv", *helpers, *pipes):
         command = ["cmake", "--build", str(build), "--target", target]

@@ -1,4 +1,4 @@
-"""Times collectives and a weight update beside Gloo and Open MPI, and prints the tables of docs/performance.md.
+"""Times collectives and a weight update beside Gloo and Open MPI, and prints tables for the docs.
 
 Run it with the Python that `tools/dev torch` has set up, after building collective-times and
 collective-times-mpi. The two backends take turns in the same processes, and each figure is a median.
@@ -130,7 +130,8 @@ def from_cpp(size: int, transport: str) -> Any:
 
 def from_mpi(size: int, transport: str) -> Any:
     command = f"mpirun -np {size} --allow-run-as-root --oversubscribe --use-hwthread-cpus --mca pml ob1"
-    command += f" --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo --mca btl self,{'tcp' if transport else 'vader'}"
+    command += " --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo"
+    command += f" --mca btl self,{'tcp' if transport else 'vader'}"
     return json.loads(
         subprocess.check_output([*command.split(), str(BIN / "collective-times-mpi")], timeout=300)
     )

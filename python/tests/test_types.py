@@ -98,12 +98,12 @@ def test_values_arrive_equal(pair):
 
 
 def test_signatures_are_those_of_cpp():
-    assert compiled(Everything).signature == (
+    assert compiled(Everything)[0].signature == (
         "Everything{small: int8, wide: uint64, ratio: float32, flag: bool, "
         "colour: enum Colour: uint8{red = 1}, pair: array<string, 2>, "
         "tree: test.Tree{label: optional<string>, branches: vector<test.Tree>}}"
     )
-    assert compiled(Point).signature == "test.Point{x: float64, tag: uint8}"
+    assert compiled(Point)[0].signature == "test.Point{x: float64, tag: uint8}"
 
 
 def structure(name, *fields, base=ctypes.Structure, **attributes):
@@ -150,7 +150,7 @@ def test_a_structure_sends_its_values_and_no_padding(pair):
         "Same", [("x", float), ("tag", verbline.uint8)], namespace={"message_name": "test.Point"}
     )
     assert through(pair, Point, sent, same) == same(0, 7)
-    assert compiled(verbline.RemoteMemory).signature.count("uint64") == 3
+    assert compiled(verbline.RemoteMemory)[0].signature.count("uint64") == 3
 
 
 def test_a_structure_with_an_address_or_an_unclear_layout_is_refused():
@@ -290,7 +290,7 @@ def test_a_bad_value_raises_and_leaves_the_outbox_usable(pair):
         with pytest.raises(error):
             outbox.send(bad)
         assert (outbox.sent, outbox.error) == (0, None)
-    for kind in (dict, object, list, tuple[int], int | str, Annotated[int, "int7"]):
+    for kind in (dict, object, list, tuple, dict[str, object], Annotated[int, "int7"]):
         with pytest.raises(TypeError, match="not a message type"):
             pair.server.mailbox("unused", kind)
 

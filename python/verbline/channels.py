@@ -24,7 +24,9 @@ def lend(value: Any) -> Any:
     The peer reads it after send has returned, so leave it unchanged until flush, or the call, has returned.
     """
     has_parts = isinstance(value, dict | list | tuple) or dataclasses.is_dataclass(value)
-    return _native.Lent(value, not has_parts and not is_tensor(value))
+    return _native.Lent(
+        value, not has_parts and (not is_tensor(value) or getattr(value.dtype, "hasobject", False))
+    )
 
 
 def reason_bytes(reason: str) -> bytes:

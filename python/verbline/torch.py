@@ -29,9 +29,11 @@ def register() -> None:
         dist.Backend.register_backend("verbline", _create, extended_api=True, devices=["cpu"])
 
 
-def runtime() -> Runtime | None:
-    """The runtime of this process's groups while there are any, for its metrics, status and endpoints."""
-    return shared_runtime().runtime
+def runtime() -> Runtime:
+    """The runtime of this process's groups, for its metrics, status and endpoints."""
+    if (shared := shared_runtime().runtime) is None:
+        raise Error("closed", 'there is no process group with the backend "verbline"')
+    return shared
 
 
 def _create(terms: Any, _options: Any) -> Any:

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import re
 import sys
 import types
 import typing
@@ -35,7 +36,8 @@ _Form = enum.IntEnum(
 )
 _INTEGERS = {f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)}
 _REALS = {"float32": 4, "float64": 8}
-_SIMPLE = {
+_WIDTH = re.compile(r"(u?int|float)\d+")  # Other metadata is none of ours.
+_SIMPLE: dict[Any, tuple[int, int, str]] = {
     bool: (_Form.boolean, 1, "bool"),
     str: (_Form.text, 0, "string"),
     bytes: (_Form.bytes, 0, "string"),
@@ -135,7 +137,7 @@ def _describe(hint: Any) -> tuple[_Node, list[Any]]:
         return _Node(*_SIMPLE[hint]), []
     if origin is list and len(parts) == 1:
         return (_Node(_Form.array, lengths[0]) if lengths else _Node(_Form.list)), parts
-    if origin is tuple:
+    if origin is tuple and hint is not typing.Tuple:  # noqa: UP006
         return _Node(_Form.tuple), parts
     if (origin, len(parts)) in ((dict, 2), (set, 1)):
         return _Node(_Form.map if origin is dict else _Form.set), parts
@@ -143,7 +145,7 @@ def _describe(hint: Any) -> tuple[_Node, list[Any]]:
         return _describe_union(parts)
     if isinstance(hint, _Variant):
         return _Node(_Form.variant, order_for=functools.cache(hint.order_for)), list(hint.alternatives)
-    detail = next((each for each in details if isinstance(each, str) and each in _INTEGERS | _REALS), None)
+    detail = next((each for each in details if isinstance(each, str) and _WIDTH.fullmatch(each)), None)
     if hint is float and (name := detail or "float64") in _REALS:
         return _Node(_Form.real, _REALS[name], name), []
     if isinstance(hint, type) and issubclass(hint, int):
@@ -179,7 +181,10 @@ def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:
 
 def _describe_conversion(conversion: Conversion) -> tuple[_Node, list[Any]]:
     def one_after(first: Convert | None, second: Convert | None) -> Convert | None:
-        return (lambda value: second(first(value))) if first and second else first or second
+        if first is None or second is None:
+            return first or second
+        inner, outer = first, second
+        return lambda value: outer(inner(value))
 
     node, parts = _describe(conversion.wire)
     node.to_wire = one_after(conversion.to_wire, node.to_wire)

@@ -22,10 +22,12 @@ CallerRevival::Channel CallerRevival::for_new_call() {
     return latest_;
   VERBLINE_PROBE("call.caller_revived");
   const CallerState::Spec& spec = first_.spec();
-  Channel next{spec.host.open_caller(spec.service, spec.type, CallerRole::successor)};
+  const bool was_closed = first_.requests()->refusal().errc() == Errc::mailbox_closed;
+  Channel next{spec.host.open_caller(spec.service, spec.type,
+                                     was_closed ? CallerRole::successor_of_closed : CallerRole::successor)};
   try {
     next.tag = tags_.add(next.caller);
-    next.caller->follow(first_.requests()->refusal().errc(), [weak = first_.weak_from_this()] {
+    next.caller->requests()->on_writable([weak = first_.weak_from_this()] {
       if (const auto first = weak.lock()) first->revival().tell_writable();
     });
   } catch (const std::bad_alloc&) {

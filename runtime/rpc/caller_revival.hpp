@@ -10,7 +10,8 @@ namespace verbline::VERBLINE_ABI::detail {
 
 // The `first` channel of a Caller waits for its service to appear. A `successor` follows one whose service
 // was missing, and a `route` leads to one member of a group. Those two are told at once if it is not there.
-enum class CallerRole : std::uint8_t { first, successor, route };
+// The successor of one whose service has closed goes on calling that `mailbox_closed`.
+enum class CallerRole : std::uint8_t { first, successor, successor_of_closed, route };
 
 // The endpoint, which lies in a later layer.
 class CallerHost : public Interface {

@@ -82,11 +82,6 @@ void CallerState::on_handle_destroyed() noexcept {
   requests_->on_handle_destroyed();
 }
 
-void CallerState::follow(Errc missing, PlainFunction<> on_room) {
-  missing_ = missing;
-  requests_->on_writable(std::move(on_room));
-}
-
 // The callback may hold the handle that would otherwise drop it. Its last call comes first.
 void CallerState::on_endpoint_ended() { endpoint_ended_.post(shared_from_this()); }
 
@@ -423,7 +418,8 @@ void CallerState::on_opened() { peer_max_message_bytes_ = channel_->context.link
 
 void CallerState::on_closed(const ClosedRecord& record) {
   ClosedRecord told = record;
-  if (told.errc == Errc::no_such_mailbox) told.errc = missing_;
+  if (told.errc == Errc::no_such_mailbox && spec_.role == CallerRole::successor_of_closed)
+    told.errc = Errc::mailbox_closed;
   OutboxUse::on_closed(told);
 }
 

@@ -28,8 +28,6 @@ class CallerState final : public CallerCore,
 
   const Spec& spec() const { return spec_; }
   CallerRevival& revival() { return revival_; }
-  // For a successor, before its first call: what a missing service is reported as, and whom to tell of room.
-  void follow(Errc missing, PlainFunction<> on_room);
   void on_endpoint_ended();
 
   // For a route. It keeps its mover alive, which comes before any call.
@@ -139,7 +137,6 @@ class CallerState final : public CallerCore,
   const Origin undecodable_{origin_.sender, origin_.mailbox, 0, nullptr, true};
   CallLedger::Account& account_ = context_.calls.account(spec_.service, loop_.index());
   CallerRevival revival_{*this};
-  std::atomic<Errc> missing_{Errc::no_such_mailbox};
   std::atomic<std::uint64_t> peer_max_message_bytes_{spec_.peer_max_message_bytes};
   std::atomic<bool> has_callbacks_{false};  // some call was not a blocking one
   std::atomic<bool> slots_wanted_{false};

@@ -122,14 +122,14 @@ def _of_literal(choices: tuple[Any, ...]) -> Conversion:
 
 def _of_enum(cls: type[enum.Enum]) -> Conversion:
     kinds = {type(member.value) for member in cls}
-    wire: Hint = str
     if kinds == {int}:
-        wire = enum.IntEnum(cls.__name__, {name: member.value for name, member in cls.__members__.items()})  # type: ignore[misc]
+        make_enum: Any = enum.IntEnum
+        wire = make_enum(cls.__name__, {name: member.value for name, member in cls.__members__.items()})
         return Conversion(wire, lambda member: exactly(cls, member).value, lambda number: cls(int(number)))
     if kinds != {str}:
         raise TypeError(f"{cls.__name__} is not a message type: its values must be all int or all str")
     return Conversion(
-        wire, lambda member: (cls(member) if type(member) is str else exactly(cls, member)).value, cls
+        str, lambda member: (cls(member) if type(member) is str else exactly(cls, member)).value, cls
     )
 
 

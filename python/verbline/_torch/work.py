@@ -25,7 +25,8 @@ def as_torch_error(error: Error) -> Exception:
     kind = (
         ValueError if error.code == "bad_config" and "disagree" not in str(error) else dist.DistBackendError
     )
-    return kind(f"verbline: {error}")
+    made: Exception = kind(f"verbline: {error}")
+    return made
 
 
 class Work(dist.Work):

@@ -99,7 +99,7 @@ void Swarm::judge_senders() {
   for (const Handover& handover : cluster_.handovers) handover.check_failures_have_causes(undisturbed_);
   for (const Talk& talk : cluster_.talks) talk.check_failures_have_causes();
   for (const Broadcast& broadcast : cluster_.broadcasts) broadcast.check_failures_have_causes();
-  if (!undisturbed_) return;
+  if (!undisturbed_ || std::ranges::any_of(cluster_.handovers, &Handover::may_have_cost_a_link)) return;
   for (const Route& route : routes_) {
     require(route.peer->endpoint.stats().recoveries == 0, "a healthy link was replaced");
   }

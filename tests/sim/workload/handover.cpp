@@ -174,6 +174,11 @@ bool Handover::all_succeeded() const {
   return all_of(runs_, [](const Run& run) { return run.ended && !run.error; });
 }
 
+bool Handover::may_have_cost_a_link() const {
+  return revoked_at_ != kNever &&
+         std::ranges::count_if(runs_, [](const Run& run) { return !run.plan.writes; }) > 2;
+}
+
 void Handover::check_failures_have_causes(bool undisturbed) const {
   if (owner_endpoint_.state() != State::connected || user_endpoint_.state() != State::connected) return;
   for (const Run& run : runs_) {

@@ -30,6 +30,8 @@ class Handover : Immovable {
   bool settled() const;
   bool all_succeeded() const;
   bool is_free() const { return shared_.is_free(); }
+  // A one-sided read that meets the revoke breaks its link.
+  bool may_have_cost_a_link() const;
   const std::optional<Error>& error(std::size_t transfer) const { return runs_[transfer].error; }
   void check_failures_have_causes(bool undisturbed) const;
   void check_free_memory() const;
