@@ -7,7 +7,7 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 endif()
 
 project(verbline
-  VERSION 0.2.0
+  VERSION 0.3.0
   DESCRIPTION "Typed messages over RDMA, shared memory and TCP that survive broken links"
   LANGUAGES CXX)
 

@@ -14,8 +14,15 @@ import verbline.torch
 dist.init_process_group("verbline")
 
 runtime = verbline.torch.runtime()
+
+
+def break_links() -> None:
+    for peer in runtime.endpoints():
+        peer.replace_link()
+
+
 if period := float(os.environ.get("BREAK_LINKS_MS", 0)):
-    runtime.every(period / 1000, lambda: [peer.replace_link() for peer in runtime.endpoints()])
+    runtime.every(period / 1000, break_links)
 
 torch.manual_seed(dist.get_rank())
 layers = torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 1)

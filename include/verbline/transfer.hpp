@@ -72,9 +72,9 @@ class [[nodiscard]] Share {
   explicit Share(std::shared_ptr<detail::ShareCore> core) : core_(std::move(core)) {}  // internal
 
   RemoteMemory remote() const { return core_ ? RemoteMemory(core_->name) : RemoteMemory(); }
-  // Transfers fail with `revoked`, though short reads over RDMA may succeed until the peer has heard. So
-  // leave the memory as it is until `done` runs, within link_timeout + 1 s. From then on no transfer changes
-  // it, or succeeds with what it holds. That runs on a progress thread, or inside this call after a shutdown.
+  // Unfinished transfers fail with `revoked`. It never waits for a peer, but makes a system call for each
+  // that reads one-sidedly. Once `done` runs, within link_timeout + 1 s, no transfer changes the memory. That
+  // runs on a progress thread, or inside this call after a shutdown.
   VERBLINE_API void revoke(detail::PlainFunction<> done);
 
  private:

@@ -18,7 +18,7 @@ def test_mypy_accepts_the_examples_of_the_docs_and_catches_mistakes(tmp_path):
     blocks = [
         block
         for page in pages
-        for block in re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+        for block in re.findall(r"(?<!-->\n)^```python\n(.*?)^```", page.read_text(), re.M | re.S)
     ]
     assert len(blocks) >= 4
     for number, block in enumerate(blocks):

@@ -6,6 +6,9 @@ target_link_libraries(guest_traffic PRIVATE verbline::verbline CLI11::CLI11 ${CM
 target_compile_options(guest_traffic PRIVATE -O1)
 add_dependencies(guest_traffic strict_verbs)
 
+add_executable(verbline-training training.cpp)
+target_link_libraries(verbline-training PRIVATE verbline::verbline)
+
 # One boot of two guests, which run the named scenarios at the size that the label stands for.
 function(verbline_guest_test name label driver seconds)
   add_test(NAME ${name}
@@ -17,7 +20,7 @@ function(verbline_guest_test name label driver seconds)
     ENVIRONMENT "DRIVER=${driver};LIMIT=${seconds}")
 endfunction()
 
-verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers groups crowd:burst choice secrets moves
+verbline_guest_test(guest.rxe guest rxe 900 delivery faults peers groups crowd:burst choice secrets training moves
   pages:transfers.*rail|untouchable.*errors)
 # Only what depends on the driver is run again, and the soak has the rest.
 verbline_guest_test(guest.siw guest siw 900 delivery:user|large faults choice secrets moves pages:errors)

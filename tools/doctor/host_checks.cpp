@@ -101,7 +101,7 @@ class HostExaminer {
     const auto bypasses = [](const verbs::DeviceReport& device) { return !device.soft_iwarp; };
     if (std::none_of(host_.devices.begin(), host_.devices.end(), bypasses)) return;
     result_.findings.push_back({"firewall", Verdict::note,
-                                "iptables and nftables rules do not guard an RDMA listener's port",
+                                "iptables and nftables rules do not guard a listener on rdma://",
                                 "admit peers with the allow list (Config::allow) and Config::secret"});
   }
 

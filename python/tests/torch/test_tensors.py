@@ -65,3 +65,15 @@ def test_pages_move_between_tensors(runtime):
         with pytest.raises(BufferError, match="contiguous"):
             peer.read(ours.t(), share.remote, [(0, 0, 1)])
     assert ours[:4, -1].tolist() == [7, 5, 3, 0]
+
+
+def test_the_example_of_the_docs():
+    trained, serving = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    with verbline.Runtime() as trainer, verbline.Runtime() as worker:
+        updates = trainer.topic("weights", dict[str, torch.Tensor])
+        peer = worker.connect(trainer.listen("127.0.0.1:0").address)
+        weights = peer.subscribe("weights", dict[str, torch.Tensor])
+        weights.wait_subscribed()
+        updates.publish(trained.state_dict())
+        weights.receive_into(serving.state_dict())
+    assert torch.equal(serving.weight, trained.weight)
