@@ -8,6 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kLookForDeadRanks = 50ms;  // after so long without a piece
+constexpr Duration kLookForRoom = 200us;
 constexpr std::size_t kMaxCollectives = 65536;
 constexpr std::size_t kMaxExchanges = 4096;
 
@@ -24,7 +25,7 @@ CommunicatorState::CommunicatorState(Runtime& runtime, std::string_view name, in
                                      std::span<const std::string> addresses)
     : rank(its_rank),
       size(checked_size(rank, addresses.size())),
-      mailbox_(runtime.mailbox<Piece>(name)),
+      mailbox_(runtime.mailbox<Piece>(name, Ranks::mailbox_options(addresses.size()))),
       ranks_(runtime, std::string(name), rank, addresses) {}
 
 template <class Step>
@@ -69,7 +70,10 @@ bool CommunicatorState::test(const Operation& operation, Duration patience) {
 }
 
 // Each piece is used as soon as it is taken, while it is in the cache.
-void CommunicatorState::read_mailbox(std::unique_lock<std::mutex>& lock, Duration patience) {
+void CommunicatorState::read_mailbox(std::unique_lock<std::recursive_mutex>& lock, Duration patience) {
+  bool is_held_up = false;
+  or_fail([&] { is_held_up = ranks_.was_held_up(); });
+  if (is_held_up) patience = std::min(patience, kLookForRoom);
   has_reader_ = true;
   lock.unlock();
   std::optional<Message<Piece>> message;
@@ -82,9 +86,13 @@ void CommunicatorState::read_mailbox(std::unique_lock<std::mutex>& lock, Duratio
   lock.lock();
   has_reader_ = false;
   changed_.notify_all();
+  if (failure_ && message) take_after_end(std::move(*message));
   or_fail([&] {
     if (thrown) std::rethrow_exception(thrown);
-    if (!*message && message->error().errc() == Errc::timed_out) return check_hope();
+    if (!*message && message->error().errc() == Errc::timed_out) {
+      advance();
+      return check_hope();
+    }
     do {
       ranks_.take(std::move(*message));
       advance();
@@ -162,6 +170,26 @@ void CommunicatorState::fail(const Error& why) noexcept {
   collectives_.clear();
   ranks_.tell_of_failure(why);
   changed_.notify_all();
+  read_to_the_end();
+}
+
+void CommunicatorState::take_after_end(Message<Piece>&& message) noexcept try {
+  if (message) ranks_.take(std::move(message));
+} catch (const std::exception&) {  // it can only fail once
+}
+
+// Nobody waits here any more, but a rank that has yet to be met must learn why, and none may be held up.
+void CommunicatorState::read_to_the_end() noexcept try {
+  const auto read_all = [this] {
+    while (Message<Piece> message = mailbox_.try_receive()) take_after_end(std::move(message));
+  };
+  read_all();
+  if (std::exchange(is_reading_to_the_end_, true)) return;
+  mailbox_.on_readable([this, read_all] {
+    const std::lock_guard lock(mutex_);
+    read_all();
+  });
+} catch (const std::exception&) {  // then its own time limit tells that rank
 }
 
 void CommunicatorState::close() noexcept {
@@ -170,7 +198,7 @@ void CommunicatorState::close() noexcept {
     or_fail(
         [this] { throw Error(Errc::closed, "rank " + std::to_string(rank) + " left with unfinished work"); });
   ranks_.close();
-  mailbox_.close();
+  read_to_the_end();
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail::collectives

@@ -8,9 +8,10 @@
 namespace verbline::VERBLINE_ABI::detail::collectives {
 
 // Runs the operations of a Communicator, on whichever thread waits for one. Thread-safe.
-class CommunicatorState {
+class CommunicatorState : Immovable {
  public:
   CommunicatorState(Runtime&, std::string_view name, int its_rank, std::span<const std::string> addresses);
+  ~CommunicatorState() { mailbox_ = {}; }  // which waits for its callback
 
   std::shared_ptr<Operation> begin(Operation);
   bool test(const Operation&, Duration patience);  // throws why it failed
@@ -25,17 +26,19 @@ class CommunicatorState {
 
  private:
   // All of these are called with the lock.
-  void read_mailbox(std::unique_lock<std::mutex>&, Duration patience);
+  void read_mailbox(std::unique_lock<std::recursive_mutex>&, Duration patience);
   void advance();
   void end(Operation&);
   void check_hope();
   template <class Step>
   void or_fail(Step) noexcept;
   void fail(const Error&) noexcept;
+  void take_after_end(Message<Piece>&&) noexcept;
+  void read_to_the_end() noexcept;
 
   Mailbox<Piece> mailbox_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  std::recursive_mutex mutex_;  // after a shutdown, on_readable runs its callback at once
+  std::condition_variable_any changed_;
   Ranks ranks_;
   std::deque<std::shared_ptr<Operation>> collectives_;  // only the first is running
   std::list<std::shared_ptr<Operation>> exchanges_;  // sends and receives, in the order in which they began
@@ -43,6 +46,7 @@ class CommunicatorState {
   std::optional<Error> failure_;
   const Error no_memory_{Errc::out_of_memory, "rank " + std::to_string(rank) + " ran out of memory"};
   bool has_reader_ = false;  // some thread waits at the mailbox
+  bool is_reading_to_the_end_ = false;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail::collectives

@@ -12,7 +12,7 @@ constexpr std::size_t kCostOfPiece = 128;
 
 // Few ranks get a window that fills a fast path, and many share about as much as the cache holds.
 std::size_t window_for(std::size_t ranks) {
-  return std::clamp<std::size_t>((2 << 20) / ranks, 128 << 10, 1 << 20);
+  return std::clamp<std::size_t>((1 << 20) / ranks, 128 << 10, 512 << 10);
 }
 
 std::string rank_title(int rank) { return "rank " + std::to_string(rank); }
@@ -53,14 +53,37 @@ Ranks::Ranks(Runtime& runtime, std::string name, int rank, std::span<const std::
   }
 }
 
-// The lanes' windows bound the outbox, so it is never full.
+// An outbox then has room for all that the lanes of a collective allow.
+MailboxOptions Ranks::mailbox_options(std::size_t ranks) {
+  const std::size_t window = 2 * window_for(ranks) + 4 * kPieceBytes;
+  return {.window_bytes = window, .max_bytes = 2 * ranks * window};
+}
+
 void Ranks::meet(int rank, const Endpoint& endpoint) {
   peers_[rank].endpoint = endpoint;
-  peers_[rank].outbox = endpoint.outbox<Piece>(name_, {.max_bytes = std::size_t{1} << 40});
+  peers_[rank].outbox = endpoint.outbox<Piece>(name_);
+  tell_of_end(peers_[rank]);
 }
 
 bool Ranks::post(Peer& peer, const Piece& piece) {
-  return peer.outbox && peer.outbox->try_send(piece) == SendResult::sent;
+  const SendResult result = peer.outbox ? peer.outbox->try_send(piece) : SendResult::closed;
+  is_held_up_ |= result == SendResult::full;
+  return result == SendResult::sent;
+}
+
+void Ranks::return_credit(int rank, std::int64_t lane, std::size_t bytes) {
+  if (!post(peers_[rank], {.kind = Piece::Kind::credit, .from = rank_, .lane = lane, .number = bytes}) &&
+      is_held_up_)
+    credit_held_up_[{rank, lane}] += bytes;
+}
+
+bool Ranks::was_held_up() {
+  const bool was = std::exchange(is_held_up_, false);
+  if (was) {
+    for (const auto& [place, bytes] : std::exchange(credit_held_up_, {}))
+      return_credit(place.first, place.second, bytes);
+  }
+  return was;
 }
 
 void Ranks::take(Message<Piece>&& message) {
@@ -74,8 +97,7 @@ void Ranks::take(Message<Piece>&& message) {
                                       ", or it counts " + std::to_string(piece.number) + " ranks where " +
                                       rank_title(rank_) + " counts " + std::to_string(peers_.size()));
   }
-  if (!is_known || message.sender() != peers_[piece.from].endpoint)
-    return;  // a stranger cannot fail the others
+  if (failure_ || is_closed_ || !is_known || message.sender() != peers_[piece.from].endpoint) return;
   if (piece.kind == Piece::Kind::failure) {
     const auto errc =
         static_cast<Errc>(std::clamp(piece.number, static_cast<std::uint64_t>(Errc::bad_address),
@@ -170,10 +192,7 @@ bool Ranks::receive_piece(Operation& operation, Flow& flow) {
   const bool ends_message = is_tag(flow.lane) && flow.is_done();
   lane.to_return += bytes + kCostOfPiece;
   if (lane.to_return >= window_ / 4 || ends_message)
-    post(peer, {.kind = Piece::Kind::credit,
-                .from = rank_,
-                .lane = flow.lane,
-                .number = std::exchange(lane.to_return, 0)});
+    return_credit(flow.peer, flow.lane, std::exchange(lane.to_return, 0));
   if (ends_message && lane.arrived.empty() && lane.unreturned == 0) peer.lanes.erase(found);
   return true;
 }
@@ -201,9 +220,11 @@ std::optional<Error> Ranks::why_gone(int rank) const {
   const std::optional<Error> error = state == State::failed ? peer.endpoint.error() : peer.outbox->error();
   const bool has_left =
       state == State::closed || state == State::closing || (error && error->errc() == Errc::mailbox_closed);
+  const bool never_met_us = error && rank < rank_ && peer.outbox->confirmed() == 0;
   if (state != State::failed && has_left)
-    return state == State::closed ? std::optional(Error(Errc::peer_closed, rank_title(rank) + " has left"))
-                                  : std::nullopt;
+    return state == State::closed || never_met_us
+               ? std::optional(Error(Errc::peer_closed, rank_title(rank) + " has left"))
+               : std::nullopt;
   return error ? std::optional(Error(error->errc(), rank_title(rank) + " is lost: " + error->what()))
                : std::nullopt;
 }
@@ -240,26 +261,31 @@ std::string Ranks::awaited_by(const Operation& operation) const {
   return words + " in " + call_words(operation.call);
 }
 
-void Ranks::tell_of_failure(const Error& error) noexcept {
-  for (Peer& peer : peers_) {
-    peer.lanes.clear();
-    try {
-      post(peer, {.bytes = error.what(),
-                  .kind = Piece::Kind::failure,
-                  .from = rank_,
-                  .number = static_cast<std::uint64_t>(error.errc())});
-    } catch (const std::exception&) {  // then it learns from the endpoint's end
-    }
+// A rank that cannot be told of a failure in words learns of it from a broken endpoint.
+void Ranks::tell_of_end(Peer& peer) noexcept try {
+  if (!peer.outbox || (!failure_ && !is_closed_)) return;
+  peer.lanes.clear();
+  if (failure_ && !std::exchange(peer.was_told, true)) {
+    const Piece news{.bytes = failure_->what(),
+                     .kind = Piece::Kind::failure,
+                     .from = rank_,
+                     .number = static_cast<std::uint64_t>(failure_->errc())};
+    if (peer.outbox->try_send(news) == SendResult::full) peer.endpoint.close(Duration::zero());
   }
+  constexpr auto kLingerAfterFailure = std::chrono::seconds(2);
+  if (is_closed_ && std::exchange(peer.outbox, std::nullopt))
+    failure_ ? peer.endpoint.close(kLingerAfterFailure) : peer.endpoint.close();
+} catch (const std::exception&) {  // the runtime's shutdown closes it
+}
+
+void Ranks::tell_of_failure(const Error& error) noexcept {
+  failure_ = error;
+  for (Peer& peer : peers_) tell_of_end(peer);
 }
 
 void Ranks::close() noexcept {
-  for (Peer& peer : peers_) {
-    try {
-      if (std::exchange(peer.outbox, std::nullopt)) peer.endpoint.close();
-    } catch (const std::exception&) {  // the runtime's shutdown closes it
-    }
-  }
+  is_closed_ = true;
+  for (Peer& peer : peers_) tell_of_end(peer);
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail::collectives

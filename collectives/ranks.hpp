@@ -1,6 +1,7 @@
 #pragma once
 #include <deque>
 #include <list>
+#include <map>
 #include <unordered_map>
 
 #include "collectives/operation.hpp"
@@ -13,12 +14,17 @@ class Ranks {
  public:
   Ranks(Runtime&, std::string name, int rank, std::span<const std::string> addresses);
 
+  static MailboxOptions mailbox_options(std::size_t ranks);
+
   void take(Message<Piece>&&);
+  // Whether an outbox has been full since the last call. Nothing tells of its room, so look again soon.
+  bool was_held_up();
   bool advance(Operation&);  // true once all its flows are done
   // These two are for an operation that is stuck, with nothing left in the mailbox.
   std::optional<Error> why_hopeless(const Operation&) const;
   std::string awaited_by(const Operation&) const;
 
+  // These two also tell a rank that is met only afterwards.
   void tell_of_failure(const Error&) noexcept;
   void close() noexcept;
 
@@ -33,10 +39,13 @@ class Ranks {
     Endpoint endpoint;
     std::optional<Outbox<Piece>> outbox;
     std::unordered_map<std::int64_t, Lane> lanes;
+    bool was_told = false;  // of our failure
   };
 
   void meet(int rank, const Endpoint&);
-  static bool post(Peer&, const Piece&);
+  bool post(Peer&, const Piece&);
+  void return_credit(int rank, std::int64_t lane, std::size_t bytes);
+  void tell_of_end(Peer&) noexcept;
   static bool may_move(const Operation&, const Flow&, std::size_t bytes);
   bool send_piece(Operation&, Flow&);
   bool receive_piece(Operation&, Flow&);
@@ -48,6 +57,10 @@ class Ranks {
   const int rank_;
   const std::size_t window_;
   std::vector<Peer> peers_;
+  std::map<std::pair<int, std::int64_t>, std::size_t> credit_held_up_;  // by rank and lane
+  bool is_held_up_ = false;
+  bool is_closed_ = false;
+  std::optional<Error> failure_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail::collectives

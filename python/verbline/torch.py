@@ -57,6 +57,12 @@ class _Backend(TorchBackend):
         self._ranks = meet(store, rank, size)
         self._collectives, self._exchanges = Driver("verbline collectives"), Driver("verbline exchanges")
         self._is_open = threading.Lock()  # Whoever takes it closes the backend.
+        try:  # It returns only once every pair of ranks is connected.
+            nothing = Operands().split(torch.empty(0, device="cpu"), size)
+            wait_for(self._ranks.all_to_all(nothing, nothing), self._timeout)
+        except BaseException:
+            self.shutdown()
+            raise
 
     def _run(
         self,

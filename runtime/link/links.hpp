@@ -225,6 +225,7 @@ class Links : public LinkEvents, public Supervisor {
   std::uint64_t frames_of_handshake() const;
   void on_sealed_completed();
   void on_sealed_frame(Bytes);
+  void on_frame_of_handshake(Bytes);
   void on_bad_tag();
 
   // These are in rails/links_rails.cpp.

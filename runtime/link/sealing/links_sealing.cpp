@@ -79,13 +79,20 @@ void Links::on_sealed_completed() {
   guard([&] { sealed_->on_completed(); });
 }
 
+// Nothing protects these frames yet, so a bad one may have been changed on its way, and is worth another
+// attempt.
+void Links::on_frame_of_handshake(Bytes frame) try {
+  exchange_->take_frame(frame);
+  driver_.post_receive_again(*link_);
+  exchange_->answer();
+} catch (const Error& error) {
+  if (error.errc() != Errc::malformed) throw;
+  lose_link({Cause::transfer_error, Errc::unreachable, fmt::format("it sent {}", error.what())});
+}
+
 void Links::on_sealed_frame(Bytes frame) {
   guard([&] {
-    if (handshake_.needs_tls()) {
-      exchange_->take_frame(frame);
-      driver_.post_receive_again(*link_);
-      return exchange_->answer();
-    }
+    if (handshake_.needs_tls()) return on_frame_of_handshake(frame);
     if (!sealed_->open(frame, [&](Bytes plain) { take_plain_frame(plain); })) return on_bad_tag();
     if (exchange_ && is_up()) exchange_.reset();
   });
