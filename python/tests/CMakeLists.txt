@@ -25,6 +25,10 @@ verbline_add_script_test(python.talks_to_c installs product 300 talks_to_c_built
 set_tests_properties(python.talks_to_c PROPERTIES RESOURCE_LOCK install)
 verbline_add_script_test(soak.python.from_git installs soak 1200 from_git)
 verbline_add_script_test(soak.python.newest_dask installs soak 1800 beside_the_newest_dask)
+verbline_add_script_test(soak.python.wheel installs soak 1800 the_wheel_works_in_a_bare_root_and_in_a_guest)
+verbline_add_script_test(soak.python.torch installs soak 3600 from_git_beside_torch)
+verbline_add_script_test(soak.python.dask_client dask_client/run soak 3600)
+set_tests_properties(soak.python.wheel PROPERTIES RESOURCE_LOCK guest)
 
 add_test(NAME soak.python.dask_over_rdma
   COMMAND ${PROJECT_SOURCE_DIR}/tools/lab/rxe-vm --pair env BUILD=${PROJECT_BINARY_DIR} python/tests/dask-in-guests

@@ -115,7 +115,6 @@ task_check() {
 task_soak() {
   step "aarch64 toolchain" provide_aarch64
   step "newest compilers" provide_newest_compilers
-  step "PyTorch and the package" provide_torch
   build_and_test -L soak "$@"
 }
 

@@ -12,7 +12,7 @@ import unittest
 
 if __name__ == "__main__":
     os.environ |= {
-        "BACKEND": sys.argv[1],
+        "BACKEND": "gloo",
         "WORLD_SIZE": "3",
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",
@@ -21,20 +21,23 @@ if __name__ == "__main__":
 # They import this only for its TestCase, and conda-forge's PyTorch does not bring it.
 sys.modules["expecttest"] = types.SimpleNamespace(TestCase=unittest.TestCase)
 
+import torch.distributed  # noqa: E402
 import torch.multiprocessing  # noqa: E402
-from torch.testing._internal import common_distributed  # noqa: E402
-
-for feature in "ddp", "subgroup":
-    common_distributed.DistTestCases.backend_feature[feature].add("verbline")
-common_distributed.DistTestCases.backend_feature["plugin"].add("verbline")
-
-import verbline.torch  # noqa: E402
-
-verbline.torch.register()
-
 from torch.testing._internal.distributed import distributed_test  # noqa: E402
 
-distributed_test.BACKEND = os.environ["BACKEND"]
+
+# Many of them run only where they are told "gloo", so that name is made to mean the backend under test.
+def redirected(make):
+    def call(*arguments, **named):
+        if named.get("backend") == "gloo":
+            named["backend"] = sys.argv[1]
+        return make(*arguments, **named)
+
+    return call
+
+
+torch.distributed.init_process_group = redirected(torch.distributed.init_process_group)
+torch.distributed.new_group = redirected(torch.distributed.new_group)
 
 
 class Suite(distributed_test.TestDistBackend, distributed_test.DistributedTest._DistTestBase):
