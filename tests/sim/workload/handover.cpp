@@ -176,7 +176,7 @@ bool Handover::all_succeeded() const {
 
 bool Handover::may_have_cost_a_link() const {
   return revoked_at_ != kNever &&
-         std::ranges::count_if(runs_, [](const Run& run) { return !run.plan.writes; }) > 2;
+         std::ranges::count_if(runs_, [](const Run& run) { return !run.plan.writes; }) >= 2;
 }
 
 void Handover::check_failures_have_causes(bool undisturbed) const {
