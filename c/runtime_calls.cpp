@@ -35,7 +35,8 @@ void refuse_if_empty(const char* member, bool given_but_empty) {
 
 Tls tls_from(const verbline_tls* from) {
   const verbline_tls in = options_or(&given(from, "tls"));
-  return {std::string(text(in.certificate_chain, "certificate_chain")), std::string(text(in.private_key, "private_key")),
+  return {std::string(text(in.certificate_chain, "certificate_chain")),
+          std::string(text(in.private_key, "private_key")),
           std::string(text(in.trusted_roots, "trusted_roots"))};
 }
 
@@ -159,7 +160,8 @@ verbline_status verbline_listen_with(verbline_runtime* runtime, const char* addr
                                      const verbline_endpoint_options* options, verbline_listener** result) {
   return create(result, [&] {
     if (options_or(options).expect_identity != nullptr)
-      throw Error(Errc::bad_config, "expect_identity is for connecting; a listener's peers are checked with admit");
+      throw Error(Errc::bad_config,
+                  "expect_identity is for connecting; a listener's peers are checked with admit");
     return verbline_listener{
         of(runtime).listen(text(address, "the address"), {.timeouts = timeouts_of(options)})};
   });
@@ -176,8 +178,7 @@ verbline_status verbline_connect(verbline_runtime* runtime, const char* address,
 verbline_status verbline_connect_with(verbline_runtime* runtime, const char* address,
                                       const verbline_endpoint_options* options, verbline_endpoint** result) {
   return create(result, [&] {
-    return verbline_endpoint{
-        of(runtime).connect(text(address, "the address"), connect_options(options))};
+    return verbline_endpoint{of(runtime).connect(text(address, "the address"), connect_options(options))};
   });
 }
 verbline_status verbline_on_state_change(verbline_runtime* runtime,

@@ -110,7 +110,8 @@ template <class Format>
 Combine combiner_of(Reduction reduction) {
   using Value = decltype(Format::widen({}));
   using enum Reduction;
-  if (reduction == sum || reduction == average) return combine<Format, Wrapping<std::plus<>>>;
+  if (reduction == sum || (reduction == average && !std::is_integral_v<Value>))
+    return combine<Format, Wrapping<std::plus<>>>;
   if (reduction == product) return combine<Format, Wrapping<std::multiplies<>>>;
   if constexpr (std::is_arithmetic_v<Value>) {
     if (reduction == min) return combine<Format, Extreme<std::less<>>>;
@@ -163,7 +164,7 @@ Combine combiner_for(DataType type, Reduction reduction) {
   if (is_boolean && reduction == sum) reduction = max;
   const Combine found =
       with_format(type, [&]<class Format>(Format /*format*/) { return combiner_of<Format>(reduction); });
-  if (found != nullptr && !(is_boolean && reduction == average)) return found;
+  if (found != nullptr) return found;
   throw Error(Errc::bad_config, "that Reduction does not apply to " + std::string(name_of_type(type)));
 }
 
@@ -173,11 +174,8 @@ void divide_elements(DataType type, std::span<std::byte> elements, int divisor) 
     using Value = decltype(Format::widen(element));
     for (std::size_t at = 0; at < elements.size(); at += sizeof element) {
       std::memcpy(static_cast<void*>(&element), &elements[at], sizeof element);
-      if constexpr (std::is_integral_v<Value>) {
-        element = static_cast<Value>(element / static_cast<decltype(element + element)>(divisor));
-      } else {
+      if constexpr (!std::is_integral_v<Value>)
         element = Format::narrow(Format::widen(element) / Value(static_cast<float>(divisor)));
-      }
       std::memcpy(&elements[at], &element, sizeof element);
     }
   });

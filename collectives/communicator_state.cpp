@@ -9,6 +9,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration kLookForDeadRanks = 50ms;  // after so long without a piece
 constexpr Duration kLookForRoom = 200us;
+constexpr Duration kWatchPeriod = 250ms;
 constexpr std::size_t kMaxCollectives = 65536;
 constexpr std::size_t kMaxExchanges = 4096;
 
@@ -26,7 +27,39 @@ CommunicatorState::CommunicatorState(Runtime& runtime, std::string_view name, in
     : rank(its_rank),
       size(checked_size(rank, addresses.size())),
       mailbox_(runtime.mailbox<Piece>(name, Ranks::mailbox_options(addresses.size()))),
-      ranks_(runtime, std::string(name), rank, addresses) {}
+      ranks_(runtime, std::string(name), rank, addresses),
+      time_to_join_(Duration(runtime.config().connect_timeout)) {
+  try {
+    const auto keeper = std::make_shared<Keeper>();
+    keeper_ = keeper;
+    owner_of_keeper_ = runtime.after(forever, [keeper] {});
+    watch_ = runtime.every(kWatchPeriod, [this] { watch(); });
+  } catch (const std::exception&) {
+    ranks_.close();
+    throw;
+  }
+}
+
+// Each of these waits for its callback.
+CommunicatorState::~CommunicatorState() {
+  watch_ = {};
+  mailbox_ = {};
+}
+
+// The mailbox outlives the endpoints, since credit that met a closed one would count as lost. After a
+// failure it also waits for the ranks that have yet to join, to tell them why.
+void CommunicatorState::watch() {
+  time_to_join_ = std::max(time_to_join_.load() - kWatchPeriod, Duration::zero());
+  if (!is_closed_) return;
+  Keeper last;
+  const std::lock_guard lock(mutex_);
+  if (const std::shared_ptr<Keeper> keeper = keeper_.lock(); keeper && !is_needed())
+    last = std::move(*keeper);
+}
+
+bool CommunicatorState::is_needed() const {
+  return ranks_.has_open_endpoints() || (failure_ && may_still_join() && ranks_.first_absent());
+}
 
 template <class Step>
 void CommunicatorState::or_fail(Step step) noexcept try {
@@ -93,6 +126,8 @@ void CommunicatorState::read_mailbox(std::unique_lock<std::recursive_mutex>& loc
       advance();
       return check_hope();
     }
+    if (!*message && message->error().errc() == Errc::closed)
+      throw Error(Errc::closed, "the runtime of rank " + std::to_string(rank) + " has shut down");
     do {
       ranks_.take(std::move(*message));
       advance();
@@ -134,6 +169,11 @@ void CommunicatorState::check_hope() {
   if (!collectives_.empty()) why = ranks_.why_hopeless(*collectives_.front());
   for (auto next = exchanges_.begin(); !why && next != exchanges_.end(); ++next)
     why = ranks_.why_hopeless(**next);
+  if (const std::optional<int> absent = may_still_join() ? std::nullopt : ranks_.first_absent();
+      absent && !why)
+    why = Error(Errc::unreachable, "rank " + std::to_string(*absent) + " did not join rank " +
+                                       std::to_string(rank) +
+                                       " within connect_timeout; check that it runs, and uses the same name");
   if (!why) return;
   Message<Piece> message = mailbox_.try_receive();
   if (!message) throw Error(*why);
@@ -145,7 +185,7 @@ void CommunicatorState::time_out(const Operation& operation) {
   const std::lock_guard lock(mutex_);
   if (operation.has_ended) return;
   const Operation& stuck = operation.call.collective < Collective::send ? *collectives_.front() : operation;
-  fail(Error(Errc::timed_out, "the time ran out while " + ranks_.awaited_by(stuck)));
+  fail(Error(Errc::timed_out, "the timeout passed while " + ranks_.awaited_by(stuck)));
 }
 
 void CommunicatorState::give_up(const Operation& operation) noexcept {
@@ -199,6 +239,9 @@ void CommunicatorState::close() noexcept {
         [this] { throw Error(Errc::closed, "rank " + std::to_string(rank) + " left with unfinished work"); });
   ranks_.close();
   read_to_the_end();
+  if (const std::shared_ptr<Keeper> keeper = keeper_.lock(); keeper && is_needed())
+    *keeper = shared_from_this();
+  is_closed_ = true;
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail::collectives

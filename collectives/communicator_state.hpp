@@ -8,10 +8,10 @@
 namespace verbline::VERBLINE_ABI::detail::collectives {
 
 // Runs the operations of a Communicator, on whichever thread waits for one. Thread-safe.
-class CommunicatorState : Immovable {
+class CommunicatorState : Immovable, public std::enable_shared_from_this<CommunicatorState> {
  public:
   CommunicatorState(Runtime&, std::string_view name, int its_rank, std::span<const std::string> addresses);
-  ~CommunicatorState() { mailbox_ = {}; }  // which waits for its callback
+  ~CommunicatorState();
 
   std::shared_ptr<Operation> begin(Operation);
   bool test(const Operation&, Duration patience);  // throws why it failed
@@ -25,8 +25,14 @@ class CommunicatorState : Immovable {
   const Planner planner{rank, size};
 
  private:
-  // All of these are called with the lock.
+  // What keeps a closed communicator alive. A task that never runs owns it, so a shutdown ends it last.
+  using Keeper = std::shared_ptr<CommunicatorState>;
+
+  void watch();
+  // The rest are called with the lock.
   void read_mailbox(std::unique_lock<std::recursive_mutex>&, Duration patience);
+  bool may_still_join() const { return time_to_join_.load() != Duration::zero(); }
+  bool is_needed() const;
   void advance();
   void end(Operation&);
   void check_hope();
@@ -47,6 +53,11 @@ class CommunicatorState : Immovable {
   const Error no_memory_{Errc::out_of_memory, "rank " + std::to_string(rank) + " ran out of memory"};
   bool has_reader_ = false;  // some thread waits at the mailbox
   bool is_reading_to_the_end_ = false;
+  std::atomic<Duration> time_to_join_;
+  std::atomic<bool> is_closed_{false};
+  std::weak_ptr<Keeper> keeper_;
+  Registration owner_of_keeper_;
+  Registration watch_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail::collectives

@@ -47,7 +47,7 @@ struct Piece {
   std::string_view bytes{};  // of a failure, its reason
   Kind kind{};
   std::int32_t from = 0;
-  std::int64_t lane = 0;
+  std::int64_t lane = 0;     // of a hello, the rank that was dialled
   std::uint64_t number = 0;  // the bytes of the whole flow, the credit that is returned, or an Errc
   Call call{};
 };

@@ -310,7 +310,7 @@ Operation Planner::all_to_all(std::span<const ConstElements> to_each,
 Operation Planner::send(ConstElements elements, int to, int tag) const {
   check_rank(to);
   if (to == rank_) throw Error(Errc::bad_config, "a rank cannot send to itself");
-  Operation operation{{.collective = Collective::send}};
+  Operation operation{{.collective = Collective::send, .type = elements.type}};
   operation.flows[add_flow(operation, sending(to, elements))].lane = tag;
   return operation;
 }
@@ -318,7 +318,7 @@ Operation Planner::send(ConstElements elements, int to, int tag) const {
 Operation Planner::receive(Elements elements, int from, int tag) const {
   if (from != Communicator::kAnyRank) check_rank(from);
   if (from == rank_ || ranks_ == 1) throw Error(Errc::bad_config, "a rank cannot receive from itself");
-  Operation operation{{.collective = Collective::receive}};
+  Operation operation{{.collective = Collective::receive, .type = elements.type}};
   operation.flows[add_flow(operation, receiving(from, elements))].lane = tag;
   return operation;
 }

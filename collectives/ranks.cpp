@@ -9,6 +9,7 @@ namespace {
 
 // What a piece costs of its lane's window, beside its bytes.
 constexpr std::size_t kCostOfPiece = 128;
+constexpr auto kLingerAfterFailure = std::chrono::seconds(2);
 
 // Few ranks get a window that fills a fast path, and many share about as much as the cache holds.
 std::size_t window_for(std::size_t ranks) {
@@ -45,7 +46,8 @@ Ranks::Ranks(Runtime& runtime, std::string name, int rank, std::span<const std::
   try {
     for (int lower = 0; lower < rank; ++lower) {
       meet(lower, runtime.connect(addresses[lower]));
-      post(peers_[lower], {.kind = Piece::Kind::hello, .from = rank_, .number = peers_.size()});
+      post(peers_[lower],
+           {.kind = Piece::Kind::hello, .from = rank_, .lane = lower, .number = peers_.size()});
     }
   } catch (const std::exception&) {
     close();
@@ -61,6 +63,7 @@ MailboxOptions Ranks::mailbox_options(std::size_t ranks) {
 
 void Ranks::meet(int rank, const Endpoint& endpoint) {
   peers_[rank].endpoint = endpoint;
+  peers_[rank].was_met = true;
   peers_[rank].outbox = endpoint.outbox<Piece>(name_);
   tell_of_end(peers_[rank]);
 }
@@ -86,19 +89,33 @@ bool Ranks::was_held_up() {
   return was;
 }
 
+void Ranks::take_hello(const Piece& hello, const Endpoint& endpoint) {
+  const std::string sender = rank_title(hello.from);
+  std::string fault;
+  if (hello.number != peers_.size()) {
+    fault = sender + " counts " + std::to_string(hello.number) + " ranks, and " + rank_title(rank_) + " " +
+            std::to_string(peers_.size());
+  } else if (hello.lane != rank_ || hello.from <= rank_ || hello.from >= std::ssize(peers_)) {
+    fault = sender + " has the address of " + rank_title(rank_) + " as that of rank " +
+            std::to_string(hello.lane) + "; give all the same list";
+  } else if (peers_[hello.from].was_met) {
+    fault = sender + " joined twice: two processes have that rank, or an earlier Communicator had this name";
+  } else {
+    return meet(hello.from, endpoint);
+  }
+  fault = "the ranks disagree: " + fault;
+  (void)endpoint.outbox<Piece>(name_).try_send(
+      {.bytes = fault, .kind = Piece::Kind::failure, .number = static_cast<std::uint64_t>(Errc::bad_config)});
+  endpoint.close(kLingerAfterFailure);
+  throw Error(Errc::bad_config, fault);
+}
+
 void Ranks::take(Message<Piece>&& message) {
   const Piece& piece = *message;
-  const bool is_known = piece.from >= 0 && piece.from < std::ssize(peers_) && piece.from != rank_;
-  if (piece.kind == Piece::Kind::hello) {
-    if (is_known && piece.from > rank_ && piece.number == peers_.size() && !peers_[piece.from].outbox)
-      return meet(piece.from, message.sender());
-    message.sender().close();
-    throw Error(Errc::bad_config, "a second process says that it is " + rank_title(piece.from) +
-                                      ", or it counts " + std::to_string(piece.number) + " ranks where " +
-                                      rank_title(rank_) + " counts " + std::to_string(peers_.size()));
-  }
-  if (failure_ || is_closed_ || !is_known || message.sender() != peers_[piece.from].endpoint) return;
-  if (piece.kind == Piece::Kind::failure) {
+  if (piece.kind == Piece::Kind::hello) return take_hello(piece, message.sender());
+  if (failure_ || is_closed_) return;
+  const auto is_sender = [&](const Peer& peer) { return peer.was_met && peer.endpoint == message.sender(); };
+  if (piece.kind == Piece::Kind::failure && std::ranges::any_of(peers_, is_sender)) {
     const auto errc =
         static_cast<Errc>(std::clamp(piece.number, static_cast<std::uint64_t>(Errc::bad_address),
                                      static_cast<std::uint64_t>(Errc::cancelled)));
@@ -107,6 +124,7 @@ void Ranks::take(Message<Piece>&& message) {
         reason, [](char each) { return each < ' ' || each > '~'; }, '?');
     throw Error(errc, reason);
   }
+  if (piece.from < 0 || piece.from >= std::ssize(peers_) || !is_sender(peers_[piece.from])) return;
   auto& lanes = peers_[piece.from].lanes;
   Lane& lane = lanes[piece.lane];
   if (piece.kind == Piece::Kind::credit) {
@@ -204,6 +222,12 @@ void Ranks::check(const Operation& operation, const Flow& flow, const Piece& pie
                                       " called " + call_words(operation.call) + ", and " +
                                       rank_title(flow.peer) + " " + call_words(piece.call));
   }
+  if (piece.call.type != operation.call.type) {
+    throw Error(Errc::bad_config, "the ranks disagree on a type: " + rank_title(flow.peer) + " sent " +
+                                      std::string(name_of_type(piece.call.type)) + ", and " +
+                                      rank_title(rank_) + " expected " +
+                                      std::string(name_of_type(operation.call.type)));
+  }
   if (piece.number != flow.size || piece.bytes.size() != std::min(flow.size - flow.done, kPieceBytes)) {
     throw Error(Errc::bad_config, "the ranks disagree on a size in " + call_words(operation.call) + ": " +
                                       rank_title(flow.peer) + " sent " + std::to_string(piece.number) +
@@ -261,6 +285,18 @@ std::string Ranks::awaited_by(const Operation& operation) const {
   return words + " in " + call_words(operation.call);
 }
 
+std::optional<int> Ranks::first_absent() const {
+  for (int rank = rank_ + 1; rank < std::ssize(peers_); ++rank)
+    if (!peers_[rank].was_met) return rank;
+  return std::nullopt;
+}
+
+bool Ranks::has_open_endpoints() const {
+  return std::ranges::any_of(peers_, [](const Peer& peer) {
+    return peer.was_met && peer.endpoint.state() != State::closed && peer.endpoint.state() != State::failed;
+  });
+}
+
 // A rank that cannot be told of a failure in words learns of it from a broken endpoint.
 void Ranks::tell_of_end(Peer& peer) noexcept try {
   if (!peer.outbox || (!failure_ && !is_closed_)) return;
@@ -272,7 +308,7 @@ void Ranks::tell_of_end(Peer& peer) noexcept try {
                      .number = static_cast<std::uint64_t>(failure_->errc())};
     if (peer.outbox->try_send(news) == SendResult::full) peer.endpoint.close(Duration::zero());
   }
-  constexpr auto kLingerAfterFailure = std::chrono::seconds(2);
+
   if (is_closed_ && std::exchange(peer.outbox, std::nullopt))
     failure_ ? peer.endpoint.close(kLingerAfterFailure) : peer.endpoint.close();
 } catch (const std::exception&) {  // the runtime's shutdown closes it

@@ -23,6 +23,8 @@ class Ranks {
   // These two are for an operation that is stuck, with nothing left in the mailbox.
   std::optional<Error> why_hopeless(const Operation&) const;
   std::string awaited_by(const Operation&) const;
+  std::optional<int> first_absent() const;  // that has not been met
+  bool has_open_endpoints() const;
 
   // These two also tell a rank that is met only afterwards.
   void tell_of_failure(const Error&) noexcept;
@@ -39,9 +41,11 @@ class Ranks {
     Endpoint endpoint;
     std::optional<Outbox<Piece>> outbox;
     std::unordered_map<std::int64_t, Lane> lanes;
+    bool was_met = false;
     bool was_told = false;  // of our failure
   };
 
+  void take_hello(const Piece&, const Endpoint&);
   void meet(int rank, const Endpoint&);
   bool post(Peer&, const Piece&);
   void return_credit(int rank, std::int64_t lane, std::size_t bytes);

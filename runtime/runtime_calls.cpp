@@ -103,6 +103,8 @@ Group Runtime::group(
   return group;
 }
 
+const Config& Runtime::config() const { return core().context->config; }
+
 std::vector<Endpoint> Runtime::endpoints() const {
   std::vector<Endpoint> all;
   for (auto& each : core().endpoints.all())

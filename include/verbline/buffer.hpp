@@ -38,5 +38,9 @@ class VERBLINE_API Buffer {
   std::size_t size_ = 0;
 };
 
+namespace detail {
+VERBLINE_API Buffer buffer_of_no_runtime(std::size_t size);  // uninitialised; for the Python package
+}
+
 }  // namespace VERBLINE_ABI
 }  // namespace verbline

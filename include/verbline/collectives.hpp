@@ -32,7 +32,8 @@ enum class DataType : std::uint8_t {
   complex128
 };
 
-// Integers wrap round. For booleans, sum and max mean `or`, and product and min mean `and`.
+// Integers wrap round, and have no average. For booleans, sum and max mean `or`, and product and min mean
+// `and`.
 enum class Reduction : std::uint8_t { sum, product, min, max, bit_and, bit_or, bit_xor, average };
 
 namespace detail {
@@ -118,8 +119,9 @@ class VERBLINE_API Communicator {
   static constexpr int kAnyRank = -1;
   static constexpr int kMaxRanks = 1024;
 
-  // `addresses` has each rank's Listener::address(), in order. `name` is the same at all of them, and is that
-  // of no other mailbox. It connects in the background, so the ranks must all be made within connect_timeout.
+  // `addresses` has each rank's Listener::address(), in order. `name` is the same at all of them. No mailbox
+  // may have it, and no earlier Communicator of theirs: a slow rank could not tell the two apart. It connects
+  // in the background, so the ranks must all be made within connect_timeout.
   Communicator(Runtime&, std::string_view name, int rank, std::span<const std::string> addresses);
   Communicator(Communicator&&) noexcept = default;
   Communicator& operator=(Communicator&&) noexcept;
@@ -140,7 +142,8 @@ class VERBLINE_API Communicator {
   Work reduce_scatter(std::span<const ConstElements> all, Elements ours, Reduction = Reduction::sum);
   Work all_to_all(std::span<const ConstElements> to_each, std::span<const Elements> from_each);
 
-  // Messages with one tag arrive in order, whatever collectives run meanwhile. Both sides give the same size.
+  // Messages with one tag arrive in order, whatever collectives run meanwhile. Both give the same size and
+  // type.
   Work send(ConstElements, int to, int tag = 0);
   Work receive(Elements, int from, int tag = 0);
 

@@ -106,6 +106,7 @@ class VERBLINE_API Runtime {
   Registration after(Timeout delay, detail::PlainFunction<> task);
   Registration every(Timeout period, detail::PlainFunction<> task);
 
+  const Config& config() const;             // as it was made, whatever set_keys and set_tls have done since
   std::vector<Endpoint> endpoints() const;  // those that have not ended, oldest first
   // Dialled and accepted endpoints, in order: `connected` before any of their messages, and one final state.
   Registration on_state_change(detail::PlainFunction<const Endpoint&, State>);

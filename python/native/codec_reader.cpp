@@ -125,7 +125,7 @@ class Type::Reader {
 
   py::object tuple(const Node& node, unsigned depth) {
     if (node.parts.empty()) flag();
-    const py::tuple all(node.parts.size());
+    py::tuple all(node.parts.size());
     for (std::size_t index = 0; index < node.parts.size(); ++index)
       all[index] = read(type_.nodes[node.parts[index]], depth + 1);
     return all;

@@ -25,8 +25,8 @@ GroupEnd make_group(Host& host, const std::vector<std::string>& addresses, int b
 OpenStream stream_to_member(const GroupEnd& end, const std::string& name, const Type& sent,
                             const Type& received, Metadata metadata,
                             std::optional<std::size_t> window_bytes) {
-  const Group group =
-      end.open();  // NOLINT(performance-unnecessary-copy-initialization): another thread may close it
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may close it
+  const Group group = end.open();
   ChannelType type = channel_of(Carries::stream, sent, &received);
   std::shared_ptr<StreamCore> stream;
   without_gil([&] {

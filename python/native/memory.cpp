@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "python/native/arrays.hpp"
-#include "runtime/pool/storage.hpp"
 
 namespace verbline::python {
 namespace {
@@ -66,7 +65,7 @@ bool is_immutable(py::handle object) {
 
 Memory copy_of(py::handle object) {
   const View view(object, View::Padding::kept);
-  Memory copy{heap_buffer(view.bytes().size())};
+  Memory copy{buffer_of_no_runtime(view.bytes().size())};
   view.copy_values_to(copy.buffer.data());
   return copy;
 }
@@ -79,7 +78,9 @@ Memory make_memory(py::handle source) {
   const Py_ssize_t size = in_python([&] { return PyNumber_AsSsize_t(source.ptr(), PyExc_OverflowError); });
   if (PyErr_Occurred() != nullptr) throw py::error_already_set();
   if (size < 0) throw py::value_error("a Buffer's size cannot be negative");
-  return {zeroed_heap_buffer(static_cast<std::size_t>(size))};
+  Memory zeros{buffer_of_no_runtime(static_cast<std::size_t>(size))};
+  std::fill_n(zeros.buffer.data(), zeros.buffer.size(), std::byte{});
+  return zeros;
 }
 
 Memory part_of(const Memory& memory, std::size_t offset, std::size_t size) {

@@ -179,7 +179,7 @@ class Shutdown : Immovable {
   std::thread thread_;
 };
 
-void bind_host(py::module_& module) {
+void bind_small_handles(py::module_& module) {
   py::class_<Shutdown>(module, "Shutdown").def("done", &Shutdown::done).def("loss", &Shutdown::loss);
   py::class_<MailboxOptions>(module, "MailboxOptions").def(py::init(&options_from));
   py::class_<OpenStream>(module, "OpenStream").def("open", &OpenStream::open);
@@ -197,6 +197,9 @@ void bind_host(py::module_& module) {
   py::class_<Listener>(module, "Listener")
       .def("address", &Listener::address)
       .def("close", [](Listener& self) { self = {}; });
+}
+
+void bind_host(py::module_& module) {
   py::class_<Host, SharedHost>(module, "Runtime")
       .def(py::init(&make_host))
       .def("listen",
@@ -339,6 +342,7 @@ void bind_runtime(py::module_& module) {
         return py::make_tuple(sent, received, recoveries, replayed, stalls);
       });
   bind_transfers(module, endpoint);
+  bind_small_handles(module);
   bind_host(module);
 }
 

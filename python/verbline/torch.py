@@ -51,6 +51,11 @@ def _only(tensors: Tensors) -> Any:
 class _Backend(TorchBackend):
     """Its methods are those that torch calls, with the arguments that it gives."""
 
+    # Left to torch, each of these would ask this class for itself until the stack ran out.
+    supports_coalescing = supports_splitting = supports_time_estimate = False
+    supports_shrinking = supports_reconfigure = supports_window = False
+    options = None
+
     def __init__(self, store: Any, rank: int, size: int, timeout: datetime.timedelta) -> None:
         super().__init__(rank, size)
         self._rank, self._size, self._timeout = rank, size, timeout.total_seconds()
@@ -121,10 +126,8 @@ class _Backend(TorchBackend):
         return self._run(opts, Operands(), [], self._ranks.barrier)
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
-        wait_for(
-            self._ranks.barrier(),
-            opts.timeout.total_seconds() if opts.timeout.total_seconds() > 0 else self._timeout,
-        )
+        seconds = opts.timeout.total_seconds()
+        wait_for(self._ranks.barrier(), seconds if seconds >= 0 else self._timeout)
 
     def broadcast(self, tensors: Tensors, opts: Any) -> Work | None:
         operands = Operands()

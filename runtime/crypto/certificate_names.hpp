@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "verbline/export.hpp"
+
 namespace verbline::VERBLINE_ABI::detail {
 
 // Its URIs, then its DNS names, then its IP addresses; or without any of those, its common name. A name that

@@ -109,7 +109,8 @@ TimePoint ServerList::review(Routine& watcher) {
     Server& server = each->second;
     if (!server.redialler) {
       ConnectOptions options = options_.connect;
-      if (options.expect_identity.empty() && loop_.context().config.tls) options.expect_identity = server.found_by;
+      if (options.expect_identity.empty() && loop_.context().config.tls)
+        options.expect_identity = server.found_by;
       server.redialler.emplace(endpoints_.check(server.addresses, options));
       server.starting_until = loop_.now() + kStartingTime;
     }

@@ -135,7 +135,7 @@ std::shared_ptr<MemoryRange> MemoryRange::narrow(std::span<std::byte> part, cons
   }
   std::weak_ptr<MemoryRange>& known = narrowed_[{part.data(), part.size(), &domain}];
   if (auto range = known.lock()) return range;
-  const auto range = borrow(budget_, use_, part);
+  auto range = borrow(budget_, use_, part);
   range->set_options(
       {.pin = pins_at_once_,
        .cpu_access = cpu_access_,

@@ -77,6 +77,8 @@ Buffer heap_buffer(std::size_t size, std::shared_ptr<Budget> budget) {
   return {std::move(storage), data, size};
 }
 
+Buffer buffer_of_no_runtime(std::size_t size) { return heap_buffer(size); }
+
 Buffer zeroed_heap_buffer(std::size_t size, std::shared_ptr<Budget> budget) {
   Buffer buffer = heap_buffer(size, std::move(budget));
   std::memset(buffer.data(), 0, size);

@@ -35,7 +35,7 @@ std::variant<std::shared_ptr<const Key>, Rejection> check_hello(
   const bool is_signed_by_session = is_open && has_certificate && hello->purpose != Purpose::new_endpoint;
   if (hello->has_secret == is_open && !is_signed_by_session) {
     return reject(Reason::secret,
-                  fmt::format("only the {} has a Config::secret; set the same one on both sides",
+                  fmt::format("only the {} has a Config::secret or keys; set the same on both sides",
                               is_open ? "dialler" : "listener"));
   }
   const auto* proved =

@@ -314,12 +314,13 @@ TEST_CASE_FIXTURE(News, "a subscriber gets the backlog before it learns why the 
   auto subscription = subscribe();
   publish(topic, 1500);
   std::optional<Follower<>> follower;
+  const auto follow = [&]() -> Follower<>& { return follower.emplace(std::move(subscription)); };
   SUBCASE("it is destroyed") {
     topic = {};
-    CHECK(end_of(follower.emplace(std::move(subscription))) == Errc::closed);
+    CHECK(end_of(follow()) == Errc::closed);
   }
   SUBCASE("its runtime shuts down") {
-    follower.emplace(std::move(subscription));
+    follow();
     publish(topic, 1500);
     CHECK_FALSE(server.shutdown());
     CHECK(end_of(*follower) == Errc::closed);
@@ -328,7 +329,7 @@ TEST_CASE_FIXTURE(News, "a subscriber gets the backlog before it learns why the 
   }
   SUBCASE("its side closes the endpoint") {
     accepted().close();
-    CHECK(end_of(follower.emplace(std::move(subscription))) == Errc::peer_closed);
+    CHECK(end_of(follow()) == Errc::peer_closed);
     CHECK(reaches(endpoint, State::closed));
   }
   check_has_all(*follower);

@@ -23,7 +23,8 @@ void splice(Container& bytes, ByteReader& in) {
   const std::size_t removed = std::min<std::size_t>(in.get<std::uint8_t>(), bytes.size() - at);
   const auto* added = reinterpret_cast<const typename Container::value_type*>(in.rest().data());
   const auto place = bytes.begin() + static_cast<std::ptrdiff_t>(at);
-  bytes.insert(bytes.erase(place, place + static_cast<std::ptrdiff_t>(removed)), added, added + in.rest().size());
+  bytes.insert(bytes.erase(place, place + static_cast<std::ptrdiff_t>(removed)), added,
+               added + in.rest().size());
 }
 
 void read_pem(ByteReader& in) try {
@@ -33,7 +34,8 @@ void read_pem(ByteReader& in) try {
   splice(text, in);
   if (is_key) return must(read_private_key(text, "key") != nullptr, "no key, and no error");
   for (const Certificate& each : read_certificates(text, "chain"))
-    for (const std::string& name : names_of(each.get())) must(has_name(each.get(), name), "a certificate lacks its own name");
+    for (const std::string& name : names_of(each.get()))
+      must(has_name(each.get(), name), "a certificate lacks its own name");
 } catch (const Error& error) {
   must(error.errc() == Errc::bad_config, "bad PEM text gave another error than bad_config");
 }
@@ -52,7 +54,8 @@ void shake_hands(ByteReader& in) {
     flight = (turn % 2 == 0 ? server : client).step(flight);
   }
   if (!server.agreement() || !client.agreement()) return;
-  must(server.agreement()->master.bytes == client.agreement()->master.bytes, "the two sides agreed on different keys");
+  must(server.agreement()->master.bytes == client.agreement()->master.bytes,
+       "the two sides agreed on different keys");
 }
 
 }  // namespace

@@ -67,7 +67,8 @@ TEST_CASE("a capture of TCP shows neither names nor payloads, unless encryption 
 }
 
 TEST_CASE("a relay that flips, drops, repeats and reorders bytes never changes what arrives") {
-  Pair pair(with_a_secret(Encryption::automatic), with_a_secret(Encryption::automatic), make_host_fixture("tcp"));
+  Pair pair(with_a_secret(Encryption::automatic), with_a_secret(Encryption::automatic),
+            make_host_fixture("tcp"));
   std::atomic<int> allowed{0};
   std::atomic<Number> faults{0};
   const std::string address = pair.fresh_address();

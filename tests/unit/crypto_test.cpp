@@ -203,7 +203,8 @@ TEST_CASE("PEM text works as people save it") {
            {"\n", "\\n"},
            {"-----BEGIN", "\xef\xbb\xbf-----BEGIN"},
            {"-----BEGIN", "Bag Attributes\n  friendlyName: a\n-----BEGIN"}}) {
-    CAPTURE(std::string(by));
+    const std::string replacement = by;
+    CAPTURE(replacement);
     check_works({with_replaced(tls.certificate_chain, pattern, by),
                  with_replaced(tls.private_key, pattern, by),
                  with_replaced(Authority("other").roots() + tls.trusted_roots, pattern, by)});

@@ -42,8 +42,8 @@ not_ours=" access alarm arch_prctl clone execve exit_group getppid ioctl kill pr
 not_ours+="rt_sigaction rt_sigreturn rt_sigsuspend set_tid_address setpgid timer_create timer_settime total wait4 "
 listed=$(sed -n '/^## System calls/,/^## M/p' "$page")
 missing=
-for call in $(grep -hE '^[a-z0-9_]+ *$' calls.* | sort -u); do
+while read -r call; do
   [[ $call == syscall || $not_ours == *" $call "* || $listed == *"\`$call\`"* ]] || missing+=" $call"
-done
+done < <(grep -hE '^[a-z0-9_]+ *$' calls.* | sort -u)
 grep -q '^epoll_ctl' calls.* || fail "strace saw nothing"
 [[ -z $missing ]] || fail "operations.md does not list:$missing"

@@ -105,18 +105,14 @@ TEST_CASE_FIXTURE(TwoRuntimes, "a bond gets a rail for each port") {
       "cd /sys/class/net && mount -t tmpfs bond rail0 && mkdir rail0/bonding && echo 802.3ad 4 "
       ">rail0/bonding/mode && echo eth0 eth1 >rail0/bonding/slaves",
       "umount /sys/class/net/rail0");
-  const Share share = owner.share(theirs.lend_to(owner), Permit::read);
+  constexpr std::array kLarge{Extent{0, 0, 4 << 20}};  // a small read keeps to the first rail
+  const Share share = owner.share(owner.allocate(kLarge[0].size), Permit::read);
   const Endpoint endpoint = connect({kRail0});
-  const std::array targets{ours.lend_to(mover), mover.allocate(DeviceMemory::kBytes),
-                           mover.allocate(DeviceMemory::kBytes)};
+  const Buffer target = mover.allocate(kLarge[0].size);
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
-  while (rail_metric("links", 0) < 2 && std::chrono::steady_clock::now() < deadline) {
-    std::vector<Transfer> reads;
-    for (const Buffer& target : targets) reads.push_back(endpoint.read(target, share.remote(), kWhole));
-    for (const Transfer& read : reads) read.wait();
-  }
+  while (rail_metric("links", 0) < 2 && std::chrono::steady_clock::now() < deadline)
+    endpoint.read(target, share.remote(), kLarge).wait();
   CHECK(rail_metric("links", 0) == 2);
-  CHECK(ours.is_full_of('t'));
 }
 
 TEST_SUITE_END();

@@ -125,12 +125,12 @@ the_doctor_says_what_two_nics_on_one_subnet_need() {
   local second=192.0.2.10$HOST all=/proc/sys/net/ipv4/conf/all
   ip address add "$second/24" dev rail1
   gives 0 "warning  subnet" arp_ignore=1 arp_announce=2 "ip rule add from $second" -- "$doctor" --timeout 30
-  echo 1 >$all/arp_ignore && echo 2 >$all/arp_announce
+  echo 1 >"$all/arp_ignore" && echo 2 >"$all/arp_announce"
   ip rule add from "$second" table 9 && ip route add 192.0.2.0/24 dev rail1 table 9
   gives 0 "rail1 shares its subnet with rail0, and ARP and the routes are set up" -- "$doctor" --timeout 30
   lacks warning
   ip rule delete from "$second" table 9 && ip route flush table 9
-  echo 0 >$all/arp_ignore && echo 0 >$all/arp_announce
+  echo 0 >"$all/arp_ignore" && echo 0 >"$all/arp_announce"
   ip address delete "$second/24" dev rail1
 }
 

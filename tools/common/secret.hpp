@@ -21,8 +21,8 @@ inline std::string read_file(const std::string& path, std::string_view what, std
   text.resize(static_cast<std::size_t>(file.gcount()));
   if (text.ends_with('\n')) text.pop_back();
   if (text.empty() || !file.eof()) {
-    throw Error(Errc::bad_config, fmt::format("cannot read {} of 1 byte to {} from {}", what, detail::size_text(longest),
-                                              detail::quote(path)));
+    throw Error(Errc::bad_config, fmt::format("cannot read {} of 1 byte to {} from {}", what,
+                                              detail::size_text(longest), detail::quote(path)));
   }
   return text;
 }
@@ -49,12 +49,15 @@ class SecretOption : detail::Immovable {
 class CertificateOptions : detail::Immovable {
  public:
   explicit CertificateOptions(CLI::App& app)
-      : given_(app.add_option("--certificate", paths_.certificate_chain,
-                              "A PEM file with the certificate chain to show a listener that has Config::tls")) {
-    for (CLI::Option* other : {app.add_option("--private-key", paths_.private_key, "A PEM file with its key"),
-                               app.add_option("--trusted-roots", paths_.trusted_roots, "A PEM file with the roots to trust")})
+      : given_(
+            app.add_option("--certificate", paths_.certificate_chain,
+                           "A PEM file with the certificate chain to show a listener that has Config::tls")) {
+    for (CLI::Option* other :
+         {app.add_option("--private-key", paths_.private_key, "A PEM file with its key"),
+          app.add_option("--trusted-roots", paths_.trusted_roots, "A PEM file with the roots to trust")})
       given_->needs(other->needs(given_));
-    app.add_option("--expect-identity", identity_, "The name that the listener's certificate must have; default: the HOST")
+    app.add_option("--expect-identity", identity_,
+                   "The name that the listener's certificate must have; default: the HOST")
         ->needs(given_);
   }
 

@@ -89,7 +89,8 @@ class Walk {
   void connect() {
     try {
       Runtime runtime(config_for(options_));
-      const Endpoint endpoint = runtime.connect("rdma://" + peer_.to_string(), {.expect_identity = expected_identity()});
+      const Endpoint endpoint =
+          runtime.connect("rdma://" + peer_.to_string(), {.expect_identity = expected_identity()});
       endpoint.wait_connected();
       result_.pass("connect", fmt::format("{} answers", peer_.to_string()));
       result_.pass("handshake", describe(endpoint));
@@ -112,7 +113,8 @@ class Walk {
   }
 
   std::string describe(const Endpoint& endpoint) const {
-    const std::string certified = options_.tls ? ", certified as " + detail::quote(endpoint.peer_identity()) : "";
+    const std::string certified =
+        options_.tls ? ", certified as " + detail::quote(endpoint.peer_identity()) : "";
     return fmt::format("the peer is {}{}, and the link is {}", detail::quote(endpoint.peer_name()), certified,
                        endpoint.encrypted() ? "encrypted" : "not encrypted");
   }

@@ -37,7 +37,7 @@ class Subject {
                   .connect_timeout = timeout_,
                   .secret = options.secret,
                   .log = [](LogLevel, std::string_view) {},
-.tls = options.tls}),
+                  .tls = options.tls}),
         endpoint_(runtime_.connect(options.address, {.expect_identity = options.expect_identity})) {
     try {
       endpoint_.wait_connected();

@@ -11,12 +11,22 @@ import pytest
 SLICE = [
     "test_DistributedDataParallelCPU",
     "test_all_gather_object_subgroup",
-    "test_all_reduce_group_product",
+    "test_all_reduce_full_group_product",
+    "test_batch_isend_irecv_gloo",
     "test_broadcast",
     "test_isend",
     "test_scatter",
     "test_send_recv_any_source",
 ]
+
+
+# These compare the backend's name with "gloo", or an error with Gloo's own sentence.
+GLOO_ONLY = {
+    "test_get_backend",
+    "test_monitored_barrier_gloo",
+    "test_monitored_barrier_gloo_rank_0_timeout",
+    "test_monitored_barrier_gloo_subgroup",
+}
 
 
 def outcomes(backend, names):
@@ -29,6 +39,7 @@ def test_what_passes_on_gloo_passes_here():
     names = SLICE
     if "ALL_OF_TORCH" in os.environ:
         names = [name for name, outcome in outcomes("gloo", []).items() if outcome == "passed"]
+        names = sorted(set(names) - GLOO_ONLY)
     ours = outcomes("verbline", names)
     print("Skipped, since they name other backends:", [name for name in names if ours[name] == "skipped"])
     assert [name for name in names if ours[name] == "failed"] == []

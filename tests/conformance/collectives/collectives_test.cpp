@@ -9,7 +9,6 @@ namespace {
 
 struct Job : World {
   explicit Job(int size = 3) {
-    std::vector<std::string> addresses;
     for (int rank = 0; rank < size; ++rank) {
       runtimes.push_back(runtime("rank " + std::to_string(rank)));
       addresses.push_back(listeners.emplace_back(runtimes.back().listen(fresh_address())).address());
@@ -42,12 +41,14 @@ struct Job : World {
     team.run([&](Communicator& each, int rank) {
       return each.all_reduce({values[rank].data(), 37, type}, reduction);
     });
-    CHECK(std::memcmp(&values.front().front(), &values.back().back(), sizeof(T)) == 0);
+    CHECK(std::ranges::equal(std::as_bytes(std::span(values.front()).first(1)),
+                             std::as_bytes(std::span(values.back()).last(1))));
     return values[0][0];
   }
 
   std::deque<Runtime> runtimes;
   std::vector<Listener> listeners;
+  std::vector<std::string> addresses;
   Team team{[this](const std::function<bool()>& done) { REQUIRE(eventually(done)); }};
 };
 
@@ -93,6 +94,8 @@ TEST_CASE_FIXTURE(Job, "reductions wrap integers, round 16-bit floats to even, a
   CHECK(reduced<std::uint16_t>(sum, DataType::float16, {0x7bff, 0x7bff, 0xbc00}) == 0x7c00);
   CHECK(reduced<std::uint16_t>(sum, DataType::bfloat16, {0x3f81, 0x3b80, 0}) == 0x3f82);
   std::vector<float> floats(3);
+  std::vector<std::int8_t> integers(3);
+  CHECK_THROWS_WITH_AS((void)team.ranks[0].all_reduce(integers, average), doctest::Contains("int8"), Error);
   CHECK_THROWS_WITH_AS((void)team.ranks[0].all_reduce(floats, bit_or), doctest::Contains("float32"), Error);
   CHECK(team.try_each(1, 0) == "");
 }
@@ -114,6 +117,65 @@ TEST_CASE_FIXTURE(Job, "ranks that disagree all fail, and are told on what") {
     CHECK(failure == Errc::bad_config);
     CHECK_MESSAGE(failure.mentions("broadcast of 50000 float32 with root 0"), failure);
   }
+}
+
+TEST_CASE_FIXTURE(Job, "a rank whose list of addresses differs fails all, before any data has moved") {
+  std::vector<std::string> other = addresses;
+  std::string words;
+  SUBCASE("in its order") {
+    std::swap(other[0], other[1]);
+    words = "the same list";
+  }
+  SUBCASE("in its length") {
+    other.push_back(other.back());
+    words = "rank 2 counts 4 ranks";
+  }
+  std::vector<Communicator> ranks;
+  std::vector<Work> works;
+  for (int rank = 0; rank < 3; ++rank)
+    works.push_back(
+        ranks.emplace_back(runtimes[rank], "next", rank, rank == 2 ? other : addresses).barrier());
+  const std::vector<Failure> failures = outcomes_of(works);
+  CHECK(failures.size() == 3);
+  for (const Failure& failure : failures) CHECK_MESSAGE(failure.mentions(words), failure);
+}
+
+TEST_CASE_FIXTURE(Job, "a receive of another type than was sent fails") {
+  const std::array<std::int32_t, 1> sent{1};
+  std::array<float, 1> got{};
+  std::vector<Work> works;
+  works.push_back(team.ranks[0].send(sent, 1));
+  works.push_back(team.ranks[1].receive(got, 0));
+  CHECK(outcomes_of(works).at(0).mentions("sent int32"));
+}
+
+TEST_CASE_FIXTURE(Job, "the last rank is named if it never joins") {
+  Runtime hasty = runtime("hasty", {[](Config& config) { config.connect_timeout = 300ms; }});
+  Communicator alone(hasty, "next", 0, std::span(addresses).first(2));
+  std::vector<Work> works;
+  works.push_back(alone.barrier());
+  CHECK(outcomes_of(works).at(0).mentions("rank 1 did not join"));
+}
+
+TEST_CASE_FIXTURE(Job, "a rank that joins after another has aborted and gone learns why") {
+  Communicator(runtimes[0], "next", 0, std::span(addresses).first(2)).abort("bad input");
+  Communicator late(runtimes[1], "next", 1, std::span(addresses).first(2));
+  std::vector<Work> works;
+  works.push_back(late.barrier());
+  CHECK(outcomes_of(works).at(0).mentions("bad input"));
+}
+
+TEST_CASE_FIXTURE(Job, "a rank that leaves before its credit has come back makes nobody report a loss") {
+  REQUIRE(team.try_each(1, 0) == "");
+  std::vector<float> values(10);
+  std::vector<Work> works;
+  works.push_back(team.ranks[0].send(values, 1));
+  REQUIRE(outcomes_of(works).empty());
+  works.push_back(team.ranks[1].receive(values, 0));
+  REQUIRE(outcomes_of(works).empty());
+  works.clear();
+  team.ranks.clear();
+  for (Runtime& each : runtimes) CHECK_FALSE(each.shutdown());
 }
 
 TEST_CASE_FIXTURE(Job, "a rank that goes fails the others' collective by its name") {

@@ -1,5 +1,5 @@
-// Changes a process's frames before they are sealed, as a bad peer that holds the key could. The program must be
-// linked with --wrap=EVP_CipherUpdate, and include this in one file only.
+// Changes a process's frames before they are sealed, as a bad peer that holds the key could. The program must
+// be linked with --wrap=EVP_CipherUpdate, and include this in one file only.
 #pragma once
 #include <openssl/evp.h>
 
@@ -20,7 +20,8 @@ class BeforeSealing : Immovable {
   void edit(ByteVector& plain) const {
     const Loop* loop = Loop::current();
     const std::size_t size = plain.size();
-    if (loop != nullptr && loop->context().config.name == process_ && size >= sizeof(FrameHeader)) tamper_(plain);
+    if (loop != nullptr && loop->context().config.name == process_ && size >= sizeof(FrameHeader))
+      tamper_(plain);
     plain.resize(size);
   }
 
@@ -44,16 +45,18 @@ inline bool chat_with_bad_key_holder(std::uint64_t seed, std::function<void(Byte
   return chat_with_bad_peer(scene, [](ByteVector& /*sealed*/) {});
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,misc-definitions-in-headers): the linker's names
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,misc-definitions-in-headers): the
+// linker's names
 extern "C" int __real_EVP_CipherUpdate(EVP_CIPHER_CTX*, unsigned char*, int*, const unsigned char*, int);
-extern "C" int __wrap_EVP_CipherUpdate(EVP_CIPHER_CTX* state, unsigned char* to, int* written, const unsigned char* from,
-                                       int size) {
+extern "C" int __wrap_EVP_CipherUpdate(EVP_CIPHER_CTX* state, unsigned char* to, int* written,
+                                       const unsigned char* from, int size) {
   if (BeforeSealing::current == nullptr || EVP_CIPHER_CTX_is_encrypting(state) == 0)
     return __real_EVP_CipherUpdate(state, to, written, from, size);
   const Bytes given = std::as_bytes(std::span(from, static_cast<std::size_t>(size)));
   ByteVector plain(given.begin(), given.end());
   BeforeSealing::current->edit(plain);
-  return __real_EVP_CipherUpdate(state, to, written, reinterpret_cast<const unsigned char*>(plain.data()), size);
+  return __real_EVP_CipherUpdate(state, to, written, reinterpret_cast<const unsigned char*>(plain.data()),
+                                 size);
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-definitions-in-headers)
 

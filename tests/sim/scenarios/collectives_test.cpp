@@ -43,7 +43,7 @@ TEST_CASE("collectives are right on up to 64 ranks through storms") {
                           .repeat_hello = 30,
                           .delay = 100,
                           .fail_queue_pair = 100};
-      CHECK_MESSAGE(job.team.try_each(count, size / 2) == "", size, " ranks");
+      CHECK_MESSAGE(job.team.try_each(count, size / 2) == "", job.team.size(), " ranks");
       std::uint64_t recoveries = 0;
       for (Process& process : job.processes) recoveries += process.metric("verbline_recoveries_total");
       CHECK(recoveries >= static_cast<std::uint64_t>(size));

@@ -44,7 +44,8 @@ TEST_CASE("a peer that holds the key and seals malformed frames fails alone too"
     Random random(seed);
     const auto tamper = [&](ByteVector& frame) {
       if (!random.one_in(8)) return;
-      frame[random.below(std::min<std::size_t>(frame.size(), 100))] ^= static_cast<std::byte>(1U << random.below(8));
+      frame[random.below(std::min<std::size_t>(frame.size(), 100))] ^=
+          static_cast<std::byte>(1U << random.below(8));
     };
     if (chat_with_bad_key_holder(seed, tamper)) ++caught;
   }

@@ -303,8 +303,8 @@ void Swarm::check_memory() {
   Process& process = *any_site().process;
   if (!process.running()) return;
   const std::uint64_t mapped = process.metric("verbline_pool_bytes");
-  require(mapped <= (process.config().max_pool_bytes != 0 ? process.config().max_pool_bytes : 1 << 30), "the pool has grown to ", mapped,
-          " bytes, past max_pool_bytes");
+  require(mapped <= (process.config().max_pool_bytes != 0 ? process.config().max_pool_bytes : 1 << 30),
+          "the pool has grown to ", mapped, " bytes, past max_pool_bytes");
 }
 
 }  // namespace verbline::sim

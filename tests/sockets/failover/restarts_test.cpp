@@ -47,8 +47,8 @@ class Service : World {
     const auto failures = load_.tally().failures;
     CHECK(failures.size() - earlier <= Load::kDepth);
     CHECK((failures.size() > earlier || !stop_first));
-    for (const auto& [call, error] : std::span(failures).subspan(earlier))
-      CHECK_MESSAGE(Load::blames(error, victim), Failure(error));
+    for (const auto& failure : std::span(failures).subspan(earlier))
+      CHECK_MESSAGE(Load::blames(failure.second, victim), Failure(failure.second));
   }
 
   void audit() {
