@@ -43,9 +43,43 @@ void copy_own_part(Operation& operation, ConstElements from, Elements to) {
   if (from.count != to.count || from.type != to.type)
     throw Error(Errc::bad_config,
                 "a rank's own part must have the same size and type as its entry in the list");
-  operation.prepare = [=, bytes = size_in_bytes(from)](Operation& /*self*/) {
+  operation.prepare = [=, bytes = size_in_bytes(from),
+                       first = std::move(operation.prepare)](Operation& self) {
+    if (first) first(self);
     copy_elements(to.data, from.data, bytes);
   };
+}
+
+// An input may be its own output, and `outputs` has one for each or just one, that of input `own`.
+bool is_overwritten_early(std::span<const ConstElements> inputs, std::span<const Elements> outputs,
+                          std::size_t own) {
+  const auto address = [](ConstElements elements) { return reinterpret_cast<std::uintptr_t>(elements.data); };
+  for (const Elements& output : outputs) {
+    const std::uintptr_t end = address(output) + size_in_bytes(output);
+    for (const ConstElements& input : inputs) {
+      if (address(input) >= end || address(input) + size_in_bytes(input) <= address(output)) continue;
+      if (&input != &inputs[own] || input.data != output.data || input.count != output.count) return true;
+    }
+    ++own;
+  }
+  return false;
+}
+
+// Gives copies of the inputs, which are made when the operation's turn comes.
+std::vector<ConstElements> set_aside(Operation& operation, std::span<const ConstElements> inputs) {
+  std::size_t bytes = 0;
+  for (const ConstElements& input : inputs) bytes += size_in_bytes(input);
+  operation.scratch = std::make_unique_for_overwrite<std::byte[]>(bytes);
+  std::vector<ConstElements> copies;
+  std::byte* next = operation.scratch.get();
+  for (const ConstElements& input : inputs)
+    copies.emplace_back(std::exchange(next, next + size_in_bytes(input)), input.count, input.type);
+  operation.prepare = [originals = std::vector(inputs.begin(), inputs.end())](Operation& self) {
+    std::byte* copy = self.scratch.get();
+    for (const ConstElements& input : originals)
+      copy = std::copy_n(first_byte(input), size_in_bytes(input), copy);
+  };
+  return copies;
 }
 
 }  // namespace
@@ -283,6 +317,8 @@ Operation Planner::reduce_scatter(std::span<const ConstElements> all, Elements o
   copy_own_part(operation, all[rank_], ours);
   if (ranks_ == 1) return operation;
   operation.prepare = {};
+  std::vector<ConstElements> copies;
+  if (is_overwritten_early(all, {&ours, 1}, rank_)) all = copies = set_aside(operation, all);
   for (int distance = 1; distance < ranks_; ++distance)
     add_flow(operation, sending(at_distance(-distance), all[at_distance(-distance)]));
   add_reduction(operation, first_byte(all[rank_]), writable_byte(ours), size_in_bytes(ours));
@@ -295,6 +331,8 @@ Operation Planner::all_to_all(std::span<const ConstElements> to_each,
   check_list(to_each, type);
   check_list(from_each, type);
   Operation operation = begin({.collective = Collective::all_to_all, .type = type});
+  std::vector<ConstElements> copies;
+  if (is_overwritten_early(to_each, from_each, 0)) to_each = copies = set_aside(operation, to_each);
   copy_own_part(operation, to_each[rank_], from_each[rank_]);
   for (int distance = 1; distance < ranks_; ++distance) {
     const int peer = at_distance(distance);

@@ -135,7 +135,8 @@ class VERBLINE_API Communicator {
   // In place. The result has the same bits on every rank and in every run with so many ranks.
   Work all_reduce(Elements, Reduction = Reduction::sum);
   Work reduce(Elements, int root, Reduction = Reduction::sum);  // it changes only the root's
-  // Each list has one entry for each rank. Those of gather and scatter count only at the root.
+  // Inputs may overlap outputs. Each list has one entry for each rank. Those of gather and scatter count only
+  // at the root.
   Work all_gather(ConstElements ours, std::span<const Elements> all);
   Work gather(ConstElements ours, std::span<const Elements> all, int root);
   Work scatter(std::span<const ConstElements> all, Elements ours, int root);

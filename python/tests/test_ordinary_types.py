@@ -32,6 +32,11 @@ class Level(enum.Enum):
     LOW = 1
 
 
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
 @dataclasses.dataclass
 class Batch:
     step: int
@@ -56,6 +61,9 @@ def channel():
         (dict[str, int], [{}, {"b": 1, "a": 2}], [{1: 1}, [("a", 1)]]),
         (collections.OrderedDict[int, str], [collections.OrderedDict([(2, "a"), (1, "")])], [None]),
         (set[int], [set(), {1, 5}], [[1]]),
+        (set[frozenset[tuple[int, ...]]], [{frozenset({(1, 2)})}], [[1]]),
+        (Access, [Access(0), Access.READ | Access.WRITE], [3]),
+        (verbline.float32 | float, [0.1], ["a"]),
         (tuple[int, str], [(1, "a")], [(1,), [1, "a"]]),
         (tuple[()], [()], [(1,)]),
         (tuple[float, ...], [(), (1.5, 2.5)], [[1.5]]),
@@ -68,7 +76,7 @@ def channel():
         (float | int | str | None, [1, 1.0, "1", None], [b""]),
         (list[int] | list[str], [[1], ["a"], []], [[1, "a"]]),
         (Literal["a", 2, None], ["a", 2, None], ["b", 2.0]),
-        (Colour, [Colour.RED], ["blue", 1]),
+        (Colour, [Colour.RED], ["red", 1]),
         (Level, [Level.LOW], [1]),
         (UserId, [7], ["7"]),
         (Annotated[int, {"doc": "no hash"}, "uint8"], [255], [256]),
@@ -186,3 +194,9 @@ def test_pages_and_extents_come_from_any_integers():
             with pytest.raises((TypeError, ValueError)):
                 peer.read_pages(ours, share.remote, [0], pages, 16)
     assert list(ours[:64:16]) == [7, 3, 5, 0] and cache[16] == 7
+
+
+@pytest.mark.parametrize("hint", [set[set[int]], dict[verbline.float32, int], set[tuple[int, list[int]]]])
+def test_keys_that_could_not_arrive_are_refused_when_declared(channel, hint):
+    with pytest.raises(TypeError, match="a key or a member of a set"):
+        channel(hint)

@@ -2,7 +2,9 @@
 
 import datetime
 import math
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +44,11 @@ def _create(terms: Any, _options: Any) -> Any:
     return backend if shares_the_group else _Group(terms.store, backend)
 
 
+def _close_in(process: int, ranks: _native.Communicator) -> None:
+    if os.getpid() == process:
+        ranks.close()
+
+
 def _only(tensors: Tensors) -> Any:
     if len(tensors) != 1:
         raise ValueError("verbline takes one tensor for each process")
@@ -60,6 +67,7 @@ class _Backend(TorchBackend):
         super().__init__(rank, size)
         self._rank, self._size, self._timeout = rank, size, timeout.total_seconds()
         self._ranks = meet(store, rank, size)
+        weakref.finalize(self, _close_in, os.getpid(), self._ranks)  # also at exit, before the runtime ends
         self._collectives, self._exchanges = Driver("verbline collectives"), Driver("verbline exchanges")
         self._is_open = threading.Lock()  # Whoever takes it closes the backend.
         try:  # It returns only once every pair of ranks is connected.
@@ -137,7 +145,10 @@ class _Backend(TorchBackend):
     def allreduce(self, tensors: Tensors, opts: Any) -> Work | None:
         tensor, operands = _only(tensors), Operands()
         if tensor.is_sparse:
-            return self._allreduce_sparse(tensor, opts)
+            try:
+                return self._allreduce_sparse(tensor, opts)
+            except Error as error:
+                raise as_torch_error(error) from error
         return self._run(
             opts, operands, tensors, self._ranks.all_reduce, operands.of(tensor), reduction_of(opts, tensor)
         )

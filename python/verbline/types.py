@@ -97,6 +97,18 @@ class _Description:
         self._add(whole)
         for index, node in enumerate(self.nodes):
             node.size = min(self._fixed_size(index), 1 << 31)
+            if node.form in (_Form.map, _Form.set):
+                self._check_key(node.parts[0], set())
+
+    def _check_key(self, index: int, seen: set[int]) -> None:
+        node = self.nodes[index]
+        if node.name == "float32":
+            raise TypeError("a key or a member of a set cannot hold float32, which would round two into one")
+        if node.form in (_Form.list, _Form.array, _Form.map, _Form.set) and node.from_wire is None:
+            raise TypeError("a key or a member of a set must be hashable: use tuple or frozenset")
+        for part in set(node.parts) - seen:
+            seen.add(part)
+            self._check_key(part, seen)
 
     def _add(self, hint: Any) -> int:
         key = _Key(hint)
@@ -200,7 +212,8 @@ class _Variant:
         """An alternative of the value's own class is tried first, so that a 1 stays an int beside a float."""
         hints = [_unwrapped(hint)[0] for hint in self.alternatives]
         classes = [dict if typing.is_typeddict(hint) else typing.get_origin(hint) or hint for hint in hints]
-        return tuple(sorted(range(len(hints)), key=lambda index: classes[index] is not cls))
+        rounds = ["float32" in _unwrapped(hint)[1] for hint in self.alternatives]
+        return tuple(sorted(range(len(hints)), key=lambda index: (classes[index] is not cls, rounds[index])))
 
 
 def _describe_union(parts: list[Any]) -> tuple[_Node, list[Any]]:

@@ -142,3 +142,14 @@ def test_training_through_broken_links_gives_the_same_weights():
     stormy = train(BREAK_LINKS_MS="50", VERBLINE_TRANSPORT="tcp", VERBLINE_SECRET="sesame")
     assert len(calm) == len(stormy) == 3 and len({weights for weights, _ in calm + stormy}) == 1
     assert all(int(recoveries) >= 5 for _, recoveries in stormy)
+
+
+def test_a_callback_may_wait_for_a_further_collective():
+    def again(future):
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()
+
+    def body(rank):
+        time.sleep(0.2 * rank)  # So that rank 0's callback runs on the backend's own thread.
+        assert dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again).wait()[0] == 4
+
+    run_ranks(2, body)

@@ -123,14 +123,14 @@ def _of_literal(choices: tuple[Any, ...]) -> Conversion:
 def _of_enum(cls: type[enum.Enum]) -> Conversion:
     kinds = {type(member.value) for member in cls}
     if kinds == {int}:
-        make_enum: Any = enum.IntEnum
+        make_enum: Any = enum.IntFlag if issubclass(cls, enum.Flag) else enum.IntEnum
         wire = make_enum(cls.__name__, {name: member.value for name, member in cls.__members__.items()})
         return Conversion(wire, lambda member: exactly(cls, member).value, lambda number: cls(int(number)))
     if kinds != {str}:
         raise TypeError(f"{cls.__name__} is not a message type: its values must be all int or all str")
-    return Conversion(
-        str, lambda member: (cls(member) if type(member) is str else exactly(cls, member)).value, cls
-    )
+    if issubclass(cls, str):  # Then a plain string equals its member.
+        return Conversion(str, lambda member: cls(exactly(str, member)).value, cls)
+    return Conversion(str, lambda member: exactly(cls, member).value, cls)
 
 
 def _of_named_tuple(cls: Any) -> Conversion:

@@ -13,6 +13,8 @@ from .. import _native
 from ..errors import Error
 from .tensors import Operands
 
+_completing = threading.local()  # Its `depth` counts the futures whose callbacks this thread is running.
+
 
 def wait_for(work: _native.Work, seconds: float) -> None:
     try:
@@ -68,10 +70,16 @@ class Work(dist.Work):
                 self._outcome = error
             promise = self._promise
         if promise is not None:
-            promise.set_result(None)
+            _completing.depth = getattr(_completing, "depth", 0) + 1
+            try:
+                promise.set_result(None)
+            finally:
+                _completing.depth -= 1
 
     # C++ sees a future as failed only if a callback has raised.
     def get_future(self) -> Any:
+        if getattr(_completing, "depth", 0):  # A callback may wait for it, on the thread that would drive it.
+            self.drive(self._timeout)
         with self._lock:
             if self._future is None:
                 self._promise = torch.futures.Future()

@@ -140,6 +140,30 @@ TEST_CASE_FIXTURE(Job, "a rank whose list of addresses differs fails all, before
   for (const Failure& failure : failures) CHECK_MESSAGE(failure.mentions(words), failure);
 }
 
+TEST_CASE_FIXTURE(Job, "an output may be the input that is meant for another rank") {
+  using Part = std::vector<int>;
+  const std::size_t count = thinned(200'000);
+  std::vector<std::array<Part, 3>> parts(3);
+  for (int from = 0; from < 3; ++from)
+    for (int to = 0; to < 3; ++to) parts[from][to].assign(count, 10 * from + to);
+  const auto inputs = [&](int rank) {
+    return std::vector<ConstElements>(parts[rank].begin(), parts[rank].end());
+  };
+  SUBCASE("reduce_scatter") {
+    team.run([&](Communicator& each, int rank) {
+      return each.reduce_scatter(inputs(rank), parts[rank][(rank + 1) % 3]);
+    });
+    for (int rank = 0; rank < 3; ++rank) CHECK((parts[rank][(rank + 1) % 3] == Part(count, 30 + 3 * rank)));
+  }
+  SUBCASE("all_to_all") {
+    team.run([&](Communicator& each, int rank) {
+      return each.all_to_all(inputs(rank), std::vector<Elements>(parts[rank].rbegin(), parts[rank].rend()));
+    });
+    for (int to = 0; to < 3; ++to)
+      for (int from = 0; from < 3; ++from) CHECK((parts[to][2 - from] == Part(count, 10 * from + to)));
+  }
+}
+
 TEST_CASE_FIXTURE(Job, "a receive of another type than was sent fails") {
   const std::array<std::int32_t, 1> sent{1};
   std::array<float, 1> got{};
