@@ -183,7 +183,7 @@ extern "C" ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
   if (!pin_rings(qp, asked)) return ibv_destroy_qp(qp), errno = ENOMEM, nullptr;
   attr->cap = asked;  // no rounding up to hide an off-by-one
   std::lock_guard guard(state.lock);
-  if (ibv_context_ops& ops = qp->context->ops; ops.post_send != post_send) {
+  if (ibv_context_ops& ops = qp->context->ops; ops.post_recv != post_recv) {  // a test may wrap post_send
     state.real = ops;
     ops.post_send = post_send;
     ops.post_recv = post_recv;

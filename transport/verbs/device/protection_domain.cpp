@@ -65,8 +65,12 @@ std::shared_ptr<ProtectionDomain> VerbsDomain::for_tenant(const std::string& nam
   const std::lock_guard lock(tenants_mutex_);
   if (!alive()) throw Failure(removal_fault(traits_.name));
   auto found = tenants_.find(name);
-  if (found == tenants_.end())
-    found = tenants_.emplace(name, std::make_shared<VerbsDomain>(pd_->context, traits_, queue_bytes_)).first;
+  if (found == tenants_.end()) {
+    // Soft-RoCE checks a READ against the registration under a window, and not against the window.
+    DeviceTraits traits = traits_;
+    traits.claims_windows &= !traits.soft_roce;
+    found = tenants_.emplace(name, std::make_shared<VerbsDomain>(pd_->context, traits, queue_bytes_)).first;
+  }
   found->second->used_lately_ = true;
   return found->second;
 } catch (const Failure& failure) {
