@@ -38,7 +38,7 @@ a_blocked_tcp_port_keeps_out_a_peer_that_has_no_key() {
   barrier
   for scheme in "" rdma://; do
     on 2 start stranger dial "${scheme}192.0.2.1:$port" "${few[@]}" --connect-ms 3000 --link-ms 1000
-    on 2 ends stranger failed
+    on 2 ends stranger unreachable
   done
   barrier
   on 1 expect guarded 'flowing == 0'
