@@ -3,6 +3,7 @@
 #include <openssl/ssl.h>
 
 #include "base/failure.hpp"
+#include "base/ranges.hpp"
 #include "runtime/crypto/certificate_names.hpp"
 #include "runtime/crypto/pem.hpp"
 

@@ -34,7 +34,10 @@ a_blocked_tcp_port_keeps_out_a_peer_that_has_no_key() {
   local scheme few=(--small 1000 --text 100 --bulk 4)
   port=$((port + 1))
   on 1 start guarded listen "192.0.2.1:$port" "${few[@]}"
-  on 1 step ip rule add ipproto tcp sport "$port" blackhole
+  # Soft-iWARP's kernel would hold the dialler in a silent connect for minutes, so there the wall answers.
+  local walled=1 wall=(ipproto tcp sport "$port" blackhole)
+  [[ $DRIVER != siw ]] || walled=2 wall=(ipproto tcp dport "$port" unreachable)
+  on "$walled" step ip rule add "${wall[@]}"
   barrier
   for scheme in "" rdma://; do
     on 2 start stranger dial "${scheme}192.0.2.1:$port" "${few[@]}" --connect-ms 3000 --link-ms 1000
@@ -42,7 +45,7 @@ a_blocked_tcp_port_keeps_out_a_peer_that_has_no_key() {
   done
   barrier
   on 1 expect guarded 'flowing == 0'
-  on 1 ip rule delete ipproto tcp sport "$port" blackhole
+  on "$walled" ip rule delete "${wall[@]}"
   barrier
   on 2 start guarded dial "rdma://192.0.2.1:$port" "${few[@]}"
   closes guarded
