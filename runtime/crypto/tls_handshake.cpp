@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "runtime/crypto/certificate_names.hpp"
 #include "runtime/crypto/frame_cipher.hpp"
+#include "base/ranges.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
