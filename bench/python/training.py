@@ -61,7 +61,7 @@ def collectives(_transport: str) -> list[Times]:
         (30, lambda group: dist.all_reduce(middling, group=group)),
         (30, lambda group: dist.broadcast(middling, 0, group)),
         (3, lambda group: dist.all_reduce(large, group=group)),
-        (3, lambda group: dist.all_gather_into_tensor(large, part, group)),
+        (3, lambda group: dist.all_gather_single(large, part, group)),
     ]
     return [
         in_turns(repeats, *(functools.partial(work, group) for group in groups)) for repeats, work in works
