@@ -13,6 +13,7 @@ namespace verbline::VERBLINE_ABI::detail {
 namespace {
 
 constexpr int kSizeSeals = F_SEAL_SHRINK | F_SEAL_GROW;
+constexpr int kSealFutureWrite = 0x10;  // F_SEAL_FUTURE_WRITE, which the headers of manylinux lack
 
 }  // namespace
 
@@ -27,7 +28,7 @@ Descriptor make_memory_file(std::size_t bytes) {
 }
 
 bool finish_sealing(int file, bool no_new_writers) {
-  return fcntl(file, F_ADD_SEALS, F_SEAL_SEAL | (no_new_writers ? F_SEAL_FUTURE_WRITE : 0)) == 0;
+  return fcntl(file, F_ADD_SEALS, F_SEAL_SEAL | (no_new_writers ? kSealFutureWrite : 0)) == 0;
 }
 
 FileCheck check_memory_file(int file) {

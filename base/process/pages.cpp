@@ -73,7 +73,8 @@ void prefer_nodes(std::span<std::byte> memory, const std::vector<int>& nodes) {
   if (nodes.empty() || syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0) return;
   if (policy != MPOL_DEFAULT) return;
   unsigned here = 0;
-  const bool at_home = getcpu(nullptr, &here) == 0 && std::ranges::count(nodes, static_cast<int>(here)) != 0;
+  const bool at_home = syscall(SYS_getcpu, nullptr, &here, nullptr) == 0 &&
+                       std::ranges::count(nodes, static_cast<int>(here)) != 0;
   const std::size_t node = at_home ? here : nodes.front();
   constexpr std::size_t kWordBits = sizeof(unsigned long) * CHAR_BIT;
   std::array<unsigned long, kMaxNodes / kWordBits> mask{};

@@ -5,6 +5,8 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <cstdint>
+
 #include <string>
 
 #include "verbline/export.hpp"
