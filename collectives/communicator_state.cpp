@@ -102,44 +102,49 @@ bool CommunicatorState::test(const Operation& operation, Duration patience) {
   return operation.has_ended;
 }
 
-// Each piece is used as soon as it is taken, while it is in the cache.
 void CommunicatorState::read_mailbox(std::unique_lock<std::recursive_mutex>& lock, Duration patience) {
-  bool is_held_up = false;
-  or_fail([&] { is_held_up = ranks_.was_held_up(); });
-  if (is_held_up) patience = std::min(patience, kLookForRoom);
+  if (ranks_.was_held_up()) patience = std::min(patience, kLookForRoom);
   has_reader_ = true;
   lock.unlock();
-  std::optional<Message<Piece>> message;
+  const auto take_one = [this](Message<Piece>& message) {
+    const std::lock_guard relock(mutex_);
+    take(message);
+  };
+  std::size_t taken = 0;
   std::exception_ptr thrown;
   try {
-    message = mailbox_.receive(patience);
+    taken = mailbox_.drain_in_place(take_one, patience);
   } catch (const std::exception&) {
     thrown = std::current_exception();
   }
   lock.lock();
   has_reader_ = false;
   changed_.notify_all();
-  if (failure_ && message) take_after_end(std::move(*message));
   or_fail([&] {
     if (thrown) std::rethrow_exception(thrown);
-    if (!*message && message->error().errc() == Errc::timed_out) {
-      advance();
-      return check_hope();
-    }
-    if (!*message && message->error().errc() == Errc::closed)
-      throw Error(Errc::closed, "the runtime of rank " + std::to_string(rank) + " has shut down");
-    do {
-      ranks_.take(std::move(*message));
-      advance();
-    } while (patience == Duration::zero() && (*message = mailbox_.try_receive()));
+    advance();
+    if (taken == 0) check_hope();
   });
 }
 
-void CommunicatorState::advance() {
+// Most pieces go from the sender's queue straight into their target, and only those that come early are
+// copied. After a failure only a hello still matters.
+void CommunicatorState::take(Message<Piece>& message) noexcept try {
+  if (!ranks_.take(message)) return;
+  Ranks::Arrival arrival{&*message};
+  advance(&arrival);
+  if (arrival.piece != nullptr) ranks_.keep(std::move(message));
+} catch (const Error& error) {
+  if (!is_closed_) fail(error);
+} catch (const std::exception&) {
+  if (!is_closed_) fail(no_memory_);
+}
+
+void CommunicatorState::advance(Ranks::Arrival* arrival) {
   for (; !collectives_.empty(); collectives_.pop_front()) {
     Operation& operation = *collectives_.front();
     if (operation.prepare) std::exchange(operation.prepare, {})(operation);
-    if (!ranks_.advance(operation)) break;
+    if (!ranks_.advance(operation, arrival)) break;
     end(operation);
   }
   // A send that has to wait holds up the later ones in its lane. Receives take pieces in their order anyway.
@@ -147,13 +152,14 @@ void CommunicatorState::advance() {
   std::erase_if(exchanges_, [&](const std::shared_ptr<Operation>& operation) {
     const Flow& flow = operation->flows.front();
     if (!flow.is_received && held_up.contains({flow.peer, flow.lane})) return false;
-    if (ranks_.advance(*operation)) {
+    if (ranks_.advance(*operation, arrival)) {
       end(*operation);
     } else if (!flow.is_received) {
       held_up.emplace(flow.peer, flow.lane);
     }
     return operation->has_ended;
   });
+  if (arrival == nullptr) ranks_.return_credit();
 }
 
 void CommunicatorState::end(Operation& operation) {
@@ -174,11 +180,15 @@ void CommunicatorState::check_hope() {
     why = Error(Errc::unreachable, "rank " + std::to_string(*absent) + " did not join rank " +
                                        std::to_string(rank) +
                                        " within connect_timeout; check that it runs, and uses the same name");
-  if (!why) return;
   Message<Piece> message = mailbox_.try_receive();
-  if (!message) throw Error(*why);
-  ranks_.take(std::move(message));
-  advance();
+  if (message) {
+    take(message);
+    return or_fail([this] { advance(); });
+  }
+  if (message.error().errc() == Errc::closed)
+    throw Error(Errc::closed, "the runtime of rank " + std::to_string(rank) + " has shut down");
+  if (message.error().errc() != Errc::timed_out) throw Error(message.error());
+  if (why) throw Error(*why);
 }
 
 void CommunicatorState::time_out(const Operation& operation) {
@@ -213,15 +223,10 @@ void CommunicatorState::fail(const Error& why) noexcept {
   read_to_the_end();
 }
 
-void CommunicatorState::take_after_end(Message<Piece>&& message) noexcept try {
-  if (message) ranks_.take(std::move(message));
-} catch (const std::exception&) {  // it can only fail once
-}
-
 // Nobody waits here any more, but a rank that has yet to be met must learn why, and none may be held up.
 void CommunicatorState::read_to_the_end() noexcept try {
   const auto read_all = [this] {
-    while (Message<Piece> message = mailbox_.try_receive()) take_after_end(std::move(message));
+    while (Message<Piece> message = mailbox_.try_receive()) take(message);
   };
   read_all();
   if (std::exchange(is_reading_to_the_end_, true)) return;
@@ -238,10 +243,10 @@ void CommunicatorState::close() noexcept {
     or_fail(
         [this] { throw Error(Errc::closed, "rank " + std::to_string(rank) + " left with unfinished work"); });
   ranks_.close();
+  is_closed_ = true;
   read_to_the_end();
   if (const std::shared_ptr<Keeper> keeper = keeper_.lock(); keeper && is_needed())
     *keeper = shared_from_this();
-  is_closed_ = true;
 }
 
 }  // namespace verbline::VERBLINE_ABI::detail::collectives

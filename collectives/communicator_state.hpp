@@ -33,13 +33,13 @@ class CommunicatorState : Immovable, public std::enable_shared_from_this<Communi
   void read_mailbox(std::unique_lock<std::recursive_mutex>&, Duration patience);
   bool may_still_join() const { return time_to_join_.load() != Duration::zero(); }
   bool is_needed() const;
-  void advance();
+  void take(Message<Piece>&) noexcept;
+  void advance(Ranks::Arrival* = nullptr);
   void end(Operation&);
   void check_hope();
   template <class Step>
   void or_fail(Step) noexcept;
   void fail(const Error&) noexcept;
-  void take_after_end(Message<Piece>&&) noexcept;
   void read_to_the_end() noexcept;
 
   Mailbox<Piece> mailbox_;

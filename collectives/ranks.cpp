@@ -74,19 +74,12 @@ bool Ranks::post(Peer& peer, const Piece& piece) {
   return result == SendResult::sent;
 }
 
-void Ranks::return_credit(int rank, std::int64_t lane, std::size_t bytes) {
-  if (!post(peers_[rank], {.kind = Piece::Kind::credit, .from = rank_, .lane = lane, .number = bytes}) &&
-      is_held_up_)
-    credit_held_up_[{rank, lane}] += bytes;
-}
-
-bool Ranks::was_held_up() {
-  const bool was = std::exchange(is_held_up_, false);
-  if (was) {
-    for (const auto& [place, bytes] : std::exchange(credit_held_up_, {}))
-      return_credit(place.first, place.second, bytes);
-  }
-  return was;
+void Ranks::return_credit() {
+  std::erase_if(credit_due_, [this](const auto& due) {
+    const auto [rank, lane] = due.first;
+    const Piece credit{.kind = Piece::Kind::credit, .from = rank_, .lane = lane, .number = due.second};
+    return post(peers_[rank], credit) || !is_held_up_;
+  });
 }
 
 void Ranks::take_hello(const Piece& hello, const Endpoint& endpoint) {
@@ -110,10 +103,10 @@ void Ranks::take_hello(const Piece& hello, const Endpoint& endpoint) {
   throw Error(Errc::bad_config, fault);
 }
 
-void Ranks::take(Message<Piece>&& message) {
+bool Ranks::take(const Message<Piece>& message) {
   const Piece& piece = *message;
-  if (piece.kind == Piece::Kind::hello) return take_hello(piece, message.sender());
-  if (failure_ || is_closed_) return;
+  if (piece.kind == Piece::Kind::hello) take_hello(piece, message.sender());
+  if (piece.kind == Piece::Kind::hello || failure_ || is_closed_) return false;
   const auto is_sender = [&](const Peer& peer) { return peer.was_met && peer.endpoint == message.sender(); };
   if (piece.kind == Piece::Kind::failure && std::ranges::any_of(peers_, is_sender)) {
     const auto errc =
@@ -124,28 +117,31 @@ void Ranks::take(Message<Piece>&& message) {
         reason, [](char each) { return each < ' ' || each > '~'; }, '?');
     throw Error(errc, reason);
   }
-  if (piece.from < 0 || piece.from >= std::ssize(peers_) || !is_sender(peers_[piece.from])) return;
+  if (piece.from < 0 || piece.from >= std::ssize(peers_) || !is_sender(peers_[piece.from])) return false;
   auto& lanes = peers_[piece.from].lanes;
   Lane& lane = lanes[piece.lane];
-  if (piece.kind == Piece::Kind::credit) {
-    lane.unreturned -= std::min<std::size_t>(piece.number, lane.unreturned);
-    if (is_tag(piece.lane) && lane.unreturned == 0 && lane.arrived.empty() && lane.receiver == nullptr)
-      lanes.erase(piece.lane);
-  } else if (lane.arrived.size() > window_ / kCostOfPiece) {
-    throw Error(Errc::malformed, rank_title(piece.from) + " sent more than its window allows");
-  } else {
-    lane.arrived.push_back(std::move(message));
-  }
+  if (piece.kind != Piece::Kind::credit) return true;
+  lane.unreturned -= std::min<std::size_t>(piece.number, lane.unreturned);
+  if (is_tag(piece.lane) && lane.unreturned == 0 && lane.arrived.empty() && lane.receiver == nullptr)
+    lanes.erase(piece.lane);
+  return false;
+}
+
+void Ranks::keep(Message<Piece>&& message) {
+  Lane& lane = peers_[message->from].lanes[message->lane];
+  if (lane.arrived.size() > window_ / kCostOfPiece)
+    throw Error(Errc::malformed, rank_title(message->from) + " sent more than its window allows");
+  lane.arrived.push_back(std::move(message));
 }
 
 // Each flow moves one piece in each turn, so a piece that has been reduced is sent on while it is in the
 // cache.
-bool Ranks::advance(Operation& operation) {
+bool Ranks::advance(Operation& operation, Arrival* arrival) {
   for (bool has_moved = true; std::exchange(has_moved, false);) {
     for (std::size_t index = operation.flows_done; index < operation.flows.size(); ++index) {
       Flow& flow = operation.flows[index];
-      if (!flow.is_done())
-        has_moved |= flow.is_received ? receive_piece(operation, flow) : send_piece(operation, flow);
+      if (!flow.is_done() && (flow.is_received || arrival == nullptr))
+        has_moved |= flow.is_received ? receive_piece(operation, flow, arrival) : send_piece(operation, flow);
       if (index == operation.flows_done && flow.is_done()) ++operation.flows_done;
     }
   }
@@ -180,14 +176,18 @@ bool Ranks::choose_source(Flow& flow) const {
   return found != peers_.end();
 }
 
-bool Ranks::receive_piece(Operation& operation, Flow& flow) {
+bool Ranks::receive_piece(Operation& operation, Flow& flow, Arrival* arrival) {
   if (flow.peer == Communicator::kAnyRank && !choose_source(flow)) return false;
   Peer& peer = peers_[flow.peer];
   const auto found = peer.lanes.find(flow.lane);
   if (found == peer.lanes.end()) return false;
   Lane& lane = found->second;
-  if (lane.arrived.empty() || (lane.receiver != nullptr && lane.receiver != &operation)) return false;
-  const Piece& piece = *lane.arrived.front();
+  const Piece* next = arrival != nullptr ? arrival->piece : nullptr;
+  if (!lane.arrived.empty()) next = &*lane.arrived.front();
+  if (next == nullptr || next->from != flow.peer || next->lane != flow.lane ||
+      (lane.receiver != nullptr && lane.receiver != &operation))
+    return false;
+  const Piece& piece = *next;
   const std::size_t bytes = piece.bytes.size();
   check(operation, flow, piece);
   if (!may_move(operation, flow, bytes)) return false;
@@ -200,7 +200,7 @@ bool Ranks::receive_piece(Operation& operation, Flow& flow) {
     if (flow.is_last && operation.call.reduction == Reduction::average)
       divide_elements(operation.call.type, {flow.target + flow.done, bytes}, operation.call.ranks);
   }
-  lane.arrived.pop_front();
+  lane.arrived.empty() ? void(*arrival = {}) : lane.arrived.pop_front();
   flow.done += bytes;
   flow.has_begun = true;
   lane.receiver = flow.is_done() ? nullptr : &operation;
@@ -210,7 +210,7 @@ bool Ranks::receive_piece(Operation& operation, Flow& flow) {
   const bool ends_message = is_tag(flow.lane) && flow.is_done();
   lane.to_return += bytes + kCostOfPiece;
   if (lane.to_return >= window_ / 4 || ends_message)
-    return_credit(flow.peer, flow.lane, std::exchange(lane.to_return, 0));
+    credit_due_[{flow.peer, flow.lane}] += std::exchange(lane.to_return, 0);
   if (ends_message && lane.arrived.empty() && lane.unreturned == 0) peer.lanes.erase(found);
   return true;
 }

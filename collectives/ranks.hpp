@@ -16,10 +16,18 @@ class Ranks {
 
   static MailboxOptions mailbox_options(std::size_t ranks);
 
-  void take(Message<Piece>&&);
+  // A piece that has just arrived, and still lies where the runtime has it. Nothing is sent meanwhile, since
+  // that would take the loop from this thread.
+  struct Arrival {
+    const Piece* piece;  // null once an operation has used it
+  };
+
+  bool take(const Message<Piece>&);  // true if it is data, which must then be used or kept
+  void keep(Message<Piece>&&);
   // Whether an outbox has been full since the last call. Nothing tells of its room, so look again soon.
-  bool was_held_up();
-  bool advance(Operation&);  // true once all its flows are done
+  bool was_held_up() { return std::exchange(is_held_up_, false); }
+  bool advance(Operation&, Arrival*);  // true once all its flows are done
+  void return_credit();
   // These two are for an operation that is stuck, with nothing left in the mailbox.
   std::optional<Error> why_hopeless(const Operation&) const;
   std::string awaited_by(const Operation&) const;
@@ -48,11 +56,10 @@ class Ranks {
   void take_hello(const Piece&, const Endpoint&);
   void meet(int rank, const Endpoint&);
   bool post(Peer&, const Piece&);
-  void return_credit(int rank, std::int64_t lane, std::size_t bytes);
   void tell_of_end(Peer&) noexcept;
   static bool may_move(const Operation&, const Flow&, std::size_t bytes);
   bool send_piece(Operation&, Flow&);
-  bool receive_piece(Operation&, Flow&);
+  bool receive_piece(Operation&, Flow&, Arrival*);
   bool choose_source(Flow&) const;
   void check(const Operation&, const Flow&, const Piece&) const;
   std::optional<Error> why_gone(int rank) const;
@@ -61,7 +68,7 @@ class Ranks {
   const int rank_;
   const std::size_t window_;
   std::vector<Peer> peers_;
-  std::map<std::pair<int, std::int64_t>, std::size_t> credit_held_up_;  // by rank and lane
+  std::map<std::pair<int, std::int64_t>, std::size_t> credit_due_;  // by rank and lane
   bool is_held_up_ = false;
   bool is_closed_ = false;
   std::optional<Error> failure_;

@@ -29,8 +29,8 @@ struct MailboxOptions {
 
 namespace detail {
 
-// With `one_without_codec` the consumer runs none of the application's code, so it may run inside a loop.
-enum class Take : std::uint8_t { one, one_without_codec, all };
+// With `one_without_codec` and `all_in_place` the consumer never waits, so it may run inside a loop.
+enum class Take : std::uint8_t { one, one_without_codec, all, all_in_place };
 
 class VERBLINE_API MailboxCore : public Core {
  public:
@@ -83,9 +83,13 @@ class Mailbox {
   // and returns how many. The fast way. If visit throws, the messages after that one stay in the mailbox.
   template <class Visit>
   std::size_t drain(Visit&& visit, Timeout timeout = {}) {
-    if (!core_) return 0;
-    return core_->take(detail::Take::all, timeout,
-                       [&visit](detail::MessageBatch& batch) { detail::visit_messages<T>(batch, visit); });
+    return visit_all(detail::Take::all, visit, timeout);
+  }
+  // As drain, but what arrives while this thread waits may be visited where it lies, which saves a copy. So
+  // visit keeps to a handler's rules: it never waits, and other endpoints are held up while it runs.
+  template <class Visit>
+  std::size_t drain_in_place(Visit&& visit, Timeout timeout = {}) {
+    return visit_all(detail::Take::all_in_place, visit, timeout);
   }
 
   // Runs on a progress thread once there is a message or the mailbox has closed; and again after each receive
@@ -102,6 +106,13 @@ class Mailbox {
 
  private:
   friend detail::Inner;
+
+  template <class Visit>
+  std::size_t visit_all(detail::Take how, Visit& visit, Timeout timeout) {
+    if (!core_) return 0;
+    return core_->take(how, timeout,
+                       [&visit](detail::MessageBatch& batch) { detail::visit_messages<T>(batch, visit); });
+  }
 
   detail::Owner<detail::MailboxCore> core_;
 };

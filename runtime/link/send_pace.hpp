@@ -25,6 +25,14 @@ class SendPace {
            std::exchange(first_send_in_, loop_.passes()) != loop_.passes();
   }
 
+  // Whether a thread that has borrowed the loop posts this message itself. One that sends many short messages
+  // without waiting is better served by the progress thread, which packs them.
+  bool take_borrowed_send(std::size_t bytes) {
+    if (bytes >= kWorthItsOwnFrame) return true;
+    if (std::exchange(sent_after_wait_, loop_.borrowed_waits()) != loop_.borrowed_waits()) sends_ = 0;
+    return ++sends_ <= kSendsBetweenWaits;
+  }
+
   // Whether credit that would soon need a frame of its own should ride on this one.
   bool take_credit_ride() {
     if (loop_.now() < next_ride_) return false;
@@ -34,12 +42,16 @@ class SendPace {
 
  private:
   static constexpr std::uint64_t kNoPass = UINT64_MAX;
+  static constexpr std::size_t kWorthItsOwnFrame = 16 << 10;
+  static constexpr unsigned kSendsBetweenWaits = 8;
 
   const Loop& loop_;
   std::uint64_t heard_in_ = kNoPass;
   std::uint64_t packed_in_ = kNoPass;
   std::uint64_t first_send_in_ = kNoPass;
   TimePoint next_ride_{};
+  unsigned sent_after_wait_ = 0;
+  unsigned sends_ = 0;
   bool singly_ = false;
 };
 

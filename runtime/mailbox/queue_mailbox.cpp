@@ -10,6 +10,8 @@ SharedError receive_error(Errc errc, const std::string& title, std::string_view 
   return std::make_shared<const Error>(errc, fmt::format("receive from {}: {}", title, why));
 }
 
+bool takes_all(Take how_many) { return how_many >= Take::all; }
+
 }  // namespace
 
 QueueMailbox::QueueMailbox(Loop& home, Spec mailbox, const std::string& title, bool is_of_stream)
@@ -28,23 +30,30 @@ Acceptance QueueMailbox::accept_channel(const ChannelContext& channel, Metadata 
 
 void QueueMailbox::Sender::accept(ReceivedBatch& batch) {
   auto& queue = static_cast<QueueMailbox&>(mailbox());
-  if (!queue.hand_to_waiter(*this, batch)) return queue.accept(*this, batch);
-  refund_while_accepting(std::exchange(batch, {}).cost());
+  refund_while_accepting(queue.hand_to_waiter(*this, batch));
+  if (batch.count != 0) queue.accept(*this, batch);
 }
 
-inline bool QueueMailbox::hand_to_waiter(Inlet& sender, const ReceivedBatch& batch) {
+// With threads = 0 a callback could take the next message before receive() has returned this one.
+inline bool QueueMailbox::Waiter::wants(const ReceivedBatch& batch, const Loop& loop) const {
+  if (wish == Take::one_without_codec) return taken == 0 && batch.count == 1 && loop.is_borrowed();
+  return wish == Take::all_in_place && !thrown && (loop.is_borrowed() || loop.manual());
+}
+
+inline std::uint64_t QueueMailbox::hand_to_waiter(Inlet& sender, ReceivedBatch& batch) {
   Waiter* const waiter = Waiter::here;
-  if (waiter == nullptr || waiter->mailbox != this || waiter->has_message || batch.count != 1 ||
-      batch.large != nullptr || ready() || !sender.loop().is_borrowed())
-    return false;
-  waiter->has_message = true;
+  if (waiter == nullptr || waiter->mailbox != this || batch.large != nullptr || ready() ||
+      !waiter->wants(batch, sender.loop()))
+    return 0;
   MessageBatch view = sender.view_of(batch, interruptions);
   try {
     sender.consume(view, waiter->consumer);
   } catch (...) {
     waiter->thrown = std::current_exception();
   }
-  return true;
+  const ReceivedBatch taken = batch.take_up_to(view);
+  waiter->taken += taken.count;
+  return taken.cost();
 }
 
 void QueueMailbox::accept(Inlet& sender, ReceivedBatch& batch) {
@@ -152,11 +161,11 @@ void QueueMailbox::tell_readable() {
 
 std::size_t QueueMailbox::take(Take how_many, Duration timeout, Consumer consumer) {
   if (inherited()) [[unlikely]] {
-    if (how_many == Take::all) throw_error(inherited_error());  // drain() has no other way to say so
+    if (takes_all(how_many)) throw_error(inherited_error());  // drain() has no other way to say so
     return 0;
   }
-  const auto self = how_many == Take::all ? shared_from_this() : nullptr;  // a visitor may destroy the handle
-  const Loop::Serving serving(worker_);                                    // which returns the credit
+  const auto self = takes_all(how_many) ? shared_from_this() : nullptr;  // a visitor may destroy the handle
+  const Loop::Serving serving(worker_);                                  // which returns the credit
   const std::size_t taken = take_in_time(how_many, timeout, consumer);
   if (has_lookout_.load(std::memory_order_relaxed) && stats.messages.load() == 0) [[unlikely]]
     look_out();
@@ -169,10 +178,10 @@ inline std::size_t QueueMailbox::take_in_time(Take how_many, Duration timeout, C
     loop->poll_if_overdue();
 
   Condition::Patience patience{timeout};
-  Waiter waiter(how_many == Take::one_without_codec ? this : nullptr, consumer);
-  while (arrived_.wait("receive", patience, [&] { return waiter.has_message || ready(); })) {
+  Waiter waiter(*this, how_many, consumer);
+  while (arrived_.wait("receive", patience, [&] { return waiter.taken != 0 || ready(); })) {
     if (waiter.thrown) std::rethrow_exception(waiter.thrown);
-    if (waiter.has_message) return 1;
+    if (waiter.taken != 0) return waiter.taken;
     const bool was_closed = closed();
     const std::size_t taken = take_waiting(how_many, consumer);
     if (taken != 0 || was_closed) return taken;  // else another thread was faster
@@ -192,14 +201,14 @@ SharedError QueueMailbox::why_empty() const {
 }
 
 std::size_t QueueMailbox::take_waiting(Take how_many, Consumer& consumer) {
-  const std::size_t most = how_many == Take::all ? stats.messages.load() : 1;
+  const std::size_t most = takes_all(how_many) ? stats.messages.load() : 1;
   std::size_t taken = 0;
   while (taken < most) {
     BatchQueue::Entry entry;
     {
       const std::lock_guard lock(queue_mutex_);
       if (queue_.empty()) break;
-      entry = how_many == Take::all ? queue_.pop() : queue_.pop_one_message();
+      entry = takes_all(how_many) ? queue_.pop() : queue_.pop_one_message();
       note_removed(entry.batch);
       if (entry.batch.count > 1) ++visits_;
     }

@@ -43,23 +43,24 @@ class QueueMailbox final : public MailboxState, public MailboxCore {
     bool is_set = false;
   };
 
-  // A thread inside receive(). If it has borrowed the loop, a lone message skips the queue. Not so with
-  // threads = 0, where a callback could take the next message before receive() has returned this one.
+  // A thread that waits here. While it runs the loop, the messages that it wants skip the queue.
   struct Waiter : Immovable {
-    Waiter(QueueMailbox* its_mailbox, Consumer& its_consumer)
-        : mailbox(its_mailbox), consumer(its_consumer) {}
+    Waiter(QueueMailbox& its_mailbox, Take its_wish, Consumer& its_consumer)
+        : mailbox(&its_mailbox), wish(its_wish), consumer(its_consumer) {}
     ~Waiter() { here = outer; }
+    bool wants(const ReceivedBatch&, const Loop&) const;
 
     static inline constinit thread_local Waiter* here = nullptr;
-    QueueMailbox* mailbox;  // null if it takes only from the queue
+    QueueMailbox* const mailbox;
+    const Take wish;
     Consumer& consumer;
     Waiter* const outer = std::exchange(here, this);
-    bool has_message = false;
+    std::size_t taken = 0;
     std::exception_ptr thrown{};
   };
 
   void accept(Inlet&, ReceivedBatch&);
-  bool hand_to_waiter(Inlet&, const ReceivedBatch&);
+  std::uint64_t hand_to_waiter(Inlet&, ReceivedBatch&);  // removes what it took, and returns the cost
   std::size_t take_in_time(Take, Duration timeout, Consumer&);
   void warn_of_unread(std::uint64_t messages, std::string_view fate) const noexcept;
   void look_out();

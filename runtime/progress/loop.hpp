@@ -43,7 +43,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     // `done` true after `before_sleep` must wake the loop.
     template <class Done, class BeforeSleep>
     void run_until(Done done, TimePoint deadline, BeforeSleep before_sleep) const {
-      loop_->sends_left_ = kSendsBetweenWaits;
+      ++loop_->borrowed_waits_;
       for (std::size_t work = loop_->poll_unarmed(); !done(); work = loop_->poll_unarmed()) {
         if (loop_->needs_progress_thread() || loop_->now_ >= deadline) return;
         if (loop_->stays_awake(work)) continue;
@@ -52,14 +52,9 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
         if (until != kAtOnce && !done()) loop_->sleep(std::min(until, deadline));
       }
     }
-    // Whether a message may leave from inside its send. A thread that sends without waiting is better served
-    // by the progress thread, which packs its messages.
-    bool take_send() const {
-      return loop_->sends_left_ != 0 && (--loop_->sends_left_, ++loop_->passes_, true);
-    }
+    void count_as_pass() const { ++loop_->passes_; }
 
    private:
-    static constexpr unsigned kSendsBetweenWaits = 4;
     Loop* const loop_;
   };
 
@@ -184,6 +179,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   // Keeps the loop spinning. Heartbeats and other status frames do not count.
   void note_traffic() { traffic_ = true; }
   std::uint64_t passes() const { return passes_; }
+  unsigned borrowed_waits() const { return borrowed_waits_; }  // changes with each wait of a borrower
 
   TransportWorker& worker_of(Transport&);
   void trim_transports() {
@@ -293,7 +289,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   std::atomic<std::uint32_t>* to_wake_ = nullptr;
   HeldReleases* held_while_borrowed_ = nullptr;  // since `released` callbacks must not run on a borrower
   unsigned waits_begun_when_woken_ = 0;
-  unsigned sends_left_ = 0;
+  unsigned borrowed_waits_ = 0;
   bool in_spin_ = false;
   bool in_pass_ = false;
   bool calls_application_ = false;

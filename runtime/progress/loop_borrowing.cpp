@@ -14,7 +14,7 @@ void Loop::offer() {
   std::atomic<std::uint32_t>& word = *std::exchange(to_wake_, nullptr);
   const unsigned waits_begun = waits_begun_when_woken_;
   const TimePoint offered_at = now_;
-  sends_left_ = 1;
+  ++borrowed_waits_;
   lease_.offer();
   if (remote_.has_work() || waits_begun_ != waits_begun) lease_.recall();
   platform_.unpark(word);

@@ -143,6 +143,46 @@ TEST_CASE("threads that take lone messages from one mailbox get each once, also 
 }
 
 TEST_CASE(
+    "drain_in_place keeps the order, and leaves the rest when its visitor throws or closes the mailbox") {
+  constexpr Number kMessages = 6'000;
+  struct Refusal {};
+  for (const unsigned threads : {0U, 1U}) {
+    Pair pair{{[=](Config& config) { config.threads = threads; }}, {}, each_transport()};
+    auto mailbox = pair.server.mailbox<Number>("numbers");
+    auto silent = pair.server.mailbox<Number>("silent");
+    auto outbox = pair.endpoint.outbox<Number>("numbers");
+    const std::jthread sender([&] {
+      thrown([&] {
+        for (Number number = 0; number < 2 * kMessages; ++number) {
+          outbox.send(number);
+          if (number % 7 == 0) outbox.flush(pair.patience());
+          if (number % 1000 == 999) pair.endpoint.replace_link();
+        }
+      });
+    });
+    Sequence seen;
+    bool ran_in_the_loop = false;
+    const auto visit = [&](Message<Number>& message) {
+      seen.note(*message);
+      if (!ran_in_the_loop) ran_in_the_loop = thrown([&] { silent.receive(1ns); }) == Errc::would_deadlock;
+      if (*message == kMessages) mailbox.close();
+      if (*message % 31 == 0) throw Refusal();
+    };
+    for (std::size_t taken = 1; taken != 0;) {
+      try {
+        taken = mailbox.drain_in_place(visit, pair.patience());
+      } catch (const Refusal&) {  // the next call goes on after that message
+      }
+    }
+    CHECK(pair.eventually([&] { return outbox.error().has_value(); }, threads == 0 ? &pair.server : nullptr));
+    CHECK(seen.faults() == 0);
+    CHECK(seen.count() > kMessages);
+    CHECK(outbox.confirmed() == seen.count());
+    if (threads == 0) CHECK(ran_in_the_loop);
+  }
+}
+
+TEST_CASE(
     "a blocking call is stopped though its progress thread is held up, and its handler hears of that later") {
   Collected<Request<Number, Number>> kept;
   Pair pair{{}, {}, each_transport()};

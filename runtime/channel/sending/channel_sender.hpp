@@ -50,6 +50,7 @@ class ChannelSender final : public FrameScheduler::RecordSource, public Watch {
   void on_announced();
   void transmit_now(unsigned max_frames);  // with threads = 0, between polls
   void on_requests(unsigned) noexcept;
+  bool take_borrowed_send(std::size_t bytes) { return links_.scheduler.pace.take_borrowed_send(bytes); }
   bool posts_are_cheap() const { return links_.terms().posts_by_copy; }
 
  private:

@@ -220,7 +220,10 @@ SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
 // The writer may hold its caller's or its service's lock, so this only transmits. The outbox stays idle.
 [[gnu::noinline]] bool OutboxState::send_on_borrowed_loop() {
   const Loop::Borrowed borrowed(loop_.get());
-  if (!borrowed || sender == nullptr || refusing() || !borrowed.take_send()) return false;
+  if (!borrowed || sender == nullptr || refusing() ||
+      !sender->take_borrowed_send(position().queued - packed_bytes_))
+    return false;
+  borrowed.count_as_pass();
   const Loop::Inside inside(loop_.get());
   // A request needs no clock reading if the loop's time is as late as the one that it began with.
   if (spec_.stamper == nullptr || spec_.stamper->last_began.load(std::memory_order_relaxed) > loop_->now())
