@@ -11,6 +11,7 @@ namespace {
 constexpr std::uint64_t kPassesPerClockRead = 64;
 constexpr std::uint64_t kPassesWatched = 2048;  // at least, before a silent writer has to announce itself
 constexpr std::size_t kMaxJobsPerPass = 4096;
+constexpr Duration kSpinBetweenYields = 5us;
 
 std::size_t run_jobs(List<Job>& jobs) {
   std::size_t count = 0;
@@ -171,7 +172,9 @@ void Loop::on_coarse_tick(TimePoint coarse) {
 
 void Loop::read_clock() {
   exact_now();
-  if (spin_until_ == kNever) spin_until_ = after(now_, spin_);
+  if (spin_until_ != kNever) return;
+  spin_until_ = after(now_, spin_);
+  yield_at_ = now_ + kSpinBetweenYields;
 }
 
 bool Loop::spinning() {
@@ -180,20 +183,26 @@ bool Loop::spinning() {
   if (std::exchange(traffic_, false)) {
     if (in_spin_) spin_judge_.handle_paid();
     in_spin_ = spin_ > Duration::zero() && spin_judge_.may_spin();
-    spin_until_ = kNever;  // until the clock is next read
-    if (!in_spin_) return spin_ > Duration::zero() && yield();
-  } else if (in_spin_ && now_ >= spin_until_) {
-    in_spin_ = false;
-    spin_judge_.handle_wasted();
+    spin_until_ = yield_at_ = kNever;  // until the clock is next read
+    if (!in_spin_) return spin_ > Duration::zero() && yield_judge_.may_yield(now_) && yield();
   }
-  return in_spin_;
+  if (!in_spin_) return false;
+  // A spin that drags on offers its core now and then, and at every pass while another thread takes it. If it
+  // may not, it ends early.
+  const bool drags_on = now_ >= yield_at_;
+  if (now_ >= spin_until_ || (drags_on && yield_judge_.is_barred(now_))) {
+    spin_judge_.handle_wasted();
+    return in_spin_ = false;
+  }
+  if ((drags_on || yield_judge_.core_is_shared()) && !yield_judge_.is_barred(now_)) yield();
+  return true;
 }
 
 [[gnu::noinline]] bool Loop::yield() {
-  if (!yield_judge_.may_yield(now_)) return false;
   const TimePoint began = exact_now();
   platform_.yield();
   yield_judge_.handle_yielded(began, exact_now());
+  yield_at_ = now_ + kSpinBetweenYields;
   return true;
 }
 

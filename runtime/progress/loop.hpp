@@ -277,6 +277,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   TimePoint now_;
   TimePoint coarse_{};
   TimePoint spin_until_{};
+  TimePoint yield_at_{};
   std::uint64_t passes_ = 0;
   struct {
     std::uint64_t pass = UINT64_MAX;

@@ -31,17 +31,27 @@ class SpinJudge {
   unsigned skips_left_ = 0;
 };
 
-// Where spins do not pay, the thread that is waited for may be waiting for this core. Yielding to it costs
-// far less than to sleep and be woken. But an unrelated thread would keep the core for its whole time slice,
-// so after a long yield there is none for a hundred times as long.
+// The thread that is waited for may be waiting for this core. Yielding to it costs far less than to sleep and
+// be woken. But an unrelated thread would keep the core for its whole time slice, so a long yield bars others
+// for as long as it took. If they keep coming, that grows to a hundred times as long.
 class YieldJudge {
  public:
-  bool may_yield(TimePoint now) { return now >= barred_until_ && findings_.may_spin(); }
+  bool may_yield(TimePoint now) { return !is_barred(now) && findings_.may_spin(); }
+  bool is_barred(TimePoint now) const { return now < barred_until_; }
+  // One of the last yields let another thread run. The kernel may take several before it switches.
+  bool core_is_shared() const { return tries_left_ != 0; }
   void handle_yielded(TimePoint began, TimePoint ended) {
+    constexpr Duration kUnopposed = 1us;
     constexpr Duration kLong = 500us;
     constexpr Duration kLongestBar = 2s;
+    constexpr int kTries = 16;
+    constexpr int kMostFactor = 100;
+    const Duration length = ended - began;
     awaits_finding_ = true;
-    if (ended - began >= kLong) barred_until_ = ended + std::min(100 * (ended - began), kLongestBar);
+    tries_left_ = length > kUnopposed ? kTries : std::max(tries_left_ - 1, 0);
+    if (length < kLong) return;
+    factor_ = began - barred_until_ < 10 * length ? std::min(4 * factor_, kMostFactor) : 1;
+    barred_until_ = ended + std::min(factor_ * length, kLongestBar);
   }
   // Whether the pass after a yield found traffic. Other passes are ignored.
   void handle_finding(bool traffic) {
@@ -51,6 +61,8 @@ class YieldJudge {
  private:
   SpinJudge findings_;
   TimePoint barred_until_{};
+  int factor_ = 1;
+  int tries_left_ = 0;
   bool awaits_finding_ = false;
 };
 
