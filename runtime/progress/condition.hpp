@@ -131,7 +131,12 @@ class Condition : Immovable {
 // A mutex that costs nothing with threads = 0.
 class OptionalMutex {
  public:
-  explicit OptionalMutex(const Context& context) : needed_(!context.manual()) {}
+  explicit OptionalMutex(const Context& context, bool is_shared = true)
+      : may_be_needed_(!context.manual()), needed_(may_be_needed_ && is_shared) {}
+  // For one that began unshared: while it is unlocked, and before a second thread can get at it.
+  void share() {
+    if (!needed_) needed_ = may_be_needed_;
+  }
   void lock() {
     if (needed_) mutex_.lock();
   }
@@ -140,7 +145,8 @@ class OptionalMutex {
   }
 
  private:
-  const bool needed_;
+  const bool may_be_needed_;
+  bool needed_;
   std::mutex mutex_;
 };
 

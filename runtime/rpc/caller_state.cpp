@@ -337,7 +337,6 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
 inline void CallerState::call_here(const ErasedValue& value, const CallOptions& options,
                                    Completion& on_reply) {
   const Deadline deadline = deadline_for(options.timeout);
-  const Extras extras = extras_of(options);
   // Each call has a condition of its own, so that a reply wakes one thread however many share the Caller.
   struct Ending : Condition {
     using Condition::Condition;
@@ -357,14 +356,21 @@ inline void CallerState::call_here(const ErasedValue& value, const CallOptions& 
     }
     ending.end();
   };
-  const auto start = [&](auto&& message) { return start_when_room(message, deadline, extras, done); };
-  const std::uint64_t id = requests_->is_slow(value) ? start(requests_->encode(value)) : start(value);
+  std::uint64_t id = 0;
+  const bool is_plain =
+      options.metadata.empty() && !options.stop.stop_possible() && !requests_->is_slow(value);
+  if (!is_plain || start_until(value, deadline, done, id) != SendResult::sent) [[unlikely]] {
+    const auto start = [&](auto&& message) {
+      return start_when_room(message, deadline, extras_of(options), done);
+    };
+    id = requests_->is_slow(value) ? start(requests_->encode(value)) : start(value);
+  }
   const auto has_ended = [&] { return ending.has_ended(); };
   auto patience = Condition::Patience::until(after(deadline.latest, kLoopGrace));
   const std::stop_callback wake(options.stop, [&] { ending.notify(); });
   const bool woken =
       ending.wait("call", patience, [&] { return has_ended() || options.stop.stop_requested(); });
-  if (!woken || !ending.wait("call", kLoopGrace, has_ended)) [[unlikely]] {
+  if (!woken || (!has_ended() && !ending.wait("call", kLoopGrace, has_ended))) [[unlikely]] {
     if (woken) cancel(id);
     std::unique_lock lock(mutex_);
     const CallTable::Unanswered disowned = calls_.disown(id);

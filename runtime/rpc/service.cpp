@@ -133,7 +133,10 @@ class ServiceInlet final : public SharedResponder, public HandlerInlet, public C
   }
   void report_exception() noexcept override { loop().context().report_exception(description()); }
   Endpoint sender() const override { return origin().sender; }
-  std::shared_ptr<Responder> share() override { return {shared_from_this(), this}; }
+  std::shared_ptr<Responder> share() override {
+    mutex_.share();
+    return {shared_from_this(), this};
+  }
   void on_handle_destroyed() noexcept override {}
 
  private:
@@ -317,7 +320,9 @@ class ServiceInlet final : public SharedResponder, public HandlerInlet, public C
   Timer deadlines_{[this] { loop().defer(stop_due_, shared_from_this()); }};
   RemoteJob earlier_deadline_{loop().remote(), [this] { loop().defer(stop_due_, shared_from_this()); }};
 
-  OptionalMutex mutex_{loop().context()};  // for the writer's side of `replies_`, and these:
+  // For the writer's side of `replies_`, and the members below. Until a request is kept, only the loop has
+  // them.
+  OptionalMutex mutex_{loop().context(), mailbox().spec().options.workers != 0};
   std::uint64_t answered_ = 0;
   std::uint64_t credit_to_withhold_ = 0;
   bool awaited_ = false;
