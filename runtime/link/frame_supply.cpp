@@ -1,6 +1,6 @@
 #include "runtime/link/frame_supply.hpp"
 
-#include <array>
+#include <boost/container/static_vector.hpp>
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -70,16 +70,16 @@ std::vector<Slice> FrameSupply::first_receives() {
 }
 
 unsigned FrameSupply::repost(Link& link) {
-  std::array<Slice, kFirstDepth> slices;
+  boost::container::static_vector<Slice, kFirstDepth> slices;
   unsigned count = 0;
-  unsigned before = 0;
   const auto post = [&](Frame& frame) {
-    if (count == slices.size()) {
-      link.post_receives(slices);
-      before += std::exchange(count, 0);
+    if (slices.size() == kFirstDepth) {
+      link.post_receives({slices.data(), slices.size()});
+      slices.clear();
     }
-    slices[count++] = slice_of(frame);
+    slices.push_back(slice_of(frame));
     posted_.push_back(frame);
+    ++count;
   };
   while (!spent_.empty()) {
     Frame& frame = take_front(spent_);
@@ -92,8 +92,8 @@ unsigned FrameSupply::repost(Link& link) {
   }
   for (; borrowed_ < wanted_ && store_->shared.can_take(); ++borrowed_) post(store_->shared.take());
   wanted_ = std::min(wanted_, borrowed_);
-  if (count != 0) link.post_receives(std::span(slices).first(count));
-  return before + count;
+  if (count != 0) link.post_receives({slices.data(), slices.size()});
+  return count;
 }
 
 // What was wanted stays, so that a busy endpoint has its window back at once.

@@ -81,6 +81,20 @@ TEST_CASE("two full senders never run out of link credit, and can always fall si
   CHECK(can_finish.size() == predecessors.size());
 }
 
+TEST_CASE("round trips need no status frame, also after a stray one") {
+  std::array<LinkCredit, 2> ends;
+  const auto send_from = [&](std::size_t side) {
+    ends[1 - side].on_frame(ends[side].spend());
+    ends[1 - side].on_posted(1);
+  };
+  send_from(0);
+  for (std::size_t message = 0; message < 10; ++message) {
+    REQUIRE(!ends[message % 2].grant_due());
+    REQUIRE(ends[message % 2].may_send_data());
+    send_from(message % 2);
+  }
+}
+
 TEST_CASE("a frame without credit, or credit that runs backwards, is malformed") {
   constexpr auto kFirstLimit = static_cast<std::uint16_t>(kCreditOrigin + kReservedReceives);
   LinkCredit credit;

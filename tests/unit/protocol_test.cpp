@@ -343,10 +343,16 @@ TEST_CASE("a thread yields while that finds work, and not soon after a stranger 
     return yields;
   };
   CHECK(yields_among(1000, 5us, true) == 1000);
-  CHECK(yields_among(29'000, 3ms, true) == 1);
-  now += 10ms;
+  CHECK(yields_among(1, 3ms, true) == 1);  // one alone bars others only for as long as it took
+  CHECK(yields_among(1300, 5us, true) > 990);
+  CHECK(yields_among(55'000, 3ms, true) <= 5);
+  CHECK(yields_among(90'000, 3ms, true) <= 3);
+  now += 300ms;
   CHECK(yields_among(1000, 5us, true) == 1000);
+  CHECK(judge.core_is_shared());
   CHECK(yields_among(1000, 1us, false) < 20);
+  for (int yield = 0; yield < 16; ++yield) judge.handle_yielded(now, now + 200ns);
+  CHECK(!judge.core_is_shared());
 }
 
 TEST_CASE("the bulk window grows with a long path, and not with a queue") {

@@ -291,6 +291,7 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
 
   [[gnu::always_inline]] std::size_t receive() {
     idle_passes_ = 0;
+    const bool is_overdue = reader_.unpublished() >= kPublishWhenBusy;
     std::size_t count = 0;
     std::size_t bytes = 0;
     while (is_open()) {
@@ -308,7 +309,8 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
       }
       if (++count == kMaxFrames || !reader_.has_slot() || bytes >= kMaxBytes) break;
     }
-    if (count > 1 && reader_.unpublished() >= kPublishWhenBusy) publish();
+    // After a lone frame that waits for the next idle poll, unless none has come since the last frame.
+    if ((count > 1 || is_overdue) && reader_.unpublished() >= kPublishWhenBusy) publish();
     return count;
   }
 

@@ -41,7 +41,7 @@ void VerbsLink::accept(std::shared_ptr<Connection> connection, std::shared_ptr<P
 
 void VerbsLink::post_receives(std::span<const Slice> receives) {
   if (state_ != State::working) return;
-  receives_.insert(receives_.end(), receives.begin(), receives.end());
+  for (const Slice& receive : receives) receives_.push_back(receive);
   if (path_ == nullptr) [[unlikely]] {
     early_receives_.insert(early_receives_.end(), receives.begin(), receives.end());
   } else {
