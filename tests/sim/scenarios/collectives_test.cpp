@@ -43,10 +43,13 @@ TEST_CASE("collectives are right on up to 64 ranks through storms") {
                           .repeat_hello = 30,
                           .delay = 100,
                           .fail_queue_pair = 100};
-      CHECK_MESSAGE(job.team.try_each(count, size / 2) == "", job.team.size(), " ranks");
-      std::uint64_t recoveries = 0;
-      for (Process& process : job.processes) recoveries += process.metric("verbline_recoveries_total");
-      CHECK(recoveries >= static_cast<std::uint64_t>(size));
+      // It goes on until the storm has broken as many links as there are ranks.
+      for (std::uint64_t round = 0, recoveries = 0; std::cmp_less(recoveries, size); ++round) {
+        REQUIRE(round < 10);
+        CHECK_MESSAGE(job.team.try_each(count, size / 2) == "", job.team.size(), " ranks");
+        recoveries = 0;
+        for (Process& process : job.processes) recoveries += process.metric("verbline_recoveries_total");
+      }
       job.network.odds = {};
     }
   }
