@@ -96,7 +96,7 @@ std::optional<Error> RuntimeCore::shutdown(Linger linger) {
   endpoints.dismantle();
   context->mark.reset();
   context->platform->finish_offloaded();
-  context->buffers->trim_all();
+  context->buffers->close();
   context->log.close();
   return context->losses.take();
 }

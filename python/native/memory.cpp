@@ -72,8 +72,8 @@ Memory copy_of(py::handle object) {
 
 // As for a bytearray, a number is a size. An array has __index__ too, but it is memory.
 Memory make_memory(py::handle source) {
-  if ((PyObject_CheckBuffer(source.ptr()) != 0 && PyLong_Check(source.ptr()) == 0) ||
-      PackedArray::is_offered_by(source))
+  if (!py::isinstance(source, py::module_::import("numbers").attr("Integral")) &&
+      (PyObject_CheckBuffer(source.ptr()) != 0 || PackedArray::is_offered_by(source)))
     return copy_of(source);
   const Py_ssize_t size = in_python([&] { return PyNumber_AsSsize_t(source.ptr(), PyExc_OverflowError); });
   if (PyErr_Occurred() != nullptr) throw py::error_already_set();

@@ -137,6 +137,7 @@ def test_a_buffer_is_made_and_sliced_as_a_bytearray_is_but_its_slices_share():
         b"\0\0",
         b"\1",
     ]
+    assert bytes(verbline.Buffer(numpy.int64(5))) == bytes(5)
     source = bytearray(b"abcdef")
     buffer = verbline.Buffer(source)
     for where in (slice(1, 3), slice(-2, None), slice(4, 2), slice(99, None), slice(None)):
@@ -215,6 +216,8 @@ def test_a_close_leaves_no_thread_or_descriptor_though_everything_is_still_refer
             assert held() == before
             with verbline.Runtime() as runtime:
                 assert [caller.call(3) for caller in prepare(runtime)] == [3, 6]
+                buffer = runtime.allocate(1 << 20)
+            del buffer
             assert held() == before
     """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=LONG)

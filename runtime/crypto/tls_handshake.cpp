@@ -3,9 +3,9 @@
 #include <openssl/err.h>
 
 #include "base/failure.hpp"
+#include "base/ranges.hpp"
 #include "runtime/crypto/certificate_names.hpp"
 #include "runtime/crypto/frame_cipher.hpp"
-#include "base/ranges.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {

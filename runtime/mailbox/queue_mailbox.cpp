@@ -178,15 +178,18 @@ inline std::size_t QueueMailbox::take_in_time(Take how_many, Duration timeout, C
     loop->poll_if_overdue();
 
   Condition::Patience patience{timeout};
-  Waiter waiter(*this, how_many, consumer);
-  while (arrived_.wait("receive", patience, [&] { return waiter.taken != 0 || ready(); })) {
-    if (waiter.thrown) std::rethrow_exception(waiter.thrown);
-    if (waiter.taken != 0) return waiter.taken;
+  while (true) {
+    {
+      // It ends before the queue is visited, since a visitor that waits must not be given later messages.
+      Waiter waiter(*this, how_many, consumer);
+      if (!arrived_.wait("receive", patience, [&] { return waiter.taken != 0 || ready(); })) return 0;
+      if (waiter.thrown) std::rethrow_exception(waiter.thrown);
+      if (waiter.taken != 0) return waiter.taken;
+    }
     const bool was_closed = closed();
     const std::size_t taken = take_waiting(how_many, consumer);
     if (taken != 0 || was_closed) return taken;  // else another thread was faster
   }
-  return 0;
 }
 
 SharedError QueueMailbox::why_empty() const {

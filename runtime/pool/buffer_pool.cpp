@@ -27,8 +27,12 @@ class BufferPool::Block final : public Storage {
   Block(std::shared_ptr<BufferPool> pool, std::shared_ptr<MemoryRange> range, const Gap& place)
       : Storage(std::move(range)), pool_(std::move(pool)), place_(place) {}
   ~Block() override {
-    stamp.inherited() ? abandon(std::move(pool_))
-                      : pool_->give_back(place_, std::move(nodes), forks_ != forks_made);
+    if (stamp.inherited()) {
+      abandon(std::move(pool_));
+      return;
+    }
+    pool_->give_back(place_, std::move(nodes), forks_ != forks_made);
+    if (pool_->is_closed_) pool_->trim_all();
   }
 
   GapNodes nodes;

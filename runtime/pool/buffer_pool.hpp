@@ -39,6 +39,11 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
 
   // Frees every empty slab on this thread, which may take long. False if there was none.
   bool trim_all() noexcept;
+  // From now on a slab is freed as soon as it is empty.
+  void close() noexcept {
+    is_closed_ = true;
+    trim_all();
+  }
   // Hands over the slabs that have stood empty for some seconds.
   std::vector<std::shared_ptr<MemoryRange>> trim_idle(TimePoint now) noexcept;
 
@@ -81,6 +86,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   const std::shared_ptr<Budget> budget_;
   std::atomic<std::uint64_t> audiences_made_{0};
   std::atomic<bool> keeps_peers_apart_{false};
+  std::atomic<bool> is_closed_{false};
   mutable std::mutex mutex_;
   Slabs slabs_;
   std::map<std::uint64_t, std::size_t> class_bytes_;  // of slabs, by size class

@@ -182,6 +182,25 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("a visitor of drain_in_place that polls is not given later messages meanwhile") {
+  Pair pair{{[](Config& config) { config.threads = 0; }}, {}, each_transport()};
+  auto mailbox = pair.server.mailbox<Number>("numbers");
+  auto outbox = pair.endpoint.outbox<Number>("numbers");
+  const auto deliver = [&] {
+    for (int count = 0; count < 3; ++count) outbox.send(outbox.sent());
+    REQUIRE(pair.eventually([&] { return outbox.confirmed() == outbox.sent(); }, &pair.server));
+  };
+  deliver();
+  Sequence seen;
+  const auto visit = [&](Message<Number>& message) {
+    seen.note(*message);
+    if (*message == 0) deliver();
+  };
+  while (mailbox.drain_in_place(visit) != 0) continue;
+  CHECK(seen.count() == 6);
+  CHECK(seen.faults() == 0);
+}
+
 TEST_CASE(
     "a blocking call is stopped though its progress thread is held up, and its handler hears of that later") {
   Collected<Request<Number, Number>> kept;

@@ -49,6 +49,10 @@ def test_weights_land_in_a_model(runtime, prepare):
     outbox.send(prepare(trained.state_dict()))
     with pytest.raises(ValueError, match=r"target\['weight'\] is torch.float32 \(100, 3\)"):
         mailbox.receive_into(torch.nn.Linear(3, 100).state_dict(), 5)
+    for bias in torch.zeros(1).expand(100), torch.zeros(100).to_sparse(), torch.zeros(100, device="meta"):
+        with pytest.raises(ValueError, match=r"target\['bias'\]"):
+            mailbox.receive_into({"weight": serving.weight, "bias": bias}, 5)
+    assert not torch.equal(serving.weight, trained.weight)
     mailbox.receive_into(dict(serving.named_parameters()), 5)
     assert torch.equal(serving.weight, trained.weight) and torch.equal(serving.bias, trained.bias)
 

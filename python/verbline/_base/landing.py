@@ -71,6 +71,9 @@ def _plan_tensor(value: Any, target: Any, place: str, *, is_torch: bool) -> Call
     if not is_torch:
         _require(target.flags.writeable, place, "is read-only")
         return lambda: target.__setitem__(..., value)
+    _require(target.layout == value.layout and not target.is_meta, place, "has no dense memory")
+    steps = zip(target.shape, target.stride(), strict=True)
+    _require(not target.numel() or all(size == 1 or step for size, step in steps), place, "is expanded")
     return lambda: target.detach().copy_(value)
 
 
