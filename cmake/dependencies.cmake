@@ -21,7 +21,7 @@ endif()
 # What a program that links the static library must link too. Boost is used as headers only.
 set(verbline_link_libraries Threads::Threads OpenSSL::SSL OpenSSL::Crypto ${CMAKE_DL_LIBS})
 if(VERBLINE_SPDLOG_HEADER_ONLY)
-  list(APPEND verbline_link_libraries spdlog::spdlog_header_only)
+  list(APPEND verbline_link_libraries spdlog::spdlog_header_only fmt::fmt-header-only)
 else()
   list(APPEND verbline_link_libraries spdlog::spdlog)
 endif()

@@ -142,11 +142,12 @@ void carry(End& from, End& to, std::size_t size, const std::size_t& received) {
     std::this_thread::sleep_for(10ms);
   };
   counted([&] { from.send(size); });
-  for (int polls = 0; received != expected; ++polls) {
-    if (polls == 10'000) throw std::runtime_error("a message did not arrive");
+  for (int polls = 0; polls < 10'000; ++polls) {
     if (polls > 100 && slow_clock != 0ns) slow_clock += 100us;  // it is waiting for a timer
     counted([&] { (polls % 2 == 0 ? to : from).poll(); });
+    if (received == expected) return;
   }
+  throw std::runtime_error("a message did not arrive");
 }
 
 template <class End>

@@ -84,11 +84,12 @@ def test_the_checks_without_traffic(theirs):
 def test_frames_are_not_copied_and_a_write_never_waits(theirs, carried):
     async def run():
         ours, other = await theirs.get_comm_pair(ADDRESS)
+        noise = numpy.random.default_rng(0).integers(256, size=2 << 20, dtype="u1")  # Dask may compress others
         for _ in range(20):
-            await ours.write({"array": to_serialize(numpy.arange(1 << 18))})
+            await ours.write({"array": to_serialize(noise)})
         for _ in range(20):
             array = (await other.read())["array"]
-        assert array[-1] == (1 << 18) - 1 and array.flags.writeable
+        assert (array == noise).all() and array.flags.writeable
         while isinstance(array, numpy.ndarray | memoryview):
             array = array.obj if isinstance(array, memoryview) else array.base
         assert isinstance(array, verbline.Buffer)

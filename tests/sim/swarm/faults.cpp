@@ -40,13 +40,21 @@ void Swarm::break_link() {
 // them.
 void Swarm::damage_frames() {
   constexpr unsigned kMostDamagedFrames = 6;
-  const Site& site = any_site();
-  const Config& config = site.process->config();
-  const bool has_proof = config.tls || !config.secret.empty() || !config.keys.empty();
-  if (within_storm() == 0s || !has_proof || config.encryption != Encryption::automatic) return;
-  world_.note_text(site.host->name, "damages frames");
-  site.host->tamper = [this](ByteVector& frame) {
-    if (world_.now() >= storm_ends_ || damaged_frames_ == kMostDamagedFrames || !random_.one_in(10)) return;
+  Host* const host = any_site().host;
+  // A host may have several processes, and a restart may change their settings.
+  const auto all_seal = [this, host] {
+    return std::ranges::all_of(sites_, [&](const Site& site) {
+      const Config& config = site.process->config();
+      const bool has_proof = config.tls || !config.secret.empty() || !config.keys.empty();
+      return site.host != host || (has_proof && config.encryption == Encryption::automatic);
+    });
+  };
+  if (within_storm() == 0s || !all_seal()) return;
+  world_.note_text(host->name, "damages frames");
+  host->tamper = [this, all_seal](ByteVector& frame) {
+    if (world_.now() >= storm_ends_ || damaged_frames_ == kMostDamagedFrames || !all_seal() ||
+        !random_.one_in(10))
+      return;
     ++damaged_frames_;
     frame[random_.below(frame.size())] ^= static_cast<std::byte>(1U << random_.below(8));
     if (random_.one_in(4)) frame.resize(random_.between(1, frame.size()));
