@@ -84,7 +84,7 @@ def test_the_checks_without_traffic(theirs):
 def test_frames_are_not_copied_and_a_write_never_waits(theirs, carried):
     async def run():
         ours, other = await theirs.get_comm_pair(ADDRESS)
-        noise = numpy.random.default_rng(0).integers(256, size=2 << 20, dtype="u1")  # Dask may compress others
+        noise = numpy.random.default_rng(0).integers(256, size=2 << 20, dtype="u1")  # It does not compress.
         for _ in range(20):
             await ours.write({"array": to_serialize(noise)})
         for _ in range(20):
