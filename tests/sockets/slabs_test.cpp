@@ -70,11 +70,12 @@ struct InPlace : SlabPair {
     });
   }
   // Whether a handler's view is the very memory that was filled, so that a change to one shows in the other.
-  bool is_what_was_written(std::string_view view) const {
-    std::byte* first = written;
-    *first ^= std::byte{1};
+  // The ring orders this after the sender's copy, which TSan cannot see, as each side maps the ring itself.
+  [[gnu::no_sanitize_thread]] bool is_what_was_written(std::string_view view) const {
+    auto* first = reinterpret_cast<unsigned char*>(written.load());
+    *first ^= 1U;
     const char changed = *static_cast<const volatile char*>(view.data());
-    *first ^= std::byte{1};
+    *first ^= 1U;
     return changed != *static_cast<const volatile char*>(view.data());
   }
 
