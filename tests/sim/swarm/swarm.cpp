@@ -90,13 +90,16 @@ void Swarm::connect(Process& from, Site& to, const std::string& address) {
   if (!to.process->running() || to.listener.address().empty()) excuse(from, *to.process, {Errc::unreachable});
   try {
     const bool has_both = settings_.fabric.tcp_frame_bytes != 0;
+    // A list may give the peer by number, and a stranger by name.
+    const std::string number = to.host->devices.front().address.with_port(to.port).to_string();
     routes_.push_back({.home = &from,
                        .remote = to.process,
                        .peer = &from.connect(address, {.timeouts = settings_.timeouts()}),
                        .may_move = has_both && address.find("://") == std::string::npos,
                        .pinned_to_rdma = address.starts_with("rdma://"),
                        .dialled = true,
-                       .by_number = address.find("host") == std::string::npos});
+                       .by_number = address.find("host") == std::string::npos ||
+                                    address.find(number) != std::string::npos});
   } catch (const Error& error) {
     require(error.errc() == Errc::out_of_memory && settings_.cramped, "connect threw: ", error.what());
   }

@@ -140,6 +140,7 @@ void Handover::end(std::size_t transfer, const std::optional<Error>& error) {
   require(!std::exchange(run.ended, true) && run.transfer.done(), "a transfer ended twice, or is not done()");
   run.error = error;
   check_in_time(run.cancelled_at, "a cancel");
+  has_outwaited_reads_ |= user_.world().now() >= after(run.cancelled_at, user_.config().link_timeout);
   run.local.take_back();
   if (error && error->errc() == Errc::cancelled && run.plan.writes) run.as_cancelled = area_of(run);
   if (error) return;
@@ -175,8 +176,9 @@ bool Handover::all_succeeded() const {
 }
 
 bool Handover::may_have_cost_a_link() const {
-  return revoked_at_ != kNever &&
-         std::ranges::count_if(runs_, [](const Run& run) { return !run.plan.writes; }) >= 2;
+  return has_outwaited_reads_ || (revoked_at_ != kNever && std::ranges::count_if(runs_, [](const Run& run) {
+                                                             return !run.plan.writes;
+                                                           }) >= 2);
 }
 
 void Handover::check_failures_have_causes(bool undisturbed) const {

@@ -30,7 +30,7 @@ class Handover : Immovable {
   bool settled() const;
   bool all_succeeded() const;
   bool is_free() const { return shared_.is_free(); }
-  // A one-sided read that meets the revoke breaks its link.
+  // A one-sided read that meets the revoke breaks its link, and so does a cancel that READs outlast.
   bool may_have_cost_a_link() const;
   const std::optional<Error>& error(std::size_t transfer) const { return runs_[transfer].error; }
   void check_failures_have_causes(bool undisturbed) const;
@@ -78,6 +78,7 @@ class Handover : Immovable {
   void check_in_time(TimePoint asked_at, std::string_view what) const;
 
   const std::uint32_t id_;
+  bool has_outwaited_reads_ = false;
   Process& owner_;
   Process& user_;
   Endpoint owner_endpoint_;
