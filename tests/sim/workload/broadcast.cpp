@@ -135,7 +135,13 @@ void Broadcast::check_failures_have_causes() const {
   for (const Follower& follower : followers_) {
     if (!follower.end || follower.endpoint.state() != State::connected || !home_.running()) continue;
     const Errc errc = follower.end->errc();
+    const auto is_closed_to_it = [&](const auto& entry) {  // which it may not have learnt yet
+      const Endpoint& endpoint = entry.second.endpoint;
+      return endpoint.peer_name() == follower.home.config().name &&
+             (endpoint.state() == State::closing || is_final(endpoint.state()));
+    };
     const bool has_cause =
+        (errc == Errc::peer_closed && any_of(home_.peers(), is_closed_to_it)) ||
         ((errc == Errc::closed || errc == Errc::no_such_mailbox || errc == Errc::mailbox_closed) &&
          closed_) ||
         (errc == Errc::too_slow && may_have_filled_topic(follower)) ||
