@@ -30,7 +30,8 @@ class ReliableLink {
     return acked;
   }
   void handle_depth(unsigned depth) { link_.depth = depth; }
-  void handle_earlier_posts(std::uint64_t frames) { link_.posts = frames; }  // which `completed` counts too
+  // Those of the TLS handshake, which `completed` counts too.
+  void handle_earlier_posts(std::uint64_t frames) { link_.posts = link_.posts_before_greeting = frames; }
   void handle_link_lost() { state_ = State::down; }
 
   struct Heard {
@@ -103,7 +104,7 @@ class ReliableLink {
     return link_.giving_back = link_.giving_back && link_.credit.available() > kReservedReceives;
   }
   bool may_abort(std::uint64_t completed) const {
-    return state_ != State::down && link_.posts != 0 && may_post_status(completed);
+    return state_ != State::down && link_.posts != link_.posts_before_greeting && may_post_status(completed);
   }
   bool may_post_status(std::uint64_t completed) const {
     return link_.credit.may_send_status() && has_room(completed) &&
@@ -135,6 +136,7 @@ class ReliableLink {
   struct CurrentLink {
     LinkCredit credit;
     std::uint64_t posts = 0;
+    std::uint64_t posts_before_greeting = 0;
     std::uint64_t depth = kFirstDepth;
     std::array<std::uint64_t, kStatusSlots> status_posts{};  // the post that last used each slot
     std::size_t statuses = 0;

@@ -328,6 +328,18 @@ TEST_CASE("a growing window widens only while the link idles for credit and the 
   CHECK_THROWS_AS(window.handle_pushed(1), Error);
 }
 
+TEST_CASE("an abort never goes ahead of the greeting, also after a TLS handshake") {
+  for (const std::uint64_t earlier : {0, 2}) {
+    ReliableLink link;
+    link.resume(kSequenceOrigin);
+    link.handle_earlier_posts(earlier);
+    CHECK(!link.may_abort(earlier));
+    std::array<std::byte, sizeof(FrameHeader)> greeting{};
+    link.stamp(greeting.data());
+    CHECK(link.may_abort(earlier));
+  }
+}
+
 TEST_CASE("a thread yields while that finds work, and not soon after a stranger has kept the core") {
   YieldJudge judge;
   TimePoint now = kOutset;
