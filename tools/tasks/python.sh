@@ -53,7 +53,10 @@ provide_torch() {
   TORCH=$PWD/build/unpacked/torch
   install_packages packages.txt
   provide_environment "$TORCH" "pytorch-cpu>=2.14" numpy pip psutil pybind11 pytest pytest-timeout setuptools wheel
-  VERBLINE_WHEEL_WORK=$PWD/build/wheel-torch micromamba run -p "$TORCH" \
+  # pip clones a URL into a new folder each time, so only the checkout's build can be kept.
+  local kept=()
+  (($# > 0)) || kept=("VERBLINE_WHEEL_WORK=$PWD/build/wheel-torch")
+  env "${kept[@]}" micromamba run -p "$TORCH" \
     pip install -q --no-index --no-build-isolation --force-reinstall --no-deps "${1:-.}"
 }
 
