@@ -19,6 +19,10 @@ def run_ranks(size, body, *, backend="verbline", timeout=60):
             torch.set_num_threads(1)
             limit = datetime.timedelta(seconds=timeout)
             dist.init_process_group(backend, f"file://{folder}/store", limit, size, rank)
+            # A failure ends what the others are still doing too, so none may begin before all are set up.
+            started = dist.FileStore(f"{folder}/started", -1)
+            started.set(str(rank), "")
+            started.wait([str(other) for other in range(size)], limit)
             result = body(rank)
             dist.destroy_process_group()
             pipe.send((result, None))
