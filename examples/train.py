@@ -38,4 +38,5 @@ for _ in range(200):
 weights = hashlib.sha256(b"".join(each.detach().numpy().tobytes() for each in model.parameters())).hexdigest()
 recoveries = sum(peer.stats.recoveries for peer in runtime.endpoints())
 print(f"rank {dist.get_rank()}: loss {loss:.3f}, weights {weights[:16]}, {recoveries} recoveries\n", end="")
+dist.barrier()  # An endpoint is listed only until its peer leaves.
 dist.destroy_process_group()
