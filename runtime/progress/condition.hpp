@@ -133,7 +133,7 @@ class OptionalMutex {
  public:
   explicit OptionalMutex(const Context& context, bool is_shared = true)
       : may_be_needed_(!context.manual()), needed_(may_be_needed_ && is_shared) {}
-  // For one that began unshared: while it is unlocked, and before a second thread can get at it.
+  // Turns locking on. Call it while unlocked, and before a second thread can reach the mutex.
   void share() {
     if (!needed_) needed_ = may_be_needed_;
   }

@@ -187,8 +187,8 @@ bool Loop::spinning() {
     if (!in_spin_) return spin_ > Duration::zero() && yield_judge_.may_yield(now_) && yield();
   }
   if (!in_spin_) return false;
-  // A spin that drags on offers its core now and then, and at every pass while another thread takes it. If it
-  // may not, it ends early.
+  // A long spin yields now and then, and at every pass if other threads want this core. While yields are
+  // barred, a long spin ends instead.
   const bool drags_on = now_ >= yield_at_;
   if (now_ >= spin_until_ || (drags_on && yield_judge_.is_barred(now_))) {
     spin_judge_.handle_wasted();

@@ -32,8 +32,8 @@ class SpinJudge {
 };
 
 // The thread that is waited for may be waiting for this core. Yielding to it costs far less than to sleep and
-// be woken. But an unrelated thread would keep the core for its whole time slice, so a long yield bars others
-// for as long as it took. If they keep coming, that grows to a hundred times as long.
+// be woken. But an unrelated thread would keep the core for its whole time slice. So after a long yield there
+// is none for as long as it took, and after repeated ones for up to a hundred times as long.
 class YieldJudge {
  public:
   bool may_yield(TimePoint now) { return !is_barred(now) && findings_.may_spin(); }

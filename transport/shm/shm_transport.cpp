@@ -309,7 +309,7 @@ class ShmLink final : public SocketLink, public ListHook<ShmWorker> {
       }
       if (++count == kMaxFrames || !reader_.has_slot() || bytes >= kMaxBytes) break;
     }
-    // After a lone frame that waits for the next idle poll, unless none has come since the last frame.
+    // After a lone frame, publishing is left to the next idle poll. A reader that never idles does it here.
     if ((count > 1 || is_overdue) && reader_.unpublished() >= kPublishWhenBusy) publish();
     return count;
   }

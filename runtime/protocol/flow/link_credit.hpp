@@ -14,7 +14,8 @@ class LinkCredit {
   void on_posted(unsigned receives) { posted_ += receives; }
   std::uint64_t window() const { return posted_ - received_; }
   std::uint64_t owed() const { return posted_ - granted_; }
-  // Not yet at half: in the smallest window, a grant and a message would then call for the next grant.
+  // Due only below half. At exactly half of the smallest window, a status frame and a message would use up
+  // enough credit to need another status frame, in every round trip.
   bool grant_due() const { return owed() != 0 && 2 * (granted_ - received_) < window(); }
 
   // The peer's receives. The last one is kept for a frame that grants, or both sides could run dry.
