@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <span>
+#include <thread>
 
 #include "base/address.hpp"
 #include "base/ranges.hpp"
@@ -74,6 +75,15 @@ class Platform : public Interface {
   // Once the kernel has refused that, can_fence_others() stays false and only the caller is fenced.
   virtual bool can_fence_others() const = 0;
   virtual void fence_others() = 0;
+  // The same for threads that have relied on it. If the kernel has stopped fencing, their stores can only be
+  // waited for. A core holds a store back for microseconds at most.
+  void fence_trusting_threads() {
+    constexpr Duration kTimeForStoresToShow = 1ms;
+    fence_others();
+    if (can_fence_others()) return;
+    std::this_thread::sleep_for(kTimeForStoresToShow);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
 
   // These throw Error. The thread has every signal blocked, and is pinned to `core` unless that is negative.
   virtual std::unique_ptr<Poller> make_poller() = 0;

@@ -173,7 +173,7 @@ class Outbox {
  private:
   friend detail::Inner;
 
-  static constexpr std::size_t kPrefix = detail::stride_of<T> == 0 ? sizeof(std::uint32_t) : 0;
+  static constexpr std::size_t kPrefix = detail::stride_of<T> == 0 ? sizeof(detail::LengthPrefix) : 0;
 
   [[gnu::always_inline]] SendResult put(const T& message, detail::WhenFull when_full) {
     const detail::Measure size = detail::measure(message);
@@ -217,8 +217,8 @@ class Outbox {
 
   [[gnu::always_inline]] static detail::Encoder begin(detail::OutboxCore& core, std::size_t body_bytes) {
     detail::Encoder out{core.producer.cursor};
-    const auto length = static_cast<std::uint32_t>(body_bytes);
-    out.put(&length, kPrefix);
+    const detail::LengthPrefix prefix{static_cast<std::uint16_t>(body_bytes)};
+    out.put(&prefix, kPrefix);
     return out;
   }
 

@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "runtime/group/routed_call.hpp"
+#include "runtime/progress/optional_mutex.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 

@@ -58,7 +58,7 @@ class HandlerInlet : public WorkerPool::Sender, public HandlerWaitQueue::Waiter 
         Waiter(*static_cast<Member*>(this)),
         handler_(mailbox) {}
 
-  void accept(ReceivedBatch&) final;
+  void accept(ReceivedBatch&) override;
   void detach_if_finished() final;
 
  protected:

@@ -43,10 +43,11 @@ inline bool QueueMailbox::Waiter::wants(const ReceivedBatch& batch, const Loop& 
 inline std::uint64_t QueueMailbox::hand_to_waiter(Inlet& sender, ReceivedBatch& batch) {
   Waiter* const waiter = Waiter::here;
   if (waiter == nullptr || waiter->mailbox != this || batch.large != nullptr || ready() ||
-      !waiter->wants(batch, sender.loop()))
+      !waiter->wants(batch, sender.loop()) || sender.full_outboxes != 0)
     return 0;
   MessageBatch view = sender.view_of(batch, interruptions);
   try {
+    const HandlerScope scope(&sender);  // after a send into a full outbox, the rest goes through the queue
     sender.consume(view, waiter->consumer);
   } catch (...) {
     waiter->thrown = std::current_exception();

@@ -1,6 +1,7 @@
 #pragma once
 #include "runtime/mailbox/batch_queue.hpp"
 #include "runtime/progress/condition.hpp"
+#include "runtime/progress/optional_mutex.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 

@@ -11,7 +11,8 @@ namespace verbline::VERBLINE_ABI::detail {
 // `send` has encoded them, so they are copied once. Thread-safe.
 class QueueArena : public std::enable_shared_from_this<QueueArena>, Immovable {
  public:
-  static constexpr std::size_t kSegmentBytes = 130 << 10;  // four of the longest messages, and one frame
+  // A segment takes one place or two, and leaves as one frame. A place holds four of the longest messages.
+  static constexpr std::size_t kPlaceBytes = 130 << 10;
 
   explicit QueueArena(std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {}
 
@@ -22,17 +23,17 @@ class QueueArena : public std::enable_shared_from_this<QueueArena>, Immovable {
     open_ = open;
   }
   // Zeros, or an empty Buffer if there is no room. Throws std::bad_alloc.
-  Buffer take_segment();
+  Buffer take_segment(std::size_t places);
 
  private:
   class Segment;
-  static constexpr std::size_t kSegments = 30;
+  using Places = std::bitset<30>;
 
   const std::shared_ptr<Budget> budget_;
   std::mutex mutex_;
   bool open_ = false;
   std::weak_ptr<MemoryRange> slab_;  // is freed with its last segment
-  std::bitset<kSegments> taken_;
+  Places taken_;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -128,26 +128,4 @@ class Condition : Immovable {
   List<Listed> line_;
 };
 
-// A mutex that costs nothing with threads = 0.
-class OptionalMutex {
- public:
-  explicit OptionalMutex(const Context& context, bool is_shared = true)
-      : may_be_needed_(!context.manual()), needed_(may_be_needed_ && is_shared) {}
-  // Turns locking on. Call it while unlocked, and before a second thread can reach the mutex.
-  void share() {
-    if (!needed_) needed_ = may_be_needed_;
-  }
-  void lock() {
-    if (needed_) mutex_.lock();
-  }
-  void unlock() {
-    if (needed_) mutex_.unlock();
-  }
-
- private:
-  const bool may_be_needed_;
-  bool needed_;
-  std::mutex mutex_;
-};
-
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -2,7 +2,6 @@
 #include "verbline/detail/waiting/alarm.hpp"
 
 #include <algorithm>
-#include <thread>
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -135,14 +134,9 @@ void Loop::stop_watching(std::uint64_t since_before) {
   while (!leaving.empty()) take_front(leaving).look();
 }
 
-// If the kernel has stopped fencing for us, each writer is told to fence for itself. A store that one made
-// before it saw that can only be waited for. A core holds a store back for microseconds at most.
+// If the kernel has stopped fencing for us, each writer is told to fence for itself from then on.
 void Loop::fence_writers() {
-  constexpr Duration kTimeForStoresToShow = 1ms;
-  platform_.fence_others();
-  if (!std::exchange(has_trusting_writer_, false) || platform_.can_fence_others()) return;
-  std::this_thread::sleep_for(kTimeForStoresToShow);
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+  std::exchange(has_trusting_writer_, false) ? platform_.fence_trusting_threads() : platform_.fence_others();
 }
 
 std::size_t Loop::run_timers() {

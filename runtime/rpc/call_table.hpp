@@ -28,12 +28,8 @@ class CallTable {
   std::size_t size() const { return in_flight_.get(); }  // this alone needs no lock
   static std::size_t index_of(std::uint64_t id) { return id % kMaxCalls; }
   std::size_t slots() const { return slots_.size(); }
-  // The id that the next add() takes; none with 65,536 in flight.
-  std::optional<std::uint64_t> next_id() {
-    if (first_free_ == kNoSlot && !add_slot()) [[unlikely]]
-      return std::nullopt;
-    return id_of(first_free_);
-  }
+  bool make_room() { return first_free_ != kNoSlot || add_slot(); }  // false with 65,536 in flight
+  std::uint64_t next_id() const { return id_of(first_free_); }       // which add() takes, after make_room()
   void add(Completion& done, TimePoint deadline, std::uint64_t position) {
     Slot& slot = slots_[first_free_];
     first_free_ = slot.next_free;

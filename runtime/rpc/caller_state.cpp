@@ -17,30 +17,6 @@ constexpr Duration kLoopGrace = 50ms;
 constexpr unsigned kCallsPerTiming = 64;
 constexpr unsigned kAlwaysTimed = 1024;  // the first calls of a Caller
 
-// Its replies may be of another version of their type, and a reason is not of that type.
-class ReplyInlet final : public HandlerInlet {
- public:
-  ReplyInlet(Loop& its_loop, HandlerMailbox& replies, Endpoint service, ReceivedLarge*& current,
-             const std::atomic<bool>& has_callbacks)
-      : HandlerInlet(its_loop, replies, std::move(service)),
-        current_(current),
-        has_callbacks_(has_callbacks) {}
-
- private:
-  void before_handler(const ReceivedBatch& batch) override {
-    current_ = translates() ? nullptr : batch.large;
-  }
-  Content inspect(Decoder reply, const MessageBatch& /*its_batch*/) override {
-    std::uint64_t head = 0;
-    return reply.get(&head, sizeof head) && head <= kCallIdMask ? Content::value : Content::something_else;
-  }
-
-  bool calls_application() const override { return has_callbacks_; }
-
-  ReceivedLarge*& current_;
-  const std::atomic<bool>& has_callbacks_;
-};
-
 SharedError remote_failure(const OutboxState& requests, const Origin& origin, std::uint64_t head,
                            Bytes reason) {
   auto errc = static_cast<Errc>(head >> kReplyErrcShift);
@@ -54,6 +30,34 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
 }
 
 }  // namespace
+
+// Its replies may be of another version of their type, and a reason is not of that type.
+class CallerState::ReplyInlet final : public HandlerInlet {
+ public:
+  ReplyInlet(CallerState& caller, HandlerMailbox& replies)
+      : HandlerInlet(caller.loop_, replies, caller.origin_.sender), caller_(caller) {}
+
+ private:
+  // While all calls block, no callback runs, and a reply needs none of the care that a handler gets.
+  void accept(ReceivedBatch& batch) override {
+    if (calls_application() || batch.large != nullptr || translates() || has_backlog())
+      return HandlerInlet::accept(batch);
+    MessageBatch view{batch.data, batch.data + batch.length, static_cast<std::uint32_t>(batch.count)};
+    caller_.large_reply_ = nullptr;
+    caller_.on_replies(view, caller_.origin_);
+    refund_while_accepting(batch_cost(std::exchange(batch.length, 0), std::exchange(batch.count, 0)));
+  }
+  void before_handler(const ReceivedBatch& batch) override {
+    caller_.large_reply_ = translates() ? nullptr : batch.large;
+  }
+  Content inspect(Decoder reply, const MessageBatch& /*its_batch*/) override {
+    std::uint64_t head = 0;
+    return reply.get(&head, sizeof head) && head <= kCallIdMask ? Content::value : Content::something_else;
+  }
+  bool calls_application() const override { return caller_.has_callbacks_; }
+
+  CallerState& caller_;  // which the mailbox keeps alive
+};
 
 CallerState::CallerState(Loop& loop, Endpoint peer, std::shared_ptr<QueueArena> arena, Spec spec)
     : OutboxUse(std::make_shared<OutboxState>(loop, std::move(arena),
@@ -113,12 +117,11 @@ template <class Message>
                  "raise the limit there",
                  requests_->spec().operation, message.size.total(), peer_max_message_bytes_.load());
   }
-  const std::optional<std::uint64_t> next = calls_.next_id();
-  if (!next) [[unlikely]] {
+  if (!calls_.make_room()) [[unlikely]] {
     slots_wanted_ = true;
     return requests_->refusing() ? SendResult::closed : SendResult::full;
   }
-  id = *next;
+  id = calls_.next_id();
   last_began.store(std::max(deadline.began, last_began.load(std::memory_order_relaxed)),
                    std::memory_order_relaxed);
   const bool has_metadata = extras != nullptr && !extras->metadata.empty();
@@ -158,9 +161,8 @@ SendResult CallerState::start_movable(const ErasedValue& value, Duration timeout
   note_callback();
   const Deadline deadline = deadline_for(timeout);
   const std::lock_guard lock(mutex_);
-  const std::optional<std::uint64_t> next = calls_.next_id();
-  if (!next) return SendResult::full;
-  const std::size_t index = CallTable::index_of(*next);
+  if (!calls_.make_room()) return SendResult::full;
+  const std::size_t index = CallTable::index_of(calls_.next_id());
   if (index >= spares_.size()) [[unlikely]]
     spares_.resize(index + 1);
   SpareRequest& spare = spares_[index];
@@ -334,8 +336,8 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
   (successor ? *successor : *this).call_here(value, options, on_reply);
 }
 
-inline void CallerState::call_here(const ErasedValue& value, const CallOptions& options,
-                                   Completion& on_reply) {
+[[gnu::always_inline]] inline void CallerState::call_here(const ErasedValue& value,
+                                                          const CallOptions& options, Completion& on_reply) {
   const Deadline deadline = deadline_for(options.timeout);
   // Each call has a condition of its own, so that a reply wakes one thread however many share the Caller.
   struct Ending : Condition {
@@ -394,7 +396,7 @@ Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {
   return make_error(errc, words, may_have_run);
 }
 
-inline Completion CallerState::take(std::uint64_t id) {
+[[gnu::always_inline]] inline Completion CallerState::take(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
   return calls_.take(
       id, [this](TimePoint began, unsigned calls) { account_.add_time(loop_.exact_now() - began, calls); });
@@ -460,9 +462,8 @@ void CallerState::give_up_answers(const Error& why) {
 void CallerState::stamp(std::byte* first, std::size_t count, std::uint32_t stride, TimePoint now) {
   const bool drops_some = !withdrawn_.empty();
   for (std::byte* next = first; count != 0; --count) {
-    const std::size_t length =
-        stride != 0 ? stride : load<std::uint32_t>(std::exchange(next, next + kLengthBytes));
-    std::byte* head = std::exchange(next, next + length);
+    std::byte* head =
+        std::exchange(next, next + queued_size(next, stride)) + (stride == 0 ? kLengthBytes : 0);
     std::byte* field = head + sizeof(std::uint64_t);
     const auto deadline = load<TimePoint>(field);
     if (deadline < TimePoint()) [[unlikely]]
@@ -506,11 +507,13 @@ void CallerState::end_cancelled(std::uint64_t id) {
 }
 
 std::shared_ptr<Inlet> CallerState::on_accepted() {
-  const auto on_replies = [self = shared_from_this()](MessageBatch& replies) { self->on_replies(replies); };
+  const auto on_replies = [self = shared_from_this()](MessageBatch& replies) {
+    self->on_replies(replies, replies.origin->max_decoded_bytes != 0 ? self->origin_ : self->undecodable_);
+  };
   const MailboxState::Spec spec{origin_.mailbox, {}, {}, kReplyFormat};
   const auto mailbox =
       std::make_shared<HandlerMailbox>(loop_.shared_context(), spec, on_replies, "a call's callback for");
-  return std::make_shared<ReplyInlet>(loop_, *mailbox, origin_.sender, large_reply_, has_callbacks_);
+  return std::make_shared<ReplyInlet>(*this, *mailbox);
 }
 
 bool CallerState::is_most_of_all(std::uint32_t replies) const {
@@ -521,10 +524,10 @@ bool CallerState::is_most_of_all(std::uint32_t replies) const {
 
 // When most replies come at once the service has nothing to do, so it gets the first half of the calls that
 // their callbacks make while the rest run. The two halves then stay apart.
-void CallerState::on_replies(MessageBatch& replies) {
+[[gnu::always_inline]] inline void CallerState::on_replies(MessageBatch& replies, const Origin& origin) {
   has_answered_.store(true, std::memory_order_relaxed);
   std::uint32_t until_halfway = is_most_of_all(replies.count) ? replies.count / 2 + 1 : UINT32_MAX;
-  Outcome outcome{replies.origin->max_decoded_bytes != 0 ? origin_ : undecodable_, {}};
+  Outcome outcome{origin, {}};
   for (BatchReader reader(replies); !reader.empty();) {
     if (--until_halfway == 0 && requests_->sender != nullptr) [[unlikely]] {
       VERBLINE_PROBE("call.half_sent_ahead");
@@ -605,7 +608,7 @@ void CallerState::complete_failed() {
   }
 }
 
-void CallerState::after_completions() {
+inline void CallerState::after_completions() {
   if (slots_wanted_.load(std::memory_order_relaxed) && slots_wanted_.exchange(false)) {
     slot_freed_.notify();
     requests_->owe_writable();

@@ -3,6 +3,7 @@
 
 #include "runtime/channel/outbox_use.hpp"
 #include "runtime/channel/receiving/mailbox_state.hpp"
+#include "runtime/progress/optional_mutex.hpp"
 #include "runtime/rpc/call_mover.hpp"
 #include "runtime/rpc/call_table.hpp"
 #include "runtime/rpc/caller_revival.hpp"
@@ -58,6 +59,8 @@ class CallerState final : public CallerCore,
   void on_handle_destroyed() noexcept override;
 
  private:
+  class ReplyInlet;
+
   struct Deadline {
     TimePoint began;
     TimePoint earliest;  // what the service is told
@@ -120,7 +123,7 @@ class CallerState final : public CallerCore,
   void give_up(std::uint64_t first, std::uint64_t reached, const Error& cause) override;
   bool idle() const;
   bool is_most_of_all(std::uint32_t replies) const;
-  void on_replies(MessageBatch&);
+  void on_replies(MessageBatch&, const Origin&);
   void arm_timer();
   void expire();
   template <class Doomed>

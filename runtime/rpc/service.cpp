@@ -4,6 +4,7 @@
 #include "base/probe.hpp"
 #include "base/text.hpp"
 #include "runtime/channel/channel.hpp"
+#include "runtime/progress/optional_mutex.hpp"
 #include "runtime/rpc/call_format.hpp"
 #include "runtime/rpc/call_stops.hpp"
 #include "runtime/rpc/worker_responder.hpp"

@@ -35,8 +35,8 @@ class SubscriptionState::GapMarker final : public QueueMailbox::Sender {
  private:
   // Only a large message has an Origin of its own, so a small one is given that form.
   void accept_alone(const ReceivedBatch& small, std::unique_ptr<Origin> marked) {
-    const Bytes body = Bytes(small.data, small.length)
-                           .subspan(format().stride != 0 ? 0 : std::min(kLengthBytes, small.length));
+    MessageBatch view{small.data, small.data + small.length, 1};
+    const Bytes body = BatchReader(view).next(format().stride).body;
     const auto large = std::make_shared<ReceivedLarge>();
     large->inline_body.assign(body.begin(), body.end());
     large->cost = small.cost();

@@ -61,13 +61,13 @@ class TopicLog : Immovable {
   }
   void append(const ErasedValue& small) noexcept {
     Run& run = *end_.run;
-    const auto length = static_cast<std::uint32_t>(small.size.body);
+    const LengthPrefix length{static_cast<std::uint16_t>(small.size.body)};
     Encoder out{run.room.data() + run.used};
     if (stride_ == 0) out.put(&length, kLengthBytes);
     small.write(small, out);
-    run.used += prefix() + length;
+    run.used += prefix() + small.size.body;
     run.end_number = ++end_.number;
-    end_.offset += prefix() + length;
+    end_.offset += prefix() + small.size.body;
   }
   void append(OutgoingLarge, Passed&) noexcept;
 

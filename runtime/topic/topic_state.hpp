@@ -1,6 +1,7 @@
 #pragma once
 #include "runtime/channel/receiving/paused_senders.hpp"
 #include "runtime/progress/condition.hpp"
+#include "runtime/progress/optional_mutex.hpp"
 #include "runtime/topic/topic_log.hpp"
 #include "verbline/topic.hpp"
 

@@ -44,13 +44,14 @@ RendezvousRequest RendezvousRequest::parse(Bytes payload) {
   return request;
 }
 
-void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest) {
+void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest, std::size_t most_padding) {
   for (; count != 0; --count) {
     expect(batch.size() >= kLengthBytes, "fewer messages than their record says");
-    const std::size_t length = load<std::uint32_t>(batch.data());
-    expect(length <= longest && length <= batch.size() - kLengthBytes,
-           "a message longer than its record or the limit");
-    batch = batch.subspan(kLengthBytes + length);
+    const auto prefix = load<LengthPrefix>(batch.data());
+    expect(prefix.following <= batch.size() - kLengthBytes && prefix.length() <= longest &&
+               prefix.padding <= most_padding,
+           "a message longer than its record or the limit");  // padding beyond `following` wraps the length
+    batch = batch.subspan(kLengthBytes + prefix.following);
   }
   expect(batch.empty(), "more messages than their record says");
 }

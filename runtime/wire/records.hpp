@@ -8,6 +8,7 @@
 #include "base/time.hpp"
 #include "runtime/wire/frame.hpp"
 #include "verbline/detail/encoding/channel_type.hpp"
+#include "verbline/detail/encoding/encoding.hpp"
 #include "verbline/error.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -15,7 +16,10 @@ namespace verbline::VERBLINE_ABI::detail {
 inline constexpr std::uint16_t kMaxNameBytes = 255;
 inline constexpr std::uint16_t kMaxSignatureBytes = 512;  // only shown; the fingerprint covers all of it
 inline constexpr std::uint16_t kMaxReasonBytes = 1024;
-inline constexpr std::size_t kLengthBytes = 4;  // before each message of a type with no stride
+inline constexpr std::size_t kLengthBytes = sizeof(LengthPrefix);
+inline constexpr std::size_t kMostPadding = 63;  // after a LengthPrefix
+// In an outbox's queue, where a large message has its turn. It never travels.
+inline constexpr LengthPrefix kLargeMarker{UINT16_MAX};
 
 // How the messages of one direction of a channel are laid out.
 struct MessageFormat {
@@ -90,10 +94,11 @@ struct RendezvousRequest {
 };
 
 // Both check that `batch` is exactly `count` messages, none longer than `longest`.
-void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest);
-inline void check_batch(Bytes batch, std::uint32_t count, std::uint32_t stride, std::size_t longest) {
+void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest, std::size_t most_padding);
+inline void check_batch(Bytes batch, std::uint32_t count, std::uint32_t stride, std::size_t longest,
+                        std::size_t most_padding) {
   expect(count != 0, "a record without messages");
-  if (stride == 0) return check_lengths(batch, count, longest);
+  if (stride == 0) return check_lengths(batch, count, longest, most_padding);
   expect(batch.size() == std::size_t{count} * stride && stride <= longest, "messages of the wrong size");
 }
 

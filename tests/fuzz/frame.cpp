@@ -21,15 +21,17 @@ void check_round_trip(Bytes payload) {
 // Once check_batch has passed a batch, typed code walks it without looking again.
 void walk_batch(const Record& record) {
   const std::uint32_t stride = record.header.id % 64;
-  check_batch(record.payload, record.header.count, stride, kMaxEagerBytes);
+  check_batch(record.payload, record.header.count, stride, kMaxEagerBytes, kMostPadding);
   MessageBatch batch{record.payload.data(), record.payload.data() + record.payload.size(),
                      record.header.count};
-  std::size_t walked = 0;
+  const std::byte* walked = batch.next;
   for (BatchReader reader(batch); !reader.empty();) {
-    walked += reader.next(stride).body.size() + (stride == 0 ? kLengthBytes : 0);
+    const Bytes body = reader.next(stride).body;
+    const auto gap = static_cast<std::size_t>(body.data() - std::exchange(walked, body.data() + body.size()));
+    must(stride != 0 ? gap == 0 : gap >= kLengthBytes && gap <= kLengthBytes + kMostPadding,
+         "a message does not follow the one before it");
   }
-  must(walked == record.payload.size() && batch.next == batch.end,
-       "a checked batch is not exactly its messages");
+  must(walked == batch.end && batch.next == batch.end, "a checked batch is not exactly its messages");
 }
 
 void parse_payload(const Record& record) {

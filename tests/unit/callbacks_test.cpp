@@ -30,7 +30,8 @@ TEST_CASE("a Buffer dropped in a protocol step is released after it, and before 
 
 TEST_CASE("a blocking call can give up while its failure waits behind another callback") {
   CallTable calls;
-  const std::uint64_t id = calls.next_id().value();
+  REQUIRE(calls.make_room());
+  const std::uint64_t id = calls.next_id();
   int runs = 0;
   Completion done = [&](const Outcome&) { ++runs; };
   calls.add(done, kAtOnce, 0);

@@ -166,13 +166,17 @@ TEST_CASE("the records of services keep their bytes") {
 
 TEST_CASE("a run is exactly the messages that its record says") {
   const auto verdict = [](const char* digits, std::uint32_t count, std::uint32_t stride) {
-    return errc_thrown_by([&] { check_batch(from_hex(digits), count, stride, 2); });
+    return errc_thrown_by([&] { check_batch(from_hex(digits), count, stride, 2, 1); });
   };
   CHECK_FALSE(verdict("00000000 02000000 0102", 2, 0));
   CHECK(verdict("00000000 02000000 0102", 1, 0) == Errc::malformed);
   CHECK(verdict("00000000", 2, 0) == Errc::malformed);
   CHECK(verdict("03000000 010203", 1, 0) == Errc::malformed);
   CHECK(verdict("ffffffff", 1, 0) == Errc::malformed);
+  CHECK_FALSE(verdict("03000100 ff 0102 01000100 ff", 2, 0));
+  CHECK(verdict("04000100 ff 010203", 1, 0) == Errc::malformed);
+  CHECK(verdict("03000200 ffff 01", 1, 0) == Errc::malformed);
+  CHECK(verdict("00000100", 1, 0) == Errc::malformed);
   CHECK(verdict("010203", 2, 2) == Errc::malformed);
   CHECK(verdict("", 0, 2) == Errc::malformed);
 }

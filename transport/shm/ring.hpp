@@ -17,7 +17,7 @@ namespace verbline::VERBLINE_ABI::detail {
 inline constexpr std::size_t kLineBytes = 64;
 inline constexpr std::size_t kRingBytes = 512 << 10;
 // The longest frame. It has room for a whole segment of an outbox's queue.
-inline constexpr std::uint32_t kRingFrameBytes = 132 << 10;
+inline constexpr std::uint32_t kRingFrameBytes = 262 << 10;
 
 struct SlotHeader {
   static constexpr std::uint32_t kRewind = 1U << 31;  // in `size`

@@ -45,7 +45,9 @@ inline Decoded decode_message(Decoder in, std::uint64_t may_allocate, std::optio
 }
 
 inline SendResult submit(SenderCore& outbox, const RawView& message, WhenFull when_full) {
-  return outbox.submit(erase_type(message, measure(message)), when_full);
+  ErasedValue erased = erase_type(message, measure(message));
+  erased.source = message.body.data();
+  return outbox.submit(erased, when_full);
 }
 
 // The calls under the templates of Runtime and Endpoint.

@@ -68,12 +68,14 @@ inline void ChannelReceiver::count_accepted(std::size_t count, std::uint64_t byt
 
 [[gnu::always_inline]] inline ReceivedBatch ChannelReceiver::book(Bytes bytes, std::uint32_t count) {
   if (bytes.size() > kCacheLine && count != 0) fetch_ahead(bytes, count);
-  check_batch(bytes, count, format_.stride, longest_eager_);
-  window_.handle_messages(batch_cost(bytes.size(), count), batch_cost(kLengthBytes + longest_eager_, 1));
+  // A request's credit returns by the length of its body, so calls have no padding.
+  check_batch(bytes, count, format_.stride, longest_eager_, format_.two_way ? 0 : kMostPadding);
+  window_.handle_messages(batch_cost(bytes.size(), count),
+                          batch_cost(kLengthBytes + kMostPadding + longest_eager_, 1));
   return {bytes.data(), bytes.size(), count, peer_clock_.sent_at(context_.loop.now())};
 }
 
-[[gnu::always_inline]] inline void ChannelReceiver::hand_over(ReceivedBatch batch) {
+[[gnu::always_inline]] inline void ChannelReceiver::hand_over(ReceivedBatch& batch) {
   if (!taking()) return;
   const std::size_t offered = batch.count;
   const std::uint64_t offered_bytes = batch.size();
@@ -104,7 +106,7 @@ void ChannelReceiver::on_messages(Bytes bytes, std::uint32_t count, std::uint8_t
                         window_.has_credit() && early_.empty();
   if (!is_usual && !prepare_for(bytes, count, flags)) [[unlikely]]
     return;
-  const ReceivedBatch batch = book(bytes, count);
+  ReceivedBatch batch = book(bytes, count);
   if (larges_ && larges_->keep_behind(batch)) [[unlikely]]
     return;
   context_.loop.call_application([&]() __attribute__((always_inline)) { hand_over(batch); });
@@ -134,7 +136,8 @@ void ChannelReceiver::deliver_early() {
   extend_credit();
   for (; !early_.empty() && taking() && window_.has_credit(); early_.pop()) {
     VERBLINE_PROBE("channel.early_message_waited");
-    hand_over(book(early_.front(), 1));
+    ReceivedBatch batch = book(early_.front(), 1);
+    hand_over(batch);
   }
 }
 
@@ -218,7 +221,8 @@ void ChannelReceiver::deliver_larges() {
   while (larges_ && taking()) {
     const auto [large, incoming] = larges_->take_complete();
     if (!large) return;
-    hand_over({large->body().data(), large->body().size(), 1, incoming->sent_at, large.get()});
+    ReceivedBatch alone{large->body().data(), large->body().size(), 1, incoming->sent_at, large.get()};
+    hand_over(alone);
     const std::byte* next = incoming->followers.data();
     for (ReceivedBatch& batch : incoming->follower_batches) {
       batch.data = std::exchange(next, next + batch.length);

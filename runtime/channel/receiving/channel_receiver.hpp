@@ -57,7 +57,7 @@ class ChannelReceiver final : public FrameScheduler::CreditSource {
   void refund_unused(std::uint64_t credit);  // that no message in the mailbox holds
   void deliver_early();
   void deliver_larges();
-  void hand_over(ReceivedBatch);
+  void hand_over(ReceivedBatch&);
   void finish_hand_over(std::size_t count, std::uint64_t bytes, bool all);
   void count_accepted(std::size_t count, std::uint64_t bytes);
   void return_credit(bool urgent);

@@ -92,10 +92,9 @@ ChannelSender::Left ChannelSender::pack(FrameBuilder& frame) {
   const std::uint32_t stride = spec_.format.stride;
   while (spec_.kind != OutboxState::Kind::requests && unpacked() != 0 && !outbox_->waits_for_turn()) {
     const std::span<std::byte> queue = outbox_->queue().front();
-    const std::size_t length = stride != 0 ? stride : load<std::uint32_t>(queue.data());
-    const std::size_t bytes = length + (stride == 0 ? kLengthBytes : 0);
-    if (!window_.may_send_early(batch_cost(bytes, 1)) || !window_.takes(length) ||
-        bytes > links_.terms().frame_room)
+    const std::size_t bytes = queued_size(queue.data(), stride);
+    if (!window_.may_send_early(batch_cost(bytes, 1)) ||
+        !window_.takes(queued_length(queue.data(), stride)) || bytes > links_.terms().frame_room)
       break;
     if (!frame.fits(bytes)) {
       frame.close();
@@ -210,9 +209,9 @@ inline void ChannelSender::pop_packed(SendWindow::Span span) {
 // The next message is large, too large, or does not fit.
 [[gnu::noinline]] bool ChannelSender::pack_single(FrameBuilder& frame, std::span<std::byte> queue) {
   const std::uint32_t stride = spec_.format.stride;
-  const std::uint32_t length = stride != 0 ? stride : load<std::uint32_t>(queue.data());
-  if (length == kLargeMarker) return announce_large(frame);
-  const std::size_t bytes = length + (stride == 0 ? kLengthBytes : 0);
+  const std::size_t length = queued_length(queue.data(), stride);
+  if (length == kLargeMarker.length()) return announce_large(frame);
+  const std::size_t bytes = queued_size(queue.data(), stride);
   if (refuse_if_too_large(length)) return false;
   if (bytes < kSmallestFragmented || bytes <= links_.terms().tail_room || frame.room() < kSmallestFragment) {
     frame.close();  // it waits for the next
@@ -227,7 +226,7 @@ inline void ChannelSender::pop_packed(SendWindow::Span span) {
 
 // An empty message keeps the place of a request whose call ended before its turn.
 bool ChannelSender::pack_withdrawn(FrameBuilder& frame) {
-  constexpr std::uint32_t kNoLength = 0;
+  constexpr LengthPrefix kNoLength;
   if (!frame.fits(kLengthBytes)) return false;
   VERBLINE_PROBE("call.withdrawn_unsent");
   frame.add(Kind::messages, id_, 1, plain_bytes(kNoLength));

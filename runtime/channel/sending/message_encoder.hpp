@@ -28,7 +28,10 @@ struct EncodedMessage {
 
 // The bytes that a small message takes in a queue, with its length.
 inline std::size_t queued_size(const std::byte* message, std::uint32_t stride) {
-  return stride != 0 ? stride : kLengthBytes + load<std::uint32_t>(message);
+  return stride != 0 ? stride : kLengthBytes + load<LengthPrefix>(message).following;
+}
+inline std::size_t queued_length(const std::byte* message, std::uint32_t stride) {  // of its body alone
+  return stride != 0 ? stride : load<LengthPrefix>(message).length();
 }
 
 // Encodes the messages that are not written straight into a queue, for an outbox or a topic. Thread-safe.

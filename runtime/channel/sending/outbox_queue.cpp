@@ -22,10 +22,7 @@ void OutboxQueue::free_segments() {
 }
 
 std::span<std::byte> OutboxQueue::room(std::byte* cursor, std::size_t need, std::size_t window_bytes) {
-  if (tail_ != nullptr) {
-    const std::span<std::byte> rest(cursor, tail_->bytes.data() + tail_->bytes.size());
-    if (rest.size() >= need) return rest;
-  }
+  if (tail_ != nullptr && room_left(cursor) >= need) return {cursor, room_left(cursor)};
   // A full queue then holds little more than its window.
   const std::size_t largest = std::min(kFirstSegmentBytes + window_bytes / 4, kLargestSegmentBytes);
   std::size_t size = tail_ == nullptr ? kFirstSegmentBytes : std::min(tail_->bytes.size(), largest);
@@ -43,6 +40,7 @@ std::span<std::byte> OutboxQueue::room(std::byte* cursor, std::size_t need, std:
   if (!next)
     next = std::make_unique<Segment>(
         new_segment(std::max({need, size, std::min(kMessagesInSegment * need, largest)}), need));
+  is_read_in_place_ = next->bytes.size() >= QueueArena::kPlaceBytes;
   origin_ = reinterpret_cast<std::uintptr_t>(next->bytes.data()) - written(cursor);
   if (Segment* full = std::exchange(tail_, next.get())) {
     full->next = std::move(next);
@@ -57,7 +55,10 @@ std::span<std::byte> OutboxQueue::room(std::byte* cursor, std::size_t need, std:
 // Short messages are faster copied in bulk than read by the peer from lines that the writer fills one by one.
 Buffer OutboxQueue::new_segment(std::size_t size, std::size_t need) const {
   constexpr std::size_t kWorthReadingInPlace = 1 << 10;
-  Buffer mapped_by_peer = arena_ && need >= kWorthReadingInPlace ? arena_->take_segment() : Buffer();
+  constexpr std::size_t kWorthTwoPlaces = 8 << 10;  // since a frame costs as much as copying 40 KiB
+  Buffer mapped_by_peer = arena_ && need >= kWorthReadingInPlace
+                              ? arena_->take_segment(need >= kWorthTwoPlaces ? 2 : 1)
+                              : Buffer();
   return mapped_by_peer.size() != 0 ? std::move(mapped_by_peer) : zeroed_heap_buffer(size);
 }
 

@@ -23,7 +23,14 @@ class OutboxQueue : Immovable {
   // The writer, which keeps its own cursor.
   // The room from `cursor` on, or that of a new segment if it is less than `need`.
   std::span<std::byte> room(std::byte* cursor, std::size_t need, std::size_t window_bytes);
+  std::size_t room_left(const std::byte* cursor) const {  // in the last segment
+    return tail_ != nullptr ? static_cast<std::size_t>(tail_->bytes.data() + tail_->bytes.size() - cursor)
+                            : 0;
+  }
   std::size_t longest_run() const;  // of bytes that lie together, once the queue has grown
+  bool is_read_in_place() const {
+    return is_read_in_place_;
+  }  // by the peer, as far as its last segment shows
   std::uint64_t written(const std::byte* cursor) const {
     return reinterpret_cast<std::uintptr_t>(cursor) - origin_;
   }
@@ -57,6 +64,7 @@ class OutboxQueue : Immovable {
 
   const std::shared_ptr<QueueArena> arena_;
   Segment* tail_ = nullptr;
+  bool is_read_in_place_ = false;
   std::uintptr_t origin_ = 0;  // where the first byte ever written would lie, if all were in the tail
 
   alignas(64) std::unique_ptr<Segment> head_;

@@ -16,7 +16,7 @@ OutboxState::OutboxState(Loop& loop, std::shared_ptr<QueueArena> arena, Spec spe
       spec_(std::move(spec)),
       queue_(std::move(arena)),
       changed_(context_, &loop) {
-  producer.max_inline_bytes = std::min(kMaxEagerBytes, context_.config.max_message_bytes);
+  producer.max_inline_bytes = std::min(longest_small_, kWorthPadding - 1);
   if (!loop.manual() && !context_.platform->can_fence_others())
     producer.attention |= ProducerCursor::kUnfenced;
 }
@@ -45,8 +45,7 @@ SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
   if (size.total() > context_.config.max_message_bytes && !spec_.never_full())
     encoder().refuse_too_large(size);
   if (loop_->between_polls()) {
-    transmit_full_frames();
-    if (when_full == WhenFull::wait && lacks_credit_on_cheap_link()) loop_->poll(Duration::zero());
+    transmit_full_frames(size, when_full);
     if (refusing()) return refused(when_full);
   }
   while (when_full != WhenFull::overfill && room_at(position()) == 0) {
@@ -134,19 +133,19 @@ void OutboxState::open_cursor(std::size_t need) {
   producer.limit = producer.cursor + std::clamp<std::uint64_t>(room, need, segment.size());
 }
 
-void OutboxState::transmit_full_frames() {
+// A segment that the peer reads in place leaves as soon as it is full. On shared memory the writer first
+// polls for the credit and the ack that have probably come, so that two segments can take turns in the cache.
+void OutboxState::transmit_full_frames(const Measure& next, WhenFull when_full) {
   if (sender == nullptr) return;
-  const Position at = position();
-  const std::uint64_t frames =
-      room_at(at) == 0 ? UINT32_MAX : (at.queued - packed_bytes_) / full_frame_bytes();
-  if (frames != 0) sender->transmit_now(static_cast<unsigned>(frames));
-}
-
-// On shared memory, credit has probably come by now. Unless the writer polls for it, a second window of
-// messages queues up and pushes the first out of the processor's cache.
-bool OutboxState::lacks_credit_on_cheap_link() const {
-  return sender != nullptr && sender->posts_are_cheap() &&
-         position().queued - packed_bytes_ >= full_frame_bytes();
+  const auto waiting = [&] { return position().queued - packed_bytes_; };
+  const bool sends_all = room_at(position()) == 0 ||
+                         (queue_.is_read_in_place() &&
+                          queue_.room_left(producer.cursor) < kLengthBytes + kMostPadding + next.body);
+  if (!sends_all && waiting() < full_frame_bytes()) return;
+  if (when_full == WhenFull::wait && sender->posts_are_cheap() && sender->window().credit() < waiting())
+    loop_->poll(Duration::zero());
+  if (sender != nullptr && waiting() != 0)
+    sender->transmit_now(sends_all ? UINT32_MAX : static_cast<unsigned>(waiting() / full_frame_bytes()));
 }
 
 MessageEncoder OutboxState::encoder() const {

@@ -20,8 +20,6 @@ class ChannelSender;
 inline constexpr const char* kCancelledHere = "it was cancelled";
 inline constexpr const char* kFinishedHere = "it was finished";
 
-inline constexpr std::uint32_t kLargeMarker = UINT32_MAX;  // in the queue, in place of a length
-
 // The application's side of the direction of a channel that it sends in. One writer at a time fills it, and
 // the endpoint's loop empties it through a ChannelSender.
 class OutboxState final : public OutboxCore, public std::enable_shared_from_this<OutboxState> {
@@ -72,13 +70,17 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   SendResult put(const ErasedValue& value, WhenFull when_full, Words... head) {
     const std::size_t prefix = spec_.format.stride == 0 ? kLengthBytes : 0;
     const std::size_t length = sizeof...(head) * sizeof(std::uint64_t) + value.size.body;
-    if (value.size.total() > producer.max_inline_bytes || !producer.try_begin(prefix + length)) [[unlikely]] {
+    const bool pads = sizeof...(head) == 0 && prefix != 0 && is_worth_padding(value);
+    const std::size_t need = prefix + (pads ? kMostPadding : 0) + length;
+    if (value.size.total() > longest_small_ || !producer.try_begin(need)) [[unlikely]] {
       if (const SendResult result = admit(value.size, when_full); result != SendResult::sent) return result;
       if (value.size.total() > kMaxEagerBytes) return put_large(make_large(value), when_full, {head...});
-      open_cursor(prefix + length);
+      open_cursor(need);
     }
-    if (prefix != 0) store(producer.cursor, static_cast<std::uint32_t>(length));
-    Encoder out{producer.cursor + prefix};
+    const std::uint16_t padding = pads ? padding_for(value.source, producer.cursor + prefix) : 0;
+    if (prefix != 0)
+      store(producer.cursor, LengthPrefix{static_cast<std::uint16_t>(padding + length), padding});
+    Encoder out{producer.cursor + prefix + padding};
     (out.put(&head, sizeof head), ...);
     value.write(value, out);
     if (producer.publish(out.cursor)) return attend(when_full);
@@ -122,7 +124,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   bool is_cancelled() const { return cancelled_; }
   bool has_ended() const { return ended_; }
   // Whether writing it could take long, or run the application's code.
-  bool is_slow(const ErasedValue& value) const {
+  [[gnu::always_inline]] bool is_slow(const ErasedValue& value) const {
     return (value.runs_codec || (value.size.total() > kMaxEagerBytes && !encoder().takes_over(value))) &&
            !loop_->manual() && value.size.total() <= context_.config.max_message_bytes;
   }
@@ -190,6 +192,17 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
     std::uint64_t carried;  // and with large messages at their full size
   };
 
+  // A long copy is up to a third faster if its two ends lie at the same place in their cache lines. That
+  // shows only where the copy is most of the work, which is where the peer reads the queue in place.
+  static constexpr std::size_t kWorthPadding = 8 << 10;
+  bool is_worth_padding(const ErasedValue& value) const {
+    return value.size.body >= kWorthPadding && value.source != nullptr && queue_.is_read_in_place();
+  }
+  static std::uint16_t padding_for(const std::byte* from, const std::byte* to) {
+    return (reinterpret_cast<std::uintptr_t>(from) - reinterpret_cast<std::uintptr_t>(to)) %
+           (kMostPadding + 1);
+  }
+
   Position position() const;
   std::uint64_t room_at(const Position&) const;
   SendResult admit(const Measure&, WhenFull);
@@ -203,8 +216,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   SendResult put_large(OutgoingLarge, WhenFull, std::initializer_list<std::uint64_t> head);
   void warn_if_past_max_bytes();
   std::size_t full_frame_bytes() const { return std::min(frame_room_.load(), queue_.longest_run()); }
-  void transmit_full_frames();
-  bool lacks_credit_on_cheap_link() const;
+  void transmit_full_frames(const Measure& next, WhenFull);
   void send_batch_if_cheap();
   bool send_on_borrowed_loop();
   SendResult attend_slowly(WhenFull);
@@ -223,6 +235,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   const std::shared_ptr<Loop> loop_;
   Context& context_;
   const Spec spec_;
+  const std::size_t longest_small_ = std::min(kMaxEagerBytes, context_.config.max_message_bytes);
   std::weak_ptr<Inlet> held_back_;
   OutboxQueue queue_;
   std::uint64_t large_bytes_ = 0;  // the writer's

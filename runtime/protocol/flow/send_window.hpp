@@ -53,12 +53,13 @@ class SendWindow {
       if (batch_cost(most * stride, most) > credit) most = (credit - 1) / batch_cost(stride, 1) + 1;
       return {most, most * stride};
     }
+    const std::uint64_t longest = std::min<std::uint64_t>(longest_, kLargeMarker.length() - 1);
     Span span;
     while (span.count < most && room - span.bytes >= kLengthBytes &&
            batch_cost(span.bytes, span.count) < credit) {
-      const std::size_t length = load<std::uint32_t>(&queue[span.bytes]);
-      if (length > longest_ || length > room - span.bytes - kLengthBytes) break;
-      span.bytes += kLengthBytes + length;
+      const auto prefix = load<LengthPrefix>(&queue[span.bytes]);
+      if (prefix.length() > longest || prefix.following > room - span.bytes - kLengthBytes) break;
+      span.bytes += kLengthBytes + prefix.following;
       ++span.count;
     }
     return span;

@@ -75,38 +75,19 @@ template <class T>
   }
 }
 
+// Comes before each message of a type that has no stride. The padding lies between the two.
+struct LengthPrefix {
+  std::uint16_t following = 0;  // the bytes of the padding and the message
+  std::uint16_t padding = 0;
+
+  constexpr std::size_t length() const { return std::size_t{following} - padding; }
+};
+
 // A message's bytes, in the value that they were moved into.
 struct TakenOver {
   Bytes bytes;
   std::shared_ptr<const void> owner;
 };
-
-// A value about to be sent, with its type erased. It points at the value.
-struct ErasedValue {
-  Measure size;
-  const void* value;
-  void (*write)(const ErasedValue&, Encoder&);
-  bool runs_codec = false;                          // `write` runs the application's code
-  TakenOver (*take)(const ErasedValue&) = nullptr;  // if the value may be moved from
-};
-
-template <class T>
-ErasedValue erase_type(const T& value, const Measure& size) {
-  return {size, &value,
-          [](const ErasedValue& value, Encoder& out) {
-            encode_message(*static_cast<const T*>(value.value), value.size.body, out);
-          },
-          holds<Form::codec, T>()};
-}
-
-// For a whole message of `size` bytes that `fill` writes.
-template <class Fill>
-ErasedValue erase_fill(Fill* const& fill, std::size_t size) {
-  const auto write = [](const ErasedValue& value, Encoder& out) {
-    out.fill(value.size.body, std::ref(**static_cast<Fill* const*>(value.value)));
-  };
-  return {{size}, &fill, write, true};
-}
 
 // Whether a whole message's encoding lies in its value as it is.
 template <class T>
@@ -122,6 +103,35 @@ Bytes contiguous_bytes(const T& value) {
   } else {
     return std::as_bytes(std::span(value));
   }
+}
+
+// A value about to be sent, with its type erased. It points at the value.
+struct ErasedValue {
+  Measure size;
+  const void* value;
+  void (*write)(const ErasedValue&, Encoder&);
+  bool runs_codec = false;                          // `write` runs the application's code
+  TakenOver (*take)(const ErasedValue&) = nullptr;  // if the value may be moved from
+  const std::byte* source = nullptr;                // if `write` is one copy, where that begins
+};
+
+template <class T>
+ErasedValue erase_type(const T& value, const Measure& size) {
+  const auto write = [](const ErasedValue& erased, Encoder& out) {
+    encode_message(*static_cast<const T*>(erased.value), erased.size.body, out);
+  };
+  ErasedValue erased{size, &value, write, holds<Form::codec, T>()};
+  if constexpr (is_contiguous<T>()) erased.source = contiguous_bytes(value).data();
+  return erased;
+}
+
+// For a whole message of `size` bytes that `fill` writes.
+template <class Fill>
+ErasedValue erase_fill(Fill* const& fill, std::size_t size) {
+  const auto write = [](const ErasedValue& value, Encoder& out) {
+    out.fill(value.size.body, std::ref(**static_cast<Fill* const*>(value.value)));
+  };
+  return {{size}, &fill, write, true};
 }
 
 // Asked of every overload of a send, so it must not need T to be complete.

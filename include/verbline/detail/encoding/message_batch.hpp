@@ -46,9 +46,10 @@ class BatchReader : Immovable {
               .decoded = batch_.decoded};
     // Lengths were checked on arrival, but a shared-memory peer could have changed them since.
     Decoder in{{next_, batch_.end}};
-    std::uint32_t length = 0;
+    LengthPrefix prefix;
     Bytes body;
-    if (in.get(&length, sizeof length)) in.take(length, body);
+    if (in.get(&prefix, sizeof prefix) && in.take(prefix.following, body) && prefix.padding != 0) [[unlikely]]
+      body = body.subspan(std::min(prefix.padding, prefix.following));
     next_ = in.body.data();
     return {body};
   }
