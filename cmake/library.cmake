@@ -20,7 +20,7 @@ endfunction()
 add_library(verbline_objects OBJECT ${verbline_runtime_sources} ${verbline_c_sources} ${verbline_transport_sources})
 set_target_properties(verbline_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # Merging neighbouring fields into one wide load stalls the processor when they have just been stored one by one.
-target_compile_options(verbline_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
+target_compile_options(verbline_objects PRIVATE -fno-semantic-interposition -fno-plt -fno-tree-slp-vectorize)
 verbline_use_internals(verbline_objects)
 # It has a unit of its own, so that a test can put the other kind in its place.
 set(verbline_rdma_core_source ${PROJECT_SOURCE_DIR}/transport/verbs/host/rdma_core.cpp)

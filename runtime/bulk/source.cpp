@@ -12,7 +12,8 @@ Context::Pinned::Status find_keys(Context& context, const Rail& rail, const Buff
     return Storage::cpu_access(buffer) ? Status::ready : Status::impossible;
   }
   if (rail.domain) {
-    const Context::Pinned pinned = rail.expose(context, buffer, Access::read_source, exact, waker.waker());
+    const Context::Pinned pinned =
+        rail.expose(context, buffer, Access::read_source, exact, [&] { return waker.waker(); });
     found = {reinterpret_cast<std::uintptr_t>(buffer.data()), pinned.keys.remote};
     return pinned.status;
   }

@@ -41,20 +41,20 @@ void Context::report_exception(std::string_view what) noexcept try {
 }
 
 Context::Pinned Context::pin_if_spare(const Buffer& buffer, const std::shared_ptr<ProtectionDomain>& domain,
-                                      Access access, Task retry) {
+                                      Access access, MakeRetry make_retry) {
   const std::shared_ptr<MemoryRange> range = Storage::range_of(buffer);
   if (range && !range->keys(*domain, access) && !range->can_spare_pin(*domain))
     return {Pinned::Status::impossible};
-  return pin(buffer, domain, access, std::move(retry));
+  return pin(buffer, domain, access, std::move(make_retry));
 }
 
 Context::Pinned Context::pin(const Buffer& buffer, const std::shared_ptr<ProtectionDomain>& domain,
-                             Access access, Task retry) {
+                             Access access, MakeRetry make_retry) {
   std::shared_ptr<MemoryRange> range = Storage::range_of(buffer);
   if (!range) return {Pinned::Status::impossible};
   if (const auto keys = range->keys(*domain, access)) return {Pinned::Status::ready, *keys};
   if (range->rules_out(*domain)) return {Pinned::Status::impossible};
-  const MemoryRange::Turn turn = range->join_pinning(platform->coarse_now(), access, std::move(retry));
+  const MemoryRange::Turn turn = range->join_pinning(platform->coarse_now(), access, make_retry());
   if (turn == MemoryRange::Turn::refused) return {Pinned::Status::impossible};
   if (turn == MemoryRange::Turn::wait) return {Pinned::Status::pending};
   try {

@@ -33,15 +33,16 @@ struct Context : Immovable {
   void report_exception(std::string_view what) noexcept;  // from a catch block
 
   // The keys of a Buffer. The first use with a domain pins it on a helper thread, because that can take
-  // seconds: `pending` means that `retry` will run, on any thread, perhaps inside this call. `retry` must not
-  // throw. If this call throws std::bad_alloc, nothing has begun.
+  // seconds: `pending` means that the task from `make_retry` will run, on any thread, perhaps inside this
+  // call. That task must not throw. If this call throws std::bad_alloc, nothing has begun.
   struct Pinned {
     enum class Status : std::uint8_t { ready, pending, impossible } status;
     Keys keys{};
   };
-  Pinned pin(const Buffer&, const std::shared_ptr<ProtectionDomain>&, Access, Task retry);
+  using MakeRetry = Function<Task()>;  // most Buffers are pinned already, and need none
+  Pinned pin(const Buffer&, const std::shared_ptr<ProtectionDomain>&, Access, MakeRetry);
   // For an extra rail, which must not take the pins that others need to be read at all.
-  Pinned pin_if_spare(const Buffer&, const std::shared_ptr<ProtectionDomain>&, Access, Task retry);
+  Pinned pin_if_spare(const Buffer&, const std::shared_ptr<ProtectionDomain>&, Access, MakeRetry);
 
   // Unpinning can block, so it is left to a helper thread.
   void discard(std::vector<std::shared_ptr<MemoryRange>>) noexcept;

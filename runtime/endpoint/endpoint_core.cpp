@@ -97,22 +97,26 @@ std::shared_ptr<TransferState> EndpointCore::begin_transfer(Direction direction,
                                                             const ShareName& share,
                                                             std::span<const Extent> extents,
                                                             const TransferOptions& options) {
-  const Loop::Serving serving(loop_.get());
   auto transfer = std::make_shared<TransferState>(*loop_, direction, fact(&Facts::address));
   transfer->set_limits(options);
   try {
-    Task begin = [self = shared_from_this(), transfer,
-                  order = TransferState::make_order(direction, std::move(memory), share, extents)]() mutable {
-      self->place(transfer, std::move(order));
-    };
-    const std::lock_guard lock(mutex_);
-    if (facts_.refusal) throw Error(*facts_.refusal);
-    loop_->remote().post(std::move(begin));
-    ++facts_.unplaced_channels;
+    TransferState::Order order = TransferState::make_order(direction, std::move(memory), share, extents);
+    if (!place_here(transfer, order)) post_transfer(transfer, std::move(order));
   } catch (const Error& error) {
     transfer->finish(error);
   }
   return transfer;
+}
+
+void EndpointCore::post_transfer(const std::shared_ptr<TransferState>& transfer, TransferState::Order order) {
+  const Loop::Serving serving(loop_.get());
+  Task begin = [self = shared_from_this(), transfer, order = std::move(order)]() mutable {
+    self->place(transfer, std::move(order));
+  };
+  const std::lock_guard lock(mutex_);
+  if (facts_.refusal) throw Error(*facts_.refusal);
+  loop_->remote().post(std::move(begin));
+  ++facts_.unplaced_channels;
 }
 
 void EndpointCore::note_placed() {

@@ -120,6 +120,8 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>,
  private:
   void place(const ChannelRequest&);
   void place(const std::shared_ptr<TransferState>&, TransferState::Order);
+  bool place_here(const std::shared_ptr<TransferState>&, TransferState::Order&);
+  void post_transfer(const std::shared_ptr<TransferState>&, TransferState::Order);
   void on_key_check_asked() const;
   void on_wind_down_asked() const;
   void on_drain_asked() const;

@@ -115,6 +115,14 @@ void EndpointCore::place(const std::shared_ptr<TransferState>& transfer, Transfe
   transfer->finish(refusal());
 }
 
+// False unless the loop can be borrowed, and has done all that was asked of it before.
+bool EndpointCore::place_here(const std::shared_ptr<TransferState>& transfer, TransferState::Order& order) {
+  const Loop::Borrowed loop(loop_.get());
+  if (!loop || loop_->remote().has_work() || session == nullptr || fact(&Facts::refusal)) return false;
+  loop.work_off([&] { session->add_transfer(transfer, std::move(order)); });
+  return true;
+}
+
 void EndpointCore::on_key_check_asked() const {
   if (session == nullptr) return;
   session->check_key();

@@ -2,16 +2,22 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
+// Each look takes a core from somebody. So while a borrower's calls are about as long as the period, that
+// grows.
 std::uint64_t Lease::stand_by() noexcept {
+  constexpr std::uint64_t kFewUses = 16;
   std::uint64_t seen = UINT64_MAX;
+  Duration period = kPeriod;
   while (true) {
     const std::uint32_t rings = bell_;
     std::uint32_t state = state_;
     const std::uint64_t uses = uses_.load(std::memory_order_relaxed);
     if (state == kRecalled) end_reservation();
     if (state == kOwned || state == kRecalled) return uses_.exchange(0, std::memory_order_relaxed);
-    if (std::exchange(seen, uses) != uses) {
-      platform_.park(bell_, rings, platform_.now() + kPeriod);
+    if (const std::uint64_t lately = uses - std::exchange(seen, uses); lately != 0) {
+      const bool calls_are_long = state == kBorrowed && lately < kFewUses;
+      period = calls_are_long ? std::min(2 * period, kLongestPeriod) : std::max(period - period / 4, kPeriod);
+      platform_.park(bell_, rings, platform_.now() + period);
     } else if (state == kFree || state == kReserved) {
       state_.compare_exchange_strong(state, state == kFree ? kOwned : kRecalled);
     } else if (state_.compare_exchange_strong(state, kBorrowedForLong)) {

@@ -16,6 +16,7 @@ namespace verbline::VERBLINE_ABI::detail {
 class Lease : Immovable {
  public:
   static constexpr Duration kPeriod = 500us;
+  static constexpr Duration kLongestPeriod = 2ms;
 
   explicit Lease(Platform& platform) : platform_(platform), bias_(platform) {}
 

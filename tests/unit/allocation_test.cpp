@@ -67,7 +67,8 @@ TEST_CASE("a pin that finds no memory answers its waiter, and leaves no pin, cha
     bool pending = false;
     {
       const FailingAllocations failing(n, how);
-      pending = completes([&] { context.pin(buffer, mock, Access::read_source, [&] { ++answers; }); });
+      pending = completes(
+          [&] { context.pin(buffer, mock, Access::read_source, [&] { return [&] { ++answers; }; }); });
       context.platform->finish_offloaded();
       buffer = {};
       context.buffers->trim_all();

@@ -19,7 +19,7 @@ struct WithHelpers {
   bool pin(const Buffer& buffer) {
     const auto pinned = std::make_shared<Turnstile>();
     pinned->open();
-    context.pin(buffer, domain, Access::read_source, [pinned] { pinned->pass(); });
+    context.pin(buffer, domain, Access::read_source, [&] { return [pinned] { pinned->pass(); }; });
     return pinned->await_arrivals(1);
   }
 

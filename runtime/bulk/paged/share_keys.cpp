@@ -50,7 +50,8 @@ Context::Pinned::Status ShareKeys::find_window(Slot& slot, const Rail& rail, Rem
   Context& context = links_.loop().context();
   if (slot.is_impossible || !can_have_window(keys_->memory, rail)) return Status::impossible;
   if (!slot.opening) {
-    const Status pinned = rail.pin(context, keys_->memory, Access::read_target, waker.waker()).status;
+    const Status pinned =
+        rail.pin(context, keys_->memory, Access::read_target, [&] { return waker.waker(); }).status;
     slot.is_impossible = pinned == Status::impossible;
     if (pinned != Status::ready) return pinned;
     const auto opening = std::make_shared<Opening>();

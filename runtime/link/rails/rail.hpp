@@ -17,16 +17,17 @@ struct Rail : Immovable {
   bool is_ruled_out_by(const std::vector<Buffer>& parts) const {
     return domain && any_of(parts, [this](const Buffer& part) { return Storage::rules_out(part, *domain); });
   }
-  Context::Pinned pin(Context& context, const Buffer& buffer, Access access, Task retry) const {
-    return id == 0 ? context.pin(buffer, domain, access, std::move(retry))
-                   : context.pin_if_spare(buffer, domain, access, std::move(retry));
+  Context::Pinned pin(Context& context, const Buffer& buffer, Access access,
+                      Context::MakeRetry make_retry) const {
+    return id == 0 ? context.pin(buffer, domain, access, std::move(make_retry))
+                   : context.pin_if_spare(buffer, domain, access, std::move(make_retry));
   }
   // For a use that lets the peer reach the memory, or may.
   Context::Pinned expose(Context& context, const Buffer& buffer, Access access, ExactPins& exact,
-                         Task retry) const {
+                         Context::MakeRetry make_retry) const {
     if (!isolates || (access == Access::read_target && !domain->exposes_targets()))
-      return pin(context, buffer, access, std::move(retry));
-    return pin(context, exact.of(buffer, *domain, *context.platform), access, std::move(retry));
+      return pin(context, buffer, access, std::move(make_retry));
+    return pin(context, exact.of(buffer, *domain, *context.platform), access, std::move(make_retry));
   }
 
   RailId id = 0;

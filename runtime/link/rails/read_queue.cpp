@@ -129,8 +129,8 @@ RouteState ReadQueue::pin(Fetch& fetch, Fetch::Route& route, const Rail& rail) {
   for (std::size_t index = 0; rail.domain && !rail.sealed && index < fetch.parts.size(); ++index) {
     const Buffer& part = fetch.parts[index];
     if (part.size() == 0) continue;
-    const Context::Pinned pinned =
-        rail.expose(loop_.context(), part, Access::read_target, fetch.exact_pins, fetch.events->waker());
+    const Context::Pinned pinned = rail.expose(loop_.context(), part, Access::read_target, fetch.exact_pins,
+                                               [&] { return fetch.events->waker(); });
     if (pinned.status != Status::ready)
       return pinned.status == Status::pending ? RouteState::unpinned : RouteState::impossible;
     route.parts[index].local_key = pinned.keys.local;
