@@ -36,10 +36,13 @@ class FrameSupply : Immovable {
     ++frames_lately_;
     spent_.push_back(take_front(posted_));
   }
-  void post_again(Link& link) {  // in the place of on_received()
-    posted_.push_back(take_front(posted_));
-    const Slice receive = slice_of(posted_.back());
-    link.post_receives({&receive, 1});
+  void post_again(Link& link) { post_one(link, take_front(posted_)); }  // in the place of on_received()
+  bool is_steady() const { return borrowed_ == wanted_; }
+  // While it is steady. Returns how many.
+  unsigned repost_spent(Link& link) {
+    unsigned count = 0;
+    for (; !spent_.empty(); ++count) post_one(link, take_front(spent_));
+    return count;
   }
   // Posts receives up to the window, and returns how many credits that adds.
   unsigned replenish(Link& link, std::uint64_t window) {
@@ -58,6 +61,11 @@ class FrameSupply : Immovable {
  private:
   void take_reserved(FrameStore&, bool pins);
   unsigned repost(Link&);
+  void post_one(Link& link, Frame& frame) {
+    posted_.push_back(frame);
+    const Slice receive = slice_of(frame);
+    link.post_receives({&receive, 1});
+  }
   Slice slice_of(const Frame& frame) const { return {frame.data, store_->frame_bytes, frame.key}; }
 
   FrameStores& stores_;

@@ -50,9 +50,10 @@ class LinkDriver : Immovable {
       heard.payload = follow_flags(heard.flags, heard.payload);
     return heard;
   }
-  // After a frame has been handled. Most frames leave nothing to post, and need no transmit().
+  // After a frame has been handled, or a post has completed. Mostly that leaves nothing to send, and needs no
+  // transmit().
   [[gnu::always_inline]] void settle() {
-    if (!idle_ || traits_.pins_memory || protocol_.grant_due() ||
+    if (!idle_ || (traits_.pins_memory && !restore_receives()) || protocol_.grant_due() ||
         protocol_.log().has_acked(bulk_.timed_sequence()))
       return scheduler_.transmit_soon();
     free_finished(link_->completed());
@@ -89,6 +90,12 @@ class LinkDriver : Immovable {
 
   bool may_post_data() const { return protocol_.may_post_data(link_->completed()); }
   bool may_post_status() const { return protocol_.may_post_status(link_->completed()); }
+  // False if that is left to transmit(), which posts many together and follows the window.
+  bool restore_receives() {
+    if (scheduler_.transmit_is_due() || !supply_.is_steady()) return false;
+    protocol_.handle_receives_posted(supply_.repost_spent(*link_));
+    return true;
+  }
   void measure_path();
   void replay(Doorbell&);
   bool link_takes_whole(const Frame&) const;

@@ -187,10 +187,7 @@ class Links : public LinkEvents, public Supervisor {
   }
   void on_frame(Bytes) final;
   void on_frame_with_tail(Bytes head, Bytes tail) final;
-  void on_completed() final {
-    if (sealed_) on_sealed_completed();
-    transmit_soon();
-  }
+  void on_completed() final;
   void on_read(unsigned count) final;
   void on_broken(Fault fault) final {
     guard([&] { lose_link(std::move(fault)); });
@@ -198,6 +195,7 @@ class Links : public LinkEvents, public Supervisor {
   void on_retired() final;
 
   std::string tenant() const;
+  void settle() noexcept;
   void take_frame(Bytes head, Bytes tail);
   void take_plain_frame(Bytes);
   void receive_first(Bytes frame);

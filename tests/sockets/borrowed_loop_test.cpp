@@ -2,11 +2,15 @@
 #include <set>
 #include <thread>
 
+#include "runtime/progress/lock_bias.hpp"
 #include "tests/conformance/ordeals.hpp"
 #include "tests/sockets/hosts.hpp"
 
 namespace verbline::test {
 namespace {
+
+// After so many calls by one thread, the loop stays reserved for it and the Caller's lock is biased to it.
+constexpr Number kCallsUntilReserved = detail::LockBias::kRun;
 
 // Blocking calls in quick succession are what makes a progress thread offer its loop.
 struct Calling {
@@ -45,13 +49,15 @@ TEST_CASE("no callback runs on a thread that has borrowed the loop") {
         outbox.send(1);
       },
       [&] { back.send(1); }};
-  for (const auto& cause : causes) {
-    calling.call(500);
-    const int before = ran;
-    cause();
-    for (const Duration until = pair.now() + pair.patience(); ran == before && pair.now() < until;)
-      calling.call(1);
-    CHECK(ran > before);
+  for (const Number calls : {Number{200}, kCallsUntilReserved}) {
+    for (const auto& cause : causes) {
+      calling.call(calls);
+      const int before = ran;
+      cause();
+      for (const Duration until = pair.now() + pair.patience(); ran == before && pair.now() < until;)
+        calling.call(1);
+      CHECK(ran > before);
+    }
   }
   CHECK(ran_here == 0);
 }
@@ -182,6 +188,36 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("a visitor of drain_in_place may send into a full outbox, and nothing is lost") {
+  constexpr Number kMessages = 600;
+  for (const unsigned threads : {0U, 1U}) {
+    Pair pair{{[=](Config& config) { config.threads = threads; }}, {}, each_transport()};
+    auto mailbox = pair.server.mailbox<Number>("numbers");
+    auto slow = pair.client.mailbox<std::string>("slow");
+    auto outbox = pair.endpoint.outbox<Number>("numbers");
+    auto onward = pair.accepted().outbox<std::string>("slow", {.max_bytes = 4 * KiB});
+    Sequence seen;
+    std::jthread others([&] {
+      for (Number number = 0; number < kMessages; ++number) {
+        outbox.send(number);
+        if (number % 20 != 19) continue;
+        for (int count = 0; count < 20; ++count) {
+          const Message<std::string> message = slow.receive(pair.patience());
+          if (message) seen.note(std::stoull(*message));
+        }
+      }
+    });
+    const auto pass_on = [&](Message<Number>& number) {
+      onward.send(std::to_string(*number) + std::string(3 * KiB, ' '));
+    };
+    while (onward.sent() < kMessages) REQUIRE(mailbox.drain_in_place(pass_on, pair.patience()) != 0);
+    onward.flush(pair.patience());
+    others.join();
+    CHECK(seen.count() == kMessages);
+    CHECK(seen.faults() == 0);
+  }
+}
+
 TEST_CASE("a visitor of drain_in_place that polls is not given later messages meanwhile") {
   Pair pair{{[](Config& config) { config.threads = 0; }}, {}, each_transport()};
   auto mailbox = pair.server.mailbox<Number>("numbers");
@@ -229,14 +265,14 @@ TEST_CASE(
   pair.client.shutdown();  // before what its task uses is gone
 }
 
-TEST_CASE("a borrower that sleeps is woken by whatever ends its wait") {
+void check_borrower_is_woken(Number calls_before) {
   Calling calling;
   Pair& pair = calling.pair;
   auto empty = pair.client.mailbox<Number>("empty");
   const auto unanswered = pair.endpoint.caller<Number, Number>("absent");
   std::stop_source stop;
   const auto wait_until = [&](const std::function<void()>& wait, const std::function<void()>& end) {
-    calling.call(500);
+    calling.call(calls_before);
     const std::jthread other([&] {
       std::this_thread::sleep_for(20ms);
       end();
@@ -252,6 +288,35 @@ TEST_CASE("a borrower that sleeps is woken by whatever ends its wait") {
   CHECK(wait_until([&] { *empty.receive(); }, [&] { empty.close(); }) == Errc::closed);
   CHECK(wait_until([&] { unanswered.call(1, forever); }, [&] { pair.client.shutdown(pair.moment()); }) !=
         Errc::timed_out);
+}
+
+TEST_CASE("a borrower that sleeps is woken by whatever ends its wait") { check_borrower_is_woken(200); }
+TEST_CASE("so is one for which the loop is reserved") { check_borrower_is_woken(kCallsUntilReserved); }
+
+TEST_CASE("a loop and a Caller that one thread has had to itself serve another at any moment") {
+  constexpr int kIntrusions = 6;
+  Calling calling;
+  std::atomic<Number> calls = 0;
+  const std::jthread favourite([&](const std::stop_token& stop) {
+    for (Number number = 0; !stop.stop_requested(); calls = ++number)
+      CHECK(calling.caller.call(number, calling.pair.patience()) == number);
+  });
+  for (int intrusion = 0; intrusion < kIntrusions; ++intrusion) {
+    const Number enough = calls + kCallsUntilReserved;
+    while (calls < enough) std::this_thread::sleep_for(1ms);
+    if (intrusion % 3 == 2) calling.pair.endpoint.replace_link();
+    calling.call(10);
+  }
+}
+
+TEST_CASE("a reserved loop goes back to its progress thread when the borrower's thread ends") {
+  Calling calling;
+  Pair& pair = calling.pair;
+  auto mailbox = pair.client.mailbox<Number>("back");
+  auto back = pair.accepted().outbox<Number>("back");
+  std::jthread([&] { calling.call(kCallsUntilReserved); }).join();
+  back.send(1);
+  CHECK_NOTHROW(back.flush(pair.patience()));
 }
 
 }  // namespace

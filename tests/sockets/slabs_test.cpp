@@ -119,6 +119,41 @@ TEST_CASE_FIXTURE(
   CHECK(sequence.faults() == 0);
 }
 
+TEST_CASE("long messages get the alignment of their source, and arrive whole up to the peer's limit") {
+  constexpr std::size_t kLimit = 20 * KiB;
+  constexpr Number kMessages = 1'000;
+  const auto size_of = [](Number number) {
+    return number % 3 == 0 ? kLimit : 8 * KiB + number * 11 % (12 * KiB);
+  };
+  const auto place_in_line = [](const char* bytes) { return reinterpret_cast<std::uintptr_t>(bytes) % 64; };
+  SlabPair pair({[](Config& config) { config.max_message_bytes = kLimit; }});
+  Sequence sequence;
+  Number aligned = 0;
+  const auto check = [&](Message<std::string_view>& view) {
+    const Number number = sequence.count();
+    aligned += place_in_line(view->data()) == number % 64;
+    sequence.note(number, has_pattern(*view, size_of(number), number));
+  };
+  const auto handler = pair.server.on<std::string_view>("handled", check);
+  auto queued = pair.server.mailbox<std::string_view>("queued");
+  auto to_handler = pair.endpoint.outbox<std::string_view>("handled");
+  auto to_queue = pair.endpoint.outbox<std::string_view>("queued");
+  std::string memory(kLimit + 64, ' ');
+  for (Number number = 0; number < kMessages; ++number) {
+    const std::size_t offset = (number - place_in_line(memory.data())) % 64;
+    const std::string_view source(&memory[offset], size_of(number));
+    memory.replace(offset, source.size(), pattern(source.size(), number));
+    to_handler.send(source);
+    to_queue.send(source);
+    if (number % 400 == 399) pair.endpoint.replace_link();
+    REQUIRE(has_pattern(*queued.receive(pair.patience()), source.size(), number));
+  }
+  to_handler.flush(pair.patience());
+  CHECK(sequence.count() == kMessages);
+  CHECK(sequence.faults() == 0);
+  CHECK(aligned > kMessages / 2);  // all but the first ones, and those that were replayed
+}
+
 TEST_CASE("a pooled Buffer is read from its slab, and the application's own memory travels in frames") {
   std::string memory = pattern(kSlabbed);
   SlabPair pair;

@@ -39,7 +39,7 @@ void VerbsLink::accept(std::shared_ptr<Connection> connection, std::shared_ptr<P
   });
 }
 
-void VerbsLink::post_receives(std::span<const Slice> receives) {
+[[gnu::flatten]] void VerbsLink::post_receives(std::span<const Slice> receives) {
   if (state_ != State::working) return;
   for (const Slice& receive : receives) receives_.push_back(receive);
   if (path_ == nullptr) [[unlikely]] {
@@ -51,6 +51,11 @@ void VerbsLink::post_receives(std::span<const Slice> receives) {
 
 void VerbsLink::post(std::span<const OutFrame> frames) {
   for (const OutFrame& frame : frames) sends_.add(frame.head);
+  flush_sends();
+}
+
+[[gnu::flatten]] void VerbsLink::post_one(const OutFrame& frame) {
+  sends_.add(frame.head);
   flush_sends();
 }
 
@@ -161,11 +166,12 @@ void VerbsLink::flush_sends() {
   if (state_ == State::working) set_completed(sends_.completed());
 }
 
-void VerbsLink::check_post(int error) {
-  if (error != 0) fail(State::ending, Evidence::symptom, [&] { return post_fault(error, path_->facts); });
+inline void VerbsLink::check_post(int error) {
+  if (error != 0) [[unlikely]]
+    fail(State::ending, Evidence::symptom, [&] { return post_fault(error, path_->facts); });
 }
 
-void VerbsLink::fail(State state, Broken failure) {
+[[gnu::noinline]] void VerbsLink::fail(State state, Broken failure) {
   if (state_ >= State::ended) return;
   state_ = std::max(state_, state);
   if (!failure_) {

@@ -34,6 +34,7 @@ class VerbsLink final : public Link, public ListHook<> {
   std::shared_ptr<ProtectionDomain> domain() const override { return domain_; }
   void post_receives(std::span<const Slice>) override;
   void post(std::span<const OutFrame>) override;
+  void post_one(const OutFrame&) override;
   unsigned depth() const override { return path_ == nullptr ? kFirstDepth : path_->depth; }
   bool can_read() const override { return path_ != nullptr && path_->can_read; }
   void read(std::span<const Read>) override;
@@ -67,7 +68,7 @@ class VerbsLink final : public Link, public ListHook<> {
   void flush_sends();
   void fail(State, Broken);
   template <class Explain>
-  void fail(State state, Evidence evidence, Explain explain) {
+  [[gnu::noinline]] void fail(State state, Evidence evidence, Explain explain) {
     fail(state, {fault_or_out_of_memory(explain), evidence});
   }
   void check_post(int error);

@@ -28,7 +28,7 @@ int SendQueue::flush(ibv_qp* qp, Options options) {
 }
 
 // If any is left, there is no slot for the frames behind it either.
-int SendQueue::post_binds(ibv_qp* qp) {
+[[gnu::noinline]] int SendQueue::post_binds(ibv_qp* qp) {
   for (; !binds_.empty() && posted_ - completed_ <= slot_mask_; binds_.pop_back()) {
     const std::optional<int> error = binds_.back()->post_bind(
         qp, WorkId{link_, WorkKind::send, static_cast<std::uint16_t>(posted_)}.pack());

@@ -13,8 +13,8 @@ namespace verbline::VERBLINE_ABI::detail {
 namespace verbs {
 namespace {
 
-// On Soft-RoCE the two ways take equally long at 64 KiB. The rest is for a message's small fields.
-constexpr std::uint32_t kPushRatherThanRead = 68 << 10;
+// On Soft-RoCE the two ways take equally long at about 64 KiB, and there a READ costs the CPU far less.
+constexpr std::uint32_t kPushRatherThanRead = 52 << 10;
 
 class VerbsWorker final : public TransportWorker, private LinkHost {
  public:
