@@ -6,8 +6,8 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// The senders whose messages wait for one handler. It keeps them alive until those have run, also after the
-// mailbox has closed. Thread-safe, and free while nothing waits.
+// The senders whose messages wait for one handler, or that it has paused. It keeps them alive until those
+// have run, also after the mailbox has closed. Thread-safe, and free while nothing waits.
 class BacklogTable : Immovable {
  public:
   bool empty() const { return size_ == 0; }

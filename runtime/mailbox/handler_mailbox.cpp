@@ -152,6 +152,11 @@ bool HandlerInlet::waits_for_progress_thread() {
          (!mailbox.backlogs_.empty() && mailbox.owes_backlog_ && mailbox.backlogs_.is_behind_another(*this));
 }
 
+// A paused sender counts as having a backlog, so that it cannot escape the pause by opening a new outbox.
+[[gnu::always_inline]] inline bool HandlerInlet::keeps_place() const {
+  return full_outboxes != 0 && handler_.owes_backlog_ && !handler_.finishing_ && !handler_.closing_;
+}
+
 // False if another thread is in a handler that is not concurrent.
 template <class Before, class After>
 [[gnu::always_inline]] inline bool HandlerInlet::try_run(MessageBatch& view, Before before, After after) {
@@ -167,6 +172,8 @@ template <class Before, class After>
     handler_.context().report_exception(handler_.description_);
   }
   after();
+  if (keeps_place()) [[unlikely]]
+    if_memory_allows([&] { (void)handler_.backlogs_.add(*this); });
   if (!loop().is_borrowed()) loop().tick();  // a borrower runs nothing of the application's
   if (loop().now() != began) [[unlikely]]
     if_memory_allows([&] { handler_.note_duration(loop().now() - began); });
@@ -218,10 +225,7 @@ void HandlerInlet::resume() {
     const bool had_turn = handle(entry.batch);
     if (entry.batch.count == 0) {
       ++handler_.backlog_runs_;
-      if (backlog_.empty()) {
-        backlog_ = {};  // gives its blocks back
-        handler_.on_backlog_gone(*this, 0);
-      }
+      if (backlog_.empty()) backlog_ = {};  // gives its blocks back
       continue;
     }
     handler_.note_stored(entry.batch);
@@ -229,6 +233,7 @@ void HandlerInlet::resume() {
     if (!had_turn) return;
     break;
   }
+  if (backlog_.empty() && !keeps_place() && !handler_.backlogs_.empty()) handler_.on_backlog_gone(*this, 0);
   handler_.waiting_.leave(*this);
 }
 

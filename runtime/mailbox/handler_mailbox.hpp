@@ -77,6 +77,7 @@ class HandlerInlet : public WorkerPool::Sender, public HandlerWaitQueue::Waiter 
   void resume();
   bool waits_for_progress_thread();
   bool is_held_back();
+  bool keeps_place() const;
   bool is_being_decoded(ReceivedLarge&, MessageBatch&);
   bool handle(ReceivedBatch&);
   template <class Before, class After>

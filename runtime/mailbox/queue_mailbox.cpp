@@ -43,7 +43,7 @@ inline bool QueueMailbox::Waiter::wants(const ReceivedBatch& batch, const Loop& 
 inline std::uint64_t QueueMailbox::hand_to_waiter(Inlet& sender, ReceivedBatch& batch) {
   Waiter* const waiter = Waiter::here;
   if (waiter == nullptr || waiter->mailbox != this || batch.large != nullptr || ready() ||
-      !waiter->wants(batch, sender.loop()) || sender.full_outboxes != 0)
+      !waiter->wants(batch, sender.loop()) || paused_senders != 0)
     return 0;
   MessageBatch view = sender.view_of(batch, interruptions);
   try {

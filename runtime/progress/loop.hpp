@@ -7,8 +7,8 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// One progress thread's loop, or with threads = 0 the application's. Only remote(), is_mine(), stop() and the
-// counters are for other threads.
+// One progress thread's loop, or with threads = 0 the application's. Only remote(), is_mine(), recall(),
+// stop() and the counters are for other threads.
 class Loop : public std::enable_shared_from_this<Loop>, Immovable {
  public:
   explicit Loop(std::shared_ptr<Context>, unsigned index = 0);
@@ -122,6 +122,9 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
     wake_waiter();
     return true;
   }
+
+  // For any thread that expects progress but will not wait for it, so that the loop is not left free.
+  void recall() noexcept { lease_.recall(); }
 
   // Whether this thread may touch what the loop owns.
   bool is_mine() const { return manual_ || current_ == this; }

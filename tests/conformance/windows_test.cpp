@@ -149,6 +149,28 @@ TEST_CASE("small and large messages together stay within max_bytes") {
   CHECK(metric(pair.server, "verbline_mailbox_bytes") <= kMaxBytes + 2 * kFirstWindow + kBlockBytes);
 }
 
+TEST_CASE("a sender that a full outbox has paused cannot escape that by opening new outboxes") {
+  constexpr Number kMessages = 40;
+  Pair pair;
+  auto onward = pair.accepted().outbox<std::string>("rows", {.max_bytes = 1});
+  Sequence handled;
+  auto handler = pair.server.on<Number>("relay", [&](Message<Number>& number) {
+    onward.send(pattern(kRowBytes));
+    handled.note(*number);
+  });
+  for (Number number = 0; number < kMessages; ++number) {
+    auto outbox = pair.endpoint.outbox<Number>("relay");
+    outbox.send(number);
+    outbox.flush(pair.patience());
+  }
+  CHECK(handled.count() <= 3);
+  Mailbox<std::string> rows;
+  SUBCASE("until there is room") { rows = pair.client.mailbox<std::string>("rows"); }
+  SUBCASE("until the handler is destroyed") { handler = {}; }
+  CHECK(pair.eventually([&] { return handled.count() == kMessages; }));
+  CHECK(handled.faults() == 0);
+}
+
 TEST_CASE("a handler that sends past max_bytes has all its messages taken, with one warning") {
   constexpr Number kRows = 200;
   Pair pair;

@@ -195,7 +195,7 @@ TEST_CASE("a visitor of drain_in_place may send into a full outbox, and nothing 
     auto mailbox = pair.server.mailbox<Number>("numbers");
     auto slow = pair.client.mailbox<std::string>("slow");
     auto outbox = pair.endpoint.outbox<Number>("numbers");
-    auto onward = pair.accepted().outbox<std::string>("slow", {.max_bytes = 4 * KiB});
+    Outbox<std::string> onward;
     Sequence seen;
     std::jthread others([&] {
       for (Number number = 0; number < kMessages; ++number) {
@@ -208,6 +208,7 @@ TEST_CASE("a visitor of drain_in_place may send into a full outbox, and nothing 
       }
     });
     const auto pass_on = [&](Message<Number>& number) {
+      if (*number == 0) onward = number.sender().outbox<std::string>("slow", {.max_bytes = 4 * KiB});
       onward.send(std::to_string(*number) + std::string(3 * KiB, ' '));
     };
     while (onward.sent() < kMessages) REQUIRE(mailbox.drain_in_place(pass_on, pair.patience()) != 0);

@@ -402,5 +402,20 @@ TEST_CASE("a window wants to grow with use, and idle credit is recalled only whi
   CHECK_THROWS_AS(window.handle_messages(5 * kFirst, 1), Error);
 }
 
+TEST_CASE("credit that a sender gives back does not count towards widening its window") {
+  constexpr std::uint64_t kFull = 1000;
+  ReceiveWindow window(kFull, kFull, 4 * kFull);
+  window.handle_grant(kFull, true);
+  for (std::uint64_t round = 0, refunded = 0; round < 5; ++round, refunded += kFull - 10) {
+    window.make_credit(refunded + 10 * round);
+    window.note_sender_stopped(0, {});
+    window.note_sender_resumed(5, {});
+    window.handle_messages(10, 10);
+    window.handle_yield({kFull - 10});
+    window.note_demand(refunded + kFull - 10);
+    CHECK(window.wanted() <= kFull);
+  }
+}
+
 }  // namespace
 }  // namespace verbline::VERBLINE_ABI::detail

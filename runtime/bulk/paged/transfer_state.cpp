@@ -71,7 +71,14 @@ void TransferState::wait(Duration timeout) {
 }
 
 void TransferState::on_done(PlainFunction<const std::optional<Error>&> callback) {
-  if (callback) when_complete([this, callback = std::move(callback)] { callback(error_); });
+  if (!callback) return;
+  when_complete([this, callback = std::move(callback)] { callback(error_); });
+  loop_->recall();
+}
+
+bool TransferState::done() const {
+  if (!is_complete()) loop_->recall();
+  return is_complete();
 }
 
 void TransferState::cancel() noexcept {

@@ -26,8 +26,9 @@ class TransferState final : public TransferCore, public Ending {
   void wait(Duration timeout) override;
   void on_done(PlainFunction<const std::optional<Error>&>) override;
   void cancel() noexcept override;
-  bool done() const override { return is_complete(); }
+  bool done() const override;
   std::shared_ptr<Alarm> make_alarm() override {
+    loop_->recall();
     return ended_.make_alarm(shared_from_this(), ended_.here_or(*loop_));
   }
   bool cancelled() const { return cancelled_; }

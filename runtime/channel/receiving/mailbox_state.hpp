@@ -112,8 +112,9 @@ class MailboxState : public Interface, public std::enable_shared_from_this<Mailb
   virtual void finish(TimePoint /*deadline*/) noexcept {}
   virtual void on_handlers_finished() noexcept {}
   virtual void close_for_shutdown() noexcept { close(); }
-  virtual void trim() {}                 // gives back the memory that a burst has left
-  void interrupt() { ++interruptions; }  // ends the batches that are being handled, for a fresh look
+  virtual void trim() {}                    // gives back the memory that a burst has left
+  std::atomic<unsigned> paused_senders{0};  // the sum of their `full_outboxes`
+  void interrupt() { ++interruptions; }     // ends the batches that are being handled, for a fresh look
 
   virtual Acceptance accept_channel(const ChannelContext&, Metadata) = 0;
   [[nodiscard]] bool attach(const std::shared_ptr<Member>&);  // false once closed

@@ -17,12 +17,14 @@ class PausedSenders {
     if (any_of(inlets_, [&](const auto& each) { return each.get() == &inlet; })) return false;
     inlets_.push_back(inlet.shared_from_this());
     ++inlet.full_outboxes;
+    ++inlet.mailbox().paused_senders;
     inlet.mailbox().interrupt();
     return true;
   }
   void resume() const noexcept {
     for (const auto& inlet : inlets_) {
       --inlet->full_outboxes;
+      --inlet->mailbox().paused_senders;
       inlet->wake();
     }
   }

@@ -78,6 +78,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
       open_cursor(need);
     }
     const std::uint16_t padding = pads ? padding_for(value.source, producer.cursor + prefix) : 0;
+    if (pads) std::memset(producer.cursor + prefix, 0, kMostPadding + 1);  // the message overwrites the rest
     if (prefix != 0)
       store(producer.cursor, LengthPrefix{static_cast<std::uint16_t>(padding + length), padding});
     Encoder out{producer.cursor + prefix + padding};

@@ -58,6 +58,7 @@ class ReceiveWindow {
     credit_.spend(yield.credit);
     spent_when_granted_ += yield.credit;
     spent_when_watched_ += yield.credit;
+    round_began_at_ += yield.credit;
   }
   void handle_flush(const FlushRecord& flush) { flush_until_ = flush.messages; }
   void handle_accepted(std::uint64_t messages, std::uint64_t bytes) {
