@@ -50,8 +50,7 @@ class LinkDriver : Immovable {
       heard.payload = follow_flags(heard.flags, heard.payload);
     return heard;
   }
-  // After a frame has been handled, or a post has completed. Mostly that leaves nothing to send, and needs no
-  // transmit().
+  // After a frame has been handled. Most frames leave nothing to send, and need no transmit().
   [[gnu::always_inline]] void settle() {
     if (!idle_ || (traits_.pins_memory && !restore_receives()) || protocol_.grant_due() ||
         protocol_.log().has_acked(bulk_.timed_sequence()))
@@ -59,6 +58,7 @@ class LinkDriver : Immovable {
     free_finished(link_->completed());
     keep_ticking();
   }
+  void on_completed() { idle_&& pieces_.empty() ? free_acked_frames() : scheduler_.transmit_soon(); }
   // Replays, then sends up to `max_frames` new frames, then a status frame if one is due.
   void transmit(unsigned max_frames);
 

@@ -102,25 +102,19 @@ void Links::resume_link() {
     on_rare_flags(heard.flags);
 }
 
-[[gnu::always_inline]] inline void Links::settle() noexcept try {
-  life_.state() == SessionLife::State::open ? driver_.settle() : transmit_soon();
-} catch (...) {
-  on_exception();
-}
-
 [[gnu::always_inline]] inline void Links::take_frame(Bytes head, Bytes tail) {
   try {
     is_up() ? receive(head, tail, nullptr) : receive_first(head);
+    if (life_.state() == SessionLife::State::open) return driver_.settle();
   } catch (...) {
     on_exception();
   }
-  settle();
+  transmit_soon();
 }
 
 void Links::on_completed() {
-  if (!sealed_) return settle();
-  on_sealed_completed();
-  transmit_soon();
+  if (sealed_) on_sealed_completed();
+  !sealed_&& life_.state() == SessionLife::State::open ? driver_.on_completed() : transmit_soon();
 }
 
 void Links::on_frame(Bytes frame) {

@@ -195,7 +195,6 @@ class Links : public LinkEvents, public Supervisor {
   void on_retired() final;
 
   std::string tenant() const;
-  void settle() noexcept;
   void take_frame(Bytes head, Bytes tail);
   void take_plain_frame(Bytes);
   void receive_first(Bytes frame);

@@ -1,4 +1,5 @@
 // The protocol's state machines, each driven by hand: no runtime, link or clock.
+#include "runtime/channel/sending/writer_pace.hpp"
 #include "runtime/progress/spin_judge.hpp"
 #include "runtime/protocol/channel_life.hpp"
 #include "runtime/protocol/flow/bulk_window.hpp"
@@ -365,6 +366,20 @@ TEST_CASE("a thread yields while that finds work, and not soon after a stranger 
   CHECK(yields_among(1000, 1us, false) < 20);
   for (int yield = 0; yield < 16; ++yield) judge.handle_yielded(now, now + 200ns);
   CHECK(!judge.core_is_shared());
+}
+
+TEST_CASE("a writer that is ahead yields once in each step, unless that loses its core to others") {
+  constexpr std::uint64_t kStep = WriterPace::kStepBytes;
+  WriterPace pace;
+  CHECK_FALSE(pace.is_ahead(kStep - 1, 0));
+  CHECK(pace.is_ahead(kStep, 0));
+  CHECK_FALSE(pace.is_ahead(2 * kStep - 1, 0));
+  CHECK_FALSE(pace.is_ahead(3 * kStep, 2 * kStep + 1));
+  const TimePoint began(1s);
+  pace.handle_yielded(began, began + 5ms, 40 * kStep);
+  CHECK(pace.may_yield(began + 5ms));
+  pace.handle_yielded(began + 5ms, began + 10ms, kStep);
+  CHECK_FALSE(pace.may_yield(began + 11ms));
 }
 
 TEST_CASE("the bulk window grows with a long path, and not with a queue") {

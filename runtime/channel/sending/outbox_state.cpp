@@ -48,6 +48,7 @@ SendResult OutboxState::admit(const Measure& size, WhenFull when_full) {
     transmit_full_frames(size, when_full);
     if (refusing()) return refused(when_full);
   }
+  if (size.body > kMaxEagerBytes && when_full == WhenFull::wait) let_loop_catch_up();
   while (when_full != WhenFull::overfill && room_at(position()) == 0) {
     if (spec_.never_full() || when_full == WhenFull::wait) {
       if (pause_a_sender() || spec_.never_full()) {
@@ -205,6 +206,17 @@ SendResult OutboxState::put_large(OutgoingLarge large, WhenFull when_full,
   if (needs_attention) return attend_slowly(when_full);
   if (loop_->between_polls() && sender != nullptr) sender->transmit_now(UINT32_MAX);  // it fills a frame
   return SendResult::sent;
+}
+
+void OutboxState::let_loop_catch_up() {
+  const std::uint64_t confirmed = confirmed_bytes_;
+  if (loop_->manual() || Loop::current() != nullptr || !pace_.is_ahead(position().carried, confirmed)) return;
+  Platform& platform = *context_.platform;
+  const TimePoint began = platform.now();
+  if (!pace_.may_yield(began)) return;
+  platform.yield();
+  pace_.handle_yielded(began, platform.now(),
+                       std::max<std::uint64_t>(confirmed_bytes_, confirmed) - confirmed);
 }
 
 // A message that the loop's own thread sends into an idle outbox is posted from inside its send.

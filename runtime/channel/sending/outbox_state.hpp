@@ -7,6 +7,7 @@
 #include "runtime/channel/sending/message_encoder.hpp"
 #include "runtime/channel/sending/outbox_queue.hpp"
 #include "runtime/channel/sending/succession.hpp"
+#include "runtime/channel/sending/writer_pace.hpp"
 #include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/condition.hpp"
 #include "runtime/protocol/flow/channel_credit.hpp"
@@ -215,6 +216,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   MessageEncoder encoder() const;
   OutgoingLarge make_large(const ErasedValue&) const;
   SendResult put_large(OutgoingLarge, WhenFull, std::initializer_list<std::uint64_t> head);
+  void let_loop_catch_up();
   void warn_if_past_max_bytes();
   std::size_t full_frame_bytes() const { return std::min(frame_room_.load(), queue_.longest_run()); }
   void transmit_full_frames(const Measure& next, WhenFull);
@@ -241,6 +243,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   OutboxQueue queue_;
   std::uint64_t large_bytes_ = 0;  // the writer's
   std::shared_ptr<Loan> last_loan_;
+  WriterPace pace_;
   bool warned_ = false;
 
   std::shared_ptr<Succession> succession_;
