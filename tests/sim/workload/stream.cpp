@@ -79,9 +79,11 @@ void Stream::check_memory_bounds() {
   const std::uint64_t waiting = waiting_bytes();
   const std::size_t least = options.window_bytes.value_or(256 << 10);
   const bool may_have_grown = !options.window_bytes && delivered_ != 0;
-  const std::size_t window = may_have_grown ? std::min(home_.widest_window(), options.max_bytes) : 0;
-  require(waiting <= std::max<std::size_t>({least, window, 16 << 10}) + large + 2 * largest_, "stream ", id_,
-          ": ", waiting, " bytes wait in a mailbox with a window of ", least);
+  constexpr std::size_t kFirstWindow = 16 << 10;  // which comes on top of max_bytes
+  const std::size_t window =
+      may_have_grown ? std::min(home_.widest_window(), options.max_bytes + kFirstWindow) : 0;
+  require(waiting <= std::max<std::size_t>({least, window, kFirstWindow}) + large + 2 * largest_, "stream ",
+          id_, ": ", waiting, " bytes wait in a mailbox with a window of ", least);
 }
 
 void Stream::offer(std::size_t size, std::size_t count) {
