@@ -2,8 +2,8 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-// Each look takes a core from somebody. So while a borrower's calls are about as long as the period, that
-// grows.
+// Waking to look at the lease can take the borrower's core. While its calls are about as long as the period,
+// that would delay nearly every call, so the period grows.
 std::uint64_t Lease::stand_by() noexcept {
   constexpr std::uint64_t kFewUses = 16;
   std::uint64_t seen = UINT64_MAX;
