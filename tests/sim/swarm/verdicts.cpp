@@ -101,9 +101,10 @@ void Swarm::judge_senders() {
   for (const Broadcast& broadcast : cluster_.broadcasts) broadcast.check_failures_have_causes();
   if (!undisturbed_ || std::ranges::any_of(cluster_.handovers, &Handover::may_have_cost_a_link)) return;
   for (const Route& route : routes_) {
-    // A renewal that finds no room for its frames takes long enough to count as an outage.
+    // A renewal that finds no memory for its frames takes long enough to count as an outage.
     const auto lacked_frames = [](const std::string& line) {
-      return line.starts_with("refused") && line.find("the pool has no room") != std::string::npos;
+      return line.starts_with("refused") && (line.find("the pool has no room") != std::string::npos ||
+                                             line.find("cannot register") != std::string::npos);
     };
     require(route.peer->endpoint.stats().recoveries == 0 || any_of(route.remote->warnings(), lacked_frames),
             "a healthy link was replaced");
