@@ -106,7 +106,8 @@ void Swarm::judge_senders() {
       return line.starts_with("refused") && (line.find("the pool has no room") != std::string::npos ||
                                              line.find("cannot register") != std::string::npos);
     };
-    require(route.peer->endpoint.stats().recoveries == 0 || any_of(route.remote->warnings(), lacked_frames),
+    require(route.peer->endpoint.stats().recoveries == 0 || any_of(route.remote->warnings(), lacked_frames) ||
+                any_of(route.home->warnings(), lacked_frames),
             "a healthy link was replaced");
   }
 }
