@@ -141,7 +141,7 @@ void PagedTransfers::remove(Side& side) {
 }
 
 ShareKeys& PagedTransfers::keys_of(const std::shared_ptr<ShareState>& share) {
-  return keys_.try_emplace(share.get(), *this, links_, share).first->second;
+  return keys_.try_emplace({share->name.endpoint, share->name.share}, *this, links_, share).first->second;
 }
 
 void PagedTransfers::on_rail_up() {

@@ -38,7 +38,7 @@ class PagedTransfers final : Immovable {
   void on_exchanged(Side&);  // the peer has nothing more to do with it
   void remove(Side&);        // destroys it
   ShareKeys& keys_of(const std::shared_ptr<ShareState>&);
-  void remove_keys(const ShareState& share) noexcept { keys_.erase(&share); }
+  void remove_keys(const ShareState& share) noexcept { keys_.erase({share.name.endpoint, share.name.share}); }
   BulkTable& bulk;
   const Endpoint peer;
   SourceQueue sources;
@@ -81,7 +81,7 @@ class PagedTransfers final : Immovable {
 
   std::optional<Error> given_up_;
   Job open_more_{links_.guarded([this] { open_more(); })};
-  std::unordered_map<const ShareState*, ShareKeys> keys_;
+  std::map<std::pair<std::uint64_t, std::uint64_t>, ShareKeys> keys_;  // by name, for an order that repeats
   std::map<std::uint32_t, std::unique_ptr<Side>> sides_;
 };
 
