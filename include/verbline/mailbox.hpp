@@ -86,8 +86,8 @@ class Mailbox {
     return visit_all(detail::Take::all, visit, timeout);
   }
   // As drain, but what arrives while this thread waits may be visited where it lies, which saves a copy. So
-  // visit holds up other endpoints, and a call in it that would wait may throw would_deadlock. A send does
-  // not: it waits as in drain, or else takes the message as in a handler.
+  // visit holds up other endpoints, and a call in it that would wait may throw would_deadlock. A send throws
+  // that only where it would in drain. During an in-place visit it takes the message, as in a handler.
   template <class Visit>
   std::size_t drain_in_place(Visit&& visit, Timeout timeout = {}) {
     return visit_all(detail::Take::all_in_place, visit, timeout);

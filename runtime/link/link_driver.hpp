@@ -58,7 +58,10 @@ class LinkDriver : Immovable {
     free_finished(link_->completed());
     keep_ticking();
   }
-  void on_completed() { idle_&& pieces_.empty() ? free_acked_frames() : scheduler_.transmit_soon(); }
+  void on_completed() {
+    if (!idle_ || !pieces_.empty()) return scheduler_.transmit_soon();
+    free_acked_frames();
+  }
   // Replays, then sends up to `max_frames` new frames, then a status frame if one is due.
   void transmit(unsigned max_frames);
 

@@ -113,8 +113,9 @@ void Links::resume_link() {
 }
 
 void Links::on_completed() {
+  if (!sealed_ && life_.state() == SessionLife::State::open) return driver_.on_completed();
   if (sealed_) on_sealed_completed();
-  !sealed_&& life_.state() == SessionLife::State::open ? driver_.on_completed() : transmit_soon();
+  transmit_soon();
 }
 
 void Links::on_frame(Bytes frame) {

@@ -27,7 +27,7 @@ std::uint64_t Lease::stand_by() noexcept {
   }
 }
 
-// A favourite that leaves after the revoke rings.
+// If the favourite is inside when its bias is revoked, it rings the bell as it leaves.
 void Lease::end_reservation() noexcept {
   bias_.revoke();
   for (std::uint32_t rings = bell_; bias_.favourite_is_inside(); rings = bell_)

@@ -45,8 +45,8 @@ class FrameBuilder {
 
   // Adds as much of `rest`, which lies in `owner`, as the frame takes, and returns how much that was.
   std::size_t add_pulled(std::uint32_t id, Bytes rest, const Buffer& owner) {
-    constexpr std::size_t kMostPulled =
-        128 << 10;  // so that the peer copies one part out while we copy the next in
+    // Parts stay short enough for the peer to copy one out while we copy the next in.
+    constexpr std::size_t kMostPulled = 128 << 10;
     const Bytes part = rest.first(std::min({rest.size(), room_with_tail(), kMostPulled}));
     if (!part.empty()) add_in_place(Kind::pulled, id, 0, part, owner);
     frame_.pulled_bytes += static_cast<std::uint32_t>(part.size());

@@ -48,9 +48,10 @@ void check_lengths(Bytes batch, std::uint32_t count, std::size_t longest, std::s
   for (; count != 0; --count) {
     expect(batch.size() >= kLengthBytes, "fewer messages than their record says");
     const auto prefix = load<LengthPrefix>(batch.data());
+    // If the padding exceeds `following`, length() wraps round and is refused as too long.
     expect(prefix.following <= batch.size() - kLengthBytes && prefix.length() <= longest &&
                prefix.padding <= most_padding,
-           "a message longer than its record or the limit");  // padding beyond `following` wraps the length
+           "a message longer than its record or the limit");
     batch = batch.subspan(kLengthBytes + prefix.following);
   }
   expect(batch.empty(), "more messages than their record says");

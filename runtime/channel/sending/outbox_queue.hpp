@@ -28,9 +28,8 @@ class OutboxQueue : Immovable {
                             : 0;
   }
   std::size_t longest_run() const;  // of bytes that lie together, once the queue has grown
-  bool is_read_in_place() const {
-    return is_read_in_place_;
-  }  // by the peer, as far as its last segment shows
+  // Whether the last segment lies in memory that the peer maps.
+  bool is_read_in_place() const { return is_read_in_place_; }
   std::uint64_t written(const std::byte* cursor) const {
     return reinterpret_cast<std::uintptr_t>(cursor) - origin_;
   }

@@ -20,7 +20,7 @@ class WriterPace {
     return true;
   }
   bool may_yield(TimePoint now) const { return !judge_.is_barred(now); }
-  // The time that delivering those bytes can explain was not lost.
+  // Time in which the progress thread delivered our bytes does not count against the yield.
   void handle_yielded(TimePoint began, TimePoint ended, std::uint64_t bytes_confirmed) {
     constexpr Duration kTimeOfByte = 1ns;
     judge_.handle_yielded(std::min(began + kTimeOfByte * static_cast<Duration::rep>(bytes_confirmed), ended),
