@@ -49,7 +49,7 @@ std::optional<Reader::Obstacle> Reader::obstacle() {
 }
 
 void Reader::ask_for_keys() {
-  if (!may_read || !may_ask_for_keys || halted_) return;
+  if (!may_read || halted_) return;
   const RailPlaces places = links_.reads.keys_to_ask_for(*this);
   if (places == 0) return;
   keys_to_ask_for_ |= places;

@@ -34,7 +34,6 @@ class Reader : public Fetch, public BulkEnd, public std::enable_shared_from_this
   bool has_chosen_way() const { return way_ != Way::undecided; }
 
   bool may_read = true;
-  bool may_ask_for_keys = true;
   bool may_always_pull = false;  // whatever memory the source has
   std::uint64_t reach = 0;       // how far into a single part the extents go
 

@@ -167,7 +167,10 @@ std::string Endpoint::channel_binding() const { return fact_or_blank(core_, &Fac
 
 bool Endpoint::encrypted() const { return fact_or_blank(core_, &Facts::encrypted); }
 
-std::string Endpoint::peer_address() const { return fact_or_blank(core_, &Facts::address); }
+std::string Endpoint::peer_address() const {
+  const auto address = fact_or_blank(core_, &Facts::address);
+  return address ? *address : std::string();
+}
 
 State Endpoint::state() const {
   if (is_inherited(core_)) return State::failed;

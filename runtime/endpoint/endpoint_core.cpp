@@ -22,7 +22,7 @@ bool EndpointCore::open_channel(const ChannelRequest& request) {
       channels_.of(carries) >= most) {
     throw errorf(
         Errc::out_of_memory, "{} at {}: the endpoint already has {} {}", request.outbox->spec().operation,
-        facts_.address, most,
+        *facts_.address, most,
         is_stream(carries)
             ? "streams (one counts until both sides have ended it); end some, or raise Config::max_streams"
             : "outboxes and callers (a destroyed one counts until its messages are taken); reuse them, or "
@@ -140,7 +140,7 @@ void EndpointCore::wait_connected(Duration timeout) {
   if (!changed_.wait("wait_connected", timeout,
                      [&] { return connected() || is_final(fact(&Facts::state)); })) {
     throw errorf(Errc::timed_out, "wait_connected: no link to {} after {}; the endpoint is still trying",
-                 peer_title(fact(&Facts::name), fact(&Facts::address)), duration_text(timeout));
+                 peer_title(fact(&Facts::name), *fact(&Facts::address)), duration_text(timeout));
   }
   if (!connected() && is_final(fact(&Facts::state))) throw refusal();
 }
@@ -180,7 +180,7 @@ void EndpointCore::close(Linger linger) noexcept {
   const std::lock_guard lock(mutex_);
   if (!is_final(facts_.state)) facts_.state = State::closing;
   refuse_locked(make_error(Errc::closed, [&] {
-    return fmt::format("the endpoint to {} was closed", peer_title(facts_.name, facts_.address));
+    return fmt::format("the endpoint to {} was closed", peer_title(facts_.name, *facts_.address));
   }));
   if (linger) linger_ = std::min(linger_.value_or(forever), *linger);
   closes_while_progress_ |= !linger;
@@ -189,7 +189,7 @@ void EndpointCore::close(Linger linger) noexcept {
 
 void EndpointCore::set_peer(std::string address, const Greeting& greeting) {
   const std::lock_guard lock(mutex_);
-  facts_.address = std::move(address);
+  facts_.address = std::make_shared<const std::string>(std::move(address));
   facts_.name = greeting.name;
   facts_.instance = greeting.instance;
   facts_.max_message_bytes = greeting.max_message_bytes;

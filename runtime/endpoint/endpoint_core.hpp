@@ -24,7 +24,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>,
   struct Facts {
     State state = State::connecting;
     std::optional<Error> error{};
-    std::string address;
+    std::shared_ptr<const std::string> address;  // which each transfer keeps for its errors
     std::string name{};
     std::uint64_t instance = 0;
     bool was_connected = false;
@@ -62,7 +62,7 @@ class EndpointCore : public std::enable_shared_from_this<EndpointCore>,
         observers_(observers),
         id_(id),
         setup_(std::move(setup)),
-        facts_{.address = setup_.address} {}
+        facts_{.address = std::make_shared<const std::string>(setup_.address)} {}
 
   // Any thread.
   Loop& loop() const { return *loop_; }

@@ -8,7 +8,7 @@ Session::Session(Worker& worker, std::shared_ptr<EndpointCore> core, MakeLinks m
     : core_(std::move(core)),
       runtime_shares_(worker.shares()),
       links_(make_links({loop_, worker.frames(), *this, life_, core_->counters, *core_->key(),
-                         core_->fact(&EndpointCore::Facts::address), core_->config()})),
+                         *core_->fact(&EndpointCore::Facts::address), core_->config()})),
       remove_(loop_.remote(), [this, &worker] { worker.remove(core_->id()); }),
       channels_({loop_, *links_, bulk_, worker.directory(), Endpoint(core_), core_->arena, review_}, *core_) {
   core_->session = this;

@@ -52,13 +52,16 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
         if (until != kAtOnce && !done()) loop_->sleep(std::min(until, deadline));
       }
     }
-    // Runs `begin` as the loop's own work, and then one pass.
+    // Runs `begin` as the loop's own work and transmits. Only then does a pass look at the links.
     template <class Begin>
     void work_off(Begin begin) const {
       {
         const Inside inside(loop_);
         loop_->tick();
-        loop_->context().guard("the progress loop", begin);
+        loop_->context().guard("the progress loop", [&] {
+          begin();
+          loop_->run_local_work();
+        });
       }
       loop_->poll_unarmed();
     }

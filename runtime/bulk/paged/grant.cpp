@@ -14,28 +14,44 @@ Grant::Grant(PagedTransfers& table, Links& links, std::uint32_t its_id, const Sh
 
 // Only the session's end destroys one that is used.
 Grant::~Grant() {
-  while (is_used()) reads_.front().leave_grant();
+  while (is_used()) reads_.front().finish();
 }
 
-bool Grant::has_keys() {
+bool Grant::try_read(const std::shared_ptr<TransferState>& handle, TransferState::Order& order) {
   const Fetch::Route* first = reader_->route(0);
-  return first != nullptr && first->state == Fetch::Route::State::unpinned;
+  if (first == nullptr || first->state != Fetch::Route::State::unpinned) return false;
+  const auto read = spare_ ? std::move(spare_) : std::make_shared<GrantedRead>(*this, links_);
+  if (!GrantedRead::begin(read, handle, order)) return false;
+  reads_.push_back(*read);
+  return true;
 }
 
-void Grant::leave(ReaderSide& read) noexcept {
+void Grant::leave(GrantedRead& read, std::shared_ptr<GrantedRead> if_reusable) noexcept {
   read.ListHook<Grant>::unlink();
+  spare_ = std::move(if_reusable);
+  table_.on_granted_read_ended();
   if (failure_) review_soon();
+}
+
+void Grant::start_over(GrantedRead& read, const std::shared_ptr<TransferState>& handle,
+                       TransferState::Order order) noexcept {
+  leave(read, nullptr);
+  try {
+    table_.add_side(handle, std::move(order));
+  } catch (const std::bad_alloc&) {
+    handle->finish(bare_error(Errc::out_of_memory));
+  }
 }
 
 void Grant::halt() noexcept {
   table_.recent_shares.forget(*this, failure_->errc() == Errc::unsupported);
   reader_->halt();
   if (is_used()) VERBLINE_PROBE("grant.reads_stopped");
-  for (ReaderSide& read : reads_) read.stop(*failure_);
+  for (GrantedRead& read : reads_) read.stop(*failure_);
 }
 
 void Grant::on_link_retired() {
-  while (is_used()) reads_.front().start_over();
+  while (is_used()) reads_.front().on_link_retired();
   give_up();
   review_soon();
 }

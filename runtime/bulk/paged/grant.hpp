@@ -1,6 +1,8 @@
 #pragma once
 
-#include "runtime/bulk/paged/reader_side.hpp"
+#include "runtime/bulk/paged/granted_read.hpp"
+#include "runtime/bulk/paged/side.hpp"
+#include "runtime/bulk/reader.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
@@ -12,14 +14,17 @@ class Grant final : public Side, Reader::Owner {
   Grant(PagedTransfers&, Links&, std::uint32_t its_id, const ShareName&);
   ~Grant() override;
 
-  bool has_keys();
-  const Fetch::Routes& keys() const { return reader_->routes; }
-  void join(ReaderSide& read) { reads_.push_back(read); }
-  void leave(ReaderSide&) noexcept;
+  // False, with the order as it was, if that has to be an ordinary transfer.
+  [[nodiscard]] bool try_read(const std::shared_ptr<TransferState>&, TransferState::Order&);
   bool is_used() const { return !reads_.empty(); }
   void give_up() noexcept { stop(bare_error(Errc::cancelled)); }
 
   void on_link_retired() override;
+
+  // For its reads.
+  const Fetch::Routes& keys() const { return reader_->routes; }
+  void leave(GrantedRead&, std::shared_ptr<GrantedRead> if_reusable) noexcept;
+  void start_over(GrantedRead&, const std::shared_ptr<TransferState>&, TransferState::Order) noexcept;
 
  private:
   bool is_awaited() const override { return false; }
@@ -35,7 +40,8 @@ class Grant final : public Side, Reader::Owner {
   Task waker() override { return woken_.waker(); }
 
   const std::shared_ptr<Reader> reader_;
-  List<ReaderSide, Grant> reads_;
+  List<GrantedRead, Grant> reads_;
+  std::shared_ptr<GrantedRead> spare_;
 };
 
 // The Shares that a session has read last. One gets a Grant when it is read again, since a Share that is

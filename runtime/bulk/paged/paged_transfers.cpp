@@ -1,20 +1,9 @@
 #include "runtime/bulk/paged/paged_transfers.hpp"
 
 #include "base/probe.hpp"
+#include "runtime/bulk/paged/reader_side.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
-
-namespace {
-
-// A longer read gains little from a Grant, and would lose more when it has to start over.
-bool is_short(const Extents& extents) {
-  constexpr std::uint64_t kMostBytes = 256 << 10;
-  std::uint64_t bytes = 0;
-  return all_of(extents, [&](const Extent& extent) { return (bytes += extent.size) <= kMostBytes; }) &&
-         bytes != 0;
-}
-
-}  // namespace
 
 Side& PagedTransfers::make_side(std::uint32_t id, bool has_destination) {
   std::unique_ptr<Side> side;
@@ -34,26 +23,40 @@ std::uint32_t PagedTransfers::take_id() {
 
 void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferState::Order order) {
   if (given_up_) return handle->finish(given_up_);
-  if (ours_ >= kMaxUnfinished) {
+  if (ours_ + granted_reads_ >= kMaxUnfinished) {
     return handle->finish(
         errorf(Errc::out_of_memory,
                "the endpoint already has {} unfinished transfers; wait for some, or give each "
                "more extents",
-               ours_));
+               kMaxUnfinished));
   }
-  const bool reads = order.record.direction == Direction::read;
-  Grant* const grant = reads ? grant_for(order) : nullptr;
-  Side& side = make_side(take_id(), reads);
+  // A cancelled one must not post its READs.
+  Grant* const grant = handle->cancelled() ? nullptr : grant_for(order);
+  if (grant == nullptr || !grant->try_read(handle, order)) return add_side(handle, std::move(order));
+  ++granted_reads_;
+}
+
+void PagedTransfers::add_side(const std::shared_ptr<TransferState>& handle, TransferState::Order order) {
+  Side& side = make_side(take_id(), order.record.direction == Direction::read);
   ++ours_;
   side.begin(handle, std::move(order));
-  grant != nullptr ? static_cast<ReaderSide&>(side).read_under(*grant) : enqueue(side);
+  enqueue(side);
+}
+
+void PagedTransfers::on_granted_read_ended() {
+  --granted_reads_;
+  if (settled()) links_.loop().schedule(changed_);
 }
 
 // Only a device can be stopped by the peer in the middle of a READ. A copy on shared memory cannot.
 Grant* PagedTransfers::grant_for(const TransferState::Order& order) {
+  // A longer read gains little from a Grant, and would lose more when it has to start over.
+  constexpr std::uint64_t kMostBytes = 256 << 10;
+  if (order.record.direction != Direction::read || order.bytes == 0 || order.bytes > kMostBytes)
+    return nullptr;
   const Rail* rail = links_.reads.rail_at(0);
   if (!links_.is_up() || !links_.can_read() || rail == nullptr || !rail->domain || rail->sealed ||
-      !is_short(order.extents))
+      links_.reads.blackholed_links() >= ReadQueue::kBlackholedByChance)
     return nullptr;
   RecentShares::Entry* const share = recent_shares.note_read(order.record.share);
   if (share == nullptr || share->is_refused) return nullptr;
@@ -63,7 +66,7 @@ Grant* PagedTransfers::grant_for(const TransferState::Order& order) {
     share->grant = static_cast<Grant*>(sides_.emplace(id, std::move(grant)).first->second.get());
     enqueue(*share->grant);
   }
-  return share->grant->has_keys() ? share->grant : nullptr;
+  return share->grant;
 }
 
 void PagedTransfers::enqueue(Side& side) {

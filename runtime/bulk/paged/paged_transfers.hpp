@@ -30,11 +30,12 @@ class PagedTransfers final : Immovable {
 
   // For the session's close.
   void give_up(const Error& why);
-  bool settled() const { return ours_ == 0; }
+  bool settled() const { return ours_ + granted_reads_ == 0; }
   void end(const Error& why) noexcept;
 
   // For its sides.
-  void enqueue(Side&);       // to be opened in its turn
+  void add_side(const std::shared_ptr<TransferState>&, TransferState::Order);
+  void on_granted_read_ended();
   void on_exchanged(Side&);  // the peer has nothing more to do with it
   void remove(Side&);        // destroys it
   ShareKeys& keys_of(const std::shared_ptr<ShareState>&);
@@ -66,6 +67,7 @@ class PagedTransfers final : Immovable {
   Side& make_side(std::uint32_t id, bool has_destination);
   std::uint32_t take_id();
   Grant* grant_for(const TransferState::Order&);
+  void enqueue(Side&);  // to be opened in its turn
   bool may_open(const Side&) const;
   void open_more();
 
@@ -77,7 +79,8 @@ class PagedTransfers final : Immovable {
   Load begun_;
   std::array<Load, kSizeClasses> begun_by_class_;
   Load answered_;
-  std::size_t ours_ = 0;
+  std::size_t ours_ = 0;  // of sides_
+  std::size_t granted_reads_ = 0;
 
   std::optional<Error> given_up_;
   Job open_more_{links_.guarded([this] { open_more(); })};

@@ -5,31 +5,9 @@
 namespace verbline::VERBLINE_ABI::detail {
 
 ReaderSide::~ReaderSide() {
-  leave_grant();
   if (!reader_) return;
   reader_->events = nullptr;
   reader_->halt();
-}
-
-void ReaderSide::read_under(Grant& grant) noexcept {
-  VERBLINE_PROBE("grant.used");
-  grant_ = &grant;
-  grant.join(*this);
-}
-
-void ReaderSide::leave_grant() noexcept {
-  if (grant_ != nullptr) std::exchange(grant_, nullptr)->leave(*this);
-}
-
-// None of its READs is in flight.
-void ReaderSide::start_over() {
-  VERBLINE_PROBE("grant.left");
-  leave_grant();
-  review_soon();
-  if (failure_) return;
-  if (reader_) extents_ = std::move(reader_->extents);
-  halt();
-  table_.enqueue(*this);
 }
 
 void ReaderSide::on_extents(Bytes payload) {
@@ -62,9 +40,7 @@ void ReaderSide::make_reader() {
   reader_->size_class = is_ours() ? size_class() : size_class_of(bytes_);
   reader_->cpu_access = Storage::cpu_access(memory_);
   reader_->reach = is_ours() ? record_.reach : source_reach_;
-  reader_->may_ask_for_keys = grant_ == nullptr;
-  reader_->may_avoid_first_rail = grant_ == nullptr;
-  if (grant_ != nullptr) reader_->routes = grant_->keys();
+  reader_->may_avoid_first_rail = true;
   table_.bulk.add(*reader_);
 }
 
@@ -107,10 +83,6 @@ void ReaderSide::on_pulled(Reader& reader, std::size_t bytes) {
 }
 
 bool ReaderSide::may_pull(Reader& /*reader*/, Reader::Obstacle obstacle) {
-  if (grant_ != nullptr) {
-    start_over();
-    return false;
-  }
   std::optional<Error> why_not_read;
   if (obstacle == Reader::Obstacle::destination_unpinned) why_not_read = pin_failure();
   if (obstacle == Reader::Obstacle::blackholed)

@@ -5,21 +5,13 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-class Grant;
-
 // The side of a paged transfer that has the destination.
-class ReaderSide final : public Side, public ListHook<Grant>, Reader::Owner {
+class ReaderSide final : public Side, Reader::Owner {
  public:
   ReaderSide(PagedTransfers& table, Links& links, std::uint32_t its_id) : Side(table, links, its_id) {}
   ~ReaderSide() override;
 
-  // In place of open(): it uses the Grant's keys, and is done when its READs are.
-  void read_under(Grant&) noexcept;
-  void start_over();  // as an ordinary transfer, which asks the peer for keys
-  void leave_grant() noexcept;
-
  private:
-  bool is_one_sided() const override { return grant_ != nullptr; }
   void on_extents(Bytes) override;
   void advance() override;
   void halt() noexcept override;
@@ -34,7 +26,6 @@ class ReaderSide final : public Side, public ListHook<Grant>, Reader::Owner {
   bool has_given_up_on_path();
 
   std::shared_ptr<Reader> reader_;  // while bytes are missing, or READs in flight
-  Grant* grant_ = nullptr;
   const TimePoint began_at_ = loop_.now();
   bool complete_ = false;
   std::uint64_t source_reach_ = 0;

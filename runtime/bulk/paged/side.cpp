@@ -7,12 +7,11 @@ namespace verbline::VERBLINE_ABI::detail {
 
 void Side::begin(std::shared_ptr<TransferState> handle, TransferState::Order order) {
   handle_ = std::move(handle);
-  handle_->review = &review_;
+  handle_->serve_with(review_);
   record_ = order.record;
   memory_ = std::move(order.memory);
   extents_ = std::move(order.extents);
   size_class_ = size_class_of(order.bytes);
-  if (handle_->deadline() != kNever) loop_.start(expiry_, handle_->deadline());
   review_soon();
 }
 
@@ -79,8 +78,7 @@ void Side::on_end(const TransferEnd& end) {
 void Side::heed_application() {
   if (failure_) return;
   if (handle_ && handle_->cancelled()) {
-    VERBLINE_PROBE("transfer.cancelled");
-    stop(Error(Errc::cancelled, "it was cancelled"));
+    stop(TransferState::cancellation());
   } else if (share_ && share_->revoked()) {
     VERBLINE_PROBE("transfer.revoked");
     stop(Error(Errc::revoked, "its Share was revoked before it had finished"));
@@ -114,11 +112,10 @@ void Side::stop_awaiting_destination(Errc errc, std::string_view why) noexcept {
 
 void Side::review() {
   heed_application();
-  if (!failure_ && (announced_ || is_one_sided())) advance();
+  if (!failure_ && announced_) advance();
   if (announced_ && !end_sent_ && may_say_end()) talk();
   const bool exchanged = end_sent_ && end_heard_;
-  const bool decided = (failure_ && !awaits_destination()) || exchanged || (end_sent_ && !is_ours()) ||
-                       (is_one_sided() && may_say_end());
+  const bool decided = (failure_ && !awaits_destination()) || exchanged || (end_sent_ && !is_ours());
   if (!decided || memory_is_in_use()) return;
   on_memory_given_back();
   give_back();
@@ -128,7 +125,6 @@ void Side::review() {
 }
 
 void Side::give_back() noexcept {
-  expiry_.cancel();
   admit_due_.unlink();
   memory_ = {};
   if (const auto share = std::exchange(share_, {})) share->leave(user_);

@@ -43,7 +43,6 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
   virtual void halt() noexcept = 0;
   virtual void on_admitted() { review_soon(); }
   virtual void on_memory_given_back() noexcept {}
-  virtual bool is_one_sided() const { return false; }  // so the peer never hears of it
   virtual bool may_say_end() const = 0;
   virtual bool memory_is_in_use() const = 0;
 
@@ -81,7 +80,6 @@ class Side : public FrameScheduler::RecordSource, public ListHook<Side> {
   std::shared_ptr<TransferState> handle_;  // until it is finished
   std::shared_ptr<ShareState> share_;
   ShareState::User user_{review_};
-  Timer expiry_{[this] { handle_->expire(); }};
   Callback admit_due_{links_.guarded([this] { ask_admit(); })};
   bool awaits_admit_ = false;
   unsigned size_class_ = 0;

@@ -1,4 +1,5 @@
 #include "runtime/bulk/paged/transfer_state.hpp"
+#include "base/probe.hpp"
 #include "runtime/bulk/paged/overlap.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -59,7 +60,7 @@ TransferState::Order TransferState::make_order(Direction direction, Buffer memor
 }
 
 std::string TransferState::operation() const {
-  return (direction_ == Direction::read ? "read from " : "write to ") + peer_;
+  return (direction_ == Direction::read ? "read from " : "write to ") + *peer_;
 }
 
 void TransferState::wait(Duration timeout) {
@@ -91,17 +92,28 @@ void TransferState::set_limits(const TransferOptions& options) {
   if (options.stop.stop_possible()) on_stop_.emplace(options.stop, Cancel{this});
 }
 
+void TransferState::serve_with(Job& review) {
+  review_ = &review;
+  if (deadline_ != kNever) loop_->start(expiry_, deadline_);
+}
+
+Error TransferState::cancellation() {
+  VERBLINE_PROBE("transfer.cancelled");
+  return make_error(Errc::cancelled, [] { return "it was cancelled"; });
+}
+
 void TransferState::expire() noexcept {
   expired_ |= !cancelled_.exchange(true);
   on_poked();
 }
 
 void TransferState::on_poked() noexcept {
-  if (review != nullptr) loop_->schedule(*review);
+  if (review_ != nullptr) loop_->schedule(*review_);
 }
 
 void TransferState::finish(const std::optional<Error>& cause) noexcept {
-  review = nullptr;
+  review_ = nullptr;
+  expiry_.cancel();
   on_stop_.reset();
   TransferCounters& counters = loop_->context().transfers;
   std::atomic<std::uint64_t>* outcome = &counters.succeeded;

@@ -16,7 +16,7 @@ class TransferState final : public TransferCore, public Ending {
     std::uint64_t bytes = 0;
   };
 
-  TransferState(Loop& loop, Direction direction, std::string peer)
+  TransferState(Loop& loop, Direction direction, std::shared_ptr<const std::string> peer)
       : Ending(loop), direction_(direction), peer_(std::move(peer)) {}
 
   // Checks the caller's arguments, and merges adjacent extents. Throws bad_config.
@@ -32,13 +32,13 @@ class TransferState final : public TransferCore, public Ending {
     return ended_.make_alarm(shared_from_this(), ended_.here_or(*loop_));
   }
   bool cancelled() const { return cancelled_; }
+  static Error cancellation();  // the cause to finish a cancelled one with
 
   // The loop, or before there is a handle.
   void set_limits(const TransferOptions&);
-  TimePoint deadline() const { return deadline_; }
-  void expire() noexcept;
+  // `review` is scheduled when the transfer is cancelled or its timeout has passed.
+  void serve_with(Job& review);
   void finish(const std::optional<Error>& cause) noexcept;
-  Job* review = nullptr;  // is scheduled when it is cancelled
 
  private:
   struct Cancel {
@@ -46,13 +46,16 @@ class TransferState final : public TransferCore, public Ending {
     TransferState* transfer;
   };
 
+  void expire() noexcept;
   void on_poked() noexcept override;
   std::string operation() const;
 
   const Direction direction_;
-  const std::string peer_;
+  const std::shared_ptr<const std::string> peer_;
   std::atomic<bool> cancelled_{false};
+  Job* review_ = nullptr;
   TimePoint deadline_ = kNever;
+  Timer expiry_{[this] { expire(); }};
   bool expired_ = false;        // before it was cancelled
   std::optional<Error> error_;  // final once it is complete
   Condition ended_{loop_->context(), loop_.get()};

@@ -1,6 +1,4 @@
 #pragma once
-#include <list>
-
 #include "base/ranges.hpp"
 #include "runtime/link/rails/exact_pins.hpp"
 #include "runtime/link/rails/turn_queue.hpp"
@@ -58,6 +56,7 @@ class Fetch : public ListHook<>, Immovable {
     return piece;
   }
   void put_back(const Piece& piece) { redo_.push_back(piece); }
+  void rewind() { next_ = 0; }  // when every piece has landed, for new extents
   void skip_first_extent() { next_ = 1; }
 
   std::size_t part_of(const Piece& piece) const { return part_count == 1 ? 0 : piece.extent; }
@@ -96,7 +95,9 @@ class Fetch : public ListHook<>, Immovable {
   std::vector<Piece> redo_;
 
   // The ReadQueue's.
-  std::optional<std::list<std::shared_ptr<Fetch>>::iterator> held_;
+  struct Hold : ListHook<> {
+    std::shared_ptr<Fetch> fetch;
+  } hold_;
   unsigned in_flight_ = 0;
   std::uint32_t asked_at_version_ = 0;
 

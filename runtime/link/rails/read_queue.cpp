@@ -35,7 +35,7 @@ class Allowance {
 
  private:
   static std::size_t part(double whole, double share) {
-    return static_cast<std::size_t>(std::ceil(whole * share));
+    return static_cast<std::size_t>(share == 1 ? whole : std::ceil(whole * share));
   }
 
   std::size_t reads_;
@@ -44,7 +44,8 @@ class Allowance {
 };
 
 bool has_room(const Rail& rail) {
-  return rail.reading && Allowance(rail).exceeds(rail.in_flight.size(), rail.bytes_in_flight);
+  return rail.reading &&
+         (!rail.busy() || Allowance(rail).exceeds(rail.in_flight.size(), rail.bytes_in_flight));
 }
 
 std::string host_in(std::string_view address) {
@@ -106,7 +107,10 @@ RouteState ReadQueue::start(const std::shared_ptr<Fetch>& fetch) {
     if (const RouteState state = state_on_other_rails(*fetch); state != RouteState::ready) return state;
   }
   if (!fetch->has_pieces()) return RouteState::ready;
-  if (!fetch->held_) fetch->held_ = held_.insert(held_.end(), fetch);
+  if (!fetch->hold_.is_linked()) {
+    fetch->hold_.fetch = fetch;
+    held_.push_back(fetch->hold_);
+  }
   if (!fetch->is_linked()) waiting_.push_back(*fetch);
   may_have_waiting_ = true;
   links_.transmit_soon();
@@ -139,7 +143,7 @@ RouteState ReadQueue::pin(Fetch& fetch, Fetch::Route& route, const Rail& rail) {
 }
 
 void ReadQueue::abandon(Fetch& fetch) noexcept {
-  if (!fetch.held_ || fetch.abandoned_) return;
+  if (!fetch.hold_.is_linked() || fetch.abandoned_) return;
   fetch.unlink();
   fetch.abandoned_.emplace(
       [this] { links_.break_link("READs that were given up did not end within Config::link_timeout"); });
@@ -150,23 +154,22 @@ void ReadQueue::abandon(Fetch& fetch) noexcept {
 void ReadQueue::let_go_if_idle(Fetch& fetch) noexcept {
   if (fetch.reads_in_flight() || fetch.is_linked()) return;
   if (fetch.abandoned_) fetch.abandoned_->cancel();
-  if (fetch.held_) held_.erase(*std::exchange(fetch.held_, std::nullopt));
+  fetch.hold_.unlink();
+  std::exchange(fetch.hold_.fetch, nullptr);  // which may destroy it
 }
 
 // A failed allocation may have cut on_retired short, and their owners have yet to give them up.
 void ReadQueue::clear() noexcept {
-  for (const std::shared_ptr<Fetch>& fetch : held_) {
-    fetch->unlink();
-    fetch->held_.reset();
-  }
-  held_.clear();
+  while (!held_.empty()) std::exchange(take_front(held_).fetch, nullptr)->unlink();
 }
 
 void ReadQueue::post_more() {
   const auto any_room = [&] { return any_of(rails_, [](const Rail* rail) { return has_room(*rail); }); };
   Rail* chosen = nullptr;
   const auto has_rail = [&](Fetch& fetch) { return (chosen = choose_rail(fetch)) != nullptr; };
-  while (Fetch* fetch = any_room() ? waiting_.next(has_rail) : nullptr) {
+  while (!waiting_.empty() && any_room()) {
+    Fetch* const fetch = waiting_.next(has_rail);
+    if (fetch == nullptr) break;
     const std::size_t bytes = fetch->has_pieces() ? fill(*chosen, *fetch, kFirstReadBytes) : 0;
     waiting_.handle_moved(*fetch, bytes, fetch->has_pieces());
   }
@@ -250,7 +253,7 @@ ReadQueue::Landings ReadQueue::take_in_flight(Rail& rail, std::size_t count) {
     std::size_t bytes = 0;
     for (; next != taken.end() && next->fetch == fetch; ++next) bytes += next->piece.size;
     fetch->in_flight_ -= static_cast<unsigned>(next - first);
-    landings.push_back({**fetch->held_, bytes});
+    landings.push_back({fetch->hold_.fetch, bytes});
   }
   rail.in_flight.erase(rail.in_flight.begin(), rail.in_flight.begin() + static_cast<std::ptrdiff_t>(count));
   for (const Landed& landed : landings) {

@@ -17,6 +17,7 @@ class ReadQueue : Immovable {
   static constexpr unsigned kBlackholedByChance = 2;
 
   ReadQueue(Loop& loop, Links& links, const PathMeter& path) : loop_(loop), links_(links), path_(path) {}
+  ~ReadQueue() { clear(); }
 
   const PathMeter& path() const { return path_; }
 
@@ -36,8 +37,7 @@ class ReadQueue : Immovable {
     return std::exchange(fetch.asked_at_version_, version_) == version_ ? 0 : rails_without_keys(fetch);
   }
   // Pins it for the rails that it has keys for, and reads it once that is done for the first, or for any if
-  // it avoids
-  // the first. Call it again when keys have come, a pin has been made or the rails have changed.
+  // it avoids the first. Call it again when keys have come, a pin has been made or the rails have changed.
   Fetch::Route::State start(const std::shared_ptr<Fetch>&);
   // Posts no more of it. Its READs are over within link_timeout and a little.
   void abandon(Fetch&) noexcept;
@@ -82,7 +82,7 @@ class ReadQueue : Immovable {
   const PathMeter& path_;
   boost::container::small_vector<Rail*, 1> rails_;  // rail 0 first
   std::uint32_t version_ = 1;
-  std::list<std::shared_ptr<Fetch>> held_;
+  List<Fetch::Hold> held_;
   TurnQueue<Fetch> waiting_;       // with pieces to post
   bool may_have_waiting_ = false;  // every frame asks this
 

@@ -40,8 +40,8 @@ plant_bug(resumed-transfer-starts-over bulk/reader.cpp
   [[extents[piece.extent].remote]])
 
 plant_bug(grant-ends-with-reads-in-flight bulk/paged/grant.cpp
-  [[for (ReaderSide& read : reads_) read.stop(*failure_);]]
-  [[while (is_used()) reads_.front().leave_grant();]])
+  [[for (GrantedRead& read : reads_) read.stop(*failure_);]]
+  [[while (is_used()) leave(reads_.front(), nullptr);]])
 
 plant_bug(destination-freed-with-reads-in-flight bulk/paged/side.cpp
   [[if (!decided || memory_is_in_use()) return;]]
