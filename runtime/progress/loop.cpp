@@ -184,12 +184,20 @@ bool Loop::spinning() {
   // A long spin yields now and then, and at every pass if other threads want this core. While yields are
   // barred, a long spin ends instead.
   const bool drags_on = now_ >= yield_at_;
-  if (now_ >= spin_until_ || (drags_on && yield_judge_.is_barred(now_))) {
+  if (spin_is_over() || (drags_on && yield_judge_.is_barred(now_))) {
     spin_judge_.handle_wasted();
     return in_spin_ = false;
   }
   if ((drags_on || yield_judge_.core_is_shared()) && !yield_judge_.is_barred(now_)) yield();
   return true;
+}
+
+// A short read ends after one round trip, whatever the peer's threads are doing. If even the longer spin misses
+// it, the judge backs off as from any other.
+bool Loop::spin_is_over() const {
+  constexpr int kSpinsForShortRead = 20;
+  if (now_ < spin_until_) return false;
+  return short_reads_ == 0 || !is_borrowed() || (now_ - spin_until_) / (kSpinsForShortRead - 1) >= spin_;
 }
 
 [[gnu::noinline]] bool Loop::yield() {

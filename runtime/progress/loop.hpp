@@ -194,6 +194,8 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   }
   // Keeps the loop spinning. Heartbeats and other status frames do not count.
   void note_traffic() { traffic_ = true; }
+  // Counts the short reads that a device is working on. A thread that waits spins longer meanwhile.
+  void note_short_read(bool begun) { begun ? ++short_reads_ : --short_reads_; }
   std::uint64_t passes() const { return passes_; }
   unsigned borrowed_waits() const { return borrowed_waits_; }  // changes with each wait of a borrower
 
@@ -258,6 +260,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   void on_coarse_tick(TimePoint coarse);
   void read_clock();
   bool spinning();
+  bool spin_is_over() const;
   bool yield();
   // While spins do not pay, neither does the pass that would only find that there is no more work.
   bool stays_awake(std::size_t work) {
@@ -307,6 +310,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   HeldReleases* held_while_borrowed_ = nullptr;  // since `released` callbacks must not run on a borrower
   unsigned waits_begun_when_woken_ = 0;
   unsigned borrowed_waits_ = 0;
+  std::size_t short_reads_ = 0;
   bool in_spin_ = false;
   bool in_pass_ = false;
   bool calls_application_ = false;

@@ -34,6 +34,7 @@ void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferS
   Grant* const grant = handle->cancelled() ? nullptr : grant_for(order);
   if (grant == nullptr || !grant->try_read(handle, order)) return add_side(handle, std::move(order));
   ++granted_reads_;
+  links_.loop().note_short_read(true);
 }
 
 void PagedTransfers::add_side(const std::shared_ptr<TransferState>& handle, TransferState::Order order) {
@@ -45,6 +46,7 @@ void PagedTransfers::add_side(const std::shared_ptr<TransferState>& handle, Tran
 
 void PagedTransfers::on_granted_read_ended() {
   --granted_reads_;
+  links_.loop().note_short_read(false);
   if (settled()) links_.loop().schedule(changed_);
 }
 
