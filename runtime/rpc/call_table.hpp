@@ -30,7 +30,7 @@ class CallTable {
   std::size_t slots() const { return slots_.size(); }
   bool make_room() { return first_free_ != kNoSlot || add_slot(); }  // false with 65,536 in flight
   std::uint64_t next_id() const { return id_of(first_free_); }       // which add() takes, after make_room()
-  void add(Completion& done, TimePoint deadline, std::uint64_t position) {
+  [[gnu::always_inline]] void add(Completion& done, TimePoint deadline, std::uint64_t position) {
     Slot& slot = slots_[first_free_];
     first_free_ = slot.next_free;
     in_flight_.add();
@@ -49,7 +49,7 @@ class CallTable {
 
   // Empty if that call has ended, or is about to fail.
   template <class OnTimed>
-  Completion take(std::uint64_t id, OnTimed on_timed) {
+  [[gnu::always_inline]] Completion take(std::uint64_t id, OnTimed on_timed) {
     if (!holds(id) || slots_[id % kMaxCalls].failure) return {};
     if (Slot& slot = slots_[id % kMaxCalls]; slot.stands_for != 0) [[unlikely]]
       on_timed(slot.began, std::exchange(slot.stands_for, 0));

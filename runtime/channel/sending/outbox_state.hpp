@@ -68,7 +68,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   SendResult submit(const ErasedValue& value, WhenFull when_full) override { return put(value, when_full); }
   // The head is 64-bit words, MessageFormat::head_bytes in all.
   template <class... Words>
-  SendResult put(const ErasedValue& value, WhenFull when_full, Words... head) {
+  [[gnu::always_inline]] SendResult put(const ErasedValue& value, WhenFull when_full, Words... head) {
     const std::size_t prefix = spec_.format.stride == 0 ? kLengthBytes : 0;
     const std::size_t length = sizeof...(head) * sizeof(std::uint64_t) + value.size.body;
     const bool pads = sizeof...(head) == 0 && prefix != 0 && is_worth_padding(value);
