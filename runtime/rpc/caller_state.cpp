@@ -5,6 +5,7 @@
 #include "runtime/channel/channel.hpp"
 #include "runtime/context/peer_words.hpp"
 #include "runtime/mailbox/handler_mailbox.hpp"
+#include "runtime/mailbox/views_at_fork.hpp"
 #include "runtime/rpc/call_format.hpp"
 #include "verbline/request.hpp"
 
@@ -43,6 +44,7 @@ class CallerState::ReplyInlet final : public HandlerInlet {
     if (calls_application() || batch.large != nullptr || translates() || has_backlog())
       return HandlerInlet::accept(batch);
     MessageBatch view{batch.data, batch.data + batch.length, static_cast<std::uint32_t>(batch.count)};
+    const ViewsAtFork views(view);
     caller_.large_reply_ = nullptr;
     caller_.on_replies(view, caller_.origin_);
     refund_while_accepting(batch_cost(std::exchange(batch.length, 0), std::exchange(batch.count, 0)));
