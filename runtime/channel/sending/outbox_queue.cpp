@@ -56,10 +56,11 @@ std::span<std::byte> OutboxQueue::room(std::byte* cursor, std::size_t need, std:
 Buffer OutboxQueue::new_segment(std::size_t size, std::size_t need) const {
   constexpr std::size_t kWorthReadingInPlace = 1 << 10;
   constexpr std::size_t kWorthTwoPlaces = 8 << 10;  // since a frame costs as much as copying 40 KiB
-  Buffer mapped_by_peer = arena_ && need >= kWorthReadingInPlace
-                              ? arena_->take_segment(need >= kWorthTwoPlaces ? 2 : 1)
-                              : Buffer();
-  return mapped_by_peer.size() != 0 ? std::move(mapped_by_peer) : zeroed_heap_buffer(size);
+  const std::size_t most_places = need >= kWorthTwoPlaces ? 2 : need >= kWorthReadingInPlace ? 1 : 0;
+  for (std::size_t places = arena_ ? most_places : 0; places != 0; --places)
+    if (Buffer mapped_by_peer = arena_->take_segment(places); mapped_by_peer.size() != 0)
+      return mapped_by_peer;
+  return zeroed_heap_buffer(size);
 }
 
 std::size_t OutboxQueue::longest_run() const {
