@@ -211,6 +211,28 @@ TEST_CASE("a Share that is read again and again gives the right bytes, and none 
   CHECK(pair.endpoint.stats().recoveries == 1);
 }
 
+TEST_CASE("short reads of a known Share go on beside cancels, new Buffers, a new link and a close") {
+  constexpr std::size_t kPages = 16;
+  Sharing pair(kPages * 4 * KiB);
+  const std::vector<Extent> pages = scattered(kPages, 4 * KiB);
+  for (Number round = 0; round < 6; ++round) {
+    pair.ours = round == 3 ? own_memory(pair.client, kPages * 4 * KiB, 10)
+                           : patterned_buffer(pair.client, kPages * 4 * KiB, 10 + round);
+    std::vector<Transfer> reads;
+    for (const Extent& page : pages) reads.push_back(pair.begin(false, pair.share.remote(), {&page, 1}));
+    for (std::size_t page = 0; page < kPages; page += 4) reads[page].cancel();
+    if (round == 2) pair.endpoint.replace_link();
+    if (round == 5) pair.endpoint.close(pair.patience());
+    for (std::size_t page = 0; page < kPages; ++page) {
+      const Failure outcome = pair.outcome(reads[page]);
+      if (page % 4 == 0 && outcome == Errc::cancelled) continue;
+      CHECK_FALSE(outcome.error);
+      CHECK(pages_agree(pair.ours, pair.theirs, {&pages[page], 1}));
+    }
+  }
+  CHECK(pair.reaches(pair.endpoint, State::closed));
+}
+
 TEST_CASE("more Shares than one endpoint keeps keys for can each be read again and again") {
   Sharing pair(MiB);
   std::vector<Share> shares;
