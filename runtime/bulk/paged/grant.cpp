@@ -17,13 +17,17 @@ Grant::~Grant() {
   while (is_used()) reads_.front().finish();
 }
 
-bool Grant::try_read(const std::shared_ptr<TransferState>& handle, TransferState::Order& order) {
+bool Grant::has_keys() {
   const Fetch::Route* first = reader_->route(0);
-  if (first == nullptr || first->state != Fetch::Route::State::unpinned) return false;
-  const auto read = spare_ ? std::move(spare_) : std::make_shared<GrantedRead>(*this, links_);
-  if (!GrantedRead::begin(read, handle, order)) return false;
-  reads_.push_back(*read);
-  return true;
+  return first != nullptr && first->state == Fetch::Route::State::unpinned;
+}
+
+void Grant::read(const std::shared_ptr<TransferState>& handle, TransferState::Order order) {
+  const auto next = spare_ ? std::move(spare_) : std::make_shared<GrantedRead>(*this, links_);
+  next->prepare(std::move(order));
+  reads_.push_back(*next);
+  table_.on_granted_read_begun();
+  next->begin(next, handle);
 }
 
 void Grant::leave(GrantedRead& read, std::shared_ptr<GrantedRead> if_reusable) noexcept {
@@ -51,7 +55,7 @@ void Grant::halt() noexcept {
 }
 
 void Grant::on_link_retired() {
-  while (is_used()) reads_.front().on_link_retired();
+  while (is_used()) reads_.front().start_over();
   give_up();
   review_soon();
 }

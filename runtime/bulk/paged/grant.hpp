@@ -14,8 +14,8 @@ class Grant final : public Side, Reader::Owner {
   Grant(PagedTransfers&, Links&, std::uint32_t its_id, const ShareName&);
   ~Grant() override;
 
-  // False, with the order as it was, if that has to be an ordinary transfer.
-  [[nodiscard]] bool try_read(const std::shared_ptr<TransferState>&, TransferState::Order&);
+  bool has_keys();
+  void read(const std::shared_ptr<TransferState>&, TransferState::Order);
   bool is_used() const { return !reads_.empty(); }
   void give_up() noexcept { stop(bare_error(Errc::cancelled)); }
 

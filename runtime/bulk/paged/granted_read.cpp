@@ -5,70 +5,66 @@
 
 namespace verbline::VERBLINE_ABI::detail {
 
-bool GrantedRead::begin(const std::shared_ptr<GrantedRead>& read,
-                        const std::shared_ptr<TransferState>& handle, TransferState::Order& order) {
-  read->routes = read->grant_.keys();
-  read->parts.push_back(std::move(order.memory));
-  read->extents = std::move(order.extents);
-  read->rewind();
-  read->size_class = size_class_of(order.bytes);
-  read->cpu_access = Storage::cpu_access(read->parts.front());
-  if (read->links_.reads.start(read) != Route::State::ready) {
-    read->give_back(order);
-    return false;
-  }
-  VERBLINE_PROBE("grant.used");
-  read->self_ = read;
-  read->handle_ = handle;
-  read->record_ = order.record;
-  read->bytes_ = order.bytes;
-  handle->serve_with(read->review_);
-  return true;
+void GrantedRead::prepare(TransferState::Order order) {
+  routes = grant_.keys();
+  cpu_access = Storage::cpu_access(order.memory);
+  parts.push_back(std::move(order.memory));
+  extents = std::move(order.extents);
+  rewind();
+  size_class = size_class_of(order.bytes);
+  record_ = order.record;
+  bytes_ = order.bytes;
 }
 
-void GrantedRead::give_back(TransferState::Order& order) noexcept {
-  order.memory = std::move(parts.front());
-  order.extents = std::move(extents);
-  parts.clear();
+void GrantedRead::begin(std::shared_ptr<GrantedRead> self, std::shared_ptr<TransferState> handle) noexcept {
+  VERBLINE_PROBE("grant.used");
+  self_ = std::move(self);
+  handle_ = std::move(handle);
+  handle_->serve_with(review_);
+  review_soon();
 }
 
 void GrantedRead::stop(const Error& why) noexcept {
   if (failure_) return;
   failure_ = why;
   links_.reads.abandon(*this);
-  links_.loop().schedule(review_);
+  review_soon();
 }
 
 void GrantedRead::on_read(Fetch& /*fetch*/, std::size_t bytes) {
   links_.loop().counters.paged_bytes_read.add(bytes);
   if (bytes != 0) ++links_.counters.progress;
-  if (!reads_in_flight()) links_.loop().schedule(review_);
+  if (!reads_in_flight()) review_soon();
 }
 
-void GrantedRead::review() noexcept {
+void GrantedRead::review() {
+  if (!handle_) return;  // a pin for another rail was made after the end
   if (!failure_ && handle_->cancelled()) stop(TransferState::cancellation());
-  if (!reads_in_flight() && (failure_ || !has_pieces())) finish();
+  if (failure_ || !has_pieces()) {
+    if (!reads_in_flight()) finish();
+  } else if (links_.is_up() && links_.reads.start(self_) == Route::State::impossible) {
+    start_over();
+  }
 }
 
-void GrantedRead::on_link_retired() noexcept {
+// None of its READs is in flight.
+void GrantedRead::start_over() noexcept {
   if (failure_) return finish();
   VERBLINE_PROBE("grant.left");
-  TransferState::Order order{record_, {}, {}, bytes_};
-  give_back(order);
+  const std::shared_ptr<GrantedRead> self = std::move(self_);
   events = nullptr;
   review_.unlink();
-  const std::shared_ptr<GrantedRead> self = std::move(self_);
-  grant_.start_over(*this, std::exchange(handle_, {}), std::move(order));
+  grant_.start_over(*this, std::exchange(handle_, {}),
+                    {record_, std::move(parts.front()), std::move(extents), bytes_});
 }
 
 void GrantedRead::finish() noexcept {
-  const std::shared_ptr<TransferState> handle = std::move(handle_);
   std::shared_ptr<GrantedRead> self = std::move(self_);
   if (failure_) events = nullptr;
   review_.unlink();
   parts.clear();
   exact_pins = {};
-  handle->finish(failure_);
+  std::exchange(handle_, {})->finish(failure_);
   grant_.leave(*this, failure_ ? nullptr : std::move(self));
 }
 

@@ -13,22 +13,20 @@ class GrantedRead final : public Fetch, public ListHook<Grant>, Fetch::Events {
  public:
   GrantedRead(Grant& grant, Links& links) : grant_(grant), links_(links) { events = this; }
 
-  // False, with `order` as it was, unless its READs can be posted at once.
-  [[nodiscard]] static bool begin(const std::shared_ptr<GrantedRead>&, const std::shared_ptr<TransferState>&,
-                                  TransferState::Order&);
+  // Only prepare() can fail.
+  void prepare(TransferState::Order);
+  void begin(std::shared_ptr<GrantedRead> self, std::shared_ptr<TransferState>) noexcept;
   void stop(const Error&) noexcept;  // the first reason stands
 
   // These end it, and may destroy it.
-  void on_link_retired() noexcept;  // what is unfinished starts over as an ordinary transfer
+  void start_over() noexcept;  // as an ordinary transfer, unless it has failed
   void finish() noexcept;
 
  private:
   void on_read(Fetch&, std::size_t bytes) override;
-  Task waker() override {
-    return [] {};
-  }
-  void review() noexcept;
-  void give_back(TransferState::Order&) noexcept;
+  Task waker() override { return woken_.waker(); }
+  void review_soon() { links_.loop().schedule(review_); }
+  void review();
 
   Grant& grant_;
   Links& links_;
@@ -37,7 +35,8 @@ class GrantedRead final : public Fetch, public ListHook<Grant>, Fetch::Events {
   TransferRecord record_;
   std::uint64_t bytes_ = 0;
   std::optional<Error> failure_;
-  Job review_{[this] { review(); }};
+  Job review_{links_.guarded([this] { review(); })};
+  RemoteWaker woken_{links_.loop(), [this] { review_soon(); }};
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -30,11 +30,8 @@ void PagedTransfers::add(const std::shared_ptr<TransferState>& handle, TransferS
                "more extents",
                kMaxUnfinished));
   }
-  // A cancelled one must not post its READs.
-  Grant* const grant = handle->cancelled() ? nullptr : grant_for(order);
-  if (grant == nullptr || !grant->try_read(handle, order)) return add_side(handle, std::move(order));
-  ++granted_reads_;
-  links_.loop().note_short_read(true);
+  Grant* const grant = grant_for(order);
+  grant != nullptr ? grant->read(handle, std::move(order)) : add_side(handle, std::move(order));
 }
 
 void PagedTransfers::add_side(const std::shared_ptr<TransferState>& handle, TransferState::Order order) {
@@ -42,6 +39,11 @@ void PagedTransfers::add_side(const std::shared_ptr<TransferState>& handle, Tran
   ++ours_;
   side.begin(handle, std::move(order));
   enqueue(side);
+}
+
+void PagedTransfers::on_granted_read_begun() {
+  ++granted_reads_;
+  links_.loop().note_short_read(true);
 }
 
 void PagedTransfers::on_granted_read_ended() {
@@ -68,7 +70,7 @@ Grant* PagedTransfers::grant_for(const TransferState::Order& order) {
     share->grant = static_cast<Grant*>(sides_.emplace(id, std::move(grant)).first->second.get());
     enqueue(*share->grant);
   }
-  return share->grant;
+  return share->grant->has_keys() ? share->grant : nullptr;
 }
 
 void PagedTransfers::enqueue(Side& side) {

@@ -35,6 +35,7 @@ class PagedTransfers final : Immovable {
 
   // For its sides.
   void add_side(const std::shared_ptr<TransferState>&, TransferState::Order);
+  void on_granted_read_begun();
   void on_granted_read_ended();
   void on_exchanged(Side&);  // the peer has nothing more to do with it
   void remove(Side&);        // destroys it
