@@ -120,8 +120,11 @@ void Session::on_linger_over() {
   VERBLINE_PROBE("close.linger_ran_out");
   std::string_view why =
       "the peer had not answered yet; it may still be sending to a mailbox here that is unread";
-  if (life_.state() == SessionLife::State::draining)
-    why = "not all messages were confirmed; a mailbox there may be unread or missing";
+  if (life_.state() == SessionLife::State::draining) {
+    why = channels_.loses_nothing() && paged_ && !paged_->settled()
+              ? "not all transfers had finished"
+              : "not all messages were confirmed; a mailbox there may be unread or missing";
+  }
   if (links_->peer_is_silent())
     why = "the peer is silent; its process may be stopped, or its host unreachable";
   if (!links_->is_up()) why = "there was no link to the peer";
