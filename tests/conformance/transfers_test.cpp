@@ -244,6 +244,15 @@ TEST_CASE("more Shares than one endpoint keeps keys for can each be read again a
   CHECK(pair.agree(std::array{Extent{0, 0, shares.size() * KiB}}));
 }
 
+TEST_CASE("extents of one byte arrive without a recovery, whatever their values") {
+  constexpr std::size_t kExtents = 2000;
+  Sharing pair(kExtents);
+  const std::vector<Extent> extents = scattered(kExtents, 1);
+  pair.begin(false, pair.share.remote(), extents).wait(pair.patience());
+  CHECK(pair.agree(extents));
+  CHECK(pair.endpoint.stats().recoveries == 0);
+}
+
 TEST_CASE("transfers go on through broken links") {
   Sharing pair(2 * MiB);
   const std::vector<Extent> extents = scattered(512, 4 * KiB);

@@ -1,5 +1,6 @@
 add_executable(unit_test base_test.cpp callbacks_test.cpp crypto_test.cpp encoding_test.cpp helper_threads_test.cpp host_test.cpp
-  link_credit_test.cpp lock_bias_test.cpp memory_test.cpp paths_test.cpp protocol_test.cpp wire_format_test.cpp)
+  link_credit_test.cpp lock_bias_test.cpp memory_test.cpp paths_test.cpp protocol_test.cpp read_guard_test.cpp
+  wire_format_test.cpp)
 target_link_libraries(unit_test PRIVATE verbline_doctor_checks verbline_test_main)
 target_compile_options(unit_test PRIVATE -O0)
 

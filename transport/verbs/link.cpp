@@ -102,15 +102,17 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
       connection_->note_heard();
     return events_.on_frame(frame);
   }
-  const unsigned reads = work.kind == WorkKind::read ? sends_.reads_covered(work.ticket) : 0;
-  if (!read_guard_.landed(reads)) [[unlikely]]
+  const std::optional<unsigned> reads =
+      read_guard_.land(work.kind == WorkKind::read ? sends_.reads_covered(work.ticket) : 0,
+                       [this](const Read& again) { sends_.add(again); });
+  if (!reads) [[unlikely]]
     return fail(State::stopped, Evidence::cause, [&] { return short_read_fault(path_->facts); });
 
   const std::uint64_t completed_before = completed();
   sends_.complete(work.ticket);
   flush_sends();
   if (completed() != completed_before) events_.on_completed();
-  if (reads != 0 && state_ < State::ended) events_.on_read(reads);
+  if (*reads != 0 && state_ < State::ended) events_.on_read(*reads);
 }
 
 void VerbsLink::on_news(Connected& connected) {
