@@ -15,6 +15,8 @@ HandlerMailbox::HandlerMailbox(std::shared_ptr<Context> shared_context, Spec mai
       exclusive_(!spec().options.concurrent),
       owes_backlog_(role.empty() && spec().type.carries == Carries::messages),
       gate_(!context().manual() && role.empty()) {
+  const Config& config = context().config;
+  if (role.empty() && config.threads == 1 && config.cores.size() <= 1) gate_.allow_bias(*context().platform);
   if (spec().options.workers == 0) return;
   workers_ = std::make_unique<WorkerPool>(context(), *this, description_, std::move(handler_));
   paused_ = true;

@@ -1,8 +1,10 @@
 #pragma once
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
+#include "runtime/progress/lock_bias.hpp"
 #include "verbline/detail/interface.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -12,14 +14,22 @@ class CallbackGate : Immovable {
  public:
   // One that is not `shared` among threads needs no locked instructions.
   explicit CallbackGate(bool shared = true) : shared_(shared) {}
+  // For a gate that threads enter only in turn, as they run one loop. One that keeps entering it then needs
+  // no locked instructions either.
+  void allow_bias(Platform& platform) { bias_.emplace(platform); }
 
   // Stays inside the gate, if it got in, until it is destroyed.
   class Entry : Immovable {
    public:
     // An exclusive entry does not get in while another is inside.
     [[gnu::always_inline]] Entry(CallbackGate& gate, bool exclusive) : gate_(gate), outer_(innermost_) {
+      if (gate.try_enter_by_bias()) {
+        is_biased_ = true;
+        innermost_ = this;
+        return;
+      }
       std::uint32_t state = gate.state_.load(std::memory_order_relaxed);
-      while ((state & kClosed) == 0 && (!exclusive || state == 0)) {
+      while ((state & kClosed) == 0 && (!exclusive || (state == 0 && !gate.has_favourite()))) {
         if (!gate.shared_ ||
             gate.state_.compare_exchange_weak(state, state + kOne, std::memory_order_acquire)) {
           innermost_ = this;
@@ -29,7 +39,7 @@ class CallbackGate : Immovable {
     }
     [[gnu::always_inline]] ~Entry() {
       if (std::exchange(innermost_, outer_) != this) return;
-      if (gate_.shared_ && (gate_.state_.fetch_sub(kOne) & kClosed) != 0) gate_.state_.notify_all();
+      if (gate_.shared_) is_biased_ ? gate_.bias_->leave() : gate_.leave();
     }
 
     explicit operator bool() const { return innermost_ == this; }
@@ -42,9 +52,10 @@ class CallbackGate : Immovable {
     CallbackGate& gate_;
     Entry* outer_;
     bool closed_from_inside_ = false;
+    bool is_biased_ = false;
   };
 
-  bool occupied() const { return state_ >= kOne; }
+  bool occupied() const { return state_ >= kOne || has_favourite(); }
   bool is_closed() const { return (state_ & kClosed) != 0; }
   bool has_this_thread() const {
     const Entry* entry = innermost_;
@@ -57,15 +68,18 @@ class CallbackGate : Immovable {
   bool close() {
     std::uint32_t state = state_.fetch_or(kClosed);
     const bool first = (state & kClosed) == 0;
+    bool is_inside = false;
     std::uint32_t own = 0;
     for (Entry* entry = innermost_; entry != nullptr; entry = entry->outer_) {
       if (&entry->gate_ != this) continue;
       entry->closed_from_inside_ |= first;
-      own += kOne;
+      is_inside = true;
+      if (!entry->is_biased_) own += kOne;
     }
-    if (!first && own != 0) return false;  // the first is waiting for us
+    if (!first && is_inside) return false;  // the first is waiting for us
     for (state |= kClosed; shared_ && state != (own | kClosed); state = state_) state_.wait(state);
-    return first && own == 0;
+    if (!is_inside && was_biased_) bias_->revoke_and_wait();
+    return first && !is_inside;
   }
 
  private:
@@ -73,7 +87,18 @@ class CallbackGate : Immovable {
   static constexpr std::uint32_t kOne = 2;
   static inline constinit thread_local Entry* innermost_ = nullptr;
 
+  bool has_favourite() const { return bias_ && bias_->favourite_is_inside(); }
+  [[gnu::always_inline]] bool try_enter_by_bias() {
+    return bias_ && bias_->is_mine() && !has_favourite() && !is_closed() && bias_->try_enter();
+  }
+  [[gnu::always_inline]] void leave() {
+    if (bias_ && bias_->count_use()) was_biased_ = true;
+    if ((state_.fetch_sub(kOne) & kClosed) != 0) state_.notify_all();
+  }
+
   const bool shared_;
+  std::atomic<bool> was_biased_{false};
+  std::optional<LockBias> bias_;
   std::atomic<std::uint32_t> state_{0};
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 #include <atomic>
+#include <thread>
 
 #include "base/platform.hpp"
 
@@ -25,6 +26,11 @@ class LockBias : Immovable {
   void revoke() {
     granted_to_ = nullptr;
     platform_.fence_trusting_threads();
+  }
+  // The favourite wakes nobody as it leaves. A sleep, unlike a yield, lets it run whatever its priority.
+  void revoke_and_wait() {
+    revoke();
+    while (favourite_is_inside()) std::this_thread::sleep_for(20us);
   }
 
   // The favourite, after is_mine(). False if the bias has been revoked since.

@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "runtime/progress/callback_gate.hpp"
 #include "runtime/progress/optional_mutex.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
@@ -33,6 +34,47 @@ TEST_CASE("only the first thread with an unbroken run ever gets a lock's bias") 
   CHECK_FALSE(bias.favourite_is_inside());
   CHECK_FALSE(other_earns(2 * LockBias::kRun));
   CHECK(earns(bias, LockBias::kRun) == platform->can_fence_others());
+}
+
+TEST_CASE("closing a biased gate waits for its favourite, who does not get in again") {
+  const auto platform = make_system_platform();
+  for (std::uint64_t round = 0; round < 200; ++round) {
+    CallbackGate gate;
+    gate.allow_bias(*platform);
+    std::uint64_t calls = 0;  // plain, so that TSan sees any that the close does not wait for
+    std::atomic<bool> is_due = false;
+    std::jthread favourite([&] {
+      while (true) {
+        const CallbackGate::Entry entry(gate, true);
+        if (!entry) return;
+        if (calls == LockBias::kRun - 100 + round) {
+          is_due = true;
+          if (round % 2 == 0) std::this_thread::sleep_for(200us);
+        }
+        ++calls;
+      }
+    });
+    while (!is_due) std::this_thread::yield();
+    CHECK(gate.close());
+    const std::uint64_t at_close = calls;
+    favourite.join();
+    CHECK(calls == at_close);
+  }
+}
+
+TEST_CASE("the favourite of a gate may close it from inside") {
+  const auto platform = make_system_platform();
+  CallbackGate gate;
+  gate.allow_bias(*platform);
+  for (unsigned use = 0; use < LockBias::kRun; ++use) const CallbackGate::Entry entry(gate, true);
+  {
+    const CallbackGate::Entry entry(gate, true);
+    CHECK(gate.occupied());
+    CHECK_FALSE(CallbackGate::Entry(gate, true));
+    CHECK_FALSE(gate.close());
+    CHECK(entry.closed_from_inside());
+  }
+  CHECK_FALSE(CallbackGate::Entry(gate, true));
 }
 
 TEST_CASE("an OptionalMutex loses no update when other threads keep taking it from its favourite") {
