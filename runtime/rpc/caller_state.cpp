@@ -18,8 +18,8 @@ constexpr Duration kLoopGrace = 50ms;
 constexpr unsigned kCallsPerTiming = 64;
 constexpr unsigned kAlwaysTimed = 1024;  // the first calls of a Caller
 
-SharedError remote_failure(const OutboxState& requests, const Origin& origin, std::uint64_t head,
-                           Bytes reason) {
+[[gnu::noinline]] SharedError remote_failure(const OutboxState& requests, const Origin& origin,
+                                             std::uint64_t head, Bytes reason) {
   auto errc = static_cast<Errc>(head >> kReplyErrcShift);
   const bool undecoded = errc == Errc::malformed || errc == Errc::out_of_memory;
   if (!undecoded && errc != Errc::too_large) errc = Errc::remote_error;
@@ -28,6 +28,14 @@ SharedError remote_failure(const OutboxState& requests, const Origin& origin, st
                        printable(chars_of(reason).substr(0, kMaxReasonBytes)));
   };
   return share(make_error(errc, words, !undecoded));
+}
+
+[[noreturn, gnu::noinline]] void refuse_too_large(const OutboxState& requests, std::uint64_t bytes,
+                                                  std::uint64_t most) {
+  throw errorf(Errc::too_large,
+               "{}: the request has {} bytes, and the peer's Config::max_message_bytes is {}; split it, or "
+               "raise the limit there",
+               requests.spec().operation, bytes, most);
 }
 
 }  // namespace
@@ -40,7 +48,7 @@ class CallerState::ReplyInlet final : public HandlerInlet {
 
  private:
   // While all calls block, no callback runs, and a reply needs none of the care that a handler gets.
-  void accept(ReceivedBatch& batch) override {
+  [[gnu::flatten]] void accept(ReceivedBatch& batch) override {
     if (calls_application() || batch.large != nullptr || translates() || has_backlog())
       return HandlerInlet::accept(batch);
     MessageBatch view{batch.data, batch.data + batch.length, static_cast<std::uint32_t>(batch.count)};
@@ -113,12 +121,8 @@ template <class Message>
 [[gnu::always_inline]] inline SendResult CallerState::start_locked(Message& message, Deadline deadline,
                                                                    Completion& done, std::uint64_t& id,
                                                                    const Extras* extras) {
-  if (message.size.total() > peer_max_message_bytes_.load(std::memory_order_relaxed)) [[unlikely]] {
-    throw errorf(Errc::too_large,
-                 "{}: the request has {} bytes, and the peer's Config::max_message_bytes is {}; split it, or "
-                 "raise the limit there",
-                 requests_->spec().operation, message.size.total(), peer_max_message_bytes_.load());
-  }
+  if (message.size.total() > peer_max_message_bytes_.load(std::memory_order_relaxed)) [[unlikely]]
+    refuse_too_large(*requests_, message.size.total(), peer_max_message_bytes_);
   if (!calls_.make_room()) [[unlikely]] {
     slots_wanted_ = true;
     return requests_->refusing() ? SendResult::closed : SendResult::full;
@@ -224,7 +228,7 @@ CallerState::Extras CallerState::extras_of(const CallOptions& options) {
 }
 
 // A piece is no longer than the request, so it is within any limit that the request is.
-SendResult CallerState::put_metadata(Bytes bytes, std::size_t request_bytes) {
+[[gnu::noinline]] SendResult CallerState::put_metadata(Bytes bytes, std::size_t request_bytes) {
   const std::uint32_t stride = requests_->spec().format.stride;
   const std::size_t most =
       stride != 0 ? stride - kRequestHeadBytes
@@ -313,8 +317,8 @@ Duration CallerState::time_left(Deadline deadline) const {
 }
 
 template <class Message>
-std::uint64_t CallerState::start_when_room(Message& message, Deadline deadline, const Extras& extras,
-                                           Completion& done) {
+[[gnu::noinline]] std::uint64_t CallerState::start_when_room(Message& message, Deadline deadline,
+                                                             const Extras& extras, Completion& done) {
   std::uint64_t id = 0;
   for (SendResult result{}; (result = start_with(message, deadline, extras, done, id)) != SendResult::sent;) {
     if (result == SendResult::closed) throw_unsent(requests_->refusal());
@@ -330,7 +334,8 @@ std::uint64_t CallerState::start_when_room(Message& message, Deadline deadline, 
   return id;
 }
 
-void CallerState::call(const ErasedValue& value, const CallOptions& options, Completion&& on_reply) {
+[[gnu::flatten]] void CallerState::call(const ErasedValue& value, const CallOptions& options,
+                                        Completion&& on_reply) {
   refuse_if_inherited();
   if (Loop::current() != nullptr) throw_would_deadlock("call");
   const std::shared_ptr<CallerState> successor =
@@ -387,7 +392,7 @@ void CallerState::call(const ErasedValue& value, const CallOptions& options, Com
   if (ending.large) on_reply({origin_, ending.reply});
 }
 
-Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {
+[[gnu::noinline]] Error CallerState::ending_error(Errc errc, bool may_have_run) const noexcept {
   const char* why = may_have_run ? "no reply came in time; the call may have run"
                                  : "timed out before the request could be sent";
   if (errc == Errc::cancelled)

@@ -229,7 +229,7 @@ void OutboxState::let_loop_catch_up() {
 }
 
 // The writer may hold its caller's or its service's lock, so this only transmits. The outbox stays idle.
-[[gnu::noinline]] bool OutboxState::send_on_borrowed_loop() {
+[[gnu::noinline, gnu::flatten]] bool OutboxState::send_on_borrowed_loop() {
   const Loop::Borrowed borrowed(loop_.get());
   if (!borrowed || sender == nullptr || refusing() ||
       !sender->take_borrowed_send(position().queued - packed_bytes_))
