@@ -22,20 +22,9 @@ class CallbackGate : Immovable {
   class Entry : Immovable {
    public:
     // An exclusive entry does not get in while another is inside.
-    [[gnu::always_inline]] Entry(CallbackGate& gate, bool exclusive) : gate_(gate), outer_(innermost_) {
-      if (gate.try_enter_by_bias()) {
-        is_biased_ = true;
-        innermost_ = this;
-        return;
-      }
-      std::uint32_t state = gate.state_.load(std::memory_order_relaxed);
-      while ((state & kClosed) == 0 && (!exclusive || (state == 0 && !gate.has_favourite()))) {
-        if (!gate.shared_ ||
-            gate.state_.compare_exchange_weak(state, state + kOne, std::memory_order_acquire)) {
-          innermost_ = this;
-          return;
-        }
-      }
+    [[gnu::always_inline]] Entry(CallbackGate& gate, bool exclusive)
+        : gate_(gate), outer_(innermost_), is_biased_(gate.shared_ && gate.try_enter_by_bias()) {
+      if (gate.shared_ ? is_biased_ || gate.try_enter(exclusive) : !gate.is_closed()) innermost_ = this;
     }
     [[gnu::always_inline]] ~Entry() {
       if (std::exchange(innermost_, outer_) != this) return;
@@ -51,8 +40,8 @@ class CallbackGate : Immovable {
 
     CallbackGate& gate_;
     Entry* outer_;
+    const bool is_biased_;
     bool closed_from_inside_ = false;
-    bool is_biased_ = false;
   };
 
   bool occupied() const { return state_ >= kOne || has_favourite(); }
@@ -90,6 +79,12 @@ class CallbackGate : Immovable {
   bool has_favourite() const { return bias_ && bias_->favourite_is_inside(); }
   [[gnu::always_inline]] bool try_enter_by_bias() {
     return bias_ && bias_->is_mine() && !has_favourite() && !is_closed() && bias_->try_enter();
+  }
+  [[gnu::always_inline]] bool try_enter(bool exclusive) {
+    std::uint32_t state = state_.load(std::memory_order_relaxed);
+    while ((state & kClosed) == 0 && (!exclusive || (state == 0 && !has_favourite())))
+      if (state_.compare_exchange_weak(state, state + kOne, std::memory_order_acquire)) return true;
+    return false;
   }
   [[gnu::always_inline]] void leave() {
     if (bias_ && bias_->count_use()) was_biased_ = true;

@@ -66,15 +66,16 @@ TEST_CASE("the favourite of a gate may close it from inside") {
   const auto platform = make_system_platform();
   CallbackGate gate;
   gate.allow_bias(*platform);
-  for (unsigned use = 0; use < LockBias::kRun; ++use) const CallbackGate::Entry entry(gate, true);
+  const auto gets_in = [&] { return static_cast<bool>(CallbackGate::Entry(gate, true)); };
+  for (unsigned use = 0; use < LockBias::kRun; ++use) REQUIRE(gets_in());
   {
     const CallbackGate::Entry entry(gate, true);
     CHECK(gate.occupied());
-    CHECK_FALSE(CallbackGate::Entry(gate, true));
+    CHECK_FALSE(gets_in());
     CHECK_FALSE(gate.close());
     CHECK(entry.closed_from_inside());
   }
-  CHECK_FALSE(CallbackGate::Entry(gate, true));
+  CHECK_FALSE(gets_in());
 }
 
 TEST_CASE("an OptionalMutex loses no update when other threads keep taking it from its favourite") {
