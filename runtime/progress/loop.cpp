@@ -192,8 +192,8 @@ bool Loop::spinning() {
   return true;
 }
 
-// A short read ends after one round trip, whatever the peer's threads are doing. If even the longer spin misses
-// it, the judge backs off as from any other.
+// A short read ends after one round trip, whatever the peer's threads are doing. If even the longer spin
+// misses it, the judge backs off as from any other.
 bool Loop::spin_is_over() const {
   constexpr int kSpinsForShortRead = 20;
   if (now_ < spin_until_) return false;
