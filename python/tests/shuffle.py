@@ -31,18 +31,15 @@ def shuffle(scheduler, side, scheme, every=0.05):
     with Client(scheduler) as client:
         client.wait_for_workers(2)
         workers = set(client.nthreads())
-        columns = (
-            dask.array.arange(side * side, chunks=side * side // 8)
-            .reshape(side, side)
-            .rechunk((side, side // 8))
-        )
         client.run(begin_drill, every)
         client.run_on_scheduler(begin_drill, every)
         began, rounds, runs = time.monotonic(), 0, []
         while rounds == 0 or time.monotonic() < began + 1:
             rounds += 1
+            # Dask's guess at a worker's clock can put old tasks in this stream, so each round has new keys.
+            numbers = dask.array.arange(rounds, side * side + rounds, chunks=side * side // 8)
             with get_task_stream(client) as stream:
-                result = (columns + rounds).T.compute()
+                result = numbers.reshape(side, side).rechunk((side, side // 8)).T.compute()
             assert (result == numpy.arange(side * side).reshape(side, side).T + rounds).all()
             runs += stream.data
             keys = [task["key"] for task in stream.data]
