@@ -14,8 +14,8 @@ class CallbackGate : Immovable {
  public:
   // One that is not `shared` among threads needs no locked instructions.
   explicit CallbackGate(bool shared = true) : shared_(shared) {}
-  // For a gate that threads enter only in turn, as they run one loop. One that keeps entering it then needs
-  // no locked instructions either.
+  // Only for a gate that one thread at a time tries to enter. A thread that keeps entering it is then spared
+  // the locked instructions.
   void allow_bias(Platform& platform) { bias_.emplace(platform); }
 
   // Stays inside the gate, if it got in, until it is destroyed.

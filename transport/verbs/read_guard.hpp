@@ -24,7 +24,7 @@ class ReadGuard {
   }
 
   // For the oldest `reads`, once they have completed. `repeat` must post the READ that it is given. Returns
-  // how many may be reported now, which is none while one is being repeated, or nothing if a packet was lost.
+  // how many READs may be reported: 0 while one is being repeated, and std::nullopt if a packet was lost.
   template <class Repeat>
   std::optional<unsigned> land(unsigned reads, Repeat repeat) {
     if (marks_.empty() || reads == 0) return reads;
