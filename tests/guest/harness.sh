@@ -68,6 +68,13 @@ eventually() {
   done
 }
 
+# refresh NAME: waits for counters that were read after this call. Those of the next report may be older.
+refresh() {
+  local reports_before
+  remember reports_before "$1" reports
+  eventually "$1" "reports >= $reports_before + 2"
+}
+
 # show NAME COUNTER...: prints figures for the record.
 show() {
   healthy || return 0

@@ -21,7 +21,7 @@ take_step() {
   on 2 signal crowd USR1
   on 2 eventually crowd "steps == $((++steps_taken))"
   barrier
-  nap 0.6 # for the hub's next status
+  refresh crowd
   show crowd endpoints calls pinned_kib
 }
 

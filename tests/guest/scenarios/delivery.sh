@@ -53,18 +53,22 @@ calls_run_once_through_qp_errors() {
   show calls calls breaks recoveries
 }
 
+# The mailbox takes one window of text, and the outbox another. The message that crosses each limit, and the one that
+# waits in `send`, have up to 32 KiB.
 an_unread_mailbox_stops_only_its_own_sender() {
-  local warm more memory_before held
+  local warm more memory_before small_before window=$((256 << 10))
   sized warm 100000 200000
   sized more 200000 1000000
   pair held --hold-text --bulk 0
-  eventually held "small > $warm"
-  remember memory_before held resident_kib
-  remember held held text_sent
-  eventually held "small > $warm + $more"
-  expect held "text == 0 && $held > 0 && text_sent == $held" "resident_kib < $memory_before + 2048" 'recoveries == 0'
-  say "  resident_kib was $memory_before"
-  show held small text text_sent resident_kib
+  eventually held "small > $warm && small_sent > $warm && text_bytes_offered > $window"
+  refresh held
+  remember memory_before held 'resident_kib - pinned_kib' # the link's frames follow the traffic
+  remember small_before held small
+  eventually held "small > $small_before + $more"
+  expect held "text == 0 && text_bytes_offered <= 2 * $window + 3 * (33 << 10)" \
+    "resident_kib - pinned_kib < $memory_before + 2048" 'recoveries == 0'
+  say "  resident_kib - pinned_kib was $memory_before"
+  show held small text text_bytes_offered resident_kib pinned_kib
   closes held
   expect held 'text > 0'
 }

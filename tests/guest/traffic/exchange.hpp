@@ -111,6 +111,7 @@ class Exchange {
       status.set(name, sum([lane](const Peer& peer) { return peer.checker.tally().received[lane]; }));
       status.set(name + "_sent", sum([lane](const Peer& peer) { return peer.sender->sent(lane); }));
     }
+    status.set("text_bytes_offered", sum([](const Peer& peer) { return peer.sender->text_bytes_offered(); }));
     status.set("bytes", sum([](const Peer& peer) { return peer.checker.tally().bytes; }));
     status.set("over_frame", sum([](const Peer& peer) { return peer.checker.tally().over_frame; }));
     status.set("over_push", sum([](const Peer& peer) { return peer.checker.tally().over_push; }));

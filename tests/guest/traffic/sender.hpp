@@ -37,6 +37,7 @@ class Sender {
 
   bool done() const { return done_; }
   std::uint64_t sent(std::size_t lane) const { return sent_[lane]; }
+  std::uint64_t text_bytes_offered() const { return text_bytes_offered_; }  // with the one being sent
   // How many of the threads were ended by the endpoint's own error.
   unsigned interrupted() const { return interrupted_; }
   std::uint64_t last_interrupted_ms() const { return last_interrupted_ms_; }
@@ -50,8 +51,10 @@ class Sender {
       const auto spawn = [&](auto work) { threads.emplace_back([this, work] { attempt(work); }); };
       spawn([this] { send_all<Small>(kSmall, small_message); });
       spawn([this] {
-        send_all<std::string>(
-            kText, [this](auto number) { return shared_.pattern.text(number, text_size(number)); });
+        send_all<std::string>(kText, [this](auto number) {
+          text_bytes_offered_ += text_size(number);
+          return shared_.pattern.text(number, text_size(number));
+        });
       });
       spawn([this] { send_all<Bulk>(kBulk, [this](auto number) { return bulk_message(number); }); });
       spawn([this] { call_all(); });
@@ -152,6 +155,7 @@ class Sender {
   verbline::Endpoint endpoint_;
   Shared& shared_;
   std::array<std::atomic<std::uint64_t>, kLanes> sent_{};
+  std::atomic<std::uint64_t> text_bytes_offered_{0};
   std::counting_semaphore<> call_slots_{kCallsInFlight};
   std::atomic<unsigned> interrupted_{0};
   std::atomic<std::uint64_t> last_interrupted_ms_{0};

@@ -96,6 +96,7 @@ class Status {
     set("pinned_kib", number_after(process.str(), "\nVmPin:"));
     set("resident_kib", number_after(process.str(), "\nRssAnon:"));
     set("pid", getpid());
+    set("reports", ++reports_);
     if (breaks_ != nullptr) set("breaks", breaks_());
     {
       std::ofstream out(path_ + ".new");
@@ -125,6 +126,7 @@ class Status {
 
   std::string path_;
   std::map<std::string, std::string> words_;
+  std::uint64_t reports_ = 0;
   Counter* breaks_ = reinterpret_cast<Counter*>(dlsym(RTLD_DEFAULT, "strict_verbs_breaks"));
 };
 
