@@ -1,4 +1,5 @@
 #pragma once
+#include <algorithm>
 #include <mutex>
 #include <vector>
 
@@ -14,11 +15,17 @@ class WindowSet {
     const std::lock_guard lock(mutex_);
     if (is_closed_) return false;
     if (windows_.size() == windows_.capacity()) {
-      std::erase_if(windows_, [](const auto& each) { return each->is_closed(); });
+      has_dropped_one_ |= std::erase_if(windows_, is_closed) != 0;
       windows_.reserve(2 * windows_.size());
     }
     windows_.push_back(window);
     return true;
+  }
+
+  // Whether a window was closed by itself, and not with the set.
+  bool has_lost_one() {
+    const std::lock_guard lock(mutex_);
+    return has_dropped_one_ || std::ranges::any_of(windows_, is_closed);
   }
 
   void close() noexcept {
@@ -28,9 +35,12 @@ class WindowSet {
   }
 
  private:
+  static bool is_closed(const std::shared_ptr<MemoryWindow>& window) { return window->is_closed(); }
+
   std::mutex mutex_;
   std::vector<std::shared_ptr<MemoryWindow>> windows_;
   bool is_closed_ = false;
+  bool has_dropped_one_ = false;
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -9,6 +9,8 @@
 #include "tests/unit/mock_domain.hpp"
 #include "tools/doctor/placement.hpp"
 #include "transport/shm/user_check.hpp"
+#include "transport/verbs/host/faults.hpp"
+#include "transport/window_set.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 namespace {
@@ -106,6 +108,32 @@ TEST_CASE("a program with a static rdma-core is told to link providers, not to i
     CHECK((advice.find("apt install") != std::string::npos) != is_static);
   }
   CHECK_FALSE(verbs::this_host().verbs_is_static());
+}
+
+TEST_CASE("a queue pair that stops names a revoke as a cause once one of its windows has been closed") {
+  struct Window final : MemoryWindow {
+    void close() noexcept override { closed = true; }
+    bool is_closed() const override { return closed; }
+    bool closed = false;
+  };
+  WindowSet windows;
+  const auto names_a_revoke = [&] {
+    return verbs::stopped_fault({"rxe0", 1024}, windows.has_lost_one()).text.find("revoked") !=
+           std::string::npos;
+  };
+  const auto first = std::make_shared<Window>();
+  REQUIRE(windows.add(first));
+  CHECK_FALSE(names_a_revoke());
+  SUBCASE("not if the link's end closed it") {
+    windows.close();
+    CHECK_FALSE(names_a_revoke());
+  }
+  SUBCASE("also when later ones have taken its place") {
+    first->close();
+    CHECK(names_a_revoke());
+    for (int later = 0; later < 4; ++later) REQUIRE(windows.add(std::make_shared<Window>()));
+    CHECK(names_a_revoke());
+  }
 }
 
 TEST_CASE("with pages of 64 KiB, the budgets count what the kernel maps and pins") {

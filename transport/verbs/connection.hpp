@@ -48,6 +48,7 @@ class Connection final : public CmHandler,
   const std::string& suspicion() const { return suspicion_; }
   void note_heard() { heard_.store(true, std::memory_order_relaxed); }
   bool note_window(const std::shared_ptr<MemoryWindow>& window) { return windows_.add(window); }
+  bool has_lost_a_window() { return windows_.has_lost_one(); }
   // Posts the one task that ends it, which needs no memory.
   void post_ending(Task task) noexcept { fabric_.thread.post(std::move(task), std::move(for_ending_)); }
 

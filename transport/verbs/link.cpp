@@ -54,10 +54,7 @@ void VerbsLink::post(std::span<const OutFrame> frames) {
   flush_sends();
 }
 
-[[gnu::flatten]] void VerbsLink::post_one(const OutFrame& frame) {
-  sends_.add(frame.head);
-  flush_sends();
-}
+[[gnu::flatten]] void VerbsLink::post_one(const OutFrame& frame) { post({&frame, 1}); }
 
 void VerbsLink::read(std::span<const Read> reads) {
   for (const Read& read : reads) {
@@ -89,7 +86,8 @@ void VerbsLink::on_completion(WorkId work, const ibv_wc& completion) {
   }
   if (completion.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]] {
     if (state_ != State::stopped)
-      fail(State::stopped, Evidence::symptom, [&] { return stopped_fault(path_->facts); });
+      fail(State::stopped, Evidence::symptom,
+           [&] { return stopped_fault(path_->facts, connection_->has_lost_a_window()); });
     return;
   }
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]]

@@ -25,7 +25,8 @@ std::string_view meaning_of(ibv_wc_status status) {
     case IBV_WC_LOC_ACCESS_ERR:
       return "the device could not use local memory; check that registered memory stays mapped";
     case IBV_WC_REM_ACCESS_ERR:
-      return "the peer refused a READ of its memory; it may have just given the transfer up";
+      return "the peer refused a READ of its memory; it may have just revoked its Share or given the "
+             "transfer up";
     case IBV_WC_REM_INV_REQ_ERR:
     case IBV_WC_BAD_RESP_ERR:
       return "one end could not make sense of the other's packets; check that both have the same MTU";
@@ -71,14 +72,19 @@ Fault completion_fault(const ibv_wc& completion, const PathFacts& path) {
                                                : std::string(meaning_of(completion.status))));
 }
 
-Fault stopped_fault(const PathFacts& path) {
+Fault stopped_fault(const PathFacts& path, bool after_a_revoke) {
   // iWARP stops the queue pair as soon as TCP closes, ahead of the event that says so.
   if (path.iwarp) return {Cause::disconnected, Errc::unreachable, "the iWARP connection was closed or reset"};
-  // Soft-RoCE says no more than this about a packet that it could not send.
-  return transfer_fault(
-      fmt::format("the queue pair on {} entered the error state, and the device gave no reason; see dmesg, "
-                  "and check that the route is up and its MTU allows packets of up to {} bytes",
-                  path.device, path.packet_bytes));
+  // Soft-RoCE says no more than this about a packet that it could not send, or a READ that it refused.
+  return transfer_fault(fmt::format(
+      "the queue pair on {} entered the error state, {} see dmesg, and check that the route is up and its "
+      "MTU "
+      "allows packets of up to {} bytes",
+      path.device,
+      after_a_revoke ? "as it does when the peer reads a Share that has just been revoked, which needs no "
+                       "action; if none has,"
+                     : "and the device gave no reason;",
+      path.packet_bytes));
 }
 
 Fault short_read_fault(const PathFacts& path) {
@@ -98,6 +104,11 @@ Fault async_fault(ibv_event_type type, std::string_view device) {
     return transfer_fault(fmt::format("the port of {} went down; check the cable and `rdma link`", device));
   if (type == IBV_EVENT_CQ_ERR)
     return transfer_fault(fmt::format("a completion queue of {} failed; see dmesg", device));
+  if (type == IBV_EVENT_QP_ACCESS_ERR) {
+    return transfer_fault(fmt::format(
+        "{} refused a READ by the peer, as it does once a Share has been revoked or a transfer given up",
+        device));
+  }
   return transfer_fault(fmt::format("{} reported \"{}\"; see dmesg", device, ibv_event_type_str(type)));
 }
 

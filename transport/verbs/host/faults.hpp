@@ -27,7 +27,7 @@ void add_mtu_mismatch(std::string& words, const PathFacts&);
 // Of an error completion other than a flush.
 Fault completion_fault(const ibv_wc&, const PathFacts&);
 // Of a queue pair that stopped, when nothing said why.
-Fault stopped_fault(const PathFacts&);
+Fault stopped_fault(const PathFacts&, bool after_a_revoke);
 Fault short_read_fault(const PathFacts&);
 Fault post_fault(int error, const PathFacts&);
 Fault async_fault(ibv_event_type, std::string_view device);
