@@ -296,6 +296,7 @@ TEST_CASE("a transfer that a close cuts short does not look as if it were still 
   pair.endpoint.close(0s);
   CHECK(pair.outcome(cut) == Errc::closed);
   REQUIRE(pair.reaches(pair.endpoint, State::failed));
+  CHECK(Failure{pair.endpoint.error()}.mentions("not all transfers had finished"));
   CHECK(pair.outcome(pair.begin(false, pair.share.remote(), kFirstPage)) == Errc::closed);
 }
 

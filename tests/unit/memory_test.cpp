@@ -245,5 +245,25 @@ TEST_CASE("a send queue hands every message whole to another thread") {
   CHECK(intact == kMessages);
 }
 
+TEST_CASE("a queue of long messages takes two places of the arena, or else one, or else the heap") {
+  constexpr std::size_t kMessage = 16 << 10;
+  const auto budget = std::make_shared<Budget>(256 << 20, make_system_platform());
+  budget->files_left = 100;
+  const auto arena = std::make_shared<QueueArena>(budget);
+  arena->set_open(true);
+  std::vector<Buffer> others;
+  for (Buffer place; (place = arena->take_segment(1)).size() != 0;) others.push_back(place);
+  REQUIRE(others.size() > 4);
+  others[0] = others[2] = others[3] = {};
+
+  OutboxQueue queue(arena);
+  std::span<std::byte> room = queue.room(nullptr, kMessage, 256 << 10);  // the first is always on the heap
+  for (const std::size_t places : {2, 1, 0}) {
+    room = queue.room(room.data() + room.size(), kMessage, 256 << 10);
+    CHECK(room.size() / QueueArena::kPlaceBytes == places);
+    CHECK(queue.is_read_in_place() == (places != 0));
+  }
+}
+
 }  // namespace
 }  // namespace verbline::VERBLINE_ABI::detail

@@ -9,6 +9,33 @@
 #include "tests/support/process.hpp"
 
 namespace verbline::test {
+
+// Decoding one that begins with 'a' forks a child, which stops and then checks the bytes that it was lent.
+struct Forking {
+  std::string text;
+  std::shared_ptr<Child> child{};
+};
+
+}  // namespace verbline::test
+
+template <>
+struct verbline::Codec<verbline::test::Forking> {
+  static std::string_view name() { return "test.Forking"; }
+  static std::size_t size(const test::Forking& value) { return value.text.size(); }
+  static void encode(const test::Forking& value, std::span<std::byte> room) {
+    std::ranges::copy(std::as_bytes(std::span(value.text)), room.begin());
+  }
+  static std::optional<test::Forking> decode(std::span<const std::byte> bytes) {
+    const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    if (!text.starts_with('a')) return test::Forking{};
+    return test::Forking{{}, std::make_shared<test::Child>([text] {
+                           (void)raise(SIGSTOP);
+                           CHECK(text.find_first_not_of('a') == std::string_view::npos);
+                         })};
+  }
+};
+
+namespace verbline::test {
 namespace {
 
 // One of each kind of handle, all in use.
@@ -76,6 +103,18 @@ TEST_SUITE("process") {
       forked.front()->resume();
       CHECK(forked.front()->wait() == 0);
     }
+  }
+
+  TEST_CASE("a child that a Codec forks reads the reply as it was at the fork") {
+    Pair pair({}, {}, each_transport());
+    const auto service = pair.server.serve<Number, Forking>(
+        "letters", [](auto& letter) { return Forking{std::string(200, static_cast<char>(*letter))}; });
+    const auto caller = pair.endpoint.caller<Number, Forking>("letters");
+    const std::shared_ptr<Child> child = caller.call('a', pair.patience()).child;
+    for (int later = 0; later < 100; ++later) caller.call('b', pair.patience());
+    child->wait();
+    child->resume();
+    CHECK(child->wait() == 0);
   }
 
   TEST_CASE(
