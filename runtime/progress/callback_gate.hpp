@@ -44,7 +44,7 @@ class CallbackGate : Immovable {
     bool closed_from_inside_ = false;
   };
 
-  bool occupied() const { return state_ >= kOne || has_favourite(); }
+  bool occupied() const { return state_ >= kOne || favourite_is_inside(); }
   bool is_closed() const { return (state_ & kClosed) != 0; }
   bool has_this_thread() const {
     const Entry* entry = innermost_;
@@ -76,13 +76,13 @@ class CallbackGate : Immovable {
   static constexpr std::uint32_t kOne = 2;
   static inline constinit thread_local Entry* innermost_ = nullptr;
 
-  bool has_favourite() const { return bias_ && bias_->favourite_is_inside(); }
+  bool favourite_is_inside() const { return bias_ && bias_->favourite_is_inside(); }
   [[gnu::always_inline]] bool try_enter_by_bias() {
-    return bias_ && bias_->is_mine() && !has_favourite() && !is_closed() && bias_->try_enter();
+    return bias_ && bias_->is_mine() && !favourite_is_inside() && !is_closed() && bias_->try_enter();
   }
   [[gnu::always_inline]] bool try_enter(bool exclusive) {
     std::uint32_t state = state_.load(std::memory_order_relaxed);
-    while ((state & kClosed) == 0 && (!exclusive || (state == 0 && !has_favourite())))
+    while ((state & kClosed) == 0 && (!exclusive || (state == 0 && !favourite_is_inside())))
       if (state_.compare_exchange_weak(state, state + kOne, std::memory_order_acquire)) return true;
     return false;
   }

@@ -1,4 +1,5 @@
 #pragma once
+#include <algorithm>
 #include <atomic>
 #include <thread>
 
@@ -27,10 +28,12 @@ class LockBias : Immovable {
     granted_to_ = nullptr;
     platform_.fence_trusting_threads();
   }
-  // The favourite wakes nobody as it leaves. A sleep, unlike a yield, lets it run whatever its priority.
+  // The favourite wakes nobody as it leaves. A sleep, unlike a yield, lets it run whatever its priority. The
+  // sleeps grow, since it may be in a long callback.
   void revoke_and_wait() {
     revoke();
-    while (favourite_is_inside()) std::this_thread::sleep_for(20us);
+    for (Duration pause = 20us; favourite_is_inside(); pause = std::min<Duration>(pause * 5 / 4, 2ms))
+      std::this_thread::sleep_for(pause);
   }
 
   // The favourite, after is_mine(). False if the bias has been revoked since.
