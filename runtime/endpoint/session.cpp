@@ -34,11 +34,7 @@ PagedTransfers& Session::paged() {
 }
 
 void Session::add_transfer(const std::shared_ptr<TransferState>& transfer, TransferState::Order order) {
-  try {
-    paged().add(transfer, std::move(order));
-  } catch (const std::bad_alloc&) {
-    transfer->finish(bare_error(Errc::out_of_memory));
-  }
+  transfer->add_or_fail([&] { paged().add(transfer, std::move(order)); });
   review_if_ending();
 }
 

@@ -194,7 +194,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   }
   // Keeps the loop spinning. Heartbeats and other status frames do not count.
   void note_traffic() { traffic_ = true; }
-  // Counts the short reads that a device is working on. A thread that waits spins longer meanwhile.
+  // Counts the unfinished reads under a grant. A thread that waits spins longer meanwhile.
   void note_short_read(bool begun) { begun ? ++short_reads_ : --short_reads_; }
   std::uint64_t passes() const { return passes_; }
   unsigned borrowed_waits() const { return borrowed_waits_; }  // changes with each wait of a borrower

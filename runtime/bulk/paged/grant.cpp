@@ -40,11 +40,7 @@ void Grant::leave(GrantedRead& read, std::shared_ptr<GrantedRead> if_reusable) n
 void Grant::start_over(GrantedRead& read, const std::shared_ptr<TransferState>& handle,
                        TransferState::Order order) noexcept {
   leave(read, nullptr);
-  try {
-    table_.add_side(handle, std::move(order));
-  } catch (const std::bad_alloc&) {
-    handle->finish(bare_error(Errc::out_of_memory));
-  }
+  handle->add_or_fail([&] { table_.add_side(handle, std::move(order)); });
 }
 
 void Grant::halt() noexcept {

@@ -36,6 +36,13 @@ class TransferState final : public TransferCore, public Ending {
 
   // The loop, or before there is a handle.
   void set_limits(const TransferOptions&);
+  // Runs what hands it to its session's tables, and fails it if there is no memory for that.
+  template <class Add>
+  void add_or_fail(Add add) try {
+    add();
+  } catch (const std::bad_alloc&) {
+    finish(bare_error(Errc::out_of_memory));
+  }
   // `review` is scheduled when the transfer is cancelled or its timeout has passed.
   void serve_with(Job& review);
   void finish(const std::optional<Error>& cause) noexcept;

@@ -35,7 +35,7 @@ class Allowance {
 
  private:
   static std::size_t part(double whole, double share) {
-    return static_cast<std::size_t>(share == 1 ? whole : std::ceil(whole * share));
+    return static_cast<std::size_t>(std::ceil(whole * share));
   }
 
   std::size_t reads_;
