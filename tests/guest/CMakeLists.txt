@@ -9,6 +9,9 @@ add_dependencies(guest_traffic strict_verbs)
 add_executable(verbline-training training.cpp)
 target_link_libraries(verbline-training PRIVATE verbline::verbline)
 
+add_test(NAME lab.nap COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/nap_test.sh)
+set_tests_properties(lab.nap PROPERTIES LABELS host TIMEOUT 60)
+
 # One boot of two guests, which run the named scenarios at the size that the label stands for.
 function(verbline_guest_test name label driver seconds)
   add_test(NAME ${name}

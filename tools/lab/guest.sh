@@ -7,9 +7,10 @@ barriers_passed=0
 
 say() { echo "[guest $HOST] $*"; }
 
-# nap SECONDS: sleeps without starting a program, which is slow under emulation.
+# nap SECONDS: sleeps without starting a program, which is slow under emulation. It needs the subshell: if the
+# time is over before `read` has begun, bash 5.2 blocks signals at random, and may then never see a program end.
 exec {never_readable}<> <(:)
-nap() { read -r -t "$1" -u "$never_readable" || true; }
+nap() { (read -r -t "$1" -u "$never_readable") || true; }
 
 # await SECONDS COMMAND...: repeats COMMAND until it succeeds, and fails after SECONDS. It asks less and less
 # often, since asking takes the emulated CPU from what is awaited.
