@@ -31,6 +31,7 @@ class WindowSet {
   void close() noexcept {
     const std::lock_guard lock(mutex_);
     is_closed_ = true;
+    has_dropped_one_ |= std::ranges::any_of(windows_, is_closed);
     for (const auto& window : std::exchange(windows_, {})) window->close();
   }
 

@@ -128,6 +128,11 @@ TEST_CASE("a queue pair that stops names a revoke as a cause once one of its win
     windows.close();
     CHECK_FALSE(names_a_revoke());
   }
+  SUBCASE("also if the link's end came next") {
+    first->close();
+    windows.close();
+    CHECK(names_a_revoke());
+  }
   SUBCASE("also when later ones have taken its place") {
     first->close();
     CHECK(names_a_revoke());

@@ -1,5 +1,4 @@
 #pragma once
-#include <atomic>
 #include <mutex>
 #include <optional>
 
@@ -20,9 +19,12 @@ class VerbsWindow final : public MemoryWindow {
   void close() noexcept override {
     const std::lock_guard lock(mutex_);
     window_.reset();
-    is_closed_ = true;
   }
-  bool is_closed() const override { return is_closed_; }
+  // It waits for a close that has begun, since the device may already be refusing the key.
+  bool is_closed() const override {
+    const std::lock_guard lock(mutex_);
+    return !window_;
+  }
 
   // Posts a signalled bind, and gives 0 or an errno. Gives nothing if it has been closed.
   std::optional<int> post_bind(ibv_qp* qp, std::uint64_t work_id) {
@@ -41,9 +43,8 @@ class VerbsWindow final : public MemoryWindow {
   }
 
  private:
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   MwHandle window_;
-  std::atomic<bool> is_closed_{false};
   ibv_mr* const region_;
   const Bytes part_;
 };
