@@ -67,6 +67,8 @@ class Platform : public Interface {
   virtual void park(std::atomic<std::uint32_t>& word, std::uint32_t seen, TimePoint until) = 0;
   virtual void unpark(std::atomic<std::uint32_t>& word) = 0;  // all who wait
   virtual void yield() {}                                     // to another thread that waits for this core
+  // Whether another thread has taken this thread's core from it since it last asked. It is a system call.
+  virtual bool lost_core() { return false; }
 
   // Whether a thread from spawn() may park inside a step. A simulated one cannot.
   virtual bool threads_may_park() const { return true; }

@@ -3,6 +3,7 @@
 #include <netdb.h>
 #include <pthread.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -214,6 +215,12 @@ class SystemPlatform final : public Platform {
   }
 
   void yield() override { std::this_thread::yield(); }
+  bool lost_core() override {
+    static constinit thread_local long switches_before = 0;
+    rusage usage{};
+    return getrusage(RUSAGE_THREAD, &usage) != 0 ||
+           std::exchange(switches_before, usage.ru_nivcsw) != usage.ru_nivcsw;
+  }
 
   bool can_fence_others() const override { return has_membarrier_; }
 

@@ -188,7 +188,7 @@ bool Loop::spinning() {
     spin_judge_.handle_wasted();
     return in_spin_ = false;
   }
-  if ((drags_on || yield_judge_.core_is_shared()) && !yield_judge_.is_barred(now_)) yield();
+  if ((drags_on || core_judge_.core_is_shared()) && !yield_judge_.is_barred(now_)) yield();
   return true;
 }
 
@@ -203,7 +203,9 @@ bool Loop::spin_is_over() const {
 [[gnu::noinline]] bool Loop::yield() {
   const TimePoint began = exact_now();
   platform_.yield();
-  yield_judge_.handle_yielded(began, exact_now());
+  const TimePoint ended = exact_now();
+  yield_judge_.handle_yielded(began, ended);
+  core_judge_.handle_yielded(ended - began, [this] { return platform_.lost_core(); });
   yield_at_ = now_ + kSpinBetweenYields;
   return true;
 }

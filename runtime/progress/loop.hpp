@@ -305,6 +305,7 @@ class Loop : public std::enable_shared_from_this<Loop>, Immovable {
   } budget_;
   SpinJudge spin_judge_;
   YieldJudge yield_judge_;
+  CoreJudge core_judge_;
   TimePoint keep_until_{};  // the loop is not offered before then
   std::atomic<std::uint32_t>* to_wake_ = nullptr;
   HeldReleases* held_while_borrowed_ = nullptr;  // since `released` callbacks must not run on a borrower

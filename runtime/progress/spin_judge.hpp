@@ -38,17 +38,12 @@ class YieldJudge {
  public:
   bool may_yield(TimePoint now) { return !is_barred(now) && findings_.may_spin(); }
   bool is_barred(TimePoint now) const { return now < barred_until_; }
-  // One of the last yields let another thread run. The kernel may take several before it switches.
-  bool core_is_shared() const { return tries_left_ != 0; }
   void handle_yielded(TimePoint began, TimePoint ended) {
-    constexpr Duration kUnopposed = 1us;
     constexpr Duration kLong = 500us;
     constexpr Duration kLongestBar = 2s;
-    constexpr int kTries = 16;
     constexpr int kMostFactor = 100;
     const Duration length = ended - began;
     awaits_finding_ = true;
-    tries_left_ = length > kUnopposed ? kTries : std::max(tries_left_ - 1, 0);
     if (length < kLong) return;
     factor_ = began - barred_until_ < 10 * length ? std::min(4 * factor_, kMostFactor) : 1;
     barred_until_ = ended + std::min(factor_ * length, kLongestBar);
@@ -62,8 +57,36 @@ class YieldJudge {
   SpinJudge findings_;
   TimePoint barred_until_{};
   int factor_ = 1;
-  int tries_left_ = 0;
   bool awaits_finding_ = false;
+};
+
+// Tells whether another thread wants this core, from the yields that let one run. Those are slow. But where
+// system calls are dear every yield is slow, so the kernel is asked now and then, and its answers set what
+// counts as slow.
+class CoreJudge {
+ public:
+  bool core_is_shared() const { return tries_left_ != 0; }
+  // `lost_core()` says whether another thread has had the core since it was last called.
+  template <class Ask>
+  void handle_yielded(Duration length, Ask lost_core) {
+    constexpr int kTries = 16;  // the kernel may take several yields before it switches
+    constexpr int kTrusted = 64;
+    shortest_ = std::min(shortest_, length);
+    tries_left_ = std::max(tries_left_ - 1, 0);
+    if (length <= slow_) return;
+    if (trusted_left_ == 0 && !lost_core()) {
+      slow_ = std::max(slow_, std::min(slow_ * 5 / 4, 2 * shortest_));  // a switch takes two system calls
+      return;
+    }
+    trusted_left_ = trusted_left_ == 0 ? kTrusted : trusted_left_ - 1;
+    tries_left_ = kTries;
+  }
+
+ private:
+  Duration slow_ = 1us;
+  Duration shortest_ = Duration::max();
+  int tries_left_ = 0;
+  int trusted_left_ = 0;  // slow yields that count without asking
 };
 
 }  // namespace verbline::VERBLINE_ABI::detail

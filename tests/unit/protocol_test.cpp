@@ -362,10 +362,33 @@ TEST_CASE("a thread yields while that finds work, and not soon after a stranger 
   CHECK(yields_among(90'000, 3ms, true) <= 3);
   now += 300ms;
   CHECK(yields_among(1000, 5us, true) == 1000);
-  CHECK(judge.core_is_shared());
   CHECK(yields_among(1000, 1us, false) < 20);
-  for (int yield = 0; yield < 16; ++yield) judge.handle_yielded(now, now + 200ns);
-  CHECK(!judge.core_is_shared());
+}
+
+TEST_CASE("a core counts as shared only while yields let another thread run, however dear a system call is") {
+  for (const Duration call : {Duration(200ns), Duration(1100ns), Duration(20us)}) {
+    CAPTURE(call.count());
+    CoreJudge judge;
+    int questions = 0;
+    const auto shared_after = [&](int yields, Duration each, bool switches) {
+      for (questions = 0; yields != 0; --yields) {
+        judge.handle_yielded(each, [&] {
+          ++questions;
+          return switches;
+        });
+      }
+      return judge.core_is_shared();
+    };
+    const Duration switched = 2 * call + 1us;
+    CHECK(shared_after(1000, switched, true));
+    CHECK(questions < 20);
+    CHECK_FALSE(shared_after(1000, call, false));
+    CHECK(questions < 20);
+    CHECK_FALSE(shared_after(1000, 100 * call, false));  // as when the hypervisor takes the time
+    CHECK(shared_after(1, switched, true));
+    CHECK(shared_after(15, call, false));
+    CHECK_FALSE(shared_after(1, call, false));
+  }
 }
 
 TEST_CASE("a writer that is ahead yields once in each step, unless that loses its core to others") {
