@@ -88,6 +88,9 @@ class VERBLINE_API OutboxCore : public SenderCore {
   std::atomic<bool> has_handle{true};
 
   virtual SendResult attend(WhenFull) = 0;  // after ProducerCursor::publish() asked for it
+  // Before a message of at least kLongBytes is written at the cursor, with its prefix.
+  static constexpr std::size_t kLongBytes = 1 << 10;
+  virtual void expect_more_of(std::size_t bytes) noexcept = 0;
 
   virtual void flush(Duration timeout) = 0;
   virtual void begin_flush() = 0;
@@ -216,6 +219,7 @@ class Outbox {
   }
 
   [[gnu::always_inline]] static detail::Encoder begin(detail::OutboxCore& core, std::size_t body_bytes) {
+    if (kPrefix + body_bytes >= detail::OutboxCore::kLongBytes) core.expect_more_of(kPrefix + body_bytes);
     detail::Encoder out{core.producer.cursor};
     const detail::LengthPrefix prefix{static_cast<std::uint16_t>(body_bytes)};
     out.put(&prefix, kPrefix);

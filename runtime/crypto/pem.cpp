@@ -35,8 +35,9 @@ class PemBlock : Immovable {
   // Files get indented, joined without a line break, or saved with other line ends, and environment variables
   // get spaces or "\n" in place of those.
   PemBlock(std::string_view label, std::string_view body) {
-    constexpr std::size_t kLineBytes = 64;
-    text_.reserve(2 * (body.size() + label.size()) + kLineBytes);  // so that no copy of a key is left behind
+    constexpr std::size_t kCharsInLine = 64;
+    text_.reserve(2 * (body.size() + label.size()) +
+                  kCharsInLine);  // so that no copy of a key is left behind
     text_.append(kPemBegin).append(label).append("-----\n");
     std::size_t kept = 0;
     for (std::size_t at = 0; at < body.size(); ++at) {
@@ -44,10 +45,10 @@ class PemBlock : Immovable {
         ++at;
       } else if (!holds_text(" \t\r\n", body.substr(at, 1))) {
         text_ += body[at];
-        if (++kept % kLineBytes == 0) text_ += '\n';
+        if (++kept % kCharsInLine == 0) text_ += '\n';
       }
     }
-    text_.append(kept % kLineBytes == 0 ? "" : "\n").append(kPemEnd).append(label).append("-----\n");
+    text_.append(kept % kCharsInLine == 0 ? "" : "\n").append(kPemEnd).append(label).append("-----\n");
     source_.reset(BIO_new_mem_buf(text_.data(), static_cast<int>(text_.size())));
     require_openssl(source_ != nullptr, "read PEM text");
   }

@@ -9,12 +9,12 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/cache_lines.hpp"
 #include "transport/shm/bulk_copier.hpp"
 #include "transport/socket/frame_sizes.hpp"
 
 namespace verbline::VERBLINE_ABI::detail {
 
-inline constexpr std::size_t kLineBytes = 64;
 inline constexpr std::size_t kRingBytes = 512 << 10;
 // The longest frame. It has room for a whole segment of an outbox's queue.
 inline constexpr std::uint32_t kRingFrameBytes = 262 << 10;
@@ -78,18 +78,6 @@ inline void store_load_fence() {
 inline bool take_sleeper(std::atomic<std::uint32_t>& asleep) {
   store_load_fence();
   return asleep.load(std::memory_order_relaxed) != 0 && asleep.exchange(0, std::memory_order_relaxed) != 0;
-}
-
-// Has this core own the lines, without waiting for them.
-#ifdef __x86_64__
-[[gnu::target("prfchw")]]
-#endif
-inline void
-take_lines(std::span<std::byte> lines) {
-  for (std::size_t at = 0; at < lines.size(); at += kLineBytes) {
-    __builtin_prefetch(&lines[at], 1);
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // or g++ takes this for a loop without effect
-  }
 }
 
 class RingWriter {

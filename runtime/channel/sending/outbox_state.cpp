@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "base/cache_lines.hpp"
 #include "base/failure.hpp"
 #include "base/probe.hpp"
+#include "base/process/pages.hpp"
 #include "runtime/channel/receiving/inlet.hpp"
 #include "runtime/channel/sending/channel_sender.hpp"
 
@@ -132,6 +134,16 @@ void OutboxState::open_cursor(std::size_t need) {
   }
   // The message that crosses the limit is still taken, but none after it.
   producer.limit = producer.cursor + std::clamp<std::uint64_t>(room, need, segment.size());
+}
+
+// A peer that reads in place still holds the lines around the start of each message that lay here before.
+// Writing one of them would stall the copy until it has come back, so they are asked for a little ahead.
+[[gnu::noinline]] void OutboxState::expect_more_of(std::size_t bytes) noexcept {
+  constexpr std::size_t kAhead = 6 << 10;
+  constexpr std::size_t kAround = 4 * kLineBytes;
+  if (!queue_.is_read_in_place()) return;
+  const std::size_t from = round_up(kAhead, bytes) - kLineBytes;
+  if (from + kAround <= queue_.room_left(producer.cursor)) take_lines({producer.cursor + from, kAround});
 }
 
 // A segment that the peer reads in place leaves as soon as it is full. On shared memory the writer first

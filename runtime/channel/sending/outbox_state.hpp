@@ -78,6 +78,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
       if (value.size.total() > kMaxEagerBytes) return put_large(make_large(value), when_full, {head...});
       open_cursor(need);
     }
+    if (need >= kLongBytes) expect_more_of(need);
     const std::uint16_t padding = pads ? padding_for(value.source, producer.cursor + prefix) : 0;
     if (pads) std::memset(producer.cursor + prefix, 0, kMostPadding + 1);  // the message overwrites the rest
     if (prefix != 0)
@@ -106,6 +107,7 @@ class OutboxState final : public OutboxCore, public std::enable_shared_from_this
   std::shared_ptr<Loan> take_last_loan() { return std::move(last_loan_); }
   void join(std::shared_ptr<Succession>) noexcept;  // before there is a handle
   SendResult attend(WhenFull) override;
+  void expect_more_of(std::size_t bytes) noexcept override;
   void flush(Duration timeout) override;
   void begin_flush() override { ask(kFlushWanted); }
   // After put() reported `full`. Whoever requests the stop calls wake_waiters().
