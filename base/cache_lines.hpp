@@ -9,7 +9,7 @@ namespace verbline::VERBLINE_ABI::detail {
 
 inline constexpr std::size_t kLineBytes = 64;
 
-// Has this core own the lines, without waiting for them.
+// Prefetches the lines for writing.
 #ifdef __x86_64__
 [[gnu::target("prfchw")]]
 #endif

@@ -22,7 +22,7 @@ class WindowSet {
     return true;
   }
 
-  // Whether a window was closed by itself, and not with the set.
+  // Whether any window was closed before the set was, as a revoke does.
   bool has_lost_one() {
     const std::lock_guard lock(mutex_);
     return has_dropped_one_ || std::ranges::any_of(windows_, is_closed);

@@ -36,7 +36,7 @@ class TransferState final : public TransferCore, public Ending {
 
   // The loop, or before there is a handle.
   void set_limits(const TransferOptions&);
-  // Runs what hands it to its session's tables, and fails it if there is no memory for that.
+  // `add` gives this transfer to its session. If that runs out of memory, the transfer fails.
   template <class Add>
   void add_or_fail(Add add) try {
     add();

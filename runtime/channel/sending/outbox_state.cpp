@@ -136,8 +136,8 @@ void OutboxState::open_cursor(std::size_t need) {
   producer.limit = producer.cursor + std::clamp<std::uint64_t>(room, need, segment.size());
 }
 
-// A peer that reads in place still holds the lines around the start of each message that lay here before.
-// Writing one of them would stall the copy until it has come back, so they are asked for a little ahead.
+// A peer that reads in place has the first lines of earlier messages in its cache, and a write to one of them
+// stalls the copy. So this prefetches the start of a later message, assuming that all have the same size.
 [[gnu::noinline]] void OutboxState::expect_more_of(std::size_t bytes) noexcept {
   constexpr std::size_t kAhead = 6 << 10;
   constexpr std::size_t kAround = 4 * kLineBytes;

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "base/bytes.hpp"
 #include "tests/sockets/process/child.hpp"
 #include "tests/support/process.hpp"
 
@@ -23,10 +24,10 @@ struct verbline::Codec<verbline::test::Forking> {
   static std::string_view name() { return "test.Forking"; }
   static std::size_t size(const test::Forking& value) { return value.text.size(); }
   static void encode(const test::Forking& value, std::span<std::byte> room) {
-    std::ranges::copy(std::as_bytes(std::span(value.text)), room.begin());
+    std::ranges::copy(detail::bytes_of(value.text), room.begin());
   }
   static std::optional<test::Forking> decode(std::span<const std::byte> bytes) {
-    const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    const std::string_view text = detail::chars_of(bytes);
     if (!text.starts_with('a')) return test::Forking{};
     return test::Forking{{}, std::make_shared<test::Child>([text] {
                            (void)raise(SIGSTOP);

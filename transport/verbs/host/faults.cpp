@@ -78,8 +78,7 @@ Fault stopped_fault(const PathFacts& path, bool after_a_revoke) {
   // Soft-RoCE says no more than this about a packet that it could not send, or a READ that it refused.
   return transfer_fault(fmt::format(
       "the queue pair on {} entered the error state, {} see dmesg, and check that the route is up and its "
-      "MTU "
-      "allows packets of up to {} bytes",
+      "MTU allows packets of up to {} bytes",
       path.device,
       after_a_revoke ? "as it does when the peer reads a Share that has just been revoked, which needs no "
                        "action; if none has,"
